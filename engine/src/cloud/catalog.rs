@@ -1,0 +1,77 @@
+//! What a project can use, as the cloud itself reports it.
+
+use super::Id;
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Flavor {
+    pub name: String,
+    pub cores: u32,
+    pub memory_mib: u64,
+    /// With 0, a machine must boot from a volume.
+    pub disk_gib: u32,
+    pub gpus: Option<u32>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct LiveFlavor {
+    pub id: Id,
+    pub flavor: Flavor,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Image {
+    pub id: Id,
+    pub name: String,
+    pub created: String,
+    pub min_disk_gib: u32,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct ExternalNetwork {
+    pub id: Id,
+    pub name: String,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Catalog {
+    pub flavors: Vec<LiveFlavor>,
+    pub images: Vec<Image>,
+    pub external_networks: Vec<ExternalNetwork>,
+    pub zones: Vec<String>,
+    pub volume_types: Vec<String>,
+    pub default_volume_type: Option<String>,
+}
+
+/// What a quota counts. A name narrows it to one type of volume.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Measure {
+    Machines,
+    Cores,
+    MemoryMib,
+    Volumes(Option<String>),
+    VolumeGib(Option<String>),
+    LargestVolumeGib,
+    Networks,
+    Subnets,
+    Routers,
+    Interfaces,
+    Addresses,
+    Firewalls,
+    Rules,
+    PlacementGroups,
+    PlacementGroupMembers,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Quota {
+    pub measure: Measure,
+    pub label: String,
+    pub in_use: u64,
+    pub limit: u64,
+}
+
+impl Quota {
+    pub fn left(&self) -> u64 {
+        self.limit.saturating_sub(self.in_use)
+    }
+}

@@ -1,0 +1,98 @@
+//! A cloud as the engine sees it, whichever it is. `wit/` documents each of these types.
+
+mod addons;
+mod catalog;
+mod error;
+mod profile;
+mod resource;
+
+use async_trait::async_trait;
+
+pub use self::addons::*;
+pub use self::catalog::*;
+pub use self::error::*;
+pub use self::profile::*;
+pub use self::resource::*;
+use crate::problem::Problem;
+use crate::secret::Secret;
+
+/// What a provider can say with no account and no network. Every answer is a pure function of
+/// its arguments, and fails only if the provider is broken.
+pub trait Knowledge: Send + Sync {
+    fn describe(&self, region: Option<&str>) -> Result<Description, Problem>;
+    fn find_offer(&self, region: Option<&str>, flavor: &str) -> Result<Option<Offer>, Problem>;
+    fn check(&self, request: &Request) -> Result<Vec<Finding>, Problem>;
+    fn supply_addons(&self, context: &AddonContext) -> Result<Addons, Problem>;
+}
+
+/// A cloud that the user is logged in to. Each call is one attempt: only the session is renewed
+/// behind it.
+#[async_trait]
+pub trait Cloud: Send + Sync {
+    fn identity(&self) -> &Identity;
+    async fn read_catalog(&self, images: &[String]) -> Result<Catalog, CloudError>;
+    async fn read_quotas(&self) -> Result<Vec<Quota>, CloudError>;
+    async fn list(&self, owner: &Owner, kind: Kind) -> Result<Vec<Resource>, CloudError>;
+    async fn create(&self, owner: &Owner, key: &str, spec: &Spec) -> Result<Resource, CloudError>;
+    async fn update(&self, owner: &Owner, current: &Resource, spec: &Spec) -> Result<Resource, CloudError>;
+    async fn delete(&self, owner: &Owner, current: &Resource) -> Result<Deletion, CloudError>;
+    async fn read_console(&self, machine: &Id) -> Result<Option<String>, CloudError>;
+}
+
+/// Who is logged in, and where.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Identity {
+    pub user_id: String,
+    pub user_name: String,
+    pub project_id: String,
+    pub project_name: String,
+    pub region: String,
+    pub endpoint: String,
+    pub delegation: Delegation,
+    pub trust: Trust,
+}
+
+/// How the login checks the cloud's certificate, which the add-ons must do too.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Trust {
+    /// PEM.
+    pub ca_certificates: Option<String>,
+    pub insecure: bool,
+}
+
+/// Where the cluster's credential can come from.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Delegation {
+    Create,
+    Reuse(Credential),
+    Unneeded,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+pub struct Credential {
+    pub id: String,
+    pub secret: Secret,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Deletion {
+    Done,
+    Pending,
+}
+
+/// What a node does in the cluster.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize, serde::Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Role {
+    Server,
+    Agent,
+}
+
+impl std::fmt::Display for Role {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.pad(match self {
+            Self::Server => "server",
+            Self::Agent => "agent",
+        })
+    }
+}

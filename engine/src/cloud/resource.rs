@@ -1,0 +1,317 @@
+//! The things that a cluster is made of.
+//!
+//! A spec is generic over how it names other resources: a plan names them by [`Key`], before
+//! they exist, and the cloud by [`Id`].
+
+use std::collections::BTreeSet;
+use std::fmt::{self, Display};
+use std::net::Ipv4Addr;
+
+use ipnet::{IpNet, Ipv4Net};
+use serde::{Deserialize, Serialize};
+
+use super::{Disk, Options};
+use crate::secret::Secret;
+
+/// The cloud's own identifier of something.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Id(pub String);
+
+impl Display for Id {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&self.0)
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Owner {
+    pub cluster_id: String,
+    pub cluster_name: String,
+}
+
+/// In the order of creation.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Kind {
+    Credential,
+    Network,
+    Router,
+    Firewall,
+    RuleSet,
+    PlacementGroup,
+    Interface,
+    Address,
+    Volume,
+    Machine,
+}
+
+impl Kind {
+    pub const ALL: [Self; 10] = [
+        Self::Credential,
+        Self::Network,
+        Self::Router,
+        Self::Firewall,
+        Self::RuleSet,
+        Self::PlacementGroup,
+        Self::Interface,
+        Self::Address,
+        Self::Volume,
+        Self::Machine,
+    ];
+
+    pub fn key(self, name: impl Into<String>) -> Key {
+        Key { kind: self, name: name.into() }
+    }
+}
+
+impl Display for Kind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Credential => "credential",
+            Self::Network => "network",
+            Self::Router => "router",
+            Self::Firewall => "security group",
+            Self::RuleSet => "rule set",
+            Self::PlacementGroup => "placement group",
+            Self::Interface => "port",
+            Self::Address => "floating IP",
+            Self::Volume => "volume",
+            Self::Machine => "machine",
+        })
+    }
+}
+
+/// A resource's name within its cluster, known before the resource exists.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Key {
+    pub kind: Kind,
+    pub name: String,
+}
+
+impl Display for Key {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} {}", self.kind, self.name)
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct NetworkSpec {
+    pub cidr: Ipv4Net,
+    pub first_dynamic_address: Ipv4Addr,
+    pub dns_servers: Vec<Ipv4Addr>,
+    pub mtu: Option<u32>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct RouterSpec<Link = Id> {
+    pub network: Option<Link>,
+    pub external_network: Option<Id>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct PortRange {
+    pub first: u16,
+    pub last: u16,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Traffic {
+    Tcp(PortRange),
+    Udp(PortRange),
+    Icmp,
+    /// A rule that was added by hand.
+    Other(String),
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Source<Link = Id> {
+    Cidr(IpNet),
+    Firewall(Link),
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Rule<Link = Id> {
+    pub traffic: Traffic,
+    pub source: Source<Link>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct RuleSetSpec<Link = Id> {
+    pub firewall: Link,
+    pub rules: BTreeSet<Rule<Link>>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct InterfaceSpec<Link = Id> {
+    pub network: Link,
+    pub address: Option<Ipv4Addr>,
+    pub filtered: bool,
+    pub firewalls: BTreeSet<Link>,
+    /// Usually single addresses, but a listing shows whatever a cloud controller added.
+    pub shared_addresses: BTreeSet<IpNet>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct AddressSpec<Link = Id> {
+    pub external_network: Id,
+    pub target: Option<Link>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct VolumeSpec {
+    pub disk: Disk,
+    pub zone: Option<String>,
+}
+
+/// Compressed cloud-config. It holds a single-use host key, so `Debug` shows only its size.
+#[derive(Clone, Default, PartialEq, Eq)]
+pub struct UserData(pub Vec<u8>);
+
+impl fmt::Debug for UserData {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "<{} bytes>", self.0.len())
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct MachineSpec<Link = Id> {
+    /// Its ID when creating, and its name in a listing.
+    pub flavor: String,
+    pub image: Id,
+    pub boot_volume: Option<Disk>,
+    pub zone: Option<String>,
+    pub interfaces: Vec<Link>,
+    pub volumes: Vec<Link>,
+    pub placement_group: Option<Link>,
+    /// Empty in a plan, as it names volumes that may not exist yet, and in a listing.
+    pub user_data: UserData,
+    pub options: Options,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Spec<Link = Id> {
+    Credential,
+    Network(NetworkSpec),
+    Router(RouterSpec<Link>),
+    Firewall,
+    RuleSet(RuleSetSpec<Link>),
+    PlacementGroup,
+    Interface(InterfaceSpec<Link>),
+    Address(AddressSpec<Link>),
+    Volume(VolumeSpec),
+    Machine(MachineSpec<Link>),
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Status {
+    Ready,
+    Pending(String),
+    Incomplete,
+    Stopped,
+    Failed(String),
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Detail {
+    None,
+    PublicIp(Ipv4Addr),
+    DevicePaths(Vec<String>),
+    ProviderId(String),
+    Secret(Secret),
+}
+
+/// A resource that exists.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Resource {
+    pub id: Id,
+    pub name: String,
+    pub spec: Spec,
+    pub status: Status,
+    pub detail: Detail,
+}
+
+impl Resource {
+    pub fn key(&self) -> Key {
+        self.spec.kind().key(&self.name)
+    }
+}
+
+impl<Link> Spec<Link> {
+    pub fn kind(&self) -> Kind {
+        match self {
+            Self::Credential => Kind::Credential,
+            Self::Network(_) => Kind::Network,
+            Self::Router(_) => Kind::Router,
+            Self::Firewall => Kind::Firewall,
+            Self::RuleSet(_) => Kind::RuleSet,
+            Self::PlacementGroup => Kind::PlacementGroup,
+            Self::Interface(_) => Kind::Interface,
+            Self::Address(_) => Kind::Address,
+            Self::Volume(_) => Kind::Volume,
+            Self::Machine(_) => Kind::Machine,
+        }
+    }
+
+    /// The same spec, with the resources that it refers to named in another way.
+    pub fn relink<New: Ord, E>(&self, mut to: impl FnMut(&Link) -> Result<New, E>) -> Result<Spec<New>, E> {
+        Ok(match self {
+            Self::Credential => Spec::Credential,
+            Self::Network(network) => Spec::Network(network.clone()),
+            Self::Router(router) => Spec::Router(RouterSpec {
+                network: router.network.as_ref().map(to).transpose()?,
+                external_network: router.external_network.clone(),
+            }),
+            Self::Firewall => Spec::Firewall,
+            Self::RuleSet(set) => Spec::RuleSet(RuleSetSpec {
+                firewall: to(&set.firewall)?,
+                rules: set.rules.iter().map(|rule| rule.relink(&mut to)).collect::<Result<_, _>>()?,
+            }),
+            Self::PlacementGroup => Spec::PlacementGroup,
+            Self::Interface(interface) => Spec::Interface(InterfaceSpec {
+                network: to(&interface.network)?,
+                address: interface.address,
+                filtered: interface.filtered,
+                firewalls: interface.firewalls.iter().map(to).collect::<Result<_, _>>()?,
+                shared_addresses: interface.shared_addresses.clone(),
+            }),
+            Self::Address(address) => Spec::Address(AddressSpec {
+                external_network: address.external_network.clone(),
+                target: address.target.as_ref().map(to).transpose()?,
+            }),
+            Self::Volume(volume) => Spec::Volume(volume.clone()),
+            Self::Machine(machine) => Spec::Machine(MachineSpec {
+                flavor: machine.flavor.clone(),
+                image: machine.image.clone(),
+                boot_volume: machine.boot_volume.clone(),
+                zone: machine.zone.clone(),
+                interfaces: machine.interfaces.iter().map(&mut to).collect::<Result<_, _>>()?,
+                volumes: machine.volumes.iter().map(&mut to).collect::<Result<_, _>>()?,
+                placement_group: machine.placement_group.as_ref().map(to).transpose()?,
+                user_data: machine.user_data.clone(),
+                options: machine.options.clone(),
+            }),
+        })
+    }
+
+    /// The resources that this one refers to.
+    pub fn links(&self) -> Vec<Link>
+    where
+        Link: Clone,
+    {
+        let mut links = Vec::new();
+        let Ok(_) = self.relink(|link| {
+            links.push(link.clone());
+            Ok::<_, std::convert::Infallible>(())
+        });
+        links
+    }
+}
+
+impl<Link> Rule<Link> {
+    fn relink<New, E>(&self, to: impl FnOnce(&Link) -> Result<New, E>) -> Result<Rule<New>, E> {
+        let source = match &self.source {
+            Source::Cidr(cidr) => Source::Cidr(*cidr),
+            Source::Firewall(firewall) => Source::Firewall(to(firewall)?),
+        };
+        Ok(Rule { traffic: self.traffic.clone(), source })
+    }
+}

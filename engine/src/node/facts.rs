@@ -1,0 +1,64 @@
+//! What a node reports about itself and about its cluster.
+
+use std::collections::BTreeMap;
+
+use super::Digest;
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct NodeFacts {
+    pub preparation: Preparation,
+    /// As `rke2 --version` gives it, such as `v1.37.1+rke2r1`.
+    pub rke2_version: Option<String>,
+    pub unit: Unit,
+    /// RKE2 has been running since before a file that it reads at start was changed.
+    pub needs_restart: bool,
+    /// Every file that was ever pushed and still exists, by path.
+    pub files: BTreeMap<String, Digest>,
+    /// The rules file that UFW was last loaded from and confirmed with, if UFW is active.
+    pub firewall: Option<Digest>,
+    /// Of the cluster's server CA, once this node has it. It is the hash in a secure token.
+    pub ca: Option<Digest>,
+    /// The local etcd member answers that it is healthy, which takes quorum.
+    pub etcd_healthy: bool,
+}
+
+/// How far cloud-init, and the preparation that it starts, have come.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Preparation {
+    /// With what it is doing, such as `installing RKE2`.
+    Running(String),
+    Failed,
+    Done,
+}
+
+/// The state of `rke2-server` or `rke2-agent`.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Unit {
+    /// Never enabled, or stopped.
+    Stopped,
+    /// Started and not yet ready, perhaps between two tries.
+    Starting {
+        /// How often systemd has had to start it again.
+        restarts: u32,
+        /// A line of its journal, since it was last told to start, that no waiting will cure.
+        rejection: Option<String>,
+    },
+    Active,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct ClusterFacts {
+    /// By name.
+    pub nodes: BTreeMap<String, KubeNode>,
+    /// The CA that the supervisor behind the VIP serves, if one answers there.
+    pub vip_ca: Option<Digest>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct KubeNode {
+    pub ready: bool,
+    /// No longer waiting for the cloud controller.
+    pub initialized: bool,
+    /// A full member of etcd.
+    pub voter: bool,
+}

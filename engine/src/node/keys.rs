@@ -1,0 +1,67 @@
+//! SSH keys: the engine's own, the users', and the nodes' host keys.
+
+use std::fmt::{self, Display};
+use std::str::FromStr;
+
+use russh::keys::ssh_key::{self, LineEnding, private::Ed25519Keypair};
+use serde::{Deserialize, Serialize};
+
+use crate::secret::Secret;
+
+/// A public key, which reads and prints as a line of `authorized_keys`.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(try_from = "String", into = "String")]
+pub struct PublicKey(ssh_key::PublicKey);
+
+impl PublicKey {
+    /// Whether this is the same key, whatever the comment.
+    pub fn matches(&self, other: &ssh_key::PublicKey) -> bool {
+        self.0.key_data() == other.key_data()
+    }
+}
+
+impl FromStr for PublicKey {
+    type Err = ssh_key::Error;
+
+    fn from_str(line: &str) -> Result<Self, Self::Err> {
+        ssh_key::PublicKey::from_openssh(line.trim()).map(Self)
+    }
+}
+
+impl Display for PublicKey {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0.to_openssh().map_err(|_| fmt::Error)?)
+    }
+}
+
+impl TryFrom<String> for PublicKey {
+    type Error = ssh_key::Error;
+
+    fn try_from(line: String) -> Result<Self, Self::Error> {
+        line.parse()
+    }
+}
+
+impl From<PublicKey> for String {
+    fn from(key: PublicKey) -> Self {
+        key.to_string()
+    }
+}
+
+/// An Ed25519 key pair.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct KeyPair {
+    /// In OpenSSH's format.
+    pub private: Secret,
+    pub public: PublicKey,
+}
+
+impl KeyPair {
+    pub fn from_seed(seed: &[u8; 32]) -> Result<Self, ssh_key::Error> {
+        let key = ssh_key::PrivateKey::from(Ed25519Keypair::from_seed(seed));
+        Ok(Self {
+            private: Secret::new(key.to_openssh(LineEnding::LF)?.as_str()),
+            public: PublicKey(key.public_key().clone()),
+        })
+    }
+}

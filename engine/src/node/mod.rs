@@ -1,0 +1,132 @@
+//! What the engine can do on a node, as typed operations. [`ssh`] carries them out.
+
+mod facts;
+mod keys;
+pub mod ssh;
+
+use std::net::SocketAddr;
+
+use async_trait::async_trait;
+use sha2::{Digest as _, Sha256};
+
+pub use self::facts::*;
+pub use self::keys::{KeyPair, PublicKey};
+use crate::cloud::Role;
+use crate::secret::Secret;
+
+/// Each operation is one short attempt that can run twice. Waiting is the caller's job.
+#[async_trait]
+pub trait Nodes: Send + Sync {
+    /// Looks at the machine, and changes nothing.
+    async fn inspect(&self, node: &Target) -> Result<NodeFacts, NodeError>;
+
+    /// Asks a server's Kubernetes API about the cluster, and tries `endpoint`, the supervisor's
+    /// address behind the VIP. `None` means that the API does not answer yet.
+    async fn inspect_cluster(&self, server: &Target, endpoint: SocketAddr) -> Result<Option<ClusterFacts>, NodeError>;
+
+    /// Has the node make a host key, unless one is waiting already, without using it yet.
+    async fn offer_host_key(&self, node: &Target) -> Result<PublicKey, NodeError>;
+
+    /// Makes `offered` the node's only host key, and forgets the one from its user-data.
+    async fn switch_host_key(&self, node: &Target, offered: &PublicKey) -> Result<(), NodeError>;
+
+    /// Starts a failed preparation again, without waiting for it.
+    async fn resume_preparation(&self, node: &Target) -> Result<(), NodeError>;
+
+    /// Writes files, each atomically, and adds them to those that [`NodeFacts::files`] reports.
+    /// With `needs_restart`, the node remembers from before the first write that a running RKE2
+    /// is behind its files.
+    async fn push(&self, node: &Target, files: &[NodeFile], needs_restart: bool) -> Result<(), NodeError>;
+
+    /// Loads the pushed firewall rules. With [`Guard::Revert`] the node goes back to the previous
+    /// rules by itself, unless a new connection, which this call makes, confirms them.
+    async fn load_firewall(&self, node: &Target, guard: Guard) -> Result<(), NodeError>;
+
+    /// Enables RKE2 and starts it, or restarts it if it is behind its files. Does not wait.
+    async fn start(&self, node: &Target, role: Role) -> Result<(), NodeError>;
+
+    /// A server's admin kubeconfig, as RKE2 wrote it.
+    async fn read_kubeconfig(&self, server: &Target) -> Result<Secret, NodeError>;
+
+    /// The last lines of a log.
+    async fn read_log(&self, node: &Target, log: Log) -> Result<String, NodeError>;
+
+    /// Drops every connection, as they die silently when the public address moves.
+    async fn disconnect(&self);
+}
+
+/// One node, and the way to it.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Target {
+    pub name: String,
+    pub address: SocketAddr,
+    pub login: Login,
+    pub jump: Option<Jump>,
+}
+
+/// The account on a machine, and the keys that prove it is that machine.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Login {
+    pub user: String,
+    /// Two while a new key is pending.
+    pub host_keys: Vec<PublicKey>,
+}
+
+/// The public address, behind which any of the servers may answer.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Jump {
+    pub address: SocketAddr,
+    pub logins: Vec<Login>,
+}
+
+/// What protects a change of firewall rules from locking the user out.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Guard {
+    /// The cloud filters SSH, and the host admits it from anywhere.
+    Unneeded,
+    Revert,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Log {
+    /// cloud-init's output, and that of the preparation which it starts.
+    Preparation,
+    Rke2(Role),
+}
+
+/// A file for a node. It may hold secrets, so it has no `Debug`.
+#[derive(Clone, PartialEq, Eq)]
+pub struct NodeFile {
+    /// Absolute.
+    pub path: String,
+    pub contents: String,
+    pub mode: u32,
+    /// Root, unless given.
+    pub owner: Option<String>,
+}
+
+/// The SHA-256 of a file, in hex.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, serde::Serialize, serde::Deserialize)]
+pub struct Digest(pub String);
+
+impl Digest {
+    pub fn of(contents: impl AsRef<[u8]>) -> Self {
+        Self(hex::encode(Sha256::digest(contents)))
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+pub enum NodeError {
+    /// No connection, or one that broke or fell silent. This says nothing about the node.
+    #[error("{0}")]
+    Unreachable(String),
+    #[error("{address} showed the host key {fingerprint}, which is not one of this cluster's")]
+    WrongHostKey { address: SocketAddr, fingerprint: String },
+    #[error("{address} refused rke2w's key for the user {user}")]
+    Denied { address: SocketAddr, user: String },
+    /// The new firewall rules admit no new connection, so the node is going back to the old ones.
+    #[error("the new firewall rules would shut this computer out, so the node returns to its old ones")]
+    LockedOut,
+    #[error("could not {action}")]
+    Failed { action: &'static str, output: String },
+}

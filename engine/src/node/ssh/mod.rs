@@ -1,0 +1,1 @@
+//! Node operations over SSH.

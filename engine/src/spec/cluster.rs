@@ -1,0 +1,189 @@
+//! A cluster as the user described it, checked and with the defaults that need no provider.
+
+use std::collections::BTreeMap;
+use std::net::Ipv4Addr;
+use std::time::Duration;
+
+use ipnet::{IpNet, Ipv4Net};
+
+use super::{Origin, Rke2Version};
+use crate::cloud::{Credential, Disk, Options, Role};
+use crate::node::PublicKey;
+
+#[derive(Debug, Clone)]
+pub struct Cluster {
+    pub name: String,
+    /// A built-in provider's name, or a path to a `.wasm`.
+    pub provider: Option<String>,
+    pub region: Option<String>,
+    pub authorized_keys: Vec<PublicKey>,
+    pub access: Access,
+    /// With none, the provider and the quota decide.
+    pub security_groups: Option<bool>,
+    pub network: Network,
+    /// For the add-ons, instead of one that rke2w makes.
+    pub cloud_credential: Option<SuppliedCredential>,
+    /// Further hosts that the provider may call.
+    pub allow_hosts: Vec<String>,
+    pub manifests: Vec<Manifest>,
+    pub timeouts: Timeouts,
+    /// Servers first. Each has the cluster's own settings folded in.
+    pub pools: Vec<Pool>,
+    pub origin: Origin,
+}
+
+/// Who may connect from outside.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Access {
+    pub ssh: Vec<IpNet>,
+    pub api: Vec<IpNet>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Network {
+    pub subnet: Ipv4Net,
+    /// Below [`Network::first_dynamic_address`], and not the gateway.
+    pub vip: Ipv4Addr,
+    /// The name or ID of the network that the public address comes from.
+    pub external: Option<String>,
+    pub dns_servers: Option<Vec<Ipv4Addr>>,
+    pub pod_cidr: Ipv4Net,
+    pub service_cidr: Ipv4Net,
+}
+
+impl Network {
+    /// The cloud hands out addresses from `.10`, so that it never takes the VIP.
+    pub fn first_dynamic_address(&self) -> Ipv4Addr {
+        Ipv4Addr::from_bits(self.subnet.network().to_bits().saturating_add(10))
+    }
+}
+
+/// A credential of the user's own. Its secret is read only by commands that log in, so that
+/// offline ones work without it.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct SuppliedCredential {
+    pub id: String,
+    pub secret: super::SecretSource,
+}
+
+impl SuppliedCredential {
+    pub fn read(&self, outside: &dyn super::Outside) -> Result<Credential, crate::problem::Problem> {
+        Ok(Credential { id: self.id.clone(), secret: self.secret.read(outside)? })
+    }
+}
+
+/// One of the user's manifest files. It may hold Secrets.
+#[derive(Clone, PartialEq, Eq)]
+pub struct Manifest {
+    /// Unique, and from `a-z0-9-`, as RKE2 names an AddOn after it.
+    pub name: String,
+    /// YAML, in one or more documents.
+    pub contents: String,
+}
+
+impl std::fmt::Debug for Manifest {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_tuple("Manifest").field(&self.name).finish()
+    }
+}
+
+/// The deadlines of the long waits.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Timeouts {
+    /// For a cloud resource to appear or go.
+    pub cloud: Duration,
+    /// For a node to answer over SSH.
+    pub ssh: Duration,
+    /// For cloud-init to prepare a node.
+    pub prepare: Duration,
+    /// For RKE2 to start on a node, and for the cluster to become ready.
+    pub ready: Duration,
+}
+
+#[derive(Debug, Clone)]
+pub struct Pool {
+    pub name: String,
+    pub role: Role,
+    /// Where it stands in the file, such as `agents[0]`.
+    pub path: String,
+    pub count: u32,
+    pub flavor: String,
+    pub image: Option<String>,
+    pub rke2_version: Option<Rke2Version>,
+    pub zones: Zones,
+    pub boot_volume: Option<Disk>,
+    pub rke2_volume: Option<Disk>,
+    pub labels: BTreeMap<String, String>,
+    pub taints: Vec<Taint>,
+    pub rke2_config: BTreeMap<String, Rke2Value>,
+    /// Only when enabled.
+    pub gpu: Option<Gpu>,
+    pub provider_options: Options,
+}
+
+/// Where a pool's machines go.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Zones {
+    /// The cloud chooses.
+    Any,
+    /// In turn over all of the region's zones.
+    All,
+    /// In turn over these.
+    Named(Vec<String>),
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Taint {
+    pub key: String,
+    pub value: Option<String>,
+    pub effect: TaintEffect,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum TaintEffect {
+    NoSchedule,
+    PreferNoSchedule,
+    NoExecute,
+}
+
+/// The value of one of RKE2's own keys.
+#[derive(Debug, Clone, PartialEq, Eq, serde::Serialize)]
+#[serde(untagged)]
+pub enum Rke2Value {
+    Flag(bool),
+    Number(i64),
+    Text(String),
+    /// Also a single item given for a key that RKE2 takes as a list.
+    List(Vec<String>),
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Gpu {
+    /// With none, the image has the driver already.
+    pub driver: Option<Package>,
+    pub toolkit: Package,
+    pub runtime_class: String,
+}
+
+/// A Debian package.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Package {
+    pub name: String,
+    pub version: Option<String>,
+}
+
+impl Cluster {
+    /// Every node with its pool and its number there, servers first.
+    pub fn nodes(&self) -> impl Iterator<Item = (String, &Pool, u32)> {
+        self.pools.iter().flat_map(move |pool| {
+            (1..=pool.count).map(move |number| (format!("{}-{}-{number}", self.name, pool.name), pool, number))
+        })
+    }
+}
+
+impl Pool {
+    /// Whether pods with no toleration can run here.
+    pub fn takes_workloads(&self) -> bool {
+        self.role == Role::Agent && self.taints.iter().all(|taint| taint.effect == TaintEffect::PreferNoSchedule)
+    }
+}
