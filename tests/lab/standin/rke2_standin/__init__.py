@@ -1,0 +1,1 @@
+"""A stand-in for RKE2, for the lab. See docs/lab-standin.md."""
