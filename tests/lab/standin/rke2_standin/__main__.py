@@ -1,0 +1,42 @@
+"""The command line."""
+
+import os
+import signal
+import sys
+import threading
+import traceback
+
+from . import agent, config, server, vip
+from .host import VERSION, FatalError, log
+
+
+def crash(failure: threading.ExceptHookArgs) -> None:
+    """A dead thread must not leave a unit that looks healthy."""
+    traceback.print_exception(failure.exc_value)
+    os._exit(1)
+
+
+def main(arguments: list[str]) -> None:
+    threading.excepthook = crash
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
+    match arguments:
+        case ["--version" | "-v"]:
+            print(f"rke2 version {VERSION} (stand-in)")
+        case ["server", *flags]:
+            server.run(config.load("server", flags))
+        case ["agent", *flags]:
+            agent.run(config.load("agent", flags))
+        case ["standin-kube-vip", manifest]:
+            vip.run(manifest)
+        case [command, *_]:
+            raise FatalError(f"rke2 {command} is not in the stand-in")
+        case _:
+            raise FatalError("usage: rke2 server | agent | --version")
+
+
+if __name__ == "__main__":
+    try:
+        main(sys.argv[1:])
+    except (FatalError, OSError) as error:
+        log("fatal", str(error))
+        sys.exit(1)

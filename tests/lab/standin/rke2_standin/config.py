@@ -1,0 +1,155 @@
+"""config.yaml, its drop-ins and the command line."""
+
+import json
+import os
+import re
+import socket
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Literal
+
+import yaml
+
+from . import host
+from .host import FatalError, log
+
+Role = Literal["server", "agent"]
+
+KEYS = json.loads(Path(__file__).with_name("config-keys.json").read_text())
+TRUE = ("1", "t", "T", "true", "True", "TRUE")
+FALSE = ("0", "f", "F", "false", "False", "FALSE")
+SYNTAX = {
+    "bool": "|".join(TRUE + FALSE),
+    "int": r"-?\d+",
+    "duration": r"0|([\d.]+(ns|us|ms|s|m|h))+",
+}
+
+# A joining server must agree on these. The values are RKE2's defaults.
+CRITICAL = {
+    "cluster-cidr": "10.42.0.0/16",
+    "cluster-dns": "",
+    "cluster-domain": "cluster.local",
+    "disable-cloud-controller": "false",
+    "egress-selector-mode": "agent",
+    "embedded-registry": "false",
+    "enable-servicelb": "false",
+    "secrets-encryption-provider": "aescbc",
+    "service-cidr": "10.43.0.0/16",
+    "supervisor-metrics": "false",
+}
+DEFAULTS = CRITICAL | {
+    "cni": "canal",
+    "service-node-port-range": "30000-32767",
+    "write-kubeconfig-mode": "0600",
+}
+
+# To accept one of these and do nothing would let a test pass that proves nothing.
+ABSENT = re.compile(
+    r"cluster-reset.*|etcd-s3.*|etcd-snapshot-.*|datastore-.*|data-dir|profile|with-node-id"
+    r"|(agent-)?token-file|disable-(agent|apiserver|controller-manager|etcd)"
+    r"|write-kubeconfig(-group|-name)?|(advertise|bind)-address"
+)
+
+
+@dataclass(frozen=True)
+class Config:
+    """Each key's values as the flags that RKE2 would make of them."""
+
+    values: dict[str, list[str]]
+
+    def text(self, key: str) -> str:
+        return self.values.get(key, [DEFAULTS.get(key, "")])[-1]
+
+    def flag(self, key: str) -> bool:
+        return self.text(key) in TRUE
+
+    def items(self, key: str) -> list[str]:
+        given = self.values.get(key, [DEFAULTS.get(key, "")])
+        return [item.strip() for value in given for item in value.split(",") if item]
+
+    def arguments(self, program: str) -> dict[str, str]:
+        """The extra flags for a program, from `<program>-arg`."""
+        pairs = (
+            value.lstrip("-").partition("=") for value in self.values.get(f"{program}-arg", [])
+        )
+        return {name: value if equals else "true" for name, equals, value in pairs}
+
+    def critical(self) -> dict[str, str]:
+        return {
+            key: str(self.flag(key)) if KEYS[key]["type"] == "bool" else ",".join(self.items(key))
+            for key in CRITICAL
+        }
+
+    @cached_property
+    def node_name(self) -> str:
+        return (self.text("node-name") or socket.gethostname()).lower()
+
+    @cached_property
+    def node_ip(self) -> str:
+        return (self.items("node-ip") or host.addresses(host.default_interface()))[0]
+
+
+def load(role: Role, flags: list[str]) -> Config:
+    given = parse_flags(flags)
+    default = os.environ.get("RKE2_CONFIG_FILE", "/etc/rancher/rke2/config.yaml")
+    main = Path(given.get("config", [default])[-1])
+    drop_ins = sorted(p for p in Path(f"{main}.d").glob("*") if p.suffix in (".yaml", ".yml"))
+    values: dict[str, list[str]] = {}
+    for path in filter(Path.is_file, [main, *drop_ins]):
+        for entry, items in parse_file(path).items():
+            key = entry.removesuffix("+")
+            check(role, key, items, str(path))
+            values[key] = (values.get(key, []) if entry != key else []) + items
+    for key, items in given.items():
+        check(role, key, items, "the command line")
+        values[key] = values.get(key, []) + items
+
+    config = Config({key: items for key, items in values.items() if items})
+    if config.text("cloud-provider-name") and config.items("node-external-ip"):
+        raise FatalError("can't set node-external-ip while using cloud provider")
+    if config.text("server") and not config.text("server").startswith("https://"):
+        raise FatalError(
+            f"only https:// URLs are supported, invalid scheme: {config.text('server')}"
+        )
+    log("info", f"Starting rke2 {role} {host.VERSION} (stand-in)")
+    return config
+
+
+def parse_flags(flags: list[str]) -> dict[str, list[str]]:
+    given: dict[str, list[str]] = {}
+    words = iter(flags)
+    for word in words:
+        key, equals, value = word.lstrip("-").partition("=")
+        if not equals:
+            value = "true" if KEYS.get(key, {}).get("type") == "bool" else next(words, "")
+        given.setdefault(key, []).append(value)
+    return given
+
+
+def parse_file(path: Path) -> dict[str, list[str]]:
+    try:
+        # Given a stream, PyYAML names the line of a mistake and does not quote it.
+        with path.open("rb") as stream:
+            document = yaml.safe_load(stream) or {}
+    except yaml.YAMLError as error:
+        raise FatalError(f"yaml: {error}") from error
+    if not isinstance(document, dict):
+        raise FatalError(f"{path} is not a map")
+    entries = {}
+    for key, value in document.items():
+        items = value if isinstance(value, list) else ["" if value is None else value]
+        if any(isinstance(item, dict | list) for item in items):
+            raise FatalError(f"{key} in {path} must be a scalar or a list of scalars")
+        entries[str(key)] = [str(i).lower() if isinstance(i, bool) else str(i) for i in items]
+    return entries
+
+
+def check(role: Role, key: str, items: list[str], place: str) -> None:
+    if role not in KEYS.get(key, {}).get("roles", []):
+        raise FatalError(f"Unknown flag --{key} found in {place}: not a key of rke2 {role}")
+    if ABSENT.fullmatch(key):
+        raise FatalError(f"--{key}, found in {place}, is not in the stand-in")
+    kind = KEYS[key]["type"]
+    if kind in SYNTAX and not all(re.fullmatch(SYNTAX[kind], item) for item in items):
+        raise FatalError(f"invalid {kind} value for flag --{key} in {place}")

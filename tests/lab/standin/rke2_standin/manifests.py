@@ -1,0 +1,152 @@
+"""The manifests folder, applied for real, and the files and kinds that RKE2 bundles."""
+
+import json
+from hashlib import sha256
+from pathlib import Path
+
+import yaml
+
+from .config import Config
+from .host import DATA, KUBECONFIG, TOOLS, VERSION, Json, log, now, run, write
+from .web import Client
+
+FOLDER = DATA / "server/manifests"
+ADDONS = "/apis/k3s.cattle.io/v1/namespaces/kube-system/addons"
+APPLIED = "standin.rke2w/objects"
+
+
+def create_definitions(api: Client) -> None:
+    definitions = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
+    for kind, described in yaml.safe_load(
+        Path(__file__).with_name("kinds.yaml").read_text()
+    ).items():
+        plural, group = f"{kind.lower()}s", described["group"]
+        if not api.find(f"{definitions}/{plural}.{group}"):
+            free = {"x-kubernetes-preserve-unknown-fields": True}
+            fields = {name: {"type": of} if of else free for name, of in described["spec"].items()}
+            properties = {"spec": {"type": "object", "properties": fields}, "status": free}
+            schema = {"openAPIV3Schema": {"type": "object", "properties": properties}}
+            spec = {
+                "group": group,
+                "scope": "Namespaced",
+                "names": {"kind": kind, "plural": plural},
+                "versions": [{"name": "v1", "served": True, "storage": True, "schema": schema}],
+            }
+            api.call("POST", definitions, {"metadata": {"name": f"{plural}.{group}"}, "spec": spec})
+        api.items(f"/apis/{group}/v1/{plural}")
+
+
+def write_bundled(config: Config) -> None:
+    """The charts are names only: none has content."""
+    minor = int(VERSION.split(".")[1])
+    bootstrap = [cni for cni in config.items("cni") if cni != "none"] + ["coredns"]
+    others = ["metrics-server", "runtimeclasses", "snapshot-controller", "snapshot-controller-crd"]
+    ingress = config.items("ingress-controller") or ["traefik" if minor >= 36 else "ingress-nginx"]
+    others += [name for name in ingress if name != "none"]
+    if "traefik" in ingress:
+        others.append("traefik-crd")
+    if minor >= 37:
+        others += ["gateway-api-crd", "security-responder"]
+    for name in bootstrap + others:
+        chart = {
+            "apiVersion": "helm.cattle.io/v1",
+            "kind": "HelmChart",
+            "metadata": {"name": f"rke2-{name}", "namespace": "kube-system"},
+            "spec": {"chart": f"rke2-{name}", "version": VERSION, "bootstrap": name in bootstrap},
+        }
+        write(FOLDER / f"rke2-{name}.yaml", yaml.safe_dump(chart))
+
+
+def kubectl(*arguments: str, stdin: str) -> str:
+    options = (f"--kubeconfig={KUBECONFIG}", "--request-timeout=30s", "--filename=-")
+    return run(TOOLS / "kubectl", *arguments, *options, stdin=stdin)
+
+
+def apply(text: str) -> list[Json]:
+    """Returns enough of each object to delete it."""
+    try:
+        options = ("--server-side", "--force-conflicts", "--validate=false", "--output=json")
+        applied = json.loads(kubectl("apply", *options, stdin=text))
+    except OSError as error:
+        if str(error) == "error: no objects passed to apply":
+            return []
+        raise
+    return [
+        {
+            "apiVersion": thing["apiVersion"],
+            "kind": thing["kind"],
+            "metadata": {key: thing["metadata"].get(key, "") for key in ("name", "namespace")},
+        }
+        for thing in (applied["items"] if applied["kind"] == "List" else [applied])
+    ]
+
+
+def prune(addon: Json, keep: list[Json]) -> None:
+    for thing in json.loads(addon["metadata"].get("annotations", {}).get(APPLIED, "[]")):
+        if not any(all(thing[key] == kept[key] for key in ("kind", "metadata")) for kept in keep):
+            kubectl("delete", "--ignore-not-found", "--wait=false", stdin=json.dumps(thing))
+
+
+class Deployer:
+    def __init__(self, api: Client, config: Config) -> None:
+        self.api = api
+        self.disabled = config.items("disable")
+        # Empty at each start, so a restart applies this server's copies again, however stale.
+        self.applied: dict[Path, bytes] = {}
+
+    def scan(self) -> None:
+        failures = []
+        for path in sorted(FOLDER.rglob("[!.]*")):
+            if path.suffix not in (".yaml", ".yml", ".json") or not path.is_file():
+                continue
+            name = path.name.partition(".")[0]
+            try:
+                if name in self.disabled:
+                    self.disable(name, path)
+                elif not Path(f"{path}.skip").exists():
+                    self.deploy(name, path)
+            except OSError as error:
+                failures.append(f"failed to process {path}: {error}")
+        if failures:
+            raise OSError("; ".join(failures))
+
+    def disable(self, name: str, path: Path) -> None:
+        if addon := self.api.find(f"{ADDONS}/{name}"):
+            prune(addon, [])
+            self.api.call("DELETE", f"{ADDONS}/{name}")
+        path.unlink()
+
+    def deploy(self, name: str, path: Path) -> None:
+        content = path.read_bytes()
+        if self.applied.get(path) == content:
+            return
+        blank = {"apiVersion": "k3s.cattle.io/v1", "kind": "Addon", "metadata": {"name": name}}
+        addon = self.api.find(f"{ADDONS}/{name}") or self.api.call(
+            "POST", ADDONS, blank | {"spec": {"source": str(path)}}
+        )
+        try:
+            objects = apply(content.decode())
+            prune(addon, objects)
+        except (OSError, UnicodeError) as error:
+            message = f'Applying manifest at "{path}" failed: {error}'
+            self.warn(addon, message)
+            raise OSError(error) from error
+        patch = {
+            "metadata": {"annotations": {APPLIED: json.dumps(objects)}},
+            "spec": {"source": str(path), "checksum": sha256(content).hexdigest()},
+        }
+        self.api.call("PATCH", f"{ADDONS}/{name}", patch)
+        self.applied[path] = content
+        log("info", f'Applied manifest at "{path}"')
+
+    def warn(self, addon: Json, message: str) -> None:
+        about = {key: addon["metadata"][key] for key in ("name", "namespace", "uid")}
+        event = {
+            "metadata": {"generateName": f"{about['name']}-"},
+            "involvedObject": about | {"apiVersion": addon["apiVersion"], "kind": "Addon"},
+            "type": "Warning",
+            "reason": "ApplyManifestFailed",
+            "message": message,
+            "lastTimestamp": now(),
+        }
+        self.api.call("POST", "/api/v1/namespaces/kube-system/events", event)

@@ -1,0 +1,89 @@
+"""Keeps etcd's members and the servers' Nodes in step."""
+
+from contextlib import suppress
+
+from . import kube, pods
+from .etcd import Etcd, Member
+from .host import Json, log
+from .web import Client
+
+NAME = "etcd.rke2.cattle.io/node-name"
+ADDRESS = "etcd.rke2.cattle.io/node-address"
+REMOVE = "etcd.rke2.cattle.io/remove"
+REMOVED = "etcd.rke2.cattle.io/removed-node-name"
+ROLE = "node-role.kubernetes.io/etcd"
+FINALIZER = "wrangler.cattle.io/managed-etcd-controller"
+
+
+class Membership:
+    def __init__(self, etcd: Etcd, api: Client) -> None:
+        self.etcd = etcd
+        self.api = api
+        self.known: list[Member] = []
+
+    def mark_own_node(self) -> None:
+        path = f"{kube.NODES}/{self.etcd.config.node_name}"
+        metadata = {
+            "labels": {kube.CONTROL_PLANE: "true", ROLE: "true"},
+            "annotations": {NAME: self.etcd.name, ADDRESS: self.etcd.config.node_ip},
+            "finalizers": [FINALIZER],
+        }
+        self.api.call("PATCH", path, {"metadata": metadata})
+
+    def step(self) -> None:
+        try:
+            self.known = self.etcd.members()
+        except OSError:
+            self.retire_if_removed()
+            raise
+        if not self.etcd.is_leader():
+            return
+        for member in self.known:
+            if member.is_learner and member.name:
+                self.etcd.call("cluster/member/promote", {"ID": member.id})
+                log("info", f"Promoted learner {member.name}")
+        for node in self.api.items(f"{kube.NODES}?labelSelector={ROLE}"):
+            self.reconcile(node)
+
+    def retire_if_removed(self) -> None:
+        """A removed member's etcd has exited, so only its former peers can tell."""
+        for peer in self.known:
+            with suppress(OSError):
+                if all(m.name != self.etcd.name for m in self.etcd.members(peer.client_url)):
+                    log("info", "This member was removed: deleting the control plane's static pods")
+                    pods.withdraw(*pods.OWN)
+                    self.known = []
+                return
+
+    def reconcile(self, node: Json) -> None:
+        metadata = node["metadata"]
+        path = f"{kube.NODES}/{metadata['name']}"
+        annotations = metadata.get("annotations", {})
+        member = next((m for m in self.known if m.name == annotations.get(NAME)), None)
+        deleted = "deletionTimestamp" in metadata
+        change: Json
+        if deleted and (REMOVED in annotations or {NAME, ADDRESS} <= annotations.keys()):
+            change = {"finalizers": [f for f in metadata["finalizers"] if f != FINALIZER]}
+        elif annotations.get(REMOVE) == "true" and {NAME, ADDRESS} <= annotations.keys():
+            change = {"annotations": {REMOVED: annotations[NAME], NAME: None, ADDRESS: None}}
+        else:
+            reason, message = self.standing(member)
+            is_voter = reason == "MemberNotLearner"
+            if patch := kube.condition_patch(node, "EtcdIsVoter", is_voter, reason, message):
+                self.api.call("PATCH", f"{path}/status", patch)
+            return
+        if member:
+            log("info", f"Removing name={member.name} from etcd")
+            self.etcd.call("cluster/member/remove", {"ID": member.id})
+        self.api.call("PATCH", path, {"metadata": change})
+
+    def standing(self, member: Member | None) -> tuple[str, str]:
+        if not member:
+            return "NotAMember", "Node is not a member of the etcd cluster"
+        if member.is_learner:
+            return "MemberIsLearner", "Node has not been promoted to voting member"
+        try:
+            self.etcd.call("maintenance/status", url=member.client_url)
+        except OSError:
+            return "Unhealthy", "Node is unhealthy"
+        return "MemberNotLearner", "Node is a voting member of the etcd cluster"

@@ -1,0 +1,42 @@
+"""Node passwords, which stop a second machine from taking a node's name."""
+
+import time
+from base64 import b64encode
+from datetime import datetime
+from hashlib import sha256
+
+from . import kube
+from .host import Json
+from .web import Client
+
+SECRETS = "/api/v1/namespaces/kube-system/secrets"
+SUFFIX = ".node-password.rke2"
+TYPE = "rke2.cattle.io/node-password"
+ORPHAN_SECONDS = 600
+
+
+def verify(api: Client, node_name: str, password: str) -> bool:
+    """The first password seen for a name is the right one."""
+    name = node_name + SUFFIX
+    data = {"hash": b64encode(sha256(password.encode()).hexdigest().encode()).decode()}
+    secret = api.find(f"{SECRETS}/{name}") or api.call(
+        "POST", SECRETS, {"metadata": {"name": name}, "type": TYPE, "immutable": True, "data": data}
+    )
+    return secret.get("data") == data
+
+
+def tie_to_nodes(api: Client, nodes: list[Json]) -> None:
+    """Hands each Secret to its Node, for the garbage collector, and deletes old orphans."""
+    by_secret = {node["metadata"]["name"] + SUFFIX: node for node in nodes}
+    for secret in api.items(f"{SECRETS}?fieldSelector=type={TYPE}"):
+        metadata = secret["metadata"]
+        if "ownerReferences" in metadata:
+            continue
+        path = f"{SECRETS}/{metadata['name']}"
+        created = datetime.fromisoformat(metadata["creationTimestamp"]).timestamp()
+        if node := by_secret.get(metadata["name"]):
+            api.call(
+                "PATCH", path, {"metadata": {"ownerReferences": kube.owner(node, "v1", "Node")}}
+            )
+        elif time.time() - created > ORPHAN_SECONDS:
+            api.call("DELETE", path)

@@ -1,0 +1,63 @@
+"""Static pods. Each is a transient unit of its own, so it outlives `rke2` as a container does."""
+
+import threading
+from hashlib import sha256
+from pathlib import Path
+
+import yaml
+
+from .host import DATA, TOOLS, Json, run, write
+
+MANIFESTS = DATA / "agent/pod-manifests"
+OWN = ("etcd", "kube-apiserver", "kube-controller-manager")
+RKE2 = Path(__file__).parents[4] / "bin/rke2"
+
+lock = threading.Lock()
+
+
+def declare(program: str, flags: dict[str, object]) -> None:
+    arguments = [f"--{name}={value}" for name, value in flags.items()]
+    pod = {
+        "apiVersion": "v1",
+        "kind": "Pod",
+        "metadata": {"name": program, "namespace": "kube-system"},
+        "spec": {"containers": [{"name": program, "image": program, "args": arguments}]},
+    }
+    write(MANIFESTS / f"{program}.yaml", yaml.safe_dump(pod))
+
+
+def withdraw(*programs: str) -> None:
+    for program in programs:
+        (MANIFESTS / f"{program}.yaml").unlink(missing_ok=True)
+
+
+def command(path: Path, pod: Json) -> list[str]:
+    container = pod["spec"]["containers"][0]
+    if container["image"] in OWN:
+        return [str(TOOLS / container["image"]), *container["args"]]
+    if "kube-vip" in container["image"]:
+        return [str(RKE2), "standin-kube-vip", str(path)]
+    raise ValueError(f"the image {container['image']} is not in the stand-in")
+
+
+def sync() -> None:
+    """Stops the pods whose file has gone or changed, and starts those that do not run."""
+    with lock:
+        wanted, problems = {}, []
+        for path in MANIFESTS.glob("[!.]*"):
+            try:
+                text = path.read_bytes()
+                pod = yaml.load(text, yaml.CSafeLoader)
+                unit = f"rke2-pod-{pod['metadata']['name']}-{sha256(text).hexdigest()[:8]}.service"
+                wanted[unit] = command(path, pod)
+            except (OSError, yaml.YAMLError, LookupError, TypeError, ValueError) as error:
+                problems.append(f"{path}: {error!r}")
+        # Cheaper, every few seconds, than asking systemctl.
+        running = {path.name for path in Path("/run/systemd/transient").glob("rke2-pod-*.service")}
+        for unit in running - wanted.keys():
+            run("systemctl", "stop", unit)
+        for unit in wanted.keys() - running:
+            options = ("--collect", "--expand-environment=no", "--property=TimeoutStopSec=5")
+            run("systemd-run", f"--unit={unit}", f"--description={unit}", *options, *wanted[unit])
+    if problems:
+        raise OSError("; ".join(problems))

@@ -1,0 +1,92 @@
+"""The supervisor on port 9345. Only /cacerts and /ping speak RKE2's own protocol."""
+
+import json
+import ssl
+import threading
+from contextlib import suppress
+from dataclasses import dataclass
+from http import HTTPStatus
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+from . import addons, passwords, pki
+from .config import Config
+from .etcd import Etcd
+from .host import Json
+from .tokens import Token
+from .web import Client
+
+
+@dataclass
+class Supervisor:
+    config: Config
+    etcd: Etcd
+    api: Client
+    server_token: Token
+    agent_token: Token
+
+    def answer(self, path: str, authorization: str, body: Json) -> tuple[HTTPStatus, str | Json]:
+        if path == "/cacerts":
+            return HTTPStatus.OK, pki.SERVER_CA.read_text()
+        if path == "/ping":
+            return HTTPStatus.OK, "pong"
+        is_server = authorization == self.server_token.authorization
+        if not is_server and authorization != self.agent_token.authorization:
+            return HTTPStatus.UNAUTHORIZED, "not authorized"
+        match path:
+            case "/v1-rke2/server-bootstrap" if is_server:
+                return HTTPStatus.OK, {
+                    "critical": self.config.critical(),
+                    "files": {str(file): file.read_text() for file in pki.SHARED},
+                    "etcd": [m.client_url for m in self.etcd.members() if not m.is_learner],
+                }
+            case "/v1-rke2/register":
+                if not passwords.verify(self.api, body["name"], body["password"]):
+                    return HTTPStatus.FORBIDDEN, "hash does not match"
+                key, subject = pki.new_key(), f"CN=system:node:{body['name']},O=system:nodes"
+                return HTTPStatus.OK, {"key": key, "crt": pki.certify(key, subject, pki.CLIENT_CA)}
+            case "/v1-rke2/apiservers":
+                path = "/apis/discovery.k8s.io/v1/namespaces/default/endpointslices/kubernetes"
+                endpoints = self.api.call("GET", path)["endpoints"] or []
+                return HTTPStatus.OK, {"addresses": [e["addresses"][0] for e in endpoints]}
+            case "/v1-rke2/network":
+                return HTTPStatus.OK, {"problem": addons.network_problem(self.api, self.config)}
+        return HTTPStatus.FORBIDDEN, "forbidden"
+
+    def listen(self) -> None:
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        context.load_cert_chain(pki.SERVING, pki.key_of(pki.SERVING))
+        answer = self.answer
+
+        class Handler(BaseHTTPRequestHandler):
+            timeout = 20
+
+            def handle(self) -> None:
+                with suppress(OSError):  # the client has gone, or refused our certificate
+                    super().handle()
+
+            def do_GET(self) -> None:
+                body = json.loads(
+                    self.rfile.read(int(self.headers.get("Content-Length", 0))) or "{}"
+                )
+                try:
+                    status, reply = answer(self.path, self.headers.get("Authorization", ""), body)
+                except OSError as error:
+                    status, reply = (
+                        HTTPStatus.SERVICE_UNAVAILABLE,
+                        f"runtime core not ready: {error}",
+                    )
+                payload = (reply if isinstance(reply, str) else json.dumps(reply)).encode()
+                self.send_response_only(status)
+                self.send_header("Content-Length", str(len(payload)))
+                self.end_headers()
+                self.wfile.write(payload)
+
+            def do_POST(self) -> None:
+                self.do_GET()
+
+        server = ThreadingHTTPServer(("", 9345), Handler)
+        # Each handshake runs in its request's thread, so a silent client holds up no other.
+        server.socket = context.wrap_socket(
+            server.socket, server_side=True, do_handshake_on_connect=False
+        )
+        threading.Thread(target=server.serve_forever, daemon=True).start()
