@@ -1,0 +1,31 @@
+//! The Rust side of `wit/`. A profile's world is a part of the driver's, so one set serves both.
+
+wasmtime::component::bindgen!({
+    path: "wit",
+    world: "driver-provider",
+    imports: { "rke2w:provider/host.send": async },
+    exports: { default: async },
+});
+
+/// The generated names, in one flat place.
+pub mod wit {
+    pub use super::exports::rke2w::provider::driver::{
+        AddonContext, Addons, Catalog, CatalogQuery, Chart, Credential, Delegation, Deletion, ExternalNetwork,
+        Guest as Driver, GuestIndices as DriverIndices, Image, LiveFlavor, Login, LoginError, LoginFile, LoginSources,
+        Measure, MissingSecret, NodeFile, Quota, Secret, Session, Tls, Toleration,
+    };
+    pub use super::exports::rke2w::provider::profile::{
+        Capabilities, Defaults, Description, Finding, Guest as Profile, GuestIndices as ProfileIndices, Limits, Offer,
+        OptionDeclaration, OptionType, PoolRequest, Prices, RateLimit, Request, Severity, Subject, VolumeRequest,
+    };
+    pub use super::rke2w::provider::host::{
+        Host, HttpError, Request as HttpRequest, Response as HttpResponse, add_to_linker as link_host,
+    };
+    pub use super::rke2w::provider::resources::{
+        AddressSpec, BootVolume, Detail, InterfaceSpec, Kind, MachineSpec, NetworkSpec, Owner, PortRange, Resource,
+        RouterSpec, Rule, RuleSetSpec, Source, Spec, Status, Traffic, VolumeSpec,
+    };
+    pub use super::rke2w::provider::types::{
+        Error, ErrorKind, Flavor, FlavorAccess, OptionValue, ProviderOption, Role,
+    };
+}

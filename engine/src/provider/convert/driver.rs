@@ -1,0 +1,96 @@
+//! The types of `wit/driver.wit`.
+
+use serde_json::{Map, Value};
+
+use super::super::session::Grant;
+use super::{Lift, Lower, Malformed, cloud, wit};
+
+convert! { both:
+    Credential = Credential { id, secret }
+}
+
+convert! { lift:
+    Delegation = Delegation [Create, Reuse(credential), Unneeded]
+    LiveFlavor = LiveFlavor { id, flavor }
+    Image = Image { id, name, created, min_disk_gib }
+    ExternalNetwork = ExternalNetwork { id, name }
+    Catalog = Catalog { flavors, images, external_networks, zones, volume_types, default_volume_type }
+    Measure = Measure [
+        Machines, Cores, MemoryMib, Volumes(of_type), VolumeGib(of_type), LargestVolumeGib, Networks, Subnets, Routers,
+        Interfaces, Addresses, Firewalls, Rules, PlacementGroups, PlacementGroupMembers,
+    ]
+    Quota = Quota { measure, label, in_use, limit }
+    Deletion = Deletion [Done, Pending]
+    Chart = Chart { release, repository, name, version, bootstrap, values }
+    Secret = AddonSecret { name, entries }
+    NodeFile = AddonFile { role, name, contents }
+    Addons = Addons { cloud_controller, charts, secrets, files }
+}
+
+convert! { lower:
+    Toleration = Toleration { key, effect }
+}
+
+/// A chart's values.
+impl Lift<String> for Value {
+    fn lift(document: String) -> Result<Self, Malformed> {
+        let values: Option<Map<String, Value>> = serde_saphyr::from_str(&document)
+            .map_err(|error| Malformed(format!("chart values that are no YAML mapping: {error}")))?;
+        Ok(Self::Object(values.unwrap_or_default()))
+    }
+}
+
+/// The identity's `trust` is the host's to fill in.
+impl Lift<wit::Session> for (cloud::Identity, Grant) {
+    fn lift(wit::Session { identity, expires_at, data }: wit::Session) -> Result<Self, Malformed> {
+        let identity = cloud::Identity {
+            user_id: identity.user_id,
+            user_name: identity.user_name,
+            project_id: identity.project_id,
+            project_name: identity.project_name,
+            region: identity.region,
+            endpoint: identity.endpoint,
+            delegation: Lift::lift(identity.delegation)?,
+            trust: cloud::Trust::default(),
+        };
+        Ok((identity, Grant { data: data.into(), expires_at }))
+    }
+}
+
+impl Lower<cloud::AddonContext> for wit::AddonContext {
+    fn lower(context: &cloud::AddonContext) -> Self {
+        Self {
+            owner: Lower::lower(&context.owner),
+            kubernetes_minor: context.kubernetes_minor,
+            endpoint: context.endpoint.clone(),
+            region: context.region.clone(),
+            ca_certificates: context.trust.ca_certificates.clone(),
+            insecure: context.trust.insecure,
+            credential: Lower::lower(&context.credential),
+            network: Lower::lower(&context.network),
+            external_network: Lower::lower(&context.external_network),
+            zonal_volumes: context.zonal_volumes,
+            volume_type: context.volume_type.clone(),
+            servers: context.servers,
+            server_labels: context.server_labels.clone(),
+            server_tolerations: Lower::lower(&context.server_tolerations),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn chart_values_are_a_mapping_in_yaml_or_json() {
+        let lift = |document: &str| Value::lift(document.to_owned());
+        let expected = json!({"a": {"n": 1, "on": true, "text": "1.10", "word": "yes", "none": null}});
+        assert_eq!(lift(&expected.to_string()), Ok(expected.clone()));
+        assert_eq!(lift("a:\n  n: 1\n  on: true\n  text: '1.10'\n  word: 'yes'\n  none:\n"), Ok(expected));
+        assert_eq!(lift(""), Ok(json!({})));
+        assert!(lift("[1]").is_err());
+    }
+}

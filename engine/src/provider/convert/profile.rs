@@ -1,0 +1,53 @@
+//! The types of `wit/profile.wit`.
+
+use std::time::Duration;
+
+use super::{Lift, Lower, Malformed, cloud, wit};
+
+convert! { lift:
+    Capabilities = Capabilities {
+        networks, routers, firewalls, floating_addresses, interfaces, volumes, zonal_volumes, placement_groups,
+        load_balancers,
+    }
+    Defaults = Defaults { endpoint, image, external_network, volume_type, dns_servers, mtu }
+    Limits = Limits { user_data_bytes, interfaces_per_network, interfaces_per_router, rules_per_firewall }
+    OptionType = OptionType [Flag, Number, Text, Texts]
+    OptionDeclaration = OptionDeclaration { name, value_type, help }
+    Description = Description {
+        title, region, zones, capabilities, defaults, limits, rate_limits, prices, flavors, options,
+    }
+    FlavorAccess = FlavorAccess [Open, OnRequest(how)]
+    Offer = Offer { flavor, access, price }
+    Subject = Subject [Cluster, Region, Subnet, Flavor(pool), Zones(pool), BootVolume(pool), DataVolume(pool)]
+    Severity = Severity [Error, Warning, Unconfirmed]
+    Finding = Finding { severity, subject, message, hint }
+}
+
+convert! { lower:
+    VolumeRequest = Disk { size_gib, volume_type }
+    PoolRequest = PoolRequest { name, role, count, flavor, zones, boot_volume, data_volume, options }
+    Request = Request { region, subnet, firewalls, pools }
+}
+
+impl Lift<wit::RateLimit> for cloud::RateLimit {
+    fn lift(wit::RateLimit { service, requests, period_seconds }: wit::RateLimit) -> Result<Self, Malformed> {
+        if requests == 0 {
+            return Err(Malformed(format!("a rate limit that allows no request to {service:?}")));
+        }
+        Ok(Self { service, requests, period: Duration::from_secs(period_seconds.into()) })
+    }
+}
+
+impl Lift<wit::Prices> for cloud::Prices {
+    fn lift(prices: wit::Prices) -> Result<Self, Malformed> {
+        let wit::Prices { currency, date, address, router, load_balancer, volumes } = prices;
+        Ok(Self {
+            currency,
+            date,
+            address: Lift::lift(address)?,
+            router: Lift::lift(router)?,
+            load_balancer: Lift::lift(load_balancer)?,
+            volumes: volumes.into_iter().map(|price| (price.volume_type, cloud::MonthlyPrice(price.per_gib))).collect(),
+        })
+    }
+}

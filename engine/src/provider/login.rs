@@ -1,0 +1,143 @@
+//! From the user's sources to one login, and the gate that it may be used through.
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use itertools::Itertools;
+use reqwest::{Certificate, ClientBuilder, Identity};
+use rustls::pki_types::CertificateDer;
+use rustls::pki_types::pem::PemObject;
+use url::Url;
+
+use super::bindings::wit;
+use super::gate::{self, Gate};
+use super::pace::Pace;
+use super::policy::{HostPattern, Policy};
+use super::sources::Sources;
+use super::{LoginOptions, Provider, convert};
+use crate::cloud::{Knowledge, Trust};
+use crate::problem::Problem;
+use crate::secret::{Secret, mask};
+
+const MOST_PROMPTS: usize = 3;
+
+/// A login that has not been tried yet.
+pub struct Login {
+    /// Where it came from, for messages.
+    pub origin: String,
+    pub data: Vec<u8>,
+    pub trust: Trust,
+    pub gate: Gate,
+}
+
+pub async fn prepare(provider: &Provider, mut sources: Sources, options: &LoginOptions) -> Result<Login, Problem> {
+    let mut hosts = [provider.manifest.hosts.as_slice(), &provider.driver_manifest.hosts].concat();
+    for host in &options.allow_hosts {
+        hosts.push(HostPattern::try_from(host.clone()).map_err(|error| {
+            Problem::new(error).during("`allow_hosts`").hint("leave out any scheme, port and path")
+        })?);
+    }
+    let description = provider.describe(options.region.as_deref())?;
+    let default_endpoint = description.defaults.endpoint;
+    let offer = wit::LoginSources {
+        files: sources.files.clone(),
+        variables: Vec::new(),
+        cloud: options.cloud.clone(),
+        region: options.region.clone(),
+        default_region: provider.describe(None)?.region,
+        default_endpoint: default_endpoint.clone(),
+    };
+    let login = select(provider, offer, &mut sources, options.prompt).await?;
+    for secret in login.secrets {
+        Secret::new(secret);
+    }
+
+    let origin = mask(&login.origin);
+    let open = || {
+        let endpoint = Url::parse(&login.endpoint).map_err(|error| {
+            Problem::new(format!("its URL is invalid: {error}")).hint("write it as https://HOST/PATH")
+        })?;
+        let witnesses = sources.texts().chain(default_endpoint.as_deref());
+        let policy = Policy::new(&endpoint, witnesses, hosts).map_err(Problem::new)?;
+        let (client, trust) = secure(gate::client(), &login.tls, &sources)?;
+        let gate = Gate::new(client, policy, Pace::new(description.rate_limits)).map_err(|error| {
+            Problem::new(format!("cannot set up TLS: {}", gate::root_cause(&error)))
+                .hint("check the login's certificate files, and that this system has its CA certificates installed")
+        })?;
+        Ok((gate, trust))
+    };
+    let (gate, trust) = open().map_err(|problem: Problem| problem.during(format_args!("cannot use {origin}")))?;
+    Ok(Login { origin, data: login.data, trust, gate })
+}
+
+/// Lets the driver pick a login, and asks the user for the secrets that it lacks.
+async fn select(
+    provider: &Provider,
+    mut offer: wit::LoginSources,
+    sources: &mut Sources,
+    prompt: bool,
+) -> Result<wit::Login, Problem> {
+    let mut prompts_left = if prompt { MOST_PROMPTS } else { 0 };
+    loop {
+        offer.variables = sources.variables.clone().into_iter().collect();
+        let offer = &offer;
+        let answer = provider
+            .driver
+            .ask("select-login", |driver, store| async move { Ok(driver.call_select_login(store, offer).await?) })?;
+        let wit::MissingSecret { variable, prompt } = match answer {
+            Ok(login) => return Ok(login),
+            Err(wit::LoginError::Invalid(error)) => return Err(convert::error(error).into()),
+            Err(wit::LoginError::NeedsSecret(missing)) => missing,
+        };
+        let prompt = mask(&prompt);
+        let lacking = Problem::new(format!("the login lacks a secret ({prompt})")).hint(format!("set {variable}"));
+        if prompts_left == 0 {
+            return Err(lacking);
+        }
+        prompts_left -= 1;
+        let typed = tokio::task::spawn_blocking(move || rpassword::prompt_password(format!("{prompt}: "))).await;
+        let Ok(Ok(typed)) = typed else { return Err(lacking) };
+        sources.variables.insert(variable, Secret::new(typed).expose().into());
+    }
+}
+
+/// Applies a login's TLS settings to a client.
+fn secure(mut client: ClientBuilder, tls: &wit::Tls, sources: &Sources) -> Result<(ClientBuilder, Trust), Problem> {
+    let mut trust = Trust { ca_certificates: None, insecure: tls.insecure };
+    if let Some(path) = &tls.ca_file {
+        let unusable = || Problem::new(format!("{path} is not a file of certificates")).hint("give them as PEM");
+        let pem = only_certificates(&sources.read_named(path)?).ok_or_else(unusable)?;
+        client = client.tls_certs_merge(Certificate::from_pem_bundle(pem.as_bytes()).map_err(|_| unusable())?);
+        trust.ca_certificates = Some(pem);
+    }
+    if let Some((certificate, key)) = &tls.client_identity {
+        let pem = [sources.read_named(certificate)?, sources.read_named(key)?].join("\n");
+        client = client.identity(Identity::from_pem(pem.as_bytes()).map_err(|_| {
+            Problem::new(format!("{certificate} and {key} are not a client certificate and its key"))
+                .hint("give both as PEM, and the key without a passphrase")
+        })?);
+    }
+    Ok((client.tls_danger_accept_invalid_certs(tls.insecure), trust))
+}
+
+/// The authorities go on to the driver and the nodes, which a key in the same file must not.
+fn only_certificates(pem: &str) -> Option<String> {
+    let blocks = CertificateDer::pem_slice_iter(pem.as_bytes()).map_ok(|der| {
+        // 48 bytes make PEM's line of 64 characters.
+        let lines = der.chunks(48).map(|line| BASE64_STANDARD.encode(line)).join("\n");
+        format!("-----BEGIN CERTIFICATE-----\n{lines}\n-----END CERTIFICATE-----\n")
+    });
+    blocks.collect::<Result<String, _>>().ok().filter(|blocks| !blocks.is_empty())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_key_beside_the_authorities_is_left_behind() {
+        let own = rcgen::generate_simple_self_signed(["example.com".to_owned()]).unwrap();
+        let (certificate, key) = (own.cert.pem(), own.signing_key.serialize_pem());
+        let saved = format!("# ours\n{key}{certificate}").replace('\n', "\r\n");
+        assert_eq!(only_certificates(&saved), Some(certificate));
+        assert_eq!(only_certificates(&key), None);
+    }
+}

@@ -1,0 +1,57 @@
+//! Keeps requests within a profile's rate limits.
+
+use std::collections::VecDeque;
+
+use tokio::sync::Mutex;
+use tokio::time::{Instant, sleep_until};
+
+use crate::cloud::RateLimit;
+
+pub struct Pace(Vec<Window>);
+
+/// A sliding window: unlike a token bucket, it never lets twice the limit into one period.
+struct Window {
+    limit: RateLimit,
+    /// When the latest requests began. The lock is fair, so it is also the queue.
+    latest: Mutex<VecDeque<Instant>>,
+}
+
+impl Pace {
+    pub fn new(limits: Vec<RateLimit>) -> Self {
+        Self(limits.into_iter().map(|limit| Window { limit, latest: Mutex::default() }).collect())
+    }
+
+    /// Waits until one more request to `service` is allowed.
+    pub async fn wait(&self, service: &str) {
+        for Window { limit, latest } in self.0.iter().filter(|window| window.limit.service == service) {
+            let mut latest = latest.lock().await;
+            if latest.len() >= limit.requests as usize
+                && let Some(oldest) = latest.front()
+            {
+                sleep_until(*oldest + limit.period).await;
+                latest.pop_front();
+            }
+            latest.push_back(Instant::now());
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn spreads_one_service_and_leaves_the_others() {
+        let pace =
+            Pace::new(vec![RateLimit { service: "compute".into(), requests: 2, period: Duration::from_secs(10) }]);
+        let start = Instant::now();
+        let services = ["compute", "compute", "compute", "network", "compute", "compute"];
+        let seconds = futures::future::join_all(services.map(async |service| {
+            pace.wait(service).await;
+            start.elapsed().as_secs()
+        }));
+        assert_eq!(seconds.await, [0, 0, 10, 0, 10, 20]);
+    }
+}
