@@ -1,0 +1,113 @@
+"""Follows the cloud until it is killed. `lab up` starts it."""
+
+import argparse
+import logging
+import re
+import time
+from concurrent.futures import Future, ThreadPoolExecutor
+from pathlib import Path
+
+import pymysql
+
+from bridge.commands import CommandError, Namespace, node
+from bridge.database import Database
+from bridge.machine import Equipment, Machine
+from bridge.model import Server, Snapshot
+from bridge.network import Fabric
+
+log = logging.getLogger("bridge")
+
+POLL_SECONDS = 0.5
+NODE_NAME = re.compile(r"[a-zA-Z0-9][a-zA-Z0-9-]{0,62}")
+
+
+class Bridge:
+    def __init__(self, database: Database, equipment: Equipment) -> None:
+        self._database = database
+        self._equipment = equipment
+        self._fabric = Fabric(Namespace(node("namespace")))
+        self._machines: dict[str, Machine] = {}
+        self._volumes: set[str] = set()
+        # A node takes seconds to start or stop, which must not hold up a floating IP.
+        self._workers = ThreadPoolExecutor(max_workers=16)
+        self._busy: dict[str, Future[None]] = {}
+
+    def step(self, boot_new_servers: bool) -> bool:
+        """Moves the lab towards the cloud's present state, and says whether it is there."""
+        failed = self._collect_finished_work()
+        cloud = self._database.snapshot()
+        if boot_new_servers:
+            for server in cloud.ports.keys() - self._machines.keys():
+                self._adopt(cloud.servers[server], cloud)
+        machines = self._machines.copy()
+        self._fabric.follow(cloud, {machine.port.network for machine in machines.values()})
+
+        for server in machines.keys() - self._busy.keys() - failed:
+            machine, wanted = machines[server], cloud.servers.get(server)
+            if wanted is None:
+                self._busy[server] = self._workers.submit(self._remove, server)
+            elif not machine.matches(wanted):
+                self._volumes |= wanted.volumes.keys()
+                switch = self._fabric.switches[machine.port.network].namespace
+                self._busy[server] = self._workers.submit(machine.follow, wanted, switch)
+
+        settled = not self._busy and not failed
+        if settled:
+            for volume in self._volumes - cloud.volumes:
+                node("rm-volume", volume)
+                self._volumes.remove(volume)
+        return settled
+
+    def _adopt(self, server: Server, cloud: Snapshot) -> None:
+        taken = any(machine.name == server.name for machine in self._machines.copy().values())
+        name = server.name if NODE_NAME.fullmatch(server.name) and not taken else server.id
+        first_boot = self._database.first_boot(server.id)
+        self._machines[server.id] = Machine(
+            name, cloud.ports[server.id], first_boot, self._equipment
+        )
+
+    def _remove(self, server: str) -> None:
+        self._machines[server].delete()
+        del self._machines[server]
+
+    def _collect_finished_work(self) -> set[str]:
+        """Returns the servers whose work failed. A later step tries them again."""
+        failed = set()
+        for server in [server for server, work in self._busy.items() if work.done()]:
+            try:
+                self._busy.pop(server).result()
+            except CommandError as error:
+                log.error("%s", error)
+                failed.add(server)
+        return failed
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="bridge", description=__doc__)
+    parser.add_argument("--database-port", type=int, required=True)
+    parser.add_argument("--node-files", type=Path, required=True)
+    parser.add_argument("--kubernetes-programs", type=Path, required=True)
+    parser.add_argument("--state", type=Path, required=True)
+    options = parser.parse_args()
+    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
+
+    equipment = Equipment(options.node_files, options.kubernetes_programs)
+    bridge = Bridge(Database(options.database_port), equipment)
+    settled: Path = options.state / "settled"
+    while True:
+        started = time.time()
+        try:
+            if bridge.step(boot_new_servers=not (options.state / "no-nodes").exists()):
+                # Whatever the cloud held at that time is now in force.
+                draft = settled.with_suffix(".new")
+                draft.write_text(str(started))
+                draft.replace(settled)
+        except (CommandError, pymysql.MySQLError):
+            # A half-made router or stale filter would make tests lie.
+            log.exception("cannot follow the cloud; run 'lab down', then 'lab up'")
+            raise SystemExit(1) from None
+        time.sleep(POLL_SECONDS)
+
+
+if __name__ == "__main__":
+    main()

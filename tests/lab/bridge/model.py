@@ -1,0 +1,85 @@
+"""What the cloud holds, as far as the bridge acts on it. Values compare, so a change shows."""
+
+from dataclasses import dataclass
+from ipaddress import IPv4Address, IPv4Interface, IPv4Network
+from typing import Literal
+
+Direction = Literal["ingress", "egress"]
+
+
+@dataclass(frozen=True)
+class Rule:
+    """A security group rule. For ICMP, `low` and `high` are the type and the code."""
+
+    direction: Direction
+    protocol: str | None
+    low: int | None
+    high: int | None
+    # A remote group appears as its members' addresses, so this may be empty.
+    peers: frozenset[IPv4Network]
+
+
+@dataclass(frozen=True, order=True)
+class AddressPair:
+    mac: str
+    addresses: IPv4Network
+
+
+@dataclass(frozen=True)
+class Port:
+    network: str
+    device: str
+    mac: str
+    address: IPv4Interface
+    gateway: IPv4Address | None
+    mtu: int
+    enabled: bool
+    port_security: bool
+    pairs: tuple[AddressPair, ...]
+    rules: tuple[Rule, ...]
+
+
+@dataclass(frozen=True)
+class Router:
+    id: str
+    external_address: IPv4Address | None
+    interfaces: tuple[Port, ...]
+    # The fixed address behind each floating one.
+    floating: dict[IPv4Address, IPv4Address]
+
+
+@dataclass(frozen=True)
+class Reboot:
+    request: str
+    hard: bool
+
+
+@dataclass(frozen=True)
+class Server:
+    id: str
+    name: str
+    powered: bool
+    last_reboot: Reboot | None
+    # The size in GiB of each attached volume but the boot volume.
+    volumes: dict[str, int]
+
+
+@dataclass(frozen=True)
+class FirstBoot:
+    """What a server is given once, when it is created."""
+
+    hostname: str
+    zone: str
+    distribution: str
+    public_keys: dict[str, str]
+    metadata: dict[str, str]
+    user_data: bytes | None
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    servers: dict[str, Server]
+    # By server id. A node has one interface, which is its server's oldest port.
+    ports: dict[str, Port]
+    routers: dict[str, Router]
+    volumes: frozenset[str]

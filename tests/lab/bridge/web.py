@@ -1,0 +1,140 @@
+"""The two web sites that a node needs: RKE2's release host and a package source."""
+
+import argparse
+import re
+import ssl
+import sys
+import threading
+from http import HTTPStatus
+from http.server import SimpleHTTPRequestHandler
+from pathlib import Path
+from socketserver import ThreadingTCPServer
+from typing import Any
+from urllib.parse import unquote
+
+from bridge.commands import LAB, CommandError, Namespace, node, run
+
+ADDRESS = "198.51.100.80"
+RELEASE_HOST = "github.com"
+# The release host answers with a redirect to another host, so a client has to follow those.
+ASSET_HOST = "assets.lab.test"
+APT_HOST = "apt.lab.test"
+HOSTS = (RELEASE_HOST, ASSET_HOST, APT_HOST)
+
+RELEASE_FILE = re.compile(
+    r"/rancher/rke2/releases/download/(?P<version>v\d+\.\d+\.\d+\+rke2r\d+)"
+    r"/(?P<name>rke2\.linux-amd64\.tar\.gz|sha256sum-amd64\.txt)"
+)
+
+
+class Releases:
+    """The stand-in's releases, each built when it is first asked for."""
+
+    def __init__(self, cache: Path, tools: Path) -> None:
+        self._cache = cache
+        self._tools = tools
+        self._lock = threading.Lock()
+        self._built: set[str] = set()
+
+    def folder(self, version: str) -> Path:
+        folder = self._cache / version
+        with self._lock:
+            if version not in self._built:
+                folder.mkdir(parents=True, exist_ok=True)
+                arguments = ("--version", version, "--tools", self._tools, "--out", folder)
+                run(sys.executable, LAB / "standin/release.py", *arguments)
+                self._built.add(version)
+        return folder
+
+
+class Handler(SimpleHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+
+    def __init__(self, *arguments: Any, releases: Releases, packages: Path) -> None:
+        self._releases = releases
+        super().__init__(*arguments, directory=str(packages))
+
+    def send_head(self) -> Any:
+        host, release = self.headers["Host"], RELEASE_FILE.fullmatch(unquote(self.path))
+        if host == APT_HOST:
+            return super().send_head()
+        if not release:
+            self.send_error(HTTPStatus.NOT_FOUND)
+        elif host == RELEASE_HOST:
+            self.send_response(HTTPStatus.FOUND)
+            self.send_header("Location", f"https://{ASSET_HOST}{self.path}")
+            self.send_header("Content-Length", "0")
+            self.end_headers()
+        else:
+            return self._send_asset_head(release["version"], release["name"])
+        return None
+
+    def _send_asset_head(self, version: str, name: str) -> Any:
+        try:
+            asset = self._releases.folder(version) / name
+        except CommandError as error:
+            self.log_error("%s", error)
+            self.send_error(HTTPStatus.INTERNAL_SERVER_ERROR)
+            return None
+        self.send_response(HTTPStatus.OK)
+        self.send_header("Content-Length", str(asset.stat().st_size))
+        self.end_headers()
+        return asset.open("rb")
+
+
+def make_certificates(state: Path) -> None:
+    new = ("openssl", "req", "-x509", "-days", 365, "-noenc", "-newkey", "ec")
+    new_key = (*new, "-pkeyopt", "ec_paramgen_curve:P-256")
+    run(
+        *(*new_key, "-subj", "/CN=rke2w lab", "-addext", "keyUsage=critical,keyCertSign"),
+        *("-keyout", state / "ca.key", "-out", state / "ca.crt"),
+    )
+    run(
+        *(*new_key, "-subj", "/CN=web", "-CA", state / "ca.crt", "-CAkey", state / "ca.key"),
+        *("-addext", "basicConstraints=critical,CA:FALSE"),
+        *("-addext", "subjectAltName=" + ",".join(f"DNS:{host}" for host in HOSTS)),
+        *("-keyout", state / "web.key", "-out", state / "web.crt"),
+    )
+
+
+def write_node_files(files: Path, image: Path, authority: str) -> None:
+    """Writes the files that lead a node to these sites and make it trust them."""
+    hosts = f"{ADDRESS} {' '.join(HOSTS)}\n"
+    additions = {
+        "etc/hosts": hosts,
+        "etc/cloud/templates/hosts.debian.tmpl": hosts,
+        "etc/apt/sources.list": f"deb [trusted=yes] https://{APT_HOST}/ ./\n",
+        "etc/ssl/certs/ca-certificates.crt": authority,
+        "usr/local/share/ca-certificates/lab.crt": authority,
+    }
+    for path, addition in additions.items():
+        original = (image / path).read_text() if (image / path).exists() else ""
+        (files / path).parent.mkdir(parents=True, exist_ok=True)
+        (files / path).write_text(original + addition)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="bridge.web", description=__doc__)
+    for option in ("--state", "--image", "--tools", "--node-files"):
+        parser.add_argument(option, type=Path, required=True)
+    options = parser.parse_args()
+    state: Path = options.state
+
+    make_certificates(state)
+    write_node_files(options.node_files, options.image, (state / "ca.crt").read_text())
+    Namespace(node("namespace")).ip(f"address replace {ADDRESS}/32 dev lo")
+
+    releases, packages = Releases(state / "releases", options.tools), options.image / "srv/apt"
+    server = ThreadingTCPServer(
+        (ADDRESS, 443), lambda *request: Handler(*request, releases=releases, packages=packages)
+    )
+    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    tls.load_cert_chain(state / "web.crt", state / "web.key")
+    # Left to each connection's thread, a stalled handshake holds up nobody else.
+    server.socket = tls.wrap_socket(server.socket, server_side=True, do_handshake_on_connect=False)
+    (state / "serving").touch()
+    server.serve_forever()
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,99 @@
+"""A cluster as its user handles it: a folder with cluster.yaml, and the rke2w command."""
+
+import contextlib
+import json
+import os
+import shutil
+import signal
+import subprocess
+
+import yaml
+
+from harness import CHECKOUT, on_node, run
+from rke2w_lab.cloud import wait_for
+
+DATA = "/var/lib/rancher/rke2"
+APPLY_SECONDS = 1800
+
+
+class Cluster:
+    def __init__(self, folder, example="infomaniak"):
+        self.folder = folder / "cluster"
+        leftovers = shutil.ignore_patterns(".rke2w", "*.rke2.yaml")
+        shutil.copytree(CHECKOUT / "examples" / example, self.folder, ignore=leftovers)
+        self.file = self.folder / "cluster.yaml"
+        self.kubeconfig = self.folder / f"{yaml.safe_load(self.file.read_text())['name']}.rke2.yaml"
+        self.provider = example
+        self.environment = os.environ | {"XDG_CONFIG_HOME": str(folder / "config")}
+        # All that rke2w has printed.
+        self.output = ""
+
+    @contextlib.contextmanager
+    def edited(self):
+        spec = yaml.safe_load(self.file.read_text())
+        yield spec
+        self.file.write_text(yaml.safe_dump(spec))
+
+    def rke2w(self, *arguments, check=True):
+        command = self._command(*arguments)
+        result = run(*command, check=check, timeout=APPLY_SECONDS, **self._process_options())
+        self.output += result.stdout + result.stderr
+        return result
+
+    def apply(self, *arguments):
+        return self.rke2w("apply", "--yes", *arguments)
+
+    def destroy(self):
+        return self.rke2w("destroy", "--yes")
+
+    def plan(self, *arguments):
+        return json.loads(self.rke2w("plan", "--json", *arguments).stdout)
+
+    def apply_and_kill(self, what, condition):
+        """Sends SIGKILL to an apply as soon as the condition holds."""
+        command = self._command("apply", "--yes")
+        with subprocess.Popen(command, **self._process_options()) as apply:
+            try:
+                wait_for(what, lambda: apply.poll() is not None or condition(), APPLY_SECONDS)
+            finally:
+                apply.kill()
+        assert apply.returncode == -signal.SIGKILL, f"apply ended before {what}"
+
+    def kubectl(self, *arguments, check=True):
+        options = ("--kubeconfig", self.kubeconfig, "--cache-dir", self.folder.parent / "kube")
+        return run("kubectl", *options, "--request-timeout=10s", *arguments, check=check)
+
+    def objects(self, kind):
+        return json.loads(self.kubectl("get", kind, "-A", "-o", "json").stdout)["items"]
+
+    def ready_nodes(self):
+        return sorted(
+            node["metadata"]["name"]
+            for node in self.objects("nodes")
+            for condition in node["status"]["conditions"]
+            if (condition["type"], condition["status"]) == ("Ready", "True")
+        )
+
+    def _command(self, *arguments):
+        return ["rke2w", *arguments, "--provider", self.provider, "-f", self.file]
+
+    def _process_options(self):
+        return {"env": self.environment, "cwd": self.folder, "stdin": subprocess.DEVNULL}
+
+
+def server_names(count):
+    return [f"demo-server-{number}" for number in range(1, count + 1)]
+
+
+def etcd_voters(server):
+    """The nodes whose etcd members vote, sorted. A learner fails the test."""
+    tls = f"{DATA}/server/tls/etcd"
+    listing = on_node(
+        server,
+        f"""/opt/rke2-standin/bin/etcdctl --endpoints https://127.0.0.1:2379 \
+          --cacert {tls}/server-ca.crt --cert {tls}/server-client.crt \
+          --key {tls}/server-client.key member list --write-out json""",
+    )
+    members = json.loads(listing.stdout)["members"]
+    assert not any(member.get("isLearner") for member in members), members
+    return sorted(member["name"].rpartition("-")[0] for member in members)

@@ -1,0 +1,87 @@
+"""What the lab's tests share. They run under `lab exec`."""
+
+import os
+import subprocess
+import time
+from pathlib import Path
+
+from rke2w_lab.cloud import Cloud, wait_for
+
+LAB = Path(__file__).resolve().parent.parent
+CHECKOUT = LAB.parent.parent
+BRIDGE = Path(os.environ["RKE2W_LAB_DIR"], "bridge")
+
+
+def run(*command, check=True, timeout=300, **options):
+    words = [str(word) for word in command]
+    result = subprocess.run(
+        words, capture_output=True, text=True, errors="replace", timeout=timeout, **options
+    )
+    assert not check or result.returncode == 0, f"{words}\n{result.stdout}\n{result.stderr}"
+    return result
+
+
+def on_node(name, script, **options):
+    return run(LAB / "node", "exec", name, "bash", "-o", "pipefail", "-ec", script, **options)
+
+
+def node_states():
+    lines = run(LAB / "node", "list").stdout.splitlines()
+    return {name: state for name, _, state, *_ in map(str.split, lines)}
+
+
+def settle():
+    """Waits until the bridge has put into force all that the cloud holds now."""
+    now = time.time()
+    wait_for("the bridge", lambda: float((BRIDGE / "settled").read_text()) > now)
+
+
+class Project:
+    """One of the lab's accounts, through the APIs."""
+
+    def __init__(self, account):
+        self.login = Cloud.log_in(os.environ["OS_CLIENT_CONFIG_FILE"], account)
+        self.keystone = self.login.service("identity")
+        self.nova = self.login.service("compute")
+        self.neutron = self.login.service("network")
+        self.cinder = self.login.service("volumev3")
+        self.glance = self.login.service("image")
+        self.octavia = self.login.service("load-balancer")
+
+    def servers(self):
+        return {server["name"]: server for server in self.nova.get("/servers/detail")["servers"]}
+
+    def act(self, server, action, until, arguments=None):
+        path = f"/servers/{server}"
+        self.nova.post(f"{path}/action", {action: arguments})
+
+        def done():
+            now = self.nova.get(path)["server"]
+            return now["status"] == until and not now["OS-EXT-STS:task_state"]
+
+        wait_for(f"{action} to end", done)
+        settle()
+
+    def inventory(self):
+        """The ids of everything that the account can see, by kind."""
+        credentials = f"/users/{self.login.user_id}/application_credentials"
+        listings = [
+            (self.nova, "/servers", "servers"),
+            (self.nova, "/os-server-groups", "server_groups"),
+            (self.cinder, "/volumes", "volumes"),
+            (self.neutron, "/networks", "networks"),
+            (self.neutron, "/subnets", "subnets"),
+            (self.neutron, "/routers", "routers"),
+            (self.neutron, "/ports", "ports"),
+            (self.neutron, "/floatingips", "floatingips"),
+            (self.neutron, "/security-groups", "security_groups"),
+            (self.neutron, "/security-group-rules", "security_group_rules"),
+            (self.octavia, "/loadbalancers", "loadbalancers"),
+            (self.keystone, credentials, "application_credentials"),
+        ]
+        ids = {
+            kind: sorted(resource["id"] for resource in service.get(path)[kind])
+            for service, path, kind in listings
+        }
+        keys = self.nova.get("/os-keypairs")["keypairs"]
+        return ids | {"keypairs": sorted(key["keypair"]["name"] for key in keys)}

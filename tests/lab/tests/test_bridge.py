@@ -1,0 +1,256 @@
+"""The bridge must refuse what a cloud refuses, or the product's tests prove little."""
+
+import errno
+import socket
+from types import SimpleNamespace
+
+import pytest
+
+from bridge.network import CLIENT, STRANGER
+from harness import LAB, node_states, on_node, run, settle
+from rke2w_lab.cloud import wait_for
+from site_builder import Site
+
+OPEN, CLOSED = 7000, 7001
+VIP = "192.168.42.4"
+RELEASES = "https://github.com/rancher/rke2/releases/download"
+
+
+@pytest.fixture(scope="module")
+def key(tmp_path_factory):
+    path = tmp_path_factory.mktemp("ssh") / "key"
+    run("ssh-keygen", "-t", "ed25519", "-N", "", "-C", "test", "-f", path)
+    return path
+
+
+@pytest.fixture(scope="module")
+def lab(demo, key):
+    """`one` and `two` share a security group. `bare` has no port security."""
+    with Site(demo, key.with_suffix(".pub").read_text()) as site:
+        site.lay_out()
+        for port in (22, OPEN):
+            site.admit(port, remote_ip_prefix=f"{CLIENT}/32")
+        site.admit(OPEN, remote_group_id=site.group)
+        vip_port = site.port(VIP)
+        one, two = site.server("one", "192.168.42.11"), site.server("two", "192.168.42.12")
+        bare = site.server("bare", "192.168.42.13", port_security_enabled=False)
+        site.await_boot(one, two, bare)
+        floating, public = site.floating_ip(one.port)
+        yield SimpleNamespace(
+            site=site,
+            one=one,
+            two=two,
+            bare=bare,
+            vip_port=vip_port,
+            public=public,
+            point_at=lambda port: site.update("floatingip", floating, port_id=port),
+        )
+
+
+@pytest.fixture(autouse=True)
+def floating_ip_on_one(lab):
+    lab.point_at(lab.one.port)
+
+
+def connect(address, port, source=CLIENT):
+    return socket.create_connection((address, port), timeout=3, source_address=(source, 0))
+
+
+def greeting(address, port, source=CLIENT):
+    """The name of the node that answers and the address that it sees, or None."""
+    try:
+        with connect(address, port, source) as connection:
+            return connection.recv(100).decode().strip()
+    except TimeoutError:
+        return None
+    except OSError as error:
+        if error.errno != errno.EHOSTUNREACH:
+            raise
+        return None
+
+
+def greeting_from(node, address, port):
+    call = f"socat -t 3 - TCP4:{address}:{port},connect-timeout=3 </dev/null"
+    return on_node(node, call, check=False).stdout.strip() or None
+
+
+def echoes(connection):
+    try:
+        connection.sendall(b"ping")
+        return connection.recv(4) == b"ping"
+    except (TimeoutError, ConnectionError):
+        return False
+
+
+def open_echo(address, port):
+    connection = connect(address, port)
+    connection.recv(100)
+    assert echoes(connection)
+    return connection
+
+
+def boot_id(node):
+    return on_node(node, "cat /proc/sys/kernel/random/boot_id").stdout
+
+
+def test_the_images_user_logs_in_with_the_key_from_gzipped_user_data(lab, key):
+    options = ("-F", "none", "-o", "StrictHostKeyChecking=accept-new", "-o", "BatchMode=yes")
+    hosts = ("-o", f"UserKnownHostsFile={key.with_name('known_hosts')}")
+    login = run("ssh", *options, *hosts, "-i", key, f"ubuntu@{lab.public}", "sudo hostname -s")
+    assert login.stdout == "one\n"
+
+
+def test_a_rule_admits_its_port_and_source_only(lab):
+    assert greeting(lab.public, OPEN) == f"one {CLIENT}"
+    assert greeting(lab.public, CLOSED) is None
+    assert greeting(lab.public, OPEN, source=STRANGER) is None
+
+
+def test_a_remote_group_admits_its_members_only(lab):
+    assert greeting_from("two", lab.one.address, OPEN) == f"one {lab.two.address}"
+    assert greeting_from("two", lab.one.address, CLOSED) is None
+    assert greeting_from("bare", lab.one.address, OPEN) is None
+
+
+def test_removing_a_rule_cuts_what_it_admitted(lab):
+    rule = lab.site.admit(CLOSED, remote_ip_prefix="0.0.0.0/0")
+    with open_echo(lab.public, CLOSED) as cut, open_echo(lab.public, OPEN) as kept:
+        lab.site.neutron.delete(rule)
+        settle()
+        assert not echoes(cut)
+        assert echoes(kept)
+
+
+def test_a_port_with_no_group_answers_nobody_and_calls_nobody(lab):
+    assert greeting_from("two", lab.bare.address, OPEN) == f"bare {lab.two.address}"
+    lab.site.update("port", lab.two.port, security_groups=[])
+    try:
+        assert greeting_from("two", lab.bare.address, OPEN) is None
+        assert greeting_from("one", lab.two.address, OPEN) is None
+    finally:
+        lab.site.update("port", lab.two.port, security_groups=[lab.site.group])
+
+
+def test_without_port_security_only_the_host_firewall_filters(lab):
+    lab.point_at(lab.bare.port)
+    assert greeting(lab.public, CLOSED, source=STRANGER) == f"bare {STRANGER}"
+    on_node("bare", f"ufw allow {OPEN}/tcp; ufw --force enable")
+    try:
+        assert greeting(lab.public, OPEN) == f"bare {CLIENT}"
+        assert greeting(lab.public, CLOSED) is None
+    finally:
+        on_node("bare", "ufw disable")
+
+
+def test_a_vip_needs_an_address_pair_and_follows_its_holder(lab):
+    def claim(node):
+        on_node(node, f"ip address replace {VIP}/32 dev ens3; arping -U -c 1 -I ens3 {VIP} || :")
+
+    def release(node):
+        on_node(node, f"ip address delete {VIP}/32 dev ens3")
+
+    lab.point_at(lab.vip_port)
+    claim("two")
+    assert greeting(lab.public, OPEN) is None
+
+    lab.site.update("port", lab.two.port, allowed_address_pairs=[{"ip_address": VIP}])
+    claim("two")
+    assert greeting(lab.public, OPEN) == f"two {CLIENT}"
+
+    release("two")
+    claim("bare")
+    assert greeting(lab.public, OPEN) == f"bare {CLIENT}"
+    release("bare")
+
+
+def test_moving_a_floating_ip_cuts_its_connections(lab):
+    with open_echo(lab.public, OPEN) as connection:
+        lab.point_at(lab.two.port)
+        assert not echoes(connection)
+    assert greeting(lab.public, OPEN) == f"two {CLIENT}"
+    lab.point_at(None)
+    assert greeting(lab.public, OPEN) is None
+
+
+def test_a_node_that_calls_a_floating_ip_comes_from_its_own_public_address(lab):
+    _, public = lab.site.floating_ip(lab.bare.port)
+    try:
+        assert greeting_from("one", public, OPEN) == f"bare {lab.public}"
+    finally:
+        (floating,) = lab.site.neutron.get(f"/floatingips?port_id={lab.bare.port}")["floatingips"]
+        lab.site.update("floatingip", floating["id"], port_id=None)
+
+
+def test_the_client_has_no_route_to_private_addresses_or_out(lab):
+    assert "unreachable" in run("ip", "route", "get", lab.bare.address, check=False).stderr
+    assert run("ip", "route", "show", "default").stdout == ""
+
+
+def test_two_networks_with_one_range_stay_apart(lab, demo, key):
+    with Site(demo, key.with_suffix(".pub").read_text()) as other:
+        other.lay_out()
+        twin = other.server("twin", lab.bare.address, port_security_enabled=False)
+        other.await_boot(twin)
+        _, public = other.floating_ip(twin.port)
+        assert greeting(public, OPEN) == f"twin {CLIENT}"
+        assert greeting_from("one", lab.bare.address, OPEN) == f"bare {lab.one.address}"
+    settle()
+    assert "twin" not in node_states()
+
+
+def test_apt_installs_a_package():
+    assert on_node("two", "hello", check=False).returncode == 127
+    on_node("two", "apt-get -qq --error-on=any update; apt-get -qq install hello")
+    assert on_node("two", "hello").stdout == "Hello, world!\n"
+
+
+def test_the_release_host_serves_an_archive_and_its_checksum():
+    release = f"{RELEASES}/v1.36.3%2Brke2r1"
+    on_node(
+        "two",
+        f"""cd "$(mktemp -d)"
+        curl -fsSL -O {release}/rke2.linux-amd64.tar.gz -O {release}/sha256sum-amd64.txt
+        sha256sum --check --ignore-missing sha256sum-amd64.txt
+        tar -tf rke2.linux-amd64.tar.gz | grep 'bin/rke2$'""",
+    )
+    missing = on_node("two", f"curl -fsSL {RELEASES}/v1.36/sha256sum-amd64.txt", check=False)
+    assert "404" in missing.stderr
+
+
+def test_a_node_follows_its_servers_power(lab, demo):
+    boots = {boot_id("one")}
+    demo.act(lab.one.id, "os-stop", until="SHUTOFF")
+    assert node_states()["one"] == "stopped"
+    assert greeting(lab.public, OPEN) is None
+
+    for action, arguments in [
+        ("os-start", None),
+        ("reboot", {"type": "SOFT"}),
+        ("reboot", {"type": "HARD"}),
+    ]:
+        demo.act(lab.one.id, action, until="ACTIVE", arguments=arguments)
+        run(LAB / "node", "wait", "one")
+        boots.add(boot_id("one"))
+    assert len(boots) == 4
+    wait_for("the node to answer", lambda: greeting(lab.public, OPEN))
+
+
+def test_a_volumes_data_outlives_its_server(lab, demo):
+    volume = lab.site.volume()
+    device = f"/dev/disk/by-id/virtio-{volume[:20]}"
+    first = lab.site.server("first", "192.168.42.14", volume=volume)
+    lab.site.await_boot(first)
+    assert int(on_node("first", f"blockdev --getsize64 {device}").stdout) == 2 << 30
+    on_node("first", f"mkfs.ext4 -q {device}; mount {device} /mnt; echo kept >/mnt/note; sync")
+    lab.site.delete(demo.nova, f"/servers/{first.id}")
+    lab.site.await_volume(volume, "available")
+
+    attachments = f"/servers/{lab.two.id}/os-volume_attachments"
+    demo.nova.create(attachments, "volumeAttachment", volumeId=volume)
+    lab.site.await_volume(volume, "in-use")
+    settle()
+    assert on_node("two", f"mount {device} /mnt; cat /mnt/note; umount /mnt").stdout == "kept\n"
+
+    demo.nova.delete(f"{attachments}/{volume}")
+    lab.site.await_volume(volume, "available")
+    wait_for("the disk to go", lambda: on_node("two", f"ls {device}", check=False).returncode)

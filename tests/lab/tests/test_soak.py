@@ -1,0 +1,96 @@
+"""Other shapes of cluster, and interrupted runs. `cluster` checks each one's destroy."""
+
+import socket
+
+import pytest
+
+from bridge.network import CLIENT, STRANGER
+from cluster import DATA, etcd_voters, server_names
+from harness import LAB, on_node, run, settle
+
+pytestmark = pytest.mark.soak
+
+AGENT = "demo-pool-1"
+
+
+def assert_whole(cluster, servers):
+    names = server_names(servers)
+    assert cluster.ready_nodes() == [AGENT, *names]
+    assert etcd_voters(names[0]) == names
+    assert cluster.plan()["steps"] == []
+
+
+def answers(address, port, source):
+    try:
+        socket.create_connection((address, port), timeout=5, source_address=(source, 0)).close()
+    except TimeoutError:
+        return False
+    return True
+
+
+def test_without_security_groups_the_host_firewall_filters(cluster, demo):
+    with cluster.edited() as spec:
+        spec["servers"][0]["count"] = 1
+        spec["security_groups"] = False
+        spec["access"] = {"ssh": [f"{CLIENT}/32"], "api": [f"{CLIENT}/32"]}
+    cluster.apply()
+
+    assert_whole(cluster, servers=1)
+    for server in demo.servers().values():
+        (port,) = demo.neutron.get(f"/ports?device_id={server['id']}")["ports"]
+        assert (port["port_security_enabled"], port["security_groups"]) == (False, [])
+    (floating,) = demo.neutron.get("/floatingips")["floatingips"]
+    public = floating["floating_ip_address"]
+    for port in (22, 6443):
+        assert answers(public, port, CLIENT)
+        assert not answers(public, port, STRANGER)
+    for port in (2379, 2380, 9345):
+        assert not answers(public, port, CLIENT)
+
+
+def test_five_servers(cluster):
+    with cluster.edited() as spec:
+        spec["servers"][0]["count"] = 5
+    cluster.apply()
+    assert_whole(cluster, servers=5)
+
+
+def test_a_plain_apply_finishes_what_machines_only_began(cluster, demo):
+    cluster.apply("--machines-only")
+    machines = demo.inventory()["servers"]
+    settle()
+    for node in [*server_names(3), AGENT]:
+        run(LAB / "node", "wait", node, 280)
+        assert "Accepted publickey" not in on_node(node, "journalctl --unit ssh").stdout
+        on_node(node, "! systemctl is-active rke2-server rke2-agent")
+    assert cluster.plan("--machines-only")["steps"] == []
+
+    cluster.apply()
+    assert_whole(cluster, servers=3)
+    assert demo.inventory()["servers"] == machines
+
+
+def test_a_killed_apply_is_finished_by_running_it_again(cluster, demo):
+    def etcd_has_started():
+        probe = f"test -d {DATA}/server/db/etcd/member"
+        return any(on_node(name, probe, check=False).returncode == 0 for name in server_names(3))
+
+    before = demo.inventory()
+    cluster.apply_and_kill("the first server", demo.servers)
+    cluster.apply_and_kill("the first etcd member", etcd_has_started)
+    cluster.apply()
+
+    assert_whole(cluster, servers=3)
+    made = {kind: len(ids) - len(before[kind]) for kind, ids in demo.inventory().items()}
+    once = ("networks", "subnets", "routers", "floatingips", "application_credentials")
+    expected = dict.fromkeys(once, 1) | {"servers": 4, "volumes": 8}
+    assert {kind: made[kind] for kind in expected} == expected
+
+
+@pytest.mark.parametrize("kind", ["ports", "servers"])
+def test_destroy_removes_a_half_built_cluster(cluster, demo, kind):
+    before = demo.inventory()
+    service = demo.nova if kind == "servers" else demo.neutron
+    cluster.apply_and_kill(kind, lambda: len(service.get(f"/{kind}")[kind]) > len(before[kind]))
+    cluster.destroy()
+    assert demo.inventory() == before
