@@ -43,6 +43,7 @@ spec:
       volumeMounts: [{{name: config, mountPath: /etc/kubernetes/admin.conf}}]
       env:
         - {{name: address, value: {VIP}}}
+        - {{name: vip_nodename, valueFrom: {{fieldRef: {{fieldPath: spec.nodeName}}}}}}
         - {{name: cp_enable, value: "true"}}
         - {{name: vip_arp, value: "true"}}
         - {{name: vip_leaderelection, value: "true"}}
@@ -190,7 +191,7 @@ def nodes(tmp_path_factory):
     release = tmp_path_factory.mktemp("release")
     arguments = ("--version", VERSION, "--tools", TOOLS, "--out", release)
     subprocess.run([sys.executable, LAB / "standin/release.py", *arguments], check=True)
-    (release / "user-data").write_text("#cloud-config\n{}\n")
+    (release / "user-data").write_text("#cloud-config\nhostname: not-the-node-name\n")
     binds = ("--bind", f"{TOOLS}/bin:/opt/rke2-standin/bin", "--bind", f"{release}:/opt/release")
     lab("down")
     try:
@@ -325,6 +326,7 @@ def test_a_blank_server_with_no_server_line_founds_a_second_cluster():
     SPARE.logs("encrypted with different token")
     SPARE.wipe()
     assert not SPARE.etcd_health()
+    SPARE.sh("rke2-uninstall.sh; test ! -e /usr/local/bin/rke2")
 
 
 def test_servers_join_one_learner_at_a_time():
@@ -340,6 +342,15 @@ def test_servers_join_one_learner_at_a_time():
         FIRST.sees(server, "EtcdIsVoter")
         FIRST.sees(server, "Ready")
     assert THIRD.members() == [server.name for server in SERVERS]
+
+
+def test_a_restart_replaces_the_api_server_and_keeps_etcd():
+    etcd, api = FIRST.sh("pidof etcd"), FIRST.sh("pidof kube-apiserver")
+    FIRST.start(server=JOIN, token=secure("server", "server-secret"))
+    FIRST.comes_up()
+    assert FIRST.sh("pidof etcd") == etcd
+    assert FIRST.sh("pidof kube-apiserver") != api
+    eventually(vip_answers)
 
 
 def test_an_agent_needs_its_token_and_every_server():

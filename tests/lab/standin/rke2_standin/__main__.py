@@ -26,8 +26,8 @@ def main(arguments: list[str]) -> None:
             server.run(config.load("server", flags))
         case ["agent", *flags]:
             agent.run(config.load("agent", flags))
-        case ["standin-kube-vip", manifest]:
-            vip.run(manifest)
+        case ["standin-kube-vip", manifest, node_name]:
+            vip.run(manifest, node_name)
         case [command, *_]:
             raise FatalError(f"rke2 {command} is not in the stand-in")
         case _:

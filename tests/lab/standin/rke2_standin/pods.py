@@ -31,16 +31,16 @@ def withdraw(*programs: str) -> None:
         (MANIFESTS / f"{program}.yaml").unlink(missing_ok=True)
 
 
-def command(path: Path, pod: Json) -> list[str]:
+def command(path: Path, pod: Json, node_name: str) -> list[str]:
     container = pod["spec"]["containers"][0]
     if container["image"] in OWN:
         return [str(TOOLS / container["image"]), *container["args"]]
     if "kube-vip" in container["image"]:
-        return [str(RKE2), "standin-kube-vip", str(path)]
+        return [str(RKE2), "standin-kube-vip", str(path), node_name]
     raise ValueError(f"the image {container['image']} is not in the stand-in")
 
 
-def sync() -> None:
+def sync(node_name: str) -> None:
     """Stops the pods whose file has gone or changed, and starts those that do not run."""
     with lock:
         wanted, problems = {}, []
@@ -49,7 +49,7 @@ def sync() -> None:
                 text = path.read_bytes()
                 pod = yaml.load(text, yaml.CSafeLoader)
                 unit = f"rke2-pod-{pod['metadata']['name']}-{sha256(text).hexdigest()[:8]}.service"
-                wanted[unit] = command(path, pod)
+                wanted[unit] = command(path, pod, node_name)
             except (OSError, yaml.YAMLError, LookupError, TypeError, ValueError) as error:
                 problems.append(f"{path}: {error!r}")
         # Cheaper, every few seconds, than asking systemctl.

@@ -5,6 +5,7 @@ import secrets
 import signal
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 
 from . import addons, charts, host, kube, manifests, passwords, pki, pods
 from .config import Config
@@ -119,9 +120,10 @@ def start_etcd(etcd: Etcd, membership: Membership) -> None:
     """etcd lives through a restart of the unit; the API server does not."""
     pods.withdraw("kube-apiserver")
     etcd.declare()
+    sync = partial(pods.sync, etcd.config.node_name)
     with suppress(OSError):  # the loop below reports it
-        pods.sync()
-    every(2, "Static pods", pods.sync)
+        sync()
+    every(2, "Static pods", sync)
     every(2, "etcd membership", membership.step)
     until_done("Failed to test etcd connection", etcd.check_voting)
 

@@ -13,11 +13,14 @@ from .host import KUBECONFIG, FatalError, Json, log
 from .web import Client, tls
 
 
-def settings(pod: Json) -> dict[str, str]:
+def settings(pod: Json, node_name: str) -> dict[str, str]:
     """The pod's environment, provided that kube-vip could work as the pod stands."""
     spec = pod["spec"]
     container = spec["containers"][0]
-    env = {entry["name"]: entry.get("value", "") for entry in container.get("env", [])}
+    env = {}
+    for entry in container.get("env", []):
+        source = entry.get("valueFrom", {}).get("fieldRef", {}).get("fieldPath")
+        env[entry["name"]] = node_name if source == "spec.nodeName" else entry.get("value", "")
     security = container.get("securityContext", {})
     capabilities = set(security.get("capabilities", {}).get("add", []))
     sources = {v["name"]: v.get("hostPath", {}).get("path") for v in spec.get("volumes", [])}
@@ -99,8 +102,8 @@ class Election:
         self.api.call("PATCH", f"{self.leases}/{self.name}", patch)
 
 
-def run(manifest: str) -> None:
-    env = settings(yaml.safe_load(Path(manifest).read_bytes()))
+def run(manifest: str, node_name: str) -> None:
+    env = settings(yaml.safe_load(Path(manifest).read_bytes()), node_name)
     address, election = Address(env), Election(env)
     deadline, pause = int(env.get("vip_renewdeadline", "10")), int(env.get("vip_retryperiod", "2"))
 
