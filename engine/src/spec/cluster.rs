@@ -1,6 +1,7 @@
 //! A cluster as the user described it, checked and with the defaults that need no provider.
 
 use std::collections::BTreeMap;
+use std::fmt::{self, Display};
 use std::net::Ipv4Addr;
 use std::time::Duration;
 
@@ -81,8 +82,8 @@ pub struct Manifest {
     pub contents: String,
 }
 
-impl std::fmt::Debug for Manifest {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+impl fmt::Debug for Manifest {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_tuple("Manifest").field(&self.name).finish()
     }
 }
@@ -144,6 +145,17 @@ pub enum TaintEffect {
     NoSchedule,
     PreferNoSchedule,
     NoExecute,
+}
+
+/// As the kubelet takes it: `key=value:Effect`, or `key:Effect`.
+impl Display for Taint {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { key, value, effect } = self;
+        match value {
+            Some(value) => write!(f, "{key}={value}:{effect:?}"),
+            None => write!(f, "{key}:{effect:?}"),
+        }
+    }
 }
 
 /// The value of one of RKE2's own keys.

@@ -1,0 +1,117 @@
+//! `manifests`: the user's own Kubernetes objects, from files and folders.
+
+use std::collections::HashSet;
+use std::path::{Path, PathBuf};
+
+use itertools::Itertools;
+
+use super::Manifest;
+use super::outside::{Files, read_text, tidy, unreadable};
+use super::reader::{Field, Read};
+use super::yaml::{self, Mistake, Value};
+use crate::node::Digest;
+use crate::problem::Problem;
+
+const EXTENSIONS: [&str; 3] = ["yaml", "yml", "json"];
+const MAX_FILES: usize = 1_000;
+const MAX_FILE_BYTES: u64 = 8 << 20;
+const MAX_TOTAL_BYTES: usize = 32 << 20;
+/// This and the next also end a walk through links that form a loop.
+const MAX_FOLDER_DEPTH: usize = 16;
+const MAX_FOLDER_ENTRIES: usize = 20_000;
+/// Leaves room for a hash and a prefix within the 63 characters of a name.
+const MAX_STEM_LENGTH: usize = 40;
+
+pub fn read(field: &Field, files: &Files) -> Read<Vec<Manifest>> {
+    let mut search = Search { files, entries: 0 };
+    let mut seen = HashSet::new();
+    let mut bytes = 0;
+    let lists = field.list(|item| {
+        let written = item.text()?;
+        let found = search.find(tidy(written.as_ref()), 0)?;
+        if found.is_empty() {
+            item.warn(
+                Problem::new(format!("{written} holds no .yaml, .yml or .json file"))
+                    .hint("add one, or remove this entry"),
+            );
+        }
+        let mut manifests = Vec::new();
+        for written in found {
+            let path = files.resolve(&written)?;
+            if !seen.insert(path.clone()) {
+                continue;
+            }
+            check_totals(seen.len(), bytes)?;
+            match read_text(files.outside, &path, MAX_FILE_BYTES) {
+                Ok(contents) => {
+                    bytes += contents.len();
+                    mistakes(&contents).into_iter().for_each(|mistake| item.refuse(mistake.in_file(&path)));
+                    manifests.push(Manifest { name: name_of(&written), contents });
+                }
+                Err(problem) => item.refuse(problem),
+            }
+        }
+        check_totals(seen.len(), bytes).map(|()| manifests)
+    });
+    Ok(lists.into_iter().flatten().collect())
+}
+
+fn check_totals(files: usize, bytes: usize) -> Read<()> {
+    if files > MAX_FILES || bytes > MAX_TOTAL_BYTES {
+        return Err(Problem::new(format!("the manifests pass {MAX_FILES} files or {} MiB", MAX_TOTAL_BYTES >> 20))
+            .hint("keep here what the cluster needs to start, and install the rest with kubectl or a HelmChart"));
+    }
+    Ok(())
+}
+
+struct Search<'a> {
+    files: &'a Files<'a>,
+    entries: usize,
+}
+
+impl Search<'_> {
+    /// The manifests at or under `written`, sorted, each spelt as the cluster's file would name it.
+    fn find(&mut self, written: PathBuf, depth: usize) -> Read<Vec<PathBuf>> {
+        // The dot keeps the path from being empty when both files stand in the current folder.
+        let path = Some(self.files.resolve(&written)?).filter(|path| path != Path::new("")).unwrap_or(".".into());
+        let Some(entries) = self.files.outside.list(&path).map_err(|error| unreadable(&path, &error))? else {
+            let is_yaml =
+                |extension: &std::ffi::OsStr| EXTENSIONS.iter().any(|known| extension.eq_ignore_ascii_case(known));
+            return Ok(Vec::from_iter((depth == 0 || path.extension().is_some_and(is_yaml)).then_some(written)));
+        };
+        self.entries += entries.len();
+        if depth > MAX_FOLDER_DEPTH || self.entries > MAX_FOLDER_ENTRIES {
+            let limits = format!("{MAX_FOLDER_DEPTH} levels or {MAX_FOLDER_ENTRIES} entries");
+            return Err(Problem::new(format!("the folders pass {limits} at {}", path.display()))
+                .hint("name a folder that holds only manifests, and no link back to itself"));
+        }
+        let names = entries.iter().filter_map(|entry| entry.file_name());
+        let visible = names.filter(|name| !name.as_encoded_bytes().starts_with(b".")).sorted();
+        visible.map(|name| self.find(written.join(name), depth + 1)).flatten_ok().collect()
+    }
+}
+
+/// A file with no document is fine: emptying a manifest is how its objects are removed.
+fn mistakes(contents: &str) -> Vec<Mistake> {
+    let documents = match yaml::parse(contents) {
+        Ok(stream) => stream.documents,
+        Err(mistake) => return vec![mistake],
+    };
+    let hint = "each document must be a Kubernetes object; move other files out, or start their names with a dot";
+    let check = |document: &std::rc::Rc<yaml::Node>| {
+        let has = |key: &str| matches!(&document.value, Value::Map(map) if map.get(key).is_some_and(|entry| !entry.node.is_blank()));
+        let lacking = ["apiVersion", "kind"].into_iter().filter(|key| !has(key)).join("` or `");
+        (!lacking.is_empty()).then(|| Mistake::new(document.at, format!("this document has no `{lacking}`"), hint))
+    };
+    documents.iter().filter_map(check).collect()
+}
+
+/// Depends on this file's path alone. RKE2 tracks objects by the name, so it must not change when
+/// another file comes or goes, or with the folder that rke2w runs in.
+fn name_of(written: &Path) -> String {
+    let stem = written.file_stem().unwrap_or_default().to_string_lossy().to_lowercase();
+    let stem: String = stem.chars().take(MAX_STEM_LENGTH).collect();
+    let Digest(mut hash) = Digest::of(written.iter().map(|part| part.to_string_lossy()).join("/"));
+    hash.truncate(10);
+    stem.split(|c: char| !c.is_ascii_alphanumeric()).filter(|word| !word.is_empty()).chain([hash.as_str()]).join("-")
+}

@@ -1,0 +1,73 @@
+//! `cluster.yaml`: its types, defaults and checks. `docs/cluster-yaml.md` is the user's reference.
+//!
+//! [`yaml`] makes a tree with positions, [`schema`] reads it key by key through [`reader`], and
+//! [`rules`] checks what spans several keys. A mistake is noted and reading goes on, so that one
+//! run reports them all.
+
+mod cluster;
+mod kubernetes;
+mod manifests;
+mod network;
+mod origin;
+mod outside;
+mod pool;
+mod reader;
+mod report;
+mod rke2_config;
+mod rules;
+mod schema;
+mod ssh_keys;
+#[cfg(test)]
+mod tests;
+mod values;
+mod version;
+mod yaml;
+
+use std::path::Path;
+
+pub use self::cluster::*;
+pub use self::origin::Origin;
+use self::outside::Files;
+pub use self::outside::{Outside, SecretSource};
+use self::reader::Field;
+use self::report::Report;
+#[cfg(test)]
+pub use self::tests::from_text;
+pub use self::version::Rke2Version;
+use crate::problem::{Findings, Problem};
+
+const MAX_FILE_BYTES: u64 = 1 << 20;
+
+/// Reads and checks a cluster's file, and the files that it names. `None` means that errors were
+/// added to `findings`.
+pub fn load(file: &Path, outside: &dyn Outside, findings: &mut Findings) -> Option<Cluster> {
+    let (text, stream) = parse(file, outside).map_err(|problem| findings.error(problem)).ok()?;
+    let report = Report::default();
+    for mistake in &stream.mistakes {
+        report.error(mistake.at, mistake.problem.clone());
+    }
+    let mut documents = stream.documents.iter();
+    let cluster = documents.next().and_then(|root| {
+        Field::root(root, &report).read(|field| schema::cluster(field, &Files::beside(file, outside)))
+    });
+    if let Some(second) = documents.next() {
+        let problem = Problem::new("a second YAML document starts here");
+        report.error(second.at, problem.hint("a file describes one cluster: remove the `---`, or split the file"));
+    }
+    if let Some(cluster) = &cluster {
+        rules::check(cluster, &report);
+    }
+    let origin = report.finish(file, &text, &stream.scalars, findings)?;
+    Some(Cluster { origin, ..cluster? })
+}
+
+fn parse(file: &Path, outside: &dyn Outside) -> Result<(String, yaml::Stream), Problem> {
+    let text = outside::read_text(outside, file, MAX_FILE_BYTES)
+        .map_err(|problem| problem.hint("name the cluster's file with --file: UTF-8 text of at most 1 MiB"))?;
+    let stream = yaml::parse(&text).map_err(|mistake| mistake.in_file(file))?;
+    if stream.documents.is_empty() {
+        return Err(Problem::new(format!("{} is empty", file.display()))
+            .hint("a cluster needs `name`, `access`, `servers` and `agents`"));
+    }
+    Ok((text, stream))
+}

@@ -1,0 +1,213 @@
+//! The words that the schema is written in. A reader is a function from a [`Field`] to a value.
+//! When one fails, its problem is noted at the field's place, and reading goes on.
+
+use std::collections::BTreeMap;
+
+use indexmap::IndexMap;
+
+use super::report::Report;
+use super::yaml::{Entry, Node, Position, Value};
+use crate::problem::{Problem, nearest};
+
+/// Longer text is more likely a pasted secret than a name.
+const MAX_TEXT_BYTES: usize = 1024;
+
+pub type Read<T> = Result<T, Problem>;
+
+/// One value in the file.
+pub struct Field<'a> {
+    pub path: String,
+    pub node: &'a Node,
+    pub report: &'a Report,
+    /// Of its key, if it has one.
+    at: Position,
+}
+
+impl<'a> Field<'a> {
+    pub fn root(node: &'a Node, report: &'a Report) -> Self {
+        Self { path: String::new(), node, report, at: node.at }
+    }
+
+    fn child(&self, path: String, at: Position, node: &'a Node) -> Self {
+        if !node.is_blank() {
+            self.report.locate(&path, at);
+        }
+        Self { path, node, report: self.report, at }
+    }
+
+    fn member(&self, key: &str, entry: &'a Entry) -> Self {
+        self.report.mark_public(entry.key_at);
+        self.child(self.path_of(key), entry.key_at, &entry.node)
+    }
+
+    fn path_of(&self, key: &str) -> String {
+        if self.path.is_empty() { key.to_owned() } else { format!("{}.{key}", self.path) }
+    }
+
+    pub fn read<T>(&self, reader: impl FnOnce(&Self) -> Read<T>) -> Option<T> {
+        reader(self)
+            .map_err(|problem| {
+                self.report.mark_unread(&self.path);
+                self.refuse(problem);
+            })
+            .ok()
+    }
+
+    pub fn refuse(&self, problem: Problem) {
+        self.report.error(self.at, self.about(problem));
+    }
+
+    pub fn warn(&self, problem: Problem) {
+        self.report.warn(self.at, self.about(problem));
+    }
+
+    fn about(&self, problem: Problem) -> Problem {
+        if self.path.is_empty() { problem } else { problem.during(&self.path) }
+    }
+
+    /// One line of text, which messages may quote from now on.
+    pub fn text(&self) -> Read<&'a str> {
+        let text = self.private_text()?.trim();
+        super::ssh_keys::refuse_private_key(text, "this")?;
+        if text.len() > MAX_TEXT_BYTES || text.contains(char::is_control) {
+            return Err(Problem::new(format!("expected one line of at most {MAX_TEXT_BYTES} bytes"))
+                .hint("check the quotes, and the indentation of the lines below"));
+        }
+        self.report.mark_public(self.node.at);
+        Ok(text)
+    }
+
+    /// Text that may be a secret, exactly as it was written.
+    pub fn private_text(&self) -> Read<&'a str> {
+        match &self.node.value {
+            Value::Scalar { text, .. } => Ok(text),
+            _ => Err(self.mismatch("a single value").hint("write it after the colon, in quotes if it holds `: `")),
+        }
+    }
+
+    fn mismatch(&self, expected: &str) -> Problem {
+        let found = match self.node.value {
+            Value::Scalar { .. } => "a single value",
+            Value::List(_) => "a list",
+            Value::Map(_) => "keys with values",
+        };
+        Problem::new(format!("expected {expected}, found {found}"))
+    }
+
+    /// The items that `reader` accepts. A lone value is a list of one, and empty items are skipped.
+    pub fn list<T>(&self, mut reader: impl FnMut(&Self) -> Read<T>) -> Vec<T> {
+        let items = match &self.node.value {
+            Value::List(items) => items.iter().map(|item| (item.at, &**item)).collect(),
+            _ => vec![(self.at, self.node)],
+        };
+        let items = items.into_iter().enumerate().filter(|(_, (_, node))| !node.is_blank());
+        let read: Vec<_> = items
+            .map(|(index, (at, node))| self.child(format!("{}[{index}]", self.path), at, node).read(&mut reader))
+            .collect();
+        if read.iter().any(Option::is_none) {
+            self.report.mark_unread(&self.path);
+        }
+        read.into_iter().flatten().collect()
+    }
+
+    /// Keys of the user's choice. An entry for which `reader` gives `None` is left out.
+    pub fn map<T>(&self, reader: impl Fn(&str, &Self) -> Read<Option<T>>) -> Read<BTreeMap<String, T>> {
+        let entries = self.entries()?.iter().filter(|(key, entry)| self.is_key(key, entry));
+        Ok(entries
+            .filter_map(|(key, entry)| Some((key.clone(), self.member(key, entry).read(|field| reader(key, field))??)))
+            .collect())
+    }
+
+    /// Fixed keys: those that `build` asks for, and no others.
+    pub fn table<T>(&self, build: impl FnOnce(&mut Table<'_, 'a>) -> T) -> Read<T> {
+        let mut table = Table { field: self, entries: self.entries()?, known: Vec::new(), missing: Vec::new() };
+        let value = build(&mut table);
+        table.finish();
+        Ok(value)
+    }
+
+    fn entries(&self) -> Read<&'a IndexMap<String, Entry>> {
+        match &self.node.value {
+            Value::Map(entries) => Ok(entries),
+            _ => Err(self.mismatch("keys with values").hint("write `key: value` on each line, with no `-` before it")),
+        }
+    }
+
+    /// Refuses what is more likely a key run together with its value, which may be a secret.
+    fn is_key(&self, key: &str, entry: &Entry) -> bool {
+        let is_key = key.len() <= MAX_TEXT_BYTES && !key.contains(|c: char| matches!(c, ':' | '=') || c.is_control());
+        if !is_key {
+            let problem = Problem::new("this is not a key").hint("write `key: value`, with a space after the colon");
+            self.report.error(entry.key_at, self.about(problem));
+        }
+        is_key
+    }
+}
+
+/// A reader for a list of what `reader` reads.
+pub fn list_of<T>(reader: impl Fn(&Field) -> Read<T>) -> impl Fn(&Field) -> Read<Vec<T>> {
+    move |field| Ok(field.list(&reader))
+}
+
+/// A map whose keys are fixed. A key with an empty value counts as left out.
+pub struct Table<'t, 'a> {
+    field: &'t Field<'a>,
+    entries: &'a IndexMap<String, Entry>,
+    known: Vec<&'static str>,
+    /// Each with an example of its value.
+    missing: Vec<(&'static str, &'static str)>,
+}
+
+impl<'a> Table<'_, 'a> {
+    fn get(&self, key: &str) -> Option<Field<'a>> {
+        self.entries.get(key).map(|entry| self.field.member(key, entry)).filter(|field| !field.node.is_blank())
+    }
+
+    pub fn optional<T>(&mut self, key: &'static str, reader: impl FnOnce(&Field<'a>) -> Read<T>) -> Option<T> {
+        self.known.push(key);
+        self.get(key)?.read(reader)
+    }
+
+    pub fn or_default<T: Default>(&mut self, key: &'static str, reader: impl FnOnce(&Field<'a>) -> Read<T>) -> T {
+        self.optional(key, reader).unwrap_or_default()
+    }
+
+    /// `None` means that an error was noted.
+    pub fn required<T>(
+        &mut self,
+        key: &'static str,
+        example: &'static str,
+        reader: impl FnOnce(&Field<'a>) -> Read<T>,
+    ) -> Option<T> {
+        if self.get(key).is_none() {
+            self.missing.push((key, example));
+        }
+        self.optional(key, reader)
+    }
+
+    fn finish(mut self) {
+        let Field { report, path, .. } = self.field;
+        for (key, entry) in self.entries {
+            let holds_anchors = path.is_empty() && key.starts_with("x-");
+            if holds_anchors || self.known.contains(&key.as_str()) || !self.field.is_key(key, entry) {
+                continue;
+            }
+            let hint = match nearest(key, self.known.iter().copied()) {
+                Some(meant) => {
+                    if !self.entries.contains_key(meant) {
+                        self.missing.retain(|(key, _)| *key != meant);
+                        report.mark_unread(&self.field.path_of(meant));
+                    }
+                    format!("did you mean `{meant}`?")
+                }
+                None => format!("the keys here are {}", self.known.join(", ")),
+            };
+            report.mark_public(entry.key_at);
+            report.error(entry.key_at, self.field.about(Problem::new(format!("unknown key `{key}`")).hint(hint)));
+        }
+        for (key, example) in self.missing {
+            report.mark_unread(&self.field.path_of(key));
+            self.field.refuse(Problem::new(format!("`{key}` is missing")).hint(format!("add `{key}: {example}`")));
+        }
+    }
+}

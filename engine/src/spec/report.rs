@@ -1,0 +1,119 @@
+//! What reading a file has found so far.
+
+use std::cell::RefCell;
+use std::collections::BTreeSet;
+use std::ops::Range;
+use std::path::Path;
+
+use super::origin::{Origin, Positions, lineage};
+use super::yaml::Position;
+use crate::problem::{Findings, Problem};
+
+/// Of errors, and of warnings. A file with more is not a cluster's file.
+const MAX_REPORTED: usize = 200;
+
+#[derive(Default)]
+pub struct Report(RefCell<Notes>);
+
+#[derive(Default)]
+struct Notes {
+    errors: Vec<(Option<Position>, Problem)>,
+    warnings: Vec<(Option<Position>, Problem)>,
+    positions: Positions,
+    /// The paths whose value is a stand-in for one that could not be read.
+    unread: BTreeSet<String>,
+    /// The keys and values that are known to be no secret. No others are ever shown.
+    public: BTreeSet<Position>,
+}
+
+impl Report {
+    pub fn error(&self, at: impl Into<Option<Position>>, problem: Problem) {
+        self.0.borrow_mut().errors.push((at.into(), problem));
+    }
+
+    pub fn warn(&self, at: impl Into<Option<Position>>, problem: Problem) {
+        self.0.borrow_mut().warnings.push((at.into(), problem));
+    }
+
+    /// An error about the setting at `path`, which need not be in the file.
+    pub fn refuse(&self, path: &str, problem: Problem) {
+        self.error(self.position(path), problem.during(path));
+    }
+
+    /// A warning about the setting at `path`.
+    pub fn caution(&self, path: &str, problem: Problem) {
+        self.warn(self.position(path), problem.during(path));
+    }
+
+    fn position(&self, path: &str) -> Option<Position> {
+        self.0.borrow().positions.find(path)
+    }
+
+    pub fn locate(&self, path: &str, at: Position) {
+        self.0.borrow_mut().positions.0.insert(path.to_owned(), at);
+    }
+
+    pub fn is_written(&self, path: &str) -> bool {
+        self.0.borrow().positions.0.contains_key(path)
+    }
+
+    pub fn mark_public(&self, at: Position) {
+        self.0.borrow_mut().public.insert(at);
+    }
+
+    pub fn mark_unread(&self, path: &str) {
+        self.0.borrow_mut().unread.insert(path.to_owned());
+    }
+
+    /// Whether the value at `path` is the user's or a default. A rule that judged a stand-in would
+    /// report a mistake that is not there.
+    pub fn is_read(&self, path: &str) -> bool {
+        let notes = self.0.borrow();
+        !lineage(path).any(|path| notes.unread.contains(path))
+    }
+
+    /// Hands on the problems in the file's order. With errors there is no origin.
+    pub fn finish(
+        self,
+        file: &Path,
+        text: &str,
+        scalars: &[Range<Position>],
+        findings: &mut Findings,
+    ) -> Option<Origin> {
+        let Notes { errors, warnings, positions, public, .. } = self.0.into_inner();
+        let lines = censor(text, scalars.iter().filter(|scalar| !public.contains(&scalar.start)));
+        let origin = Origin { file: file.display().to_string(), positions: positions.into(), lines: lines.into() };
+        let is_sound = errors.is_empty();
+        in_order(errors, &origin).for_each(|problem| findings.error(problem));
+        in_order(warnings, &origin).for_each(|problem| findings.warn(problem));
+        is_sound.then_some(origin)
+    }
+}
+
+fn in_order(mut problems: Vec<(Option<Position>, Problem)>, origin: &Origin) -> impl Iterator<Item = Problem> {
+    problems.sort_by_key(|(at, _)| *at);
+    let left_out = problems.len().saturating_sub(MAX_REPORTED);
+    let rest = Problem::new(format!("and {left_out} more")).hint("mend those above, and run again");
+    let place = |(at, problem): (Option<Position>, Problem)| match problem.place {
+        Some(_) => problem,
+        None => problem.at(at.map(|at| origin.place_at(at))),
+    };
+    problems.into_iter().take(MAX_REPORTED).map(place).chain((left_out > 0).then_some(rest))
+}
+
+/// The lines of `text`, each cut off at its comment or its first `hidden` scalar.
+fn censor<'a>(text: &str, hidden: impl Iterator<Item = &'a Range<Position>>) -> Vec<String> {
+    let mut lines: Vec<String> =
+        text.lines().map(|line| line.split('#').next().unwrap_or_default().trim_end().to_owned()).collect();
+    for Range { start, end } in hidden {
+        let last = if end.column > 1 { end.line } else { end.line - 1 };
+        for number in start.line..=last {
+            let Some(line) = lines.get_mut(number.saturating_sub(1)) else { break };
+            let kept = if number == start.line { start.column - 1 } else { 0 };
+            if let Some((cut, _)) = line.char_indices().nth(kept) {
+                line.replace_range(cut.., "…");
+            }
+        }
+    }
+    lines
+}

@@ -1,0 +1,197 @@
+//! `rke2_config`: RKE2's own keys. RKE2 skips one that it does not know with only a line in its
+//! log, so they are checked here.
+
+use std::collections::BTreeMap;
+use std::sync::LazyLock;
+
+use super::reader::{Field, Read};
+use super::report::Report;
+use super::values::{flag, not_a, private_text, untyped};
+use super::{Pool, Rke2Value};
+use crate::cloud::{OptionValue, Role};
+use crate::problem::Problem;
+use crate::secret::Secret;
+
+pub type Config = BTreeMap<String, Rke2Value>;
+
+/// The keys that are not the user's to set, each with what to do instead.
+const OWNED: [(&[&str], &str); 15] = [
+    (&["server"], "nodes join through the virtual address: set `network.vip`"),
+    (&["token", "token-file", "agent-token", "agent-token-file"], "remove it: rke2w makes the tokens, and keeps them"),
+    (&["node-name", "with-node-id"], "nodes are named after the cluster's `name` and the pool's"),
+    (&["node-ip", "node-external-ip"], "nodes get their addresses from the cloud: set `network.subnet`"),
+    (&["node-label"], "use the pool's `labels`"),
+    (&["node-taint"], "use the pool's `taints`"),
+    (&["data-dir"], "use the pool's `rke2_volume` to give RKE2 a disk of its own"),
+    (&["cni", "disable-kube-proxy"], "remove it: the cluster runs Cilium, without kube-proxy"),
+    (
+        &["cloud-provider-name", "cloud-provider-config", "disable-cloud-controller"],
+        "`provider` brings the cloud controller",
+    ),
+    (&["cluster-cidr"], "use `network.pod_cidr`"),
+    (&["service-cidr"], "use `network.service_cidr`"),
+    (&["cluster-reset", "cluster-reset-restore-path"], "remove it: it would reset etcd at each start"),
+    (&["config"], "put the keys themselves under `rke2_config`"),
+    (&["disable-etcd", "disable-apiserver"], "every server runs both: list other nodes under `agents`"),
+    (&["profile"], "remove it: rke2w does not prepare nodes for a profile, and RKE2 would not start"),
+];
+
+static KEYS: LazyLock<BTreeMap<&str, Key>> = LazyLock::new(|| {
+    include_str!("rke2-keys.txt").lines().filter(|line| !line.starts_with('#')).filter_map(Key::parse).collect()
+});
+
+/// A line of `rke2-keys.txt`.
+struct Key {
+    kind: &'static str,
+    marks: Vec<&'static str>,
+}
+
+impl Key {
+    fn parse(line: &'static str) -> Option<(&'static str, Self)> {
+        let mut words = line.split(' ');
+        Some((words.next()?, Self { kind: words.next()?, marks: words.collect() }))
+    }
+
+    fn is(&self, mark: &str) -> bool {
+        self.marks.contains(&mark)
+    }
+
+    fn read(&self, field: &Field) -> Read<Rke2Value> {
+        match self.kind {
+            "flag" => flag(field).map(Rke2Value::Flag),
+            "number" => {
+                let text = field.text()?;
+                text.parse().map(Rke2Value::Number).map_err(|_| not_a("a whole number", text).hint("write digits only"))
+            }
+            "list" => Ok(Rke2Value::List(field.list(|item| {
+                let hint = "RKE2 takes no nested keys: write each item as text, such as `max-pods=200`";
+                private_text(item).map_err(|problem| problem.hint(hint))
+            }))),
+            "duration" => go_duration(field.text()?).map(Rke2Value::Text),
+            "text" => {
+                let text = private_text(field)?;
+                if self.is("secret") {
+                    // From here on it is masked wherever it is quoted back.
+                    Secret::new(text.as_str());
+                }
+                Ok(Rke2Value::Text(text))
+            }
+            choices => match field.text()? {
+                text if choices.split('|').any(|choice| choice == text) => Ok(Rke2Value::Text(text.to_owned())),
+                text => Err(not_a("one of its values", text).hint(format!("write {}", choices.replace('|', " or ")))),
+            },
+        }
+    }
+}
+
+fn go_duration(text: &str) -> Read<String> {
+    let mut units = text.split(|c: char| c.is_ascii_digit() || c == '.').filter(|unit| !unit.is_empty());
+    let is_valid = text.starts_with(|c: char| c.is_ascii_digit())
+        && text.ends_with(char::is_alphabetic)
+        && units.all(|unit| matches!(unit, "ns" | "us" | "ms" | "s" | "m" | "h"));
+    (is_valid || text == "0")
+        .then(|| text.to_owned())
+        .ok_or_else(|| not_a("a duration", text).hint("write it with its unit, such as `30s`, `5m` or `1h30m`"))
+}
+
+/// Reads the keys for pools of `role`. A server takes every key, so the top level reads as one.
+pub fn read(field: &Field, role: Role) -> Read<Config> {
+    field.map(|name, field| {
+        let meant = closest(name);
+        if let Some((owned, hint)) =
+            meant.and_then(|meant| Some((meant, OWNED.iter().find(|row| row.0.contains(&meant))?.1)))
+        {
+            return Err(Problem::new(format!("`{owned}` is rke2w's to decide")).hint(hint));
+        }
+        match (KEYS.get(name), meant) {
+            (Some(_), _) if !applies(name, role) => Err(Problem::new("only servers take this key")
+                .hint("move it to a pool of servers, or to the top-level `rke2_config`")),
+            (Some(key), _) => (!field.node.is_null()).then(|| key.read(field)).transpose(),
+            (None, Some(meant)) => Err(Problem::new("RKE2 has no such key").hint(format!("did you mean `{meant}`?"))),
+            (None, None) => unknown(name, field),
+        }
+    })
+}
+
+/// The known key that `name` is, or is a slip for. Many real keys differ by one word, so a new one
+/// must not be taken for a slip: this is stricter than [`crate::problem::nearest`].
+fn closest(name: &str) -> Option<&'static str> {
+    let name = name.trim_matches(['-', '+']).to_lowercase().replace('_', "-");
+    let tolerance = (name.len() / 4).min(2);
+    let candidates = KEYS.keys().filter(|known| known.len().abs_diff(name.len()) <= tolerance);
+    let (distance, known) = candidates.map(|known| (strsim::osa_distance(&name, known), *known)).min()?;
+    (distance <= tolerance).then_some(known)
+}
+
+fn unknown(name: &str, field: &Field) -> Read<Option<Rke2Value>> {
+    if !super::values::is_dns_label(name) {
+        return Err(Problem::new("RKE2 has no such key").hint("its keys are lower-case words joined by hyphens"));
+    }
+    if field.node.is_null() {
+        return Ok(None);
+    }
+    let value = match untyped(field)? {
+        OptionValue::Flag(flag) => Rke2Value::Flag(flag),
+        OptionValue::Number(number) => Rke2Value::Number(number),
+        OptionValue::Text(text) => Rke2Value::Text(text),
+        OptionValue::Texts(texts) => Rke2Value::List(texts),
+    };
+    field.warn(
+        Problem::new("rke2w does not know this key, and passes it on unchecked")
+            .hint("check it against RKE2's reference, as RKE2 skips a key that it does not know"),
+    );
+    Ok(Some(value))
+}
+
+fn applies(name: &str, role: Role) -> bool {
+    role == Role::Server || !KEYS.get(name).is_some_and(|key| key.is("server"))
+}
+
+/// A pool's `own` keys on top of those `shared` ones that its role takes.
+pub fn fold(shared: &Config, own: Config, role: Role) -> Config {
+    let mut config = shared.clone();
+    config.retain(|name, _| applies(name, role));
+    for (name, value) in own {
+        match (config.get_mut(&name), value) {
+            (Some(Rke2Value::List(items)), Rke2Value::List(more)) => items.extend(more),
+            (_, value) => drop(config.insert(name, value)),
+        }
+    }
+    config
+}
+
+/// Checks the keys on which two pools of servers must agree.
+pub fn compare_servers(first: &Pool, other: &Pool, report: &Report) {
+    for (name, key) in KEYS.iter().filter(|(name, _)| first.rke2_config.get(**name) != other.rke2_config.get(**name)) {
+        let [first_path, other_path] = [first, other].map(|pool| format!("{}.rke2_config.{name}", pool.path));
+        if !report.is_read(&first_path) || !report.is_read(&other_path) {
+            continue;
+        }
+        let (path, peer) = if report.is_written(&other_path) { (other_path, first) } else { (first_path, other) };
+        let problem = |need: &str| {
+            Problem::new(format!("this differs from the pool `{}`, and all servers {need}", peer.name))
+                .hint("set it once, in the top-level `rke2_config`")
+        };
+        if key.is("same") {
+            report.refuse(&path, problem("must agree on it"));
+        } else if key.is("alike") {
+            report.caution(&path, problem("should agree on it"));
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_table_is_well_formed_and_has_every_owned_key() {
+        for (name, key) in KEYS.iter() {
+            let is_plain = ["flag", "number", "list", "duration", "text"].contains(&key.kind);
+            assert!(is_plain || key.kind.contains('|'), "{name}");
+            assert!(key.is("server") != key.is("any"), "{name}");
+            assert!(key.marks.iter().all(|mark| ["server", "any", "same", "alike", "secret"].contains(mark)), "{name}");
+        }
+        assert!(OWNED.iter().flat_map(|row| row.0).all(|name| KEYS.contains_key(name)));
+    }
+}

@@ -1,0 +1,101 @@
+//! The checks that span several keys. Each holds back when a value that it needs was not read.
+
+use itertools::Itertools;
+
+use super::report::Report;
+use super::{Cluster, Pool, network, rke2_config};
+use crate::cloud::Role;
+use crate::problem::Problem;
+
+/// Kubernetes's own limit.
+pub const MAX_NODES: u32 = 5_000;
+/// A DNS label's 63, less room for a suffix.
+const MAX_NODE_NAME: usize = 58;
+
+pub fn check(cluster: &Cluster, report: &Report) {
+    let (servers, agents): (Vec<_>, Vec<_>) = cluster.pools.iter().partition(|pool| pool.role == Role::Server);
+    check_quorum(&servers, report);
+    check_workloads(&agents, report);
+    check_names(cluster, report);
+    check_versions(cluster, report);
+    if let Some((first, others)) = servers.split_first() {
+        others.iter().for_each(|other| rke2_config::compare_servers(first, other, report));
+    }
+    let nodes = cluster.pools.iter().map(|pool| pool.count).sum();
+    if nodes > MAX_NODES {
+        let problem = Problem::new(format!("the pools have {nodes} nodes, and Kubernetes supports {MAX_NODES}"));
+        report.refuse("agents", problem.hint("lower the counts, or make several clusters"));
+    }
+    network::check(&cluster.network, nodes, report);
+}
+
+fn path(pool: &Pool, key: &str) -> String {
+    format!("{}.{key}", pool.path)
+}
+
+fn check_quorum(servers: &[&Pool], report: &Report) {
+    if !report.is_read("servers") || !servers.iter().all(|pool| report.is_read(&path(pool, "count"))) {
+        return;
+    }
+    let count: u32 = servers.iter().map(|pool| pool.count).sum();
+    match servers.last() {
+        None => report.refuse("servers", Problem::new("there is no server").hint("add a pool of 1, 3 or 5")),
+        Some(last) if count.is_multiple_of(2) => report.refuse(
+            &path(last, "count"),
+            Problem::new(format!("there are {count} servers, and etcd needs an odd number")).hint(format!(
+                "use {} or {}: {count} survive no more failures than {0}",
+                count - 1,
+                count + 1
+            )),
+        ),
+        Some(_) => {}
+    }
+}
+
+fn check_workloads(agents: &[&Pool], report: &Report) {
+    if report.is_read("agents") && !agents.iter().any(|pool| pool.count > 0 && pool.takes_workloads()) {
+        let hint =
+            "DNS and the add-ons need one: have a pool with a count of 1 or more and no NoSchedule or NoExecute taint";
+        report.refuse("agents", Problem::new("there is no untainted agent").hint(hint));
+    }
+}
+
+fn check_names(cluster: &Cluster, report: &Report) {
+    let named: Vec<_> = cluster.pools.iter().filter(|pool| report.is_read(&path(pool, "name"))).collect();
+    for (index, pool) in named.iter().enumerate() {
+        let refuse = |message: String, hint: &str| report.refuse(&path(pool, "name"), Problem::new(message).hint(hint));
+        let node = format!("{}-{}-{}", cluster.name, pool.name, pool.count);
+        if node.len() > MAX_NODE_NAME {
+            let message =
+                format!("the node name {node} has {} characters, and {MAX_NODE_NAME} is the most", node.len());
+            refuse(message, "shorten the cluster's name or the pool's");
+        }
+        if let Some(twin) = named.iter().take(index).find(|other| other.name == pool.name) {
+            refuse(format!("{} is also named `{}`", twin.path, pool.name), "give each pool its own name");
+        }
+        if let Some((stem, number)) = pool.name.rsplit_once('-')
+            && number.chars().all(|c| c.is_ascii_digit())
+            && named.iter().any(|other| other.name == stem)
+        {
+            let message = format!("`{}` is ambiguous: it also reads as node {number} of the pool `{stem}`", pool.name);
+            refuse(message, "rename one of the two pools");
+        }
+    }
+}
+
+fn check_versions(cluster: &Cluster, report: &Report) {
+    let versioned = cluster.pools.iter().filter(|pool| report.is_read(&path(pool, "rke2_version")));
+    let versioned = versioned.filter_map(|pool| Some((pool, pool.rke2_version?))).collect_vec();
+    let Some(&(first, wanted)) = versioned.first().filter(|(pool, _)| pool.role == Role::Server) else { return };
+    for (pool, version) in versioned {
+        let (relation, hint) = match pool.role {
+            Role::Server if version != wanted => ("differs from", "give all servers one version, at the top level"),
+            Role::Agent if version > wanted => {
+                ("is newer than", "agents may not run ahead: raise the servers' version")
+            }
+            _ => continue,
+        };
+        let problem = Problem::new(format!("{version} {relation} {wanted}, which the servers of `{}` run", first.name));
+        report.refuse(&path(pool, "rke2_version"), problem.hint(hint));
+    }
+}

@@ -1,0 +1,79 @@
+//! The file's top-level keys.
+
+use std::time::Duration;
+
+use super::outside::Files;
+use super::pool::{Shared, pools};
+use super::reader::{Field, Read, list_of};
+use super::values::{flag, name, provider_options, text, timeout};
+use super::{Access, Cluster, Origin, Rke2Version, SecretSource, SuppliedCredential, Timeouts};
+use super::{manifests, network, rke2_config, ssh_keys};
+use crate::cloud::Role;
+use crate::node::PublicKey;
+
+const TIMEOUTS: Timeouts = Timeouts {
+    cloud: Duration::from_mins(10),
+    ssh: Duration::from_mins(10),
+    prepare: Duration::from_mins(20),
+    ready: Duration::from_mins(15),
+};
+
+/// Where a key could not be read, the cluster has a stand-in, and the report has an error.
+pub fn cluster(field: &Field, files: &Files) -> Read<Cluster> {
+    field.table(|table| {
+        let name = table.required("name", "demo", name).unwrap_or_default();
+        let shared = Shared {
+            image: table.optional("image", text),
+            rke2_version: table.optional("rke2_version", Rke2Version::read),
+            rke2_config: table.or_default("rke2_config", |field| rke2_config::read(field, Role::Server)),
+            provider_options: table.or_default("provider_options", provider_options),
+        };
+        let access = table.required("access", "{ ssh: [198.51.100.7/32] }", network::access);
+        let servers =
+            table.required("servers", "[{ name: server, count: 3, flavor: FLAVOR }]", pools(Role::Server, &shared));
+        let agents = table.required("agents", "[{ name: pool, flavor: FLAVOR }]", pools(Role::Agent, &shared));
+        Cluster {
+            name,
+            provider: table.optional("provider", |field| provider(field, files)),
+            region: table.optional("region", text),
+            authorized_keys: table.or_default("ssh", |field| ssh(field, files)),
+            access: access.unwrap_or(Access { ssh: Vec::new(), api: Vec::new() }),
+            security_groups: table.optional("security_groups", flag),
+            network: table.or_default("network", network::network),
+            cloud_credential: table.or_default("cloud_credential", |field| credential(field, files)),
+            allow_hosts: table.or_default("allow_hosts", list_of(network::host)),
+            manifests: table.or_default("manifests", |field| manifests::read(field, files)),
+            timeouts: table.optional("timeouts", timeouts).unwrap_or(TIMEOUTS),
+            pools: [servers, agents].into_iter().flatten().flatten().collect(),
+            origin: Origin::default(),
+        }
+    })
+}
+
+fn provider(field: &Field, files: &Files) -> Read<String> {
+    match field.text()? {
+        path if path.ends_with(".wasm") => Ok(files.resolve(path.as_ref())?.display().to_string()),
+        name => Ok(name.to_owned()),
+    }
+}
+
+fn ssh(field: &Field, files: &Files) -> Read<Vec<PublicKey>> {
+    field.table(|table| table.or_default("authorized_keys", |field| ssh_keys::authorized_keys(field, files)))
+}
+
+fn credential(field: &Field, files: &Files) -> Read<Option<SuppliedCredential>> {
+    field.table(|table| {
+        let id = table.required("id", "ID", text);
+        let secret = table.required("secret", "{ env: NAME }", |field| SecretSource::from_field(field, files));
+        Some(SuppliedCredential { id: id?, secret: secret? })
+    })
+}
+
+fn timeouts(field: &Field) -> Read<Timeouts> {
+    field.table(|table| Timeouts {
+        cloud: table.optional("cloud", timeout).unwrap_or(TIMEOUTS.cloud),
+        ssh: table.optional("ssh", timeout).unwrap_or(TIMEOUTS.ssh),
+        prepare: table.optional("prepare", timeout).unwrap_or(TIMEOUTS.prepare),
+        ready: table.optional("ready", timeout).unwrap_or(TIMEOUTS.ready),
+    })
+}

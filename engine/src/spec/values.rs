@@ -1,0 +1,96 @@
+//! Readers for the kinds of value that many keys share.
+
+use std::ops::RangeInclusive;
+use std::time::Duration;
+
+use jiff::SignedDuration;
+
+use super::reader::{Field, Read, list_of};
+use super::yaml::Value;
+use crate::cloud::{OptionValue, Options};
+use crate::problem::Problem;
+
+const VOLUME_GIB: RangeInclusive<u32> = 1..=65_536;
+const TIMEOUTS: RangeInclusive<Duration> = Duration::from_secs(1)..=Duration::from_hours(24);
+
+/// The problem that `text` is not `what`.
+pub fn not_a(what: &str, text: &str) -> Problem {
+    Problem::new(format!("`{text}` is not {what}"))
+}
+
+pub fn text(field: &Field) -> Read<String> {
+    field.text().map(str::to_owned)
+}
+
+pub fn private_text(field: &Field) -> Read<String> {
+    field.private_text().map(str::to_owned)
+}
+
+pub fn flag(field: &Field) -> Read<bool> {
+    let text = field.text()?;
+    match text.to_lowercase().as_str() {
+        "true" | "yes" | "on" => Ok(true),
+        "false" | "no" | "off" => Ok(false),
+        _ => Err(not_a("true or false", text).hint("write `true` or `false`")),
+    }
+}
+
+/// A volume's size. Clouds say GB and mean GiB, so the two are one unit here.
+pub fn gibibytes(field: &Field) -> Read<u32> {
+    let text = field.text()?;
+    let number = text.trim_end_matches(char::is_alphabetic);
+    let factor = match text.strip_prefix(number).unwrap_or_default().to_lowercase().as_str() {
+        "" | "g" | "gb" | "gi" | "gib" => Some(1),
+        "t" | "tb" | "ti" | "tib" => Some(1024),
+        _ => None,
+    };
+    let size = number.trim().parse::<u32>().ok().zip(factor).and_then(|(number, factor)| number.checked_mul(factor));
+    size.filter(|size| VOLUME_GIB.contains(size)).ok_or_else(|| {
+        not_a("a volume's size", text).hint(format!("write whole GiB from 1 to {}, such as `20`", VOLUME_GIB.end()))
+    })
+}
+
+pub fn timeout(field: &Field) -> Read<Duration> {
+    let text = field.text()?;
+    let duration = text.parse::<SignedDuration>().ok().and_then(|duration| duration.try_into().ok());
+    duration.filter(|duration| TIMEOUTS.contains(duration)).ok_or_else(|| {
+        not_a("a time from 1s to 24h", text).hint("write it with its unit, such as `90s`, `15m` or `1h30m`")
+    })
+}
+
+/// Whether `text` is one part of a host's name, by RFC 1123, in lower case.
+pub fn is_dns_label(text: &str) -> bool {
+    (1..=63).contains(&text.len())
+        && text.trim_matches('-') == text
+        && text.chars().all(|c| matches!(c, 'a'..='z' | '0'..='9' | '-'))
+}
+
+pub fn name(field: &Field) -> Read<String> {
+    let text = field.text()?;
+    if !is_dns_label(text) {
+        return Err(not_a("a valid name", text)
+            .hint("use at most 63 lower-case letters, digits and hyphens, with no hyphen at either end"));
+    }
+    Ok(text.to_owned())
+}
+
+pub fn provider_options(field: &Field) -> Read<Options> {
+    field.map(|_, field| (!field.node.is_null()).then(|| untyped(field)).transpose())
+}
+
+/// A value whose key has no known type. It is a flag or a number only where that loses nothing of
+/// its spelling: `0600` and `yes` stay text.
+pub fn untyped(field: &Field) -> Read<OptionValue> {
+    let (text, quoted) = match &field.node.value {
+        Value::Scalar { text, quoted } => (text, *quoted),
+        Value::List(_) => return list_of(private_text)(field).map(OptionValue::Texts),
+        Value::Map(_) => {
+            return Err(Problem::new("nested keys are not supported here").hint("write a single value, or a list"));
+        }
+    };
+    Ok(match (text.parse::<bool>(), text.parse::<i64>()) {
+        (Ok(flag), _) if !quoted => OptionValue::Flag(flag),
+        (_, Ok(number)) if !quoted && number.to_string() == *text => OptionValue::Number(number),
+        _ => OptionValue::Text(text.clone()),
+    })
+}

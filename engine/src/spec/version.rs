@@ -1,0 +1,88 @@
+//! RKE2's versions, and which of them rke2w installs.
+
+use std::fmt::{self, Display};
+use std::str::FromStr;
+
+use serde::{Deserialize, Serialize};
+
+use super::reader::{Field, Read};
+use super::values::not_a;
+use crate::problem::Problem;
+
+const OLDEST_MINOR: u32 = 35;
+
+/// A release, such as `v1.37.1+rke2r1`.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(try_from = "String", into = "String")]
+pub struct Rke2Version {
+    major: u32,
+    minor: u32,
+    patch: u32,
+    revision: u32,
+}
+
+impl Rke2Version {
+    /// For a new cluster whose file names none.
+    pub const DEFAULT: Self = Self { major: 1, minor: 37, patch: 1, revision: 1 };
+
+    pub fn minor(self) -> u32 {
+        self.minor
+    }
+
+    /// Unlike parsing, which a state of any age goes through, this refuses what is too old.
+    pub(super) fn read(field: &Field) -> Read<Self> {
+        let version: Self = field.text()?.parse()?;
+        let newest = Self::DEFAULT;
+        if (version.major, version.minor) < (1, OLDEST_MINOR) {
+            return Err(Problem::new(format!(
+                "{version} is older than v1.{OLDEST_MINOR}, the oldest that rke2w installs"
+            ))
+            .hint(format!("use a newer release, such as {newest}")));
+        }
+        if (version.major, version.minor) > (newest.major, newest.minor) {
+            field.warn(
+                Problem::new(format!("{version} is newer than v1.{}, the newest that this rke2w knows", newest.minor))
+                    .hint(format!("its add-ons may not work there: update rke2w, or use {newest}")),
+            );
+        }
+        Ok(version)
+    }
+}
+
+impl FromStr for Rke2Version {
+    type Err = Problem;
+
+    fn from_str(text: &str) -> Result<Self, Problem> {
+        let parse = || {
+            let (kubernetes, revision) = text.strip_prefix('v').unwrap_or(text).split_once("+rke2r")?;
+            let number = |part: &str| part.parse().ok().filter(|number: &u32| number.to_string() == part);
+            let numbers: Vec<u32> = kubernetes.split('.').map(number).collect::<Option<_>>()?;
+            let [major, minor, patch] = numbers.try_into().ok()?;
+            Some(Self { major, minor, patch, revision: number(revision)? })
+        };
+        parse().ok_or_else(|| {
+            not_a("an RKE2 version", text).hint(format!("write a release in full, such as {}", Self::DEFAULT))
+        })
+    }
+}
+
+impl Display for Rke2Version {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { major, minor, patch, revision } = self;
+        f.pad(&format!("v{major}.{minor}.{patch}+rke2r{revision}"))
+    }
+}
+
+impl TryFrom<String> for Rke2Version {
+    type Error = Problem;
+
+    fn try_from(text: String) -> Result<Self, Problem> {
+        text.parse()
+    }
+}
+
+impl From<Rke2Version> for String {
+    fn from(version: Rke2Version) -> Self {
+        version.to_string()
+    }
+}
