@@ -1,0 +1,102 @@
+//! `cloud.conf`, which the add-ons read with Go's gcfg.
+
+use rke2w_sdk::driver::AddonContext;
+use rke2w_sdk::{Error, Result};
+
+use crate::resources::NetworkId;
+
+/// Where both charts mount their settings.
+pub const FOLDER: &str = "/etc/config";
+pub const FILE: &str = "cloud.conf";
+pub const CA_FILE: &str = "ca.pem";
+
+/// How to log in. Only servers may get this.
+pub fn login(context: &AddonContext) -> Result<String> {
+    let credential =
+        (context.credential.as_ref()).ok_or_else(|| Error::invalid("OpenStack's add-ons need a credential"))?;
+    let ca_file = format!("{FOLDER}/{CA_FILE}");
+    section(
+        "Global",
+        &[
+            ("auth-url", Some(&context.endpoint)),
+            ("region", Some(&context.region)),
+            ("application-credential-id", Some(&credential.id)),
+            ("application-credential-secret", Some(&credential.secret)),
+            ("ca-file", context.ca_certificates.as_ref().map(|_| &*ca_file)),
+            ("tls-insecure", context.insecure.then_some("true")),
+        ],
+    )
+}
+
+pub fn metadata() -> Result<String> {
+    section("Metadata", &[("search-order", Some("configDrive,metadataService"))])
+}
+
+pub fn load_balancer(context: &AddonContext) -> Result<String> {
+    let (Some(id), Some(external)) = (&context.network, &context.external_network) else {
+        return section("LoadBalancer", &[("enabled", Some("false"))]);
+    };
+    let id = NetworkId::parse(id);
+    section(
+        "LoadBalancer",
+        &[
+            ("network-id", Some(id.network)),
+            // Only an offline plan's placeholder has no subnet.
+            ("subnet-id", Some(id.subnet.unwrap_or("<subnet>"))),
+            ("floating-network-id", Some(external)),
+            // Without a monitor, a balancer keeps sending to a node that is down.
+            ("create-monitor", Some("true")),
+            // The engine admits the balancers, and would undo a group added to its ports.
+            ("manage-security-groups", Some("false")),
+        ],
+    )
+}
+
+pub fn block_storage(context: &AddonContext) -> Result<String> {
+    section(
+        "BlockStorage",
+        &[("ignore-volume-az", (!context.zonal_volumes).then_some("true")), ("rescan-on-resize", Some("true"))],
+    )
+}
+
+fn section(name: &str, settings: &[(&str, Option<&str>)]) -> Result<String> {
+    let mut text = format!("[{name}]\n");
+    for (key, value) in settings {
+        if let Some(value) = value {
+            let value = quote(value).ok_or_else(|| {
+                Error::invalid(format!("{FILE} cannot hold a carriage return or a NUL in {key}"))
+                    .with_hint("remove it: it may have come with a line end from Windows")
+            })?;
+            text += &format!("{key} = {value}\n");
+        }
+    }
+    Ok(text)
+}
+
+/// gcfg knows four escapes and panics at others. It drops a CR, even in quotes, and refuses a NUL.
+fn quote(value: &str) -> Option<String> {
+    let mut quoted = String::from('"');
+    for character in value.chars() {
+        match character {
+            '\\' => quoted += r"\\",
+            '"' => quoted += r#"\""#,
+            '\n' => quoted += r"\n",
+            '\t' => quoted += r"\t",
+            '\r' | '\0' => return None,
+            other => quoted.push(other),
+        }
+    }
+    Some(quoted + "\"")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_what_gcfg_unescapes_is_escaped() {
+        assert_eq!(quote(" $#;'`é ").unwrap(), "\" $#;'`é \"");
+        assert_eq!(quote("a\\b\"c\nd\te").unwrap(), r#""a\\b\"c\nd\te""#);
+        assert_eq!(quote("a\rb"), None);
+    }
+}

@@ -1,0 +1,160 @@
+//! The OpenStack cloud controller and Cinder's CSI driver.
+
+mod cloud_conf;
+#[cfg(test)]
+mod tests;
+
+use rke2w_sdk::driver::{AddonContext, Addons, Chart, NodeFile, Secret};
+use rke2w_sdk::types::Role;
+use rke2w_sdk::{Error, Result};
+use serde_json::{Value, json};
+
+use crate::resources::unique_name;
+
+const REPOSITORY: &str = "https://kubernetes.github.io/cloud-provider-openstack";
+const CONTROLLER: &str = "openstack-cloud-controller-manager";
+const CSI: &str = "openstack-cinder-csi";
+const SECRET: &str = "cloud-config";
+/// Where the engine puts a node's files.
+const NODE_FOLDER: &str = "/etc/rke2w/cloud";
+
+pub fn supply(context: &AddonContext) -> Result<Addons> {
+    let version = chart_version(context.kubernetes_minor)?;
+    let chart = |name: &str, bootstrap, values: Value| Chart {
+        release: name.into(),
+        repository: REPOSITORY.into(),
+        name: name.into(),
+        version: version.into(),
+        bootstrap,
+        values: format!("{values:#}\n"),
+    };
+
+    let login = cloud_conf::login(context)?;
+    let metadata = cloud_conf::metadata()?;
+    let balancers = cloud_conf::load_balancer(context)?;
+    let storage = cloud_conf::block_storage(context)?;
+    let with_authorities = |conf: String| {
+        let mut files = vec![(cloud_conf::FILE.to_owned(), conf)];
+        let authorities = context.ca_certificates.clone();
+        files.extend(authorities.map(|pem| (cloud_conf::CA_FILE.to_owned(), pem)));
+        files
+    };
+
+    // The CSI chart would mount one Secret on every node. With files, an agent gets no login.
+    let mut files =
+        vec![NodeFile { role: Role::Agent, name: cloud_conf::FILE.into(), contents: format!("{metadata}\n{storage}") }];
+    for (name, contents) in with_authorities(format!("{login}\n{metadata}\n{storage}")) {
+        let role = Role::Server;
+        files.push(NodeFile { role, name, contents });
+    }
+
+    Ok(Addons {
+        cloud_controller: true,
+        charts: vec![chart(CONTROLLER, true, controller_values(context)), chart(CSI, false, csi_values(context))],
+        secrets: vec![Secret {
+            name: SECRET.into(),
+            entries: with_authorities(format!("{login}\n{metadata}\n{balancers}")),
+        }],
+        files,
+    })
+}
+
+/// Chart 2.N is made for Kubernetes 1.N.
+fn chart_version(kubernetes_minor: u32) -> Result<&'static str> {
+    match kubernetes_minor {
+        35 => Ok("2.35.0"),
+        36 => Ok("2.36.0"),
+        37.. => Ok("2.37.1"),
+        older => Err(Error::invalid(format!("the OpenStack driver has no add-ons for Kubernetes 1.{older}"))
+            .with_hint("use Kubernetes 1.35 or newer")),
+    }
+}
+
+fn controller_values(context: &AddonContext) -> Value {
+    // Helm merges this with the chart's own selector, which only a null removes.
+    let selector = json!({"node-role.kubernetes.io/control-plane": null});
+    json!({
+        "cluster": {"name": unique_name(&context.owner)},
+        "secret": {"enabled": true, "create": false, "name": SECRET},
+        "nodeSelector": with_server_labels(selector, context),
+        "tolerations": tolerations(context),
+        "priorityClassName": "system-cluster-critical",
+        // Not `route`: the pod network needs no routes in the cloud.
+        "enabledControllers": ["cloud-node", "cloud-node-lifecycle", "service"],
+        // It starts before the cluster's DNS and Services work, on a host that has an API server.
+        "dnsPolicy": "Default",
+        "extraEnv": [
+            {"name": "KUBERNETES_SERVICE_HOST", "value": "127.0.0.1"},
+            {"name": "KUBERNETES_SERVICE_PORT", "value": "6443"},
+        ],
+        // The chart's defaults are kubeadm's folders.
+        "extraVolumes": [],
+        "extraVolumeMounts": [],
+    })
+}
+
+fn csi_values(context: &AddonContext) -> Value {
+    let apart = json!({"weight": 100, "podAffinityTerm": {
+        "topologyKey": "kubernetes.io/hostname",
+        "labelSelector": {"matchLabels": {"release": CSI, "component": "controllerplugin"}},
+    }});
+    let mut plugin = json!({
+        "volumes": [{"name": "cloud-config", "hostPath": {"path": NODE_FOLDER, "type": "Directory"}}],
+        "volumeMounts": [{"name": "cloud-config", "mountPath": cloud_conf::FOLDER, "readOnly": true}],
+        "controllerPlugin": {
+            "replicas": context.servers.clamp(1, 2),
+            "nodeSelector": with_server_labels(json!({}), context),
+            "tolerations": tolerations(context),
+            "affinity": {"podAntiAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": [apart]}},
+        },
+    });
+    // `ignore-volume-az` alone still asks Cinder for the node's zone, which it may not have.
+    if !context.zonal_volumes {
+        plugin["extraArgs"] = "- --with-topology=false".into();
+    }
+    let classes =
+        [storage_class(context, "cinder", "Delete", true), storage_class(context, "cinder-retain", "Retain", false)];
+    json!({
+        "clusterID": unique_name(&context.owner),
+        "secret": {"enabled": false, "hostMount": false, "filename": cloud_conf::FILE},
+        "priorityClassName": "system-node-critical",
+        "csi": {"plugin": plugin},
+        // The chart's own classes name no type, and bind before a pod has a zone.
+        "storageClass": {"enabled": false, "custom": classes.concat()},
+    })
+}
+
+/// One document of YAML.
+fn storage_class(context: &AddonContext, name: &str, reclaim: &str, is_default: bool) -> String {
+    let annotations = json!({"storageclass.kubernetes.io/is-default-class": is_default.to_string()});
+    let mut class = json!({
+        "apiVersion": "storage.k8s.io/v1",
+        "kind": "StorageClass",
+        "metadata": {"name": name, "annotations": annotations},
+        "provisioner": "cinder.csi.openstack.org",
+        "reclaimPolicy": reclaim,
+        "volumeBindingMode": "WaitForFirstConsumer",
+        "allowVolumeExpansion": true,
+    });
+    if let Some(volume_type) = &context.volume_type {
+        class["parameters"] = json!({"type": volume_type});
+    }
+    format!("---\n{class}\n")
+}
+
+fn with_server_labels(mut selector: Value, context: &AddonContext) -> Value {
+    for (key, value) in &context.server_labels {
+        selector[key.as_str()] = value.as_str().into();
+    }
+    selector
+}
+
+fn tolerations(context: &AddonContext) -> Value {
+    (context.server_tolerations.iter())
+        .map(|toleration| {
+            // An empty effect matches any.
+            let effect = toleration.effect.as_deref().unwrap_or_default();
+            json!({"key": toleration.key, "operator": "Exists", "effect": effect})
+        })
+        .collect()
+}

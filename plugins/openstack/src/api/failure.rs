@@ -1,0 +1,115 @@
+//! Reads a refusal. Each service has its own body, and its own status for the same thing.
+
+use rke2w_sdk::{Error, ErrorKind};
+use serde_json::Value;
+
+use super::{Reply, Service};
+
+const HIDDEN: &str = "[hidden]";
+const MAX_MESSAGE_CHARS: usize = 600;
+/// No ID or name is longer. What is, is a piece of the request.
+const MAX_WORD_BYTES: usize = 128;
+
+impl Reply<'_> {
+    pub(super) fn failure(&self) -> Error {
+        let (service, status) = (self.call.service, self.response.status);
+        let (code, words) = self.fault();
+        let kind = self.classify(code, &words.to_ascii_lowercase());
+
+        let mut message = format!("{}: {} answered {status}", self.call.attempt, service.title());
+        // Keystone quotes a malformed login in Python's own escapes, where no search finds a secret.
+        let quotes_login = (service, status) == (Service::Identity, 400) && !self.call.secret.is_empty();
+        let words = self.scrub(&words);
+        if !words.is_empty() && !quotes_login {
+            message = format!("{message}: {words}");
+        }
+        let hint = match (kind, service, status) {
+            (ErrorKind::OverQuota, ..) => Some("free some of the quota, or ask the cloud for more"),
+            (ErrorKind::Forbidden, ..) => Some("check the roles that the login has in the project"),
+            (_, Service::Compute, 406) => Some("rke2w needs OpenStack Stein (Nova 2.67) or newer"),
+            _ => None,
+        };
+        Error {
+            kind,
+            message,
+            hint: hint.map(str::to_owned),
+            request_id: self.request_id(),
+            retry_after_seconds: self.response.retry_after_seconds(),
+        }
+    }
+
+    /// Neutron's name for the fault, if any, and the cloud's words.
+    fn fault(&self) -> (&str, String) {
+        // The fault is the body's one member, whatever that is called, or the body itself.
+        let members = self.body.as_object().into_iter().flat_map(|it| it.values());
+        let mut candidates = members.chain([&self.body]);
+        let Some(fault) = candidates.find(|fault| fault["message"].is_string()) else {
+            return ("", without_tags(&String::from_utf8_lossy(&self.response.body)));
+        };
+        (text(&fault["type"]), text(&fault["message"]).to_owned())
+    }
+
+    fn classify(&self, code: &str, words: &str) -> ErrorKind {
+        use Service::{Compute, Network, Volume};
+        let says = |phrase| words.contains(phrase);
+        match (self.call.service, self.response.status) {
+            (_, 401) => ErrorKind::Unauthorized,
+            (_, 429) => ErrorKind::Throttled,
+            (Compute, 403) if says("quota") || says("exceeded") => ErrorKind::OverQuota,
+            (Compute, 403) if says("zero disk") => ErrorKind::Invalid,
+            (_, 403) => ErrorKind::Forbidden,
+            // The router's interface on the subnet is yet to come.
+            (Network, 404) if code == "ExternalGatewayForFloatingIPNotFound" => ErrorKind::Transient,
+            (_, 404) => ErrorKind::NotFound,
+            (Network, 409) => match code {
+                "OverQuota" => ErrorKind::OverQuota,
+                "IpAddressGenerationFailure" | "AddressPairAndPortSecurityRequired" => ErrorKind::Invalid,
+                _ => ErrorKind::InUse,
+            },
+            (_, 409) => ErrorKind::InUse,
+            // A busy or attached volume is a 400, in Nova too.
+            (Compute | Volume, 400) if says("status must be") || says("already attached") => ErrorKind::InUse,
+            // Cinder sends `Retry-After: 0` with a quota. A real wait is a front end's rate limit.
+            (_, 413) if self.response.retry_after_seconds().is_some() => ErrorKind::Throttled,
+            (Volume, 413) => ErrorKind::OverQuota,
+            (_, 501) => ErrorKind::Invalid,
+            (_, 408 | 500..) => self.repeat.when_in_doubt(),
+            _ => ErrorKind::Invalid,
+        }
+    }
+
+    /// Makes the cloud's words one short line that repeats no secret of the request.
+    pub(super) fn scrub(&self, words: &str) -> String {
+        let mut words = words.to_owned();
+        for secret in [self.call.secret, &self.call.api.session.token] {
+            if !secret.is_empty() {
+                words = words.replace(secret, HIDDEN);
+            }
+        }
+        // Nova's schema errors go on to quote the value, which may be the whole request.
+        if !self.call.secret.is_empty()
+            && let Some(start) = words.find(" Value: ")
+        {
+            words.truncate(start);
+        }
+        let words: Vec<&str> = words
+            .split(|it: char| it.is_ascii_whitespace() || it.is_control())
+            .filter(|word| !word.is_empty())
+            .map(|word| if word.len() > MAX_WORD_BYTES { HIDDEN } else { word })
+            .collect();
+        words.join(" ").chars().take(MAX_MESSAGE_CHARS).collect()
+    }
+}
+
+fn text(value: &Value) -> &str {
+    value.as_str().unwrap_or_default()
+}
+
+/// Glance and proxies answer in HTML.
+fn without_tags(page: &str) -> String {
+    if !page.trim_start().starts_with('<') {
+        return page.to_owned();
+    }
+    let texts = page.split('<').filter_map(|tag| Some(tag.split_once('>')?.1));
+    texts.collect::<Vec<_>>().join(" ")
+}

@@ -1,0 +1,238 @@
+//! Requests to OpenStack's services: their headers, their replies and their failures.
+
+mod failure;
+mod paging;
+#[cfg(test)]
+mod tests;
+
+use rke2w_sdk::http::{Repeat, Request, Response, Transport};
+use rke2w_sdk::{Error, ErrorKind, Result};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+/// The oldest that can give a boot volume a type. Stein, of 2019, has it.
+const COMPUTE_MICROVERSION: &str = "compute 2.67";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Service {
+    Identity,
+    Compute,
+    Network,
+    Volume,
+    Image,
+}
+
+impl Service {
+    /// What profiles call it in their rate limits.
+    fn name(self) -> &'static str {
+        match self {
+            Self::Identity => "identity",
+            Self::Compute => "compute",
+            Self::Network => "network",
+            Self::Volume => "volume",
+            Self::Image => "image",
+        }
+    }
+
+    /// What people call it.
+    fn title(self) -> &'static str {
+        match self {
+            Self::Identity => "Keystone",
+            Self::Compute => "Nova",
+            Self::Network => "Neutron",
+            Self::Volume => "Cinder",
+            Self::Image => "Glance",
+        }
+    }
+}
+
+/// A token, and the versioned URL of each service that the region has.
+#[derive(Default, Deserialize, Serialize)]
+pub struct Session {
+    pub token: String,
+    pub user_id: String,
+    pub project_id: String,
+    pub region: String,
+    pub is_application_credential: bool,
+    pub identity: String,
+    pub compute: Option<String>,
+    pub network: Option<String>,
+    pub volume: Option<String>,
+    pub image: Option<String>,
+}
+
+pub struct Api<'a> {
+    transport: &'a dyn Transport,
+    pub session: Session,
+}
+
+impl<'a> Api<'a> {
+    pub fn new(transport: &'a dyn Transport, session: Session) -> Self {
+        Self { transport, session }
+    }
+
+    pub fn has(&self, service: Service) -> bool {
+        self.url(service).is_some()
+    }
+
+    /// Prepares requests. `purpose` completes "cannot …" in their errors.
+    pub fn call(&self, service: Service, purpose: impl AsRef<str>) -> Call<'_> {
+        Call {
+            api: self,
+            service,
+            attempt: format!("cannot {}", purpose.as_ref()),
+            post_repeat: Repeat::MakesTwin,
+            secret: "",
+        }
+    }
+
+    fn url(&self, service: Service) -> Option<&String> {
+        match service {
+            Service::Identity => Some(&self.session.identity),
+            Service::Compute => self.session.compute.as_ref(),
+            Service::Network => self.session.network.as_ref(),
+            Service::Volume => self.session.volume.as_ref(),
+            Service::Image => self.session.image.as_ref(),
+        }
+    }
+}
+
+/// Requests to one service for one purpose.
+pub struct Call<'a> {
+    api: &'a Api<'a>,
+    service: Service,
+    attempt: String,
+    post_repeat: Repeat,
+    secret: &'a str,
+}
+
+impl<'a> Call<'a> {
+    /// Says what a repeated POST does, where that is not to make a twin.
+    pub fn repeat(mut self, repeat: Repeat) -> Self {
+        self.post_repeat = repeat;
+        self
+    }
+
+    /// Keeps a part of the request out of errors, should the cloud echo it.
+    pub fn hiding(mut self, secret: &'a str) -> Self {
+        self.secret = secret;
+        self
+    }
+
+    pub fn get(&self, path: &str) -> Result<Reply<'_>> {
+        self.send("GET", path, None)
+    }
+
+    pub fn post(&self, path: &str, body: Value) -> Result<Reply<'_>> {
+        self.send("POST", path, Some(body))
+    }
+
+    pub fn put(&self, path: &str, body: Value) -> Result<Reply<'_>> {
+        self.send("PUT", path, Some(body))
+    }
+
+    /// Deletes, and tells whether there was anything to delete.
+    pub fn delete(&self, path: &str) -> Result<bool> {
+        let reply = unless(&[ErrorKind::NotFound], self.send("DELETE", path, None))?;
+        Ok(reply.is_some())
+    }
+
+    fn send(&self, method: &str, path: &str, body: Option<Value>) -> Result<Reply<'_>> {
+        let repeat = match method {
+            "POST" => self.post_repeat,
+            _ => Repeat::Harmless,
+        };
+        let response = (self.api.transport)
+            .send(&self.request(method, path, body)?)
+            .map_err(|error| error.classify(&self.attempt, repeat))?;
+        let reply =
+            Reply { call: self, repeat, body: serde_json::from_slice(&response.body).unwrap_or_default(), response };
+        if reply.response.is_success() { Ok(reply) } else { Err(reply.failure()) }
+    }
+
+    fn request(&self, method: &str, path: &str, body: Option<Value>) -> Result<Request> {
+        let Session { token, region, .. } = &self.api.session;
+        let name = self.service.name();
+        let base = self.api.url(self.service).ok_or_else(|| {
+            let (attempt, title) = (&self.attempt, self.service.title());
+            Error::invalid(format!("{attempt}: {region} has no {name} service ({title})"))
+                .with_hint("choose a region that has one, or a cluster that needs none")
+        })?;
+        let mut request = Request::new(name, method, format!("{base}{path}")).with_header("accept", "application/json");
+        if !token.is_empty() {
+            request = request.with_header("x-auth-token", token);
+        }
+        // Cinder refuses a request that carries Nova's version.
+        if self.service == Service::Compute {
+            request = request.with_header("openstack-api-version", COMPUTE_MICROVERSION);
+        }
+        Ok(match body {
+            Some(body) => request.with_json(body.to_string()),
+            None => request,
+        })
+    }
+}
+
+pub struct Reply<'a> {
+    call: &'a Call<'a>,
+    repeat: Repeat,
+    response: Response,
+    /// Null if the body is not JSON.
+    body: Value,
+}
+
+impl Reply<'_> {
+    /// Reads a top-level member of the body.
+    pub fn field<T: DeserializeOwned>(&self, name: &str) -> Result<T> {
+        self.read(self.member(name)?)
+    }
+
+    /// Reads the whole body.
+    pub fn whole<T: DeserializeOwned>(&self) -> Result<T> {
+        self.read(&self.body)
+    }
+
+    pub fn header(&self, name: &str) -> Option<&str> {
+        self.response.header(name)
+    }
+
+    /// The error of a success that cannot be read, after which a new resource may exist.
+    pub fn unexpected(&self, fault: &str) -> Error {
+        let Call { attempt, service, .. } = self.call;
+        let kind = match self.repeat {
+            Repeat::Harmless => ErrorKind::Invalid,
+            Repeat::MakesTwin => ErrorKind::OutcomeUnknown,
+        };
+        let (title, fault) = (service.title(), self.scrub(fault));
+        Error {
+            request_id: self.request_id(),
+            ..Error::new(kind, format!("{attempt}: the answer is not {title}'s: {fault}"))
+                .with_hint("check the auth URL, and any proxy on the way to the cloud")
+        }
+    }
+
+    fn member(&self, name: &str) -> Result<&Value> {
+        (self.body.get(name)).ok_or_else(|| self.unexpected(&format!("it has no `{name}`")))
+    }
+
+    fn read<T: DeserializeOwned>(&self, value: &Value) -> Result<T> {
+        T::deserialize(value).map_err(|error| self.unexpected(&error.to_string()))
+    }
+
+    fn request_id(&self) -> Option<String> {
+        let id = (self.header("x-openstack-request-id")).or(self.header("x-compute-request-id"));
+        id.map(str::to_owned)
+    }
+}
+
+/// The classes of error from a part of the API that a cloud lacks, or keeps from its users.
+pub const UNAVAILABLE: &[ErrorKind] = &[ErrorKind::NotFound, ErrorKind::Forbidden];
+
+/// Turns errors of some classes into `None`.
+pub fn unless<T>(tolerated: &[ErrorKind], result: Result<T>) -> Result<Option<T>> {
+    match result {
+        Err(error) if tolerated.contains(&error.kind) => Ok(None),
+        other => other.map(Some),
+    }
+}

@@ -1,0 +1,89 @@
+//! The driver for OpenStack, and the profile of a cloud that nothing is known about.
+
+mod addons;
+mod api;
+mod catalog;
+mod keystone;
+mod login;
+mod profile;
+mod quotas;
+mod resources;
+#[cfg(test)]
+mod script;
+
+use rke2w_sdk::driver::{
+    AddonContext, Addons, Catalog, CatalogQuery, Deletion, Login, LoginError, LoginSources, Quota, Session,
+};
+use rke2w_sdk::http::Host;
+use rke2w_sdk::resources::{Kind, Owner, Resource, Spec};
+use rke2w_sdk::{Driver, Error, Result, host};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
+use crate::api::Api;
+use crate::resources::Cluster;
+
+/// The provider.
+pub struct OpenStack;
+
+rke2w_sdk::export_driver!(OpenStack);
+
+impl Driver for OpenStack {
+    fn select_login(sources: LoginSources) -> Result<Login, LoginError> {
+        login::select(&sources)
+    }
+
+    fn authenticate(login: Vec<u8>) -> Result<Session> {
+        keystone::authenticate(&Host, &unpack(&login)?, host::now())
+    }
+
+    fn read_catalog(session: Vec<u8>, query: CatalogQuery) -> Result<Catalog> {
+        catalog::read(&resume(&session)?, &query)
+    }
+
+    fn read_quotas(session: Vec<u8>) -> Result<Vec<Quota>> {
+        quotas::read(&resume(&session)?)
+    }
+
+    fn list_resources(session: Vec<u8>, owner: Owner, kind: Kind) -> Result<Vec<Resource>> {
+        Cluster::new(resume(&session)?, owner).list(kind)
+    }
+
+    fn create(session: Vec<u8>, owner: Owner, key: String, spec: Spec) -> Result<Resource> {
+        Cluster::new(resume(&session)?, owner).create(&key, spec)
+    }
+
+    fn update(session: Vec<u8>, owner: Owner, current: Resource, spec: Spec) -> Result<Resource> {
+        Cluster::new(resume(&session)?, owner).update(current, spec)
+    }
+
+    fn delete(session: Vec<u8>, owner: Owner, current: Resource) -> Result<Deletion> {
+        Cluster::new(resume(&session)?, owner).delete(&current)
+    }
+
+    fn read_console(session: Vec<u8>, machine: String) -> Result<Option<String>> {
+        resources::read_console(&resume(&session)?, &machine)
+    }
+
+    fn supply_addons(context: AddonContext) -> Result<Addons> {
+        addons::supply(&context)
+    }
+}
+
+fn resume(session: &[u8]) -> Result<Api<'static>> {
+    Ok(Api::new(&Host, unpack(session)?))
+}
+
+/// Writes what the engine keeps for the driver between calls.
+fn pack(data: &impl Serialize) -> Result<Vec<u8>> {
+    serde_json::to_vec(data).map_err(|_| Error::invalid("the login cannot be encoded"))
+}
+
+/// Reads that back. The parser's own message could quote a secret, so it is left out.
+fn unpack<T: DeserializeOwned>(data: &[u8]) -> Result<T> {
+    // Going through `Value`, as responses do, keeps a second copy of the parser out of the bytes.
+    serde_json::from_slice::<Value>(data)
+        .and_then(|value| T::deserialize(&value))
+        .map_err(|_| Error::invalid("the login was not made by this driver"))
+}

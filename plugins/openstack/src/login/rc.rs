@@ -1,0 +1,323 @@
+//! Reads the assignments of an RC file as a shell would, and runs nothing.
+
+use std::collections::BTreeMap;
+use std::iter::Peekable;
+use std::str::Chars;
+
+use super::yaml::Mistake;
+
+const MAX_VALUE_BYTES: usize = 64 << 10;
+
+/// What the file leaves in a variable.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Value {
+    Text(String),
+    /// Only running the file would tell: it comes from a command, a prompt, a condition or a
+    /// variable that the driver cannot see.
+    Computed {
+        line: usize,
+    },
+}
+
+/// The variables that the file sets. `environment` only serves its `$NAME`s.
+pub fn parse(text: &str, environment: &[(String, String)]) -> Result<BTreeMap<String, Value>, Mistake> {
+    let text = text.replace("\r\n", "\n");
+    let mut shell = Shell {
+        input: text.chars().peekable(),
+        line: 1,
+        inherited: environment.iter().collect(),
+        variables: BTreeMap::new(),
+        open_blocks: 0,
+    };
+    while shell.input.peek().is_some() {
+        let words = shell.command()?;
+        shell.apply(&words);
+    }
+    Ok(shell.variables)
+}
+
+/// A word with its quotes removed and its variables expanded.
+struct Word {
+    text: String,
+    line: usize,
+    computed: bool,
+}
+
+struct Shell<'a> {
+    input: Peekable<Chars<'a>>,
+    line: usize,
+    inherited: Vec<&'a (String, String)>,
+    variables: BTreeMap<String, Value>,
+    /// How many conditions, loops and functions enclose the current command.
+    open_blocks: usize,
+}
+
+impl Shell<'_> {
+    fn apply(&mut self, mut words: &[Word]) {
+        while let [first, rest @ ..] = words {
+            match first.text.as_str() {
+                "if" | "for" | "while" | "until" | "case" | "{" => self.open_blocks += 1,
+                "fi" | "done" | "esac" | "}" => {
+                    self.open_blocks = self.open_blocks.saturating_sub(1);
+                }
+                "then" | "else" | "elif" | "do" | "function" => {}
+                "export" | "declare" | "typeset" | "readonly" => {
+                    return rest.iter().for_each(|word| self.assign(word));
+                }
+                // Downloads only unset under a condition what is empty anyway.
+                "unset" if self.open_blocks == 0 => {
+                    return rest.iter().for_each(|word| self.unset(&word.text));
+                }
+                "read" => {
+                    for Word { text, line, .. } in rest.iter().filter(|word| is_name(&word.text)) {
+                        let value = Value::Computed { line: *line };
+                        self.variables.insert(text.clone(), value);
+                    }
+                    return;
+                }
+                text if text.ends_with("()") => {}
+                text if text.contains('=') => self.assign(first),
+                _ => return,
+            }
+            words = rest;
+        }
+    }
+
+    fn assign(&mut self, word: &Word) {
+        if let Some((name, text)) = word.text.split_once('=')
+            && is_name(name)
+        {
+            let value = if word.computed || self.open_blocks > 0 {
+                Value::Computed { line: word.line }
+            } else {
+                Value::Text(text.to_owned())
+            };
+            self.variables.insert(name.to_owned(), value);
+        }
+    }
+
+    fn unset(&mut self, name: &str) {
+        self.variables.remove(name);
+        self.inherited.retain(|(key, _)| key != name);
+    }
+
+    fn next(&mut self) -> Option<char> {
+        let next = self.input.next();
+        self.line += usize::from(next == Some('\n'));
+        next
+    }
+
+    fn eat(&mut self, wanted: char) -> bool {
+        self.input.next_if_eq(&wanted).is_some()
+    }
+
+    /// The next character of a word, which cannot end before `closer`.
+    fn before(&mut self, closer: char, word: &Word) -> Result<Option<char>, Mistake> {
+        let next =
+            self.next().ok_or_else(|| Mistake { line: word.line, cause: format!("a closing {closer} is missing") })?;
+        Ok((next != closer).then_some(next))
+    }
+
+    fn command(&mut self) -> Result<Vec<Word>, Mistake> {
+        let mut words = Vec::new();
+        loop {
+            match self.input.peek() {
+                Some(' ' | '\t') => _ = self.next(),
+                Some('#') => while self.input.next_if(|&next| next != '\n').is_some() {},
+                None | Some('\n' | ';') => {
+                    self.next();
+                    return Ok(words);
+                }
+                Some(_) => words.push(self.word()?),
+            }
+        }
+    }
+
+    fn word(&mut self) -> Result<Word, Mistake> {
+        let mut word = Word { text: String::new(), line: self.line, computed: false };
+        while let Some(next) = self.input.next_if(|&next| !" \t\n;".contains(next)) {
+            self.unquoted(next, &mut word, Nesting::Word)?;
+        }
+        Ok(word)
+    }
+
+    fn unquoted(&mut self, next: char, word: &mut Word, nesting: Nesting) -> Result<(), Mistake> {
+        match next {
+            '\'' => {
+                while let Some(next) = self.before('\'', word)? {
+                    word.text.push(next);
+                }
+            }
+            '"' => {
+                while let Some(next) = self.before('"', word)? {
+                    match next {
+                        '\\' if self.input.peek().is_some_and(|&it| "$`\"\\\n".contains(it)) => {
+                            self.escaped(word);
+                        }
+                        _ => self.expanded(next, word, nesting)?,
+                    }
+                }
+            }
+            '\\' => self.escaped(word),
+            // `$'…'` has escapes of its own, and the others start or redirect a command.
+            '$' if self.input.peek() == Some(&'\'') => word.computed = true,
+            '&' | '|' | '<' | '>' => word.computed = true,
+            _ => self.expanded(next, word, nesting)?,
+        }
+        Ok(())
+    }
+
+    fn escaped(&mut self, word: &mut Word) {
+        word.text.extend(self.next().filter(|&next| next != '\n'));
+    }
+
+    fn expanded(&mut self, next: char, word: &mut Word, nesting: Nesting) -> Result<(), Mistake> {
+        match next {
+            '`' => self.skip_to('`', '`', word)?,
+            '$' if self.eat('(') => self.skip_to('(', ')', word)?,
+            '$' if self.eat('{') => match nesting {
+                Nesting::Word => self.braces(word)?,
+                Nesting::Default => self.skip_to('{', '}', word)?,
+            },
+            '$' if self.input.peek().is_some_and(|&next| is_name_part(next)) => {
+                let name = self.name();
+                self.substitute(&name, word);
+            }
+            '$' if self.input.peek().is_some_and(|&it| "$!#*-?@".contains(it)) => {
+                word.computed = true;
+            }
+            _ => word.text.push(next),
+        }
+        if word.text.len() > MAX_VALUE_BYTES {
+            return Err(Mistake { line: word.line, cause: "a value is longer than 64 KiB".into() });
+        }
+        Ok(())
+    }
+
+    /// Passes over what only a shell could evaluate.
+    fn skip_to(&mut self, opener: char, closer: char, word: &mut Word) -> Result<(), Mistake> {
+        word.computed = true;
+        let mut open = 1_usize;
+        while open > 0 {
+            match self.before(closer, word)? {
+                Some(next) => open += usize::from(next == opener),
+                None => open -= 1,
+            }
+        }
+        Ok(())
+    }
+
+    /// The rest of `${NAME}`, `${NAME:-default}` or `${NAME-default}`.
+    fn braces(&mut self, word: &mut Word) -> Result<(), Mistake> {
+        let name = self.name();
+        if self.eat('}') {
+            self.substitute(&name, word);
+            return Ok(());
+        }
+        let empty_is_unset = self.eat(':');
+        if !self.eat('-') {
+            return self.skip_to('{', '}', word);
+        }
+        let (length, computed) = (word.text.len(), word.computed);
+        while let Some(next) = self.before('}', word)? {
+            self.unquoted(next, word, Nesting::Default)?;
+        }
+        let is_set = self.lookup(&name).is_some_and(|value| !(empty_is_unset && value == Value::Text(String::new())));
+        if is_set {
+            word.text.truncate(length);
+            word.computed = computed;
+            self.substitute(&name, word);
+        }
+        Ok(())
+    }
+
+    fn name(&mut self) -> String {
+        std::iter::from_fn(|| self.input.next_if(|&next| is_name_part(next))).collect()
+    }
+
+    fn lookup(&self, name: &str) -> Option<Value> {
+        self.variables.get(name).cloned().or_else(|| {
+            let (_, text) = self.inherited.iter().find(|(key, _)| key == name)?;
+            Some(Value::Text(text.clone()))
+        })
+    }
+
+    fn substitute(&self, name: &str, word: &mut Word) {
+        match self.lookup(name) {
+            Some(Value::Text(text)) => word.text += &text,
+            // The driver sees all of these, so this one is truly unset.
+            None if name.starts_with("OS_") => {}
+            _ => word.computed = true,
+        }
+    }
+}
+
+/// Where an expansion stands. Defaults are not followed into defaults, which bounds the recursion.
+#[derive(Clone, Copy)]
+enum Nesting {
+    Word,
+    Default,
+}
+
+fn is_name_part(character: char) -> bool {
+    character.is_ascii_alphanumeric() || character == '_'
+}
+
+fn is_name(text: &str) -> bool {
+    !text.is_empty() && text.chars().all(is_name_part)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn value_of_a(script: &str) -> Option<Value> {
+        let environment = [("OS_SET".to_owned(), "set".to_owned())];
+        parse(script, &environment).unwrap().remove("A")
+    }
+
+    #[test]
+    fn values_are_what_a_shell_reads() {
+        for (script, value) in [
+            (r#"export A='$x #;"\`'"#, r#"$x #;"\`"#),
+            (r#"A="\$x \" \\ \` \n ' $""#, r#"$x " \ ` \n ' $"#),
+            (r#"A='it'\''s' # isn't"#, "it's"),
+            ("A=a#b=c; echo no", "a#b=c"),
+            ("B=b; export C=c A=$B-${B}", "b-b"),
+            ("A=one\\\r\ntwo\r\n", "onetwo"),
+            (r#"A=${OS_UNSET:-"a b"}"#, "a b"),
+            (r#"A="${OS_SET:-$(other)}!""#, "set!"),
+            ("unset OS_SET\nA=${OS_SET-gone}", "gone"),
+            ("A=a\nif [ -z \"$A\" ]; then unset A; fi", "a"),
+            ("for k in $(set | awk '{print $1}'); do unset $k; done\nA=a", "a"),
+            ("declare -x A=\"a\"", "a"),
+        ] {
+            assert_eq!(value_of_a(script), Some(Value::Text(value.into())), "{script}");
+        }
+        assert_eq!(value_of_a("A=a\nunset A\necho A=b"), None);
+    }
+
+    #[test]
+    fn what_needs_a_shell_is_never_guessed() {
+        for line in [
+            "A=$(pass show cloud)",
+            "A=\"`cat file`\"",
+            "read -sr B; export A=$B",
+            "A=\"pa$word\"",
+            "A=a$$b",
+            "A=$'a\\tb'",
+            "A=${OS_SET#s}",
+            "if true; then A=a; fi",
+        ] {
+            let value = value_of_a(&format!("# first\n{line}"));
+            assert_eq!(value, Some(Value::Computed { line: 2 }), "{line}");
+        }
+    }
+
+    #[test]
+    fn an_open_quote_and_a_runaway_value_are_refused() {
+        assert_eq!(parse("\nA='open\n\n", &[]).unwrap_err().line, 2);
+        let doubling = format!("A=x\n{}", "A=$A$A\n".repeat(64));
+        assert!(parse(&doubling, &[]).unwrap_err().cause.contains("64 KiB"));
+    }
+}

@@ -1,0 +1,203 @@
+//! Nova's servers.
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD as BASE64;
+use rke2w_sdk::driver::Deletion;
+use rke2w_sdk::http::Repeat;
+use rke2w_sdk::resources::{Detail, MachineSpec, Resource, Spec, Status};
+use rke2w_sdk::{Error, ErrorKind, Result};
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::{Cluster, Created, deletion};
+use crate::api::{Api, Service, unless};
+use crate::profile::USER_DATA_BYTES;
+
+const CONSOLE_LINES: u32 = 100;
+
+#[derive(Deserialize)]
+struct Server {
+    id: String,
+    status: String,
+    metadata: Value,
+    flavor: Value,
+    /// An object, or `""` for a server that boots from a volume.
+    image: Value,
+    #[serde(default)]
+    fault: Value,
+    #[serde(rename = "OS-EXT-STS:task_state")]
+    task: Option<String>,
+    #[serde(rename = "OS-EXT-AZ:availability_zone")]
+    zone: Option<String>,
+    #[serde(rename = "os-extended-volumes:volumes_attached", default)]
+    attachments: Vec<Attachment>,
+}
+
+#[derive(Deserialize)]
+struct Attachment {
+    id: String,
+    delete_on_termination: bool,
+}
+
+impl Server {
+    /// The action that makes it run again, if it is at rest.
+    fn wake_action(&self) -> Option<&'static str> {
+        match (self.status.as_str(), &self.task) {
+            ("SHUTOFF", None) => Some("os-start"),
+            ("PAUSED", None) => Some("unpause"),
+            ("SUSPENDED", None) => Some("resume"),
+            ("SHELVED" | "SHELVED_OFFLOADED", None) => Some("unshelve"),
+            _ => None,
+        }
+    }
+
+    fn status(&self) -> Status {
+        match (self.status.as_str(), self.task.as_deref()) {
+            (_, Some(task @ ("deleting" | "powering-on" | "unshelving"))) => Status::Pending(task.to_owned()),
+            // A live migration does not interrupt it.
+            ("ACTIVE" | "MIGRATING", _) => Status::Ready,
+            ("ERROR", _) => {
+                let fault = self.fault["message"].as_str();
+                Status::Failed(fault.unwrap_or("Nova reports ERROR, and no fault").to_owned())
+            }
+            _ if self.wake_action().is_some() => Status::Stopped,
+            (word, _) => Status::Pending(word.to_owned()),
+        }
+    }
+
+    fn to_resource(&self, key: &str) -> Resource {
+        let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
+        let kept = self.attachments.iter().filter(|it| !it.delete_on_termination);
+        let spec = MachineSpec {
+            flavor: text(&self.flavor["original_name"]),
+            image: text(&self.image["id"]),
+            boot_volume: None,
+            zone: self.zone.clone().filter(|zone| !zone.is_empty()),
+            interfaces: Vec::new(),
+            volumes: kept.map(|attachment| attachment.id.clone()).collect(),
+            placement_group: None,
+            user_data: Vec::new(),
+            options: Vec::new(),
+        };
+        resource(&self.id, key, spec, self.status())
+    }
+}
+
+fn resource(id: &str, key: &str, spec: MachineSpec, status: Status) -> Resource {
+    Resource {
+        id: id.to_owned(),
+        key: key.to_owned(),
+        spec: Spec::Machine(spec),
+        status,
+        detail: Detail::ProviderId(format!("openstack:///{id}")),
+    }
+}
+
+pub fn list(Cluster { api, marks }: &Cluster) -> Result<Vec<Resource>> {
+    let path = format!("/servers/detail?tags={}", marks.tag());
+    let servers: Vec<Server> = api.call(Service::Compute, "list servers").list(&path, "servers")?;
+    // Nova may ignore a filter, so the metadata decides.
+    let own = |server: &Server| Some(server.to_resource(marks.key_in_metadata(&server.metadata)?));
+    Ok(servers.iter().filter_map(own).collect())
+}
+
+pub fn create(cluster: &Cluster, key: &str, mut spec: MachineSpec) -> Result<Resource> {
+    let user_data = std::mem::take(&mut spec.user_data);
+    refuse_early(&cluster.api, key, &spec, user_data.len())?;
+    let user_data = BASE64.encode(user_data);
+
+    let mut server = json!({
+        "name": key,
+        "tags": [cluster.marks.tag()],
+        "metadata": cluster.marks.metadata(key),
+        "flavorRef": spec.flavor,
+        "networks": spec.interfaces.iter().map(|port| json!({"port": port})).collect::<Value>(),
+        "block_device_mapping_v2": block_devices(&spec),
+        "config_drive": true,
+        "user_data": user_data,
+    });
+    if spec.boot_volume.is_none() {
+        server["imageRef"] = spec.image.as_str().into();
+    }
+    if let Some(zone) = &spec.zone {
+        server["availability_zone"] = zone.as_str().into();
+    }
+    let mut body = json!({"server": server});
+    if let Some(group) = &spec.placement_group {
+        body["os:scheduler_hints"] = json!({"group": group});
+    }
+
+    let call = cluster.call(Service::Compute, "create the server", key).hiding(&user_data);
+    let Created { id } = call.post("/servers", body)?.field("server")?;
+    Ok(resource(&id, key, spec, Status::Pending("BUILD".into())))
+}
+
+/// What Nova would refuse with the user-data in its message, or only fail at later.
+fn refuse_early(api: &Api, key: &str, spec: &MachineSpec, user_data_bytes: usize) -> Result<()> {
+    let attempt = format!("cannot create the server {key}");
+    if user_data_bytes > USER_DATA_BYTES as usize {
+        return Err(Error::invalid(format!(
+            "{attempt}: its user-data has {user_data_bytes} bytes, and Nova takes {USER_DATA_BYTES}"
+        )));
+    }
+    if spec.boot_volume.is_some() && !api.has(Service::Volume) {
+        let region = &api.session.region;
+        return Err(Error::invalid(format!("{attempt}: {region} has no volume service (Cinder)"))
+            .with_hint("use a flavor with a disk of its own, and no boot volume"));
+    }
+    Ok(())
+}
+
+fn block_devices(spec: &MachineSpec) -> Value {
+    // Nova makes the boot volume, and deletes it with the server.
+    let mut root = json!({
+        "boot_index": 0,
+        "source_type": "image",
+        "uuid": spec.image,
+        "destination_type": if spec.boot_volume.is_some() { "volume" } else { "local" },
+        "delete_on_termination": true,
+    });
+    if let Some(volume) = &spec.boot_volume {
+        root["volume_size"] = volume.size_gib.into();
+        if let Some(name) = &volume.volume_type {
+            root["volume_type"] = name.as_str().into();
+        }
+    }
+    let data = spec.volumes.iter().map(|id| {
+        json!({
+            "boot_index": -1,
+            "source_type": "volume",
+            "uuid": id,
+            "destination_type": "volume",
+            "delete_on_termination": false,
+        })
+    });
+    [root].into_iter().chain(data).collect()
+}
+
+pub fn start(cluster: &Cluster, current: &Resource) -> Result<Resource> {
+    let call = cluster.call(Service::Compute, "start the server", &current.key).repeat(Repeat::Harmless);
+    let path = format!("/servers/{}", current.id);
+    let server: Server = call.get(&path)?.field("server")?;
+    let mut resource = server.to_resource(&current.key);
+    if let Some(action) = server.wake_action() {
+        call.post(&format!("{path}/action"), json!({action: null}))?;
+        resource.status = Status::Pending("powering-on".into());
+    }
+    Ok(resource)
+}
+
+pub fn delete(cluster: &Cluster, current: &Resource) -> Result<Deletion> {
+    let call = cluster.call(Service::Compute, "delete the server", &current.key);
+    Ok(deletion(call.delete(&format!("/servers/{}", current.id))?))
+}
+
+pub fn read_console(api: &Api, id: &str) -> Result<Option<String>> {
+    use ErrorKind::{Forbidden, InUse, Invalid, NotFound};
+    let call = api.call(Service::Compute, "read the server's console").repeat(Repeat::Harmless);
+    let body = json!({"os-getConsoleOutput": {"length": CONSOLE_LINES}});
+    let reply = call.post(&format!("/servers/{id}/action"), body);
+    // The server never ran, or the cloud keeps no console.
+    let reply = unless(&[NotFound, InUse, Forbidden, Invalid], reply)?;
+    reply.map_or(Ok(None), |reply| reply.field("output"))
+}

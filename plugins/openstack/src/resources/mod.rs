@@ -1,0 +1,160 @@
+//! The engine's resources, as OpenStack's objects. Each kind has a file.
+
+mod address;
+mod credential;
+mod firewall;
+mod interface;
+mod machine;
+mod marks;
+mod network;
+mod placement_group;
+mod router;
+mod rule_set;
+#[cfg(test)]
+mod tests;
+mod volume;
+
+use rke2w_sdk::driver::Deletion;
+use rke2w_sdk::resources::{Detail, Kind, Owner, Resource, Spec, Status};
+use rke2w_sdk::{Error, ErrorKind, Result};
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+
+pub use self::machine::read_console;
+use self::marks::Marks;
+pub use self::marks::unique_name;
+pub use self::network::NetworkId;
+use crate::api::{Api, Call, Service};
+
+/// One cluster's part of a project.
+pub struct Cluster<'a> {
+    api: Api<'a>,
+    marks: Marks,
+}
+
+impl<'a> Cluster<'a> {
+    pub fn new(api: Api<'a>, owner: Owner) -> Self {
+        let marks = Marks(owner);
+        Self { api, marks }
+    }
+
+    pub fn list(&self, kind: Kind) -> Result<Vec<Resource>> {
+        match kind {
+            Kind::Credential => credential::list(self),
+            Kind::Network => network::list(self),
+            Kind::Router => router::list(self),
+            Kind::Firewall => firewall::list(self),
+            Kind::RuleSet => rule_set::list(self),
+            Kind::PlacementGroup => placement_group::list(self),
+            Kind::Interface => interface::list(self),
+            Kind::Address => address::list(self),
+            Kind::Volume => volume::list(self),
+            Kind::Machine => machine::list(self),
+        }
+    }
+
+    pub fn create(&self, key: &str, spec: Spec) -> Result<Resource> {
+        match spec {
+            Spec::Credential => credential::create(self, key),
+            Spec::Network(spec) => network::create(self, key, &spec),
+            Spec::Router(spec) => router::create(self, key, spec),
+            Spec::Firewall => firewall::create(self, key),
+            Spec::RuleSet(spec) => rule_set::converge(self, key, spec),
+            Spec::PlacementGroup => placement_group::create(self, key),
+            Spec::Interface(spec) => interface::create(self, key, &spec),
+            Spec::Address(spec) => address::create(self, key, &spec),
+            Spec::Volume(spec) => volume::create(self, key, &spec),
+            Spec::Machine(spec) => machine::create(self, key, spec),
+        }
+    }
+
+    pub fn update(&self, current: Resource, spec: Spec) -> Result<Resource> {
+        match spec {
+            Spec::Network(spec) => network::update(self, &current, &spec),
+            Spec::Router(spec) => router::update(self, &current, spec),
+            Spec::RuleSet(spec) => rule_set::converge(self, &current.key, spec),
+            Spec::Interface(spec) => interface::update(self, &current, &spec),
+            Spec::Address(spec) => address::update(self, &current, &spec),
+            Spec::Machine(_) => machine::start(self, &current),
+            Spec::Credential | Spec::Firewall | Spec::PlacementGroup => Ok(current),
+            Spec::Volume(_) => Err(Error::invalid(format!("cannot change the volume {} in place", current.key))),
+        }
+    }
+
+    pub fn delete(&self, current: &Resource) -> Result<Deletion> {
+        match current.spec {
+            Spec::Credential => credential::delete(self, current),
+            Spec::Network(_) => network::delete(self, current),
+            Spec::Router(_) => router::delete(self, current),
+            Spec::Firewall => self.delete_in_neutron(&firewall::GROUPS, current),
+            // Rules go with their group, and so do other groups' rules that name it.
+            Spec::RuleSet(_) => Ok(Deletion::Done),
+            Spec::PlacementGroup => placement_group::delete(self, current),
+            Spec::Interface(_) => self.delete_in_neutron(&interface::PORTS, current),
+            Spec::Address(_) => self.delete_in_neutron(&address::FLOATING_IPS, current),
+            Spec::Volume(_) => volume::delete(self, current),
+            Spec::Machine(_) => machine::delete(self, current),
+        }
+    }
+
+    /// Prepares the requests that do something, such as `create the port`, to one resource.
+    fn call(&self, service: Service, action: &str, key: &str) -> Call<'_> {
+        let name = self.marks.name(key);
+        self.api.call(service, format!("{action} {name}"))
+    }
+
+    /// The cluster's objects in a collection, each with its key.
+    ///
+    /// Neutron matches only whole descriptions, and takes no tag in the request that creates an
+    /// object. So the project is as far as the cloud can narrow this down.
+    fn list_in_neutron<T: Described>(&self, collection: &Collection) -> Result<Vec<(String, T)>> {
+        let Collection { path, member, noun } = collection;
+        let call = self.api.call(Service::Network, format!("list {noun}s"));
+        let path = format!("{path}?project_id={}", self.api.session.project_id);
+        let objects = call.list::<T>(&path, member)?.into_iter();
+        Ok(objects.filter_map(|object| Some((self.marks.key_in_description(object.description()?)?, object))).collect())
+    }
+
+    fn delete_in_neutron(&self, collection: &Collection, current: &Resource) -> Result<Deletion> {
+        let Collection { path, noun, .. } = collection;
+        let call = self.call(Service::Network, &format!("delete the {noun}"), &current.key);
+        call.delete(&format!("{path}/{}", current.id))?;
+        Ok(Deletion::Done)
+    }
+}
+
+/// One of Neutron's collections.
+struct Collection {
+    path: &'static str,
+    member: &'static str,
+    noun: &'static str,
+}
+
+/// A Neutron object, which carries its owner in its description.
+trait Described: DeserializeOwned {
+    fn description(&self) -> Option<&str>;
+}
+
+/// All that some answers are read for.
+#[derive(Deserialize)]
+struct Created {
+    id: String,
+}
+
+fn ready(id: String, key: &str, spec: Spec) -> Resource {
+    Resource { id, key: key.to_owned(), spec, status: Status::Ready, detail: Detail::None }
+}
+
+/// For a failure after a resource's first part was made: a plain retry would make that part again.
+fn half_made(error: Error) -> Error {
+    let kind = match error.kind {
+        last @ (ErrorKind::OverQuota | ErrorKind::Forbidden | ErrorKind::Invalid) => last,
+        _ => ErrorKind::OutcomeUnknown,
+    };
+    Error { kind, ..error }
+}
+
+/// The state of a deletion that the cloud carries out after it has answered.
+fn deletion(was_there: bool) -> Deletion {
+    if was_there { Deletion::Pending } else { Deletion::Done }
+}

@@ -1,0 +1,42 @@
+//! Nova's server groups.
+
+use rke2w_sdk::Result;
+use rke2w_sdk::driver::Deletion;
+use rke2w_sdk::resources::{Resource, Spec};
+use serde::Deserialize;
+use serde_json::json;
+
+use super::{Cluster, Created, ready};
+use crate::api::Service;
+
+const PATH: &str = "/os-server-groups";
+
+#[derive(Deserialize)]
+struct Group {
+    id: String,
+    name: String,
+}
+
+pub fn list(Cluster { api, marks }: &Cluster) -> Result<Vec<Resource>> {
+    let call = api.call(Service::Compute, "list server groups");
+    let groups: Vec<Group> = call.list_by_offset(PATH, "server_groups")?;
+    let own = |Group { id, name }| Some(ready(id, marks.key_in_name(&name)?, Spec::PlacementGroup));
+    Ok(groups.into_iter().filter_map(own).collect())
+}
+
+pub fn create(cluster: &Cluster, key: &str) -> Result<Resource> {
+    // A hard policy fails the machine for which no host is left.
+    let body = json!({"server_group": {
+        "name": cluster.marks.marked_name(key),
+        "policy": "soft-anti-affinity",
+    }});
+    let call = cluster.call(Service::Compute, "create the server group", key);
+    let Created { id } = call.post(PATH, body)?.field("server_group")?;
+    Ok(ready(id, key, Spec::PlacementGroup))
+}
+
+pub fn delete(cluster: &Cluster, current: &Resource) -> Result<Deletion> {
+    let call = cluster.call(Service::Compute, "delete the server group", &current.key);
+    call.delete(&format!("{PATH}/{}", current.id))?;
+    Ok(Deletion::Done)
+}
