@@ -1,0 +1,165 @@
+//! One SSH connection, direct or through another, to a machine that has proved who it is.
+
+use std::fmt::Display;
+use std::net::SocketAddr;
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use russh::client::{self, AuthResult, Handle, Msg};
+use russh::keys::{HashAlg, PrivateKey, PrivateKeyWithHashAlg, PublicKeyOrCertificate, ssh_key};
+use russh::{Channel, ChannelOpenFailure, ChannelStream};
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::net::TcpStream;
+
+use crate::node::{KeyPair, Login, NodeError};
+use crate::problem::Problem;
+
+/// For each of reaching a port, logging in and opening a channel.
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+
+/// A connection ends when it misses three in a row.
+const KEEPALIVE_INTERVAL: Duration = Duration::from_secs(5);
+
+/// Ends a handshake that was given up, as keepalives only begin after the login.
+const INACTIVITY_TIMEOUT: Duration = Duration::from_secs(30);
+
+/// Makes connections.
+pub struct Dialer {
+    config: Arc<client::Config>,
+    key: Arc<PrivateKey>,
+}
+
+/// It closes when the last holder lets go.
+pub struct Connection {
+    handle: Handle<HostKeyCheck>,
+    address: SocketAddr,
+    user: String,
+    host_key: ssh_key::PublicKey,
+    /// Kept open for as long as this one runs through it.
+    jump: Option<Arc<Connection>>,
+}
+
+impl Dialer {
+    pub fn new(key: &KeyPair) -> Result<Self, Problem> {
+        let key = PrivateKey::from_openssh(key.private.expose()).map_err(|error| {
+            Problem::new(format!("rke2w's SSH key in the state is damaged: {error}"))
+                .hint("restore the state from a backup")
+        })?;
+        let config = client::Config {
+            keepalive_interval: Some(KEEPALIVE_INTERVAL),
+            inactivity_timeout: Some(INACTIVITY_TIMEOUT),
+            ..client::Config::default()
+        };
+        Ok(Self { config: Arc::new(config), key: Arc::new(key) })
+    }
+
+    /// Logs in with whichever of `logins` has the host key that the machine shows.
+    pub async fn dial(
+        &self,
+        address: SocketAddr,
+        logins: &[Login],
+        jump: Option<Arc<Connection>>,
+    ) -> Result<Connection, NodeError> {
+        if let Some(through) = &jump {
+            let stream = through.tunnel(address).await?;
+            return in_time(address, self.log_in(stream, address, logins, jump)).await?;
+        }
+        let stream = in_time(address, TcpStream::connect(address)).await?;
+        let stream = stream.map_err(|error| unreachable(address, error))?;
+        stream.set_nodelay(true).map_err(|error| unreachable(address, error))?;
+        in_time(address, self.log_in(stream, address, logins, None)).await?
+    }
+
+    async fn log_in(
+        &self,
+        stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
+        address: SocketAddr,
+        logins: &[Login],
+        jump: Option<Arc<Connection>>,
+    ) -> Result<Connection, NodeError> {
+        let shown = Arc::new(OnceLock::new());
+        let check = HostKeyCheck { logins: logins.to_vec(), shown: Arc::clone(&shown) };
+        let handshake = client::connect_stream(Arc::clone(&self.config), stream, check).await;
+        let Some(host_key) = shown.get().cloned() else {
+            return Err(unreachable(address, handshake.err().unwrap_or(russh::Error::UnknownKey)));
+        };
+        let Some(user) = user_for(logins, &host_key).map(str::to_owned) else {
+            let fingerprint = host_key.fingerprint(HashAlg::Sha256).to_string();
+            return Err(NodeError::WrongHostKey { address, fingerprint });
+        };
+        let mut handle = handshake.map_err(|error| unreachable(address, error))?;
+
+        let key = PrivateKeyWithHashAlg::new(Arc::clone(&self.key), None);
+        match handle.authenticate_publickey(&user, key).await.map_err(|error| unreachable(address, error))? {
+            AuthResult::Success => Ok(Connection { handle, address, user, host_key, jump }),
+            // This is how russh reports a closed connection, which is sshd's answer while the machine boots.
+            AuthResult::Failure { remaining_methods, .. } if remaining_methods.is_empty() => {
+                Err(unreachable(address, "the connection closed during the login"))
+            }
+            AuthResult::Failure { .. } => Err(NodeError::Denied { address, user }),
+        }
+    }
+}
+
+impl Connection {
+    pub fn is_open(&self) -> bool {
+        !self.handle.is_closed() && self.jump.as_ref().is_none_or(|jump| jump.is_open())
+    }
+
+    /// Whether a new connection with these logins would accept this machine, as this user.
+    pub fn satisfies(&self, logins: &[Login]) -> bool {
+        user_for(logins, &self.host_key) == Some(&self.user)
+    }
+
+    pub async fn open_session(&self) -> Result<Channel<Msg>, NodeError> {
+        let channel = in_time(self.address, self.handle.channel_open_session()).await?;
+        channel.map_err(|error| unreachable(self.address, error))
+    }
+
+    async fn tunnel(self: &Arc<Self>, to: SocketAddr) -> Result<ChannelStream<Msg>, NodeError> {
+        // In a task, so that a tunnel which opens after we gave up is closed. Left open, it would
+        // count against the node's limit on unfinished handshakes.
+        let this = Arc::clone(self);
+        let opening = tokio::spawn(async move {
+            let channel = this.handle.channel_open_direct_tcpip(to.ip().to_string(), to.port().into(), "127.0.0.1", 0);
+            channel.await.map(Channel::into_stream)
+        });
+        let opened = in_time(to, opening).await?.map_err(|error| unreachable(to, error))?;
+        opened.map_err(|error| match error {
+            russh::Error::ChannelOpenFailure(ChannelOpenFailure::AdministrativelyProhibited) => NodeError::Failed {
+                action: "pass through the jump host",
+                output: format!("sshd at {} forbids forwarding: set AllowTcpForwarding there", self.address),
+            },
+            russh::Error::ChannelOpenFailure(_) => unreachable(to, format!("{} cannot connect to it", self.address)),
+            error => unreachable(self.address, error),
+        })
+    }
+}
+
+struct HostKeyCheck {
+    logins: Vec<Login>,
+    shown: Arc<OnceLock<ssh_key::PublicKey>>,
+}
+
+impl client::Handler for HostKeyCheck {
+    type Error = russh::Error;
+
+    async fn check_server_key(&mut self, shown: &PublicKeyOrCertificate) -> Result<bool, Self::Error> {
+        let PublicKeyOrCertificate::PublicKey { key, .. } = shown else { return Ok(false) };
+        Ok(self.shown.get_or_init(|| key.clone()) == key && user_for(&self.logins, key).is_some())
+    }
+}
+
+fn user_for<'a>(logins: &'a [Login], shown: &ssh_key::PublicKey) -> Option<&'a str> {
+    let login = logins.iter().find(|login| login.host_keys.iter().any(|key| key.matches(shown)))?;
+    Some(&login.user)
+}
+
+async fn in_time<T>(address: SocketAddr, step: impl Future<Output = T>) -> Result<T, NodeError> {
+    let silence = |_| unreachable(address, format!("no answer within {} s", CONNECT_TIMEOUT.as_secs()));
+    tokio::time::timeout(CONNECT_TIMEOUT, step).await.map_err(silence)
+}
+
+fn unreachable(address: SocketAddr, cause: impl Display) -> NodeError {
+    NodeError::Unreachable(format!("cannot reach {address}: {cause}"))
+}

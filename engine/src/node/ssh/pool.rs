@@ -1,0 +1,159 @@
+//! The open connections: one to the jump host, and one to each node.
+
+use std::collections::HashMap;
+use std::net::SocketAddr;
+use std::slice;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use tokio::time::Instant;
+
+use super::command::Command;
+use super::connection::{Connection, Dialer};
+use crate::node::{Jump, Login, NodeError, PublicKey, Target};
+
+/// Each tunnel takes one of the 1,024 file descriptors that the jump host's sshd usually has.
+const MOST_CONNECTIONS: usize = 512;
+
+pub struct Pool {
+    dialer: Dialer,
+    /// Each has a lock of its own, so a machine gets one handshake at a time and holds up no other.
+    slots: Mutex<HashMap<Route, Arc<tokio::sync::Mutex<Slot>>>>,
+    /// Host keys that nodes were told to give up, each with the key that follows it.
+    successors: Mutex<Vec<(PublicKey, PublicKey)>>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+struct Route {
+    address: SocketAddr,
+    jump: Option<SocketAddr>,
+}
+
+impl Route {
+    fn to(node: &Target) -> Self {
+        Self { address: node.address, jump: node.jump.as_ref().map(|jump| jump.address) }
+    }
+}
+
+#[derive(Default)]
+struct Slot {
+    connection: Option<Arc<Connection>>,
+    /// When a handshake last went unanswered. It also answers those who were queuing behind it.
+    silence: Option<(Instant, NodeError)>,
+}
+
+/// A connection, and whether it may have died unnoticed before it was handed out.
+pub struct Lease {
+    connection: Arc<Connection>,
+    reused: bool,
+}
+
+impl Pool {
+    pub fn new(dialer: Dialer) -> Self {
+        Self { dialer, slots: Mutex::default(), successors: Mutex::default() }
+    }
+
+    pub async fn run(&self, node: &Target, command: &Command) -> Result<String, NodeError> {
+        let mut lease = self.connect(node).await?;
+        let mut channel = lease.connection.open_session().await;
+        if channel.is_err() && lease.reused {
+            self.forget(node);
+            lease = self.connect(node).await?;
+            channel = lease.connection.open_session().await;
+        }
+        let outcome = async { command.run(channel?, node.address).await }.await;
+        // A command that was given up leaves its channel open, which only ends with the connection.
+        outcome.inspect_err(|_| self.forget(node))
+    }
+
+    pub async fn connect(&self, node: &Target) -> Result<Lease, NodeError> {
+        let logins = slice::from_ref(&node.login);
+        let dial = async {
+            let Some(jump) = &node.jump else { return self.dialer.dial(node.address, logins, None).await };
+            let Lease { connection, reused } = self.connect_to_jump(jump).await?;
+            match self.dialer.dial(node.address, logins, Some(Arc::clone(&connection))).await {
+                Err(_) if reused && !connection.is_open() => {
+                    let fresh = self.connect_to_jump(jump).await?.connection;
+                    self.dialer.dial(node.address, logins, Some(fresh)).await
+                }
+                outcome => outcome,
+            }
+        };
+        self.reuse_or(Route::to(node), logins, dial).await
+    }
+
+    /// A connection that shares nothing with the pool's, not even the way to the jump host.
+    pub async fn connect_apart(&self, node: &Target) -> Result<Connection, NodeError> {
+        let jump = match &node.jump {
+            Some(jump) => Some(Arc::new(self.dialer.dial(jump.address, &self.logins_at(jump), None).await?)),
+            None => None,
+        };
+        self.dialer.dial(node.address, slice::from_ref(&node.login), jump).await
+    }
+
+    /// Notes that a machine is about to switch keys. It may be the jump host of operations that
+    /// began before its new key was known.
+    pub fn expect_key(&self, login: &Login, next: &PublicKey) {
+        lock(&self.successors).extend(login.host_keys.iter().map(|old| (old.clone(), next.clone())));
+    }
+
+    /// Operations that are using the connection finish first.
+    pub fn forget(&self, node: &Target) {
+        lock(&self.slots).remove(&Route::to(node));
+    }
+
+    pub fn clear(&self) {
+        lock(&self.slots).clear();
+    }
+
+    async fn connect_to_jump(&self, jump: &Jump) -> Result<Lease, NodeError> {
+        let logins = self.logins_at(jump);
+        let route = Route { address: jump.address, jump: None };
+        self.reuse_or(route, &logins, self.dialer.dial(jump.address, &logins, None)).await
+    }
+
+    fn logins_at(&self, jump: &Jump) -> Vec<Login> {
+        let mut logins = jump.logins.clone();
+        for (old, next) in lock(&self.successors).iter() {
+            for login in logins.iter_mut().filter(|login| login.host_keys.contains(old)) {
+                login.host_keys.push(next.clone());
+            }
+        }
+        logins
+    }
+
+    async fn reuse_or(
+        &self,
+        route: Route,
+        logins: &[Login],
+        dial: impl Future<Output = Result<Connection, NodeError>>,
+    ) -> Result<Lease, NodeError> {
+        let asked = Instant::now();
+        let slot = self.slot(route);
+        let mut slot = slot.lock().await;
+        if let Some(connection) = slot.connection.as_ref().filter(|old| old.is_open() && old.satisfies(logins)) {
+            return Ok(Lease { connection: Arc::clone(connection), reused: true });
+        }
+        if let Some((_, error)) = slot.silence.as_ref().filter(|(ended, _)| *ended > asked) {
+            return Err(error.clone());
+        }
+        let connection = Box::pin(dial).await.map(Arc::new).inspect_err(|error| {
+            if matches!(error, NodeError::Unreachable(_)) {
+                slot.silence = Some((Instant::now(), error.clone()));
+            }
+        })?;
+        slot.connection = Some(Arc::clone(&connection));
+        Ok(Lease { connection, reused: false })
+    }
+
+    fn slot(&self, route: Route) -> Arc<tokio::sync::Mutex<Slot>> {
+        let mut slots = lock(&self.slots);
+        if slots.len() >= MOST_CONNECTIONS && !slots.contains_key(&route) {
+            slots.retain(|_, slot| Arc::strong_count(slot) > 1);
+        }
+        Arc::clone(slots.entry(route).or_default())
+    }
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

@@ -1,0 +1,31 @@
+#!/bin/bash
+# Prints the cluster's nodes and the CA behind the VIP, or nothing while the API does not answer.
+# usage: inspect-cluster ADDRESS:PORT
+set -euo pipefail
+
+kubectl=/var/lib/rancher/rke2/bin/kubectl
+kubeconfig=/etc/rancher/rke2/rke2.yaml
+
+# RKE2 writes both at its first start.
+[[ -e $kubectl && -e $kubeconfig ]] || exit 0
+
+columns='{range .items[*]}node {.metadata.name}'
+columns+=' {.status.conditions[?(@.type=="Ready")].status}'
+columns+=',{.status.conditions[?(@.type=="EtcdIsVoter")].status}'
+columns+=',{.spec.taints[?(@.key=="node.cloudprovider.kubernetes.io/uninitialized")].effect}{"\n"}{end}'
+
+# The request timeout is for each request, and kubectl tries discovery several times.
+if ! answer=$(timeout 20 "$kubectl" --kubeconfig "$kubeconfig" --request-timeout 10s \
+  get nodes --output "jsonpath=$columns" 2>&1); then
+  incurable='[Pp]ermission denied|certificate has expired|must be logged in|error loading config file'
+  [[ $answer =~ $incurable ]] || exit 0
+  echo "$answer" >&2
+  exit 1
+fi
+echo 'api'
+echo "$answer"
+
+# The engine compares the hash with the cluster's own, which is what --insecure leaves out.
+if ca=$(curl --silent --fail --insecure --globoff --noproxy '*' --max-time 3 "https://$1/cacerts" | sha256sum); then
+  echo "vip-ca $ca"
+fi

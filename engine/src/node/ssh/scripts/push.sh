@@ -1,0 +1,49 @@
+#!/bin/bash
+# Installs the files in the tar on standard input. Its member `index` has a line for each of the
+# others: MEMBER MODE OWNER PATH. usage: push [--needs-restart]
+set -euo pipefail
+
+pushed=/var/lib/rke2w/pushed
+
+make_parents() {
+  local owner=$1 folder=$2
+  if [[ -d $folder ]]; then
+    return
+  elif [[ $owner != root ]]; then
+    (umask 077 && setpriv --reuid "$owner" --regid "$(id -g "$owner")" --clear-groups mkdir -p "$folder")
+  elif [[ $folder/ == /var/lib/rancher/rke2/server/* ]]; then
+    # As RKE2 would make it.
+    mkdir -p /var/lib/rancher/rke2
+    (umask 077 && mkdir -p "$folder")
+  else
+    mkdir -p "$folder"
+  fi
+}
+
+umask 022
+mkdir -p /run/rke2w "${pushed%/*}"
+# In memory, and root's alone. Nothing is installed until all has arrived.
+work=$(mktemp --directory /run/rke2w/push.XXXXXX)
+trap 'rm -rf "$work"' EXIT
+tar --extract --touch --file - --directory "$work"
+
+exec 9>/run/rke2w/push.lock
+flock --wait 60 9 || { echo 'another push is still running' >&2; exit 1; }
+
+[[ ${1:-} != --needs-restart ]] || touch /run/rke2w/needs-restart
+touch "$pushed"
+cut --delimiter ' ' --fields 4- "$work/index" | sort --unique - "$pushed" >"$pushed.new"
+sync "$pushed.new"
+mv -f "$pushed.new" "$pushed"
+
+reload=''
+while read -r member mode owner path; do
+  # RKE2 applies whatever appears among its manifests, except for a dotfile.
+  partial=${path%/*}/.${path##*/}.partial
+  make_parents "$owner" "${path%/*}/"
+  (umask 077 && install -m "$mode" -o "$owner" -g "$(id -g "$owner")" "$work/$member" "$partial")
+  sync "$partial"
+  mv -fT "$partial" "$path"
+  [[ $path != */systemd/system/* ]] || reload=yes
+done <"$work/index"
+[[ -z $reload ]] || systemctl daemon-reload

@@ -1,0 +1,51 @@
+#!/bin/bash
+# Installs a release of RKE2 under /usr/local, and starts nothing. usage: install-rke2 VERSION
+set -euo pipefail
+
+version=$1
+binary=/usr/local/bin/rke2
+record=/var/lib/rke2w/rke2-version
+# On the binary's file system, so that each file arrives by a rename.
+work=/usr/local/.rke2w-install
+
+is_wanted() { [[ $("$1" --version 2>/dev/null) == "rke2 version $version "* ]]; }
+
+install_release() {
+  local arch archive release=https://github.com/rancher/rke2/releases/download/${version//+/%2B} expected file
+  case $(uname -m) in
+    x86_64) arch=amd64 ;;
+    aarch64) arch=arm64 ;;
+    *) echo "RKE2 has no build for $(uname -m): choose an amd64 or arm64 flavor" >&2; exit 1 ;;
+  esac
+  archive=rke2.linux-$arch.tar.gz
+
+  trap 'rm -rf "$work"' EXIT
+  rm -rf "$work"
+  mkdir -p "$work/tree"
+  "${0%/*}/download" "$release/sha256sum-$arch.txt" "$work/sums"
+  "${0%/*}/download" "$release/$archive" "$work/$archive"
+  expected=$(awk -v name="$archive" '$2 == name { print $1 }' "$work/sums")
+  if [[ $(sha256sum <"$work/$archive") != "$expected  -" ]]; then
+    echo "$archive does not match the checksum that RKE2 $version publishes, so it was not installed" >&2
+    exit 1
+  fi
+
+  tar --extract --gzip --no-same-owner --file "$work/$archive" --directory "$work/tree"
+  is_wanted "$work/tree/bin/rke2" || { echo "$archive holds no working RKE2 $version" >&2; exit 1; }
+  sync --file-system "$work"
+  # The binary goes last, as it is the sign that the rest is there.
+  while IFS= read -rd '' file; do
+    mkdir -p "$(dirname "/usr/local/$file")"
+    mv -f "$work/tree/$file" "/usr/local/$file"
+  done < <(find "$work/tree" ! -type d ! -path "$work/tree/bin/rke2" -printf '%P\0')
+  mkdir -p "${binary%/*}"
+  mv -f "$work/tree/bin/rke2" "$binary"
+}
+
+is_wanted "$binary" || install_release
+systemctl daemon-reload
+
+# Spares each inspection a run of the binary. It holds while both have the same time.
+mkdir -p "${record%/*}"
+echo "$version" >"$record"
+touch --reference "$binary" "$record"
