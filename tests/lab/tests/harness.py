@@ -2,6 +2,7 @@
 
 import os
 import subprocess
+import tempfile
 import time
 from pathlib import Path
 
@@ -9,7 +10,8 @@ from rke2w_lab.cloud import Cloud, wait_for
 
 LAB = Path(__file__).resolve().parent.parent
 CHECKOUT = LAB.parent.parent
-BRIDGE = Path(os.environ["RKE2W_LAB_DIR"], "bridge")
+STATE = Path(os.environ.get("RKE2W_LAB_DIR", f"{tempfile.gettempdir()}/rke2w-lab"))
+BRIDGE = STATE / "bridge"
 
 
 def run(*command, check=True, timeout=300, **options):

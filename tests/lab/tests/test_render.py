@@ -5,13 +5,13 @@ import gzip
 import os
 import shlex
 import sys
-from pathlib import Path, PurePosixPath
+from pathlib import PurePosixPath
 
 import pytest
 import yaml
 
 from cluster import DATA, Cluster
-from harness import LAB, on_node, run
+from harness import LAB, STATE, on_node, run
 
 KUBECTL = f"{DATA}/bin/kubectl --kubeconfig /etc/rancher/rke2/rke2.yaml"
 
@@ -20,8 +20,7 @@ class Judge:
     """A node outside the cloud, with cloud-init, systemd and a running stand-in server."""
 
     def __init__(self):
-        folder = Path(os.environ["RKE2W_LAB_DIR"], "judge")
-        self.environment = os.environ | {"RKE2W_LAB_NODE_DIR": str(folder)}
+        self.environment = os.environ | {"RKE2W_LAB_NODE_DIR": str(STATE / "judge")}
 
     def node(self, *arguments):
         run(LAB / "node", *arguments, env=self.environment)
