@@ -18,7 +18,7 @@ installed() {
 
 apt_get() {
   apt-get --quiet --yes -o DPkg::Lock::Timeout=60 -o Acquire::Retries=2 -o Acquire::http::Timeout=30 \
-    -o Dpkg::Options::=--force-confold "$@"
+    -o Dpkg::Use-Pty=0 -o Dpkg::Options::=--force-confold "$@"
 }
 
 if [[ $1 == --check ]]; then
