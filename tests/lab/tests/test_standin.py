@@ -321,6 +321,7 @@ def test_a_blank_server_with_no_server_line_founds_a_second_cluster():
     assert SPARE.ca_hash() != FIRST.ca_hash()
     assert SPARE.members() == [SPARE.name]
     SPARE.sh("systemctl stop rke2-server")
+    assert SPARE.unit("Result") == "success"
     assert SPARE.kubectl("get --raw /readyz") == "ok"
     SPARE.start(token="changed")
     SPARE.logs("encrypted with different token")

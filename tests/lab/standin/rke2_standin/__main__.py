@@ -18,7 +18,6 @@ def crash(failure: threading.ExceptHookArgs) -> None:
 
 def main(arguments: list[str]) -> None:
     threading.excepthook = crash
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
     match arguments:
         case ["--version" | "-v"]:
             print(f"rke2 version {VERSION} (stand-in)")
@@ -27,6 +26,7 @@ def main(arguments: list[str]) -> None:
         case ["agent", *flags]:
             agent.run(config.load("agent", flags))
         case ["standin-kube-vip", manifest, node_name]:
+            signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))  # to release the Lease
             vip.run(manifest, node_name)
         case [command, *_]:
             raise FatalError(f"rke2 {command} is not in the stand-in")
