@@ -5,6 +5,7 @@ mod sources;
 mod toolchain;
 
 use std::path::Path;
+use std::process::ExitCode;
 
 use anyhow::{Context, Result, bail};
 
@@ -13,7 +14,17 @@ const USAGE: &str = "usage: cargo xtask components [--check]
 Rebuilds the built-in providers in engine/builtin. With --check it writes nothing there, and
 fails if the rebuilt bytes differ.";
 
-fn main() -> Result<()> {
+fn main() -> ExitCode {
+    match run() {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("error: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn run() -> Result<()> {
     let arguments: Vec<String> = std::env::args().skip(1).collect();
     match *arguments.iter().map(String::as_str).collect::<Vec<_>>() {
         ["components"] => components::write(workspace()?),

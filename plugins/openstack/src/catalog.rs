@@ -89,7 +89,9 @@ fn images(api: &Api, wanted: &[String]) -> Result<Vec<driver::Image>> {
                 continue;
             }
         } else {
-            let path = format!("{ACTIVE_IMAGES}&name={}", escape(name));
+            // Glance takes what stands before a colon for an operator.
+            let operator = if name.contains(':') { "eq:" } else { "" };
+            let path = format!("{ACTIVE_IMAGES}&name={operator}{}", escape(name));
             let matches: Vec<Image> = call.list(&path, "images")?;
             if !matches.is_empty() {
                 found.extend(matches);
@@ -181,6 +183,13 @@ mod tests {
         let found = images(&script.api(), &[PINNED.into(), "A & B".into()]).unwrap();
         let found: Vec<_> = found.iter().map(|it| (&*it.id, it.min_disk_gib)).collect();
         assert_eq!(found, [(PINNED, 4), ("1", 4), ("2", 4)]);
+    }
+
+    #[test]
+    fn a_colon_in_a_name_is_no_operator() {
+        let request = "GET /image/images?status=active&limit=1000&name=eq:base%3A1";
+        let script = Script::new().on(request, 200, json!({"images": [image("1", "base:1")]}));
+        assert_eq!(images(&script.api(), &["base:1".into()]).unwrap()[0].id, "1");
     }
 
     #[test]

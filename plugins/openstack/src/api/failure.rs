@@ -46,7 +46,8 @@ impl Reply<'_> {
         let Some(fault) = candidates.find(|fault| fault["message"].is_string()) else {
             return ("", without_tags(&String::from_utf8_lossy(&self.response.body)));
         };
-        (text(&fault["type"]), text(&fault["message"]).to_owned())
+        // Glance leaves HTML's line breaks in its JSON.
+        (text(&fault["type"]), text(&fault["message"]).replace("<br />", " "))
     }
 
     fn classify(&self, code: &str, words: &str) -> ErrorKind {

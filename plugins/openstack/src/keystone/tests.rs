@@ -1,1 +1,88 @@
+use super::*;
+use crate::script::{ORIGIN, Script};
 
+fn account(region: Option<&str>) -> Account {
+    Account {
+        origin: "the test".into(),
+        endpoint: format!("{ORIGIN}/v3"),
+        auth: json!({"identity": {"application_credential": {"id": "app", "secret": "s3cret"}}}),
+        secret: "s3cret".into(),
+        interface: "public".into(),
+        region: region.map(str::to_owned),
+        default_region: None,
+    }
+}
+
+fn token() -> Value {
+    let at = |interface, region, url| json!({"interface": interface, "region_id": region, "url": url});
+    json!({
+        "user": {"id": "u", "name": "demo"},
+        "project": {"id": "p", "name": "0123"},
+        "issued_at": "2026-02-28T23:30:00.000000Z",
+        "expires_at": "2026-03-01T00:30:00.000000Z",
+        "catalog": [
+            {"type": "compute", "endpoints": [
+                at("internal", "A", "https://inside/v2.1"),
+                at("public", "A", "https://a/compute/v2.1/p"),
+                at("public", "B", "https://b/v2.1"),
+            ]},
+            {"type": "network", "endpoints": [at("public", "A", "https://v1/network/")]},
+            {"type": "volumev2", "endpoints": [at("public", "A", "https://a/v2/p")]},
+            {"type": "block-storage", "endpoints": [at("public", "A", "https://a/volume")]},
+            {"type": "object-store", "endpoints": [at("public", "C", "https://c/v1")]},
+        ],
+    })
+}
+
+fn log_in(account: &Account, token: Value) -> Result<driver::Session> {
+    let script =
+        Script::new().on("POST /v3/auth/tokens", 201, json!({"token": token})).header("x-subject-token", "issued");
+    authenticate(&script, account, 1000)
+}
+
+#[test]
+fn the_regions_services_get_their_versions() {
+    let session = log_in(&account(Some("A")), token()).unwrap();
+    assert_eq!(session.expires_at, Some(1000 + 3600));
+    assert_eq!(session.identity.project_id, "p");
+    let Session { token, compute, network, volume, image, .. } = crate::unpack(&session.data).unwrap();
+    assert_eq!(token, "issued");
+    assert_eq!(compute.unwrap(), "https://a/compute/v2.1/p");
+    assert_eq!(network.unwrap(), "https://v1/network/v2.0");
+    assert_eq!(volume.unwrap(), "https://a/volume/v3/p");
+    assert_eq!(image, None);
+}
+
+#[test]
+fn a_region_is_never_guessed() {
+    for region in [Some("C"), Some("a"), None] {
+        let message = log_in(&account(region), token()).unwrap_err().message;
+        assert!(message.ends_with(": A, B"), "{message}");
+    }
+    let mut account = account(None);
+    account.default_region = Some("B".into());
+    assert_eq!(log_in(&account, token()).unwrap().identity.region, "B");
+    account.interface = "internal".into();
+    assert_eq!(log_in(&account, token()).unwrap().identity.region, "A");
+}
+
+#[test]
+fn only_a_restricted_credential_is_reused() {
+    let delegation = |restricted| {
+        let mut token = token();
+        token["application_credential"] = json!({"id": "app", "restricted": restricted});
+        log_in(&account(Some("A")), token).unwrap().identity.delegation
+    };
+    let (id, secret) = ("app".into(), "s3cret".into());
+    assert_eq!(delegation(true), Delegation::Reuse(Credential { id, secret }));
+    assert_eq!(delegation(false), Delegation::Create);
+}
+
+#[test]
+fn a_failed_login_is_classified() {
+    use ErrorKind::*;
+    for (status, kind) in [(401, Unauthorized), (404, Invalid), (200, Invalid), (503, Transient)] {
+        let script = Script::new().on("POST /v3/auth/tokens", status, json!("<p>Hello</p>"));
+        assert_eq!(authenticate(&script, &account(None), 0).unwrap_err().kind, kind);
+    }
+}

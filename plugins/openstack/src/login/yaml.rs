@@ -79,11 +79,17 @@ pub fn parse(text: &str) -> Result<Node, Mistake> {
         match reader.next()? {
             Event::StreamStart | Event::DocumentStart | Event::DocumentEnd => {}
             Event::StreamEnd => return Ok(document),
-            event => match reader.node(event, 0)? {
-                Node::Null => {}
-                node if document == Node::Null => document = node,
-                _ => return Err(reader.mistake("there is more than one document")),
-            },
+            event => {
+                let line = reader.line;
+                match reader.node(event, 0)? {
+                    Node::Null => {}
+                    node if document == Node::Null => document = node,
+                    _ => {
+                        let cause = "there is more than one document".into();
+                        return Err(Mistake { line, cause });
+                    }
+                }
+            }
         }
     }
 }
@@ -107,7 +113,10 @@ impl Reader<'_> {
             .parser
             .next_token()
             .map_err(|error| Mistake { line: error.marker().line(), cause: error.info().to_owned() })?;
-        self.line = marker.line();
+        // An empty value is marked where the next thing starts.
+        if !matches!(&event, Event::Scalar(text, ..) if text.is_empty()) {
+            self.line = marker.line();
+        }
         Ok(event)
     }
 

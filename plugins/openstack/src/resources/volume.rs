@@ -1,14 +1,14 @@
 //! Cinder's volumes, other than those that Nova makes to boot from.
 
-use rke2w_sdk::Result;
 use rke2w_sdk::driver::Deletion;
 use rke2w_sdk::http::escape;
 use rke2w_sdk::resources::{Detail, Resource, Spec, Status, VolumeSpec};
+use rke2w_sdk::{ErrorKind, Result};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{Cluster, deletion};
-use crate::api::Service;
+use crate::api::{Service, unless};
 
 #[derive(Deserialize)]
 struct Volume {
@@ -77,10 +77,16 @@ pub fn create(cluster: &Cluster, key: &str, spec: &VolumeSpec) -> Result<Resourc
 }
 
 pub fn delete(cluster: &Cluster, current: &Resource) -> Result<Deletion> {
-    // Cinder refuses to be asked twice.
-    if matches!(&current.status, Status::Pending(word) if word == "deleting") {
-        return Ok(Deletion::Pending);
-    }
     let call = cluster.call(Service::Volume, "delete the volume", &current.key);
-    Ok(deletion(call.delete(&format!("/volumes/{}", current.id))?))
+    let path = format!("/volumes/{}", current.id);
+    let refusal = match call.delete(&path) {
+        Err(error) if error.kind == ErrorKind::InUse => error,
+        other => return other.map(deletion),
+    };
+    // Cinder refuses a volume that it is already deleting in the same words as an attached one.
+    match unless(&[ErrorKind::NotFound], call.get(&path))? {
+        None => Ok(Deletion::Done),
+        Some(reply) if reply.field::<Volume>("volume")?.status == "deleting" => Ok(Deletion::Pending),
+        Some(_) => Err(refusal),
+    }
 }
