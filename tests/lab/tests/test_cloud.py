@@ -18,7 +18,7 @@ def no_nodes():
 
 def test_the_lifecycle_test_passes_on_the_real_thing(no_nodes, monkeypatch):
     monkeypatch.setenv("RKE2W_TEST_CLOUD", "lab")
-    command = ("cargo", "test", "--offline", "--package", "rke2w", "--test", "e2e", "lifecycle")
+    command = ("cargo", "test", "--offline", "--test", "e2e", "lifecycle")
     result = run(*command, cwd=CHECKOUT, timeout=1800)
     assert re.search(r"test result: ok\. [1-9]\d* passed", result.stdout), result.stdout
 
