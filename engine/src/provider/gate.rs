@@ -40,6 +40,7 @@ pub struct Gate {
 /// A client with the gate's timeouts, the system's authorities and the environment's proxy.
 pub fn client() -> ClientBuilder {
     // This fails only if one is installed already.
+    #[expect(deprecated, reason = "ring has no post-quantum key exchange, but SSH needs it anyway and it builds fast")]
     let _ = rustls::crypto::ring::default_provider().install_default();
     Client::builder()
         .user_agent(concat!("rke2w/", env!("CARGO_PKG_VERSION")))
@@ -69,7 +70,7 @@ impl Gate {
             *request.headers_mut() = headers.clone();
             *request.body_mut() = body.clone().map(Into::into);
             let outcome = self.client.execute(request).await;
-            let status = outcome.as_ref().map_or_else(|error| root_cause(error), |reply| reply.status().to_string());
+            let status = outcome.as_ref().map_or_else(root_cause, |reply| reply.status().to_string());
             tracing::debug!("{method} {}: {status}", mask(url.as_str()));
             let response = outcome.map_err(|error| classify(&url, &error))?;
             let Some(next) = redirection(&method, &response) else {

@@ -28,7 +28,12 @@ pub struct Login {
     pub gate: Gate,
 }
 
-pub async fn prepare(provider: &Provider, mut sources: Sources, options: &LoginOptions) -> Result<Login, Problem> {
+pub async fn prepare(
+    provider: &Provider,
+    mut sources: Sources,
+    client: ClientBuilder,
+    options: &LoginOptions,
+) -> Result<Login, Problem> {
     let mut hosts = [provider.manifest.hosts.as_slice(), &provider.driver_manifest.hosts].concat();
     for host in &options.allow_hosts {
         hosts.push(HostPattern::try_from(host.clone()).map_err(|error| {
@@ -57,7 +62,7 @@ pub async fn prepare(provider: &Provider, mut sources: Sources, options: &LoginO
         })?;
         let witnesses = sources.texts().chain(default_endpoint.as_deref());
         let policy = Policy::new(&endpoint, witnesses, hosts).map_err(Problem::new)?;
-        let (client, trust) = secure(gate::client(), &login.tls, &sources)?;
+        let (client, trust) = secure(client, &login.tls, &sources)?;
         let gate = Gate::new(client, policy, Pace::new(description.rate_limits)).map_err(|error| {
             Problem::new(format!("cannot set up TLS: {}", gate::root_cause(&error)))
                 .hint("check the login's certificate files, and that this system has its CA certificates installed")

@@ -90,11 +90,11 @@ impl Manifest {
                 sections.push(section.data());
             }
         }
-        let text = sections.into_iter().unique().exactly_one().map_err(|found| {
-            Problem::new(format!("it holds {} manifests instead of one", found.count()))
-                .hint(format!("a provider embeds its plugin.toml in a custom section named `{SECTION}`"))
-        })?;
-        Self::parse(text)
+        match sections.as_slice() {
+            [text] => Self::parse(text),
+            found => Err(Problem::new(format!("it holds {} manifests instead of one", found.len()))
+                .hint(format!("a provider embeds its plugin.toml in a custom section named `{SECTION}`"))),
+        }
     }
 
     fn parse(text: &[u8]) -> Result<Self, Problem> {

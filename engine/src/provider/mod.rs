@@ -27,6 +27,7 @@ pub use self::connection::Connection;
 use self::convert::{Lift, Lower};
 use self::manifest::Manifest;
 use self::sandbox::{Compiled, Fault, Part};
+use self::sources::Surroundings;
 use crate::cloud::{AddonContext, Addons, Description, Finding, Knowledge, Offer, Request};
 use crate::problem::{Problem, nearest};
 
@@ -114,9 +115,9 @@ impl Provider {
                 built_in_names().join(", ")
             )));
         }
-        let sources = sources::Surroundings::of_process()
-            .gather(&self.driver_manifest.login, options.credentials_file.as_deref())?;
-        Connection::open(self.driver.clone(), login::prepare(self, sources, &options).await?).await
+        let sources =
+            Surroundings::of_process().gather(&self.driver_manifest.login, options.credentials_file.as_deref())?;
+        Connection::open(self.driver.clone(), login::prepare(self, sources, gate::client(), &options).await?).await
     }
 }
 

@@ -2,7 +2,6 @@
 
 use std::net::Ipv6Addr;
 
-use itertools::Itertools;
 use serde::Deserialize;
 use url::{Host, Url};
 
@@ -120,7 +119,7 @@ fn without_root(host: Host) -> Host {
 fn names(text: &str, host: &Host) -> bool {
     let mut words = text.split(|c: char| !c.is_alphanumeric() && !matches!(c, '.' | '-' | '_'));
     match host {
-        Host::Domain(_) => words.filter_map(|word| Host::parse(word).ok()).map(without_root).contains(host),
+        Host::Domain(_) => words.any(|word| Host::parse(word).map(without_root).as_ref() == Ok(host)),
         // Strictly, because to a URL any number is an address.
         Host::Ipv4(address) => words.any(|word| word.parse() == Ok(*address)),
         Host::Ipv6(address) => text.split(['[', ']']).any(|word| word.parse() == Ok(*address)),

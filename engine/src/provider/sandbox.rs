@@ -78,7 +78,7 @@ impl Compiled {
         tracing::debug!("loading the provider {}", mask(&format!("{title}: {}", manifest.description)));
         let engine = ENGINE.as_ref().map_err(|error| Problem::new(format!("cannot run WebAssembly: {error:#}")))?;
         let link = || {
-            let mut linker = Linker::new(engine);
+            let mut linker = Linker::<Host>::new(engine);
             // A profile is offered nothing, so one that imports a function does not load.
             if manifest.driver.is_none() {
                 wit::link_host::<_, HasSelf<_>>(&mut linker, |host| host)?;

@@ -53,7 +53,8 @@ impl Lift<wit::NetworkSpec> for cloud::NetworkSpec {
 impl Lower<cloud::InterfaceSpec> for wit::InterfaceSpec {
     fn lower(interface: &cloud::InterfaceSpec) -> Self {
         let cloud::InterfaceSpec { network, address, filtered, firewalls, shared_addresses } = interface;
-        let shortest = |net: &IpNet| if *net == net.addr().into() { net.addr().to_string() } else { net.to_string() };
+        let shortest =
+            |net: &IpNet| if *net == IpNet::from(net.addr()) { net.addr().to_string() } else { net.to_string() };
         Self {
             network: Lower::lower(network),
             address: Lower::lower(address),

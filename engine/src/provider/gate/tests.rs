@@ -127,7 +127,10 @@ async fn checks_certificates() {
     let own = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap();
     let trusting = client().tls_certs_merge([reqwest::Certificate::from_der(own.cert.der()).unwrap()]);
     let key = PrivatePkcs8KeyDer::from(own.signing_key.serialize_der());
-    let config = rustls::ServerConfig::builder()
+    let crypto = rustls::crypto::CryptoProvider::get_default().unwrap().clone();
+    let config = rustls::ServerConfig::builder_with_provider(crypto)
+        .with_safe_default_protocol_versions()
+        .unwrap()
         .with_no_client_auth()
         .with_single_cert(vec![own.cert.der().clone()], key.into());
     let acceptor = tokio_rustls::TlsAcceptor::from(Arc::new(config.unwrap()));
