@@ -251,7 +251,7 @@ mod tests {
             ("a: &a [*a]", 1, "its own anchor"),
             ("a: 1\n---\nb: 2", 3, "more than one document"),
             (&"- ".repeat(100), 1, "nested"),
-            (&swelling, 15, "8 MiB"),
+            (&swelling, 14, "8 MiB"),
         ] {
             let mistake = parse(text).unwrap_err();
             assert!(mistake.cause.contains(cause), "{mistake:?}");
