@@ -1,0 +1,135 @@
+//! A cloud that misbehaves.
+
+use itertools::Itertools;
+
+use crate::double::Fault;
+use crate::harness::{Inventory, scene};
+use crate::json::Fields;
+
+/// The small cluster, with no twin and no part missing.
+#[track_caller]
+fn assert_exactly_one_cluster(made: &Inventory) {
+    let counts = made.counts().into_iter().filter(|(kind, _)| *kind != "security_group_rules").collect_vec();
+    let expected = [
+        ("application_credentials", 1),
+        ("floatingips", 1),
+        ("keypairs", 0),
+        ("networks", 1),
+        ("ports", 4),
+        ("routers", 1),
+        ("security_groups", 2),
+        ("server_groups", 1),
+        ("servers", 2),
+        ("subnets", 1),
+        ("volumes", 4),
+    ];
+    assert_eq!(counts, expected);
+    assert!(made["servers"].iter().all(|server| server["status"] == "ACTIVE"));
+}
+
+/// One `apply` builds the cluster in spite of the faults.
+#[track_caller]
+fn rides_out(faults: impl IntoIterator<Item = Fault>) {
+    let (cloud, api, user) = scene();
+    let before = api.inventory();
+    faults.into_iter().for_each(|fault| cloud.inject(fault));
+
+    user.apply().succeeds();
+    cloud.heal();
+    assert_exactly_one_cluster(&api.snapshot().since(&before));
+    user.has_nothing_to_do();
+}
+
+const CREATES: [&str; 11] = [
+    "/application_credentials",
+    "/networks",
+    "/subnets",
+    "/routers",
+    "/security-groups",
+    "/security-group-rules",
+    "/ports",
+    "/floatingips",
+    "/os-server-groups",
+    "/volumes",
+    "/servers",
+];
+
+#[test]
+fn a_create_that_takes_effect_but_answers_an_error_makes_no_twin() {
+    let statuses = [500, 503, 504].into_iter().cycle();
+    let creates = CREATES.into_iter().zip(statuses).map(|(path, status)| Fault::lose_reply("POST", path, status));
+    rides_out(creates.chain([Fault::lose_reply("PUT", "/add_router_interface", 504)]));
+}
+
+#[test]
+fn a_create_that_had_no_effect_is_sent_again() {
+    let statuses = [429, 502, 503].into_iter().cycle();
+    rides_out(CREATES.into_iter().zip(statuses).map(|(path, status)| Fault::refuse("POST", path, status)));
+}
+
+#[test]
+fn a_poll_that_fails_is_repeated() {
+    let fail = |path| {
+        [(2, 408), (3, 502), (4, 504)].map(|(turn, status)| Fault::refuse("GET", path, status).on_turns(turn..=turn))
+    };
+    rides_out(["/servers/detail", "/volumes/detail"].into_iter().flat_map(fail));
+}
+
+#[test]
+fn an_expired_token_is_renewed_once_for_all_callers() {
+    let (cloud, _, user) = scene();
+    cloud.inject(Fault::expire_tokens("POST", "/ports"));
+
+    user.apply().succeeds();
+    cloud.heal();
+    assert_eq!(cloud.take_requests().iter().filter(|request| request.is_login()).count(), 2);
+}
+
+#[test]
+fn a_server_in_error_shows_its_fault_and_the_next_apply_replaces_it() {
+    let fault = "No valid host was found. There are not enough hosts available.";
+    let (cloud, api, user) = scene();
+    cloud.operate(|world| world.doomed_servers.insert("demo-server-1".into(), fault.into()));
+    let before = api.inventory();
+
+    user.apply().fails().says("demo-server-1").says(fault);
+    let broken = api.inventory().named("servers", "demo-server-1").clone();
+    assert_eq!(broken["status"], "ERROR");
+
+    user.apply().succeeds();
+    let made = api.inventory().since(&before);
+    assert_exactly_one_cluster(&made);
+    assert_ne!(made.named("servers", "demo-server-1").id(), broken.id());
+}
+
+#[test]
+fn a_wait_ends_at_its_deadline_and_the_next_apply_goes_on() {
+    let (cloud, api, user) = scene();
+    cloud.operate(|world| world.builds_hang = true);
+    user.edit(|cluster| cluster["timeouts"]["cloud"] = "10s".into());
+    let before = api.inventory();
+
+    user.apply().fails().says("BUILD").says("10s");
+    let waited_for = api.snapshot();
+
+    cloud.operate(|world| world.builds_hang = false);
+    user.edit(|cluster| cluster["timeouts"]["cloud"] = "2m".into());
+    user.apply().succeeds();
+    let after = api.snapshot();
+    assert_exactly_one_cluster(&after.since(&before));
+    assert!(waited_for.since(&after)["servers"].is_empty(), "a slow server was replaced");
+}
+
+#[test]
+fn runs_that_keep_failing_hold_one_of_everything() {
+    let (cloud, api, user) = scene();
+    let before = api.inventory();
+    cloud.inject(Fault::refuse("PUT", "/add_router_interface", 403).always());
+
+    for _ in 0..3 {
+        user.apply().fails().says("router");
+    }
+    cloud.heal();
+    user.apply().succeeds();
+    assert_exactly_one_cluster(&api.inventory().since(&before));
+}

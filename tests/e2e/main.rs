@@ -1,0 +1,20 @@
+//! The real binary and the real providers, run as a user runs them: offline, and with
+//! `--machines-only` against a stand-in for OpenStack on loopback.
+
+// Marks the helpers as test code too, where a panic is the way to fail.
+#![cfg(test)]
+
+mod double;
+mod harness;
+mod json;
+
+mod apply;
+mod credentials;
+mod destroy;
+mod faults;
+mod lifecycle;
+mod logins;
+mod offline;
+mod preflight;
+mod secrets;
+mod transport;
