@@ -47,12 +47,9 @@ type Answer<T> = wasmtime::Result<Result<T, wit::Error>>;
 
 impl Connection {
     pub(super) async fn open(part: Part<wit::Driver>, login: Login) -> Result<Self, Problem> {
-        let Login { origin, data, trust, gate } = login;
+        let Login { data, trust, gate } = login;
         let driver = Driver { part, gate: Arc::new(gate), login: data, slots: Semaphore::new(CALLS_AT_ONCE) };
-        let (identity, grant) = driver
-            .log_in()
-            .await
-            .map_err(|error| Problem::from(error).during(format_args!("cannot log in with {origin}")))?;
+        let (identity, grant) = driver.log_in().await?;
         Ok(Self { driver, identity: Identity { trust, ..identity }, session: Session::new(grant, unix_time()) })
     }
 

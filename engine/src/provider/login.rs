@@ -21,8 +21,6 @@ const MOST_PROMPTS: usize = 3;
 
 /// A login that has not been tried yet.
 pub struct Login {
-    /// Where it came from, for messages.
-    pub origin: String,
     pub data: Vec<u8>,
     pub trust: Trust,
     pub gate: Gate,
@@ -56,6 +54,7 @@ pub async fn prepare(
     }
 
     let origin = mask(&login.origin);
+    tracing::debug!("logging in with {origin}");
     let open = || {
         let endpoint = Url::parse(&login.endpoint).map_err(|error| {
             Problem::new(format!("its URL is invalid: {error}")).hint("write it as https://HOST/PATH")
@@ -70,7 +69,7 @@ pub async fn prepare(
         Ok((gate, trust))
     };
     let (gate, trust) = open().map_err(|problem: Problem| problem.during(format_args!("cannot use {origin}")))?;
-    Ok(Login { origin, data: login.data, trust, gate })
+    Ok(Login { data: login.data, trust, gate })
 }
 
 /// Lets the driver pick a login, and asks the user for the secrets that it lacks.
