@@ -1,1 +1,20 @@
-fn main(){}
+//! rke2w turns `cluster.yaml` into a highly available RKE2 cluster. `docs/architecture.md` is the map.
+
+mod apply;
+mod blueprint;
+mod cli;
+mod cloud;
+#[cfg(test)]
+mod model;
+mod node;
+mod plan;
+mod problem;
+mod provider;
+mod render;
+mod secret;
+mod spec;
+mod state;
+
+fn main() -> std::process::ExitCode {
+    cli::main()
+}

@@ -3,6 +3,7 @@
 mod addons;
 mod catalog;
 mod error;
+mod inventory;
 mod profile;
 mod resource;
 
@@ -11,6 +12,7 @@ use async_trait::async_trait;
 pub use self::addons::*;
 pub use self::catalog::*;
 pub use self::error::*;
+pub use self::inventory::Inventory;
 pub use self::profile::*;
 pub use self::resource::*;
 use crate::problem::Problem;

@@ -1,6 +1,7 @@
 //! What is known about a cloud without asking it.
 
 use std::collections::BTreeMap;
+use std::fmt::{self, Display};
 use std::time::Duration;
 
 use ipnet::Ipv4Net;
@@ -76,6 +77,31 @@ pub enum OptionValue {
     Texts(Vec<String>),
 }
 
+impl OptionValue {
+    /// The value as the type that a profile declared. YAML alone cannot tell `7` from `"7"`.
+    pub fn to_type(&self, declared: OptionType) -> Option<Self> {
+        match (declared, self) {
+            (OptionType::Texts, Self::Texts(_)) => Some(self.clone()),
+            (_, Self::Texts(_)) => None,
+            (OptionType::Flag, _) => self.to_string().parse().ok().map(Self::Flag),
+            (OptionType::Number, _) => self.to_string().parse().ok().map(Self::Number),
+            (OptionType::Text, _) => Some(Self::Text(self.to_string())),
+            (OptionType::Texts, _) => Some(Self::Texts(vec![self.to_string()])),
+        }
+    }
+}
+
+impl Display for OptionValue {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Flag(flag) => flag.fmt(f),
+            Self::Number(number) => number.fmt(f),
+            Self::Text(text) => text.fmt(f),
+            Self::Texts(texts) => write!(f, "[{}]", texts.join(", ")),
+        }
+    }
+}
+
 /// The keys under `provider_options`.
 pub type Options = BTreeMap<String, OptionValue>;
 
@@ -119,6 +145,13 @@ pub struct Offer {
 pub struct Disk {
     pub size_gib: u32,
     pub volume_type: Option<String>,
+}
+
+impl Display for Disk {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} GiB", self.size_gib)?;
+        self.volume_type.iter().try_for_each(|volume_type| write!(f, " {volume_type}"))
+    }
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]

@@ -62,3 +62,15 @@ pub struct KubeNode {
     /// A full member of etcd.
     pub voter: bool,
 }
+
+impl KubeNode {
+    /// What keeps it from being a full member, if anything.
+    pub fn lacks(&self, role: crate::cloud::Role) -> Option<&'static str> {
+        match self {
+            Self { voter: false, .. } if role == crate::cloud::Role::Server => Some("does not vote in etcd"),
+            Self { ready: false, .. } => Some("is not Ready"),
+            Self { initialized: false, .. } => Some("waits for the cloud controller"),
+            _ => None,
+        }
+    }
+}

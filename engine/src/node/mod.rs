@@ -130,3 +130,19 @@ pub enum NodeError {
     #[error("could not {action}")]
     Failed { action: &'static str, output: String },
 }
+
+impl From<NodeError> for crate::problem::Problem {
+    fn from(error: NodeError) -> Self {
+        let problem = Self::new(&error);
+        match error {
+            NodeError::Unreachable(_) | NodeError::LockedOut => {
+                problem.hint("check that `access.ssh` admits this computer's public address")
+            }
+            NodeError::WrongHostKey { .. } => problem.hint(
+                "nothing was sent to it; check that the address still leads to this cluster, and that the `.rke2w` folder is the newest copy",
+            ),
+            NodeError::Denied { .. } => problem.hint("check that user's ~/.ssh/authorized_keys, with your own key or the cloud's console"),
+            NodeError::Failed { output, .. } => problem.evidence(output),
+        }
+    }
+}

@@ -1,0 +1,126 @@
+//! The steps that concern the cluster as a whole.
+
+use std::time::Duration;
+
+use itertools::Itertools;
+
+use super::progress::Note;
+use super::route;
+use super::run::Run;
+use super::wait::{Setback, until};
+use crate::blueprint::keys;
+use crate::cloud::{AddressSpec, Kind, Role, Spec};
+use crate::node::{ClusterFacts, Log, NodeError, Target};
+use crate::problem::Problem;
+use crate::render::kubeconfig;
+use crate::state::write_private;
+
+/// How long the public address gets on each server: enough for the move, or for a boot.
+const TURN: Duration = Duration::from_secs(60);
+const NAMED_LAGGARDS: usize = 3;
+
+impl Run<'_> {
+    /// Tries the public address where it is, then on each member's own port.
+    pub async fn find_way_in(&self, note: Note<'_>) -> Result<(), Problem> {
+        let members = route::members(&self.state());
+        let answer = async || {
+            until(TURN.min(self.timeouts.ssh), note, async || {
+                self.ask_a_member(async |target| self.nodes.inspect(target).await.map(Some)).await
+            })
+            .await
+        };
+        let mut result = answer().await;
+        for member in &members {
+            if result.is_err() {
+                let external_network = self.blueprint.pins.external_network.clone();
+                let spec = Spec::Address(AddressSpec { external_network, target: Some(Kind::Interface.key(member)) });
+                self.update(&keys::public_address(), &spec, note).await?;
+                result = answer().await;
+            }
+        }
+        result.map(drop).map_err(|problem| problem.during("no server answers, and nothing was created or deleted"))
+    }
+
+    pub async fn await_vip(&self, note: Note<'_>) -> Result<(), Problem> {
+        let vip = self.blueprint.cluster.network.vip;
+        let result = until(self.timeouts.ready, note, async || match self.inspect_cluster().await?.vip_ca {
+            None => Err(Setback::not_yet(format!("no server answers at {vip}"))),
+            Some(ca) if Some(&ca) == self.state().ca() => Ok(()),
+            Some(_) => Err(Problem::new(format!("another cluster answers at {vip}"))
+                .hint("find the machine that holds that address, and stop it")
+                .into()),
+        });
+        let first = route::members(&self.state()).into_iter().next().unwrap_or_default();
+        self.explain(result.await, &first, Log::Rke2(Role::Server)).await
+    }
+
+    pub async fn await_ready(&self, note: Note<'_>) -> Result<(), Problem> {
+        let members = route::members(&self.state());
+        let mut laggard = None;
+        let result = until(self.timeouts.ready, note, async || {
+            let cluster = self.inspect_cluster().await?;
+            let health = self.etcd_health(&members).await;
+            let lacks = |name: &str, role| match cluster.nodes.get(name) {
+                _ if health.get(name) == Some(&false) => Some("has no healthy etcd member"),
+                Some(node) => node.lacks(role),
+                None => Some("has not registered"),
+            };
+            let waiting = self
+                .blueprint
+                .nodes
+                .iter()
+                .filter_map(|node| Some((node, lacks(&node.name, node.role())?)))
+                .collect_vec();
+            laggard = waiting.first().map(|(node, _)| *node);
+            let mut reasons =
+                waiting.iter().take(NAMED_LAGGARDS).map(|(node, lack)| format!("{} {lack}", node.name)).collect_vec();
+            reasons.extend(
+                waiting
+                    .len()
+                    .checked_sub(NAMED_LAGGARDS)
+                    .filter(|more| *more > 0)
+                    .map(|more| format!("and {more} more")),
+            );
+            if reasons.is_empty() { Ok(()) } else { Err(Setback::not_yet(reasons.join(", "))) }
+        })
+        .await;
+        match laggard {
+            Some(node) => self.explain(result, &node.name, Log::Rke2(node.role())).await,
+            None => result,
+        }
+    }
+
+    pub async fn write_kubeconfig(&self, note: Note<'_>) -> Result<(), Problem> {
+        let read = async |target: &Target| self.nodes.read_kubeconfig(target).await.map(Some);
+        let admin = until(self.timeouts.ssh, note, async || self.ask_a_member(&read).await).await?;
+        let address = self
+            .inventory()
+            .ip(&keys::public_address())
+            .ok_or_else(|| Problem::new("the cluster has no floating IP"))?;
+        let path = &self.operator.kubeconfig;
+        write_private(path, kubeconfig::for_user(&admin, &self.blueprint.cluster.name, address)?.expose().as_bytes())
+            .map_err(|error| {
+                Problem::new(error).during(path.display()).hint("check the folder's permissions and free space")
+            })
+    }
+
+    async fn inspect_cluster(&self) -> Result<ClusterFacts, Setback> {
+        let supervisor = route::supervisor(&self.blueprint.cluster);
+        self.ask_a_member(async |target| self.nodes.inspect_cluster(target, supervisor).await).await
+    }
+
+    /// The first answer of any member, each asked at its own address under its own key.
+    async fn ask_a_member<T>(&self, ask: impl AsyncFn(&Target) -> Result<Option<T>, NodeError>) -> Result<T, Setback> {
+        let members = route::members(&self.state());
+        let mut setback = Setback::not_yet("the Kubernetes API does not answer");
+        for member in members {
+            match ask(&self.target(&member)?).await {
+                Ok(Some(answer)) => return Ok(answer),
+                Ok(None) => {}
+                Err(error @ NodeError::Unreachable(_)) => setback = error.into(),
+                Err(error) => return Err(Problem::from(error).during(member).into()),
+            }
+        }
+        Err(setback)
+    }
+}

@@ -1,0 +1,212 @@
+//! The steps that take one machine from its first boot to a member of the cluster.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use futures::future::join_all;
+use tokio::time::Instant;
+
+use super::progress::Note;
+use super::route;
+use super::run::Run;
+use super::wait::{Setback, until};
+use crate::blueprint::Node;
+use crate::cloud::Role;
+use crate::node::{Guard, Log, NodeError, NodeFacts, Preparation, Unit};
+use crate::plan::safety;
+use crate::problem::Problem;
+use crate::state::{Foundation, HostKey};
+
+/// sshd may answer before cloud-init has installed the keys. For longer than this, a refusal is real.
+const FIRST_CONTACT_GRACE: Duration = Duration::from_secs(90);
+/// A joiner may well exit a few times before its turn comes. This many times is a crash loop.
+const CRASH_LOOP: u32 = 12;
+const CONSOLE_LINES: usize = 20;
+
+impl Run<'_> {
+    /// Waits for SSH, then replaces the host key from the user-data before any secret is sent.
+    pub async fn reach(&self, node: &Node, note: Note<'_>) -> Result<(), Problem> {
+        let mut first_refusal = None;
+        let result = until(self.timeouts.ssh, note, async || match self.secure_host_key(node).await {
+            Err(Setback::Final(problem))
+                if !self.state().is_enrolled(&node.name)
+                    && first_refusal.get_or_insert_with(Instant::now).elapsed() < FIRST_CONTACT_GRACE =>
+            {
+                Err(Setback::Passing { problem, pause: None })
+            }
+            result => result,
+        });
+        let Err(problem) = result.await else { return Ok(()) };
+        let console = self
+            .operator
+            .cloud
+            .read_console(&self.existing(&node.machine())?.id)
+            .await
+            .ok()
+            .flatten()
+            .unwrap_or_default();
+        let lines = console.lines().collect::<Vec<_>>();
+        let end = lines.rchunks(CONSOLE_LINES).next().unwrap_or_default().join("\n");
+        Err(if problem.evidence.is_some() { problem } else { problem.evidence(end) })
+    }
+
+    async fn secure_host_key(&self, node: &Node) -> Result<(), Setback> {
+        let host_key = self.state().nodes.get(&node.name).map(|record| record.host_key.clone());
+        let offered = match host_key {
+            Some(HostKey::SingleUse(pair)) => {
+                let offered = self.nodes.offer_host_key(&self.target(&node.name)?).await?;
+                let pending = HostKey::Pending { single_use: pair.public, offered: offered.clone() };
+                self.save_record(node, |record| record.host_key = pending)?;
+                offered
+            }
+            Some(HostKey::Pending { offered, .. }) => offered,
+            Some(HostKey::Own(_)) | None => return self.inspect(&node.name).await.map(drop).map_err(Into::into),
+        };
+        let mut target = self.target(&node.name)?;
+        self.nodes.switch_host_key(&target, &offered).await?;
+        // Only a connection that the new key alone vouches for confirms the switch.
+        target.login.host_keys = vec![offered.clone()];
+        self.nodes.inspect(&target).await?;
+        Ok(self.save_record(node, |record| record.host_key = HostKey::Own(offered))?)
+    }
+
+    pub async fn prepare(&self, node: &Node, note: Note<'_>) -> Result<(), Problem> {
+        // A failure that an earlier run reported may have passed, so it gets one more try.
+        let mut may_resume = true;
+        let result = until(self.timeouts.prepare, note, async || {
+            let preparation = self.inspect(&node.name).await?.preparation;
+            match (preparation, std::mem::take(&mut may_resume)) {
+                (Preparation::Done, _) => Ok(()),
+                (Preparation::Running(stage), _) => Err(Setback::not_yet(stage)),
+                (Preparation::Failed, true) => {
+                    self.nodes.resume_preparation(&self.target(&node.name)?).await?;
+                    Err(Setback::not_yet("trying again"))
+                }
+                (Preparation::Failed, false) => {
+                    Err(Problem::new("it failed").hint("mend the cause, then run `rke2w apply` again").into())
+                }
+            }
+        });
+        self.explain(result.await, &node.name, Log::Preparation).await
+    }
+
+    /// Brings the node's files and firewall up to date, and sends nothing if they are.
+    pub async fn configure(&self, node: &Node, note: Note<'_>) -> Result<(), Problem> {
+        self.save_record(node, |record| record.enrolled_with = Some(self.blueprint.enrolment(node)))?;
+        let guard = if self.blueprint.pins.security_groups { Guard::Unneeded } else { Guard::Revert };
+        until(self.timeouts.ssh, note, async || {
+            let target = self.target(&node.name)?;
+            let facts = self.nodes.inspect(&target).await?;
+            let changes = self.render(|renderer| renderer.changes(node, &facts)?.complete())?;
+            let (needs_restart, firewall) = (changes.need_restart() && facts.unit != Unit::Stopped, changes.firewall);
+            let files = changes.files.into_iter().map(|managed| managed.file).collect::<Vec<_>>();
+            if !files.is_empty() {
+                self.nodes.push(&target, &files, needs_restart).await?;
+            }
+            if firewall {
+                self.nodes.load_firewall(&target, guard).await?;
+            }
+            Ok(())
+        })
+        .await
+    }
+
+    pub async fn found(&self, node: &Node, note: Note<'_>) -> Result<(), Problem> {
+        let machine = self.existing(&node.machine())?.id;
+        safety::may_found(&self.state().foundation, &machine, &self.inventory())?;
+        self.save(|state| state.foundation = Foundation::Founding { node: node.name.clone(), machine })?;
+
+        self.configure(node, note).await?;
+        let ca = self
+            .start(node, note)
+            .await?
+            .ca
+            .ok_or_else(|| Problem::new("RKE2 is running, but has no certificate authority"))?;
+        self.save(|state| state.foundation = Foundation::Founded { ca })?;
+        // Now it gets its `server:` line, so that with a blank disk it could never found again.
+        self.configure(node, note).await
+    }
+
+    /// Configures a node and sees it running. For one that runs already, that may be a restart.
+    pub async fn join(&self, node: &Node, note: Note<'_>) -> Result<(), Problem> {
+        if self.state().ca().is_none() {
+            return Err(Problem::new("there is no cluster to join yet").hint("run `rke2w apply` again"));
+        }
+        self.configure(node, note).await?;
+        self.start(node, note).await.map(drop)
+    }
+
+    async fn start(&self, node: &Node, note: Note<'_>) -> Result<NodeFacts, Problem> {
+        let (name, role) = (node.name.as_str(), node.role());
+        let before = until(self.timeouts.ssh, note, async || Ok(self.inspect(name).await?)).await?;
+        let _turn = match role == Role::Server && before.needs_restart && before.unit == Unit::Active {
+            true => Some(self.take_restart_turn(name).await?),
+            false => None,
+        };
+        until(self.timeouts.ssh, note, async || Ok(self.nodes.start(&self.target(name)?, role).await?)).await?;
+
+        let mut earlier_restarts = None;
+        let result = until(self.timeouts.ready, note, async || {
+            let facts = self.inspect(name).await?;
+            let failed = |cause: String| {
+                Setback::Final(Problem::new(cause).hint("mend the cause, then run `rke2w apply` again"))
+            };
+            match &facts.unit {
+                Unit::Starting { rejection: Some(line), .. } => Err(failed(format!("the cluster rejects it: {line}"))),
+                Unit::Starting { restarts, .. }
+                    if restarts.saturating_sub(*earlier_restarts.get_or_insert(*restarts)) >= CRASH_LOOP =>
+                {
+                    Err(failed(format!("rke2-{role} keeps exiting")))
+                }
+                Unit::Starting { .. } | Unit::Stopped => Err(Setback::not_yet(format!("rke2-{role} is starting"))),
+                Unit::Active if role == Role::Agent => Ok(facts),
+                Unit::Active => self.check_membership(name, &facts).await.map(|()| facts),
+            }
+        });
+        self.explain(result.await, name, Log::Rke2(role)).await
+    }
+
+    /// A server has joined when it votes, not when its unit starts.
+    async fn check_membership(&self, server: &str, facts: &NodeFacts) -> Result<(), Setback> {
+        if self.state().ca().is_some_and(|ca| Some(ca) != facts.ca.as_ref()) {
+            let problem = Problem::new("it runs a cluster with another certificate authority than this one's");
+            return Err(problem.hint("stop rke2-server there, and find out where its data came from").into());
+        }
+        if !facts.etcd_healthy {
+            return Err(Setback::not_yet("its etcd member is not healthy yet"));
+        }
+        let cluster =
+            self.nodes.inspect_cluster(&self.target(server)?, route::supervisor(&self.blueprint.cluster)).await?;
+        match cluster.is_some_and(|cluster| cluster.nodes.get(server).is_some_and(|node| node.voter)) {
+            true => Ok(()),
+            false => Err(Setback::not_yet("it does not vote in etcd yet")),
+        }
+    }
+
+    async fn take_restart_turn(&self, server: &str) -> Result<tokio::sync::MutexGuard<'_, ()>, Problem> {
+        let turn = self.restart_turn.lock().await;
+        let members = route::members(&self.state());
+        safety::may_restart(server, &self.etcd_health(&members).await)?;
+        Ok(turn)
+    }
+
+    /// A member that does not answer counts as unhealthy.
+    pub async fn etcd_health<'m>(&self, members: &'m [String]) -> BTreeMap<&'m str, bool> {
+        let probe =
+            async |name: &'m String| (name.as_str(), self.inspect(name).await.is_ok_and(|facts| facts.etcd_healthy));
+        join_all(members.iter().map(probe)).await.into_iter().collect()
+    }
+
+    pub async fn inspect(&self, node: &str) -> Result<NodeFacts, NodeError> {
+        self.nodes.inspect(&self.target(node)?).await
+    }
+
+    /// Adds the end of a log to a failure, if the node still answers.
+    pub async fn explain<T>(&self, result: Result<T, Problem>, node: &str, log: Log) -> Result<T, Problem> {
+        let read = async || self.nodes.read_log(&self.target(node)?, log).await;
+        match result {
+            Err(problem) if problem.evidence.is_none() => Err(problem.evidence(read().await.unwrap_or_default())),
+            result => result,
+        }
+    }
+}

@@ -1,0 +1,32 @@
+//! How a run tells of itself.
+
+use crate::plan::Step;
+use crate::problem::Problem;
+
+pub trait Progress {
+    fn started(&self, step: &Step);
+    /// What the step is waiting for now. It is told at each poll, changed or not.
+    fn waiting(&self, step: &Step, reason: &str);
+    fn ended(&self, step: &Step, outcome: Outcome);
+}
+
+#[derive(Debug, Clone, Copy)]
+pub enum Outcome<'a> {
+    Done,
+    Failed(&'a Problem),
+}
+
+/// The voice of one running step.
+#[derive(Clone, Copy)]
+pub(super) struct Note<'a>(pub Option<(&'a dyn Progress, &'a Step)>);
+
+impl Note<'_> {
+    /// For looking at a cluster, which is no step.
+    pub const SILENT: Self = Self(None);
+
+    pub fn waiting(self, reason: &str) {
+        if let Some((progress, step)) = self.0 {
+            progress.waiting(step, reason);
+        }
+    }
+}

@@ -1,0 +1,153 @@
+//! Changing one cloud resource safely: no twin after a lost reply, and one listing for all who wait.
+
+use std::collections::HashMap;
+use std::time::Duration;
+
+use tokio::sync::Mutex;
+use tokio::time::{Instant, sleep};
+
+use super::progress::Note;
+use super::wait::{Setback, until};
+use crate::cloud::{Cloud, CloudError, Deletion, ErrorKind, Key, Kind, Owner, Resource, Spec, Status};
+use crate::problem::Problem;
+
+/// A request that fails for this long will not pass by itself.
+const REQUEST_PATIENCE: Duration = Duration::from_secs(90);
+/// After a create with an unknown outcome, the pauses before each look for it: the cloud may
+/// still be at work on the request.
+const LOOKS: [Duration; 3] = [Duration::from_millis(500), Duration::from_secs(2), Duration::from_secs(5)];
+
+pub(super) struct Resources<'a> {
+    cloud: &'a dyn Cloud,
+    owner: Owner,
+    patience: Duration,
+    listings: HashMap<Kind, Mutex<Option<Listing>>>,
+}
+
+struct Listing {
+    begun: Instant,
+    resources: Vec<Resource>,
+}
+
+impl<'a> Resources<'a> {
+    pub fn new(cloud: &'a dyn Cloud, owner: Owner, patience: Duration) -> Self {
+        Self { cloud, owner, patience, listings: Kind::ALL.map(|kind| (kind, Mutex::default())).into() }
+    }
+
+    /// Creates a resource, or finds the one that a failed request made. It may not be ready yet.
+    pub async fn create(&self, key: &Key, spec: &Spec, note: Note<'_>) -> Result<Resource, Problem> {
+        let mut looks: &[Duration] = &[];
+        until(self.request_patience(), note, async || {
+            // A look that fails stays on the list, so nothing is sent again before it has been made.
+            while let [pause, later @ ..] = looks {
+                sleep(*pause).await;
+                if let Some(found) = self.find(key.kind, &mut Instant::now(), |it| it.name == key.name).await? {
+                    return Ok(found);
+                }
+                looks = later;
+            }
+            let result = self.cloud.create(&self.owner, &key.name, spec).await;
+            // Even a throttled create may have made its first part.
+            looks = match &result {
+                Err(CloudError { kind: ErrorKind::OutcomeUnknown, .. }) => &LOOKS,
+                _ => &[Duration::ZERO],
+            };
+            Ok(result?)
+        })
+        .await
+    }
+
+    /// Brings a resource to the spec that `target` gives for its current state.
+    pub async fn update(
+        &self,
+        current: &Resource,
+        target: impl Fn(&Resource) -> Spec,
+        note: Note<'_>,
+    ) -> Result<Resource, Problem> {
+        until(self.request_patience(), note, async || {
+            // Others may have added to it since the plan was made, and so may a failed attempt.
+            let current = self.refresh(current, &mut Instant::now()).await?;
+            Ok(self.cloud.update(&self.owner, &current, &target(&current)).await?)
+        })
+        .await
+    }
+
+    /// Waits until a resource is ready, and makes the parts that it lacks.
+    pub async fn settle(&self, resource: Resource, spec: &Spec, note: Note<'_>) -> Result<Resource, Problem> {
+        let mut known = Some(resource.clone());
+        let mut since = Instant::now();
+        until(self.patience, note, async || {
+            let mut current = match known.take() {
+                Some(current) => current,
+                None => self.refresh(&resource, &mut since).await?,
+            };
+            if current.status == Status::Incomplete {
+                current = self.update(&current, |_| spec.clone(), note).await?;
+            }
+            match &current.status {
+                Status::Ready => Ok(current),
+                Status::Pending(word) => Err(Setback::not_yet(format!("the cloud reports {word}"))),
+                Status::Incomplete => Err(Setback::not_yet("a part of it is missing")),
+                Status::Stopped => Err(Setback::not_yet("it is switched off")),
+                Status::Failed(fault) => Err(Problem::new("the cloud reports a fault")
+                    .evidence(fault)
+                    .hint("mend the cause, then run `rke2w apply` again, which makes it anew")
+                    .into()),
+            }
+        })
+        .await
+    }
+
+    /// Deletes a resource, and waits until it is gone.
+    pub async fn delete(&self, resource: &Resource, note: Note<'_>) -> Result<(), Problem> {
+        let deletion =
+            until(self.request_patience(), note, async || match self.cloud.delete(&self.owner, resource).await {
+                Err(CloudError { kind: ErrorKind::NotFound, .. }) => Ok(Deletion::Done),
+                result => Ok(result?),
+            });
+        if deletion.await? == Deletion::Done {
+            return Ok(());
+        }
+        let mut since = Instant::now();
+        until(self.patience, note, async || {
+            match self.find(resource.spec.kind(), &mut since, |it| it.id == resource.id).await? {
+                None => Ok(()),
+                Some(Resource { status: Status::Failed(fault), .. }) => {
+                    Err(Setback::not_yet(format!("the cloud reports a fault: {fault}")))
+                }
+                Some(_) => Err(Setback::not_yet("the cloud still lists it")),
+            }
+        })
+        .await
+    }
+
+    fn request_patience(&self) -> Duration {
+        self.patience.min(REQUEST_PATIENCE)
+    }
+
+    async fn refresh(&self, resource: &Resource, since: &mut Instant) -> Result<Resource, Setback> {
+        let found = self.find(resource.spec.kind(), since, |it| it.name == resource.name).await?;
+        found.ok_or_else(|| Setback::not_yet("the cloud does not list it"))
+    }
+
+    /// Searches a listing that was begun after `since`, which it moves on. All who wait for one
+    /// kind share their listings, so the requests do not grow with the cluster.
+    async fn find(
+        &self,
+        kind: Kind,
+        since: &mut Instant,
+        wanted: impl Fn(&Resource) -> bool,
+    ) -> Result<Option<Resource>, CloudError> {
+        let unshared = Mutex::default();
+        let mut latest = self.listings.get(&kind).unwrap_or(&unshared).lock().await;
+        let listing = match &mut *latest {
+            Some(listing) if listing.begun > *since => listing,
+            stale => {
+                let begun = Instant::now();
+                stale.insert(Listing { begun, resources: self.cloud.list(&self.owner, kind).await? })
+            }
+        };
+        *since = listing.begun;
+        Ok(listing.resources.iter().find(|resource| wanted(resource)).cloned())
+    }
+}

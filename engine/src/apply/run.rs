@@ -1,0 +1,122 @@
+//! What the steps of one `apply` share.
+
+use std::cell::{Ref, RefCell};
+use std::sync::Arc;
+
+use super::progress::Note;
+use super::resources::Resources;
+use super::{Operator, route};
+use crate::blueprint::{Blueprint, CredentialSource, Node};
+use crate::cloud::{Inventory, Resource};
+use crate::node::{NodeError, Nodes, Target};
+use crate::plan::Action;
+use crate::problem::Problem;
+use crate::render::Renderer;
+use crate::spec::Timeouts;
+use crate::state::{NodeRecord, State, StoredCredential};
+
+/// Steps only wait for the network, so they share one task, and its cells need no locks.
+pub(super) struct Run<'a> {
+    pub operator: &'a Operator,
+    pub blueprint: &'a Blueprint,
+    pub timeouts: Timeouts,
+    pub resources: Resources<'a>,
+    pub nodes: Arc<dyn Nodes>,
+    /// Held while a server restarts.
+    pub restart_turn: tokio::sync::Mutex<()>,
+    state: RefCell<State>,
+    inventory: RefCell<Inventory>,
+}
+
+impl<'a> Run<'a> {
+    /// Saves the state, so that whatever is made from now on can be found again.
+    pub fn begin(
+        operator: &'a Operator,
+        blueprint: &'a Blueprint,
+        mut state: State,
+        inventory: Inventory,
+    ) -> Result<Self, Problem> {
+        state.pins = blueprint.pins.clone();
+        if let CredentialSource::Login(credential) = &blueprint.credential {
+            state.credential = Some(StoredCredential { credential: credential.clone(), issued_to: None });
+        }
+        operator.store.save(&state)?;
+        let timeouts = operator.cluster.timeouts;
+        Ok(Self {
+            operator,
+            blueprint,
+            timeouts,
+            resources: Resources::new(&*operator.cloud, state.owner.clone(), timeouts.cloud),
+            nodes: (operator.dial)(&state.client_key)?,
+            restart_turn: tokio::sync::Mutex::default(),
+            state: state.into(),
+            inventory: inventory.into(),
+        })
+    }
+
+    pub async fn perform(&self, action: &Action, note: Note<'_>) -> Result<(), Problem> {
+        match action {
+            Action::Create { key, spec } => self.create(key, spec, note).await,
+            Action::Update { key, spec, .. } => self.update(key, spec, note).await,
+            Action::Await { key, spec } => self.settle(self.existing(key)?, spec, note).await,
+            Action::Delete { resource, .. } => self.delete(resource, note).await,
+            Action::FindWayIn => self.find_way_in(note).await,
+            Action::Reach(node) => self.reach(self.node(node)?, note).await,
+            Action::Prepare(node) => self.prepare(self.node(node)?, note).await,
+            Action::Found(node) => self.found(self.node(node)?, note).await,
+            Action::AwaitVip => self.await_vip(note).await,
+            Action::Join(node) | Action::Resume(node) | Action::Restart { node, .. } => {
+                self.join(self.node(node)?, note).await
+            }
+            Action::Push { node, .. } => self.configure(self.node(node)?, note).await,
+            Action::AwaitReady => self.await_ready(note).await,
+            Action::WriteKubeconfig => self.write_kubeconfig(note).await,
+        }
+    }
+
+    pub fn state(&self) -> Ref<'_, State> {
+        self.state.borrow()
+    }
+
+    /// Changes the state. No step sees the change before it is saved.
+    pub fn save(&self, change: impl FnOnce(&mut State)) -> Result<(), Problem> {
+        let mut changed = self.state().clone();
+        change(&mut changed);
+        if changed != *self.state() {
+            self.operator.store.save(&changed)?;
+            self.state.replace(changed);
+        }
+        Ok(())
+    }
+
+    pub fn save_record(&self, node: &Node, change: impl FnOnce(&mut NodeRecord)) -> Result<(), Problem> {
+        self.save(|state| _ = state.nodes.get_mut(&node.name).map(change))
+    }
+
+    pub fn inventory(&self) -> Ref<'_, Inventory> {
+        self.inventory.borrow()
+    }
+
+    pub fn remember(&self, resource: Resource) {
+        self.inventory.borrow_mut().put(resource);
+    }
+
+    pub fn forget(&self, resource: &Resource) {
+        self.inventory.borrow_mut().remove(&resource.key());
+    }
+
+    pub fn render<T>(&self, render: impl FnOnce(&Renderer) -> Result<T, Problem>) -> Result<T, Problem> {
+        render(&Renderer::new(self.blueprint, &*self.operator.knowledge, Some(&self.state()), &self.inventory())?)
+    }
+
+    /// Made anew for each attempt, as host keys change during a run.
+    pub fn target(&self, node: &str) -> Result<Target, NodeError> {
+        route::target(node, &self.state(), &self.inventory())
+    }
+
+    pub fn node(&self, name: &str) -> Result<&'a Node, Problem> {
+        self.blueprint
+            .node(name)
+            .ok_or_else(|| Problem::new(format!("the plan names {name}, which is no node of the cluster")))
+    }
+}

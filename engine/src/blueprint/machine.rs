@@ -1,0 +1,228 @@
+//! The choices that hold for the machines of one pool: flavor, image, volumes and zones.
+
+use itertools::Itertools;
+
+use super::{Sources, choose_from, review};
+use crate::cloud::{Disk, Flavor, FlavorAccess, Id, Image, MonthlyPrice, Offer, Options};
+use crate::problem::{Findings, Problem};
+use crate::spec::{Pool, Rke2Version, Zones};
+use crate::state::Pins;
+
+/// Kubernetes lets a kubelet be this many minors behind the API server.
+const KUBELET_SKEW: u32 = 3;
+
+/// What each machine of a pool is made from.
+#[derive(Debug, Clone)]
+pub struct Template {
+    pub pool: Pool,
+    pub rke2_version: Rke2Version,
+    pub flavor_id: String,
+    /// Unknown offline, where the profile has no table for it.
+    pub flavor: Option<Flavor>,
+    pub price: Option<MonthlyPrice>,
+    pub image_name: String,
+    pub image_id: Id,
+    /// The image's usual account.
+    pub user: &'static str,
+    pub boot_volume: Option<Disk>,
+    pub rke2_volume: Option<Disk>,
+    /// To take in turn. With none, the cloud chooses.
+    pub zones: Vec<String>,
+    pub options: Options,
+    /// What the catalog has against a new machine. It is no matter for those that exist, which
+    /// outlive their image and their flavor.
+    pub obstacles: Findings,
+}
+
+/// The choices for one pool, while they are being made.
+struct Chooser<'a> {
+    sources: &'a Sources<'a>,
+    pool: &'a Pool,
+    findings: &'a mut Findings,
+    obstacles: Findings,
+}
+
+impl Template {
+    pub(super) fn settle(
+        sources: &Sources,
+        pool: &Pool,
+        pins: &mut Pins,
+        findings: &mut Findings,
+    ) -> Result<Self, Problem> {
+        let mut chooser = Chooser { sources, pool, findings, obstacles: Findings::default() };
+        let (flavor_id, flavor, price) = chooser.flavor()?;
+        let image_name = pool.image.clone().or(pins.default_image.clone()).unwrap_or_default();
+        let image = chooser.image(&image_name, pins);
+        if let Some(flavor) = &flavor {
+            chooser.check_root_disk(flavor, image);
+            chooser.check_gpu(flavor);
+        }
+        let is_debian = image.map_or(&image_name, |image| &image.name).to_lowercase().contains("debian");
+        Ok(Self {
+            pool: pool.clone(),
+            rke2_version: chooser.version(pins.rke2_version),
+            flavor_id,
+            flavor,
+            price,
+            image_id: image.map_or_else(|| Id(format!("<{image_name}>")), |image| image.id.clone()),
+            image_name,
+            user: if is_debian { "debian" } else { "ubuntu" },
+            boot_volume: chooser.volume("boot_volume", pool.boot_volume.as_ref(), pins),
+            rke2_volume: chooser.volume("rke2_volume", pool.rke2_volume.as_ref(), pins),
+            zones: chooser.zones(),
+            options: review::options(sources, pool, chooser.findings),
+            obstacles: chooser.obstacles,
+        })
+    }
+}
+
+impl<'a> Chooser<'a> {
+    fn problem(&self, key: &str, message: String) -> Problem {
+        self.sources.problem(&format!("{}.{key}", self.pool.path), message)
+    }
+
+    fn version(&mut self, servers: Rke2Version) -> Rke2Version {
+        let version = self.pool.rke2_version.unwrap_or(servers);
+        if version > servers || version.minor() + KUBELET_SKEW < servers.minor() {
+            let message = format!("agents at {version} cannot work with servers at {servers}");
+            let hint = format!("agents may be up to {KUBELET_SKEW} minors older than the servers, and never newer");
+            self.findings.error(self.problem("rke2_version", message).hint(hint));
+        }
+        version
+    }
+
+    fn flavor(&mut self) -> Result<(String, Option<Flavor>, Option<MonthlyPrice>), Problem> {
+        let (profile, name) = (self.sources.profile, self.pool.flavor.as_str());
+        let flavors = self.sources.catalog().map(|catalog| &catalog.flavors);
+        let live = flavors.into_iter().flatten().find(|it| it.flavor.name == name || it.id.0 == name);
+        let offer =
+            self.sources.knowledge.find_offer(profile.region.as_deref(), live.map_or(name, |it| &it.flavor.name))?;
+        let price = offer.as_ref().and_then(|offer| offer.price);
+        if let Some(live) = live {
+            let gpus = live.flavor.gpus.or(offer.and_then(|offer| offer.flavor.gpus));
+            return Ok((live.id.0.clone(), Some(Flavor { gpus, ..live.flavor.clone() }), price));
+        }
+
+        match (flavors, &offer) {
+            (Some(_), Some(Offer { access: FlavorAccess::OnRequest(how), .. })) => {
+                self.obstacles.error(
+                    self.problem("flavor", format!("the flavor `{name}` is not enabled for this project")).hint(how),
+                );
+            }
+            (Some(flavors), _) => {
+                let hint = choose_from(name, flavors.iter().map(|live| live.flavor.name.as_str()));
+                self.obstacles.error(self.problem("flavor", format!("the project has no flavor `{name}`")).hint(hint));
+            }
+            (None, Some(Offer { access: FlavorAccess::OnRequest(how), .. })) => {
+                self.findings.warn(
+                    self.problem("flavor", format!("the flavor `{name}` must be enabled for the project")).hint(how),
+                );
+            }
+            (None, None) if !profile.flavors.is_empty() => {
+                let hint = choose_from(name, profile.flavors.iter().map(String::as_str));
+                self.findings.warn(
+                    self.problem("flavor", format!("`{name}` is not a known flavor of {}", profile.title)).hint(hint),
+                );
+            }
+            (None, _) => {}
+        }
+        Ok((name.to_owned(), offer.map(|offer| offer.flavor), price))
+    }
+
+    /// Finds the image, and pins it.
+    fn image(&mut self, name: &str, pins: &mut Pins) -> Option<&'a Image> {
+        if name.is_empty() {
+            let problem = Problem::new(format!("{} has no default image", self.sources.profile.title));
+            self.findings.error(problem.hint("set `image` to the name or ID of an Ubuntu or Debian image"));
+            return None;
+        }
+        let images = &self.sources.catalog()?.images;
+        let pinned = pins.images.get(name);
+        if let Some(image) = images.iter().find(|image| Some(&image.id) == pinned) {
+            return Some(image);
+        }
+
+        let matching =
+            images.iter().filter(|image| image.name == name || image.id.0 == name).unique_by(|image| &image.id);
+        let problem = match matching.collect_vec().as_slice() {
+            [image] => {
+                if let Some(gone) = pins.images.insert(name.to_owned(), image.id.clone()) {
+                    let message = format!("the build of `{name}` that the cluster began with ({gone}) is gone");
+                    self.obstacles.warn(
+                        self.problem("image", message).hint(format!("new nodes boot the current one, {}", image.id)),
+                    );
+                }
+                return Some(image);
+            }
+            [] => self
+                .problem("image", format!("the project has no image `{name}`"))
+                .hint(choose_from(name, images.iter().map(|image| image.name.as_str()))),
+            several => self.problem("image", format!("{} images are named `{name}`", several.len())).hint(format!(
+                "set `image` to the ID of one: {}",
+                several.iter().map(|image| format!("{} (made {})", image.id, image.created)).join(", ")
+            )),
+        };
+        self.obstacles.error(problem);
+        None
+    }
+
+    fn check_root_disk(&mut self, flavor: &Flavor, image: Option<&Image>) {
+        let size = self.pool.boot_volume.as_ref().map_or(flavor.disk_gib, |volume| volume.size_gib);
+        if size == 0 {
+            let message = format!("the flavor `{}` has no disk, so it must boot from a volume", flavor.name);
+            self.findings.error(self.problem("flavor", message).hint("add `boot_volume: { size: 10 }` to the pool"));
+        } else if let Some(image) = image.filter(|image| image.min_disk_gib > size) {
+            let message = format!("the image `{}` does not fit on a root disk of {size} GiB", image.name);
+            let hint = format!("give the pool a `boot_volume` of at least {} GiB", image.min_disk_gib);
+            self.obstacles.error(self.problem("boot_volume", message).hint(hint));
+        }
+    }
+
+    fn check_gpu(&mut self, flavor: &Flavor) {
+        match (flavor.gpus, &self.pool.gpu) {
+            (Some(0), Some(_)) => {
+                let problem = self.problem("gpu", format!("the flavor `{}` has no GPU", flavor.name));
+                self.findings.error(problem.hint("choose a GPU flavor, or remove `gpu`"));
+            }
+            (Some(1..), None) => {
+                let problem =
+                    self.problem("flavor", format!("the flavor `{}` has a GPU that nothing will use", flavor.name));
+                self.findings.warn(problem.hint("use it for an agent pool with `gpu: { enabled: true }`"));
+            }
+            _ => {}
+        }
+    }
+
+    fn volume(&mut self, key: &str, written: Option<&Disk>, pins: &Pins) -> Option<Disk> {
+        let written = written?;
+        let volume_type = written.volume_type.clone().or(pins.default_volume_type.clone());
+        if key == "rke2_volume" && !self.sources.profile.capabilities.volumes {
+            let problem = self.problem(key, format!("{} has no volumes here", self.sources.profile.title));
+            self.findings.error(problem.hint("remove `rke2_volume`, and RKE2 keeps its data on the root disk"));
+        }
+        if let (Some(name), Some(catalog)) = (&volume_type, self.sources.catalog())
+            && !catalog.volume_types.contains(name)
+        {
+            let problem = self.problem(&format!("{key}.type"), format!("the project has no volume type `{name}`"));
+            self.obstacles.error(problem.hint(choose_from(name, catalog.volume_types.iter().map(String::as_str))));
+        }
+        Some(Disk { size_gib: written.size_gib, volume_type })
+    }
+
+    fn zones(&mut self) -> Vec<String> {
+        let (profile, catalog) = (self.sources.profile, self.sources.catalog());
+        let all = catalog.map_or(&profile.zones, |catalog| &catalog.zones);
+        match &self.pool.zones {
+            // A zonal volume is made before its machine, so the cloud cannot be left to choose.
+            Zones::Any if !profile.capabilities.zonal_volumes => Vec::new(),
+            Zones::Any | Zones::All => all.iter().cloned().sorted().collect(),
+            Zones::Named(zones) => {
+                for zone in zones.iter().filter(|zone| catalog.is_some() && !all.contains(zone)) {
+                    let problem = self.problem("zones", format!("the region has no zone `{zone}`"));
+                    self.obstacles.error(problem.hint(choose_from(zone, all.iter().map(String::as_str))));
+                }
+                zones.clone()
+            }
+        }
+    }
+}

@@ -1,0 +1,128 @@
+//! The choices that hold for the whole cluster: its way out, its filtering and its credential.
+
+use super::{Sources, choose_from};
+use crate::cloud::{Credential, Delegation, Id, Measure};
+use crate::problem::{Findings, Problem};
+use crate::secret::Secret;
+use crate::state::StoredCredential;
+
+/// One for the servers and one for the agents.
+const SECURITY_GROUPS: u64 = 2;
+
+/// Where the add-ons' credential comes from.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum CredentialSource {
+    /// rke2w makes one, and keeps it in the state.
+    Issued,
+    /// The user's `cloud_credential`.
+    Supplied(Credential),
+    /// The login that created the cluster.
+    Login(Credential),
+    Unneeded,
+}
+
+pub(super) fn credential(sources: &Sources, findings: &mut Findings) -> CredentialSource {
+    if let Some(written) = &sources.cluster.cloud_credential {
+        let read = sources.account.and_then(|account| account.supplied_credential.clone());
+        let unread = || Credential { id: written.id.clone(), secret: Secret::placeholder("cloud credential") };
+        return CredentialSource::Supplied(read.unwrap_or_else(unread));
+    }
+    // The state comes first, so that a run under a colleague's login plans no change.
+    let stored = sources.state.and_then(|state| state.credential.as_ref());
+    let login = match (stored, sources.account.map(|account| &account.identity.delegation)) {
+        (Some(StoredCredential { credential, issued_to: None }), _) | (None, Some(Delegation::Reuse(credential))) => {
+            credential
+        }
+        (None, Some(Delegation::Unneeded)) => return CredentialSource::Unneeded,
+        _ => return CredentialSource::Issued,
+    };
+    findings.warn(
+        Problem::new(format!(
+            "the login is a restricted application credential ({}), which cannot make another, so the servers get it as it is",
+            login.id
+        ))
+        .hint("rke2w never revokes it, and the cluster needs it to stay valid; set `cloud_credential` to use another"),
+    );
+    CredentialSource::Login(login.clone())
+}
+
+pub(super) fn security_groups(sources: &Sources, findings: &mut Findings) -> bool {
+    let problem = |message: String| sources.problem("security_groups", message);
+    let written = sources.cluster.security_groups;
+    let offered = sources.profile.capabilities.firewalls;
+    // A quota that is merely used up is a shortfall, and no reason to filter less.
+    let quota_forbids = sources
+        .account
+        .into_iter()
+        .flat_map(|account| &account.quotas)
+        .any(|quota| quota.measure == Measure::Firewalls && quota.limit < SECURITY_GROUPS);
+
+    let (used, reason) = match (written, sources.pins()) {
+        (Some(wanted), Some(pins)) if wanted != pins.security_groups => {
+            let message = format!("the cluster was created with `security_groups: {}`, which cannot change", !wanted);
+            findings.error(problem(message).hint("set it back, or destroy the cluster and create it anew"));
+            return pins.security_groups;
+        }
+        (Some(true), _) if !offered => {
+            let message = format!("{} has no security groups here", sources.profile.title);
+            findings.error(problem(message).hint("leave `security_groups` out, and the host firewall does the work"));
+            return false;
+        }
+        (Some(wanted), _) => (wanted, "`security_groups` is false"),
+        (None, Some(pins)) => (pins.security_groups, "the cluster was created so"),
+        (None, None) if !offered => (false, "the provider has none"),
+        (None, None) => (!quota_forbids, "the project's quota allows too few"),
+    };
+    if !used {
+        findings.warn(
+            problem(format!(
+                "no security groups, as {reason}: ports get no group and no port security, and the host firewall alone filters"
+            ))
+            .hint("keep `access.ssh` current: the nodes learn of a change only over SSH, from an address that they admit"),
+        );
+    }
+    used
+}
+
+pub(super) fn external_network(sources: &Sources, findings: &mut Findings) -> Id {
+    let written = sources.cluster.network.external.as_deref();
+    let default = sources.profile.defaults.external_network.as_deref();
+    let unknown = || Id(format!("<{}>", written.or(default).unwrap_or("external network")));
+    let Some(catalog) = sources.catalog() else { return unknown() };
+    if let (None, Some(pins)) = (written, sources.pins()) {
+        return pins.external_network.clone();
+    }
+
+    let networks = &catalog.external_networks;
+    let named = |name: &str| networks.iter().filter(|it| it.name == name || it.id.0 == name).collect::<Vec<_>>();
+    let candidates = match written {
+        Some(name) => named(name),
+        // The live catalog wins over a default that it does not have.
+        None => default.map(named).filter(|found| !found.is_empty()).unwrap_or_else(|| networks.iter().collect()),
+    };
+    let problem = |message: String| sources.problem("network.external", message);
+    findings.error(match (candidates.as_slice(), written) {
+        ([only], _) => return only.id.clone(),
+        ([], Some(name)) => problem(format!("the project has no external network `{name}`"))
+            .hint(choose_from(name, networks.iter().map(|network| network.name.as_str()))),
+        ([], None) => problem("the project has no external network to take a floating IP from".to_owned())
+            .hint("ask the cloud's support to enable one in this region"),
+        (several, _) => {
+            let list = several.iter().map(|network| format!("{} ({})", network.name, network.id)).collect::<Vec<_>>();
+            problem("several external networks could give the floating IP".to_owned())
+                .hint(format!("set `network.external` to the name or ID of one: {}", list.join(", ")))
+        }
+    });
+    unknown()
+}
+
+pub(super) fn default_volume_type(sources: &Sources) -> Option<String> {
+    if let Some(pins) = sources.pins() {
+        return pins.default_volume_type.clone();
+    }
+    let default = sources.profile.defaults.volume_type.clone();
+    match sources.catalog() {
+        Some(catalog) => default.filter(|it| catalog.volume_types.contains(it)).or(catalog.default_volume_type.clone()),
+        None => default,
+    }
+}

@@ -1,0 +1,72 @@
+//! `rke2w apply`
+
+use std::net::Ipv4Addr;
+
+use super::project::{Project, Reach};
+use super::view::progress::Display;
+use super::{Common, terminal, view};
+use crate::apply::Operator;
+use crate::plan::{Plan, Scope};
+use crate::problem::{Findings, Problem};
+use crate::render::kubeconfig;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Go ahead without asking
+    #[arg(short, long)]
+    pub yes: bool,
+    #[command(flatten)]
+    pub reach: Reach,
+}
+
+pub async fn run(args: &Args, common: &Common) -> Result<(), Findings> {
+    let project = Project::load(&common.source)?;
+    let store = project.store()?;
+    let _lock = store.lock()?;
+    let operator = project.operator(store, args.reach.scope()).await?;
+
+    let (mut plan, mut address) = round(&operator, args, common, false).await?;
+    if plan.only_regains_access {
+        (plan, address) = round(&operator, args, common, true).await?;
+    }
+
+    let kubeconfig = (operator.scope == Scope::Cluster).then(|| operator.kubeconfig.to_string_lossy());
+    if common.json {
+        let mut result = view::json::plan(&plan);
+        result["api"] = address.map(kubeconfig::server_url).into();
+        result["kubeconfig"] = kubeconfig.into();
+        return Ok(terminal::print_json(&result)?);
+    }
+    let (name, census) = (&plan.blueprint.cluster.name, view::plan::census(&plan.blueprint));
+    Ok(terminal::print(&match (kubeconfig, address) {
+        _ if plan.steps.is_empty() => String::new(),
+        (Some(path), Some(address)) => format!(
+            "\nCluster {name} is ready at {}, with {census}. Next:\n\n  export KUBECONFIG={}\n  kubectl get nodes\n",
+            kubeconfig::server_url(address),
+            shlex::try_quote(&path).unwrap_or_default()
+        ),
+        _ => format!(
+            "\nThe machines of {name} exist. To finish the cluster, run `rke2w apply` without --machines-only.\n"
+        ),
+    })?)
+}
+
+/// Looks, shows the plan, asks, and runs it.
+async fn round(
+    operator: &Operator,
+    args: &Args,
+    common: &Common,
+    had_access: bool,
+) -> Result<(Plan, Option<Ipv4Addr>), Findings> {
+    let proposal = operator.propose().await?;
+    let plan = proposal.plan.clone();
+    if had_access && plan.only_regains_access {
+        return Err(Problem::new("a server answered, and then none did").hint("run `rke2w apply` again").into());
+    }
+    terminal::show(&view::plan::plan(&plan), common.json)?;
+    if !args.yes && !plan.steps.is_empty() {
+        terminal::confirm("Apply this plan?")?;
+    }
+    let address = operator.apply(proposal, &Display::new(&plan.steps, common.verbose)).await?;
+    Ok((plan, address))
+}

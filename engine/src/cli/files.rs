@@ -1,0 +1,34 @@
+//! The user's disk and environment, as `spec` asks for them.
+
+use std::fs::{self, File};
+use std::io::{self, Read};
+use std::path::{Path, PathBuf};
+
+use crate::spec::Outside;
+
+pub struct Computer;
+
+impl Outside for Computer {
+    fn read(&self, path: &Path, limit: u64) -> io::Result<String> {
+        let mut bytes = Vec::new();
+        if File::open(path)?.take(limit.saturating_add(1)).read_to_end(&mut bytes)? as u64 > limit {
+            return Err(io::Error::new(io::ErrorKind::FileTooLarge, format!("it is larger than {} KiB", limit / 1024)));
+        }
+        String::from_utf8(bytes).map_err(|_| io::Error::new(io::ErrorKind::InvalidData, "it is not UTF-8 text"))
+    }
+
+    fn list(&self, folder: &Path) -> io::Result<Option<Vec<PathBuf>>> {
+        if !folder.is_dir() {
+            return Ok(None);
+        }
+        fs::read_dir(folder)?.map(|entry| Ok(entry?.path())).collect::<io::Result<_>>().map(Some)
+    }
+
+    fn variable(&self, name: &str) -> Option<String> {
+        std::env::var(name).ok()
+    }
+
+    fn home(&self) -> Option<PathBuf> {
+        dirs::home_dir()
+    }
+}

@@ -1,0 +1,93 @@
+//! The command line. Data goes to stdout, and progress, questions and errors to stderr.
+
+mod apply;
+mod destroy;
+mod files;
+mod plan;
+mod project;
+mod render;
+mod terminal;
+mod validate;
+mod view;
+
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+use self::project::Source;
+use crate::problem::{Findings, Problem};
+
+/// Turns cluster.yaml into a highly available RKE2 Kubernetes cluster.
+#[derive(Parser)]
+#[command(name = "rke2w", version, max_term_width = 100)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+    #[command(flatten)]
+    common: Common,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Global options")]
+struct Common {
+    #[command(flatten)]
+    source: Source,
+    /// Print the result as JSON
+    #[arg(long, global = true)]
+    json: bool,
+    /// Log each request to the cloud and each command on a node
+    #[arg(short, long, global = true)]
+    verbose: bool,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Check cluster.yaml, with no account or network
+    Validate,
+    /// Show what `apply` would do, and what the cluster costs
+    Plan(plan::Args),
+    /// Write out what each node would be given, with no account or network
+    Render(render::Args),
+    /// Create the cluster, finish it, or bring it up to date
+    Apply(apply::Args),
+    /// Delete all that rke2w made for the cluster
+    Destroy(apply::Args),
+}
+
+pub fn main() -> ExitCode {
+    let Cli { command, common } = match Cli::try_parse() {
+        Ok(cli) => cli,
+        Err(error) => {
+            _ = error.print();
+            // clap would exit with 2, which here means a plan with changes.
+            return if error.use_stderr() { ExitCode::FAILURE } else { ExitCode::SUCCESS };
+        }
+    };
+    if common.verbose {
+        terminal::log_verbosely();
+    }
+    run(&command, &common).unwrap_or_else(|findings| {
+        terminal::tell(&view::problem::findings(&findings));
+        if common.json {
+            _ = terminal::print_json(&view::json::failure(&findings));
+        }
+        ExitCode::FAILURE
+    })
+}
+
+fn run(command: &Command, common: &Common) -> Result<ExitCode, Findings> {
+    match command {
+        Command::Validate => validate::run(common)?,
+        Command::Plan(args) => return plan::run(args, common),
+        Command::Render(args) => render::run(args, common)?,
+        Command::Apply(args) => online(apply::run(args, common))?,
+        Command::Destroy(args) => online(destroy::run(args, common))?,
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+/// Runs a command that uses the network. Offline ones start no runtime, so they cannot.
+fn online<T>(command: impl Future<Output = Result<T, Findings>>) -> Result<T, Findings> {
+    let runtime = tokio::runtime::Runtime::new().map_err(|error| Problem::new(error).during("cannot start threads"))?;
+    runtime.block_on(command)
+}

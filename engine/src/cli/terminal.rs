@@ -1,0 +1,73 @@
+//! The three streams. Nothing else in rke2w writes to them, but for the progress display.
+
+use std::io::{self, IsTerminal, Write};
+
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::prelude::*;
+
+use crate::problem::Problem;
+use crate::secret::mask;
+
+/// Writes to stdout. A reader that has had enough, such as `head`, is no error.
+pub fn print(text: &str) -> Result<(), Problem> {
+    match io::stdout().write_all(text.as_bytes()) {
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
+            Err(Problem::new(error).during("cannot write the output"))
+        }
+        _ => Ok(()),
+    }
+}
+
+pub fn print_json(value: &serde_json::Value) -> Result<(), Problem> {
+    print(&format!("{value:#}\n"))
+}
+
+/// Writes to stderr, where there is nobody left to tell of a failure.
+pub fn tell(text: &str) {
+    _ = io::stderr().write_all(text.as_bytes());
+}
+
+/// Shows a plan before it runs. With `--json`, stdout is kept for the result.
+pub fn show(plan: &str, json: bool) -> Result<(), Problem> {
+    if json {
+        tell(plan);
+        return Ok(());
+    }
+    print(plan)
+}
+
+pub fn confirm(question: &str) -> Result<(), Problem> {
+    if !io::stdin().is_terminal() {
+        return Err(Problem::new("there is no terminal to ask on, so nothing was changed")
+            .hint("pass --yes to go ahead without asking"));
+    }
+    tell(&format!("\n{question} [y/N] "));
+    let answer = io::stdin().lines().next().and_then(Result::ok).unwrap_or_default();
+    match answer.trim().to_lowercase().as_str() {
+        "y" | "yes" => Ok(()),
+        _ => Err(Problem::new("cancelled, and nothing was changed")),
+    }
+}
+
+/// Shows rke2w's own debug lines. Those of libraries could hold headers and keys.
+pub fn log_verbosely() {
+    let lines = tracing_subscriber::fmt::layer().with_target(false).with_writer(|| Masked);
+    _ = tracing_subscriber::registry()
+        .with(lines)
+        .with(Targets::new().with_target("rke2w", tracing::Level::DEBUG))
+        .try_init();
+}
+
+/// The log hands over each line whole, so no secret is split between two writes.
+struct Masked;
+
+impl Write for Masked {
+    fn write(&mut self, line: &[u8]) -> io::Result<usize> {
+        tell(&mask(&String::from_utf8_lossy(line)));
+        Ok(line.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}

@@ -1,0 +1,79 @@
+//! Results, for programs. `docs/cli.md` describes each field.
+
+use serde_json::{Value, json};
+
+use crate::blueprint::Node;
+use crate::plan::{Action, Plan, Step, Steps, cost};
+use crate::problem::{Findings, Problem};
+use crate::secret::mask;
+
+pub fn plan(plan: &Plan) -> Value {
+    let blueprint = &plan.blueprint;
+    let (items, prices) = (cost::items(blueprint), blueprint.profile.prices.as_ref());
+    let item = |item: &cost::Item| json!({ "name": item.name, "quantity": item.quantity, "monthly": item.monthly.map(cost::Money::rounded) });
+    json!({
+        "cluster": blueprint.cluster.name,
+        "region": blueprint.profile.region,
+        "offline": blueprint.account.is_none(),
+        "security_groups": blueprint.pins.security_groups,
+        "nodes": list(&blueprint.nodes, node),
+        "steps": list(plan.steps.iter(), step),
+        "warnings": list(&plan.warnings, problem),
+        "cost": {
+            "monthly": cost::total(&items).map(cost::Money::rounded),
+            "currency": prices.map(|prices| &prices.currency),
+            "complete": items.iter().all(|item| item.monthly.is_some()),
+            "prices_date": prices.map(|prices| &prices.date),
+            "items": list(&items, item),
+        },
+    })
+}
+
+pub fn demolition(cluster: &str, steps: &Steps, warnings: &[Problem]) -> Value {
+    json!({ "cluster": cluster, "steps": list(steps.iter(), step), "warnings": list(warnings, problem) })
+}
+
+pub fn valid(plan: &Plan) -> Value {
+    failure(&Findings { errors: Vec::new(), warnings: plan.warnings.clone() })
+}
+
+pub fn failure(findings: &Findings) -> Value {
+    json!({ "errors": list(&findings.errors, problem), "warnings": list(&findings.warnings, problem) })
+}
+
+fn list<T>(items: impl IntoIterator<Item = T>, each: impl Fn(T) -> Value) -> Value {
+    items.into_iter().map(each).collect()
+}
+
+fn node(node: &Node) -> Value {
+    let template = &node.template;
+    json!({
+        "name": node.name,
+        "role": node.role(),
+        "pool": template.pool.name,
+        "flavor": template.pool.flavor,
+        "image": template.image_name,
+        "rke2_version": template.rke2_version,
+        "zone": node.zone,
+    })
+}
+
+fn step(step: &Step) -> Value {
+    let reason = match &step.action {
+        Action::Update { change, .. } => Some(mask(change)),
+        Action::Delete { reason, .. } => reason.as_deref().map(mask),
+        Action::Push { files, .. } | Action::Restart { files, .. } => Some(files.join(", ")),
+        _ => None,
+    };
+    json!({ "id": step.id, "action": step.action.verb(), "target": step.action.target(), "reason": reason, "after": step.after })
+}
+
+fn problem(problem: &Problem) -> Value {
+    json!({
+        "message": mask(&problem.message),
+        "hint": problem.hint.as_deref().map(mask),
+        "file": problem.place.as_ref().map(|place| &place.file),
+        "line": problem.place.as_ref().map(|place| place.line),
+        "evidence": problem.evidence.as_deref().map(mask),
+    })
+}

@@ -1,0 +1,224 @@
+//! A plan, for people.
+
+use console::Alignment::{Left, Right};
+use console::style;
+use itertools::Itertools;
+
+use super::table::table;
+use super::{counted, paragraph, problem};
+use crate::apply::Demolition;
+use crate::blueprint::{Blueprint, Node};
+use crate::cloud::{Identity, Key, Kind, Role, Spec};
+use crate::plan::{Action, Plan, Step, Steps, cost};
+use crate::problem::Problem;
+use crate::secret::mask;
+
+/// More like things than this are shown as their first, their last and a count.
+const LISTED: usize = 5;
+
+pub fn plan(plan: &Plan) -> String {
+    let blueprint = &plan.blueprint;
+    let region = blueprint.profile.region.as_ref().map(|region| format!(", region {region}")).unwrap_or_default();
+    let mut head = format!("Cluster {} on {}{region}\n", blueprint.cluster.name, blueprint.profile.title);
+    head += &match &blueprint.account {
+        Some(account) => format!("Project {}, as {}\n", account.identity.project_name, account.identity.user_name),
+        None => "Offline: a new cluster, with nothing checked against the cloud\n".to_owned(),
+    };
+    if plan.only_regains_access {
+        head += "No server answers. This plan only regains access; the rest is planned after it.\n";
+    }
+    let sections = [
+        ("Nodes".to_owned(), nodes(blueprint)),
+        ("Software".to_owned(), software(plan)),
+        ("Resources".to_owned(), resources(&plan.steps)),
+        ("Order".to_owned(), order(&plan.steps, blueprint)),
+        cost(blueprint),
+        warnings(&plan.warnings),
+    ];
+    page(&head, sections, &summary(&plan.steps))
+}
+
+pub fn demolition(name: &str, identity: &Identity, demolition: &Demolition) -> String {
+    let head = format!("Cluster {name} in project {}, region {}\n", identity.project_name, identity.region);
+    let sections = [("Resources".to_owned(), resources(&demolition.steps)), warnings(&demolition.warnings)];
+    page(&head, sections, &format!("Plan: {} to delete, and then the state.", demolition.steps.iter().len()))
+}
+
+/// `3 servers and 1 agent`.
+pub fn census(blueprint: &Blueprint) -> String {
+    let servers = blueprint.servers().count();
+    format!("{} and {}", counted(servers, Role::Server), counted(blueprint.nodes.len() - servers, Role::Agent))
+}
+
+fn page<const N: usize>(head: &str, sections: [(String, String); N], summary: &str) -> String {
+    let sections = sections.into_iter().filter(|(_, body)| !body.is_empty());
+    let sections = sections.map(|(title, body)| format!("\n{}\n{body}", style(mask(&title)).bold())).join("");
+    format!("{}{sections}\n{}\n", mask(head), style(summary).bold())
+}
+
+fn nodes(blueprint: &Blueprint) -> String {
+    let row = |name: String, node: &Node, zone: Option<&String>| {
+        let template = &node.template;
+        let size = template.flavor.as_ref().map(|flavor| {
+            let gpus = flavor.gpus.filter(|gpus| *gpus > 0).map(|gpus| format!(", {gpus} GPU")).unwrap_or_default();
+            format!("{} vCPU, {} GiB{gpus}", flavor.cores, flavor.memory_mib as f64 / 1024.0)
+        });
+        [
+            name,
+            node.role().to_string(),
+            template.pool.flavor.clone(),
+            size.unwrap_or_default(),
+            zone.cloned().unwrap_or_default(),
+        ]
+    };
+    let pools = blueprint.nodes.chunk_by(|a, b| a.template.pool.name == b.template.pool.name);
+    let rows = pools.flat_map(|pool| match pool {
+        [first, .., last] if pool.len() > LISTED => vec![row(format!("{} … {}", first.name, last.name), first, None)],
+        _ => pool.iter().map(|node| row(node.name.clone(), node, node.zone.as_ref())).collect(),
+    });
+    table([Left; 5], rows)
+}
+
+fn software(plan: &Plan) -> String {
+    let templates = || plan.blueprint.nodes.iter().map(|node| &node.template);
+    let mut rows = vec![
+        ["image".to_owned(), templates().map(|template| &template.image_name).unique().join(", ")],
+        [
+            "RKE2".to_owned(),
+            format!("{}, with Cilium", templates().map(|template| template.rke2_version).dedup().join(", ")),
+        ],
+    ];
+    let chart_name =
+        |release: &str| plan.charts.iter().find(|chart| chart.release == release).map(|chart| chart.name.as_str());
+    let addons = plan.blueprint.pins.addon_versions.iter();
+    rows.extend(
+        addons.map(|(name, version)| ["add-on".to_owned(), format!("{} {version}", chart_name(name).unwrap_or(name))]),
+    );
+    rows.extend(plan.blueprint.cluster.manifests.iter().map(|manifest| ["manifest".to_owned(), manifest.name.clone()]));
+    table([Left; 2], rows)
+}
+
+fn resources(steps: &Steps) -> String {
+    let rows = steps.iter().filter_map(|step| {
+        let (sign, detail) = match &step.action {
+            Action::Create { spec, .. } => ("+", describe(spec)),
+            Action::Update { change, .. } => ("~", change.clone()),
+            Action::Await { .. } => ("~", "wait until it is ready".to_owned()),
+            Action::Delete { resource, reason } => {
+                ("-", reason.clone().unwrap_or_else(|| resource.id.0.chars().take(36).collect()))
+            }
+            _ => return None,
+        };
+        let key = step.action.resource()?;
+        Some((format!("{sign} {}", key.kind), key.name, detail))
+    });
+    let groups = rows.chunk_by(|(what, ..)| what.clone());
+    let rows = groups.into_iter().flat_map(|(what, group)| match group.collect_vec() {
+        group if group.len() > 4 * LISTED => vec![[what, format!("{} of them", group.len()), String::new()]],
+        group => group.into_iter().map(|(what, name, detail)| [what, name, detail]).collect(),
+    });
+    table([Left; 3], rows)
+}
+
+fn describe(spec: &Spec<Key>) -> String {
+    match spec {
+        Spec::Credential => "for the cloud's add-ons".to_owned(),
+        Spec::Network(network) => format!("subnet {}", network.cidr),
+        Spec::Router(_) => "to the external network".to_owned(),
+        Spec::RuleSet(set) => counted(set.rules.len(), "rule"),
+        Spec::PlacementGroup => "anti-affinity".to_owned(),
+        Spec::Interface(interface) => {
+            let unfiltered = (!interface.filtered).then(|| "no port security".to_owned());
+            interface.address.map(|address| address.to_string()).into_iter().chain(unfiltered).join(", ")
+        }
+        Spec::Address(_) => "for the API and SSH".to_owned(),
+        Spec::Volume(volume) => volume.disk.to_string(),
+        Spec::Machine(machine) => {
+            machine.boot_volume.as_ref().map(|disk| format!("boot volume {disk}")).unwrap_or_default()
+        }
+        Spec::Firewall => String::new(),
+    }
+}
+
+/// One line for each run of like steps.
+fn order(steps: &Steps, blueprint: &Blueprint) -> String {
+    let is_server = |step: &Step| step.action.node().map(|name| blueprint.servers().any(|server| server.name == name));
+    let phase = |step: &&Step| match &step.action {
+        Action::Create { .. } | Action::Update { .. } | Action::Await { .. } => ("cloud", None),
+        Action::Join(_) => ("join", is_server(step)),
+        other => (other.verb(), None),
+    };
+    let phases = steps.iter().chunk_by(phase);
+    let lines = phases.into_iter().filter_map(|(_, group)| {
+        let group = group.collect_vec();
+        let (first, last) = (group.first()?, group.last()?);
+        let in_turn = last.after.iter().any(|earlier| *earlier >= first.id);
+        let targets = match group.len() {
+            ..=LISTED => group.iter().map(|step| step.action.target()).join(", "),
+            count => counted(count, "node"),
+        };
+        Some(
+            match &first.action {
+                Action::Update { key: Key { kind: kind @ Kind::Address, .. }, change, .. } if group.len() == 1 => {
+                    change.replacen("it", &format!("the {kind}"), 1)
+                }
+                Action::Delete { .. } => format!("delete {}", counted(group.len(), "resource")),
+                action if action.resource().is_some() => {
+                    format!("bring up {}, each as soon as it can be", counted(group.len(), "resource"))
+                }
+                action @ (Action::Join(_) | Action::Restart { .. }) if in_turn => {
+                    format!("{}, one at a time", action.sentence(&targets))
+                }
+                action => action.sentence(&targets),
+            } + &files(&group),
+        )
+    });
+    lines.zip(1..).map(|(line, number)| paragraph(&format!("  {number}. "), &line)).collect()
+}
+
+/// The files that pushes change, by name.
+fn files(steps: &[&Step]) -> String {
+    let paths = steps.iter().flat_map(|step| match &step.action {
+        Action::Push { files, .. } | Action::Restart { files, .. } => files.as_slice(),
+        _ => &[],
+    });
+    let names = paths.filter_map(|path| path.rsplit('/').next()).unique().join(", ");
+    if names.is_empty() { names } else { format!(" ({names})") }
+}
+
+fn cost(blueprint: &Blueprint) -> (String, String) {
+    let items = cost::items(blueprint);
+    let amount = |money: Option<cost::Money>| money.map_or("unknown".to_owned(), |money| money.to_string());
+    let mut rows =
+        items.iter().map(|item| [item.quantity.to_string(), item.name.clone(), amount(item.monthly)]).collect_vec();
+    let (total, unknown) = (cost::total(&items), items.iter().filter(|item| item.monthly.is_none()).count());
+    let label = match unknown {
+        1.. if total.is_some() => format!("total, without {}", counted(unknown, "unknown item")),
+        _ => "total".to_owned(),
+    };
+    let prices = blueprint.profile.prices.as_ref();
+    let currency = prices.filter(|_| total.is_some()).map(|prices| prices.currency.clone()).unwrap_or_default();
+    rows.push([String::new(), label, amount(total)]);
+    let title = match prices {
+        Some(prices) => format!("Monthly cost (list prices of {}, without tax)", prices.date),
+        None => "Monthly cost (the provider has no prices)".to_owned(),
+    };
+    (
+        title,
+        format!("{} {}", table([Right, Left, Right], rows).trim_end(), mask(&currency)).trim_end().to_owned() + "\n",
+    )
+}
+
+fn warnings(warnings: &[Problem]) -> (String, String) {
+    ("Warnings".to_owned(), warnings.iter().map(problem::brief).collect())
+}
+
+fn summary(steps: &Steps) -> String {
+    if steps.is_empty() {
+        return "Nothing to do: the cluster is as the file says.".to_owned();
+    }
+    let count = |verb| steps.iter().filter(|step| step.action.verb() == verb).count();
+    let nodes = steps.iter().filter_map(|step| step.action.node()).unique().count();
+    let nodes = if nodes == 0 { String::new() } else { format!("; {} to configure", counted(nodes, "node")) };
+    format!("Plan: {} to create, {} to change, {} to delete{nodes}.", count("create"), count("update"), count("delete"))
+}

@@ -1,0 +1,48 @@
+//! Errors and warnings.
+
+use console::style;
+
+use super::counted;
+use crate::problem::{Findings, Place, Problem};
+use crate::secret::mask;
+
+/// For stderr. Errors come last, where the eye lands. Nothing is wrapped, so that a message
+/// can be searched for.
+pub fn findings(findings: &Findings) -> String {
+    let (warning, error) = (style("warning").yellow().bold().for_stderr(), style("error").red().bold().for_stderr());
+    let warnings = findings.warnings.iter().map(|problem| in_full(&warning.to_string(), problem));
+    let errors = findings.errors.iter().map(|problem| in_full(&error.to_string(), problem));
+    let count = (findings.errors.len() > 1).then(|| format!("{}\n", counted(findings.errors.len(), "error")));
+    warnings.chain(errors).chain(count).collect::<Vec<_>>().join("\n")
+}
+
+/// For a list in a plan.
+pub fn brief(problem: &Problem) -> String {
+    let place = problem.place.as_ref().map(|place| format!(" (line {})", place.line)).unwrap_or_default();
+    let hint = problem.hint.as_ref().map(|hint| format!("    {}\n", mask(hint))).unwrap_or_default();
+    format!("  ! {}{place}\n{hint}", mask(&problem.message))
+}
+
+fn in_full(label: &str, problem: &Problem) -> String {
+    let mut text = format!("{label}: {}\n", mask(&problem.message));
+    text.extend(problem.place.as_deref().map(excerpt));
+    text.extend(
+        problem
+            .evidence
+            .as_deref()
+            .map(|evidence| textwrap::indent(&format!("{}\n", mask(evidence).trim_end()), "  | ")),
+    );
+    text.extend(
+        problem.hint.as_deref().map(|hint| format!("  {}: {}\n", style("hint").cyan().for_stderr(), mask(hint))),
+    );
+    text
+}
+
+fn excerpt(Place { file, line, column, text }: &Place) -> String {
+    let mut excerpt = format!("  --> {file}:{line}:{column}\n");
+    if let Some(text) = text {
+        let margin = line.to_string().len();
+        excerpt += &format!("  {line} | {text}\n  {:margin$} | {:>column$}\n", "", "^");
+    }
+    mask(&excerpt)
+}

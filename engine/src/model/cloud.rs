@@ -1,0 +1,198 @@
+//! The model's cloud.
+
+use std::net::Ipv4Addr;
+
+use async_trait::async_trait;
+use tokio::time::Instant;
+
+use super::{BUILD, Machine, Model, World};
+use crate::cloud::*;
+use crate::secret::Secret;
+
+pub struct Object {
+    pub owner: Owner,
+    pub resource: Resource,
+    changed: Instant,
+    leaving: bool,
+}
+
+fn refuse<T>(kind: ErrorKind, message: &str) -> Result<T, CloudError> {
+    Err(CloudError::new(kind, message))
+}
+
+impl World {
+    pub fn resources(&self, kind: Kind) -> impl Iterator<Item = &Resource> {
+        self.objects.iter().map(|object| &object.resource).filter(move |resource| resource.spec.kind() == kind)
+    }
+
+    pub fn resource_mut(&mut self, key: &Key) -> &mut Resource {
+        self.objects.iter_mut().map(|object| &mut object.resource).find(|resource| resource.key() == *key).unwrap()
+    }
+
+    /// The name of the interface that the floating address leads to.
+    pub fn address_target(&self) -> Option<String> {
+        let Spec::Address(address) = &self.resources(Kind::Address).next()?.spec else { return None };
+        self.resources(Kind::Interface).find(|it| Some(&it.id) == address.target.as_ref()).map(|it| it.name.clone())
+    }
+
+    pub fn power_off(&mut self, name: &str) {
+        self.resource_mut(&Kind::Machine.key(name)).status = Status::Stopped;
+        self.machines.get_mut(name).unwrap().powered_on = None;
+    }
+
+    /// Deletes a machine at once, as somebody at the cloud's console would.
+    pub fn lose(&mut self, name: &str) {
+        self.objects.retain(|object| object.resource.key() != Kind::Machine.key(name));
+        self.machines.remove(name);
+    }
+
+    pub(super) fn advance_cloud(&mut self) {
+        self.objects.retain(|object| !(object.leaving && object.changed.elapsed() >= BUILD));
+        for object in &mut self.objects {
+            if matches!(object.resource.status, Status::Pending(_)) && object.changed.elapsed() >= BUILD {
+                object.resource.status = Status::Ready;
+            }
+        }
+    }
+
+    fn check_links(&self, spec: &Spec) -> Result<(), CloudError> {
+        let is_ready = |id: &Id| {
+            self.objects.iter().any(|object| object.resource.id == *id && object.resource.status == Status::Ready)
+        };
+        match spec {
+            _ if !spec.links().iter().all(is_ready) => {
+                refuse(ErrorKind::Invalid, "it names what is missing or not ready")
+            }
+            Spec::Address(AddressSpec { target: Some(_), .. }) if self.resources(Kind::Router).next().is_none() => {
+                refuse(ErrorKind::NotFound, "the external network is not reachable from the subnet")
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn create(&mut self, owner: &Owner, name: &str, mut spec: Spec) -> Result<Resource, CloudError> {
+        self.check_links(&spec)?;
+        let twin =
+            self.objects.iter().any(|object| object.owner == *owner && object.resource.key() == spec.kind().key(name));
+        assert!(!twin, "a second {} {name}", spec.kind());
+        self.serial += 1;
+        let id = Id(format!("id-{}", self.serial));
+        let building = Status::Pending("building".into());
+        let (status, detail) = match &mut spec {
+            Spec::Interface(interface) => {
+                interface
+                    .address
+                    .get_or_insert(Ipv4Addr::from_bits(Ipv4Addr::new(192, 168, 42, 10).to_bits() + self.serial));
+                (Status::Ready, Detail::None)
+            }
+            Spec::Address(_) => (Status::Ready, Detail::PublicIp(Ipv4Addr::new(203, 0, 113, self.serial as u8))),
+            Spec::Volume(_) => (building, Detail::DevicePaths(vec![format!("/dev/disk/by-id/virtio-{id}")])),
+            Spec::Machine(machine) => {
+                let ip = |resource: &Resource| match &resource.spec {
+                    Spec::Interface(interface) if machine.interfaces.contains(&resource.id) => interface.address,
+                    _ => None,
+                };
+                let address = self.resources(Kind::Interface).find_map(ip).unwrap();
+                self.machines.insert(name.to_owned(), Machine::boot(address, &std::mem::take(&mut machine.user_data)));
+                (building, Detail::ProviderId(format!("model:///{id}")))
+            }
+            _ => (Status::Ready, Detail::None),
+        };
+        let resource = Resource { id, name: name.to_owned(), spec, status, detail };
+        self.objects.push(Object {
+            owner: owner.clone(),
+            resource: resource.clone(),
+            changed: Instant::now(),
+            leaving: false,
+        });
+
+        if self.replies_to_lose > 0 {
+            self.replies_to_lose -= 1;
+            return refuse(ErrorKind::OutcomeUnknown, "the gateway timed out");
+        }
+        Ok(match resource.spec {
+            Spec::Credential => {
+                Resource { detail: Detail::Secret(Secret::new(format!("secret-of-{}", resource.id))), ..resource }
+            }
+            _ => resource,
+        })
+    }
+
+    fn update(&mut self, current: &Resource, spec: &Spec) -> Result<Resource, CloudError> {
+        self.check_links(spec)?;
+        if current.status == Status::Stopped {
+            self.machines.get_mut(&current.name).unwrap().powered_on = Some(Instant::now());
+        }
+        let resource = self.resource_mut(&current.key());
+        resource.status = Status::Ready;
+        if current.spec.kind() != Kind::Machine {
+            resource.spec = spec.clone();
+        }
+        Ok(resource.clone())
+    }
+
+    fn delete(&mut self, doomed: &Resource) -> Result<Deletion, CloudError> {
+        // A floating address lets go of an interface that is deleted.
+        let holds = |it: &Resource| it.spec.kind() != Kind::Address && it.spec.links().contains(&doomed.id);
+        assert!(!self.objects.iter().any(|object| holds(&object.resource)), "{} is deleted while in use", doomed.key());
+        let Some(object) = self.objects.iter_mut().find(|object| object.resource.id == doomed.id) else {
+            return refuse(ErrorKind::NotFound, "no such resource");
+        };
+        if doomed.spec.kind() == Kind::Machine {
+            (object.leaving, object.changed, object.resource.status) =
+                (true, Instant::now(), Status::Pending("deleting".into()));
+            self.machines.remove(&doomed.name);
+            return Ok(Deletion::Pending);
+        }
+        self.objects.retain(|object| object.resource.id != doomed.id);
+        Ok(Deletion::Done)
+    }
+}
+
+#[async_trait]
+impl Cloud for Model {
+    fn identity(&self) -> &Identity {
+        &self.identity
+    }
+
+    async fn read_catalog(&self, _: &[String]) -> Result<Catalog, CloudError> {
+        let flavor = |name: &str, cores| LiveFlavor {
+            id: Id(format!("id-{name}")),
+            flavor: Flavor { name: name.into(), cores, memory_mib: 4096, disk_gib: 0, gpus: None },
+        };
+        let name = "Ubuntu 26.04 LTS Resolute Raccoon".into();
+        Ok(Catalog {
+            flavors: vec![flavor("a2-ram4-disk0", 2), flavor("a4-ram16-disk0", 4)],
+            images: vec![Image { id: Id("id-image".into()), name, created: "2026-04-23".into(), min_disk_gib: 0 }],
+            external_networks: vec![ExternalNetwork { id: Id("id-external".into()), name: "ext-floating1".into() }],
+            zones: vec!["dc3-a-04".into(), "dc3-a-09".into(), "dc3-a-10".into()],
+            volume_types: vec!["CEPH_1_perf1".into()],
+            default_volume_type: None,
+        })
+    }
+
+    async fn read_quotas(&self) -> Result<Vec<Quota>, CloudError> {
+        Ok(Vec::new())
+    }
+
+    async fn list(&self, owner: &Owner, kind: Kind) -> Result<Vec<Resource>, CloudError> {
+        let ours = |object: &&Object| object.owner == *owner && object.resource.spec.kind() == kind;
+        Ok(self.look(|world| world.objects.iter().filter(ours).map(|object| object.resource.clone()).collect()).await)
+    }
+
+    async fn create(&self, owner: &Owner, key: &str, spec: &Spec) -> Result<Resource, CloudError> {
+        self.change(format!("create {} {key}", spec.kind()), |world| world.create(owner, key, spec.clone())).await
+    }
+
+    async fn update(&self, _: &Owner, current: &Resource, spec: &Spec) -> Result<Resource, CloudError> {
+        self.change(format!("update {}", current.key()), |world| world.update(current, spec)).await
+    }
+
+    async fn delete(&self, _: &Owner, current: &Resource) -> Result<Deletion, CloudError> {
+        self.change(format!("delete {}", current.key()), |world| world.delete(current)).await
+    }
+
+    async fn read_console(&self, machine: &Id) -> Result<Option<String>, CloudError> {
+        Ok(Some(format!("console of {machine}")))
+    }
+}

@@ -1,0 +1,169 @@
+//! A stand-in for a cloud and its nodes, in memory and on tokio's clock, behind the same traits as
+//! the real ones. It refuses what they refuse, and fails the test on what must never happen.
+
+mod cloud;
+mod machine;
+mod nodes;
+mod rke2;
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, LazyLock, Mutex, MutexGuard};
+use std::time::Duration;
+
+use tokio::sync::Notify;
+
+use self::cloud::Object;
+pub use self::machine::Machine;
+use self::rke2::Etcd;
+use crate::apply::{Operator, Outcome, Progress};
+use crate::cloud::{Delegation, Identity};
+use crate::plan::{Scope, Step};
+use crate::problem::{Findings, Problem};
+use crate::provider::Provider;
+use crate::spec;
+use crate::state::{State, Store};
+
+pub const ROUND_TRIP: Duration = Duration::from_millis(50);
+pub const BUILD: Duration = Duration::from_secs(10);
+pub const BOOT: Duration = Duration::from_secs(45);
+pub const INSTALL: Duration = Duration::from_secs(30);
+pub const JOIN: Duration = Duration::from_secs(40);
+
+/// The real components: they are pure, and compiling them is the slow part.
+pub static INFOMANIAK: LazyLock<Arc<Provider>> =
+    LazyLock::new(|| Arc::new(Provider::load("infomaniak", "".as_ref()).unwrap()));
+
+#[derive(Default)]
+pub struct World {
+    pub objects: Vec<Object>,
+    pub machines: BTreeMap<String, Machine>,
+    /// Every cluster that was ever founded.
+    pub clusters: Vec<Etcd>,
+    pub state: Option<State>,
+    /// Each call that changed something, such as `push demo-server-1`.
+    pub changes: Vec<String>,
+    /// The user's address, which the rule sets must admit for SSH.
+    pub home: Option<std::net::Ipv4Addr>,
+    /// The run is killed at this many more moments: there is one before and after each change.
+    pub moments_left: Option<usize>,
+    /// This many more creates take effect, and then report an unknown outcome.
+    pub replies_to_lose: usize,
+    serial: u32,
+}
+
+pub struct Model {
+    world: Mutex<World>,
+    identity: Identity,
+    killed: Notify,
+    folder: tempfile::TempDir,
+}
+
+impl Model {
+    pub fn new() -> Arc<Self> {
+        let identity = Identity {
+            user_id: "u1".into(),
+            user_name: "demo".into(),
+            project_id: "p1".into(),
+            project_name: "demo".into(),
+            region: "dc3-a".into(),
+            endpoint: "https://cloud.invalid/v3".into(),
+            delegation: Delegation::Create,
+            trust: Default::default(),
+        };
+        Arc::new(Self {
+            world: Mutex::default(),
+            identity,
+            killed: Notify::new(),
+            folder: tempfile::tempdir().unwrap(),
+        })
+    }
+
+    /// The world as it is now.
+    pub fn world(&self) -> MutexGuard<'_, World> {
+        let mut world = self.world.lock().unwrap();
+        world.advance_cloud();
+        world.advance_rke2();
+        world
+    }
+
+    pub fn operator(self: &Arc<Self>, yaml: &str, scope: Scope) -> Operator {
+        let nodes = self.clone();
+        Operator {
+            cluster: spec::from_text(yaml),
+            findings: Findings::default(),
+            scope,
+            provider: "infomaniak".into(),
+            knowledge: INFOMANIAK.clone(),
+            cloud: self.clone(),
+            supplied_credential: None,
+            dial: Box::new(move |_| Ok(nodes.clone())),
+            store: self.clone(),
+            kubeconfig: self.folder.path().join("demo.rke2.yaml"),
+        }
+    }
+
+    /// Runs `work` until it ends, or with `None` until [`World::moments_left`] runs out.
+    pub async fn unless_killed<T>(&self, work: impl Future<Output = T>) -> Option<T> {
+        let result = tokio::select! {
+            biased;
+            () = self.killed.notified() => None,
+            result = work => Some(result),
+        };
+        let was_killed = self.world().moments_left.take() == Some(0);
+        // A kill in the last poll may have left its signal behind.
+        _ = futures::FutureExt::now_or_never(self.killed.notified());
+        result.filter(|_| !was_killed)
+    }
+
+    /// Passes a moment at which the run may be killed, and tells whether it is still alive.
+    fn survives(&self) -> bool {
+        let mut world = self.world.lock().unwrap();
+        let Some(left) = &mut world.moments_left else { return true };
+        *left = left.saturating_sub(1);
+        if *left == 0 {
+            self.killed.notify_one();
+        }
+        *left > 0
+    }
+
+    async fn look<T>(&self, look: impl FnOnce(&mut World) -> T) -> T {
+        tokio::time::sleep(ROUND_TRIP).await;
+        look(&mut self.world())
+    }
+
+    async fn change<T>(&self, what: String, change: impl FnOnce(&mut World) -> T) -> T {
+        tokio::time::sleep(ROUND_TRIP).await;
+        match self.change_now(what, change) {
+            Some(result) => result,
+            None => std::future::pending().await,
+        }
+    }
+
+    fn change_now<T>(&self, what: String, change: impl FnOnce(&mut World) -> T) -> Option<T> {
+        self.survives().then_some(())?;
+        let result = change(&mut self.world());
+        self.world().changes.push(what);
+        self.survives().then_some(result)
+    }
+}
+
+impl Store for Model {
+    fn load(&self) -> Result<Option<State>, Problem> {
+        Ok(self.world().state.clone())
+    }
+
+    fn save(&self, state: &State) -> Result<(), Problem> {
+        let stored = serde_json::from_str(&serde_json::to_string(state).unwrap()).unwrap();
+        self.change_now("save state".into(), |world| world.state = Some(stored)).ok_or_else(|| Problem::new("killed"))
+    }
+
+    fn clear(&self) -> Result<(), Problem> {
+        self.change_now("clear state".into(), |world| world.state = None).ok_or_else(|| Problem::new("killed"))
+    }
+}
+
+impl Progress for Model {
+    fn started(&self, _: &Step) {}
+    fn waiting(&self, _: &Step, _: &str) {}
+    fn ended(&self, _: &Step, _: Outcome) {}
+}

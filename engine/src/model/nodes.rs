@@ -1,0 +1,174 @@
+//! The model's nodes, as the engine reaches them.
+
+use std::net::SocketAddr;
+
+use async_trait::async_trait;
+use base64::prelude::*;
+use tokio::time::Instant;
+
+use super::{Machine, Model, World};
+use crate::cloud::{Kind, PortRange, Role, Rule, Source, Spec, Traffic};
+use crate::node::*;
+use crate::render::first_boot::FIREWALL_RULES;
+use crate::secret::Secret;
+use crate::state::generate_key_pair;
+
+impl World {
+    fn admits_ssh(&self) -> bool {
+        let home = self.home.unwrap_or([198, 51, 100, 1].into());
+        let admits = |rule: &Rule| {
+            rule.traffic == Traffic::Tcp(PortRange { first: 22, last: 22 })
+                && matches!(rule.source, Source::Cidr(cidr) if cidr.contains(&std::net::IpAddr::V4(home)))
+        };
+        self.resources(Kind::Firewall).next().is_none()
+            || self
+                .resources(Kind::RuleSet)
+                .any(|it| matches!(&it.spec, Spec::RuleSet(set) if set.rules.iter().any(admits)))
+    }
+
+    /// Goes through the floating address to a node, checking both host keys.
+    fn connect(&mut self, target: &Target) -> Result<&mut Machine, NodeError> {
+        let silence = || NodeError::Unreachable("timed out".into());
+        let wrong_key = |address| NodeError::WrongHostKey { address, fingerprint: "SHA256:model".into() };
+        let jump = target.jump.as_ref().ok_or_else(silence)?;
+        let host = match self.address_target().filter(|_| self.admits_ssh()).ok_or_else(silence)?.as_str() {
+            "vip" => self.vip_holder().and_then(|holder| self.machines.get(holder)),
+            name => self.machines.get(name),
+        };
+        let host = host.filter(|host| host.is_up()).ok_or_else(silence)?;
+        if !jump.logins.iter().any(|login| login.host_keys.contains(&host.host_key)) {
+            return Err(wrong_key(jump.address));
+        }
+        let machine = self
+            .machines
+            .values_mut()
+            .find(|it| it.address == target.address.ip() && it.is_up())
+            .ok_or_else(silence)?;
+        if target.login.host_keys.contains(&machine.host_key) { Ok(machine) } else { Err(wrong_key(target.address)) }
+    }
+
+    fn ca(&self, name: &str) -> Option<&str> {
+        Some(&self.clusters[self.machines[name].cluster?].ca)
+    }
+}
+
+impl Model {
+    async fn on<T>(&self, verb: &str, node: &Target, act: impl FnOnce(&mut Machine) -> T) -> Result<T, NodeError> {
+        // An attempt that gets no connection is no change, and no moment to be killed at.
+        self.look(|world| world.connect(node).map(drop)).await?;
+        self.change(format!("{verb} {}", node.name), |world| world.connect(node).map(act)).await
+    }
+}
+
+#[async_trait]
+impl Nodes for Model {
+    async fn inspect(&self, node: &Target) -> Result<NodeFacts, NodeError> {
+        self.look(|world| {
+            world.connect(node)?;
+            let (machine, is_active) = (&world.machines[&node.name], world.is_active(&node.name));
+            Ok(NodeFacts {
+                preparation: machine.preparation(),
+                rke2_version: None,
+                unit: match machine.unit {
+                    None => Unit::Stopped,
+                    Some(_) if is_active => Unit::Active,
+                    Some(_) => Unit::Starting { restarts: 0, rejection: machine.rejection.clone() },
+                },
+                needs_restart: machine.needs_restart,
+                files: machine.files.iter().map(|(path, text)| (path.clone(), Digest::of(text))).collect(),
+                firewall: machine.firewall.clone(),
+                ca: world.ca(&node.name).map(Digest::of),
+                etcd_healthy: is_active && matches!(machine.unit, Some((Role::Server, _))),
+            })
+        })
+        .await
+    }
+
+    async fn inspect_cluster(&self, server: &Target, _: SocketAddr) -> Result<Option<ClusterFacts>, NodeError> {
+        self.look(|world| {
+            let cluster = world.connect(server)?.cluster.filter(|_| world.is_active(&server.name));
+            Ok(cluster.map(|cluster| {
+                let node = |name: &String| KubeNode {
+                    ready: world.is_active(name),
+                    initialized: true,
+                    voter: world.clusters[cluster].members.contains(name),
+                };
+                let registered = world.machines.iter().filter(|(_, machine)| machine.cluster == Some(cluster));
+                ClusterFacts {
+                    nodes: registered.map(|(name, _)| (name.clone(), node(name))).collect(),
+                    vip_ca: world.vip_holder().and_then(|holder| world.ca(holder)).map(Digest::of),
+                }
+            }))
+        })
+        .await
+    }
+
+    async fn offer_host_key(&self, node: &Target) -> Result<PublicKey, NodeError> {
+        self.on("offer", node, |machine| {
+            machine.offered_key.get_or_insert_with(|| generate_key_pair().unwrap().public).clone()
+        })
+        .await
+    }
+
+    async fn switch_host_key(&self, node: &Target, offered: &PublicKey) -> Result<(), NodeError> {
+        self.on("switch", node, |machine| {
+            assert_eq!(machine.offered_key.as_ref(), Some(offered));
+            machine.host_key = offered.clone();
+        })
+        .await
+    }
+
+    async fn resume_preparation(&self, node: &Target) -> Result<(), NodeError> {
+        self.on("resume", node, |machine| machine.failures = machine.failures.saturating_sub(1)).await
+    }
+
+    async fn push(&self, node: &Target, files: &[NodeFile], needs_restart: bool) -> Result<(), NodeError> {
+        self.on("push", node, |machine| {
+            let is_single_use = |key: &PublicKey| machine.user_data.contains(key.to_string().trim());
+            assert!(!node.login.host_keys.iter().any(is_single_use), "a secret is sent under a single-use host key");
+            assert_eq!(machine.preparation(), Preparation::Done, "the data volume would hide these files");
+            machine.needs_restart |= needs_restart;
+            machine.files.extend(files.iter().map(|file| (file.path.clone(), file.contents.clone())));
+        })
+        .await
+    }
+
+    async fn load_firewall(&self, node: &Target, _: Guard) -> Result<(), NodeError> {
+        self.on("firewall", node, |machine| machine.firewall = Some(Digest::of(&machine.files[FIREWALL_RULES]))).await
+    }
+
+    async fn start(&self, node: &Target, role: Role) -> Result<(), NodeError> {
+        self.on("start", node, |machine| {
+            if std::mem::take(&mut machine.needs_restart) || machine.unit.is_none() {
+                (machine.unit, machine.rejection) = (Some((role, Instant::now())), None);
+            }
+        })
+        .await?;
+        let world = self.world();
+        let is_joining =
+            |machine: &&Machine| matches!(machine.unit, Some((Role::Server, _))) && machine.cluster.is_none();
+        assert!(world.machines.values().filter(is_joining).count() <= 1, "etcd takes one learner at a time");
+        Ok(())
+    }
+
+    async fn read_kubeconfig(&self, server: &Target) -> Result<Secret, NodeError> {
+        self.look(|world| {
+            world.connect(server)?;
+            let config = serde_json::json!({
+                "clusters": [{ "name": "default", "cluster": {
+                    "server": "https://127.0.0.1:6443",
+                    "certificate-authority-data": BASE64_STANDARD.encode(world.ca(&server.name).unwrap()),
+                } }],
+                "users": [{ "name": "default", "user": { "client-key-data": "a2V5" } }],
+            });
+            Ok(Secret::new(serde_yaml::to_string(&config).unwrap()))
+        })
+        .await
+    }
+
+    async fn read_log(&self, node: &Target, log: Log) -> Result<String, NodeError> {
+        self.look(|world| world.connect(node).map(|_| format!("{log:?} log of {}", node.name))).await
+    }
+
+    async fn disconnect(&self) {}
+}

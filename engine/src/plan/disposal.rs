@@ -1,0 +1,152 @@
+//! Which existing resources must go, and which changes a live node cannot take.
+//!
+//! The line is enrolment: a machine that was never sent a secret holds nothing, and is replaced
+//! or removed freely. One that was is a member of the cluster, and is never deleted by `apply`.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use itertools::Itertools;
+
+use super::Situation;
+use crate::blueprint::{Node, keys};
+use crate::cloud::{Key, Kind, Resource, Spec, Status};
+use crate::node::Digest;
+use crate::problem::{Findings, Problem};
+use crate::render::firewall;
+use crate::state::{HostKey, NodeRecord, Settings};
+
+/// The resources to delete, each with the reason.
+pub(super) fn doomed(
+    situation: &Situation,
+    wanted: &BTreeMap<Key, Spec<Key>>,
+    findings: &mut Findings,
+) -> BTreeMap<Key, String> {
+    let inventory = &situation.seen.inventory;
+    for (key, twins) in inventory.twins() {
+        let ids = twins.iter().map(|twin| &twin.id).join(", ");
+        let problem = Problem::new(format!("the cloud has more than one {key} of this cluster: {ids}"));
+        findings
+            .error(problem.hint("delete the one that is not in use, or run `rke2w destroy`, which removes them all"));
+    }
+
+    let mut doomed = BTreeMap::new();
+    for node in &situation.blueprint.nodes {
+        doomed.extend(review_node(situation, node, findings));
+    }
+    let members =
+        situation.state.into_iter().flat_map(|state| state.nodes.keys()).filter(|name| situation.is_enrolled(name));
+    let departing = members.filter(|name| !wanted.contains_key(&Kind::Machine.key(*name)));
+    // Before the founding, a founder that is gone leaves nothing behind.
+    for name in departing.filter(|name| situation.is_founded() || inventory.get(&Kind::Machine.key(*name)).is_some()) {
+        let problem = Problem::new(format!(
+            "{name} is in the cluster but no longer in the file, and rke2w cannot remove a live node"
+        ));
+        findings.error(problem.hint("put its pool's name and count back"));
+    }
+    // A credential that is no longer wanted may still be in use, and goes with the cluster.
+    let unwanted =
+        inventory.iter().map(Resource::key).filter(|key| !wanted.contains_key(key) && key.kind != Kind::Credential);
+    doomed.extend(unwanted.map(|key| (key, "no longer in the file".to_owned())));
+    doomed
+}
+
+/// The parts of one node that must be made anew.
+fn review_node(situation: &Situation, node: &Node, findings: &mut Findings) -> Vec<(Key, String)> {
+    let inventory = &situation.seen.inventory;
+    let record = situation.state.and_then(|state| state.nodes.get(&node.name));
+    let machine = inventory.get(&node.machine());
+    let volume = inventory.get(&keys::volume(&node.name));
+    let mut parts = [node.machine(), node.interface()].into_iter().chain(node.volume());
+    let missing = parts.find(|part| inventory.get(part).is_none());
+
+    let reason = match (record, machine) {
+        (None, Some(_)) => {
+            let problem = Problem::new(format!(
+                "the state does not know the machine {}, so it has no host key for it",
+                node.name
+            ));
+            findings.error(problem.hint("use the newest copy of the `.rke2w` folder"));
+            None
+        }
+        (Some(record @ NodeRecord { enrolled_with: Some(enrolled), .. }), _)
+            if machine.is_some() || situation.is_founded() =>
+        {
+            if let Some(part) = missing {
+                let problem =
+                    Problem::new(format!("the {part} was deleted outside rke2w, which cannot replace a live node"));
+                findings.error(problem.hint("`rke2w destroy` removes what is left of the cluster"));
+            }
+            refuse_changes(situation, node, &record.built_with, &node.build(), findings);
+            refuse_changes(situation, node, enrolled, &situation.blueprint.enrolment(node), findings);
+            None
+        }
+        (Some(NodeRecord { enrolled_with: Some(_), .. }), _) => {
+            Some("its machine was lost before the cluster was founded".to_owned())
+        }
+        (Some(record), Some(machine)) => failure(machine)
+            .or_else(|| volume.and_then(failure))
+            .or_else(|| missing.map(|part| format!("its {} is gone", part.kind)))
+            .or_else(|| {
+                differences(&record.built_with, &node.build())
+                    .first()
+                    .map(|change| format!("`{}` changed", change.setting))
+            })
+            .or_else(|| {
+                shuts_us_out(situation, node, record).then(|| "`access` changed before first contact".to_owned())
+            }),
+        (_, None) => volume.and_then(|volume| failure(volume).or_else(|| outgrown(situation, node, volume))),
+    };
+    let Some(reason) = reason else { return Vec::new() };
+    machine.into_iter().chain(volume).map(|part| (part.key(), reason.clone())).collect()
+}
+
+fn failure(resource: &Resource) -> Option<String> {
+    match &resource.status {
+        Status::Failed(fault) => Some(format!("the {} failed: {fault}", resource.spec.kind())),
+        _ => None,
+    }
+}
+
+fn outgrown(situation: &Situation, node: &Node, volume: &Resource) -> Option<String> {
+    let (Spec::Volume(actual), Some(wanted)) = (&volume.spec, &node.template.rke2_volume) else { return None };
+    let other_type = wanted.volume_type.is_some() && wanted.volume_type != actual.disk.volume_type;
+    let other_zone = situation.blueprint.profile.capabilities.zonal_volumes && node.zone != actual.zone;
+    (wanted.size_gib != actual.disk.size_gib || other_type || other_zone).then(|| "`rke2_volume` changed".to_owned())
+}
+
+/// With no groups, the rules in a machine's user-data are all that lets the first connection in.
+fn shuts_us_out(situation: &Situation, node: &Node, record: &NodeRecord) -> bool {
+    !situation.blueprint.pins.security_groups
+        && matches!(record.host_key, HostKey::SingleUse(_))
+        && record.first_firewall != Digest::of(firewall::host_rules(situation.blueprint, node.role()))
+}
+
+struct Change<'a> {
+    setting: &'a str,
+    from: &'a str,
+    to: &'a str,
+}
+
+fn differences<'a>(before: &'a Settings, now: &'a Settings) -> Vec<Change<'a>> {
+    let value = |settings: &'a Settings, name| settings.get(name).map_or("nothing", String::as_str);
+    let names = before.keys().chain(now.keys()).collect::<BTreeSet<_>>();
+    let changes =
+        names.into_iter().map(|name| Change { setting: name, from: value(before, name), to: value(now, name) });
+    changes.filter(|change| change.from != change.to).collect()
+}
+
+fn refuse_changes(situation: &Situation, node: &Node, before: &Settings, now: &Settings, findings: &mut Findings) {
+    let pool = &node.template.pool;
+    for Change { setting, from, to } in differences(before, now) {
+        let (path, whose) = match setting.contains('.') {
+            true => (setting.to_owned(), "a live cluster".to_owned()),
+            false => (format!("{}.{setting}", pool.path), format!("the live nodes of pool `{}`", pool.name)),
+        };
+        let problem = Problem::new(format!("rke2w cannot change `{setting}` from {from} to {to} on {whose}"));
+        findings.error(
+            problem
+                .at(situation.blueprint.cluster.origin.place(&path))
+                .hint("set it back; a new pool can have other settings"),
+        );
+    }
+}

@@ -1,0 +1,236 @@
+//! The steps that turn machines into a cluster.
+
+use std::collections::BTreeMap;
+
+use super::resources::CloudPlan;
+use super::{Action, Situation, StepId, Steps, safety, wanted};
+use crate::blueprint::{Node, keys};
+use crate::cloud::Role;
+use crate::node::{NodeError, NodeFacts, Preparation, Unit};
+use crate::problem::{Findings, Problem};
+use crate::render::Renderer;
+use crate::render::kubeconfig::{self, Destination};
+use crate::state::{HostKey, State};
+
+/// What a prepared node still needs.
+enum Need {
+    Nothing,
+    Found,
+    Join,
+    Resume,
+    Push(Vec<String>),
+    Restart(Vec<String>),
+}
+
+struct Planner<'a> {
+    situation: &'a Situation<'a>,
+    cloud: &'a CloudPlan<'a>,
+    steps: &'a mut Steps,
+    /// For each node, the steps after which it can be worked on.
+    prepared: BTreeMap<&'a str, Vec<StepId>>,
+}
+
+pub(super) fn plan(
+    situation: &Situation,
+    cloud: &CloudPlan,
+    renderer: &Renderer,
+    steps: &mut Steps,
+    findings: &mut Findings,
+) -> Result<(), Problem> {
+    let mut planner = Planner { situation, cloud, steps, prepared: BTreeMap::new() };
+    let needs = situation.blueprint.nodes.iter().map(|node| Ok((node, planner.need(node, renderer)?)));
+    let needs = needs.collect::<Result<Vec<_>, Problem>>()?;
+    planner.refuse_unsafe_restarts(&needs, findings);
+
+    // The order of operations. Machines boot and download side by side; only etcd takes turns.
+    let first = planner.steps.ids().count();
+    planner.prepare_all();
+    let mut quorum = planner.found_or_resume(&needs);
+    let vip = planner.await_vip(&needs, &quorum);
+    quorum.extend(vip);
+    let servers = planner.join_all(&needs, quorum);
+    planner.update_all(needs, servers);
+    planner.finish(planner.steps.ids().skip(first).collect());
+    Ok(())
+}
+
+/// A node that does not answer is unknown. One that answers wrongly is an error.
+pub(super) fn report_failed_probes(situation: &Situation, findings: &mut Findings) {
+    let failures = situation.seen.nodes.iter().filter_map(|(name, probe)| Some((name, probe.as_ref().err()?)));
+    // Before enrolment a machine may simply still be booting.
+    for (name, error) in failures.filter(|(name, _)| situation.is_enrolled(name)) {
+        match error {
+            NodeError::Unreachable(cause) => findings.warn(Problem::new(format!("{name} does not answer: {cause}"))),
+            error => findings.error(Problem::from(error.clone()).during(name)),
+        }
+    }
+}
+
+impl<'a> Planner<'a> {
+    /// What a node reported, unless its machine is about to be made or started.
+    fn facts(&self, node: &Node) -> Option<&'a NodeFacts> {
+        self.situation.seen.facts(&node.name).filter(|_| !self.cloud.ready_after.contains_key(&node.machine()))
+    }
+
+    fn need(&self, node: &Node, renderer: &Renderer) -> Result<Need, Problem> {
+        let Situation { blueprint, state, .. } = self.situation;
+        if !self.situation.is_founded() {
+            let founder = safety::founder(blueprint, *state, &self.cloud.kept);
+            return Ok(if founder.is_some_and(|founder| founder.name == node.name) { Need::Found } else { Need::Join });
+        }
+        let facts = match self.facts(node) {
+            _ if !self.situation.is_enrolled(&node.name) => return Ok(Need::Join),
+            Some(facts) if facts.unit == Unit::Active => facts,
+            Some(facts) if node.role() == Role::Server && facts.ca.is_none() => return Ok(Need::Join),
+            _ => return Ok(Need::Resume),
+        };
+
+        let changes = renderer.changes(node, facts)?.with_blanks();
+        let files = changes.files.iter().map(|managed| managed.file.path.clone()).collect();
+        let new_credential = node.role() == Role::Server && self.cloud.ready_after.contains_key(&keys::credential());
+        Ok(match () {
+            () if changes.need_restart() || facts.needs_restart => Need::Restart(files),
+            () if !changes.is_empty() || new_credential => Need::Push(files),
+            () => Need::Nothing,
+        })
+    }
+
+    fn refuse_unsafe_restarts(&self, needs: &[(&Node, Need)], findings: &mut Findings) {
+        let servers = || needs.iter().filter(|(node, _)| node.role() == Role::Server);
+        // One that this plan starts or joins will be healthy by then, or the restart does not run.
+        let healthy = |node: &Node, need: &Need| match need {
+            Need::Join => true,
+            Need::Resume => self.facts(node).is_some() || self.cloud.ready_after.contains_key(&node.machine()),
+            _ => self.facts(node).is_some_and(|facts| facts.etcd_healthy),
+        };
+        let health = servers().map(|(node, need)| (node.name.as_str(), healthy(node, need))).collect();
+        let restarting = servers().filter(|(_, need)| matches!(need, Need::Restart(_)));
+        if let Err(refusal) = restarting.into_iter().try_for_each(|(node, _)| safety::may_restart(&node.name, &health))
+        {
+            findings.error(refusal.into());
+        }
+    }
+
+    fn prepare_all(&mut self) {
+        let (nodes, jump_host) = (&self.situation.blueprint.nodes, self.cloud.jump_host);
+        let (jump, others): (Vec<_>, Vec<_>) =
+            nodes.iter().partition(|node| jump_host.is_some_and(|it| it.name == node.name));
+        let rules = [Role::Server, Role::Agent].map(keys::rule_set);
+        let mut way_in = self.cloud.after(rules.into_iter().chain([
+            keys::credential(),
+            keys::router(),
+            keys::vip(),
+            keys::public_address(),
+        ]));
+
+        for node in jump {
+            way_in = self.reach(node, &way_in);
+        }
+        for node in others {
+            self.reach(node, &way_in);
+        }
+        for node in nodes {
+            if self.facts(node).is_none_or(|facts| facts.preparation != Preparation::Done) {
+                let step = self.add(Action::Prepare(node.name.clone()), node, &[]);
+                self.prepared.insert(&node.name, vec![step]);
+            }
+        }
+    }
+
+    fn reach(&mut self, node: &'a Node, way_in: &[StepId]) -> Vec<StepId> {
+        let record = self.situation.state.and_then(|state| state.nodes.get(&node.name));
+        let mut after = [way_in, &self.cloud.after([node.machine(), node.interface()])].concat();
+        if self.facts(node).is_none() || !record.is_some_and(|record| matches!(record.host_key, HostKey::Own(_))) {
+            after = vec![self.steps.add(Action::Reach(node.name.clone()), after)];
+        }
+        self.prepared.insert(&node.name, after.clone());
+        after
+    }
+
+    fn add(&mut self, action: Action, node: &Node, after: &[StepId]) -> StepId {
+        let prepared = self.prepared.get(node.name.as_str()).into_iter().flatten();
+        self.steps.add(action, prepared.chain(after).copied())
+    }
+
+    /// Members come back together: none is ready before most are, and they need no VIP for it.
+    fn found_or_resume(&mut self, needs: &[(&Node, Need)]) -> Vec<StepId> {
+        let mut quorum = Vec::new();
+        for (node, need) in needs {
+            let action = match need {
+                Need::Found => Action::Found(node.name.clone()),
+                Need::Resume => Action::Resume(node.name.clone()),
+                _ => continue,
+            };
+            let step = self.add(action, node, &[]);
+            quorum.extend((node.role() == Role::Server).then_some(step));
+        }
+        quorum
+    }
+
+    fn await_vip(&mut self, needs: &[(&Node, Need)], quorum: &[StepId]) -> Option<StepId> {
+        let ca = self.situation.state.and_then(State::ca);
+        let held =
+            ca.is_some() && self.situation.seen.cluster.as_ref().is_some_and(|cluster| cluster.vip_ca.as_ref() == ca);
+        let joining = needs.iter().any(|(_, need)| matches!(need, Need::Join));
+        let way_in = self.cloud.after([keys::public_address()]);
+        (!held && (joining || self.must_move_to_vip()))
+            .then(|| self.steps.add(Action::AwaitVip, [quorum, &way_in].concat()))
+    }
+
+    /// Returns the steps after which all servers are members.
+    fn join_all(&mut self, needs: &[(&Node, Need)], quorum: Vec<StepId>) -> Vec<StepId> {
+        let mut turn = quorum.clone();
+        for (node, _) in needs.iter().filter(|(_, need)| matches!(need, Need::Join)) {
+            let join = Action::Join(node.name.clone());
+            match node.role() {
+                // etcd takes one learner at a time.
+                Role::Server => turn = vec![self.add(join, node, &turn)],
+                Role::Agent => _ = self.add(join, node, &quorum),
+            }
+        }
+        turn
+    }
+
+    /// Restarts take turns, servers first, so that a bad setting stops at one node.
+    fn update_all(&mut self, needs: Vec<(&Node, Need)>, mut turn: Vec<StepId>) {
+        for (node, need) in needs {
+            let name = node.name.clone();
+            match need {
+                Need::Push(files) => _ = self.add(Action::Push { node: name, files }, node, &[]),
+                Need::Restart(files) => turn = vec![self.add(Action::Restart { node: name, files }, node, &turn)],
+                _ => {}
+            }
+        }
+    }
+
+    /// A lone server keeps the address on its own port, where it works with the API down.
+    fn must_move_to_vip(&self) -> bool {
+        self.cloud.jump_host.is_some() && self.situation.blueprint.servers().count() > 1
+    }
+
+    fn finish(&mut self, mut after: Vec<StepId>) {
+        let Situation { blueprint, state, seen } = self.situation;
+        // The move cuts open connections, so it comes when no step needs one.
+        if self.must_move_to_vip() {
+            let spec = wanted::public_address(blueprint, Some(keys::vip()));
+            let action = Action::Update { key: keys::public_address(), spec, change: "move it to the VIP".to_owned() };
+            after.extend(self.cloud.ready_after.values());
+            after = vec![self.steps.add(action, after)];
+        }
+
+        let is_ready = |node: &Node| {
+            let registered = seen.cluster.as_ref().and_then(|cluster| cluster.nodes.get(&node.name));
+            let etcd = node.role() == Role::Agent || seen.facts(&node.name).is_some_and(|facts| facts.etcd_healthy);
+            etcd && registered.is_some_and(|registered| registered.lacks(node.role()).is_none())
+        };
+        if !after.is_empty() || !blueprint.nodes.iter().all(is_ready) {
+            after = vec![self.steps.add(Action::AwaitReady, after)];
+        }
+
+        let server = self.cloud.kept.ip(&keys::public_address()).map(kubeconfig::server_url);
+        let destination = server.zip(state.and_then(State::ca).cloned()).map(|(server, ca)| Destination { server, ca });
+        if destination.is_none() || destination != seen.kubeconfig {
+            self.steps.add(Action::WriteKubeconfig, after);
+        }
+    }
+}

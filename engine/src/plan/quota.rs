@@ -1,0 +1,114 @@
+//! Whether the project has room for a plan.
+
+use std::collections::BTreeMap;
+
+use super::{Action, Situation, Steps};
+use crate::cloud::{Disk, Flavor, Key, Kind, Limits, Measure, Spec};
+use crate::problem::{Findings, Problem};
+
+/// How much more of each measure a plan takes. What it deletes first counts against that.
+#[derive(Default)]
+struct Demand(BTreeMap<Measure, i64>);
+
+pub(super) fn check(situation: &Situation, steps: &Steps, findings: &mut Findings) {
+    let Some(account) = &situation.blueprint.account else { return };
+    let demand = demand(situation, steps);
+    for quota in &account.quotas {
+        let needed = demand.0.get(&quota.measure).and_then(|needed| u64::try_from(*needed).ok()).unwrap_or(0);
+        if needed > quota.left() {
+            let message = format!(
+                "over quota for {}: {needed} needed, {} in use, limit {}",
+                quota.label, quota.in_use, quota.limit
+            );
+            let hint = format!(
+                "free some, make the cluster smaller, or have the limit raised to {}",
+                quota.in_use.saturating_add(needed)
+            );
+            findings.error(Problem::new(message).hint(hint));
+        }
+    }
+}
+
+fn demand(situation: &Situation, steps: &Steps) -> Demand {
+    let (blueprint, inventory) = (situation.blueprint, &situation.seen.inventory);
+    let templates = blueprint.nodes.iter().map(|node| (node.name.as_str(), &node.template)).collect::<BTreeMap<_, _>>();
+    let live = blueprint.account.iter().flat_map(|account| &account.catalog.flavors);
+    let limits = &blueprint.profile.limits;
+
+    let mut demand = Demand::default();
+    for step in steps.iter() {
+        match &step.action {
+            Action::Create { key, spec } => {
+                let flavor = templates.get(key.name.as_str()).and_then(|template| template.flavor.as_ref());
+                demand.count(spec, flavor, limits, 1);
+            }
+            Action::Delete { resource, .. } => {
+                let named = |flavor: &&Flavor| matches!(&resource.spec, Spec::Machine(machine) if machine.flavor == flavor.name);
+                demand.count(&resource.spec, live.clone().map(|live| &live.flavor).find(named), limits, -1);
+            }
+            // A rule is added before the one that it replaces is removed.
+            Action::Update { key: key @ Key { kind: Kind::RuleSet, .. }, spec, .. } => {
+                if let (Ok(Spec::RuleSet(wanted)), Some(Spec::RuleSet(actual))) =
+                    (inventory.resolve(spec), inventory.get(key).map(|it| &it.spec))
+                {
+                    wanted.rules.difference(&actual.rules).for_each(|_| demand.add(Measure::Rules, 1));
+                }
+            }
+            _ => {}
+        }
+    }
+    if demand.0.get(&Measure::PlacementGroupMembers).is_some_and(|joining| *joining > 0) {
+        demand.0.insert(Measure::PlacementGroupMembers, blueprint.servers().map(|_| 1).sum());
+    }
+    demand
+}
+
+impl Demand {
+    fn add(&mut self, measure: Measure, amount: i64) {
+        let total = self.0.entry(measure).or_default();
+        *total = total.saturating_add(amount);
+    }
+
+    fn count<Link>(&mut self, spec: &Spec<Link>, flavor: Option<&Flavor>, limits: &Limits, sign: i64) {
+        let mut add =
+            |measure, amount: u64| self.add(measure, sign.saturating_mul(i64::try_from(amount).unwrap_or(i64::MAX)));
+        match spec {
+            Spec::Credential => {}
+            Spec::Network(_) => {
+                add(Measure::Networks, 1);
+                add(Measure::Subnets, 1);
+                add(Measure::Interfaces, limits.interfaces_per_network.into());
+            }
+            Spec::Router(_) => {
+                add(Measure::Routers, 1);
+                add(Measure::Interfaces, limits.interfaces_per_router.into());
+            }
+            Spec::Firewall => {
+                add(Measure::Firewalls, 1);
+                add(Measure::Rules, limits.rules_per_firewall.into());
+            }
+            Spec::RuleSet(set) => add(Measure::Rules, set.rules.len() as u64),
+            Spec::PlacementGroup => add(Measure::PlacementGroups, 1),
+            Spec::Interface(_) => add(Measure::Interfaces, 1),
+            Spec::Address(_) => add(Measure::Addresses, 1),
+            Spec::Volume(volume) => self.count_volume(&volume.disk, sign),
+            Spec::Machine(machine) => {
+                add(Measure::Machines, 1);
+                add(Measure::PlacementGroupMembers, machine.placement_group.is_some().into());
+                add(Measure::Cores, flavor.map_or(0, |flavor| flavor.cores.into()));
+                add(Measure::MemoryMib, flavor.map_or(0, |flavor| flavor.memory_mib));
+                machine.boot_volume.iter().for_each(|disk| self.count_volume(disk, sign));
+            }
+        }
+    }
+
+    fn count_volume(&mut self, disk: &Disk, sign: i64) {
+        let size = sign * i64::from(disk.size_gib);
+        for volume_type in std::iter::once(None).chain(disk.volume_type.clone().map(Some)) {
+            self.add(Measure::Volumes(volume_type.clone()), sign);
+            self.add(Measure::VolumeGib(volume_type), size);
+        }
+        let largest = self.0.entry(Measure::LargestVolumeGib).or_default();
+        *largest = size.max(*largest);
+    }
+}

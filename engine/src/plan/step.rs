@@ -1,0 +1,165 @@
+//! The steps of a plan. Each can run twice, so the answer to any interruption is to run again.
+
+use std::fmt::{self, Display};
+
+use crate::cloud::{Key, Resource, Spec};
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Action {
+    Create {
+        key: Key,
+        spec: Spec<Key>,
+    },
+    Update {
+        key: Key,
+        spec: Spec<Key>,
+        change: String,
+    },
+    /// Waits for what an earlier run asked for.
+    Await {
+        key: Key,
+        spec: Spec<Key>,
+    },
+    Delete {
+        resource: Resource,
+        reason: Option<String>,
+    },
+    /// Tries the public address on each server in turn, until one answers.
+    FindWayIn,
+    /// Waits for SSH, and replaces the single-use host key.
+    Reach(String),
+    /// Waits for cloud-init.
+    Prepare(String),
+    Found(String),
+    AwaitVip,
+    Join(String),
+    /// Brings back a node that has been a member before.
+    Resume(String),
+    Push {
+        node: String,
+        files: Vec<String>,
+    },
+    Restart {
+        node: String,
+        files: Vec<String>,
+    },
+    AwaitReady,
+    WriteKubeconfig,
+}
+
+impl Action {
+    /// The `action` of a step in JSON.
+    pub fn verb(&self) -> &'static str {
+        match self {
+            Self::Create { .. } => "create",
+            Self::Update { .. } => "update",
+            Self::Await { .. } => "await",
+            Self::Delete { .. } => "delete",
+            Self::FindWayIn => "find-way-in",
+            Self::Reach(_) => "reach",
+            Self::Prepare(_) => "prepare",
+            Self::Found(_) => "found",
+            Self::AwaitVip => "await-vip",
+            Self::Join(_) => "join",
+            Self::Resume(_) => "resume",
+            Self::Push { .. } => "push",
+            Self::Restart { .. } => "restart",
+            Self::AwaitReady => "await-ready",
+            Self::WriteKubeconfig => "write-kubeconfig",
+        }
+    }
+
+    /// The cloud resource that this is about.
+    pub fn resource(&self) -> Option<Key> {
+        match self {
+            Self::Create { key, .. } | Self::Update { key, .. } | Self::Await { key, .. } => Some(key.clone()),
+            Self::Delete { resource, .. } => Some(resource.key()),
+            _ => None,
+        }
+    }
+
+    /// The node that this is done on, over SSH.
+    pub fn node(&self) -> Option<&str> {
+        match self {
+            Self::Reach(node) | Self::Prepare(node) | Self::Found(node) | Self::Join(node) | Self::Resume(node) => {
+                Some(node)
+            }
+            Self::Push { node, .. } | Self::Restart { node, .. } => Some(node),
+            _ => None,
+        }
+    }
+
+    /// Says what this does, to `targets`, which may be several of its like.
+    pub fn sentence(&self, targets: &str) -> String {
+        match self {
+            Self::Create { .. } | Self::Update { .. } | Self::Delete { .. } => format!("{} {targets}", self.verb()),
+            Self::Await { .. } => format!("wait for {targets}"),
+            Self::FindWayIn => "try the floating IP on each server until one answers".to_owned(),
+            Self::Reach(_) => format!("secure SSH to {targets}"),
+            Self::Prepare(_) => format!("wait for cloud-init on {targets}"),
+            Self::Found(_) => format!("found the cluster on {targets}"),
+            Self::AwaitVip => "wait for kube-vip to hold the VIP".to_owned(),
+            Self::Join(_) => format!("join {targets}"),
+            Self::Resume(_) => format!("bring RKE2 back on {targets}"),
+            Self::Push { .. } => format!("push changed files to {targets}"),
+            Self::Restart { .. } => format!("push changed files to {targets}, and restart RKE2"),
+            Self::AwaitReady => "wait until etcd is healthy and every node is Ready".to_owned(),
+            Self::WriteKubeconfig => "write the kubeconfig".to_owned(),
+        }
+    }
+
+    /// The `target` of a step in JSON.
+    pub fn target(&self) -> String {
+        self.resource().map_or_else(|| self.node().unwrap_or("cluster").to_owned(), |key| key.to_string())
+    }
+}
+
+impl Display for Action {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.sentence(&self.target()))
+    }
+}
+
+/// A step's position in its plan.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize)]
+pub struct StepId(usize);
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Step {
+    pub id: StepId,
+    pub action: Action,
+    /// The steps that must have succeeded first.
+    pub after: Vec<StepId>,
+}
+
+/// A step can only name earlier ones, so the graph has no cycle.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Steps(Vec<Step>);
+
+impl Steps {
+    pub fn add(&mut self, action: Action, after: impl IntoIterator<Item = StepId>) -> StepId {
+        let id = StepId(self.0.len());
+        let after = after.into_iter().collect::<std::collections::BTreeSet<_>>().into_iter().collect();
+        self.0.push(Step { id, action, after });
+        id
+    }
+
+    pub fn iter(&self) -> std::slice::Iter<'_, Step> {
+        self.0.iter()
+    }
+
+    pub fn ids(&self) -> impl Iterator<Item = StepId> + use<> {
+        (0..self.0.len()).map(StepId)
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub fn created(&self) -> impl Iterator<Item = (&Key, &Spec<Key>)> {
+        self.iter().filter_map(|step| match &step.action {
+            Action::Create { key, spec } => Some((key, spec)),
+            _ => None,
+        })
+    }
+}

@@ -1,0 +1,196 @@
+//! What a node is given: user-data for its first boot, and the files that the push brings.
+//!
+//! The same code renders offline, where what only a cloud or a state knows is a visible blank.
+
+mod addons;
+mod blanks;
+pub mod firewall;
+pub mod first_boot;
+pub mod kubeconfig;
+mod rke2_config;
+#[cfg(test)]
+mod tests;
+
+use std::collections::BTreeMap;
+
+use itertools::Itertools;
+use serde::Serialize;
+
+use self::blanks::Blanks;
+use self::first_boot::FirstBoot;
+use crate::blueprint::{Blueprint, Node};
+use crate::cloud::{ADDON_FOLDER, Addons, Chart, Detail, Inventory, Knowledge, Role};
+use crate::node::{Digest, NodeFacts, NodeFile};
+use crate::problem::Problem;
+use crate::secret::Secret;
+use crate::state::{HostKey, State};
+
+pub const API_PORT: u16 = 6443;
+pub const SUPERVISOR_PORT: u16 = 9345;
+pub const SSH_PORT: u16 = 22;
+
+/// Renders for any node of one cluster.
+pub struct Renderer<'a> {
+    blueprint: &'a Blueprint,
+    state: Option<&'a State>,
+    inventory: &'a Inventory,
+    addons: Addons,
+    /// What the add-ons lack.
+    blanks: Blanks,
+}
+
+/// Something rendered, which may have blanks in it.
+pub struct Draft<T> {
+    value: T,
+    blanks: Blanks,
+}
+
+impl<T> Draft<T> {
+    /// For showing and comparing.
+    pub fn with_blanks(self) -> T {
+        self.value
+    }
+
+    /// For sending to a machine.
+    pub fn complete(self) -> Result<T, Problem> {
+        self.blanks.refuse().map(|()| self.value)
+    }
+}
+
+/// When a change to a file takes effect.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Effect {
+    /// At once, or the file is only read by a node that has yet to join.
+    Live,
+    Restart,
+}
+
+pub struct ManagedFile {
+    pub file: NodeFile,
+    pub effect: Effect,
+}
+
+impl ManagedFile {
+    fn private(path: impl Into<String>, contents: String, effect: Effect) -> Self {
+        Self { file: NodeFile { path: path.into(), contents, mode: 0o600, owner: None }, effect }
+    }
+}
+
+/// How a node differs from what it should have.
+pub struct Changes {
+    pub files: Vec<ManagedFile>,
+    pub firewall: bool,
+}
+
+impl Changes {
+    pub fn is_empty(&self) -> bool {
+        self.files.is_empty() && !self.firewall
+    }
+
+    pub fn need_restart(&self) -> bool {
+        self.files.iter().any(|file| file.effect == Effect::Restart)
+    }
+}
+
+impl<'a> Renderer<'a> {
+    pub fn new(
+        blueprint: &'a Blueprint,
+        knowledge: &dyn Knowledge,
+        state: Option<&'a State>,
+        inventory: &'a Inventory,
+    ) -> Result<Self, Problem> {
+        let mut blanks = Blanks::default();
+        let mut addons = knowledge.supply_addons(&addons::context(blueprint, state, inventory, &mut blanks))?;
+        for chart in &mut addons.charts {
+            if let Some(pinned) = blueprint.pins.addon_versions.get(&chart.release) {
+                chart.version.clone_from(pinned);
+            }
+        }
+        Ok(Self { blueprint, state, inventory, addons, blanks })
+    }
+
+    /// The charts that the provider supplies.
+    pub fn charts(&self) -> &[Chart] {
+        &self.addons.charts
+    }
+
+    /// The versions to pin, by add-on.
+    pub fn addon_versions(&self) -> BTreeMap<String, String> {
+        let charts = self.charts().iter().map(|chart| (chart.release.clone(), chart.version.clone()));
+        charts.chain([(addons::KUBE_VIP.to_owned(), addons::kube_vip_version(self.blueprint).to_owned())]).collect()
+    }
+
+    /// The node's cloud-config. Its one secret is the single-use host key.
+    pub fn user_data(&self, node: &Node) -> Result<Draft<String>, Problem> {
+        let mut blanks = Blanks::default();
+        let host_key = match self.state.and_then(|state| state.nodes.get(&node.name)).map(|record| &record.host_key) {
+            Some(HostKey::SingleUse(pair)) => Some(pair),
+            _ => None,
+        };
+        let device_paths = match node.volume().map(|key| self.inventory.get(&key).map(|volume| &volume.detail)) {
+            None => Vec::new(),
+            Some(Some(Detail::DevicePaths(paths))) if !paths.is_empty() => paths.clone(),
+            Some(_) => vec![format!("/dev/disk/by-id/{}", blanks.leave("volume"))],
+        };
+        let value = first_boot::cloud_config(&FirstBoot {
+            hostname: &node.name,
+            user: node.template.user,
+            role: node.role(),
+            authorized_keys: &self.authorized_keys(&mut blanks),
+            host_private_key: &host_key
+                .map_or_else(|| Secret::placeholder("single-use host key"), |pair| pair.private.clone()),
+            host_public_key: &blanks.fill(host_key.map(|pair| &pair.public), "single-use host key, public"),
+            rke2_version: node.template.rke2_version,
+            data_device_paths: &device_paths,
+            firewall_rules: &firewall::host_rules(self.blueprint, node.role()),
+            gpu: node.template.pool.gpu.as_ref(),
+        })?;
+        Ok(Draft { value, blanks })
+    }
+
+    /// All that the push brings to a node.
+    pub fn files(&self, node: &Node) -> Result<Draft<Vec<ManagedFile>>, Problem> {
+        let mut blanks = self.blanks.clone();
+        let user =
+            self.state.and_then(|state| state.nodes.get(&node.name)).map_or(node.template.user, |record| &record.user);
+        let keys = self.authorized_keys(&mut blanks).iter().map(|key| format!("{key}\n")).join("");
+        let mut keys = ManagedFile::private(format!("/home/{user}/.ssh/authorized_keys"), keys, Effect::Live);
+        keys.file.owner = Some(user.to_owned());
+
+        let rules = firewall::host_rules(self.blueprint, node.role());
+        let mut value = vec![keys, ManagedFile::private(first_boot::FIREWALL_RULES, rules, Effect::Live)];
+        value.extend(rke2_config::files(self, node, &mut blanks)?);
+        for file in self.addons.files.iter().filter(|file| file.role == node.role()) {
+            value.push(ManagedFile::private(
+                format!("{ADDON_FOLDER}/{}", file.name),
+                file.contents.clone(),
+                Effect::Live,
+            ));
+        }
+        if node.role() == Role::Server {
+            value.extend(addons::files(self)?);
+        }
+        Ok(Draft { value, blanks })
+    }
+
+    /// What a node lacks, going by what it reports.
+    pub fn changes(&self, node: &Node, facts: &NodeFacts) -> Result<Draft<Changes>, Problem> {
+        let Draft { value: mut files, blanks } = self.files(node)?;
+        let withdrawn = facts.files.keys().filter(|path| files.iter().all(|wanted| wanted.file.path != **path));
+        let withdrawn = withdrawn.filter_map(|path| addons::withdrawal(path)).collect_vec();
+        files.extend(withdrawn);
+        files.retain(|ManagedFile { file, .. }| facts.files.get(&file.path) != Some(&Digest::of(&file.contents)));
+        let firewall = facts.firewall != Some(Digest::of(firewall::host_rules(self.blueprint, node.role())));
+        Ok(Draft { value: Changes { files, firewall }, blanks })
+    }
+
+    fn authorized_keys(&self, blanks: &mut Blanks) -> Vec<String> {
+        let own = blanks.fill(self.state.map(|state| &state.client_key.public), "rke2w's own public key");
+        [own].into_iter().chain(self.blueprint.cluster.authorized_keys.iter().map(ToString::to_string)).collect()
+    }
+}
+
+/// YAML is only ever written from typed values, so that the user's text stays text.
+fn yaml(value: &impl Serialize) -> Result<String, Problem> {
+    serde_saphyr::to_string(value).map_err(|error| Problem::new(error).during("cannot write YAML"))
+}

@@ -1,0 +1,120 @@
+//! RKE2's drop-in files. It reads them in order of name, and the last value of a key wins.
+
+use itertools::Itertools;
+use serde_json::{Map, Value, json};
+
+use super::blanks::Blanks;
+use super::{Effect, ManagedFile, Renderer, SUPERVISOR_PORT, yaml};
+use crate::blueprint::{Node, keys};
+use crate::cloud::{Detail, Role};
+use crate::problem::Problem;
+use crate::secret::mask;
+use crate::spec::{Pool, Rke2Value};
+use crate::state::State;
+
+const FOLDER: &str = "/etc/rancher/rke2/config.yaml.d";
+pub(super) const CONTROL_PLANE: &str = "node-role.kubernetes.io/control-plane";
+
+/// Gateway API CRDs, telemetry and RuntimeClasses. A version that lacks one ignores its name.
+const UNWANTED: [&str; 3] = ["rke2-gateway-api-crd", "rke2-security-responder", "rke2-runtimeclasses"];
+const INGRESS: [&str; 3] = ["rke2-ingress-nginx", "rke2-traefik", "rke2-traefik-crd"];
+const INGRESS_KEY: &str = "ingress-controller";
+
+pub(super) fn files(renderer: &Renderer, node: &Node, blanks: &mut Blanks) -> Result<Vec<ManagedFile>, Problem> {
+    let file = |name: &str, config: Value, effect| {
+        Ok::<_, Problem>(ManagedFile::private(format!("{FOLDER}/{name}.yaml"), yaml(&config)?, effect))
+    };
+    let mut files = vec![
+        file("10-node", node_config(renderer, node, blanks), Effect::Restart)?,
+        file("50-user", user_config(&node.template.pool, renderer.state.is_none()), Effect::Restart)?,
+    ];
+    if node.role() == Role::Server {
+        files.push(file("20-server", server_config(renderer, node, blanks), Effect::Restart)?);
+    }
+    // The founder starts without this file, and gets it as soon as there is a cluster to name.
+    if renderer.state.is_none_or(|state| state.ca().is_some()) {
+        files.push(file("30-join", join_config(renderer, node, blanks), Effect::Live)?);
+    }
+    Ok(files)
+}
+
+fn node_config(renderer: &Renderer, node: &Node, blanks: &mut Blanks) -> Value {
+    let pool = &node.template.pool;
+    let mut labels = pool.labels.iter().map(|(key, value)| format!("{key}={value}")).collect_vec();
+    let mut taints = pool.taints.iter().map(ToString::to_string).collect_vec();
+    if node.role() == Role::Server {
+        labels.push("node.kubernetes.io/exclude-from-external-load-balancers=true".to_owned());
+        if pool.taints.iter().all(|taint| taint.key != CONTROL_PLANE) {
+            taints.push(format!("{CONTROL_PLANE}=true:NoSchedule"));
+        }
+    }
+
+    let mut config = Map::new();
+    config.insert("node-name".into(), json!(node.name));
+    // Left to itself, a server that holds the VIP could choose that.
+    config.insert("node-ip".into(), json!(blanks.fill(renderer.inventory.ip(&node.interface()), "private address")));
+    for (key, list) in [("node-label", labels), ("node-taint", taints)] {
+        if !list.is_empty() {
+            config.insert(key.into(), json!(list));
+        }
+    }
+    if renderer.addons.cloud_controller {
+        config.insert("cloud-provider-name".into(), json!("external"));
+        // Without its ID the controller goes by name, and fails beside a cluster of the same name.
+        let provider_id = match renderer.inventory.get(&node.machine()).map(|machine| &machine.detail) {
+            Some(Detail::ProviderId(id)) => Some(id.clone()),
+            Some(_) => None,
+            None => Some(blanks.leave("machine ID")),
+        };
+        config.extend(provider_id.map(|id| ("kubelet-arg".into(), json!([format!("provider-id={id}")]))));
+    }
+    config.into()
+}
+
+fn server_config(renderer: &Renderer, node: &Node, blanks: &mut Blanks) -> Value {
+    let network = &renderer.blueprint.cluster.network;
+    let wants_ingress = node.template.pool.rke2_config.contains_key(INGRESS_KEY);
+    json!({
+        "token": token(renderer.state, Role::Server, blanks),
+        "agent-token": token(renderer.state, Role::Agent, blanks),
+        "tls-san": [network.vip, blanks.fill(renderer.inventory.ip(&keys::public_address()), "floating IP")],
+        "cluster-cidr": network.pod_cidr,
+        "service-cidr": network.service_cidr,
+        "cni": "cilium",
+        "disable-kube-proxy": true,
+        "disable-cloud-controller": renderer.addons.cloud_controller,
+        INGRESS_KEY: "none",
+        "disable": UNWANTED.iter().chain(INGRESS.iter().filter(|_| !wants_ingress)).collect_vec(),
+    })
+}
+
+/// With the CA's hash in its token, a joiner gives its password to this cluster only.
+fn join_config(renderer: &Renderer, node: &Node, blanks: &mut Blanks) -> Value {
+    let ca = blanks.fill(renderer.state.and_then(State::ca).map(|ca| &ca.0), "CA hash");
+    let user = match node.role() {
+        Role::Server => "server",
+        Role::Agent => "node",
+    };
+    json!({
+        "server": format!("https://{}:{SUPERVISOR_PORT}", renderer.blueprint.cluster.network.vip),
+        "token": format!("K10{ca}::{user}:{}", token(renderer.state, node.role(), blanks)),
+    })
+}
+
+/// `key+` adds the user's list to ours, where `key` would erase ours.
+fn user_config(pool: &Pool, is_preview: bool) -> Value {
+    let entry = |(key, value): (&String, &Rke2Value)| match value {
+        Rke2Value::List(_) if key != INGRESS_KEY => (format!("{key}+"), json!(value)),
+        // Some keys, such as `etcd-s3-secret-key`, hold secrets.
+        Rke2Value::Text(text) if is_preview => (key.clone(), json!(mask(text))),
+        _ => (key.clone(), json!(value)),
+    };
+    pool.rke2_config.iter().map(entry).collect::<Map<_, _>>().into()
+}
+
+fn token(state: Option<&State>, role: Role, blanks: &mut Blanks) -> String {
+    match role {
+        Role::Server => blanks.fill(state.map(|state| state.server_token.expose()), "server token"),
+        Role::Agent => blanks.fill(state.map(|state| state.agent_token.expose()), "agent token"),
+    }
+}
