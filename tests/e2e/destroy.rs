@@ -93,7 +93,7 @@ fn namesakes_and_strangers_are_left_alone() {
 
     // With no state, nothing is this user's.
     cloud.take_requests();
-    user.destroy();
+    user.destroy().succeeds();
     assert_eq!(cloud.take_writes(), [""; 0]);
 
     user.apply().succeeds();

@@ -89,17 +89,17 @@ fn ovhs_rc_file_has_defaults_that_the_environment_overrides() {
 #[test]
 fn a_project_id_wins_over_the_name_beside_it() {
     for (name, old, new) in [
-        ("horizon-clouds.yaml", "project_domain_id: default", "project_id: PROJECT_ID"),
-        ("horizon-openrc.sh", "export OS_USERNAME", "export OS_PROJECT_ID=PROJECT_ID\nexport OS_USERNAME"),
+        ("horizon-clouds.yaml", "project_domain_id: default", "project_id: <id>"),
+        ("horizon-openrc.sh", "export OS_USERNAME", "export OS_PROJECT_ID=<id>\nexport OS_USERNAME"),
         (
             "ovh-openrc.sh",
             "NAME=\"demo\"\n\nexport OS_USER",
-            "NAME=1234567890123456\nexport OS_TENANT_ID=PROJECT_ID\nexport OS_USER",
+            "NAME=1234567890123456\nexport OS_TENANT_ID=<id>\nexport OS_USER",
         ),
     ] {
         let (cloud, mut user) = (Double::start(), User::with(&cluster(1)));
         let id = Api::new(&Login::to(&cloud, "demo")).project_id;
-        user.write(name, &fixture(&cloud, name).replace(old, &new.replace("PROJECT_ID", &id)));
+        user.write(name, &fixture(&cloud, name).replace(old, &new.replace("<id>", &id)));
         user.set("OS_PASSWORD", "demo-password");
 
         plan_with(&user, &format!("--credentials {name}")).succeeds();
