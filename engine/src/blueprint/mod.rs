@@ -1,6 +1,7 @@
 //! `cluster.yaml` with every choice settled: by the user, else by what the state pinned, else by
 //! the live catalog, else by the profile. Offline there is simply less to go by.
 
+mod addons;
 pub mod keys;
 mod machine;
 mod review;
@@ -81,7 +82,11 @@ impl Blueprint {
         findings: &mut Findings,
     ) -> Result<Self, Problem> {
         let region = account.as_ref().map(|account| account.identity.region.as_str()).or(cluster.region.as_deref());
-        let profile = knowledge.describe(region)?;
+        let mut profile = knowledge.describe(region)?;
+        if let Some(services) = account.as_ref().map(|account| account.identity.services) {
+            profile.capabilities.volumes = services.volumes;
+            profile.capabilities.load_balancers = services.load_balancers;
+        }
         let sources = Sources { cluster, knowledge, profile: &profile, account: account.as_ref(), state };
 
         let mut pins = Pins {
@@ -93,6 +98,9 @@ impl Blueprint {
             security_groups: site::security_groups(&sources, findings),
             addon_versions: sources.pins().map(|pins| pins.addon_versions.clone()).unwrap_or_default(),
         };
+        let chosen = cluster.addons.overrides.iter().filter_map(|(name, it)| Some((name.clone(), it.version.clone()?)));
+        pins.addon_versions.extend(chosen);
+        addons::check(&sources, pins.rke2_version, findings);
         review::review(&sources, pins.security_groups, findings)?;
 
         let mut nodes = Vec::new();
@@ -120,11 +128,14 @@ impl Blueprint {
     /// What a Node keeps from its first registration, or the cluster from its founding.
     pub fn enrolment(&self, node: &Node) -> Settings {
         let (pool, network) = (&node.template.pool, &self.cluster.network);
+        let when = |is_on: bool| if is_on { "true".to_owned() } else { String::new() };
         settings([
             ("labels", pool.labels.iter().map(|(key, value)| format!("{key}={value}")).join(", ")),
             ("taints", pool.taints.iter().map(ToString::to_string).sorted().join(", ")),
             ("network.pod_cidr", network.pod_cidr.to_string()),
             ("network.service_cidr", network.service_cidr.to_string()),
+            ("kube_proxy", when(self.cluster.addons.kube_proxy)),
+            ("workloads_on_servers", when(self.cluster.workloads_on_servers && pool.role == Role::Server)),
         ])
     }
 }
@@ -195,7 +206,7 @@ fn settings<const N: usize>(all: [(&str, String); N]) -> Settings {
 }
 
 /// A hint for a name that is not among `known`.
-fn choose_from<'a>(name: &str, known: impl Iterator<Item = &'a str> + Clone) -> String {
+pub fn choose_from<'a>(name: &str, known: impl Iterator<Item = &'a str> + Clone) -> String {
     const SHOWN: usize = 12;
     let listed = known.clone().sorted().dedup().collect_vec();
     let list = match listed.split_at_checked(SHOWN) {

@@ -1,14 +1,24 @@
 //! The charts that make Kubernetes at home on a cloud, and what a driver needs to supply them.
 
-use super::{Credential, Id, Owner, Role, Trust};
+use super::{Credential, Id, Owner, Role, Services, Trust};
 
 /// Where [`AddonFile`]s go on a node. The WIT promises drivers this folder.
 pub const ADDON_FOLDER: &str = "/etc/rke2w/cloud";
 
-#[derive(Debug, Clone, PartialEq, Eq, serde::Serialize)]
+/// A part that is left out matches any.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Toleration {
-    pub key: String,
+    pub key: Option<String>,
+    pub value: Option<String>,
     pub effect: Option<String>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct StorageClass {
+    pub name: String,
+    pub volume_type: Option<String>,
+    pub retain: bool,
+    pub is_default: bool,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -21,11 +31,16 @@ pub struct AddonContext {
     pub credential: Option<Credential>,
     pub network: Option<Id>,
     pub external_network: Option<Id>,
+    pub services: Services,
+    pub load_balancer_settings: Vec<(String, String)>,
+    pub storage_classes: Option<Vec<StorageClass>>,
+    pub volume_snapshots: bool,
     pub zonal_volumes: bool,
     pub volume_type: Option<String>,
     pub servers: u32,
     pub server_labels: Vec<(String, String)>,
     pub server_tolerations: Vec<Toleration>,
+    pub agent_tolerations: Vec<Toleration>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]

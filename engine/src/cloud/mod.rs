@@ -51,7 +51,15 @@ pub struct Identity {
     pub region: String,
     pub endpoint: String,
     pub delegation: Delegation,
+    pub services: Services,
     pub trust: Trust,
+}
+
+/// The parts of a cloud that a cluster can do without.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Services {
+    pub volumes: bool,
+    pub load_balancers: bool,
 }
 
 /// How the login checks the cloud's certificate, which the add-ons must do too.

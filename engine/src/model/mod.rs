@@ -68,6 +68,7 @@ impl Model {
             region: "dc3-a".into(),
             endpoint: "https://cloud.invalid/v3".into(),
             delegation: Delegation::Create,
+            services: crate::cloud::Services { volumes: true, load_balancers: true },
             trust: Default::default(),
         };
         Arc::new(Self {

@@ -15,6 +15,9 @@ use crate::problem::{Findings, Problem};
 use crate::render::firewall;
 use crate::state::{HostKey, NodeRecord, Settings};
 
+/// The recorded settings that do not belong to a pool.
+const CLUSTER_WIDE: [&str; 4] = ["network.pod_cidr", "network.service_cidr", "kube_proxy", "workloads_on_servers"];
+
 /// The resources to delete, each with the reason.
 pub(super) fn doomed(
     situation: &Situation,
@@ -138,7 +141,7 @@ fn differences<'a>(before: &'a Settings, now: &'a Settings) -> Vec<Change<'a>> {
 fn refuse_changes(situation: &Situation, node: &Node, before: &Settings, now: &Settings, findings: &mut Findings) {
     let pool = &node.template.pool;
     for Change { setting, from, to } in differences(before, now) {
-        let (path, whose) = match setting.contains('.') {
+        let (path, whose) = match CLUSTER_WIDE.contains(&setting) {
             true => (setting.to_owned(), "a live cluster".to_owned()),
             false => (format!("{}.{setting}", pool.path), format!("the live nodes of pool `{}`", pool.name)),
         };

@@ -96,6 +96,7 @@ pub fn plan(
     let mut steps = Steps::default();
     let cloud = resources::plan(&situation, only_regains_access, &mut steps, &mut findings);
     let renderer = Renderer::new(&blueprint, knowledge, state, &cloud.kept)?;
+    renderer.check_overrides(&mut findings);
     check_new_machines(&situation, &renderer, &steps, &mut findings)?;
     quota::check(&situation, &steps, &mut findings);
     if scope == Scope::Cluster {

@@ -12,7 +12,7 @@ pub mod wit {
     pub use super::exports::rke2w::provider::driver::{
         AddonContext, Addons, Catalog, CatalogQuery, Chart, Credential, Delegation, Deletion, ExternalNetwork,
         Guest as Driver, GuestIndices as DriverIndices, Image, LiveFlavor, Login, LoginError, LoginFile, LoginSources,
-        Measure, MissingSecret, NodeFile, Quota, Secret, Session, Tls, Toleration,
+        Measure, MissingSecret, NodeFile, Quota, Secret, Services, Session, StorageClass, Tls, Toleration,
     };
     pub use super::exports::rke2w::provider::profile::{
         Capabilities, Defaults, Description, Finding, Guest as Profile, GuestIndices as ProfileIndices, Limits, Offer,

@@ -105,11 +105,16 @@ async fn every_built_in_provider_answers_offline() {
         credential: Some(Credential { id: "id".into(), secret: Secret::placeholder("cloud credential") }),
         network: Some(Id("n1".into())),
         external_network: Some(Id("n2".into())),
+        services: crate::cloud::Services { volumes: true, load_balancers: true },
+        load_balancer_settings: Vec::new(),
+        storage_classes: None,
+        volume_snapshots: true,
         zonal_volumes: false,
         volume_type: None,
         servers: 3,
         server_labels: Vec::new(),
         server_tolerations: Vec::new(),
+        agent_tolerations: Vec::new(),
     };
     for name in built_in_names() {
         let provider = Provider::load(name, Path::new("")).unwrap();

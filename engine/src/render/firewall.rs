@@ -27,6 +27,7 @@ fn admissions(cluster: &Cluster, role: Role) -> Vec<Admission> {
     const SERVERS: Peers = Peers::Nodes(&[Role::Server]);
     const NODES: Peers = Peers::Nodes(&[Role::Server, Role::Agent]);
     let tcp = |port| Traffic::Tcp(PortRange { first: port, last: port });
+    let udp = |port| Traffic::Udp(PortRange { first: port, last: port });
     let admit = |purpose, traffic, from| Admission { purpose, traffic, from };
     // A load balancer takes an address in the subnet, and is in none of our groups.
     let subnet = || Peers::Networks(vec![cluster.network.subnet.into()]);
@@ -34,10 +35,16 @@ fn admissions(cluster: &Cluster, role: Role) -> Vec<Admission> {
     let mut admissions = vec![
         admit("SSH through the jump host", tcp(SSH_PORT), SERVERS),
         admit("kubelet", tcp(10250), NODES),
-        admit("Cilium's VXLAN", Traffic::Udp(PortRange { first: 8472, last: 8472 }), NODES),
+        admit("Cilium's VXLAN", udp(8472), NODES),
         admit("Cilium's health checks", tcp(4240), NODES),
         admit("Cilium's pings", Traffic::Icmp, NODES),
     ];
+    if cluster.addons.cilium_has("encryption") {
+        admissions.push(admit("Cilium's WireGuard", udp(51871), NODES));
+    }
+    if cluster.addons.cilium_has("hubble") {
+        admissions.push(admit("Hubble", tcp(4244), NODES));
+    }
     match role {
         Role::Server => admissions.extend([
             admit("SSH", tcp(SSH_PORT), Peers::Operators(cluster.access.ssh.clone())),

@@ -6,6 +6,7 @@ mod addons;
 mod blanks;
 pub mod firewall;
 pub mod first_boot;
+mod host;
 pub mod kubeconfig;
 mod rke2_config;
 #[cfg(test)]
@@ -18,11 +19,12 @@ use serde::Serialize;
 
 use self::blanks::Blanks;
 use self::first_boot::FirstBoot;
-use crate::blueprint::{Blueprint, Node};
+use crate::blueprint::{Blueprint, Node, choose_from};
 use crate::cloud::{ADDON_FOLDER, Addons, Chart, Detail, Inventory, Knowledge, Role};
 use crate::node::{Digest, NodeFacts, NodeFile};
-use crate::problem::Problem;
+use crate::problem::{Findings, Problem};
 use crate::secret::Secret;
+use crate::spec::{COREDNS, KUBE_VIP, METRICS_SERVER, merged};
 use crate::state::{HostKey, State};
 
 pub const API_PORT: u16 = 6443;
@@ -74,6 +76,10 @@ impl ManagedFile {
     fn private(path: impl Into<String>, contents: String, effect: Effect) -> Self {
         Self { file: NodeFile { path: path.into(), contents, mode: 0o600, owner: None }, effect }
     }
+
+    fn public(path: impl Into<String>, contents: &str, effect: Effect) -> Self {
+        Self { file: NodeFile { path: path.into(), contents: contents.to_owned(), mode: 0o644, owner: None }, effect }
+    }
 }
 
 /// How a node differs from what it should have.
@@ -105,6 +111,9 @@ impl<'a> Renderer<'a> {
             if let Some(pinned) = blueprint.pins.addon_versions.get(&chart.release) {
                 chart.version.clone_from(pinned);
             }
+            if let Some(user) = blueprint.cluster.addons.overrides.get(&chart.release) {
+                chart.values = merged(chart.values.take(), &user.values);
+            }
         }
         Ok(Self { blueprint, state, inventory, addons, blanks })
     }
@@ -117,7 +126,17 @@ impl<'a> Renderer<'a> {
     /// The versions to pin, by add-on.
     pub fn addon_versions(&self) -> BTreeMap<String, String> {
         let charts = self.charts().iter().map(|chart| (chart.release.clone(), chart.version.clone()));
-        charts.chain([(addons::KUBE_VIP.to_owned(), addons::kube_vip_version(self.blueprint).to_owned())]).collect()
+        charts.chain([(KUBE_VIP.to_owned(), addons::kube_vip_version(self.blueprint).to_owned())]).collect()
+    }
+
+    /// Refuses settings for an add-on that the cluster does not have.
+    pub fn check_overrides(&self, findings: &mut Findings) {
+        let cluster = &self.blueprint.cluster;
+        let known = || self.charts().iter().map(|it| it.release.as_str()).chain([KUBE_VIP, COREDNS, METRICS_SERVER]);
+        for name in cluster.addons.overrides.keys().filter(|name| !known().contains(&name.as_str())) {
+            let problem = Problem::new(format!("the cluster has no add-on `{name}`")).hint(choose_from(name, known()));
+            findings.error(problem.at(cluster.origin.place(&format!("addons.{name}"))));
+        }
     }
 
     /// The node's cloud-config. Its one secret is the single-use host key.
@@ -160,6 +179,7 @@ impl<'a> Renderer<'a> {
         let rules = firewall::host_rules(self.blueprint, node.role());
         let mut value = vec![keys, ManagedFile::private(first_boot::FIREWALL_RULES, rules, Effect::Live)];
         value.extend(rke2_config::files(self, node, &mut blanks)?);
+        value.extend(host::files(&node.template.pool)?);
         for file in self.addons.files.iter().filter(|file| file.role == node.role()) {
             value.push(ManagedFile::private(
                 format!("{ADDON_FOLDER}/{}", file.name),

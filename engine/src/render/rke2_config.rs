@@ -15,8 +15,8 @@ use crate::state::State;
 const FOLDER: &str = "/etc/rancher/rke2/config.yaml.d";
 pub(super) const CONTROL_PLANE: &str = "node-role.kubernetes.io/control-plane";
 
-/// Gateway API CRDs, telemetry and RuntimeClasses. A version that lacks one ignores its name.
-const UNWANTED: [&str; 3] = ["rke2-gateway-api-crd", "rke2-security-responder", "rke2-runtimeclasses"];
+/// Telemetry and RuntimeClasses. A version that lacks a chart ignores its name.
+const UNWANTED: [&str; 2] = ["rke2-security-responder", "rke2-runtimeclasses"];
 const INGRESS: [&str; 3] = ["rke2-ingress-nginx", "rke2-traefik", "rke2-traefik-crd"];
 const INGRESS_KEY: &str = "ingress-controller";
 
@@ -44,7 +44,9 @@ fn node_config(renderer: &Renderer, node: &Node, blanks: &mut Blanks) -> Value {
     let mut taints = pool.taints.iter().map(ToString::to_string).collect_vec();
     if node.role() == Role::Server {
         labels.push("node.kubernetes.io/exclude-from-external-load-balancers=true".to_owned());
-        if pool.taints.iter().all(|taint| taint.key != CONTROL_PLANE) {
+        if !renderer.blueprint.cluster.workloads_on_servers
+            && pool.taints.iter().all(|taint| taint.key != CONTROL_PLANE)
+        {
             taints.push(format!("{CONTROL_PLANE}=true:NoSchedule"));
         }
     }
@@ -73,6 +75,8 @@ fn node_config(renderer: &Renderer, node: &Node, blanks: &mut Blanks) -> Value {
 
 fn server_config(renderer: &Renderer, node: &Node, blanks: &mut Blanks) -> Value {
     let network = &renderer.blueprint.cluster.network;
+    let addons = &renderer.blueprint.cluster.addons;
+    let gateway_api = (!addons.gateway_api_crd).then_some(&"rke2-gateway-api-crd");
     let wants_ingress = node.template.pool.rke2_config.contains_key(INGRESS_KEY);
     json!({
         "token": token(renderer.state, Role::Server, blanks),
@@ -81,10 +85,10 @@ fn server_config(renderer: &Renderer, node: &Node, blanks: &mut Blanks) -> Value
         "cluster-cidr": network.pod_cidr,
         "service-cidr": network.service_cidr,
         "cni": "cilium",
-        "disable-kube-proxy": true,
+        "disable-kube-proxy": !addons.kube_proxy,
         "disable-cloud-controller": renderer.addons.cloud_controller,
         INGRESS_KEY: "none",
-        "disable": UNWANTED.iter().chain(INGRESS.iter().filter(|_| !wants_ingress)).collect_vec(),
+        "disable": gateway_api.into_iter().chain(&UNWANTED).chain(INGRESS.iter().filter(|_| !wants_ingress)).collect_vec(),
     })
 }
 

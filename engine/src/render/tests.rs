@@ -78,6 +78,148 @@ fn a_gpu_pool_gets_its_runtime_class() {
     assert_eq!(read(&files["rke2w-runtime-class-nvidia.yaml"])["handler"], "nvidia");
 }
 
+fn chart_values(files: &BTreeMap<String, String>, name: &str) -> Value {
+    read(read(&files[&format!("rke2w-{name}.yaml")])["spec"]["valuesContent"].as_str().unwrap())
+}
+
+fn refusals(more: &str) -> Vec<String> {
+    let cluster = spec::from_text(&format!("{FILE}{more}"));
+    let nothing = crate::plan::Observation::default();
+    let plan = crate::plan::plan(
+        &cluster,
+        &**INFOMANIAK,
+        None,
+        None,
+        &nothing,
+        crate::plan::Scope::Cluster,
+        Findings::default(),
+    );
+    plan.unwrap_err().errors.into_iter().map(|problem| problem.message).collect()
+}
+
+#[test]
+fn cilium_values_merge_with_ours_and_open_their_ports() {
+    let more =
+        "cilium_values: { operator: { rollOutPods: true }, encryption: { enabled: true }, hubble: { enabled: true } }";
+    let values = chart_values(&files(more, "demo-server-1"), "cilium");
+    assert_eq!(values["operator"], read("{ replicas: 2, rollOutPods: true }"));
+    assert_eq!(values["encryption"], read("{ enabled: true, type: wireguard }"));
+    for port in ["udp 51871", "tcp 4244"] {
+        let is_open = |more| firewall::host_rules(&blueprint(more), Role::Agent).contains(port);
+        assert!(is_open(more) && !is_open(""));
+    }
+}
+
+#[test]
+fn every_value_of_ciliums_that_we_set_is_one_that_users_may_not() {
+    fn paths(value: &Value, prefix: &str) -> Vec<String> {
+        let Some(map) = value.as_mapping() else { return vec![prefix.trim_start_matches('.').to_owned()] };
+        map.iter().flat_map(|(key, value)| paths(value, &format!("{prefix}.{}", key.as_str().unwrap()))).collect()
+    }
+    let mut set = paths(&chart_values(&files("", "demo-server-1"), "cilium"), "");
+    // Offline, this profile knows no MTU.
+    set.push("MTU".to_owned());
+    assert_eq!(
+        set.into_iter().sorted().dedup().collect_vec(),
+        spec::OUR_CILIUM_VALUES.map(|(path, _)| path).into_iter().sorted().collect_vec()
+    );
+}
+
+#[test]
+fn switches_reach_rke2() {
+    let files = files("kube_proxy: true\ngateway_api_crd: true\nworkloads_on_servers: true", "demo-server-1");
+    assert_eq!(read(&files["20-server.yaml"])["disable-kube-proxy"], false);
+    assert_eq!(chart_values(&files, "cilium")["kubeProxyReplacement"], false);
+    assert!(!files["20-server.yaml"].contains("gateway") && !files["10-node.yaml"].contains("node-taint"));
+    assert!(
+        refusals("gateway_api_crd: true\nrke2_version: v1.36.3+rke2r1")[0].contains("does not bring the Gateway API")
+    );
+}
+
+#[test]
+fn dns_and_metrics_follow_the_untainted_agents() {
+    let pool = |rest| format!("  - {{ name: more, count: 4, flavor: a2-ram4-disk20-perf1, {rest} }}");
+    for (more, replicas) in [(String::new(), 1), (pool("taints: a=b:NoSchedule"), 1), (pool("labels: {}"), 2)] {
+        let files = files(&more, "demo-server-1");
+        assert_eq!(chart_values(&files, "coredns")["replicaCount"], replicas);
+        assert_eq!(chart_values(&files, "metrics-server")["replicas"], replicas);
+    }
+}
+
+#[test]
+fn the_csi_plugin_tolerates_the_agents_taints_unless_told() {
+    let tolerated = |more: &str| {
+        let pool = "  - { name: db, flavor: a2-ram4-disk20-perf1, taints: team=db:NoSchedule }\n";
+        let values = chart_values(&files(&format!("{pool}{more}"), "demo-server-1"), "chart-openstack-cinder-csi");
+        let tolerations = values["csi"]["plugin"]["nodePlugin"]["tolerations"].as_sequence().unwrap();
+        tolerations.iter().map(|it| it["key"].as_str().unwrap().to_owned()).collect_vec()
+    };
+    assert_eq!(tolerated(""), ["nvidia.com/gpu", "team"]);
+    assert_eq!(tolerated("agent_daemonset_tolerations: [{ operator: Exists }]"), [""]);
+}
+
+#[test]
+fn an_addons_version_and_values_can_be_overridden() {
+    let more = "
+addons:
+  kube-vip: { version: 1.3.0 }
+  coredns: { values: { replicaCount: 3 } }
+  openstack-cinder-csi: { version: 2.37.9, values: { csi: { plugin: { controllerPlugin: { replicas: 1 } } } } }
+load_balancer_settings: { lb-provider: ovn }
+storage_classes: [{ name: fast, type: CEPH_1_perf2, default: true }]";
+    let files = files(more, "demo-server-1");
+    assert!(files["kube-vip.yaml"].contains("kube-vip:v1.3.0"));
+    assert_eq!(chart_values(&files, "coredns")["replicaCount"], 3);
+    assert_eq!(read(&files["rke2w-chart-openstack-cinder-csi.yaml"])["spec"]["version"], "2.37.9");
+    let csi = chart_values(&files, "chart-openstack-cinder-csi");
+    let controller = &csi["csi"]["plugin"]["controllerPlugin"];
+    assert!(controller["replicas"] == 1 && controller["nodeSelector"].is_mapping());
+    assert!(csi["storageClass"]["custom"].as_str().unwrap().contains("CEPH_1_perf2"));
+    assert!(files["rke2w-secret-cloud-config.yaml"].contains("ovn"));
+
+    assert_eq!(refusals("addons: { cinder: { version: 1.0.0 } }"), ["the cluster has no add-on `cinder`"]);
+    assert!(refusals("load_balancer_settings: { provider: ovn }")[0].contains("no setting `provider`"));
+}
+
+#[test]
+fn kubelet_config_replaces_graceful_shutdown() {
+    let kubelet = |more| read(&files(more, "demo-pool-1")["50-rke2w.conf"]);
+    assert_eq!(kubelet("")["shutdownGracePeriod"], "30s");
+    let expected = "{ apiVersion: kubelet.config.k8s.io/v1beta1, kind: KubeletConfiguration, maxPods: 200 }";
+    assert_eq!(kubelet("kubelet_config: { maxPods: 200 }"), read(expected));
+}
+
+#[test]
+fn names_and_resources_become_rke2s_lists() {
+    let more = "
+additional_san: api.example.com
+rke2_config: { tls-san: b.example.com }
+control_plane_resources: { etcd: { requests: { cpu: 200m, memory: 1Gi }, limits: { memory: 2Gi } } }";
+    let expected = "
+control-plane-resource-limits+: [etcd-memory=2Gi]
+control-plane-resource-requests+: [etcd-cpu=200m, etcd-memory=1Gi]
+tls-san+: [api.example.com, b.example.com]";
+    assert_eq!(read(&files(more, "demo-server-1")["50-user.yaml"]), read(expected));
+}
+
+#[test]
+fn a_pools_runtime_classes_are_named_after_their_handlers() {
+    let files = files("  - { name: wasm, flavor: a2-ram4-disk20-perf1, runtime_classes: crun }", "demo-server-1");
+    assert_eq!(read(&files["rke2w-runtime-class-crun.yaml"])["handler"], "crun");
+}
+
+#[test]
+fn a_profile_prepares_the_host_before_rke2_starts() {
+    let steps = |profile: &str, node| {
+        let files = files(&format!("rke2_config: {{ profile: {profile} }}"), node);
+        let steps = files["rke2w-profile.conf"].lines().filter_map(|line| line.split_once(' '));
+        steps.map(|(_, path)| files[path.rsplit('/').next().unwrap()].lines().next().unwrap().to_owned()).collect_vec()
+    };
+    assert_eq!(steps("cis", "demo-server-1"), ["vm.overcommit_memory=1", "u etcd - \"etcd of RKE2\""]);
+    assert_eq!(steps("cis", "demo-pool-1"), ["vm.overcommit_memory=1"]);
+    assert_eq!(steps("etcd", "demo-server-1"), ["u etcd - \"etcd of RKE2\""]);
+}
+
 #[test]
 fn nothing_with_a_blank_can_be_sent() {
     let (blueprint, nothing) = (blueprint(""), Inventory::default());

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use ipnet::{IpNet, Ipv4Net};
 
-use super::{Origin, Rke2Version};
+use super::{AddonSettings, Origin, Rke2Version, Tree};
 use crate::cloud::{Credential, Disk, Options, Role};
 use crate::node::PublicKey;
 
@@ -27,6 +27,9 @@ pub struct Cluster {
     /// Further hosts that the provider may call.
     pub allow_hosts: Vec<String>,
     pub manifests: Vec<Manifest>,
+    pub addons: AddonSettings,
+    /// Servers get no taint of rke2w's.
+    pub workloads_on_servers: bool,
     pub timeouts: Timeouts,
     /// Servers first. Each has the cluster's own settings folded in.
     pub pools: Vec<Pool>,
@@ -117,6 +120,10 @@ pub struct Pool {
     pub labels: BTreeMap<String, String>,
     pub taints: Vec<Taint>,
     pub rke2_config: BTreeMap<String, Rke2Value>,
+    /// With none, rke2w's own.
+    pub kubelet_config: Option<Tree>,
+    /// Each is named after its handler in containerd.
+    pub runtime_classes: Vec<String>,
     /// Only when enabled.
     pub gpu: Option<Gpu>,
     pub provider_options: Options,

@@ -6,6 +6,7 @@ use super::reader::{Field, Read};
 use super::values::{is_dns_label, not_a};
 use super::yaml::Value;
 use super::{Taint, TaintEffect};
+use crate::cloud::Toleration;
 use crate::problem::Problem;
 
 const RESERVED_DOMAINS: [&str; 2] = ["kubernetes.io", "k8s.io"];
@@ -80,6 +81,23 @@ fn taint_from_text(text: &str) -> Read<Taint> {
     let (key_text, value_text) = pair.split_once('=').unwrap_or((pair, ""));
     let value = Some(value(value_text)?).filter(|value| !value.is_empty());
     Ok(Taint { key: key(key_text)?, value, effect: effect(effect_text)? })
+}
+
+/// As in a pod's spec, where `operator` says no more than whether there is a `value`.
+pub fn toleration(field: &Field) -> Read<Toleration> {
+    let (toleration, operator) = field.table(|table| {
+        let toleration = Toleration {
+            key: table.optional("key", |field| key(field.text()?)),
+            value: table.optional("value", |field| value(field.text()?)),
+            effect: table.optional("effect", |field| effect(field.text()?)).map(|effect| format!("{effect:?}")),
+        };
+        (toleration, table.optional("operator", |field| field.text()))
+    })?;
+    match (operator, &toleration.key, &toleration.value) {
+        (None | Some("Exists"), _, None) | (None | Some("Equal"), Some(_), Some(_)) => Ok(toleration),
+        _ => Err(Problem::new("this is not a valid toleration")
+            .hint("write `{ key, value }` with `operator: Equal`, or no `value` with `operator: Exists`")),
+    }
 }
 
 fn effect(text: &str) -> Read<TaintEffect> {

@@ -4,7 +4,9 @@
 //! [`rules`] checks what spans several keys. A mistake is noted and reading goes on, so that one
 //! run reports them all.
 
+mod addons;
 mod cluster;
+mod control_plane;
 mod kubernetes;
 mod manifests;
 mod network;
@@ -19,12 +21,16 @@ mod schema;
 mod ssh_keys;
 #[cfg(test)]
 mod tests;
+mod tree;
 mod values;
 mod version;
 mod yaml;
 
 use std::path::Path;
 
+#[cfg(test)]
+pub use self::addons::OUR_CILIUM_VALUES;
+pub use self::addons::{AddonSettings, COREDNS, KUBE_VIP, METRICS_SERVER};
 pub use self::cluster::*;
 pub use self::origin::Origin;
 use self::outside::Files;
@@ -33,6 +39,7 @@ use self::reader::Field;
 use self::report::Report;
 #[cfg(test)]
 pub use self::tests::from_text;
+pub use self::tree::{Tree, merged};
 pub use self::version::Rke2Version;
 use crate::problem::{Findings, Problem};
 

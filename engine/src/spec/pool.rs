@@ -1,7 +1,8 @@
 //! The keys of a pool of servers or agents.
 
-use super::reader::{Field, Read};
+use super::reader::{Field, Read, list_of};
 use super::rules::MAX_NODES;
+use super::tree::{Tree, tree};
 use super::values::{flag, gibibytes, name, not_a, provider_options, text};
 use super::yaml::Value;
 use super::{Gpu, Package, Pool, Rke2Version, Zones, kubernetes, rke2_config};
@@ -19,6 +20,7 @@ pub struct Shared {
     pub image: Option<String>,
     pub rke2_version: Option<Rke2Version>,
     pub rke2_config: rke2_config::Config,
+    pub kubelet_config: Option<Tree>,
     pub provider_options: Options,
 }
 
@@ -49,10 +51,22 @@ fn pool(field: &Field, role: Role, shared: &Shared) -> Read<Pool> {
             labels: table.or_default("labels", kubernetes::labels),
             taints: table.or_default("taints", kubernetes::taints),
             gpu: table.or_default("gpu", |field| gpu(field, role)),
+            runtime_classes: table.or_default("runtime_classes", list_of(name)),
+            kubelet_config: table.optional("kubelet_config", kubelet_config).or_else(|| shared.kubelet_config.clone()),
             rke2_config: rke2_config::fold(&shared.rke2_config, own_config, role),
             provider_options: shared.provider_options.clone().into_iter().chain(own_options).collect(),
         }
     })
+}
+
+pub fn kubelet_config(field: &Field) -> Read<Tree> {
+    let config = tree(field)?;
+    // The kubelet skips a key that it does not know, and its own are all in camel case.
+    match config.keys().find(|key| key.contains(['-', '_'])) {
+        Some(key) => Err(not_a("a key of a KubeletConfiguration", key)
+            .hint("write `maxPods: 200`; the kubelet's flags go under `rke2_config.kubelet-arg`")),
+        None => Ok(config),
+    }
 }
 
 fn count(field: &Field, role: Role) -> Read<u32> {

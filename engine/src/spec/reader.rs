@@ -96,18 +96,21 @@ impl<'a> Field<'a> {
 
     /// The items that `reader` accepts. A lone value is a list of one, and empty items are skipped.
     pub fn list<T>(&self, mut reader: impl FnMut(&Self) -> Read<T>) -> Vec<T> {
-        let items = match &self.node.value {
-            Value::List(items) => items.iter().map(|item| (item.at, &**item)).collect(),
-            _ => vec![(self.at, self.node)],
-        };
-        let items = items.into_iter().enumerate().filter(|(_, (_, node))| !node.is_blank());
-        let read: Vec<_> = items
-            .map(|(index, (at, node))| self.child(format!("{}[{index}]", self.path), at, node).read(&mut reader))
-            .collect();
+        let read: Vec<_> =
+            self.items().filter(|item| !item.node.is_blank()).map(|item| item.read(&mut reader)).collect();
         if read.iter().any(Option::is_none) {
             self.report.mark_unread(&self.path);
         }
         read.into_iter().flatten().collect()
+    }
+
+    /// Every item, empty ones too.
+    pub fn items(&self) -> impl Iterator<Item = Self> {
+        let items = match &self.node.value {
+            Value::List(items) => items.iter().map(|item| (item.at, &**item)).collect(),
+            _ => vec![(self.at, self.node)],
+        };
+        items.into_iter().enumerate().map(|(index, (at, node))| self.child(format!("{}[{index}]", self.path), at, node))
     }
 
     /// Keys of the user's choice. An entry for which `reader` gives `None` is left out.

@@ -23,7 +23,8 @@ const OWNED: [(&[&str], &str); 15] = [
     (&["node-label"], "use the pool's `labels`"),
     (&["node-taint"], "use the pool's `taints`"),
     (&["data-dir"], "use the pool's `rke2_volume` to give RKE2 a disk of its own"),
-    (&["cni", "disable-kube-proxy"], "remove it: the cluster runs Cilium, without kube-proxy"),
+    (&["cni"], "remove it: the cluster runs Cilium, which `cilium_values` configures"),
+    (&["disable-kube-proxy"], "use `kube_proxy`"),
     (
         &["cloud-provider-name", "cloud-provider-config", "disable-cloud-controller"],
         "`provider` brings the cloud controller",
@@ -33,7 +34,6 @@ const OWNED: [(&[&str], &str); 15] = [
     (&["cluster-reset", "cluster-reset-restore-path"], "remove it: it would reset etcd at each start"),
     (&["config"], "put the keys themselves under `rke2_config`"),
     (&["disable-etcd", "disable-apiserver"], "every server runs both: list other nodes under `agents`"),
-    (&["profile"], "remove it: rke2w does not prepare nodes for a profile, and RKE2 would not start"),
 ];
 
 static KEYS: LazyLock<BTreeMap<&str, Key>> = LazyLock::new(|| {

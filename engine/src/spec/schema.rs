@@ -3,11 +3,11 @@
 use std::time::Duration;
 
 use super::outside::Files;
-use super::pool::{Shared, pools};
+use super::pool::{Shared, kubelet_config, pools};
 use super::reader::{Field, Read, list_of};
 use super::values::{flag, name, provider_options, text, timeout};
 use super::{Access, Cluster, Origin, Rke2Version, SecretSource, SuppliedCredential, Timeouts};
-use super::{manifests, network, rke2_config, ssh_keys};
+use super::{addons, control_plane, manifests, network, ssh_keys};
 use crate::cloud::Role;
 use crate::node::PublicKey;
 
@@ -25,7 +25,8 @@ pub fn cluster(field: &Field, files: &Files) -> Read<Cluster> {
         let shared = Shared {
             image: table.optional("image", text),
             rke2_version: table.optional("rke2_version", Rke2Version::read),
-            rke2_config: table.or_default("rke2_config", |field| rke2_config::read(field, Role::Server)),
+            rke2_config: control_plane::shared_config(table, files),
+            kubelet_config: table.optional("kubelet_config", kubelet_config),
             provider_options: table.or_default("provider_options", provider_options),
         };
         let access = table.required("access", "{ ssh: [198.51.100.7/32] }", network::access);
@@ -43,6 +44,8 @@ pub fn cluster(field: &Field, files: &Files) -> Read<Cluster> {
             cloud_credential: table.or_default("cloud_credential", |field| credential(field, files)),
             allow_hosts: table.or_default("allow_hosts", list_of(network::host)),
             manifests: table.or_default("manifests", |field| manifests::read(field, files)),
+            addons: addons::read(table),
+            workloads_on_servers: table.or_default("workloads_on_servers", flag),
             timeouts: table.optional("timeouts", timeouts).unwrap_or(TIMEOUTS),
             pools: [servers, agents].into_iter().flatten().flatten().collect(),
             origin: Origin::default(),

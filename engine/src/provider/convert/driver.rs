@@ -7,6 +7,7 @@ use super::{Lift, Lower, Malformed, cloud, wit};
 
 convert! { both:
     Credential = Credential { id, secret }
+    Services = Services { volumes, load_balancers }
 }
 
 convert! { lift:
@@ -28,7 +29,8 @@ convert! { lift:
 }
 
 convert! { lower:
-    Toleration = Toleration { key, effect }
+    Toleration = Toleration { key, value, effect }
+    StorageClass = StorageClass { name, volume_type, retain, is_default }
 }
 
 /// A chart's values.
@@ -51,6 +53,7 @@ impl Lift<wit::Session> for (cloud::Identity, Grant) {
             region: identity.region,
             endpoint: identity.endpoint,
             delegation: Lift::lift(identity.delegation)?,
+            services: Lift::lift(identity.services)?,
             trust: cloud::Trust::default(),
         };
         Ok((identity, Grant { data: data.into(), expires_at }))
@@ -69,11 +72,16 @@ impl Lower<cloud::AddonContext> for wit::AddonContext {
             credential: Lower::lower(&context.credential),
             network: Lower::lower(&context.network),
             external_network: Lower::lower(&context.external_network),
+            services: Lower::lower(&context.services),
+            load_balancer_settings: context.load_balancer_settings.clone(),
+            storage_classes: Lower::lower(&context.storage_classes),
+            volume_snapshots: context.volume_snapshots,
             zonal_volumes: context.zonal_volumes,
             volume_type: context.volume_type.clone(),
             servers: context.servers,
             server_labels: context.server_labels.clone(),
             server_tolerations: Lower::lower(&context.server_tolerations),
+            agent_tolerations: Lower::lower(&context.agent_tolerations),
         }
     }
 }

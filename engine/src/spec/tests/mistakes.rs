@@ -144,7 +144,7 @@ fn networks() {
 #[test]
 fn rke2_keys() {
     assert_snapshot!(table(&[
-        "rke2_config: { token: hunter2, node_label: a=b, profile: cis }",
+        "rke2_config: { token: hunter2, node_label: a=b, cni: canal }",
         "rke2_config: { kubelet-args: a, tls-san+: a }",
         "    rke2_config: { tls-san: a }",
         "rke2_config: { brand-new-key: hunter2 }",
@@ -190,4 +190,18 @@ fn input_past_a_limit_is_refused() {
         let files = paths.iter().map(|path| (path.as_str(), "")).collect_vec();
         assert!(Computer::with(&format!("{BASE}manifests: m"), &files).findings().contains(expected), "{expected}");
     }
+}
+
+#[test]
+fn addon_settings() {
+    assert_snapshot!(table(&[
+        "cilium_values: { kubeProxyReplacement: false, cni: null, operator: { replicas: 3, rollOutPods: true } }",
+        "cilium_values: { encryption: { enabled: true, type: ipsec }, hubble: { enabled: no } }",
+        "addons: { cilium: {}, coredns: { version: 1.2.3 }, kube-vip: { version: latest, values: { a: b } } }",
+        "storage_classes: [{ name: a, default: true }, { name: b, default: true, reclaim_policy: Keep }]",
+        "agent_daemonset_tolerations: [{ operator: Equal }, { key: a, value: b, operator: Exists }]",
+        "control_plane_resources: { etcd: { limits: { memory: 1GB } }, apiserver: {} }",
+        "kubelet_config: { max-pods: 200 }",
+        "rke2_config_files: [bad/b.yaml, bad/a.yaml]",
+    ]));
 }

@@ -175,6 +175,29 @@ fn origin_finds_the_nearest_setting() {
 }
 
 #[test]
+fn a_charts_values_keep_their_types_and_their_spelling() {
+    let values = "{ a: 3, b: 0.5, c: true, d: 'no', e: 0755, f: 1.10, g: '3', h: [x, '', 1:30], i: null }";
+    let read = from_text(&format!("{BASE}cilium_values: {values}")).addons.cilium_values;
+    let expected = r#"{"a":3,"b":0.5,"c":true,"d":"no","e":"0755","f":"1.10","g":"3","h":["x","","1:30"],"i":null}"#;
+    assert_eq!(serde_json::to_string(&read).unwrap(), expected);
+}
+
+#[test]
+fn config_files_come_before_the_clusters_own_keys() {
+    let yaml = format!("{BASE}rke2_config_files: more.yaml\nrke2_config: {{ debug: false, tls-san: b }}");
+    let cluster = Computer::with(&yaml, &[("site/more.yaml", "\u{feff}debug: true\r\ntls-san: [a]\r\n")]).cluster();
+    let config = |pool: usize| serde_json::to_string(&cluster.pools[pool].rke2_config).unwrap();
+    assert_eq!([config(0), config(1)], [r#"{"debug":false,"tls-san":["a","b"]}"#, r#"{"debug":false}"#]);
+}
+
+#[test]
+fn the_manuals_addon_settings_load() {
+    let page = include_str!(concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/addons.md"));
+    let examples = page.split("```").filter_map(|block| block.strip_prefix("yaml\n")).collect::<String>();
+    assert!(from_text(&format!("{BASE}{examples}")).addons.cilium_has("encryption"));
+}
+
+#[test]
 fn the_references_example_loads() {
     let reference = include_str!(concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/cluster-yaml.md"));
     let example = reference.split("```").find_map(|block| block.strip_prefix("yaml\n")).unwrap();

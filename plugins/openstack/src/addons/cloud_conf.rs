@@ -10,6 +10,13 @@ pub const FOLDER: &str = "/etc/config";
 pub const FILE: &str = "cloud.conf";
 pub const CA_FILE: &str = "ca.pem";
 
+/// The keys of `[LoadBalancer]`. The controller would skip any other without a word.
+const BALANCER_KEYS: &str = "availability-zone cascade-delete container-store create-monitor \
+    default-tls-container-ref enable-ingress-hostname enabled flavor-id floating-network-id floating-subnet \
+    floating-subnet-id floating-subnet-tags ingress-hostname-suffix internal-lb lb-method lb-provider lb-version \
+    manage-security-groups max-shared-lb member-subnet-id monitor-delay monitor-max-retries \
+    monitor-max-retries-down monitor-timeout network-id node-selector provider-requires-serial-api-calls subnet-id";
+
 /// How to log in. Only servers may get this.
 pub fn login(context: &AddonContext) -> Result<String> {
     let credential =
@@ -32,24 +39,33 @@ pub fn metadata() -> Result<String> {
     section("Metadata", &[("search-order", Some("configDrive,metadataService"))])
 }
 
+/// Without balancers the section must say so: the controller exits when it finds no Octavia.
 pub fn load_balancer(context: &AddonContext) -> Result<String> {
-    let (Some(id), Some(external)) = (&context.network, &context.external_network) else {
+    let (true, Some(id), Some(external)) =
+        (context.services.load_balancers, &context.network, &context.external_network)
+    else {
         return section("LoadBalancer", &[("enabled", Some("false"))]);
     };
     let id = NetworkId::parse(id);
-    section(
-        "LoadBalancer",
-        &[
-            ("network-id", Some(id.network)),
-            // Only an offline plan's placeholder has no subnet.
-            ("subnet-id", Some(id.subnet.unwrap_or("<subnet>"))),
-            ("floating-network-id", Some(external)),
-            // Without a monitor, a balancer keeps sending to a node that is down.
-            ("create-monitor", Some("true")),
-            // The engine admits the balancers, and would undo a group added to its ports.
-            ("manage-security-groups", Some("false")),
-        ],
-    )
+    let mut settings = vec![
+        ("network-id", Some(id.network)),
+        // Only an offline plan's placeholder has no subnet.
+        ("subnet-id", Some(id.subnet.unwrap_or("<subnet>"))),
+        ("floating-network-id", Some(external.as_str())),
+        // Without a monitor, a balancer keeps sending to a node that is down.
+        ("create-monitor", Some("true")),
+        // The cluster's own rules admit balancers in the subnet already.
+        ("manage-security-groups", Some("false")),
+    ];
+    for (key, value) in &context.load_balancer_settings {
+        if !BALANCER_KEYS.split(' ').any(|known| known == key) {
+            return Err(Error::invalid(format!("load_balancer_settings: the cloud controller has no setting `{key}`"))
+                .with_hint(format!("it has: {}", BALANCER_KEYS.replace(' ', ", "))));
+        }
+        settings.retain(|(ours, _)| ours != key);
+        settings.push((key, Some(value)));
+    }
+    section("LoadBalancer", &settings)
 }
 
 pub fn block_storage(context: &AddonContext) -> Result<String> {

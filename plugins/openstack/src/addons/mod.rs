@@ -4,7 +4,7 @@ mod cloud_conf;
 #[cfg(test)]
 mod tests;
 
-use rke2w_sdk::driver::{AddonContext, Addons, Chart, NodeFile, Secret};
+use rke2w_sdk::driver::{AddonContext, Addons, Chart, NodeFile, Secret, StorageClass, Toleration};
 use rke2w_sdk::types::Role;
 use rke2w_sdk::{Error, Result};
 use serde_json::{Value, json};
@@ -14,6 +14,7 @@ use crate::resources::unique_name;
 const REPOSITORY: &str = "https://kubernetes.github.io/cloud-provider-openstack";
 const CONTROLLER: &str = "openstack-cloud-controller-manager";
 const CSI: &str = "openstack-cinder-csi";
+const CSI_DRIVER: &str = "cinder.csi.openstack.org";
 const SECRET: &str = "cloud-config";
 /// Where the engine puts a node's files.
 const NODE_FOLDER: &str = "/etc/rke2w/cloud";
@@ -48,9 +49,16 @@ pub fn supply(context: &AddonContext) -> Result<Addons> {
         files.push(NodeFile { role, name, contents });
     }
 
+    let mut charts = vec![chart(CONTROLLER, true, controller_values(context))];
+    if context.services.volumes {
+        charts.push(chart(CSI, false, csi_values(context)));
+    } else {
+        files.clear();
+    }
+
     Ok(Addons {
         cloud_controller: true,
-        charts: vec![chart(CONTROLLER, true, controller_values(context)), chart(CSI, false, csi_values(context))],
+        charts,
         secrets: vec![Secret {
             name: SECRET.into(),
             entries: with_authorities(format!("{login}\n{metadata}\n{balancers}")),
@@ -77,7 +85,7 @@ fn controller_values(context: &AddonContext) -> Value {
         "cluster": {"name": unique_name(&context.owner)},
         "secret": {"enabled": true, "create": false, "name": SECRET},
         "nodeSelector": with_server_labels(selector, context),
-        "tolerations": tolerations(context),
+        "tolerations": tolerations(&context.server_tolerations),
         "priorityClassName": "system-cluster-critical",
         // Not `route`: the pod network needs no routes in the cloud.
         "enabledControllers": ["cloud-node", "cloud-node-lifecycle", "service"],
@@ -101,10 +109,11 @@ fn csi_values(context: &AddonContext) -> Value {
     let mut plugin = json!({
         "volumes": [{"name": "cloud-config", "hostPath": {"path": NODE_FOLDER, "type": "Directory"}}],
         "volumeMounts": [{"name": "cloud-config", "mountPath": cloud_conf::FOLDER, "readOnly": true}],
+        "nodePlugin": {"tolerations": tolerations(&context.agent_tolerations)},
         "controllerPlugin": {
             "replicas": context.servers.clamp(1, 2),
             "nodeSelector": with_server_labels(json!({}), context),
-            "tolerations": tolerations(context),
+            "tolerations": tolerations(&context.server_tolerations),
             "affinity": {"podAntiAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": [apart]}},
         },
     });
@@ -112,34 +121,58 @@ fn csi_values(context: &AddonContext) -> Value {
     if !context.zonal_volumes {
         plugin["extraArgs"] = "- --with-topology=false".into();
     }
-    let classes =
-        [storage_class(context, "cinder", "Delete", true), storage_class(context, "cinder-retain", "Retain", false)];
     json!({
         "clusterID": unique_name(&context.owner),
         "secret": {"enabled": false, "hostMount": false, "filename": cloud_conf::FILE},
         "priorityClassName": "system-node-critical",
         "csi": {"plugin": plugin},
         // The chart's own classes name no type, and bind before a pod has a zone.
-        "storageClass": {"enabled": false, "custom": classes.concat()},
+        "storageClass": {"enabled": false, "custom": classes(context)},
     })
 }
 
-/// One document of YAML.
-fn storage_class(context: &AddonContext, name: &str, reclaim: &str, is_default: bool) -> String {
-    let annotations = json!({"storageclass.kubernetes.io/is-default-class": is_default.to_string()});
+/// The storage classes and the snapshot class, as YAML documents.
+fn classes(context: &AddonContext) -> String {
+    // A claim that is deleted by mistake should not take its data along.
+    let defaults = [("csi-cinder-retain", true), ("csi-cinder-delete", false)].map(|(name, retain)| StorageClass {
+        name: name.into(),
+        volume_type: None,
+        retain,
+        is_default: retain,
+    });
+    let wanted = context.storage_classes.as_deref().unwrap_or(&defaults);
+    let snapshots = context.volume_snapshots.then(snapshot_class);
+    wanted.iter().map(|class| storage_class(context, class)).chain(snapshots).map(|it| format!("---\n{it}\n")).collect()
+}
+
+fn storage_class(context: &AddonContext, wanted: &StorageClass) -> Value {
+    let annotations = json!({"storageclass.kubernetes.io/is-default-class": wanted.is_default.to_string()});
     let mut class = json!({
         "apiVersion": "storage.k8s.io/v1",
         "kind": "StorageClass",
-        "metadata": {"name": name, "annotations": annotations},
-        "provisioner": "cinder.csi.openstack.org",
-        "reclaimPolicy": reclaim,
+        "metadata": {"name": wanted.name, "annotations": annotations},
+        "provisioner": CSI_DRIVER,
+        "reclaimPolicy": if wanted.retain { "Retain" } else { "Delete" },
         "volumeBindingMode": "WaitForFirstConsumer",
         "allowVolumeExpansion": true,
     });
-    if let Some(volume_type) = &context.volume_type {
+    if let Some(volume_type) = wanted.volume_type.as_ref().or(context.volume_type.as_ref()) {
         class["parameters"] = json!({"type": volume_type});
     }
-    format!("---\n{class}\n")
+    class
+}
+
+fn snapshot_class() -> Value {
+    let annotations = json!({"snapshot.storage.kubernetes.io/is-default-class": "true"});
+    json!({
+        "apiVersion": "snapshot.storage.k8s.io/v1",
+        "kind": "VolumeSnapshotClass",
+        "metadata": {"name": "csi-cinder-snapshot", "annotations": annotations},
+        "driver": CSI_DRIVER,
+        "deletionPolicy": "Delete",
+        // Cinder refuses a snapshot of an attached volume otherwise.
+        "parameters": {"force-create": "true"},
+    })
 }
 
 fn with_server_labels(mut selector: Value, context: &AddonContext) -> Value {
@@ -149,12 +182,12 @@ fn with_server_labels(mut selector: Value, context: &AddonContext) -> Value {
     selector
 }
 
-fn tolerations(context: &AddonContext) -> Value {
-    (context.server_tolerations.iter())
-        .map(|toleration| {
-            // An empty effect matches any.
-            let effect = toleration.effect.as_deref().unwrap_or_default();
-            json!({"key": toleration.key, "operator": "Exists", "effect": effect})
-        })
-        .collect()
+/// To Kubernetes, an empty key or effect matches any.
+fn tolerations(tolerations: &[Toleration]) -> Value {
+    let text = |part: &Option<String>| part.clone().unwrap_or_default();
+    let each = |Toleration { key, value, effect }: &Toleration| {
+        let operator = if value.is_some() { "Equal" } else { "Exists" };
+        json!({"key": text(key), "operator": operator, "value": text(value), "effect": text(effect)})
+    };
+    tolerations.iter().map(each).collect()
 }

@@ -1,4 +1,4 @@
-use rke2w_sdk::driver::{Credential, Toleration};
+use rke2w_sdk::driver::{Credential, Services};
 use rke2w_sdk::resources::Owner;
 
 use super::*;
@@ -14,11 +14,16 @@ fn context() -> AddonContext {
         credential: Some(Credential { id: "app".into(), secret: "s3cret#\"".into() }),
         network: Some("net/sub".into()),
         external_network: Some("ext".into()),
+        services: Services { volumes: true, load_balancers: true },
+        load_balancer_settings: Vec::new(),
+        storage_classes: None,
+        volume_snapshots: true,
         zonal_volumes: false,
         volume_type: Some("fast".into()),
         servers: 3,
         server_labels: vec![("node-role.kubernetes.io/control-plane".into(), "true".into())],
-        server_tolerations: vec![Toleration { key: "CriticalAddonsOnly".into(), effect: None }],
+        server_tolerations: vec![Toleration { key: Some("CriticalAddonsOnly".into()), value: None, effect: None }],
+        agent_tolerations: vec![Toleration { key: Some("team".into()), value: Some("db".into()), effect: None }],
     }
 }
 
@@ -86,16 +91,58 @@ fn cinder_hears_of_a_nodes_zone_only_where_volumes_are_zonal() {
     }
 }
 
-#[test]
-fn one_class_is_the_default_and_has_the_clusters_type() {
-    let [_, csi] = values(&context());
+/// Each class's name, default mark, policy and parameters.
+fn classes_of(context: &AddonContext) -> Vec<String> {
+    let [_, csi] = values(context);
     let documents = csi["storageClass"]["custom"].as_str().unwrap().split("---\n").skip(1);
-    let defaults: Vec<Value> = documents
-        .map(|document| serde_json::from_str::<Value>(document).unwrap())
-        .filter(|class| class["metadata"]["annotations"]["storageclass.kubernetes.io/is-default-class"] == "true")
-        .map(|class| class["parameters"].clone())
-        .collect();
-    assert_eq!(defaults, [json!({"type": "fast"})]);
+    let describe = |class: Value| {
+        let is_default = class["metadata"]["annotations"].as_object().unwrap().values().next().unwrap();
+        format!("{} {is_default} {} {}", class["metadata"]["name"], class["reclaimPolicy"], class["parameters"])
+    };
+    documents.map(|document| describe(serde_json::from_str(document).unwrap()).replace('"', "")).collect()
+}
+
+#[test]
+fn the_default_class_retains_and_has_the_clusters_type() {
+    assert_eq!(
+        classes_of(&context()),
+        [
+            "csi-cinder-retain true Retain {type:fast}",
+            "csi-cinder-delete false Delete {type:fast}",
+            "csi-cinder-snapshot true null {force-create:true}",
+        ]
+    );
+}
+
+#[test]
+fn the_users_classes_replace_the_defaults() {
+    let slow = StorageClass { name: "slow".into(), volume_type: Some("hdd".into()), retain: false, is_default: true };
+    let context = AddonContext { storage_classes: Some(vec![slow]), volume_snapshots: false, ..context() };
+    assert_eq!(classes_of(&context), ["slow true Delete {type:hdd}"]);
+}
+
+#[test]
+fn the_node_plugin_tolerates_what_agents_have() {
+    let [_, csi] = values(&context());
+    let expected = json!([{"key": "team", "operator": "Equal", "value": "db", "effect": ""}]);
+    assert_eq!(csi["csi"]["plugin"]["nodePlugin"]["tolerations"], expected);
+}
+
+#[test]
+fn a_balancer_setting_replaces_ours_and_a_typo_is_refused() {
+    let with =
+        |key: &str| supply(&AddonContext { load_balancer_settings: vec![(key.into(), "false".into())], ..context() });
+    let conf = with("create-monitor").unwrap().secrets.remove(0).entries.remove(0).1;
+    assert!(conf.ends_with("create-monitor = \"false\"\n") && conf.matches("create-monitor").count() == 1);
+    assert!(with("create-monitors").err().unwrap().message.contains("no setting `create-monitors`"));
+}
+
+#[test]
+fn a_cloud_without_octavia_or_cinder_still_initialises_nodes() {
+    let addons = supply(&AddonContext { services: Services { volumes: false, load_balancers: false }, ..context() });
+    let Addons { charts, secrets, files, .. } = addons.unwrap();
+    assert_eq!((charts.len(), files.len()), (1, 0));
+    assert!(secrets[0].entries[0].1.ends_with("[LoadBalancer]\nenabled = \"false\"\n"));
 }
 
 #[test]

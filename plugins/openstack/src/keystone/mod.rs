@@ -1,6 +1,6 @@
 //! Logs in, and finds the region's services in the token's catalog.
 
-use rke2w_sdk::driver::{self, Credential, Delegation, Identity};
+use rke2w_sdk::driver::{self, Credential, Delegation, Identity, Services};
 use rke2w_sdk::http::{Repeat, Transport};
 use rke2w_sdk::{Error, ErrorKind, Result};
 use serde::{Deserialize, Serialize};
@@ -93,6 +93,7 @@ pub fn authenticate(transport: &dyn Transport, account: &Account, now: u64) -> R
             region: region.to_owned(),
             endpoint: account.endpoint.clone(),
             delegation: token.delegation(account),
+            services: Services { volumes: session.volume.is_some(), load_balancers: url(&["load-balancer"]).is_some() },
         },
         expires_at: token.expiry(now),
         data: crate::pack(&session)?,

@@ -1,0 +1,68 @@
+//! The values of the charts that come with RKE2.
+
+use serde_json::{Value, json};
+
+use crate::blueprint::{Blueprint, keys};
+use crate::cloud::Spec;
+use crate::render::{API_PORT, Renderer};
+use crate::spec::{COREDNS, METRICS_SERVER, merged};
+
+/// Enough to lose a node.
+const MOST_REPLICAS: usize = 2;
+
+/// By the chart's name without `rke2-`. A chart takes one HelmChartConfig, so the user's values
+/// are merged into ours.
+pub fn values(renderer: &Renderer) -> [(&'static str, Value); 3] {
+    let settings = &renderer.blueprint.cluster.addons;
+    let overridden = |name, ours: Value| match settings.overrides.get(name) {
+        Some(user) => (name, merged(ours, &user.values)),
+        None => (name, ours),
+    };
+    [
+        ("cilium", merged(cilium(renderer), &settings.cilium_values)),
+        overridden(COREDNS, coredns(renderer.blueprint)),
+        overridden(METRICS_SERVER, metrics_server(renderer.blueprint)),
+    ]
+}
+
+fn cilium(renderer: &Renderer) -> Value {
+    let blueprint = renderer.blueprint;
+    let mut values = json!({
+        "kubeProxyReplacement": !blueprint.cluster.addons.kube_proxy,
+        // Servers run the API there, and agents a balancer to all servers.
+        "k8sServiceHost": "localhost",
+        "k8sServicePort": API_PORT.to_string(),
+        // Host ports need the portmap plugin only where Cilium does not replace kube-proxy.
+        "cni": { "chainingMode": if blueprint.cluster.addons.kube_proxy { "portmap" } else { "none" } },
+        "operator": { "replicas": blueprint.servers().count().min(MOST_REPLICAS) },
+    });
+    // Cilium would detect the MTU of whichever interface it picks.
+    let mtu = match renderer.inventory.get(&keys::network()).map(|network| &network.spec) {
+        Some(Spec::Network(network)) => network.mtu,
+        _ => blueprint.profile.defaults.mtu,
+    };
+    if let Some(mtu) = mtu {
+        values["MTU"] = mtu.into();
+    }
+    values
+}
+
+/// The chart's own tolerations admit servers, and its autoscaler would count them.
+fn coredns(blueprint: &Blueprint) -> Value {
+    json!({ "autoscaler": { "enabled": false }, "replicaCount": on_agents(blueprint), "tolerations": [] })
+}
+
+fn metrics_server(blueprint: &Blueprint) -> Value {
+    let apart = json!({ "weight": 100, "podAffinityTerm": {
+        "topologyKey": "kubernetes.io/hostname",
+        "labelSelector": { "matchLabels": { "app.kubernetes.io/instance": format!("rke2-{METRICS_SERVER}") } },
+    } });
+    json!({
+        "replicas": on_agents(blueprint),
+        "affinity": { "podAntiAffinity": { "preferredDuringSchedulingIgnoredDuringExecution": [apart] } },
+    })
+}
+
+fn on_agents(blueprint: &Blueprint) -> usize {
+    blueprint.nodes.iter().filter(|node| node.template.pool.takes_workloads()).take(MOST_REPLICAS).count()
+}

@@ -1,0 +1,86 @@
+//! What servers put into the cluster: kube-vip, Cilium's settings, the cloud's charts, and the
+//! user's manifests. Every server gets the same, as a stale copy would win at its next start.
+
+mod bundled;
+mod context;
+mod kube_vip;
+
+use itertools::Itertools;
+use serde_json::{Map, Value, json};
+
+pub(super) use self::context::context;
+pub(super) use self::kube_vip::version as kube_vip_version;
+use super::{Effect, ManagedFile, Renderer, yaml};
+use crate::cloud::{AddonSecret, Chart};
+use crate::problem::Problem;
+use crate::spec::Pool;
+
+const MANIFESTS: &str = "/var/lib/rancher/rke2/server/manifests";
+const HELM: &str = "helm.cattle.io/v1";
+const STATIC_PODS: &str = "/var/lib/rancher/rke2/agent/pod-manifests";
+
+pub(super) fn files(renderer: &Renderer) -> Result<Vec<ManagedFile>, Problem> {
+    let (addons, cluster) = (&renderer.addons, &renderer.blueprint.cluster);
+    let mut objects = Vec::new();
+    for (name, values) in bundled::values(renderer) {
+        let spec = ("spec", json!({ "valuesContent": yaml(&values)? }));
+        objects.push((name.to_owned(), system_object(HELM, "HelmChartConfig", &format!("rke2-{name}"), spec)));
+    }
+    objects.extend(addons.secrets.iter().map(|it| (format!("secret-{}", it.name), secret(it))));
+    for it in &addons.charts {
+        objects.push((format!("chart-{}", it.release), chart(it)?));
+    }
+    let runtimes = cluster.pools.iter().flat_map(runtimes).unique_by(|(name, _)| *name);
+    objects.extend(runtimes.map(|(name, handler)| (format!("runtime-class-{name}"), runtime_class(name, handler))));
+
+    let kube_vip = yaml(&kube_vip::pod(renderer.blueprint))?;
+    let mut files = vec![ManagedFile::private(format!("{STATIC_PODS}/kube-vip.yaml"), kube_vip, Effect::Live)];
+    for (name, object) in objects {
+        files.push(manifest(&format!("rke2w-{name}"), yaml(&object)?));
+    }
+    files.extend(cluster.manifests.iter().map(|it| manifest(&format!("user-{}", it.name), it.contents.clone())));
+    Ok(files)
+}
+
+/// What takes the place of a manifest that is no longer wanted. RKE2 deletes the objects that
+/// leave a file, but none when the file itself goes.
+pub(super) fn withdrawal(path: &str) -> Option<ManagedFile> {
+    let contents = "# No longer in cluster.yaml. RKE2 deletes the objects that were here.\n";
+    path.starts_with(MANIFESTS).then(|| ManagedFile::private(path, contents.to_owned(), Effect::Live))
+}
+
+/// RKE2 names an AddOn after its file, up to the first dot.
+fn manifest(name: &str, contents: String) -> ManagedFile {
+    ManagedFile::private(format!("{MANIFESTS}/{}.yaml", name.replace('.', "-")), contents, Effect::Live)
+}
+
+fn system_object(api_version: &str, kind: &str, name: &str, (field, body): (&str, Value)) -> Value {
+    json!({ "apiVersion": api_version, "kind": kind, "metadata": { "name": name, "namespace": "kube-system" }, field: body })
+}
+
+fn chart(chart: &Chart) -> Result<Value, Problem> {
+    let spec = json!({
+        "repo": chart.repository,
+        "chart": chart.name,
+        "version": chart.version,
+        "targetNamespace": "kube-system",
+        "bootstrap": chart.bootstrap,
+        "valuesContent": yaml(&chart.values)?,
+    });
+    Ok(system_object(HELM, "HelmChart", &chart.release, ("spec", spec)))
+}
+
+fn secret(secret: &AddonSecret) -> Value {
+    let entries = secret.entries.iter().map(|(key, text)| (key.clone(), json!(text))).collect::<Map<_, _>>();
+    system_object("v1", "Secret", &secret.name, ("stringData", entries.into()))
+}
+
+/// The names of a pool's RuntimeClasses, each with its handler.
+fn runtimes(pool: &Pool) -> impl Iterator<Item = (&str, &str)> {
+    let gpu = pool.gpu.iter().map(|gpu| (gpu.runtime_class.as_str(), "nvidia"));
+    gpu.chain(pool.runtime_classes.iter().map(|name| (name.as_str(), name.as_str())))
+}
+
+fn runtime_class(name: &str, handler: &str) -> Value {
+    json!({ "apiVersion": "node.k8s.io/v1", "kind": "RuntimeClass", "metadata": { "name": name }, "handler": handler })
+}

@@ -1,0 +1,47 @@
+//! What the kubelet and the machine around RKE2 must be told.
+
+use serde_json::json;
+
+use super::{Effect, ManagedFile, yaml};
+use crate::cloud::Role;
+use crate::problem::Problem;
+use crate::spec::{Pool, Rke2Value, merged};
+
+const KUBELET: &str = "/var/lib/rancher/rke2/agent/etc/kubelet.conf.d/50-rke2w.conf";
+/// Ubuntu's file of this name holds a shutdown to 30 s, and a kubelet that wants more gets none.
+const SHUTDOWN_CAP: &str = "/etc/systemd/logind.conf.d/unattended-upgrades-logind-maxdelay.conf";
+const CIS_SYSCTLS: &str = "/etc/sysctl.d/60-rke2w-cis.conf";
+const ETCD_USER: &str = "/etc/sysusers.d/rke2w-etcd.conf";
+
+pub(super) fn files(pool: &Pool) -> Result<Vec<ManagedFile>, Problem> {
+    let head = json!({ "apiVersion": "kubelet.config.k8s.io/v1beta1", "kind": "KubeletConfiguration" });
+    let graceful = [("shutdownGracePeriod", "30s"), ("shutdownGracePeriodCriticalPods", "10s")];
+    let default = || graceful.into_iter().map(|(key, period)| (key.to_owned(), period.into())).collect();
+    let kubelet = merged(head, &pool.kubelet_config.clone().unwrap_or_else(default));
+
+    let mut files = vec![
+        ManagedFile::private(KUBELET, yaml(&kubelet)?, Effect::Restart),
+        ManagedFile::public(SHUTDOWN_CAP, "# The kubelet sets how long a shutdown may wait.\n", Effect::Live),
+    ];
+    if let Some(Rke2Value::Text(profile)) = pool.rke2_config.get("profile") {
+        files.extend(hardening(profile, pool.role));
+    }
+    Ok(files)
+}
+
+/// RKE2 checks a host against its `profile` and exits, but prepares nothing.
+fn hardening(profile: &str, role: Role) -> Vec<ManagedFile> {
+    let (mut files, mut unit) = (Vec::new(), "[Service]\n".to_owned());
+    if profile == "cis" {
+        let sysctls = "vm.overcommit_memory=1\nvm.panic_on_oom=0\nkernel.panic=10\nkernel.panic_on_oops=1\n";
+        files.push(ManagedFile::public(CIS_SYSCTLS, sysctls, Effect::Restart));
+        unit += &format!("ExecStartPre=/usr/lib/systemd/systemd-sysctl {CIS_SYSCTLS}\n");
+    }
+    if role == Role::Server {
+        files.push(ManagedFile::public(ETCD_USER, "u etcd - \"etcd of RKE2\"\n", Effect::Restart));
+        unit += &format!("ExecStartPre=systemd-sysusers {ETCD_USER}\n");
+    }
+    let drop_in = format!("/etc/systemd/system/rke2-{role}.service.d/rke2w-profile.conf");
+    files.push(ManagedFile::public(drop_in, &unit, Effect::Restart));
+    files
+}
