@@ -5,6 +5,7 @@ mod enrol;
 mod observe;
 mod progress;
 mod provision;
+pub mod reach;
 mod resources;
 mod route;
 mod run;

@@ -2,7 +2,7 @@
 
 use std::net::Ipv4Addr;
 
-use super::project::{Project, Reach};
+use super::project::{Extent, Project};
 use super::view::progress::Display;
 use super::{Common, terminal, view};
 use crate::apply::Operator;
@@ -14,23 +14,24 @@ use crate::render::kubeconfig;
 pub struct Args {
     /// Go ahead without asking
     #[arg(short, long)]
-    pub yes: bool,
+    yes: bool,
     #[command(flatten)]
-    pub reach: Reach,
+    extent: Extent,
 }
 
 pub async fn run(args: &Args, common: &Common) -> Result<(), Findings> {
     let project = Project::load(&common.source)?;
     let store = project.store()?;
     let _lock = store.lock()?;
-    let operator = project.operator(store, args.reach.scope()).await?;
+    let operator = project.operator(store, args.extent.reach.scope()).await?;
 
     let (mut plan, mut address) = round(&operator, args, common, false).await?;
     if plan.only_regains_access {
         (plan, address) = round(&operator, args, common, true).await?;
     }
 
-    let kubeconfig = (operator.scope == Scope::Cluster).then(|| operator.kubeconfig.to_string_lossy());
+    let is_whole = operator.scope == Scope::Cluster;
+    let kubeconfig = (is_whole && !args.extent.no_kubeconfig).then(|| operator.kubeconfig.to_string_lossy());
     if common.json {
         let mut result = view::json::plan(&plan);
         result["api"] = address.map(kubeconfig::server_url).into();
@@ -45,6 +46,10 @@ pub async fn run(args: &Args, common: &Common) -> Result<(), Findings> {
             kubeconfig::server_url(address),
             shlex::try_quote(&path).unwrap_or_default()
         ),
+        (None, Some(address)) if is_whole => format!(
+            "\nCluster {name} is ready at {}, with {census}. `rke2w kubeconfig` fetches its kubeconfig.\n",
+            kubeconfig::server_url(address)
+        ),
         _ => format!(
             "\nThe machines of {name} exist. To finish the cluster, run `rke2w apply` without --machines-only.\n"
         ),
@@ -58,12 +63,13 @@ async fn round(
     common: &Common,
     had_access: bool,
 ) -> Result<(Plan, Option<Ipv4Addr>), Findings> {
-    let proposal = operator.propose().await?;
+    let mut proposal = operator.propose().await?;
+    args.extent.trim(&mut proposal.plan.steps);
     let plan = proposal.plan.clone();
     if had_access && plan.only_regains_access {
         return Err(Problem::new("a server answered, and then none did").hint("run `rke2w apply` again").into());
     }
-    terminal::show(&view::plan::plan(&plan), common.json)?;
+    terminal::show(&view::plan::plan(&plan).text(), common.json)?;
     if !args.yes && !plan.steps.is_empty() {
         terminal::confirm("Apply this plan?")?;
     }

@@ -1,10 +1,12 @@
-//! The user's disk and environment, as `spec` asks for them.
+//! The user's disk and environment, as `spec` asks for them, and the files that commands write.
 
 use std::fs::{self, File};
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
+use crate::problem::Problem;
 use crate::spec::Outside;
+use crate::state;
 
 pub struct Computer;
 
@@ -31,4 +33,21 @@ impl Outside for Computer {
     fn home(&self) -> Option<PathBuf> {
         dirs::home_dir()
     }
+}
+
+pub fn write_private(path: &Path, contents: &str) -> Result<(), Problem> {
+    state::write_private(path, contents.as_bytes()).map_err(|error| cannot_write(path, &error))
+}
+
+pub fn cannot_write(path: &Path, error: &io::Error) -> Problem {
+    Problem::new(format!("cannot write {}: {error}", path.display()))
+        .hint("check the folder's permissions and free space")
+}
+
+pub fn absolute(path: &Path) -> Result<PathBuf, Problem> {
+    std::path::absolute(path).map_err(|error| Problem::new(error).during(path.display()))
+}
+
+pub fn yaml(value: &serde_json::Value) -> Result<String, Problem> {
+    serde_saphyr::to_string(value).map_err(|error| Problem::new(error).during("cannot write YAML"))
 }

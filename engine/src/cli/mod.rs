@@ -1,11 +1,18 @@
 //! The command line. Data goes to stdout, and progress, questions and errors to stderr.
 
 mod apply;
+mod completions;
 mod destroy;
 mod files;
+mod flavors;
+mod init;
+mod kubeconfig;
+mod output;
 mod plan;
 mod project;
 mod render;
+mod ssh;
+mod ssh_config;
 mod terminal;
 mod validate;
 mod view;
@@ -40,8 +47,18 @@ struct Common {
     verbose: bool,
 }
 
+impl Common {
+    fn refuse_json(&self, reason: &str) -> Result<(), Problem> {
+        if self.json { Err(Problem::new(format!("{reason}, not JSON")).hint("leave --json out")) } else { Ok(()) }
+    }
+}
+
 #[derive(Subcommand)]
 enum Command {
+    /// Write a commented cluster.yaml for --provider, and a .gitignore
+    Init(init::Args),
+    /// List the sizes of machine, with their prices
+    Flavors(flavors::Args),
     /// Check cluster.yaml, with no account or network
     Validate,
     /// Show what `apply` would do, and what the cluster costs
@@ -51,7 +68,17 @@ enum Command {
     /// Create the cluster, finish it, or bring it up to date
     Apply(apply::Args),
     /// Delete all that rke2w made for the cluster
-    Destroy(apply::Args),
+    Destroy(destroy::Args),
+    /// Print the cluster's addresses and IDs, or an Ansible inventory
+    Output(output::Args),
+    /// Fetch a fresh admin kubeconfig
+    Kubeconfig(kubeconfig::Args),
+    /// Open a shell on a node, or run a command there
+    Ssh(ssh::Args),
+    /// Print a configuration for OpenSSH, with the nodes' host keys pinned
+    SshConfig(ssh_config::Args),
+    /// Print a shell's completion script
+    Completions(completions::Args),
 }
 
 pub fn main() -> ExitCode {
@@ -77,11 +104,18 @@ pub fn main() -> ExitCode {
 
 fn run(command: &Command, common: &Common) -> Result<ExitCode, Findings> {
     match command {
+        Command::Init(args) => init::run(args, common)?,
+        Command::Flavors(args) => flavors::run(args, common)?,
         Command::Validate => validate::run(common)?,
         Command::Plan(args) => return plan::run(args, common),
         Command::Render(args) => render::run(args, common)?,
         Command::Apply(args) => online(apply::run(args, common))?,
         Command::Destroy(args) => online(destroy::run(args, common))?,
+        Command::Output(args) => online(output::run(args, common))?,
+        Command::Kubeconfig(args) => online(kubeconfig::run(args, common))?,
+        Command::Ssh(args) => return online(ssh::run(args, common)),
+        Command::SshConfig(args) => online(ssh_config::run(args, common))?,
+        Command::Completions(args) => completions::run(args, common)?,
     }
     Ok(ExitCode::SUCCESS)
 }

@@ -2,7 +2,7 @@
 
 use std::process::ExitCode;
 
-use super::project::{Project, Reach};
+use super::project::{Extent, Project};
 use super::{Common, online, terminal, view};
 use crate::problem::Findings;
 
@@ -16,19 +16,35 @@ pub struct Args {
     /// Exit with 2 when there is something to do
     #[arg(long)]
     detailed_exitcode: bool,
+    /// How to print it
+    #[arg(long, value_enum, default_value_t)]
+    format: Format,
     #[command(flatten)]
-    reach: Reach,
+    extent: Extent,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Eq, clap::ValueEnum)]
+enum Format {
+    #[default]
+    Text,
+    /// For a pull request, with the topology as a Mermaid diagram
+    Markdown,
 }
 
 pub fn run(args: &Args, common: &Common) -> Result<ExitCode, Findings> {
-    let (project, scope) = (Project::load(&common.source)?, args.reach.scope());
-    let plan = match args.offline {
+    if args.format == Format::Markdown {
+        common.refuse_json("`--format markdown` prints Markdown")?;
+    }
+    let (project, scope) = (Project::load(&common.source)?, args.extent.reach.scope());
+    let mut plan = match args.offline {
         true => project.plan_offline(scope)?,
         false => online(async { Ok(project.operator(project.store()?, scope).await?.propose().await?.plan) })?,
     };
-    match common.json {
-        true => terminal::print_json(&view::json::plan(&plan))?,
-        false => terminal::print(&view::plan::plan(&plan))?,
-    }
+    args.extent.trim(&mut plan.steps);
+    match args.format {
+        Format::Text if common.json => terminal::print_json(&view::json::plan(&plan)),
+        Format::Text => terminal::print(&view::plan::plan(&plan).text()),
+        Format::Markdown => terminal::print(&view::plan::markdown(&plan)),
+    }?;
     Ok(if args.detailed_exitcode && !plan.steps.is_empty() { ExitCode::from(CHANGES) } else { ExitCode::SUCCESS })
 }

@@ -1,23 +1,27 @@
 //! What every command starts from: `cluster.yaml` and its provider.
 
+use std::collections::BTreeMap;
 use std::io::IsTerminal;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use super::files::Computer;
+use super::files::{self, Computer};
 use super::terminal;
 use crate::apply::Operator;
+use crate::apply::reach::Live;
 use crate::node::ssh::Ssh;
-use crate::plan::{self, Observation, Plan, Scope};
+use crate::plan::{self, Action, Observation, Plan, Scope, Steps};
 use crate::problem::{Findings, Problem};
 use crate::provider::{LoginOptions, Provider};
-use crate::spec::{self, Cluster};
+use crate::spec::{self, Cluster, Outside};
 use crate::state::FileStore;
+
+const USUAL_FILE: &str = "cluster.yaml";
 
 #[derive(clap::Args)]
 pub struct Source {
     /// The cluster's file
-    #[arg(short, long, global = true, default_value = "cluster.yaml", value_name = "FILE")]
+    #[arg(short, long, global = true, default_value = USUAL_FILE, value_name = "FILE")]
     file: PathBuf,
     /// infomaniak, ovh, openstack, or a path to a .wasm [default: the file's `provider`]
     #[arg(long, global = true, value_name = "NAME")]
@@ -43,6 +47,29 @@ impl Reach {
     }
 }
 
+/// What `plan` and `apply` cover.
+#[derive(clap::Args)]
+pub struct Extent {
+    #[command(flatten)]
+    pub reach: Reach,
+    /// Leave the kubeconfig on the servers; `rke2w kubeconfig` fetches it
+    #[arg(long)]
+    pub no_kubeconfig: bool,
+}
+
+impl Extent {
+    /// Takes out the steps that the user does without.
+    pub fn trim(&self, steps: &mut Steps) {
+        let all = std::mem::take(steps);
+        let mut renumbered = BTreeMap::new();
+        for step in all.iter().filter(|step| !(self.no_kubeconfig && matches!(step.action, Action::WriteKubeconfig))) {
+            let after = step.after.iter().filter_map(|earlier| renumbered.get(earlier).copied());
+            let id = steps.add(step.action.clone(), after);
+            renumbered.insert(step.id, id);
+        }
+    }
+}
+
 pub struct Project<'a> {
     source: &'a Source,
     pub cluster: Cluster,
@@ -52,8 +79,12 @@ pub struct Project<'a> {
 
 impl<'a> Project<'a> {
     pub fn load(source: &'a Source) -> Result<Self, Findings> {
+        Self::read(source, &Computer)
+    }
+
+    pub fn read(source: &'a Source, outside: &dyn Outside) -> Result<Self, Findings> {
         let mut findings = Findings::default();
-        let Some(cluster) = spec::load(&source.file, &Computer, &mut findings) else { return Err(findings) };
+        let Some(cluster) = spec::load(&source.file, outside, &mut findings) else { return Err(findings) };
         let provider = match (&source.provider, &cluster.provider) {
             (Some(flag), _) => Provider::load(flag, Path::new("")),
             (None, Some(written)) => {
@@ -78,21 +109,26 @@ impl<'a> Project<'a> {
         })
     }
 
+    pub fn login_options(&self) -> LoginOptions {
+        let Cluster { region, allow_hosts, .. } = &self.cluster;
+        LoginOptions { region: region.clone(), allow_hosts: allow_hosts.clone(), ..self.source.login_options() }
+    }
+
+    /// Logs in and finds the cluster, for a command that changes nothing and so takes no lock.
+    pub async fn look_up(&self) -> Result<(Operator, Live), Problem> {
+        let operator = self.log_in(self.store()?, Scope::Cluster).await?;
+        let live = operator.look_up().await?;
+        Ok((operator, live))
+    }
+
     pub async fn log_in(&self, store: FileStore, scope: Scope) -> Result<Operator, Problem> {
-        let options = LoginOptions {
-            cloud: self.source.cloud.clone(),
-            credentials_file: self.source.credentials.clone(),
-            region: self.cluster.region.clone(),
-            allow_hosts: self.cluster.allow_hosts.clone(),
-            prompt: std::io::stdin().is_terminal(),
-        };
         Ok(Operator {
             cluster: self.cluster.clone(),
             findings: self.findings.clone(),
             scope,
             provider: self.provider.name().to_owned(),
             knowledge: self.provider.clone(),
-            cloud: Arc::new(self.provider.connect(options).await?),
+            cloud: Arc::new(self.provider.connect(self.login_options()).await?),
             supplied_credential: None,
             dial: Box::new(|key| Ok(Arc::new(Ssh::new(key)?))),
             store: Arc::new(store),
@@ -111,6 +147,30 @@ impl<'a> Project<'a> {
 impl Source {
     pub fn file(&self) -> &Path {
         &self.file
+    }
+
+    /// Whether there is a cluster's file, or the user expects one.
+    pub fn has_file(&self) -> bool {
+        self.file != Path::new(USUAL_FILE) || self.file.exists()
+    }
+
+    /// The provider of --provider, and the name by which a file in any folder finds it.
+    pub fn named_provider(&self) -> Result<(String, Provider), Problem> {
+        let name = self.provider.as_ref().ok_or_else(|| {
+            Problem::new("no provider is named").hint("pass `--provider infomaniak`, `ovh` or `openstack`")
+        })?;
+        let provider = Provider::load(name, Path::new(""))?;
+        let is_path = name.ends_with(".wasm");
+        Ok((if is_path { files::absolute(name.as_ref())?.display().to_string() } else { name.clone() }, provider))
+    }
+
+    pub fn login_options(&self) -> LoginOptions {
+        LoginOptions {
+            cloud: self.cloud.clone(),
+            credentials_file: self.credentials.clone(),
+            prompt: std::io::stdin().is_terminal(),
+            ..LoginOptions::default()
+        }
     }
 
     fn folder(&self) -> &Path {

@@ -9,7 +9,7 @@ use super::project::Project;
 use super::{Common, terminal, view};
 use crate::cloud::Inventory;
 use crate::plan::Scope;
-use crate::problem::{Findings, Problem};
+use crate::problem::Findings;
 use crate::render::Renderer;
 
 #[derive(clap::Args)]
@@ -32,13 +32,12 @@ pub fn run(args: &Args, common: &Common) -> Result<(), Findings> {
         let files = files.map(|file| (folder.join("files").join(file.path.trim_start_matches('/')), file.contents));
         for (path, contents) in files.chain([(folder.join("user-data.yaml"), renderer.user_data(node)?.with_blanks())])
         {
-            write(&path, &contents)
-                .map_err(|error| Problem::new(error).during(format!("cannot write {}", path.display())))?;
+            write(&path, &contents).map_err(|error| super::files::cannot_write(&path, &error))?;
             written.push(path.display().to_string());
         }
     }
 
-    terminal::tell(&view::problem::findings(&Findings { errors: Vec::new(), warnings: plan.warnings.clone() }));
+    terminal::warn(plan.warnings.clone());
     Ok(match common.json {
         true => terminal::print_json(&json!({ "files": written })),
         false => terminal::print(&format!(

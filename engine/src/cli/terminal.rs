@@ -5,7 +5,8 @@ use std::io::{self, IsTerminal, Write};
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 
-use crate::problem::Problem;
+use super::view;
+use crate::problem::{Findings, Problem};
 use crate::secret::mask;
 
 /// Writes to stdout. A reader that has had enough, such as `head`, is no error.
@@ -25,6 +26,10 @@ pub fn print_json(value: &serde_json::Value) -> Result<(), Problem> {
 /// Writes to stderr, where there is nobody left to tell of a failure.
 pub fn tell(text: &str) {
     _ = io::stderr().write_all(text.as_bytes());
+}
+
+pub fn warn(warnings: impl IntoIterator<Item = Problem>) {
+    tell(&view::problem::findings(&Findings { errors: Vec::new(), warnings: warnings.into_iter().collect() }));
 }
 
 /// Shows a plan before it runs. With `--json`, stdout is kept for the result.

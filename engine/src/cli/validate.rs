@@ -10,7 +10,7 @@ pub fn run(common: &Common) -> Result<(), Findings> {
     if common.json {
         return Ok(terminal::print_json(&view::json::valid(&plan))?);
     }
-    terminal::tell(&view::problem::findings(&Findings { errors: Vec::new(), warnings: plan.warnings.clone() }));
+    terminal::warn(plan.warnings.clone());
     Ok(terminal::print(&format!(
         "{} is valid: {}.\n",
         common.source.file().display(),

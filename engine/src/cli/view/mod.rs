@@ -1,10 +1,15 @@
 //! How things look. Text from a cloud, a node or a provider is masked here, on its way out.
 
+pub mod flavors;
 pub mod json;
+mod markdown;
+pub mod output;
+pub mod page;
 pub mod plan;
 pub mod problem;
 pub mod progress;
-mod table;
+pub mod starter;
+mod topology;
 
 /// Fixed, so that the output is the same on every run.
 const WIDTH: usize = 80;

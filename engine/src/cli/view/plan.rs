@@ -1,47 +1,55 @@
 //! A plan, for people.
 
 use console::Alignment::{Left, Right};
-use console::style;
 use itertools::Itertools;
 
-use super::table::table;
-use super::{counted, paragraph, problem};
+use super::page::{Body, Page, Section};
+use super::{counted, markdown, topology};
 use crate::apply::Demolition;
 use crate::blueprint::{Blueprint, Node};
 use crate::cloud::{Identity, Key, Kind, Role, Spec};
 use crate::plan::{Action, Plan, Step, Steps, cost};
 use crate::problem::Problem;
-use crate::secret::mask;
 
 /// More like things than this are shown as their first, their last and a count.
 const LISTED: usize = 5;
 
-pub fn plan(plan: &Plan) -> String {
+pub fn plan(plan: &Plan) -> Page {
     let blueprint = &plan.blueprint;
     let region = blueprint.profile.region.as_ref().map(|region| format!(", region {region}")).unwrap_or_default();
-    let mut head = format!("Cluster {} on {}{region}\n", blueprint.cluster.name, blueprint.profile.title);
-    head += &match &blueprint.account {
-        Some(account) => format!("Project {}, as {}\n", account.identity.project_name, account.identity.user_name),
-        None => "Offline: a new cluster, with nothing checked against the cloud\n".to_owned(),
-    };
+    let mut lead = vec![match &blueprint.account {
+        Some(account) => format!("Project {}, as {}", account.identity.project_name, account.identity.user_name),
+        None => "Offline: a new cluster, with nothing checked against the cloud".to_owned(),
+    }];
     if plan.only_regains_access {
-        head += "No server answers. This plan only regains access; the rest is planned after it.\n";
+        lead.push("No server answers. This plan only regains access; the rest is planned after it.".to_owned());
     }
-    let sections = [
-        ("Nodes".to_owned(), nodes(blueprint)),
-        ("Software".to_owned(), software(plan)),
-        ("Resources".to_owned(), resources(&plan.steps)),
-        ("Order".to_owned(), order(&plan.steps, blueprint)),
-        cost(blueprint),
-        warnings(&plan.warnings),
-    ];
-    page(&head, sections, &summary(&plan.steps))
+    Page {
+        title: format!("Cluster {} on {}{region}", blueprint.cluster.name, blueprint.profile.title),
+        lead,
+        sections: vec![
+            Section::new("Nodes", nodes(blueprint)),
+            Section::new("Software", software(plan)),
+            Section::new("Resources", resources(&plan.steps)),
+            Section::new("Order", order(&plan.steps, blueprint)),
+            cost(blueprint),
+            warnings(&plan.warnings),
+        ],
+        summary: Some(summary(&plan.steps)),
+    }
 }
 
-pub fn demolition(name: &str, identity: &Identity, demolition: &Demolition) -> String {
-    let head = format!("Cluster {name} in project {}, region {}\n", identity.project_name, identity.region);
-    let sections = [("Resources".to_owned(), resources(&demolition.steps)), warnings(&demolition.warnings)];
-    page(&head, sections, &format!("Plan: {} to delete, and then the state.", demolition.steps.iter().len()))
+pub fn markdown(of: &Plan) -> String {
+    markdown::page(&plan(of), &topology::mermaid(&of.blueprint))
+}
+
+pub fn demolition(name: &str, identity: &Identity, demolition: &Demolition) -> Page {
+    Page {
+        title: format!("Cluster {name} in project {}, region {}", identity.project_name, identity.region),
+        lead: Vec::new(),
+        sections: vec![Section::new("Resources", resources(&demolition.steps)), warnings(&demolition.warnings)],
+        summary: Some(format!("Plan: {} to delete, and then the state.", demolition.steps.iter().len())),
+    }
 }
 
 /// `3 servers and 1 agent`.
@@ -50,13 +58,7 @@ pub fn census(blueprint: &Blueprint) -> String {
     format!("{} and {}", counted(servers, Role::Server), counted(blueprint.nodes.len() - servers, Role::Agent))
 }
 
-fn page<const N: usize>(head: &str, sections: [(String, String); N], summary: &str) -> String {
-    let sections = sections.into_iter().filter(|(_, body)| !body.is_empty());
-    let sections = sections.map(|(title, body)| format!("\n{}\n{body}", style(mask(&title)).bold())).join("");
-    format!("{}{sections}\n{}\n", mask(head), style(summary).bold())
-}
-
-fn nodes(blueprint: &Blueprint) -> String {
+fn nodes(blueprint: &Blueprint) -> Body {
     let row = |name: String, node: &Node, zone: Option<&String>| {
         let template = &node.template;
         let size = template.flavor.as_ref().map(|flavor| {
@@ -76,10 +78,10 @@ fn nodes(blueprint: &Blueprint) -> String {
         [first, .., last] if pool.len() > LISTED => vec![row(format!("{} … {}", first.name, last.name), first, None)],
         _ => pool.iter().map(|node| row(node.name.clone(), node, node.zone.as_ref())).collect(),
     });
-    table([Left; 5], rows)
+    Body::table(["Node", "Role", "Flavor", "Size", "Zone"].map(|heading| (heading, Left)), rows)
 }
 
-fn software(plan: &Plan) -> String {
+fn software(plan: &Plan) -> Body {
     let templates = || plan.blueprint.nodes.iter().map(|node| &node.template);
     let mut rows = vec![
         ["image".to_owned(), templates().map(|template| &template.image_name).unique().join(", ")],
@@ -95,10 +97,10 @@ fn software(plan: &Plan) -> String {
         addons.map(|(name, version)| ["add-on".to_owned(), format!("{} {version}", chart_name(name).unwrap_or(name))]),
     );
     rows.extend(plan.blueprint.cluster.manifests.iter().map(|manifest| ["manifest".to_owned(), manifest.name.clone()]));
-    table([Left; 2], rows)
+    Body::table([("Part", Left), ("Name and version", Left)], rows)
 }
 
-fn resources(steps: &Steps) -> String {
+fn resources(steps: &Steps) -> Body {
     let rows = steps.iter().filter_map(|step| {
         let (sign, detail) = match &step.action {
             Action::Create { spec, .. } => ("+", describe(spec)),
@@ -117,7 +119,7 @@ fn resources(steps: &Steps) -> String {
         group if group.len() > 4 * LISTED => vec![[what, format!("{} of them", group.len()), String::new()]],
         group => group.into_iter().map(|(what, name, detail)| [what, name, detail]).collect(),
     });
-    table([Left; 3], rows)
+    Body::table([("Change", Left), ("Name", Left), ("Detail", Left)], rows)
 }
 
 fn describe(spec: &Spec<Key>) -> String {
@@ -141,7 +143,7 @@ fn describe(spec: &Spec<Key>) -> String {
 }
 
 /// One line for each run of like steps.
-fn order(steps: &Steps, blueprint: &Blueprint) -> String {
+fn order(steps: &Steps, blueprint: &Blueprint) -> Body {
     let is_server = |step: &Step| step.action.node().map(|name| blueprint.servers().any(|server| server.name == name));
     let phase = |step: &&Step| match &step.action {
         Action::Create { .. } | Action::Update { .. } | Action::Await { .. } => ("cloud", None),
@@ -173,7 +175,7 @@ fn order(steps: &Steps, blueprint: &Blueprint) -> String {
             } + &files(&group),
         )
     });
-    lines.zip(1..).map(|(line, number)| paragraph(&format!("  {number}. "), &line)).collect()
+    Body::Numbered(lines.collect())
 }
 
 /// The files that pushes change, by name.
@@ -186,11 +188,13 @@ fn files(steps: &[&Step]) -> String {
     if names.is_empty() { names } else { format!(" ({names})") }
 }
 
-fn cost(blueprint: &Blueprint) -> (String, String) {
+fn cost(blueprint: &Blueprint) -> Section {
     let items = cost::items(blueprint);
     let amount = |money: Option<cost::Money>| money.map_or("unknown".to_owned(), |money| money.to_string());
-    let mut rows =
-        items.iter().map(|item| [item.quantity.to_string(), item.name.clone(), amount(item.monthly)]).collect_vec();
+    let mut rows = items
+        .iter()
+        .map(|item| [item.quantity.to_string(), item.name.clone(), amount(item.monthly), String::new()])
+        .collect_vec();
     let (total, unknown) = (cost::total(&items), items.iter().filter(|item| item.monthly.is_none()).count());
     let label = match unknown {
         1.. if total.is_some() => format!("total, without {}", counted(unknown, "unknown item")),
@@ -198,19 +202,16 @@ fn cost(blueprint: &Blueprint) -> (String, String) {
     };
     let prices = blueprint.profile.prices.as_ref();
     let currency = prices.filter(|_| total.is_some()).map(|prices| prices.currency.clone()).unwrap_or_default();
-    rows.push([String::new(), label, amount(total)]);
+    rows.push([String::new(), label, amount(total), currency]);
     let title = match prices {
         Some(prices) => format!("Monthly cost (list prices of {}, without tax)", prices.date),
         None => "Monthly cost (the provider has no prices)".to_owned(),
     };
-    (
-        title,
-        format!("{} {}", table([Right, Left, Right], rows).trim_end(), mask(&currency)).trim_end().to_owned() + "\n",
-    )
+    Section::new(title, Body::table([("Quantity", Right), ("Item", Left), ("Monthly", Right), ("", Left)], rows))
 }
 
-fn warnings(warnings: &[Problem]) -> (String, String) {
-    ("Warnings".to_owned(), warnings.iter().map(problem::brief).collect())
+fn warnings(warnings: &[Problem]) -> Section {
+    Section::new("Warnings", Body::Warnings(warnings.to_vec()))
 }
 
 fn summary(steps: &Steps) -> String {

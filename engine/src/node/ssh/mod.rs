@@ -5,6 +5,7 @@ mod command;
 mod connection;
 mod pool;
 mod report;
+pub mod session;
 
 use std::net::SocketAddr;
 use std::time::Duration;

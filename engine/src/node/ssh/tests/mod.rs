@@ -1,6 +1,7 @@
 //! The transport, against servers on loopback. The scripts need a real machine, and run in the lab.
 
 mod server;
+mod session;
 
 use std::io::Read as _;
 

@@ -1,0 +1,167 @@
+//! `rke2w init`
+
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+
+use itertools::Itertools;
+use serde_json::json;
+
+use super::files::{self, Computer};
+use super::project::Project;
+use super::view::starter::Starter;
+use super::{Common, terminal, view};
+use crate::cloud::{Description, Flavor, FlavorAccess, Knowledge, Offer};
+use crate::node::PublicKey;
+use crate::plan::Scope;
+use crate::problem::{Findings, Problem};
+use crate::spec::Outside;
+
+/// Under `~/.ssh`, the best first.
+const USUAL_KEYS: [&str; 5] = ["id_ed25519.pub", "id_ed25519_sk.pub", "id_ecdsa.pub", "id_ecdsa_sk.pub", "id_rsa.pub"];
+const MAX_FILE_BYTES: u64 = 1 << 20;
+
+/// The least cores and GiB of memory that RKE2 asks for, and that it recommends.
+const SERVER_SIZE: (u32, u64) = (2, 4);
+const AGENT_SIZE: (u32, u64) = (4, 8);
+
+const IGNORED: [(&str, &str); 4] = [
+    ("*.rke2.yaml", "The admin kubeconfig."),
+    (".rke2w/", "The state. Keep a copy elsewhere: rke2w needs it to reach or destroy the cluster."),
+    ("*openrc*", "Logins to the cloud."),
+    ("clouds.yaml", ""),
+];
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The cluster's name
+    #[arg(default_value = "demo")]
+    name: String,
+    /// [default: the login's or the provider's]
+    #[arg(long, value_name = "NAME")]
+    region: Option<String>,
+    /// An address or range that may reach SSH and the API; can be repeated [default: all]
+    #[arg(long, value_name = "RANGE")]
+    allow: Vec<String>,
+    /// Your public key [default: the one in ~/.ssh]
+    #[arg(long, value_name = "FILE")]
+    ssh_key: Option<PathBuf>,
+}
+
+pub fn run(args: &Args, common: &Common) -> Result<(), Findings> {
+    let file = common.source.file();
+    if file.symlink_metadata().is_ok() {
+        let problem = Problem::new(format!("{} exists already", file.display()));
+        return Err(problem.hint("edit it, or name another file with --file").into());
+    }
+    let (provider_name, provider) = common.source.named_provider()?;
+    let profile = provider.describe(args.region.as_deref())?;
+    let offers = open_offers(&provider, &profile)?;
+    let starter = Starter {
+        name: &args.name,
+        provider: &provider_name,
+        region: args.region.as_deref(),
+        allowed: &args.allow,
+        key: public_key(args.ssh_key.as_deref())?,
+        server: cheapest(&offers, SERVER_SIZE),
+        agent: cheapest(&offers, AGENT_SIZE),
+        profile: &profile,
+    };
+    let text = starter.text();
+
+    let draft = Project::read(&common.source, &Draft { file, text: &text });
+    let plan = draft.and_then(|project| project.plan_offline(Scope::Cluster)).map_err(|mut findings| {
+        findings.errors = findings.errors.into_iter().map(|problem| problem.during("nothing was written")).collect();
+        findings
+    })?;
+
+    let gitignore = file.with_file_name(".gitignore");
+    // First, so that there is never a cluster's file whose secrets git would take.
+    ignore(&gitignore).map_err(|error| files::cannot_write(&gitignore, &error))?;
+    File::create_new(file)
+        .and_then(|mut new| new.write_all(text.as_bytes()))
+        .map_err(|error| files::cannot_write(file, &error))?;
+
+    let warnings = plan.warnings.iter().cloned().chain(starter.gaps()).collect_vec();
+    if common.json {
+        let mut result = view::json::failure(&Findings { errors: Vec::new(), warnings });
+        result["files"] = json!([file.to_string_lossy(), gitignore.to_string_lossy()]);
+        return Ok(terminal::print_json(&result)?);
+    }
+    terminal::warn(warnings);
+    Ok(terminal::print(&format!(
+        "Wrote {}, with {}, and {}.\nRead it through. Then `rke2w plan` shows what it makes and costs.\n",
+        file.display(),
+        view::plan::census(&plan.blueprint),
+        gitignore.display()
+    ))?)
+}
+
+fn open_offers(knowledge: &dyn Knowledge, profile: &Description) -> Result<Vec<Offer>, Problem> {
+    let offers = profile.flavors.iter().map(|name| knowledge.find_offer(profile.region.as_deref(), name));
+    offers.flatten_ok().filter_ok(|offer| offer.access == FlavorAccess::Open).collect()
+}
+
+fn cheapest(offers: &[Offer], (cores, memory_gib): (u32, u64)) -> Option<Flavor> {
+    let fitting = offers.iter().filter(|Offer { flavor, .. }| {
+        flavor.cores >= cores && flavor.memory_mib >= memory_gib * 1024 && flavor.gpus.unwrap_or(0) == 0
+    });
+    let cost = |offer: &&Offer| (offer.price.map_or(u64::MAX, |it| it.0), offer.flavor.cores, offer.flavor.memory_mib);
+    fitting.min_by_key(cost).map(|offer| offer.flavor.clone())
+}
+
+fn public_key(named: Option<&Path>) -> Result<Option<PublicKey>, Problem> {
+    let usual = || {
+        let folder = dirs::home_dir()?.join(".ssh");
+        USUAL_KEYS.iter().map(|name| folder.join(name)).find(|path| path.exists())
+    };
+    let Some(path) = named.map(Path::to_owned).or_else(usual) else { return Ok(None) };
+    let refuse = |cause: String| Problem::new(cause).hint("name a `.pub` file with --ssh-key");
+    let text = Computer
+        .read(&path, MAX_FILE_BYTES)
+        .map_err(|error| refuse(format!("cannot read {}: {error}", path.display())))?;
+    let lines = text.trim_start_matches('\u{feff}').lines().map(str::trim);
+    let line = lines.filter(|line| !line.is_empty() && !line.starts_with('#')).exactly_one().ok();
+    let key = line.and_then(|line| line.parse().ok());
+    key.map(Some).ok_or_else(|| refuse(format!("{} is not one SSH public key", path.display())))
+}
+
+/// Adds the patterns that a `.gitignore` lacks to its end.
+fn ignore(path: &Path) -> io::Result<()> {
+    path.parent().map_or(Ok(()), fs::create_dir_all)?;
+    let mut file = File::options().append(true).create(true).open(path)?;
+    let present = Computer.read(path, MAX_FILE_BYTES)?;
+    let lacking = IGNORED.iter().filter(|(pattern, _)| !present.lines().any(|line| line.trim_end() == *pattern));
+    let lines = lacking.map(|(pattern, why)| match *why {
+        "" => format!("{pattern}\n"),
+        why => format!("# {why}\n{pattern}\n"),
+    });
+    match lines.collect::<String>() {
+        lines if lines.is_empty() || present.is_empty() => file.write_all(lines.as_bytes()),
+        lines => write!(file, "\n{lines}"),
+    }
+}
+
+/// The user's computer as it will be once the file is written.
+struct Draft<'a> {
+    file: &'a Path,
+    text: &'a str,
+}
+
+impl Outside for Draft<'_> {
+    fn read(&self, path: &Path, limit: u64) -> io::Result<String> {
+        if path == self.file { Ok(self.text.to_owned()) } else { Computer.read(path, limit) }
+    }
+
+    fn list(&self, folder: &Path) -> io::Result<Option<Vec<PathBuf>>> {
+        Computer.list(folder)
+    }
+
+    fn variable(&self, name: &str) -> Option<String> {
+        Computer.variable(name)
+    }
+
+    fn home(&self) -> Option<PathBuf> {
+        Computer.home()
+    }
+}

@@ -1,0 +1,154 @@
+//! `rke2w ssh-config`
+
+use std::net::SocketAddr;
+use std::path::{Path, PathBuf};
+
+use itertools::Itertools;
+use serde_json::json;
+
+use super::project::Project;
+use super::{Common, files, terminal};
+use crate::apply::reach::Live;
+use crate::node::Login;
+use crate::problem::{Findings, Problem};
+
+/// The extensions of the files that this keeps beside the state.
+const CONFIG: &str = "ssh_config";
+const KNOWN_HOSTS: &str = "known_hosts";
+
+#[derive(clap::Args)]
+#[group(id = "openssh")]
+pub struct Args {
+    /// Your private key, if OpenSSH does not find it by itself
+    #[arg(short, long, value_name = "FILE")]
+    pub identity: Option<PathBuf>,
+}
+
+/// What OpenSSH needs to reach each node by its name.
+pub struct OpenSsh {
+    pub path: PathBuf,
+    known_hosts: PathBuf,
+    config: String,
+}
+
+/// One `Host` block.
+struct Entry<'a> {
+    alias: &'a str,
+    address: SocketAddr,
+    /// Of each machine that may answer there.
+    logins: &'a [Login],
+    through: Option<&'a str>,
+}
+
+pub async fn run(args: &Args, common: &Common) -> Result<(), Findings> {
+    let project = Project::load(&common.source)?;
+    let (_, live) = project.look_up().await?;
+    let OpenSsh { path, known_hosts, config } = write(args, &project, &live)?;
+    Ok(match common.json {
+        true => terminal::print_json(
+            &json!({ "ssh_config": path.to_string_lossy(), "known_hosts": known_hosts.to_string_lossy() }),
+        ),
+        false => terminal::print(&config),
+    }?)
+}
+
+/// Saves the configuration, and the host keys that it pins, beside the state.
+pub fn write(args: &Args, project: &Project, live: &Live) -> Result<OpenSsh, Problem> {
+    let state = files::absolute(project.store()?.path())?;
+    let (path, known_hosts) = (state.with_extension(CONFIG), state.with_extension(KNOWN_HOSTS));
+    let nodes: Vec<_> = live.hosts.iter().map(|host| live.target(&host.name)).try_collect()?;
+
+    // No node has this name, as theirs end in a number.
+    let jump_alias = format!("{}-jump", project.cluster.name);
+    let jump = nodes.iter().find_map(|node| node.jump.as_ref());
+    let jump =
+        jump.map(|jump| Entry { alias: &jump_alias, address: jump.address, logins: &jump.logins, through: None });
+    let nodes = nodes.iter().map(|node| Entry {
+        alias: &node.name,
+        address: node.address,
+        logins: std::slice::from_ref(&node.login),
+        through: node.jump.as_ref().map(|_| jump_alias.as_str()),
+    });
+    let entries = jump.into_iter().chain(nodes).collect_vec();
+
+    let mut shared = vec![
+        format!("UserKnownHostsFile {}", quoted(&known_hosts)?),
+        "StrictHostKeyChecking yes".to_owned(),
+        "CheckHostIP no".to_owned(),
+        "UpdateHostKeys no".to_owned(),
+    ];
+    if let Some(identity) = &args.identity {
+        if !identity.is_file() {
+            return Err(Problem::new(format!("{} is not a file", identity.display())).hint("name your private key"));
+        }
+        shared.push(format!("IdentityFile {}", quoted(&files::absolute(identity)?)?));
+        shared.push("IdentitiesOnly yes".to_owned());
+    }
+    let config = entries.iter().map(|entry| entry.block(&shared)).join("\n");
+    files::write_private(&known_hosts, &entries.iter().flat_map(Entry::known_hosts).join(""))?;
+    files::write_private(&path, &config)?;
+
+    if project.cluster.authorized_keys.is_empty() {
+        terminal::warn([Problem::new("`ssh.authorized_keys` is empty, so the nodes know no key of yours")
+            .hint("add your public key and run `rke2w apply`, or use `rke2w ssh`")]);
+    }
+    if jump_users(&entries).count() > 1 {
+        terminal::warn([Problem::new(format!(
+            "the servers have different users: {}",
+            jump_users(&entries).join(", ")
+        ))
+        .hint(format!("if {jump_alias} refuses your key, set its `User` to another of them"))]);
+    }
+    Ok(OpenSsh { path, known_hosts, config })
+}
+
+/// Removes what [`write`] may have left beside a state that is gone.
+pub fn forget(state: &Path) {
+    for extension in [CONFIG, KNOWN_HOSTS] {
+        _ = std::fs::remove_file(state.with_extension(extension));
+    }
+}
+
+fn jump_users<'a>(entries: &'a [Entry]) -> impl Iterator<Item = &'a str> {
+    entries.iter().take(1).flat_map(|entry| entry.logins).map(|login| login.user.as_str()).unique()
+}
+
+impl Entry<'_> {
+    fn block(&self, shared: &[String]) -> String {
+        let own = [
+            Some(format!("HostName {}", self.address.ip())),
+            Some(format!("Port {}", self.address.port())),
+            self.logins.first().map(|login| format!("User {}", login.user)),
+            self.through.map(|jump| format!("ProxyJump {jump}")),
+            // Private addresses repeat from cluster to cluster, and the public one moves among servers.
+            Some(format!("HostKeyAlias {}", self.alias)),
+        ];
+        let lines = own.iter().flatten().chain(shared).map(|line| format!("  {line}\n")).join("");
+        format!("Host {}\n{lines}", self.alias)
+    }
+
+    fn known_hosts(&self) -> impl Iterator<Item = String> {
+        self.logins.iter().flat_map(|login| &login.host_keys).map(|key| format!("{} {key}\n", self.alias))
+    }
+}
+
+/// A path as ssh_config(5) takes it, where `%` starts a token and nothing escapes `${`.
+fn quoted(path: &Path) -> Result<String, Problem> {
+    let text = path.to_str().filter(|text| !text.contains("${") && !text.contains(char::is_control));
+    let text = text.ok_or_else(|| {
+        Problem::new(format!("OpenSSH cannot be given the path {}", path.display()))
+            .hint("rename the folder, or use `rke2w ssh`")
+    })?;
+    Ok(format!("\"{}\"", text.replace('\\', r"\\").replace('"', "\\\"").replace('%', "%%")))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_path_stays_one_literal_word() {
+        assert_eq!(quoted(Path::new(r#"/my "k8s"/100%\x"#)).unwrap(), r#""/my \"k8s\"/100%%\\x""#);
+        assert!(quoted(Path::new("/a\nProxyCommand b")).is_err() && quoted(Path::new("/${HOME}")).is_err());
+    }
+}

@@ -1,0 +1,82 @@
+//! The addresses and IDs of a cluster that exists.
+
+use std::path::Path;
+
+use console::Alignment::Left;
+use serde_json::{Value, json};
+
+use super::page::{Body, Page, Section};
+use crate::apply::reach::{Host, Live};
+use crate::blueprint::keys;
+use crate::cloud::Resource;
+use crate::render::kubeconfig::server_url;
+
+pub fn text(live: &Live) -> String {
+    let (owner, site) = (&live.state.owner, &live.state.site);
+    let addresses = [
+        ("API", live.public_address().map(server_url)),
+        ("public", live.public_address().map(|address| address.to_string())),
+        ("VIP", live.inventory.ip(&keys::vip()).map(|address| address.to_string())),
+    ];
+    let addresses = addresses.into_iter().filter_map(|(name, address)| Some([name.to_owned(), address?]));
+    let nodes = live.hosts.iter().map(|host| {
+        let address = host.address.map(|address| address.to_string()).unwrap_or_default();
+        [host.name.clone(), host.role.to_string(), address, host.user.clone()]
+    });
+    let resources = live.inventory.iter().map(|it| [it.key().kind.to_string(), it.name.clone(), it.id.to_string()]);
+    let page = Page {
+        title: format!("Cluster {} ({})", owner.cluster_name, owner.cluster_id),
+        lead: vec![format!("Project {}, region {}", site.project_name, site.region)],
+        sections: vec![
+            Section::new("Addresses", Body::table([("", Left); 2], addresses)),
+            Section::new("Nodes", Body::table([("", Left); 4], nodes)),
+            Section::new("Resources", Body::table([("", Left); 3], resources)),
+        ],
+        summary: None,
+    };
+    page.text()
+}
+
+pub fn json(live: &Live) -> Value {
+    let node = |host: &Host| {
+        json!({
+            "name": host.name,
+            "role": host.role,
+            "pool": host.pool,
+            "id": host.machine,
+            "private_ip": host.address,
+            "user": host.user,
+        })
+    };
+    let resource = |it: &Resource| json!({ "kind": it.key().kind.to_string(), "name": it.name, "id": it.id });
+    json!({
+        "cluster": live.state.owner.cluster_name,
+        "cluster_id": live.state.owner.cluster_id,
+        "project_id": live.state.site.project_id,
+        "region": live.state.site.region,
+        "api": live.public_address().map(server_url),
+        "public_ip": live.public_address(),
+        "vip": live.inventory.ip(&keys::vip()),
+        "nodes": live.hosts.iter().map(node).collect::<Value>(),
+        "resources": live.inventory.iter().map(resource).collect::<Value>(),
+    })
+}
+
+/// Every variable is a host's own, so that the inventories of several clusters can be used together.
+pub fn ansible(live: &Live, ssh_config: &Path) -> Value {
+    let arguments = format!("-F {}", shlex::try_quote(&ssh_config.to_string_lossy()).unwrap_or_default());
+    let mut groups = json!({});
+    for host in &live.hosts {
+        groups[format!("{}s", host.role)]["hosts"][&host.name] = json!({
+            "ansible_user": host.user,
+            "ansible_ssh_common_args": arguments,
+            "private_ip": host.address,
+            "machine_id": host.machine,
+        });
+        if let Some(pool) = &host.pool {
+            // Ansible allows no hyphen in a group's name.
+            groups[format!("pool_{}", pool.replace('-', "_"))]["hosts"][&host.name] = json!({});
+        }
+    }
+    json!({ "all": { "children": groups } })
+}

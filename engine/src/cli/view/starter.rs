@@ -1,0 +1,129 @@
+//! The `cluster.yaml` that `init` writes. It is text with values quoted into it, as no serializer
+//! writes comments.
+
+use itertools::Itertools;
+
+use crate::cloud::{Description, Flavor};
+use crate::node::PublicKey;
+use crate::problem::Problem;
+use crate::secret::mask;
+
+const ROOT_DISK_GIB: u32 = 20;
+/// Where a profile has no names of its own: the usual ones, for the user to correct.
+const GUESSED_IMAGE: &str = "Ubuntu 24.04";
+const GUESSED_FLAVOR: &str = "m1.medium";
+
+pub struct Starter<'a> {
+    pub name: &'a str,
+    pub provider: &'a str,
+    pub region: Option<&'a str>,
+    pub profile: &'a Description,
+    pub allowed: &'a [String],
+    pub key: Option<PublicKey>,
+    pub server: Option<Flavor>,
+    pub agent: Option<Flavor>,
+}
+
+impl Starter<'_> {
+    pub fn text(&self) -> String {
+        let (name, provider) = (scalar(self.name), scalar(self.provider));
+        let title = mask(&self.profile.title).replace('\n', " ");
+        let region = match (self.region, &self.profile.region) {
+            (Some(region), _) => format!("region: {}", scalar(region)),
+            (None, default) => {
+                format!(
+                    "# The region is the login's, unless it is set here.\n# region: {}",
+                    scalar(default.as_deref().unwrap_or("NAME"))
+                )
+            }
+        };
+        let image = match &self.profile.defaults.image {
+            Some(image) => format!("# An Ubuntu or Debian image, by name or ID.\nimage: {}", scalar(image)),
+            None => format!(
+                "# A guess: `rke2w plan` lists the cloud's images if it has no such one.\nimage: {GUESSED_IMAGE}"
+            ),
+        };
+        let allowed = match self.allowed {
+            [] => {
+                "  # Open to the world. Put your own address here, such as 198.51.100.7.\n  ssh: [0.0.0.0/0]".to_owned()
+            }
+            ranges => format!("  ssh:\n{}", ranges.iter().map(|range| format!("    - {}", scalar(range))).join("\n")),
+        };
+        let key = match &self.key {
+            Some(key) => format!("ssh:\n  authorized_keys:\n    - {}", scalar(&key.to_string())),
+            None => "# ssh:\n#   authorized_keys: [./keys/me.pub]".to_owned(),
+        };
+        let zones = if self.profile.zones.len() > 1 { "    zones: all\n" } else { "" };
+        let (server, agent) = (self.machine(self.server.as_ref()), self.machine(self.agent.as_ref()));
+        format!(
+            "\
+# An RKE2 cluster on {title}.
+# `rke2w validate` checks this file, `rke2w plan` shows what it makes, and `rke2w apply` makes it.
+
+# Nodes are named <name>-<pool>-<number>.
+name: {name}
+provider: {provider}
+{region}
+
+{image}
+
+# Who may reach SSH. The Kubernetes API admits the same, unless `api` gives others.
+access:
+{allowed}
+
+# Public keys for plain SSH. rke2w has a key of its own, which `rke2w ssh` uses.
+{key}
+
+# The control plane. Three servers survive the loss of one; a single one is enough for a trial.
+servers:
+  - name: server
+    count: 3
+{zones}{server}
+# Where workloads run. `rke2w flavors` lists the sizes and their prices.
+agents:
+  - name: pool
+    count: 1
+{agent}    # labels: {{ tier: web }}
+
+# Files or folders of Kubernetes objects for the cluster to hold.
+# manifests: [./manifests]
+"
+        )
+    }
+
+    /// What the user still has to fill in.
+    pub fn gaps(&self) -> impl Iterator<Item = Problem> {
+        let title = &self.profile.title;
+        let image = self.profile.defaults.image.is_none().then(|| {
+            Problem::new(format!("{title} has no default image, so `image` is a guess"))
+                .hint("set it to the name of an Ubuntu or Debian image of your cloud")
+        });
+        let flavor = (self.server.is_none() || self.agent.is_none()).then(|| {
+            Problem::new(format!("{title} lists no fitting flavor, so `flavor` is a guess"))
+                .hint("choose from those of `rke2w flavors`")
+        });
+        let key = self.key.is_none().then(|| {
+            Problem::new("there is no public key in ~/.ssh, so only `rke2w ssh` will reach the nodes")
+                .hint("for plain SSH, add yours under `ssh.authorized_keys`")
+        });
+        [image, flavor, key].into_iter().flatten()
+    }
+
+    fn machine(&self, flavor: Option<&Flavor>) -> String {
+        let name = flavor.map_or(format!("{GUESSED_FLAVOR} # A guess."), |flavor| scalar(&flavor.name));
+        let has_room = flavor.is_some_and(|flavor| flavor.disk_gib >= ROOT_DISK_GIB);
+        let volume = match !has_room && self.profile.capabilities.volumes {
+            true => format!("    boot_volume: {{ size: {ROOT_DISK_GIB} }} # GiB\n"),
+            false => String::new(),
+        };
+        format!("    flavor: {name}\n{volume}")
+    }
+}
+
+/// Text on one line of YAML: bare where the serializer leaves it so, else in JSON's quotes.
+fn scalar(text: &str) -> String {
+    match serde_saphyr::to_string(&text) {
+        Ok(bare) if bare.strip_suffix('\n') == Some(text) => text.to_owned(),
+        _ => serde_json::Value::from(text).to_string(),
+    }
+}
