@@ -37,7 +37,8 @@ struct Entry<'a> {
     address: SocketAddr,
     /// Of each machine that may answer there.
     logins: &'a [Login],
-    through: Option<&'a str>,
+    /// The setting that leads through the jump host.
+    proxy: Option<&'a str>,
 }
 
 pub async fn run(args: &Args, common: &Common) -> Result<(), Findings> {
@@ -60,14 +61,14 @@ pub fn write(args: &Args, project: &Project, live: &Live) -> Result<OpenSsh, Pro
 
     // No node has this name, as theirs end in a number.
     let jump_alias = format!("{}-jump", project.cluster.name);
+    let proxy = proxy(&jump_alias, &path);
     let jump = nodes.iter().find_map(|node| node.jump.as_ref());
-    let jump =
-        jump.map(|jump| Entry { alias: &jump_alias, address: jump.address, logins: &jump.logins, through: None });
+    let jump = jump.map(|jump| Entry { alias: &jump_alias, address: jump.address, logins: &jump.logins, proxy: None });
     let nodes = nodes.iter().map(|node| Entry {
         alias: &node.name,
         address: node.address,
         logins: std::slice::from_ref(&node.login),
-        through: node.jump.as_ref().map(|_| jump_alias.as_str()),
+        proxy: node.jump.as_ref().map(|_| proxy.as_str()),
     });
     let entries = jump.into_iter().chain(nodes).collect_vec();
 
@@ -119,7 +120,7 @@ impl Entry<'_> {
             Some(format!("HostName {}", self.address.ip())),
             Some(format!("Port {}", self.address.port())),
             self.logins.first().map(|login| format!("User {}", login.user)),
-            self.through.map(|jump| format!("ProxyJump {jump}")),
+            self.proxy.map(str::to_owned),
             // Private addresses repeat from cluster to cluster, and the public one moves among servers.
             Some(format!("HostKeyAlias {}", self.alias)),
         ];
@@ -129,6 +130,15 @@ impl Entry<'_> {
 
     fn known_hosts(&self) -> impl Iterator<Item = String> {
         self.logins.iter().flat_map(|login| &login.host_keys).map(|key| format!("{} {key}\n", self.alias))
+    }
+}
+
+/// `ProxyJump` hands the path of `-F` to a shell with no quotes, so it serves only where none are needed.
+fn proxy(jump: &str, config: &Path) -> String {
+    let path = config.to_string_lossy();
+    match shlex::try_quote(&path).unwrap_or_default().replace('%', "%%") {
+        word if word == path => format!("ProxyJump {jump}"),
+        word => format!("ProxyCommand ssh -F {word} -W %h:%p {jump}"),
     }
 }
 
@@ -145,6 +155,12 @@ fn quoted(path: &Path) -> Result<String, Problem> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn the_jump_finds_its_configuration_in_any_folder() {
+        assert_eq!(proxy("jump", Path::new("/k8s/.rke2w/a-b.ssh_config")), "ProxyJump jump");
+        assert_eq!(proxy("jump", Path::new("/100% mine")), "ProxyCommand ssh -F '/100%% mine' -W %h:%p jump");
+    }
 
     #[test]
     fn a_path_stays_one_literal_word() {
