@@ -9,10 +9,10 @@ use super::route;
 use super::run::Run;
 use super::wait::{Setback, until};
 use crate::blueprint::keys;
-use crate::cloud::{AddressSpec, Kind, Role, Spec};
+use crate::cloud::{AddressSpec, Key, Kind, Resource, Role, Spec};
 use crate::node::{ClusterFacts, Log, NodeError, Target};
 use crate::problem::Problem;
-use crate::render::kubeconfig;
+use crate::render::{addon_name, kubeconfig, unapplied};
 use crate::state::write_private;
 
 /// How long the public address gets on each server: enough for the move, or for a boot.
@@ -22,23 +22,30 @@ const NAMED_LAGGARDS: usize = 3;
 impl Run<'_> {
     /// Tries the public address where it is, then on each member's own port.
     pub async fn find_way_in(&self, note: Note<'_>) -> Result<(), Problem> {
-        let members = route::members(&self.state());
         let answer = async || {
-            until(TURN.min(self.timeouts.ssh), note, async || {
-                self.ask_a_member(async |target| self.nodes.inspect(target).await.map(Some)).await
-            })
-            .await
+            let ask = async || self.ask_a_member(async |target| self.nodes.inspect(target).await.map(Some)).await;
+            until(TURN.min(self.timeouts.ssh), note, ask).await
         };
-        let mut result = answer().await;
-        for member in &members {
-            if result.is_err() {
-                let external_network = self.blueprint.pins.external_network.clone();
-                let spec = Spec::Address(AddressSpec { external_network, target: Some(Kind::Interface.key(member)) });
-                self.update(&keys::public_address(), &spec, note).await?;
-                result = answer().await;
-            }
+        let point_at = async |interface: Key| {
+            let external_network = self.blueprint.pins.external_network.clone();
+            let spec = Spec::Address(AddressSpec { external_network, target: Some(interface) });
+            self.update(&keys::public_address(), &spec, note).await
+        };
+        let target = self.inventory().target(&keys::public_address()).cloned();
+        let origin = self.inventory().iter().find(|it| Some(&it.id) == target.as_ref()).map(Resource::key);
+
+        let Err(mut problem) = answer().await else { return Ok(()) };
+        let others = self.members().into_iter().map(|name| Kind::Interface.key(name));
+        for interface in others.filter(|interface| Some(interface) != origin.as_ref()) {
+            point_at(interface).await?;
+            let Err(latest) = answer().await else { return Ok(()) };
+            problem = latest;
         }
-        result.map(drop).map_err(|problem| problem.during("no server answers, and nothing was created or deleted"))
+        // The cluster may be in perfect health, and closed to this computer alone.
+        if let Some(origin) = origin {
+            point_at(origin).await?;
+        }
+        Err(problem.during("no server answers, so the floating IP is back where it was"))
     }
 
     pub async fn await_vip(&self, note: Note<'_>) -> Result<(), Problem> {
@@ -50,12 +57,12 @@ impl Run<'_> {
                 .hint("find the machine that holds that address, and stop it")
                 .into()),
         });
-        let first = route::members(&self.state()).into_iter().next().unwrap_or_default();
+        let first = self.members().into_iter().next().unwrap_or_default();
         self.explain(result.await, &first, Log::Rke2(Role::Server)).await
     }
 
     pub async fn await_ready(&self, note: Note<'_>) -> Result<(), Problem> {
-        let members = route::members(&self.state());
+        let members = self.members();
         let mut laggard = None;
         let result = until(self.timeouts.ready, note, async || {
             let cluster = self.inspect_cluster().await?;
@@ -90,6 +97,18 @@ impl Run<'_> {
         }
     }
 
+    pub async fn await_manifests(&self, note: Note<'_>) -> Result<(), Problem> {
+        until(self.timeouts.ready, note, async || {
+            let waiting = unapplied(&self.blueprint.cluster.manifests, &self.inspect_cluster().await?);
+            let Some(first) = waiting.first() else { return Ok(()) };
+            let problem =
+                Problem::new(format!("RKE2 has not applied {}", waiting.iter().map(|it| &it.name).join(", ")))
+                    .hint(format!("`kubectl -n kube-system describe addon {}` says why", addon_name(first)));
+            Err(Setback::Passing { problem, pause: None })
+        })
+        .await
+    }
+
     pub async fn write_kubeconfig(&self, note: Note<'_>) -> Result<(), Problem> {
         let read = async |target: &Target| self.nodes.read_kubeconfig(target).await.map(Some);
         let admin = until(self.timeouts.ssh, note, async || self.ask_a_member(&read).await).await?;
@@ -109,9 +128,15 @@ impl Run<'_> {
         self.ask_a_member(async |target| self.nodes.inspect_cluster(target, supervisor).await).await
     }
 
+    /// Without those that are lost.
+    fn members(&self) -> Vec<String> {
+        let servers = self.blueprint.servers().filter(|server| self.state().is_enrolled(&server.name));
+        servers.map(|server| server.name.clone()).collect()
+    }
+
     /// The first answer of any member, each asked at its own address under its own key.
     async fn ask_a_member<T>(&self, ask: impl AsyncFn(&Target) -> Result<Option<T>, NodeError>) -> Result<T, Setback> {
-        let members = route::members(&self.state());
+        let members = self.members();
         let mut setback = Setback::not_yet("the Kubernetes API does not answer");
         for member in members {
             match ask(&self.target(&member)?).await {

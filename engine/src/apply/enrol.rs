@@ -108,6 +108,17 @@ impl Run<'_> {
             }
             Ok(())
         })
+        .await?;
+        self.save_record(node, |record| record.authorized_keys.clone_from(&self.blueprint.cluster.authorized_keys))
+    }
+
+    pub async fn withdraw(&self, server: &Node, note: Note<'_>) -> Result<(), Problem> {
+        until(self.timeouts.ssh, note, async || {
+            let facts = self.inspect(&server.name).await?;
+            let changes = self.render(|renderer| renderer.changes(server, &facts)?.complete())?;
+            let files = changes.withdrawals.into_iter().map(|managed| managed.file).collect::<Vec<_>>();
+            Ok(self.nodes.push(&self.target(&server.name)?, &files, false).await?)
+        })
         .await
     }
 

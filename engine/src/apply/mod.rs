@@ -24,11 +24,11 @@ pub use self::progress::{Outcome, Progress};
 use self::resources::Resources;
 use self::run::Run;
 use crate::blueprint::keys;
-use crate::cloud::{Cloud, Credential, Inventory, Knowledge};
+use crate::cloud::{Cloud, Delegation, Inventory, Knowledge, Owner};
 use crate::node::{KeyPair, Nodes};
 use crate::plan::{self, Action, Plan, Scope, Steps, teardown};
 use crate::problem::{Findings, Problem};
-use crate::spec::Cluster;
+use crate::spec::{Cluster, Secrets};
 use crate::state::{Site, State, Store};
 
 /// Opens the way to a cluster's nodes, given the engine's key.
@@ -43,7 +43,7 @@ pub struct Operator {
     pub provider: String,
     pub knowledge: Arc<dyn Knowledge>,
     pub cloud: Arc<dyn Cloud>,
-    pub supplied_credential: Option<Credential>,
+    pub secrets: Secrets,
     pub dial: Box<Dial>,
     pub store: Arc<dyn Store>,
     pub kubeconfig: PathBuf,
@@ -69,15 +69,10 @@ impl Operator {
         let state = self.load_state()?;
         let (account, seen) =
             futures::try_join!(observe::account(self, state.as_ref()), observe::cluster(self, state.as_ref()))?;
-        let plan = plan::plan(
-            &self.cluster,
-            &*self.knowledge,
-            Some(account),
-            state.as_ref(),
-            &seen,
-            self.scope,
-            self.findings.clone(),
-        )?;
+        let mut findings = self.findings.clone();
+        findings.warnings.extend(state.is_none().then(|| self.hint_at_renaming()).flatten());
+        let plan =
+            plan::plan(&self.cluster, &*self.knowledge, Some(account), state.as_ref(), &seen, self.scope, findings)?;
         Ok(Proposal { plan, state, inventory: seen.inventory })
     }
 
@@ -99,17 +94,17 @@ impl Operator {
     /// Lists what the cluster owns. With no state, there is nothing that rke2w knows to be its own.
     pub async fn propose_demolition(&self) -> Result<Option<Demolition>, Problem> {
         let Some(state) = self.load_state()? else { return Ok(None) };
-        let inventory = observe::inventory(self, &state.owner).await?;
+        let inventory = self.deletable(&state.owner).await?;
         let holder =
             state.credential.as_ref().and_then(|stored| Some((stored.issued_to.as_ref()?, &stored.credential.id)));
-        let warnings =
-            holder.filter(|(holder, _)| holder.user_id != self.cloud.identity().user_id).map(|(holder, id)| {
-                Problem::new(format!(
-                    "the cluster's credential {id} belongs to {}, and this login cannot revoke it",
-                    holder.user_name
-                ))
-                .hint("ask that user to delete it")
-            });
+        let login = self.cloud.identity();
+        let out_of_reach =
+            holder.filter(|(it, _)| it.user_id != login.user_id || login.delegation != Delegation::Create);
+        let warnings = out_of_reach.map(|(holder, id)| {
+            Problem::new(format!("this login cannot revoke the cluster's credential {id}, so it stays valid")).hint(
+                format!("log in as {} with a password, and destroy that way or delete it by hand", holder.user_name),
+            )
+        });
         Ok(Some(Demolition { steps: teardown::destroy(&inventory), warnings: warnings.into_iter().collect(), state }))
     }
 
@@ -123,7 +118,7 @@ impl Operator {
         })
         .await?;
 
-        let left = observe::inventory(self, &state.owner).await?;
+        let left = self.deletable(&state.owner).await?;
         if !left.is_empty() {
             let message = format!("the cloud still lists: {}", left.iter().map(|resource| resource.key()).join(", "));
             return Err(Problem::new(message).hint("run `rke2w destroy` again").into());
@@ -133,6 +128,25 @@ impl Operator {
                 .map_err(|error| Problem::new(error).during(format!("cannot remove {}", self.kubeconfig.display())))?;
         }
         Ok(self.store.clear()?)
+    }
+
+    /// For a cluster that has no state, where others do.
+    pub fn hint_at_renaming(&self) -> Option<Problem> {
+        let others = self.store.neighbours().into_iter().sorted().join(", ");
+        let message =
+            format!("there is no cluster {} yet, but this folder has the state of: {others}", self.cluster.name);
+        (!others.is_empty())
+            .then(|| Problem::new(message).hint("a cluster cannot be renamed: a new `name` is a new cluster"))
+    }
+
+    /// What this login can delete of a cluster. Only its own user can revoke a credential, and not
+    /// with a restricted login.
+    async fn deletable(&self, owner: &Owner) -> Result<Inventory, Problem> {
+        let mut inventory = observe::inventory(self, owner).await?;
+        if self.cloud.identity().delegation != Delegation::Create {
+            inventory.remove(&keys::credential());
+        }
+        Ok(inventory)
     }
 
     fn site(&self) -> Site {

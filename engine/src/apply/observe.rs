@@ -26,7 +26,7 @@ pub(super) async fn account(operator: &Operator, state: Option<&State>) -> Resul
         read(operator, "the catalog", async || operator.cloud.read_catalog(&images).await),
         read(operator, "the quotas", async || operator.cloud.read_quotas().await),
     )?;
-    Ok(Account { identity, catalog, quotas, supplied_credential: operator.supplied_credential.clone() })
+    Ok(Account { identity, catalog, quotas, secrets: operator.secrets.clone() })
 }
 
 pub(super) async fn inventory(operator: &Operator, owner: &Owner) -> Result<Inventory, Problem> {
@@ -41,8 +41,9 @@ pub(super) fn kubeconfig(operator: &Operator) -> Option<Destination> {
 }
 
 pub(super) async fn cluster(operator: &Operator, state: Option<&State>) -> Result<Observation, Problem> {
-    let Some(state) = state else { return Ok(Observation::default()) };
-    let mut seen = Observation { inventory: inventory(operator, &state.owner).await?, ..Observation::default() };
+    let mut seen = Observation { kubeconfig: kubeconfig(operator), ..Observation::default() };
+    let Some(state) = state else { return Ok(seen) };
+    seen.inventory = inventory(operator, &state.owner).await?;
     if operator.scope == Scope::MachinesOnly {
         return Ok(seen);
     }
@@ -66,7 +67,6 @@ pub(super) async fn cluster(operator: &Operator, state: Option<&State>) -> Resul
         }
     }
     nodes.disconnect().await;
-    seen.kubeconfig = kubeconfig(operator);
     Ok(seen)
 }
 

@@ -64,8 +64,9 @@ impl Run<'_> {
         };
         let record = NodeRecord {
             role: node.role(),
-            user: node.template.user.to_owned(),
+            user: node.template.user.clone(),
             host_key,
+            authorized_keys: self.blueprint.cluster.authorized_keys.clone(),
             built_with: node.build(),
             first_firewall: Digest::of(firewall::host_rules(self.blueprint, node.role())),
             enrolled_with: None,

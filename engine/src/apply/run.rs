@@ -70,6 +70,8 @@ impl<'a> Run<'a> {
             }
             Action::Push { node, .. } => self.configure(self.node(node)?, note).await,
             Action::AwaitReady => self.await_ready(note).await,
+            Action::AwaitManifests => self.await_manifests(note).await,
+            Action::Withdraw { node, .. } => self.withdraw(self.node(node)?, note).await,
             Action::WriteKubeconfig => self.write_kubeconfig(note).await,
         }
     }

@@ -1,6 +1,6 @@
 //! Runs a graph of steps, each as soon as those before it have succeeded.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet, VecDeque};
 
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
@@ -17,36 +17,44 @@ pub(super) async fn run(
 ) -> Result<(), Findings> {
     let mut followers = HashMap::<StepId, Vec<&Step>>::new();
     for step in steps.iter() {
-        step.after.iter().for_each(|earlier| followers.entry(*earlier).or_default().push(step));
+        step.after.iter().chain(&step.behind).for_each(|earlier| followers.entry(*earlier).or_default().push(step));
     }
-    let mut awaited = steps.iter().map(|step| (step.id, step.after.len())).collect::<HashMap<_, _>>();
+    let mut awaited = steps.iter().map(|it| (it.id, it.after.len() + it.behind.len())).collect::<HashMap<_, _>>();
+    let mut free = steps.iter().filter(|step| step.after.is_empty() && step.behind.is_empty()).collect::<VecDeque<_>>();
+    let (mut running, mut undone, mut findings) = (FuturesUnordered::new(), HashSet::new(), Findings::default());
 
-    let mut running = steps
-        .iter()
-        .filter(|step| step.after.is_empty())
-        .map(|step| attempt(step, progress, &perform))
-        .collect::<FuturesUnordered<_>>();
-
-    let mut findings = Findings::default();
-    while let Some(result) = running.next().await {
-        let Ok(done) = result.map_err(|problem| findings.error(problem)) else { continue };
-        for follower in followers.remove(&done).unwrap_or_default() {
-            let left = awaited.entry(follower.id).and_modify(|left| *left -= 1).or_default();
-            if *left == 0 {
-                running.push(attempt(follower, progress, &perform));
+    loop {
+        let ended = match free.pop_front() {
+            Some(step) if step.after.iter().any(|earlier| undone.contains(earlier)) => {
+                undone.insert(step.id);
+                step.id
             }
-        }
+            Some(step) => {
+                running.push(attempt(step, progress, &perform));
+                continue;
+            }
+            None => match running.next().await {
+                Some((id, Ok(()))) => id,
+                Some((id, Err(problem))) => {
+                    findings.error(problem);
+                    undone.insert(id);
+                    id
+                }
+                None => return findings.checkpoint(),
+            },
+        };
+        let followers = followers.remove(&ended).unwrap_or_default().into_iter();
+        free.extend(followers.filter(|step| *awaited.entry(step.id).and_modify(|left| *left -= 1).or_default() == 0));
     }
-    findings.checkpoint()
 }
 
 async fn attempt(
     step: &Step,
     progress: &dyn Progress,
     perform: impl AsyncFn(&Action, Note) -> Result<(), Problem>,
-) -> Result<StepId, Problem> {
+) -> (StepId, Result<(), Problem>) {
     progress.started(step);
     let result = perform(&step.action, Note(Some((progress, step)))).await;
     progress.ended(step, result.as_ref().map_or_else(Outcome::Failed, |()| Outcome::Done));
-    result.map(|()| step.id).map_err(|problem| problem.during(format!("cannot {}", step.action)))
+    (step.id, result.map_err(|problem| problem.during(format!("cannot {}", step.action))))
 }

@@ -7,11 +7,12 @@ use std::time::Duration;
 use itertools::Itertools;
 use tokio::time::{Instant, sleep};
 
-use crate::blueprint::keys;
-use crate::cloud::{Id, Kind, Spec, Status};
+use crate::blueprint::{Account, Blueprint, keys};
+use crate::cloud::{Cloud, Id, Identity, Kind, Spec, Status, Trust};
 use crate::model::{self, Model};
 use crate::plan::Scope;
 use crate::problem::{Findings, Problem};
+use crate::spec::{Manifest, Secrets};
 use crate::state::{Foundation, generate_key_pair};
 
 fn file(servers: u32, agents: u32) -> String {
@@ -240,6 +241,7 @@ async fn a_new_home_address_is_no_lock_out() {
     let problem = failure(&model, &file(3, 2)).await;
     assert!(problem.message.contains("no server answers") && problem.hint.unwrap().contains("access.ssh"));
     assert_eq!([changes(&model, "create"), changes(&model, "delete")].concat(), [""; 0], "unreachable is not absent");
+    assert_eq!(model.world().address_target().unwrap(), "vip", "the cluster still serves everybody else");
 
     let moved = file(3, 1).replace("198.51.100.0/24", "192.0.2.7/32");
     apply(&model, &moved).await.unwrap();
@@ -313,14 +315,13 @@ async fn refuses_what_would_delete_or_rebuild_a_live_node() {
             "cannot change `labels` from nothing to a=b",
         ),
         (file(3, 2) + "network: { pod_cidr: 10.44.0.0/16 }", "cannot change `network.pod_cidr`"),
+        (file(3, 2) + "rke2_config: { cluster-domain: other }", "cannot change `rke2_config.cluster-domain`"),
         (file(3, 2) + "network: { vip: 192.168.42.5 }", "`network.vip` cannot change"),
     ];
     for (yaml, expected) in cases {
         let problem = failure(&model, &yaml).await;
         assert!(problem.message.contains(expected), "{problem}");
     }
-    model.world().lose("demo-server-1");
-    assert!(failure(&model, &file(3, 2)).await.message.contains("machine demo-server-1 was deleted outside rke2w"));
     assert_eq!(model.world().changes, [""; 0]);
 }
 
@@ -348,16 +349,18 @@ async fn booted(yaml: &str) -> Arc<Model> {
 
 #[tokio::test(start_paused = true)]
 async fn a_failed_first_boot_shows_its_log_and_holds_back_nothing_else() {
-    let yaml = file(1, 2);
+    let yaml = file(3, 2);
     let model = booted(&yaml).await;
     model.world().machines.get_mut("demo-pool-1").unwrap().failures = 2;
     let problem = failure(&model, &yaml).await;
     assert_eq!(problem.message, "cannot wait for cloud-init on demo-pool-1: it failed");
     assert_eq!(problem.evidence.unwrap(), "Preparation log of demo-pool-1");
     assert!(model.world().is_active("demo-pool-2"));
+    assert_eq!(model.world().address_target().unwrap(), "vip");
+    assert!(model.operator(&yaml, Scope::Cluster).kubeconfig.exists());
 
     apply(&model, &yaml).await.unwrap();
-    assert_converged(&model, &yaml, 1).await;
+    assert_converged(&model, &yaml, 3).await;
 }
 
 #[tokio::test(start_paused = true)]
@@ -396,4 +399,115 @@ async fn another_project_is_caught_before_anything_happens() {
     assert!(failure(&model, &file(1, 1)).await.message.contains("the cluster lives in project demo (p2)"));
     assert!(destroy(&model).await.is_err());
     assert_eq!(model.world().changes, [""; 0]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_lost_node_does_not_stand_in_the_way_in() {
+    let model = built(&file(3, 2)).await;
+    model.world().lose("demo-pool-1");
+    model.world().lose("demo-server-1");
+    model.world().home = Some([192, 0, 2, 7].into());
+    let moved = |servers| file(servers, 2).replace("198.51.100.0/24", "192.0.2.7/32");
+    apply(&model, &moved(3)).await.unwrap();
+    assert_eq!([changes(&model, "create"), changes(&model, "delete")].concat(), [""; 0]);
+    let plan = model.operator(&moved(3), Scope::Cluster).propose().await.unwrap().plan;
+    assert!(
+        plan.steps.is_empty() && plan.warnings.iter().filter(|it| it.message.contains("deleted outside")).count() == 2
+    );
+    assert!(failure(&model, &moved(5)).await.message.contains("while etcd counts the lost demo-server-1"));
+
+    model.world().registered.remove("demo-pool-1");
+    apply(&model, &moved(3)).await.unwrap();
+    assert!(model.world().is_active("demo-pool-1"));
+    assert_eq!(changes(&model, "delete"), ["delete volume demo-pool-1-rke2"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn with_every_server_lost_nothing_is_founded() {
+    let model = built(&file(1, 1)).await;
+    model.world().lose("demo-server-1");
+    assert!(failure(&model, &file(1, 1)).await.message.contains("every server of the cluster is gone"));
+    assert_eq!(model.world().changes, [""; 0]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_agent_that_was_taken_out_of_the_cluster_can_go() {
+    let model = built(&file(1, 2)).await;
+    model.world().registered.remove("demo-pool-2");
+    apply(&model, &file(1, 1)).await.unwrap();
+    assert_eq!(changes(&model, "delete").len(), 3);
+    assert_converged(&model, &file(1, 1), 1).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_kubeconfig_without_its_state_is_no_reason_for_a_second_cluster() {
+    let model = built(&file(1, 1)).await;
+    model.world().state = None;
+    assert!(failure(&model, &file(1, 1)).await.message.contains("that the state does not know"));
+    assert_eq!(model.world().changes, [""; 0]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_manifest_is_withdrawn_only_once_the_others_are_applied() {
+    let model = built(&file(1, 1)).await;
+    let apply_with = async |name: &str, kind: &str| {
+        let mut operator = model.operator(&file(1, 1), Scope::Cluster);
+        operator.cluster.manifests = vec![Manifest { name: name.into(), contents: format!("kind: {kind}") }];
+        operator.apply(operator.propose().await?, &*model).await
+    };
+    let old = || {
+        model.world().machines["demo-server-1"].files["/var/lib/rancher/rke2/server/manifests/user-old.yaml"].clone()
+    };
+    apply_with("old", "Namespace").await.unwrap();
+
+    let errors = apply_with("new", "Unknown").await.unwrap_err().errors;
+    assert!(errors[0].message.ends_with("RKE2 has not applied new"), "{errors:?}");
+    assert_eq!(old(), "kind: Namespace");
+    apply_with("new", "Namespace").await.unwrap();
+    assert!(old().starts_with('#'));
+}
+
+#[tokio::test(start_paused = true)]
+async fn only_the_creators_login_changes_how_addons_reach_the_cloud() {
+    let model = built(&file(1, 1)).await;
+    let creator = model.world().state.as_ref().unwrap().pins.cloud_access.clone().unwrap();
+    let colleague =
+        Identity { user_id: "u2".into(), endpoint: "https://other.invalid".into(), ..model.identity().clone() };
+    let careless = Identity { trust: Trust { insecure: true, ca_certificates: None }, ..model.identity().clone() };
+    for identity in [colleague, careless] {
+        let (cluster, state) = (crate::spec::from_text(&file(1, 1)), model.world().state.clone());
+        let catalog = model.read_catalog(&[]).await.unwrap();
+        let account = Account { identity, catalog, quotas: Vec::new(), secrets: Secrets::default() };
+        let blueprint =
+            Blueprint::settle(&cluster, &**model::INFOMANIAK, Some(account), state.as_ref(), &mut Findings::default());
+        assert_eq!(blueprint.unwrap().pins.cloud_access.as_ref(), Some(&creator));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_plan_names_each_key_that_it_removes() {
+    let key = generate_key_pair().unwrap().public;
+    let model = built(&format!("{}ssh: {{ authorized_keys: ['{key} me@laptop'] }}\n", file(1, 1))).await;
+    let warnings = async || model.operator(&file(1, 1), Scope::Cluster).propose().await.unwrap().plan.warnings;
+    let warning = warnings().await.into_iter().exactly_one().unwrap();
+    assert_eq!(warning.message, format!("the SSH key {} me@laptop will be removed from the nodes", key.label()));
+    apply(&model, &file(1, 1)).await.unwrap();
+    assert_eq!(warnings().await, []);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_registrys_password_arrives_byte_for_byte_and_only_by_the_push() {
+    let password = r#"a$b #c;"d'\e`é"#;
+    let quoted = serde_json::to_string(password).unwrap();
+    let yaml = format!(
+        "{}registries: {{ configs: {{ a.example: {{ auth: {{ username: me, password: {quoted} }} }} }} }}",
+        file(1, 1)
+    );
+    let model = built(&yaml).await;
+    for machine in model.world().machines.values() {
+        let written: serde_yaml::Value =
+            serde_yaml::from_str(&machine.files["/etc/rancher/rke2/registries.yaml"]).unwrap();
+        assert_eq!(written["configs"]["a.example"]["auth"]["password"], password);
+        assert!(!machine.user_data.contains("a$b"));
+    }
 }

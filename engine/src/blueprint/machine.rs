@@ -11,6 +11,11 @@ use crate::state::Pins;
 /// Kubernetes lets a kubelet be this many minors behind the API server.
 const KUBELET_SKEW: u32 = 3;
 
+const OTHER_FAMILIES: [&str; 10] =
+    ["almalinux", "alpine", "centos", "fedora", "flatcar", "freebsd", "opensuse", "rhel", "rocky", "windows"];
+/// Less holds neither the system nor the images that RKE2 unpacks.
+const SMALLEST_USABLE_GIB: u32 = 4;
+
 /// What each machine of a pool is made from.
 #[derive(Debug, Clone)]
 pub struct Template {
@@ -23,7 +28,7 @@ pub struct Template {
     pub image_name: String,
     pub image_id: Id,
     /// The image's usual account.
-    pub user: &'static str,
+    pub user: String,
     pub boot_volume: Option<Disk>,
     pub rke2_volume: Option<Disk>,
     /// To take in turn. With none, the cloud chooses.
@@ -57,7 +62,7 @@ impl Template {
             chooser.check_root_disk(flavor, image);
             chooser.check_gpu(flavor);
         }
-        let is_debian = image.map_or(&image_name, |image| &image.name).to_lowercase().contains("debian");
+        let user = chooser.user(image.map_or(&image_name, |image| &image.name));
         Ok(Self {
             pool: pool.clone(),
             rke2_version: chooser.version(pins.rke2_version),
@@ -66,7 +71,7 @@ impl Template {
             price,
             image_id: image.map_or_else(|| Id(format!("<{image_name}>")), |image| image.id.clone()),
             image_name,
-            user: if is_debian { "debian" } else { "ubuntu" },
+            user,
             boot_volume: chooser.volume("boot_volume", pool.boot_volume.as_ref(), pins),
             rke2_volume: chooser.volume("rke2_volume", pool.rke2_volume.as_ref(), pins),
             zones: chooser.zones(),
@@ -166,6 +171,17 @@ impl<'a> Chooser<'a> {
         None
     }
 
+    fn user(&mut self, image: &str) -> String {
+        let lower = image.to_lowercase();
+        // The node decides by its /etc/os-release. Only a name that leaves no doubt is refused here.
+        if let Some(family) = lower.split(|c: char| !c.is_alphabetic()).find(|word| OTHER_FAMILIES.contains(word)) {
+            let problem = self.problem("image", format!("rke2w does not run on {family}, which `{image}` is"));
+            self.obstacles.error(problem.hint("choose an Ubuntu or Debian image"));
+        }
+        let usual = if lower.contains("debian") { "debian" } else { "ubuntu" };
+        self.pool.system_user.clone().unwrap_or_else(|| usual.to_owned())
+    }
+
     fn check_root_disk(&mut self, flavor: &Flavor, image: Option<&Image>) {
         let size = self.pool.boot_volume.as_ref().map_or(flavor.disk_gib, |volume| volume.size_gib);
         if size == 0 {
@@ -196,6 +212,10 @@ impl<'a> Chooser<'a> {
     fn volume(&mut self, key: &str, written: Option<&Disk>, pins: &Pins) -> Option<Disk> {
         let written = written?;
         let volume_type = written.volume_type.clone().or(pins.default_volume_type.clone());
+        if written.size_gib < SMALLEST_USABLE_GIB {
+            let problem = self.problem(key, format!("a `{key}` of {} GiB will probably fill up", written.size_gib));
+            self.findings.warn(problem.hint("give it 10 GiB or more"));
+        }
         if key == "rke2_volume" && !self.sources.profile.capabilities.volumes {
             let problem = self.problem(key, format!("{} has no volumes here", self.sources.profile.title));
             self.findings.error(problem.hint("remove `rke2_volume`, and RKE2 keeps its data on the root disk"));

@@ -13,9 +13,10 @@ use itertools::Itertools;
 
 pub use self::machine::Template;
 pub use self::site::CredentialSource;
-use crate::cloud::{Catalog, Credential, Description, Identity, Key, Kind, Knowledge, Quota, Role};
+use crate::cloud::{Catalog, Description, Identity, Key, Kind, Knowledge, Quota, Role};
 use crate::problem::{Findings, Problem};
-use crate::spec::{Cluster, Rke2Version, Zones};
+use crate::secret::Secret;
+use crate::spec::{Cluster, Rke2Version, SecretSource, Secrets, Zones};
 use crate::state::{Pins, Settings, State};
 
 /// What a login shows.
@@ -24,8 +25,8 @@ pub struct Account {
     pub identity: Identity,
     pub catalog: Catalog,
     pub quotas: Vec<Quota>,
-    /// The user's `cloud_credential`, with its secret read.
-    pub supplied_credential: Option<Credential>,
+    /// Those that `cluster.yaml` names.
+    pub secrets: Secrets,
 }
 
 #[derive(Debug, Clone)]
@@ -96,6 +97,7 @@ impl Blueprint {
             default_volume_type: site::default_volume_type(&sources),
             external_network: site::external_network(&sources, findings),
             security_groups: site::security_groups(&sources, findings),
+            cloud_access: site::cloud_access(&sources, findings),
             addon_versions: sources.pins().map(|pins| pins.addon_versions.clone()).unwrap_or_default(),
         };
         let chosen = cluster.addons.overrides.iter().filter_map(|(name, it)| Some((name.clone(), it.version.clone()?)));
@@ -125,18 +127,25 @@ impl Blueprint {
         self.nodes.iter().find(|node| node.name == name)
     }
 
+    pub fn secret(&self, source: &SecretSource) -> Option<&Secret> {
+        self.account.as_ref()?.secrets.get(source)
+    }
+
     /// What a Node keeps from its first registration, or the cluster from its founding.
     pub fn enrolment(&self, node: &Node) -> Settings {
         let (pool, network) = (&node.template.pool, &self.cluster.network);
         let when = |is_on: bool| if is_on { "true".to_owned() } else { String::new() };
-        settings([
+        let compared = pool.fixed_rke2_config().map(|(key, value)| (format!("rke2_config.{key}"), value.to_string()));
+        let mut settings = settings([
             ("labels", pool.labels.iter().map(|(key, value)| format!("{key}={value}")).join(", ")),
             ("taints", pool.taints.iter().map(ToString::to_string).sorted().join(", ")),
             ("network.pod_cidr", network.pod_cidr.to_string()),
             ("network.service_cidr", network.service_cidr.to_string()),
             ("kube_proxy", when(self.cluster.addons.kube_proxy)),
             ("workloads_on_servers", when(self.cluster.workloads_on_servers && pool.role == Role::Server)),
-        ])
+        ]);
+        settings.extend(compared);
+        settings
     }
 }
 
@@ -173,6 +182,7 @@ impl Node {
             ("flavor", pool.flavor.clone()),
             ("image", self.template.image_name.clone()),
             ("rke2_version", self.template.rke2_version.to_string()),
+            ("system_user", pool.system_user.clone().unwrap_or_default()),
             ("zones", zones),
             ("boot_volume", text(&self.template.boot_volume)),
             ("rke2_volume", text(&self.template.rke2_volume)),

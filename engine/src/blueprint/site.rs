@@ -4,7 +4,7 @@ use super::{Sources, choose_from};
 use crate::cloud::{Credential, Delegation, Id, Measure};
 use crate::problem::{Findings, Problem};
 use crate::secret::Secret;
-use crate::state::StoredCredential;
+use crate::state::{CloudAccess, StoredCredential};
 
 /// One for the servers and one for the agents.
 const SECURITY_GROUPS: u64 = 2;
@@ -23,9 +23,9 @@ pub enum CredentialSource {
 
 pub(super) fn credential(sources: &Sources, findings: &mut Findings) -> CredentialSource {
     if let Some(written) = &sources.cluster.cloud_credential {
-        let read = sources.account.and_then(|account| account.supplied_credential.clone());
-        let unread = || Credential { id: written.id.clone(), secret: Secret::placeholder("cloud credential") };
-        return CredentialSource::Supplied(read.unwrap_or_else(unread));
+        let secret = sources.account.and_then(|account| account.secrets.get(&written.secret).cloned());
+        let secret = secret.unwrap_or_else(|| Secret::placeholder("cloud credential"));
+        return CredentialSource::Supplied(Credential { id: written.id.clone(), secret });
     }
     // The state comes first, so that a run under a colleague's login plans no change.
     let stored = sources.state.and_then(|state| state.credential.as_ref());
@@ -44,6 +44,23 @@ pub(super) fn credential(sources: &Sources, findings: &mut Findings) -> Credenti
         .hint("rke2w never revokes it, and the cluster needs it to stay valid; set `cloud_credential` to use another"),
     );
     CredentialSource::Login(login.clone())
+}
+
+/// It follows the creator's login, as a cloud may move or renew its CA. A colleague's login, or
+/// one run with the certificate check off, does not change the cluster.
+pub(super) fn cloud_access(sources: &Sources, findings: &mut Findings) -> Option<CloudAccess> {
+    let login = &sources.account?.identity;
+    let access = match sources.pins().and_then(|pins| pins.cloud_access.as_ref()) {
+        Some(pinned) if pinned.user_id != login.user_id || login.trust.insecure => pinned.clone(),
+        _ => {
+            CloudAccess { user_id: login.user_id.clone(), endpoint: login.endpoint.clone(), trust: login.trust.clone() }
+        }
+    };
+    if access.trust.insecure {
+        let problem = Problem::new("the cluster's add-ons do not check the cloud's certificate, as its login did not");
+        findings.warn(problem.hint("give that login the cloud's CA file instead, and apply"));
+    }
+    Some(access)
 }
 
 pub(super) fn security_groups(sources: &Sources, findings: &mut Findings) -> bool {

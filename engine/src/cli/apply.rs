@@ -42,16 +42,16 @@ pub async fn run(args: &Args, common: &Common) -> Result<(), Findings> {
     Ok(terminal::print(&match (kubeconfig, address) {
         _ if plan.steps.is_empty() => String::new(),
         (Some(path), Some(address)) => format!(
-            "\nCluster {name} is ready at {}, with {census}. Next:\n\n  export KUBECONFIG={}\n  kubectl get nodes\n",
+            "\nCluster {name} is ready, with {census}.\nIts API is at {}. Next:\n\n  export KUBECONFIG={}\n  kubectl get nodes\n",
             kubeconfig::server_url(address),
             shlex::try_quote(&path).unwrap_or_default()
         ),
         (None, Some(address)) if is_whole => format!(
-            "\nCluster {name} is ready at {}, with {census}. `rke2w kubeconfig` fetches its kubeconfig.\n",
+            "\nCluster {name} is ready, with {census}.\nIts API is at {}. `rke2w kubeconfig` fetches its kubeconfig.\n",
             kubeconfig::server_url(address)
         ),
         _ => format!(
-            "\nThe machines of {name} exist. To finish the cluster, run `rke2w apply` without --machines-only.\n"
+            "\nThe machines of {name} exist.\nTo finish the cluster, run `rke2w apply` without --machines-only.\n"
         ),
     })?)
 }
@@ -72,6 +72,9 @@ async fn round(
     terminal::show(&view::plan::plan(&plan).text(), common.json)?;
     if !args.yes && !plan.steps.is_empty() {
         terminal::confirm("Apply this plan?")?;
+    }
+    if !had_access {
+        terminal::explain_ctrl_c("apply");
     }
     let address = operator.apply(proposal, &Display::new(&plan.steps, common.verbose)).await?;
     Ok((plan, address))

@@ -16,7 +16,7 @@ pub struct Args {
 }
 
 pub async fn run(args: &Args, common: &Common) -> Result<(), Findings> {
-    let project = Project::load(&common.source)?;
+    let project = Project::load_file_only(&common.source)?;
     let (name, store) = (&project.cluster.name, project.store()?);
     let state_path = store.path().to_owned();
     let _lock = store.lock()?;
@@ -26,7 +26,9 @@ pub async fn run(args: &Args, common: &Common) -> Result<(), Findings> {
         None => {
             let summary =
                 format!("Nothing to destroy: there is no state of a cluster {name} in {}.\n", state_path.display());
-            (view::json::demolition(name, &Steps::default(), &[]), summary)
+            let warnings = Vec::from_iter(operator.hint_at_renaming());
+            terminal::tell(&view::problem::findings(&Findings { errors: Vec::new(), warnings: warnings.clone() }));
+            (view::json::demolition(name, &Steps::default(), &warnings), summary)
         }
         Some(demolition) => {
             terminal::show(&view::plan::demolition(name, operator.cloud.identity(), &demolition).text(), common.json)?;
@@ -35,6 +37,7 @@ pub async fn run(args: &Args, common: &Common) -> Result<(), Findings> {
             }
             let result = view::json::demolition(name, &demolition.steps, &demolition.warnings);
             let display = Display::new(&demolition.steps, common.verbose);
+            terminal::explain_ctrl_c("destroy");
             operator.demolish(demolition, &display).await?;
             ssh_config::forget(&state_path);
             (result, format!("\nCluster {name} is destroyed.\n"))

@@ -27,7 +27,7 @@ pub struct Args {
 
 pub fn run(args: &Args, common: &Common) -> Result<(), Findings> {
     let (provider, login) = if common.source.has_file() {
-        let project = Project::load(&common.source)?;
+        let project = Project::load_file_only(&common.source)?;
         (Arc::clone(&project.provider), project.login_options())
     } else {
         (Arc::new(common.source.named_provider()?.1), common.source.login_options())

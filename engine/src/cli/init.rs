@@ -69,7 +69,7 @@ pub fn run(args: &Args, common: &Common) -> Result<(), Findings> {
     };
     let text = starter.text();
 
-    let draft = Project::read(&common.source, &Draft { file, text: &text });
+    let draft = Project::read(&common.source, crate::spec::Depth::Whole, &Draft { file, text: &text });
     let plan = draft.and_then(|project| project.plan_offline(Scope::Cluster)).map_err(|mut findings| {
         findings.errors = findings.errors.into_iter().map(|problem| problem.during("nothing was written")).collect();
         findings

@@ -25,7 +25,7 @@ pub async fn run(args: &Args, common: &Common) -> Result<(), Findings> {
     if args.openssh.identity.is_some() && args.format != Format::Ansible {
         return Err(Problem::new("--identity is for an inventory").hint("add `--format ansible`").into());
     }
-    let project = Project::load(&common.source)?;
+    let project = Project::load_file_only(&common.source)?;
     let (_, live) = project.look_up().await?;
     Ok(match args.format {
         Format::Text if common.json => terminal::print_json(&view::output::json(&live)),

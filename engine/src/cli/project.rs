@@ -1,6 +1,5 @@
 //! What every command starts from: `cluster.yaml` and its provider.
 
-use std::collections::BTreeMap;
 use std::io::IsTerminal;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -9,11 +8,12 @@ use super::files::{self, Computer};
 use super::terminal;
 use crate::apply::Operator;
 use crate::apply::reach::Live;
+use crate::blueprint::Blueprint;
 use crate::node::ssh::Ssh;
-use crate::plan::{self, Action, Observation, Plan, Scope, Steps};
+use crate::plan::{self, Observation, Plan, Scope, Steps};
 use crate::problem::{Findings, Problem};
 use crate::provider::{LoginOptions, Provider};
-use crate::spec::{self, Cluster, Outside};
+use crate::spec::{self, Cluster, Depth, Outside, Secrets};
 use crate::state::FileStore;
 
 const USUAL_FILE: &str = "cluster.yaml";
@@ -60,12 +60,8 @@ pub struct Extent {
 impl Extent {
     /// Takes out the steps that the user does without.
     pub fn trim(&self, steps: &mut Steps) {
-        let all = std::mem::take(steps);
-        let mut renumbered = BTreeMap::new();
-        for step in all.iter().filter(|step| !(self.no_kubeconfig && matches!(step.action, Action::WriteKubeconfig))) {
-            let after = step.after.iter().filter_map(|earlier| renumbered.get(earlier).copied());
-            let id = steps.add(step.action.clone(), after);
-            renumbered.insert(step.id, id);
+        if self.no_kubeconfig {
+            steps.skip_kubeconfig();
         }
     }
 }
@@ -79,20 +75,31 @@ pub struct Project<'a> {
 
 impl<'a> Project<'a> {
     pub fn load(source: &'a Source) -> Result<Self, Findings> {
-        Self::read(source, &Computer)
+        Self::read(source, Depth::Whole, &Computer)
     }
 
-    pub fn read(source: &'a Source, outside: &dyn Outside) -> Result<Self, Findings> {
+    /// For a command that configures no node.
+    pub fn load_file_only(source: &'a Source) -> Result<Self, Findings> {
+        Self::read(source, Depth::FileOnly, &Computer)
+    }
+
+    pub fn read(source: &'a Source, depth: Depth, outside: &dyn Outside) -> Result<Self, Findings> {
         let mut findings = Findings::default();
-        let Some(cluster) = spec::load(&source.file, outside, &mut findings) else { return Err(findings) };
+        let Some(cluster) = spec::load(&source.file, depth, outside, &mut findings) else { return Err(findings) };
         let provider = match (&source.provider, &cluster.provider) {
-            (Some(flag), _) => Provider::load(flag, Path::new("")),
+            (Some(flag), _) => Provider::load(flag),
             (None, Some(written)) => {
-                Provider::load(written, Path::new("")).map_err(|problem| problem.at(cluster.origin.place("provider")))
+                Provider::load(written).map_err(|problem| problem.at(cluster.origin.place("provider")))
             }
             (None, None) => Err(Problem::new(format!("{} names no provider", source.file.display()))
                 .hint("add `provider: infomaniak`, `ovh` or `openstack` to it, or pass --provider")),
-        }?;
+        };
+        let Ok(provider) = provider.map_err(|problem| findings.error(problem)) else { return Err(findings) };
+        if !findings.errors.is_empty() {
+            // The provider's objections belong in the same report.
+            Blueprint::settle(&cluster, &provider, None, None, &mut findings)?;
+            return Err(findings);
+        }
         Ok(Self { source, cluster, provider: Arc::new(provider), findings })
     }
 
@@ -129,7 +136,7 @@ impl<'a> Project<'a> {
             provider: self.provider.name().to_owned(),
             knowledge: self.provider.clone(),
             cloud: Arc::new(self.provider.connect(self.login_options()).await?),
-            supplied_credential: None,
+            secrets: Secrets::default(),
             dial: Box::new(|key| Ok(Arc::new(Ssh::new(key)?))),
             store: Arc::new(store),
             kubeconfig: self.source.folder().join(format!("{}.rke2.yaml", self.cluster.name)),
@@ -137,10 +144,9 @@ impl<'a> Project<'a> {
     }
 
     /// Logs in for a command that configures nodes, and so needs the user's own secrets too.
-    pub async fn operator(&self, store: FileStore, scope: Scope) -> Result<Operator, Problem> {
-        let supplied_credential =
-            self.cluster.cloud_credential.as_ref().map(|written| written.read(&Computer)).transpose()?;
-        Ok(Operator { supplied_credential, ..self.log_in(store, scope).await? })
+    pub async fn operator(&self, store: FileStore, scope: Scope) -> Result<Operator, Findings> {
+        let secrets = Secrets::read(&self.cluster, &Computer)?;
+        Ok(Operator { secrets, ..self.log_in(store, scope).await? })
     }
 }
 
@@ -159,7 +165,7 @@ impl Source {
         let name = self.provider.as_ref().ok_or_else(|| {
             Problem::new("no provider is named").hint("pass `--provider infomaniak`, `ovh` or `openstack`")
         })?;
-        let provider = Provider::load(name, Path::new(""))?;
+        let provider = Provider::load(name)?;
         let is_path = name.ends_with(".wasm");
         Ok((if is_path { files::absolute(name.as_ref())?.display().to_string() } else { name.clone() }, provider))
     }

@@ -42,7 +42,7 @@ struct Entry<'a> {
 }
 
 pub async fn run(args: &Args, common: &Common) -> Result<(), Findings> {
-    let project = Project::load(&common.source)?;
+    let project = Project::load_file_only(&common.source)?;
     let (_, live) = project.look_up().await?;
     let OpenSsh { path, known_hosts, config } = write(args, &project, &live)?;
     Ok(match common.json {

@@ -54,6 +54,17 @@ pub fn confirm(question: &str) -> Result<(), Problem> {
     }
 }
 
+/// From now on, Ctrl-C says how to go on. It still exits at once, as the state is saved before
+/// each action.
+pub fn explain_ctrl_c(command: &'static str) {
+    tokio::spawn(async move {
+        if tokio::signal::ctrl_c().await.is_ok() {
+            tell(&format!("\nInterrupted. Nothing is lost: run `rke2w {command}` again to finish.\n"));
+            std::process::exit(1);
+        }
+    });
+}
+
 /// Shows rke2w's own debug lines. Those of libraries could hold headers and keys.
 pub fn log_verbosely() {
     let lines = tracing_subscriber::fmt::layer().with_target(false).with_writer(|| Masked);

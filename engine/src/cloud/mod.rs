@@ -63,7 +63,7 @@ pub struct Services {
 }
 
 /// How the login checks the cloud's certificate, which the add-ons must do too.
-#[derive(Debug, Clone, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct Trust {
     /// PEM.
     pub ca_certificates: Option<String>,

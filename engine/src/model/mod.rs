@@ -30,8 +30,7 @@ pub const INSTALL: Duration = Duration::from_secs(30);
 pub const JOIN: Duration = Duration::from_secs(40);
 
 /// The real components: they are pure, and compiling them is the slow part.
-pub static INFOMANIAK: LazyLock<Arc<Provider>> =
-    LazyLock::new(|| Arc::new(Provider::load("infomaniak", "".as_ref()).unwrap()));
+pub static INFOMANIAK: LazyLock<Arc<Provider>> = LazyLock::new(|| Arc::new(Provider::load("infomaniak").unwrap()));
 
 #[derive(Default)]
 pub struct World {
@@ -40,6 +39,8 @@ pub struct World {
     /// Every cluster that was ever founded.
     pub clusters: Vec<Etcd>,
     pub state: Option<State>,
+    /// The Nodes that the API lists. They outlive their machines.
+    pub registered: std::collections::BTreeSet<String>,
     /// Each call that changed something, such as `push demo-server-1`.
     pub changes: Vec<String>,
     /// The user's address, which the rule sets must admit for SSH.
@@ -89,14 +90,15 @@ impl Model {
 
     pub fn operator(self: &Arc<Self>, yaml: &str, scope: Scope) -> Operator {
         let nodes = self.clone();
+        let cluster = spec::from_text(yaml);
         Operator {
-            cluster: spec::from_text(yaml),
+            secrets: spec::literal_secrets(&cluster),
+            cluster,
             findings: Findings::default(),
             scope,
             provider: "infomaniak".into(),
             knowledge: INFOMANIAK.clone(),
             cloud: self.clone(),
-            supplied_credential: None,
             dial: Box::new(move |_| Ok(nodes.clone())),
             store: self.clone(),
             kubeconfig: self.folder.path().join("demo.rke2.yaml"),
@@ -160,6 +162,10 @@ impl Store for Model {
 
     fn clear(&self) -> Result<(), Problem> {
         self.change_now("clear state".into(), |world| world.state = None).ok_or_else(|| Problem::new("killed"))
+    }
+
+    fn neighbours(&self) -> Vec<String> {
+        Vec::new()
     }
 }
 

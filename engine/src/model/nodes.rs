@@ -93,9 +93,13 @@ impl Nodes for Model {
                     initialized: true,
                     voter: world.clusters[cluster].members.contains(name),
                 };
-                let registered = world.machines.iter().filter(|(_, machine)| machine.cluster == Some(cluster));
+                let applied = |(path, text): (&String, &String)| {
+                    let name = path.strip_prefix("/var/lib/rancher/rke2/server/manifests/")?.strip_suffix(".yaml")?;
+                    (!text.contains("kind: Unknown")).then(|| (name.to_owned(), Digest::of(text)))
+                };
                 ClusterFacts {
-                    nodes: registered.map(|(name, _)| (name.clone(), node(name))).collect(),
+                    nodes: world.registered.iter().map(|name| (name.clone(), node(name))).collect(),
+                    manifests: world.machines[&server.name].files.iter().filter_map(applied).collect(),
                     vip_ca: world.vip_holder().and_then(|holder| world.ca(holder)).map(Digest::of),
                 }
             }))

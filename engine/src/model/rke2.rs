@@ -32,6 +32,7 @@ impl World {
                     .map(|cluster| self.join(&name, cluster)),
             };
             let machine = self.machines.get_mut(&name).unwrap();
+            self.registered.extend(matches!(outcome, Some(Ok(_))).then_some(name));
             match outcome {
                 Some(Ok(cluster)) => machine.cluster = Some(cluster),
                 Some(Err(rejection)) => machine.rejection = Some(rejection.to_owned()),
@@ -58,6 +59,9 @@ impl World {
         let (user, password) = if is_server { ("server", &etcd.server_token) } else { ("node", &etcd.agent_token) };
         if machine.text_setting("token") != Some(format!("K10{}::{user}:{password}", Digest::of(&etcd.ca).0)) {
             return Err("not authorized");
+        }
+        if self.registered.contains(name) {
+            return Err("Node password rejected");
         }
         if etcd.members.iter().any(|member| member == name) {
             return Err("duplicate node name found");

@@ -50,6 +50,8 @@ pub enum Unit {
 pub struct ClusterFacts {
     /// By name.
     pub nodes: BTreeMap<String, KubeNode>,
+    /// Each manifest that was last applied in full, by the name of its AddOn.
+    pub manifests: BTreeMap<String, Digest>,
     /// The CA that the supervisor behind the VIP serves, if one answers there.
     pub vip_ca: Option<Digest>,
 }

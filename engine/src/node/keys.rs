@@ -14,6 +14,15 @@ use crate::secret::Secret;
 pub struct PublicKey(ssh_key::PublicKey);
 
 impl PublicKey {
+    /// Its fingerprint and comment, as `ssh-keygen -l` shows them.
+    pub fn label(&self) -> String {
+        format!("{} {}", self.0.fingerprint(ssh_key::HashAlg::Sha256), self.0.comment()).trim_end().to_owned()
+    }
+
+    pub fn is_same_as(&self, other: &Self) -> bool {
+        self.matches(&other.0)
+    }
+
     /// Whether this is the same key, whatever the comment.
     pub fn matches(&self, other: &ssh_key::PublicKey) -> bool {
         self.0.key_data() == other.key_data()

@@ -135,9 +135,10 @@ impl From<NodeError> for crate::problem::Problem {
     fn from(error: NodeError) -> Self {
         let problem = Self::new(&error);
         match error {
-            NodeError::Unreachable(_) | NodeError::LockedOut => {
-                problem.hint("check that `access.ssh` admits this computer's public address")
+            NodeError::Unreachable(_) => {
+                problem.hint("check that the machine runs, and that `access.ssh` admits this computer's public address")
             }
+            NodeError::LockedOut => problem.hint("add this computer's public address to `access.ssh`"),
             NodeError::WrongHostKey { .. } => problem.hint(
                 "nothing was sent to it; check that the address still leads to this cluster, and that the `.rke2w` folder is the newest copy",
             ),

@@ -1,15 +1,12 @@
 //! Which existing resources must go, and which changes a live node cannot take.
-//!
-//! The line is enrolment: a machine that was never sent a secret holds nothing, and is replaced
-//! or removed freely. One that was is a member of the cluster, and is never deleted by `apply`.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use itertools::Itertools;
 
-use super::Situation;
+use super::{Membership, Situation};
 use crate::blueprint::{Node, keys};
-use crate::cloud::{Key, Kind, Resource, Spec, Status};
+use crate::cloud::{Key, Kind, Resource, Role, Spec, Status};
 use crate::node::Digest;
 use crate::problem::{Findings, Problem};
 use crate::render::firewall;
@@ -36,19 +33,19 @@ pub(super) fn doomed(
     for node in &situation.blueprint.nodes {
         doomed.extend(review_node(situation, node, findings));
     }
-    let members =
-        situation.state.into_iter().flat_map(|state| state.nodes.keys()).filter(|name| situation.is_enrolled(name));
-    let departing = members.filter(|name| !wanted.contains_key(&Kind::Machine.key(*name)));
-    // Before the founding, a founder that is gone leaves nothing behind.
-    for name in departing.filter(|name| situation.is_founded() || inventory.get(&Kind::Machine.key(*name)).is_some()) {
-        let problem = Problem::new(format!(
-            "{name} is in the cluster but no longer in the file, and rke2w cannot remove a live node"
-        ));
-        findings.error(problem.hint("put its pool's name and count back"));
+    let Membership { members, lost } = situation.membership;
+    let is_departing = |name: &&String| !lost.contains_key(*name) && !wanted.contains_key(&Kind::Machine.key(*name));
+    for (name, role) in members.iter().filter(|(name, _)| is_departing(name)) {
+        let problem = Problem::new(format!("{name} is in the cluster but no longer in the file"));
+        findings.error(problem.hint(match role {
+            Role::Server => "rke2w cannot remove a server: put its pool's name and count back".to_owned(),
+            Role::Agent => format!("to remove it, first run `kubectl drain {name}` and `kubectl delete node {name}`"),
+        }));
     }
     // A credential that is no longer wanted may still be in use, and goes with the cluster.
-    let unwanted =
-        inventory.iter().map(Resource::key).filter(|key| !wanted.contains_key(key) && key.kind != Kind::Credential);
+    let protected = situation.membership.resources();
+    let is_unwanted = |key: &Key| !wanted.contains_key(key) && !protected.contains(key) && key.kind != Kind::Credential;
+    let unwanted = inventory.iter().map(Resource::key).filter(is_unwanted);
     doomed.extend(unwanted.map(|key| (key, "no longer in the file".to_owned())));
     doomed
 }
@@ -72,20 +69,14 @@ fn review_node(situation: &Situation, node: &Node, findings: &mut Findings) -> V
             None
         }
         (Some(record @ NodeRecord { enrolled_with: Some(enrolled), .. }), _)
-            if machine.is_some() || situation.is_founded() =>
+            if situation.membership.contains(&node.name) =>
         {
-            if let Some(part) = missing {
-                let problem =
-                    Problem::new(format!("the {part} was deleted outside rke2w, which cannot replace a live node"));
-                findings.error(problem.hint("`rke2w destroy` removes what is left of the cluster"));
-            }
             refuse_changes(situation, node, &record.built_with, &node.build(), findings);
             refuse_changes(situation, node, enrolled, &situation.blueprint.enrolment(node), findings);
             None
         }
-        (Some(NodeRecord { enrolled_with: Some(_), .. }), _) => {
-            Some("its machine was lost before the cluster was founded".to_owned())
-        }
+        // Its data would be of another machine's Node, or of a cluster that was never founded.
+        (Some(NodeRecord { enrolled_with: Some(_), .. }), None) => Some("its machine is gone".to_owned()),
         (Some(record), Some(machine)) => failure(machine)
             .or_else(|| volume.and_then(failure))
             .or_else(|| missing.map(|part| format!("its {} is gone", part.kind)))

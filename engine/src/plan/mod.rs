@@ -3,6 +3,8 @@
 
 pub mod cost;
 mod disposal;
+mod finish;
+mod membership;
 mod nodes;
 mod quota;
 mod resources;
@@ -13,6 +15,7 @@ mod wanted;
 
 use std::collections::BTreeMap;
 
+use self::membership::Membership;
 pub use self::resources::reconciled;
 pub use self::step::{Action, Step, StepId, Steps};
 use crate::blueprint::{Account, Blueprint};
@@ -65,15 +68,12 @@ struct Situation<'a> {
     blueprint: &'a Blueprint,
     state: Option<&'a State>,
     seen: &'a Observation,
+    membership: &'a Membership,
 }
 
 impl Situation<'_> {
     fn is_founded(&self) -> bool {
         self.state.and_then(State::ca).is_some()
-    }
-
-    fn is_enrolled(&self, node: &str) -> bool {
-        self.state.is_some_and(|state| state.is_enrolled(node))
     }
 }
 
@@ -88,7 +88,10 @@ pub fn plan(
     mut findings: Findings,
 ) -> Result<Plan, Findings> {
     let mut blueprint = Blueprint::settle(cluster, knowledge, account, state, &mut findings)?;
-    let situation = Situation { blueprint: &blueprint, state, seen };
+    let membership = Membership::of(state, seen);
+    membership.leave_out_lost(&mut blueprint, &mut findings);
+    let situation = Situation { blueprint: &blueprint, state, seen, membership: &membership };
+    refuse_foreign_kubeconfig(&situation, &mut findings);
     let only_regains_access = scope == Scope::Cluster
         && situation.is_founded()
         && blueprint.servers().all(|server| seen.facts(&server.name).is_none());
@@ -112,6 +115,19 @@ pub fn plan(
     let charts = renderer.charts().to_vec();
     blueprint.pins.addon_versions = renderer.addon_versions();
     Ok(Plan { blueprint, steps, only_regains_access, charts, warnings: findings.warnings })
+}
+
+/// It is the sign of a state that was left behind, and may be the last way into that cluster.
+fn refuse_foreign_kubeconfig(situation: &Situation, findings: &mut Findings) {
+    if let Some(kubeconfig) =
+        situation.seen.kubeconfig.as_ref().filter(|it| Some(&it.ca) != situation.state.and_then(State::ca))
+    {
+        let file = format!("{}.rke2.yaml", situation.blueprint.cluster.name);
+        let problem =
+            Problem::new(format!("{file} is for a cluster at {} that the state does not know", kubeconfig.server));
+        findings
+            .error(problem.hint("bring back that cluster's `.rke2w` folder or, to build another, move the file away"));
+    }
 }
 
 /// Reports what stands in the way of the machines that are to be made, once for each pool.

@@ -3,13 +3,12 @@
 use std::collections::BTreeMap;
 
 use super::resources::CloudPlan;
-use super::{Action, Situation, StepId, Steps, safety, wanted};
+use super::{Action, Situation, StepId, Steps, finish, safety};
 use crate::blueprint::{Node, keys};
 use crate::cloud::Role;
 use crate::node::{NodeError, NodeFacts, Preparation, Unit};
 use crate::problem::{Findings, Problem};
 use crate::render::Renderer;
-use crate::render::kubeconfig::{self, Destination};
 use crate::state::{HostKey, State};
 
 /// What a prepared node still needs.
@@ -41,6 +40,7 @@ pub(super) fn plan(
     let needs = situation.blueprint.nodes.iter().map(|node| Ok((node, planner.need(node, renderer)?)));
     let needs = needs.collect::<Result<Vec<_>, Problem>>()?;
     planner.refuse_unsafe_restarts(&needs, findings);
+    name_removed_keys(situation, findings);
 
     // The order of operations. Machines boot and download side by side; only etcd takes turns.
     let first = planner.steps.ids().count();
@@ -50,18 +50,30 @@ pub(super) fn plan(
     quorum.extend(vip);
     let servers = planner.join_all(&needs, quorum);
     planner.update_all(needs, servers);
-    planner.finish(planner.steps.ids().skip(first).collect());
-    Ok(())
+    let so_far = planner.steps.iter().skip(first).cloned().collect();
+    finish::plan(situation, cloud, renderer, so_far, steps, findings)
 }
 
 /// A node that does not answer is unknown. One that answers wrongly is an error.
 pub(super) fn report_failed_probes(situation: &Situation, findings: &mut Findings) {
     let failures = situation.seen.nodes.iter().filter_map(|(name, probe)| Some((name, probe.as_ref().err()?)));
     // Before enrolment a machine may simply still be booting.
-    for (name, error) in failures.filter(|(name, _)| situation.is_enrolled(name)) {
+    for (name, error) in failures.filter(|(name, _)| situation.membership.contains(name)) {
         match error {
             NodeError::Unreachable(cause) => findings.warn(Problem::new(format!("{name} does not answer: {cause}"))),
             error => findings.error(Problem::from(error.clone()).during(name)),
+        }
+    }
+}
+
+/// A key read from `~` is another one on a colleague's computer, and would push the first out.
+fn name_removed_keys(situation: &Situation, findings: &mut Findings) {
+    let Situation { blueprint, state, .. } = situation;
+    let records = blueprint.nodes.iter().filter_map(|node| state.as_ref()?.nodes.get(&node.name));
+    for key in records.flat_map(|record| &record.authorized_keys) {
+        if !blueprint.cluster.authorized_keys.iter().any(|wanted| wanted.is_same_as(key)) {
+            let problem = Problem::new(format!("the SSH key {} will be removed from the nodes", key.label()));
+            findings.warn(problem.hint("to keep it, list it under `ssh.authorized_keys`"));
         }
     }
 }
@@ -79,7 +91,7 @@ impl<'a> Planner<'a> {
             return Ok(if founder.is_some_and(|founder| founder.name == node.name) { Need::Found } else { Need::Join });
         }
         let facts = match self.facts(node) {
-            _ if !self.situation.is_enrolled(&node.name) => return Ok(Need::Join),
+            _ if !self.situation.membership.contains(&node.name) => return Ok(Need::Join),
             Some(facts) if facts.unit == Unit::Active => facts,
             Some(facts) if node.role() == Role::Server && facts.ca.is_none() => return Ok(Need::Join),
             _ => return Ok(Need::Resume),
@@ -103,7 +115,8 @@ impl<'a> Planner<'a> {
             Need::Resume => self.facts(node).is_some() || self.cloud.ready_after.contains_key(&node.machine()),
             _ => self.facts(node).is_some_and(|facts| facts.etcd_healthy),
         };
-        let health = servers().map(|(node, need)| (node.name.as_str(), healthy(node, need))).collect();
+        let lost = self.situation.membership.lost_servers().map(|name| (name, false));
+        let health = servers().map(|(node, need)| (node.name.as_str(), healthy(node, need))).chain(lost).collect();
         let restarting = servers().filter(|(_, need)| matches!(need, Need::Restart(_)));
         if let Err(refusal) = restarting.into_iter().try_for_each(|(node, _)| safety::may_restart(&node.name, &health))
         {
@@ -173,7 +186,7 @@ impl<'a> Planner<'a> {
             ca.is_some() && self.situation.seen.cluster.as_ref().is_some_and(|cluster| cluster.vip_ca.as_ref() == ca);
         let joining = needs.iter().any(|(_, need)| matches!(need, Need::Join));
         let way_in = self.cloud.after([keys::public_address()]);
-        (!held && (joining || self.must_move_to_vip()))
+        (!held && (joining || self.cloud.moves_to_vip(self.situation.blueprint)))
             .then(|| self.steps.add(Action::AwaitVip, [quorum, &way_in].concat()))
     }
 
@@ -200,37 +213,6 @@ impl<'a> Planner<'a> {
                 Need::Restart(files) => turn = vec![self.add(Action::Restart { node: name, files }, node, &turn)],
                 _ => {}
             }
-        }
-    }
-
-    /// A lone server keeps the address on its own port, where it works with the API down.
-    fn must_move_to_vip(&self) -> bool {
-        self.cloud.jump_host.is_some() && self.situation.blueprint.servers().count() > 1
-    }
-
-    fn finish(&mut self, mut after: Vec<StepId>) {
-        let Situation { blueprint, state, seen } = self.situation;
-        // The move cuts open connections, so it comes when no step needs one.
-        if self.must_move_to_vip() {
-            let spec = wanted::public_address(blueprint, Some(keys::vip()));
-            let action = Action::Update { key: keys::public_address(), spec, change: "move it to the VIP".to_owned() };
-            after.extend(self.cloud.ready_after.values());
-            after = vec![self.steps.add(action, after)];
-        }
-
-        let is_ready = |node: &Node| {
-            let registered = seen.cluster.as_ref().and_then(|cluster| cluster.nodes.get(&node.name));
-            let etcd = node.role() == Role::Agent || seen.facts(&node.name).is_some_and(|facts| facts.etcd_healthy);
-            etcd && registered.is_some_and(|registered| registered.lacks(node.role()).is_none())
-        };
-        if !after.is_empty() || !blueprint.nodes.iter().all(is_ready) {
-            after = vec![self.steps.add(Action::AwaitReady, after)];
-        }
-
-        let server = self.cloud.kept.ip(&keys::public_address()).map(kubeconfig::server_url);
-        let destination = server.zip(state.and_then(State::ca).cloned()).map(|(server, ca)| Destination { server, ca });
-        if destination.is_none() || destination != seen.kubeconfig {
-            self.steps.add(Action::WriteKubeconfig, after);
         }
     }
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::{Action, Situation, StepId, Steps, disposal, safety, teardown, wanted};
-use crate::blueprint::{CredentialSource, Node, keys};
+use crate::blueprint::{Blueprint, CredentialSource, Node, keys};
 use crate::cloud::{InterfaceSpec, Inventory, Key, Kind, NetworkSpec, Resource, Spec, Status};
 use crate::problem::{Findings, Problem};
 use crate::state::StoredCredential;
@@ -19,6 +19,11 @@ pub(super) struct CloudPlan<'a> {
 }
 
 impl CloudPlan<'_> {
+    /// A lone server keeps the address on its own port, where it works with the API down.
+    pub fn moves_to_vip(&self, blueprint: &Blueprint) -> bool {
+        self.jump_host.is_some() && blueprint.servers().count() > 1
+    }
+
     pub fn after<K: IntoIterator<Item = Key>>(&self, keys: K) -> Vec<StepId> {
         keys.into_iter().filter_map(|key| self.ready_after.get(&key).copied()).collect()
     }

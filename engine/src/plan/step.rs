@@ -44,6 +44,13 @@ pub enum Action {
         files: Vec<String>,
     },
     AwaitReady,
+    /// Waits until RKE2 has applied the user's manifests.
+    AwaitManifests,
+    /// Empties manifests that are no longer wanted, upon which RKE2 deletes their objects.
+    Withdraw {
+        node: String,
+        files: Vec<String>,
+    },
     WriteKubeconfig,
 }
 
@@ -65,6 +72,8 @@ impl Action {
             Self::Push { .. } => "push",
             Self::Restart { .. } => "restart",
             Self::AwaitReady => "await-ready",
+            Self::AwaitManifests => "await-manifests",
+            Self::Withdraw { .. } => "withdraw",
             Self::WriteKubeconfig => "write-kubeconfig",
         }
     }
@@ -84,7 +93,7 @@ impl Action {
             Self::Reach(node) | Self::Prepare(node) | Self::Found(node) | Self::Join(node) | Self::Resume(node) => {
                 Some(node)
             }
-            Self::Push { node, .. } | Self::Restart { node, .. } => Some(node),
+            Self::Push { node, .. } | Self::Restart { node, .. } | Self::Withdraw { node, .. } => Some(node),
             _ => None,
         }
     }
@@ -104,6 +113,8 @@ impl Action {
             Self::Push { .. } => format!("push changed files to {targets}"),
             Self::Restart { .. } => format!("push changed files to {targets}, and restart RKE2"),
             Self::AwaitReady => "wait until etcd is healthy and every node is Ready".to_owned(),
+            Self::AwaitManifests => "wait until the manifests are applied".to_owned(),
+            Self::Withdraw { .. } => format!("delete the objects of withdrawn manifests, through {targets}"),
             Self::WriteKubeconfig => "write the kubeconfig".to_owned(),
         }
     }
@@ -130,6 +141,8 @@ pub struct Step {
     pub action: Action,
     /// The steps that must have succeeded first.
     pub after: Vec<StepId>,
+    /// The steps that must have ended first, well or not.
+    pub behind: Vec<StepId>,
 }
 
 /// A step can only name earlier ones, so the graph has no cycle.
@@ -138,9 +151,18 @@ pub struct Steps(Vec<Step>);
 
 impl Steps {
     pub fn add(&mut self, action: Action, after: impl IntoIterator<Item = StepId>) -> StepId {
+        self.add_behind(action, after, Vec::new())
+    }
+
+    pub fn add_behind(
+        &mut self,
+        action: Action,
+        after: impl IntoIterator<Item = StepId>,
+        behind: Vec<StepId>,
+    ) -> StepId {
         let id = StepId(self.0.len());
         let after = after.into_iter().collect::<std::collections::BTreeSet<_>>().into_iter().collect();
-        self.0.push(Step { id, action, after });
+        self.0.push(Step { id, action, after, behind });
         id
     }
 
@@ -150,6 +172,11 @@ impl Steps {
 
     pub fn ids(&self) -> impl Iterator<Item = StepId> + use<> {
         (0..self.0.len()).map(StepId)
+    }
+
+    /// Drops the writing of the kubeconfig, which is last if it is there at all.
+    pub fn skip_kubeconfig(&mut self) {
+        self.0.pop_if(|step| step.action == Action::WriteKubeconfig);
     }
 
     pub fn is_empty(&self) -> bool {

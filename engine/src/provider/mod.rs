@@ -63,12 +63,12 @@ pub struct LoginOptions {
 }
 
 impl Provider {
-    /// Loads a built-in provider by its name, or a component by its path from `base`.
-    pub fn load(name_or_path: &str, base: &Path) -> Result<Self, Problem> {
+    /// Loads a built-in provider by its name, or a component by its path.
+    pub fn load(name_or_path: &str) -> Result<Self, Problem> {
         if !name_or_path.ends_with(".wasm") && !name_or_path.contains(std::path::is_separator) {
             return Self::compile(built_in(name_or_path)?, None);
         }
-        let path = base.join(name_or_path);
+        let path = PathBuf::from(name_or_path);
         read_limited(&path, LARGEST_COMPONENT_MIB)
             .map_err(|error| Problem::new(error).hint("give the path of a provider's .wasm file, or a provider's name"))
             .and_then(|component| Self::compile(&component, Some(path.clone())))

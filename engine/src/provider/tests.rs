@@ -12,7 +12,7 @@ use super::*;
 use crate::cloud::{Cloud, Credential, ErrorKind, Id, Kind, NetworkSpec, Owner, Spec, Trust};
 use crate::secret::{Secret, mask};
 
-static OPENSTACK: LazyLock<Provider> = LazyLock::new(|| Provider::load("openstack", Path::new("")).unwrap());
+static OPENSTACK: LazyLock<Provider> = LazyLock::new(|| Provider::load("openstack").unwrap());
 
 const PASSWORD: &str = "the right pa$$word";
 
@@ -117,7 +117,7 @@ async fn every_built_in_provider_answers_offline() {
         agent_tolerations: Vec::new(),
     };
     for name in built_in_names() {
-        let provider = Provider::load(name, Path::new("")).unwrap();
+        let provider = Provider::load(name).unwrap();
         assert_eq!(provider.name(), name);
         for flavor in provider.describe(None).unwrap().flavors {
             assert_eq!(provider.find_offer(None, &flavor).unwrap().unwrap().flavor.name, flavor);
@@ -129,16 +129,18 @@ async fn every_built_in_provider_answers_offline() {
 
 #[test]
 fn an_unknown_name_gets_the_nearest_and_the_list() {
-    let problem = Provider::load("infomaniac", Path::new("")).err().unwrap();
+    let problem = Provider::load("infomaniac").err().unwrap();
     assert_eq!(problem.hint.unwrap(), "did you mean `infomaniak`? rke2w has infomaniak, openstack, ovh");
 }
 
 #[tokio::test]
 async fn a_provider_from_a_file_works_only_offline() {
     let folder = tempfile::tempdir().unwrap();
-    assert!(Provider::load("mine.wasm", folder.path()).err().unwrap().message.contains("mine.wasm"));
+    assert!(
+        Provider::load(folder.path().join("mine.wasm").to_str().unwrap()).err().unwrap().message.contains("mine.wasm")
+    );
     std::fs::write(folder.path().join("mine.wasm"), built_in("ovh").unwrap()).unwrap();
-    let provider = Provider::load("mine.wasm", folder.path()).unwrap();
+    let provider = Provider::load(folder.path().join("mine.wasm").to_str().unwrap()).unwrap();
     assert!(provider.describe(None).unwrap().title.starts_with("OVH"));
     // Were the refusal missing, this file would end the login before any other was found.
     let options = LoginOptions { credentials_file: Some(folder.path().join("absent")), ..LoginOptions::default() };

@@ -39,6 +39,13 @@ fn admissions(cluster: &Cluster, role: Role) -> Vec<Admission> {
         admit("Cilium's health checks", tcp(4240), NODES),
         admit("Cilium's pings", Traffic::Icmp, NODES),
     ];
+    let is_on = |key| cluster.pools.iter().any(|pool| pool.rke2_config.get(key) == Some(&Rke2Value::Flag(true)));
+    if is_on("embedded-registry") {
+        admissions.extend([5001, SUPERVISOR_PORT].map(|port| admit("RKE2's registry mirror", tcp(port), NODES)));
+    }
+    if is_on("etcd-expose-metrics") && role == Role::Server {
+        admissions.push(admit("etcd's metrics", tcp(2381), NODES));
+    }
     if cluster.addons.cilium_has("encryption") {
         admissions.push(admit("Cilium's WireGuard", udp(51871), NODES));
     }

@@ -10,6 +10,7 @@ use crate::spec::{Pool, Rke2Value, merged};
 const KUBELET: &str = "/var/lib/rancher/rke2/agent/etc/kubelet.conf.d/50-rke2w.conf";
 /// Ubuntu's file of this name holds a shutdown to 30 s, and a kubelet that wants more gets none.
 const SHUTDOWN_CAP: &str = "/etc/systemd/logind.conf.d/unattended-upgrades-logind-maxdelay.conf";
+const LOGIN_SHELL: &str = "/etc/profile.d/rke2w.sh";
 const CIS_SYSCTLS: &str = "/etc/sysctl.d/60-rke2w-cis.conf";
 const ETCD_USER: &str = "/etc/sysusers.d/rke2w-etcd.conf";
 
@@ -21,6 +22,7 @@ pub(super) fn files(pool: &Pool) -> Result<Vec<ManagedFile>, Problem> {
 
     let mut files = vec![
         ManagedFile::private(KUBELET, yaml(&kubelet)?, Effect::Restart),
+        ManagedFile::public(LOGIN_SHELL, include_str!("login-shell.sh"), Effect::Live),
         ManagedFile::public(SHUTDOWN_CAP, "# The kubelet sets how long a shutdown may wait.\n", Effect::Live),
     ];
     if let Some(Rke2Value::Text(profile)) = pool.rke2_config.get("profile") {

@@ -8,6 +8,7 @@ pub mod firewall;
 pub mod first_boot;
 mod host;
 pub mod kubeconfig;
+mod registries;
 mod rke2_config;
 #[cfg(test)]
 mod tests;
@@ -17,6 +18,7 @@ use std::collections::BTreeMap;
 use itertools::Itertools;
 use serde::Serialize;
 
+pub use self::addons::{addon_name, unapplied};
 use self::blanks::Blanks;
 use self::first_boot::FirstBoot;
 use crate::blueprint::{Blueprint, Node, choose_from};
@@ -86,6 +88,9 @@ impl ManagedFile {
 pub struct Changes {
     pub files: Vec<ManagedFile>,
     pub firewall: bool,
+    /// Empty files for the manifests that are no longer wanted. They delete objects, so they wait
+    /// until the other manifests have taken over those that only moved.
+    pub withdrawals: Vec<ManagedFile>,
 }
 
 impl Changes {
@@ -153,7 +158,7 @@ impl<'a> Renderer<'a> {
         };
         let value = first_boot::cloud_config(&FirstBoot {
             hostname: &node.name,
-            user: node.template.user,
+            user: &node.template.user,
             role: node.role(),
             authorized_keys: &self.authorized_keys(&mut blanks),
             host_private_key: &host_key
@@ -171,14 +176,15 @@ impl<'a> Renderer<'a> {
     pub fn files(&self, node: &Node) -> Result<Draft<Vec<ManagedFile>>, Problem> {
         let mut blanks = self.blanks.clone();
         let user =
-            self.state.and_then(|state| state.nodes.get(&node.name)).map_or(node.template.user, |record| &record.user);
+            self.state.and_then(|state| state.nodes.get(&node.name)).map_or(&node.template.user, |record| &record.user);
         let keys = self.authorized_keys(&mut blanks).iter().map(|key| format!("{key}\n")).join("");
         let mut keys = ManagedFile::private(format!("/home/{user}/.ssh/authorized_keys"), keys, Effect::Live);
-        keys.file.owner = Some(user.to_owned());
+        keys.file.owner = Some(user.clone());
 
         let rules = firewall::host_rules(self.blueprint, node.role());
         let mut value = vec![keys, ManagedFile::private(first_boot::FIREWALL_RULES, rules, Effect::Live)];
         value.extend(rke2_config::files(self, node, &mut blanks)?);
+        value.extend(registries::files(self.blueprint, &mut blanks)?);
         value.extend(host::files(&node.template.pool)?);
         for file in self.addons.files.iter().filter(|file| file.role == node.role()) {
             value.push(ManagedFile::private(
@@ -196,12 +202,13 @@ impl<'a> Renderer<'a> {
     /// What a node lacks, going by what it reports.
     pub fn changes(&self, node: &Node, facts: &NodeFacts) -> Result<Draft<Changes>, Problem> {
         let Draft { value: mut files, blanks } = self.files(node)?;
-        let withdrawn = facts.files.keys().filter(|path| files.iter().all(|wanted| wanted.file.path != **path));
-        let withdrawn = withdrawn.filter_map(|path| addons::withdrawal(path)).collect_vec();
-        files.extend(withdrawn);
-        files.retain(|ManagedFile { file, .. }| facts.files.get(&file.path) != Some(&Digest::of(&file.contents)));
+        let unwanted = facts.files.keys().filter(|path| files.iter().all(|wanted| wanted.file.path != **path));
+        let mut withdrawals = unwanted.filter_map(|path| addons::withdrawal(path)).collect_vec();
+        for files in [&mut files, &mut withdrawals] {
+            files.retain(|ManagedFile { file, .. }| facts.files.get(&file.path) != Some(&Digest::of(&file.contents)));
+        }
         let firewall = facts.firewall != Some(Digest::of(firewall::host_rules(self.blueprint, node.role())));
-        Ok(Draft { value: Changes { files, firewall }, blanks })
+        Ok(Draft { value: Changes { files, firewall, withdrawals }, blanks })
     }
 
     fn authorized_keys(&self, blanks: &mut Blanks) -> Vec<String> {

@@ -221,6 +221,40 @@ fn a_profile_prepares_the_host_before_rke2_starts() {
 }
 
 #[test]
+fn the_login_is_the_images_user_unless_named() {
+    let user = |more| blueprint(more).nodes[0].template.user.clone();
+    assert_eq!(["", "image: Debian 13 trixie", "system_user: admin"].map(user), ["ubuntu", "debian", "admin"]);
+    assert!(refusals("image: Rocky Linux 9")[0].contains("does not run on rocky"));
+}
+
+#[test]
+fn rke2s_own_switches_open_their_ports() {
+    let rules = |more| firewall::host_rules(&blueprint(more), Role::Server);
+    let changed = rules(
+        "rke2_config: { embedded-registry: true, etcd-expose-metrics: true, service-node-port-range: 20000-21000 }",
+    );
+    assert!(["tcp 5001", "tcp 2381"].iter().all(|port| changed.contains(port) && !rules("").contains(port)));
+    let agents = firewall::host_rules(&blueprint("rke2_config: { service-node-port-range: 20000-21000 }"), Role::Agent);
+    assert!(agents.contains("tcp 20000:21000") && !agents.contains("30000"));
+}
+
+#[test]
+fn registries_have_rke2s_shape_and_show_no_secret_offline() {
+    let more = "
+registries:
+  mirrors:
+    docker.io: { endpoint: 'https://cache.example:5000', rewrite: { '^(.*)': 'hub/$1' } }
+  configs:
+    cache.example:5000: { auth: { username: me, password: literal-password } }";
+    let expected = "
+mirrors:
+  docker.io: { endpoint: ['https://cache.example:5000'], rewrite: { '^(.*)': 'hub/$1' } }
+configs:
+  cache.example:5000: { auth: { username: me, password: <registry secret> }, tls: { insecure_skip_verify: false } }";
+    assert_eq!(read(&files(more, "demo-pool-1")["registries.yaml"]), read(expected));
+}
+
+#[test]
 fn nothing_with_a_blank_can_be_sent() {
     let (blueprint, nothing) = (blueprint(""), Inventory::default());
     let renderer = Renderer::new(&blueprint, &**INFOMANIAK, None, &nothing).unwrap();

@@ -7,8 +7,8 @@ use std::time::Duration;
 
 use ipnet::{IpNet, Ipv4Net};
 
-use super::{AddonSettings, Origin, Rke2Version, Tree};
-use crate::cloud::{Credential, Disk, Options, Role};
+use super::{AddonSettings, Origin, Registries, Rke2Version, Tree};
+use crate::cloud::{Disk, Options, Role};
 use crate::node::PublicKey;
 
 #[derive(Debug, Clone)]
@@ -27,6 +27,7 @@ pub struct Cluster {
     /// Further hosts that the provider may call.
     pub allow_hosts: Vec<String>,
     pub manifests: Vec<Manifest>,
+    pub registries: Registries,
     pub addons: AddonSettings,
     /// Servers get no taint of rke2w's.
     pub workloads_on_servers: bool,
@@ -70,12 +71,6 @@ pub struct SuppliedCredential {
     pub secret: super::SecretSource,
 }
 
-impl SuppliedCredential {
-    pub fn read(&self, outside: &dyn super::Outside) -> Result<Credential, crate::problem::Problem> {
-        Ok(Credential { id: self.id.clone(), secret: self.secret.read(outside)? })
-    }
-}
-
 /// One of the user's manifest files. It may hold Secrets.
 #[derive(Clone, PartialEq, Eq)]
 pub struct Manifest {
@@ -114,6 +109,8 @@ pub struct Pool {
     pub flavor: String,
     pub image: Option<String>,
     pub rke2_version: Option<Rke2Version>,
+    /// With none, the image's usual one.
+    pub system_user: Option<String>,
     pub zones: Zones,
     pub boot_volume: Option<Disk>,
     pub rke2_volume: Option<Disk>,
@@ -176,6 +173,17 @@ pub enum Rke2Value {
     List(Vec<String>),
 }
 
+impl std::fmt::Display for Rke2Value {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::Flag(flag) => flag.fmt(f),
+            Self::Number(number) => number.fmt(f),
+            Self::Text(text) => text.fmt(f),
+            Self::List(items) => items.join(", ").fmt(f),
+        }
+    }
+}
+
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Gpu {
     /// With none, the image has the driver already.
@@ -201,6 +209,12 @@ impl Cluster {
 }
 
 impl Pool {
+    /// The keys that RKE2 compares when a server joins. Servers restart one at a time, so such a
+    /// key can never change.
+    pub fn fixed_rke2_config(&self) -> impl Iterator<Item = (&String, &Rke2Value)> {
+        self.rke2_config.iter().filter(|(key, _)| super::rke2_config::is_compared_at_join(key))
+    }
+
     /// Whether pods with no toleration can run here.
     pub fn takes_workloads(&self) -> bool {
         self.role == Role::Agent && self.taints.iter().all(|taint| taint.effect == TaintEffect::PreferNoSchedule)

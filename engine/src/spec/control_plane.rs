@@ -17,7 +17,8 @@ const UNITS: [&str; 9] = ["Ki", "Mi", "Gi", "Ti", "m", "k", "M", "G", "T"];
 
 /// All that the top level says of RKE2's configuration. What stands in the file itself comes last.
 pub fn shared_config(table: &mut Table, files: &Files) -> Config {
-    let mut parts = table.or_default("rke2_config_files", list_of(|field| config_file(field, files)));
+    let each_file = files.follow(|field, files| Ok(field.list(|item| config_file(item, files))));
+    let mut parts = table.or_default("rke2_config_files", each_file);
     parts.push(lists([("tls-san", table.or_default("additional_san", list_of(host)))]));
     parts.push(table.or_default("control_plane_resources", resources));
     parts.push(table.or_default("rke2_config", |field| rke2_config::read(field, Role::Server)));

@@ -5,10 +5,10 @@ use std::path::{Path, PathBuf};
 
 use itertools::Itertools;
 
-use super::Manifest;
 use super::outside::{Files, read_text, tidy, unreadable};
 use super::reader::{Field, Read};
 use super::yaml::{self, Mistake, Value};
+use super::{COREDNS, METRICS_SERVER, Manifest};
 use crate::node::Digest;
 use crate::problem::Problem;
 
@@ -103,7 +103,26 @@ fn mistakes(contents: &str) -> Vec<Mistake> {
         let lacking = ["apiVersion", "kind"].into_iter().filter(|key| !has(key)).join("` or `");
         (!lacking.is_empty()).then(|| Mistake::new(document.at, format!("this document has no `{lacking}`"), hint))
     };
-    documents.iter().filter_map(check).collect()
+    documents.iter().filter_map(|document| check(document).or_else(|| takes_our_place(document))).collect()
+}
+
+/// A chart has one HelmChartConfig, so a user's would replace the values that the cluster needs.
+fn takes_our_place(document: &yaml::Node) -> Option<Mistake> {
+    let text = |path: &[&str]| {
+        let member = |node, key: &&str| Some(&*yaml::Node::entries(node)?.get(*key)?.node);
+        match &path.iter().try_fold(document, member)?.value {
+            Value::Scalar { text, .. } => Some(text.as_str()),
+            _ => None,
+        }
+    };
+    let name = text(&["metadata", "name"]).filter(|_| text(&["kind"]) == Some("HelmChartConfig"))?;
+    let setting = match name.strip_prefix("rke2-")? {
+        "cilium" => "cilium_values".to_owned(),
+        chart @ (COREDNS | METRICS_SERVER) => format!("addons.{chart}.values"),
+        _ => return None,
+    };
+    let hint = format!("put these values under `{setting}` in the cluster's file");
+    Some(Mistake::new(document.at, format!("rke2w writes the HelmChartConfig {name} itself"), &hint))
 }
 
 /// Depends on this file's path alone. RKE2 tracks objects by the name, so it must not change when

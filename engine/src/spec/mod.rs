@@ -14,10 +14,12 @@ mod origin;
 mod outside;
 mod pool;
 mod reader;
+mod registries;
 mod report;
 mod rke2_config;
 mod rules;
 mod schema;
+mod secrets;
 mod ssh_keys;
 #[cfg(test)]
 mod tests;
@@ -34,20 +36,31 @@ pub use self::addons::{AddonSettings, COREDNS, KUBE_VIP, METRICS_SERVER};
 pub use self::cluster::*;
 pub use self::origin::Origin;
 use self::outside::Files;
-pub use self::outside::{Outside, SecretSource};
+pub use self::outside::Outside;
 use self::reader::Field;
+pub use self::registries::{Auth, Registries, Registry};
 use self::report::Report;
+pub use self::secrets::{SecretSource, Secrets};
 #[cfg(test)]
-pub use self::tests::from_text;
+pub use self::tests::{from_text, literal_secrets};
 pub use self::tree::{Tree, merged};
 pub use self::version::Rke2Version;
 use crate::problem::{Findings, Problem};
 
 const MAX_FILE_BYTES: u64 = 1 << 20;
 
-/// Reads and checks a cluster's file, and the files that it names. `None` means that errors were
-/// added to `findings`.
-pub fn load(file: &Path, outside: &dyn Outside, findings: &mut Findings) -> Option<Cluster> {
+/// How much a command needs.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Depth {
+    /// With the keys, manifests and other files that the cluster's file names.
+    Whole,
+    /// Without them, so that a missing one never keeps a user from reaching or destroying a cluster.
+    FileOnly,
+}
+
+/// Reads and checks a cluster's file. It may add errors to `findings` and still give a cluster,
+/// if every value could be read, so that the provider can add its own to the same report.
+pub fn load(file: &Path, depth: Depth, outside: &dyn Outside, findings: &mut Findings) -> Option<Cluster> {
     let (text, stream) = parse(file, outside).map_err(|problem| findings.error(problem)).ok()?;
     let report = Report::default();
     for mistake in &stream.mistakes {
@@ -55,7 +68,7 @@ pub fn load(file: &Path, outside: &dyn Outside, findings: &mut Findings) -> Opti
     }
     let mut documents = stream.documents.iter();
     let cluster = documents.next().and_then(|root| {
-        Field::root(root, &report).read(|field| schema::cluster(field, &Files::beside(file, outside)))
+        Field::root(root, &report).read(|field| schema::cluster(field, &Files::beside(file, depth, outside)))
     });
     if let Some(second) = documents.next() {
         let problem = Problem::new("a second YAML document starts here");

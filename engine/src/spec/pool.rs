@@ -20,6 +20,7 @@ pub struct Shared {
     pub image: Option<String>,
     pub rke2_version: Option<Rke2Version>,
     pub rke2_config: rke2_config::Config,
+    pub system_user: Option<String>,
     pub kubelet_config: Option<Tree>,
     pub provider_options: Options,
 }
@@ -45,6 +46,7 @@ fn pool(field: &Field, role: Role, shared: &Shared) -> Read<Pool> {
             flavor: table.required("flavor", "FLAVOR", text).unwrap_or_default(),
             image: table.optional("image", text).or_else(|| shared.image.clone()),
             rke2_version: table.optional("rke2_version", Rke2Version::read).or(shared.rke2_version),
+            system_user: table.optional("system_user", system_user).or_else(|| shared.system_user.clone()),
             zones: table.optional("zones", zones).unwrap_or(Zones::Any),
             boot_volume: table.optional("boot_volume", volume),
             rke2_volume: table.optional("rke2_volume", volume),
@@ -57,6 +59,18 @@ fn pool(field: &Field, role: Role, shared: &Shared) -> Read<Pool> {
             provider_options: shared.provider_options.clone().into_iter().chain(own_options).collect(),
         }
     })
+}
+
+pub fn system_user(field: &Field) -> Read<String> {
+    let text = field.text()?;
+    let is_valid = text.len() <= 32
+        && text.starts_with(|c: char| c.is_ascii_lowercase())
+        && text.chars().all(|c| matches!(c, 'a'..='z' | '0'..='9' | '-' | '_'));
+    match text {
+        "root" => Err(Problem::new("nodes admit no login as root").hint("name a user; it gets `sudo`")),
+        _ if is_valid => Ok(text.to_owned()),
+        _ => Err(not_a("a user's name", text).hint("use at most 32 lower-case letters, digits, `-` and `_`")),
+    }
 }
 
 pub fn kubelet_config(field: &Field) -> Read<Tree> {

@@ -121,6 +121,12 @@ impl<'a> Field<'a> {
             .collect())
     }
 
+    /// Keys that are hosts or patterns, and so may hold a colon.
+    pub fn map_of_any<T>(&self, reader: impl Fn(&Self) -> Read<T>) -> Read<BTreeMap<String, T>> {
+        let entry = |(key, entry): (&String, &'a Entry)| Some((key.clone(), self.member(key, entry).read(&reader)?));
+        Ok(self.entries()?.iter().filter_map(entry).collect())
+    }
+
     /// Fixed keys: those that `build` asks for, and no others.
     pub fn table<T>(&self, build: impl FnOnce(&mut Table<'_, 'a>) -> T) -> Read<T> {
         let mut table = Table { field: self, entries: self.entries()?, known: Vec::new(), missing: Vec::new() };

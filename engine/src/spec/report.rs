@@ -72,7 +72,7 @@ impl Report {
         !lineage(path).any(|path| notes.unread.contains(path))
     }
 
-    /// Hands on the problems in the file's order. With errors there is no origin.
+    /// Hands on the problems in the file's order. With a value unread there is no origin.
     pub fn finish(
         self,
         file: &Path,
@@ -80,13 +80,13 @@ impl Report {
         scalars: &[Range<Position>],
         findings: &mut Findings,
     ) -> Option<Origin> {
-        let Notes { errors, warnings, positions, public, .. } = self.0.into_inner();
+        let Notes { errors, warnings, positions, public, unread } = self.0.into_inner();
         let lines = censor(text, scalars.iter().filter(|scalar| !public.contains(&scalar.start)));
         let origin = Origin { file: file.display().to_string(), positions: positions.into(), lines: lines.into() };
-        let is_sound = errors.is_empty();
+        let is_whole = unread.is_empty();
         in_order(errors, &origin).for_each(|problem| findings.error(problem));
         in_order(warnings, &origin).for_each(|problem| findings.warn(problem));
-        is_sound.then_some(origin)
+        is_whole.then_some(origin)
     }
 }
 

@@ -15,7 +15,7 @@ use crate::secret::Secret;
 pub type Config = BTreeMap<String, Rke2Value>;
 
 /// The keys that are not the user's to set, each with what to do instead.
-const OWNED: [(&[&str], &str); 15] = [
+const OWNED: [(&[&str], &str); 16] = [
     (&["server"], "nodes join through the virtual address: set `network.vip`"),
     (&["token", "token-file", "agent-token", "agent-token-file"], "remove it: rke2w makes the tokens, and keeps them"),
     (&["node-name", "with-node-id"], "nodes are named after the cluster's `name` and the pool's"),
@@ -32,6 +32,7 @@ const OWNED: [(&[&str], &str); 15] = [
     (&["cluster-cidr"], "use `network.pod_cidr`"),
     (&["service-cidr"], "use `network.service_cidr`"),
     (&["cluster-reset", "cluster-reset-restore-path"], "remove it: it would reset etcd at each start"),
+    (&["write-kubeconfig"], "remove it: kube-vip and rke2w read the kubeconfig in its usual place"),
     (&["config"], "put the keys themselves under `rke2_config`"),
     (&["disable-etcd", "disable-apiserver"], "every server runs both: list other nodes under `agents`"),
 ];
@@ -141,6 +142,10 @@ fn unknown(name: &str, field: &Field) -> Read<Option<Rke2Value>> {
             .hint("check it against RKE2's reference, as RKE2 skips a key that it does not know"),
     );
     Ok(Some(value))
+}
+
+pub fn is_compared_at_join(name: &str) -> bool {
+    KEYS.get(name).is_some_and(|key| key.is("same") && !key.is("secret"))
 }
 
 fn applies(name: &str, role: Role) -> bool {

@@ -3,7 +3,7 @@
 use itertools::Itertools;
 
 use super::report::Report;
-use super::{Cluster, Pool, network, rke2_config};
+use super::{Cluster, Pool, Rke2Value, TaintEffect, network, rke2_config};
 use crate::cloud::Role;
 use crate::problem::Problem;
 
@@ -15,6 +15,7 @@ const MAX_NODE_NAME: usize = 58;
 pub fn check(cluster: &Cluster, report: &Report) {
     let (servers, agents): (Vec<_>, Vec<_>) = cluster.pools.iter().partition(|pool| pool.role == Role::Server);
     check_quorum(&servers, report);
+    servers.iter().for_each(|pool| check_bootstrap(pool, report));
     check_workloads(&agents, report);
     check_names(cluster, report);
     check_versions(cluster, report);
@@ -49,6 +50,29 @@ fn check_quorum(servers: &[&Pool], report: &Report) {
             )),
         ),
         Some(_) => {}
+    }
+}
+
+/// No node is Ready before a job on a server has installed Cilium.
+fn check_bootstrap(servers: &Pool, report: &Report) {
+    for (index, taint) in servers.taints.iter().enumerate() {
+        let is_tolerated = matches!(
+            (taint.key.as_str(), taint.effect),
+            (_, TaintEffect::PreferNoSchedule)
+                | ("CriticalAddonsOnly", _)
+                | ("node-role.kubernetes.io/control-plane", TaintEffect::NoSchedule)
+                | ("node-role.kubernetes.io/etcd", TaintEffect::NoExecute)
+        );
+        if !is_tolerated {
+            let problem = Problem::new(format!("RKE2 could not install Cilium on servers with the taint `{taint}`"))
+                .hint("remove it, as servers take no workloads anyway, or use `CriticalAddonsOnly=true:NoExecute`");
+            report.refuse(&path(servers, &format!("taints[{index}]")), problem);
+        }
+    }
+    if matches!(servers.rke2_config.get("disable"), Some(Rke2Value::List(names)) if names.iter().any(|it| it == "rke2-cilium"))
+    {
+        let problem = Problem::new("the cluster would have no network").hint("remove `rke2-cilium` from the list");
+        report.refuse(&path(servers, "rke2_config.disable"), problem);
     }
 }
 

@@ -3,11 +3,11 @@
 use std::time::Duration;
 
 use super::outside::Files;
-use super::pool::{Shared, kubelet_config, pools};
+use super::pool::{Shared, kubelet_config, pools, system_user};
 use super::reader::{Field, Read, list_of};
 use super::values::{flag, name, provider_options, text, timeout};
 use super::{Access, Cluster, Origin, Rke2Version, SecretSource, SuppliedCredential, Timeouts};
-use super::{addons, control_plane, manifests, network, ssh_keys};
+use super::{addons, control_plane, manifests, network, registries, ssh_keys};
 use crate::cloud::Role;
 use crate::node::PublicKey;
 
@@ -26,6 +26,7 @@ pub fn cluster(field: &Field, files: &Files) -> Read<Cluster> {
             image: table.optional("image", text),
             rke2_version: table.optional("rke2_version", Rke2Version::read),
             rke2_config: control_plane::shared_config(table, files),
+            system_user: table.optional("system_user", system_user),
             kubelet_config: table.optional("kubelet_config", kubelet_config),
             provider_options: table.or_default("provider_options", provider_options),
         };
@@ -37,13 +38,14 @@ pub fn cluster(field: &Field, files: &Files) -> Read<Cluster> {
             name,
             provider: table.optional("provider", |field| provider(field, files)),
             region: table.optional("region", text),
-            authorized_keys: table.or_default("ssh", |field| ssh(field, files)),
+            authorized_keys: table.or_default("ssh", files.follow(ssh)),
             access: access.unwrap_or(Access { ssh: Vec::new(), api: Vec::new() }),
             security_groups: table.optional("security_groups", flag),
             network: table.or_default("network", network::network),
             cloud_credential: table.or_default("cloud_credential", |field| credential(field, files)),
             allow_hosts: table.or_default("allow_hosts", list_of(network::host)),
-            manifests: table.or_default("manifests", |field| manifests::read(field, files)),
+            manifests: table.or_default("manifests", files.follow(manifests::read)),
+            registries: table.or_default("registries", files.follow(registries::read)),
             addons: addons::read(table),
             workloads_on_servers: table.or_default("workloads_on_servers", flag),
             timeouts: table.optional("timeouts", timeouts).unwrap_or(TIMEOUTS),

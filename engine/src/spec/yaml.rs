@@ -66,6 +66,13 @@ impl Node {
         Rc::new(Self { at, value, bytes, height })
     }
 
+    pub fn entries(&self) -> Option<&IndexMap<String, Entry>> {
+        match &self.value {
+            Value::Map(entries) => Some(entries),
+            _ => None,
+        }
+    }
+
     pub fn is_null(&self) -> bool {
         matches!(&self.value, Value::Scalar { text, quoted: false } if matches!(&**text, "" | "~" | "null" | "Null" | "NULL"))
     }

@@ -105,6 +105,13 @@ impl Store for FileStore {
     fn clear(&self) -> Result<(), Problem> {
         fs::remove_file(&self.path).map_err(|error| cannot("remove", &self.path, error))
     }
+
+    fn neighbours(&self) -> Vec<String> {
+        let files = self.path.parent().and_then(|folder| fs::read_dir(folder).ok()).into_iter().flatten().flatten();
+        let states =
+            files.map(|file| file.path()).filter(|it| *it != self.path && it.extension() == self.path.extension());
+        states.filter_map(|path| Some(path.file_stem()?.to_str()?.to_owned())).collect()
+    }
 }
 
 /// Replaces a file, atomically and durably, by one that only its owner can read.
@@ -156,6 +163,7 @@ mod tests {
             default_volume_type: None,
             external_network: Id("ext".into()),
             security_groups: true,
+            cloud_access: None,
             addon_versions: Default::default(),
         };
         let state = State::generate("demo", site, pins).unwrap();
@@ -201,6 +209,14 @@ mod tests {
         let recipient = key::read(&store.key_path).unwrap().unwrap().to_public();
         fs::write(&store.path, age::encrypt(&recipient, br#"{"format":2,"state":[]}"#).unwrap()).unwrap();
         assert!(store.load().unwrap_err().message.contains("has format 2"));
+    }
+
+    #[test]
+    fn knows_the_other_states_in_its_folder() {
+        let (_folder, store, _) = saved();
+        let _lock = store.lock().unwrap();
+        assert_eq!(store.neighbours(), [""; 0]);
+        assert_eq!(FileStore { path: store.path.with_file_name("renamed.age"), ..store }.neighbours(), ["demo"]);
     }
 
     #[test]

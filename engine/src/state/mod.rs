@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 pub use self::file::{FileStore, write_private};
-use crate::cloud::{Credential, Id, Owner, Role};
+use crate::cloud::{Credential, Id, Owner, Role, Trust};
 use crate::node::{Digest, KeyPair, Login, PublicKey};
 use crate::problem::Problem;
 use crate::secret::Secret;
@@ -19,6 +19,8 @@ pub trait Store: Send + Sync {
     fn load(&self) -> Result<Option<State>, Problem>;
     fn save(&self, state: &State) -> Result<(), Problem>;
     fn clear(&self) -> Result<(), Problem>;
+    /// The names of the other clusters whose states are kept here.
+    fn neighbours(&self) -> Vec<String>;
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -55,8 +57,18 @@ pub struct Pins {
     pub default_volume_type: Option<String>,
     pub external_network: Id,
     pub security_groups: bool,
+    /// None offline.
+    pub cloud_access: Option<CloudAccess>,
     /// By release, and kube-vip.
     pub addon_versions: BTreeMap<String, String>,
+}
+
+/// How the add-ons reach the cloud, as one user's login did.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct CloudAccess {
+    pub user_id: String,
+    pub endpoint: String,
+    pub trust: Trust,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -99,6 +111,8 @@ pub struct NodeRecord {
     pub role: Role,
     pub user: String,
     pub host_key: HostKey,
+    /// The users' keys that it was last given.
+    pub authorized_keys: Vec<PublicKey>,
     /// What the machine was made with.
     pub built_with: Settings,
     /// The firewall rules in its user-data.

@@ -19,7 +19,7 @@ pub struct Args {
 }
 
 pub async fn run(args: &Args, common: &Common) -> Result<(), Findings> {
-    let (operator, live) = Project::load(&common.source)?.look_up().await?;
+    let (operator, live) = Project::load_file_only(&common.source)?.look_up().await?;
     let (name, text) = (&operator.cluster.name, operator.fetch_kubeconfig(&live).await?);
     // The parser's own message would quote the key.
     let fresh: Value =

@@ -62,10 +62,13 @@ fn step(step: &Step) -> Value {
     let reason = match &step.action {
         Action::Update { change, .. } => Some(mask(change)),
         Action::Delete { reason, .. } => reason.as_deref().map(mask),
-        Action::Push { files, .. } | Action::Restart { files, .. } => Some(files.join(", ")),
+        Action::Push { files, .. } | Action::Restart { files, .. } | Action::Withdraw { files, .. } => {
+            Some(files.join(", "))
+        }
         _ => None,
     };
-    json!({ "id": step.id, "action": step.action.verb(), "target": step.action.target(), "reason": reason, "after": step.after })
+    let after = [step.after.as_slice(), &step.behind].concat();
+    json!({ "id": step.id, "action": step.action.verb(), "target": step.action.target(), "reason": reason, "after": after })
 }
 
 fn problem(problem: &Problem) -> Value {

@@ -181,7 +181,7 @@ fn order(steps: &Steps, blueprint: &Blueprint) -> Body {
 /// The files that pushes change, by name.
 fn files(steps: &[&Step]) -> String {
     let paths = steps.iter().flat_map(|step| match &step.action {
-        Action::Push { files, .. } | Action::Restart { files, .. } => files.as_slice(),
+        Action::Push { files, .. } | Action::Restart { files, .. } | Action::Withdraw { files, .. } => files.as_slice(),
         _ => &[],
     });
     let names = paths.filter_map(|path| path.rsplit('/').next()).unique().join(", ");
@@ -216,7 +216,7 @@ fn warnings(warnings: &[Problem]) -> Section {
 
 fn summary(steps: &Steps) -> String {
     if steps.is_empty() {
-        return "Nothing to do: the cluster is as the file says.".to_owned();
+        return "Nothing to do.".to_owned();
     }
     let count = |verb| steps.iter().filter(|step| step.action.verb() == verb).count();
     let nodes = steps.iter().filter_map(|step| step.action.node()).unique().count();

@@ -52,6 +52,8 @@ impl Display {
                         }
                     });
                 line.steps_left += 1;
+                // A line shows only once it has been drawn.
+                line.bar.tick();
             }
         }
         Self { start: Instant::now(), lines: lines.into(), said: RefCell::default() }

@@ -27,7 +27,9 @@ pub fn cluster(output: &str) -> Option<Option<ClusterFacts>> {
         return Some(None);
     }
     let nodes: BTreeMap<_, _> = facts(output, "node").map(kube_node).collect::<Option<_>>()?;
-    Some(Some(ClusterFacts { nodes, vip_ca: fact(output, "vip-ca").and_then(digest) }))
+    let applied = |(name, checksum): (&str, &str)| Some((name.to_owned(), digest(checksum)?));
+    let manifests = facts(output, "manifest").map(first_word).filter_map(applied).collect();
+    Some(Some(ClusterFacts { nodes, manifests, vip_ca: fact(output, "vip-ca").and_then(digest) }))
 }
 
 pub fn host_key(output: &str) -> Option<PublicKey> {
@@ -131,12 +133,16 @@ mod tests {
     #[test]
     fn reads_a_cluster() {
         let ca = Digest::of("ca");
-        let facts = cluster(&format!("api\nnode a True,True,\nnode b ,,NoSchedule\nvip-ca {}  -\n", ca.0));
+        let facts = cluster(&format!(
+            "api\nnode a True,True,\nnode b ,,NoSchedule\nmanifest m {0}\nmanifest bad \nvip-ca {0}  -\n",
+            ca.0
+        ));
         let nodes = [
             ("a".into(), KubeNode { ready: true, initialized: true, voter: true }),
             ("b".into(), KubeNode { ready: false, initialized: false, voter: false }),
         ];
-        assert_eq!(facts, Some(Some(ClusterFacts { nodes: nodes.into(), vip_ca: Some(ca) })));
+        let manifests = [("m".to_owned(), ca.clone())].into();
+        assert_eq!(facts, Some(Some(ClusterFacts { nodes: nodes.into(), manifests, vip_ca: Some(ca) })));
         assert_eq!(cluster("api\n\n"), Some(Some(ClusterFacts::default())));
         assert_eq!(cluster(""), Some(None));
     }

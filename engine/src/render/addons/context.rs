@@ -21,8 +21,8 @@ pub fn context(
     blanks: &mut Blanks,
 ) -> AddonContext {
     let (settings, has) = (&blueprint.cluster.addons, blueprint.profile.capabilities);
-    let identity = blueprint.account.as_ref().map(|account| &account.identity);
-    let endpoint = identity.map(|identity| &identity.endpoint).or(blueprint.profile.defaults.endpoint.as_ref());
+    let access = blueprint.pins.cloud_access.as_ref();
+    let endpoint = access.map(|access| &access.endpoint).or(blueprint.profile.defaults.endpoint.as_ref());
     AddonContext {
         owner: Owner {
             cluster_id: blanks.fill(state.map(|state| &state.owner.cluster_id), "cluster ID"),
@@ -31,7 +31,7 @@ pub fn context(
         kubernetes_minor: blueprint.pins.rke2_version.minor(),
         endpoint: blanks.fill(endpoint, "login URL"),
         region: blanks.fill(blueprint.profile.region.as_ref(), "region"),
-        trust: identity.map(|identity| identity.trust.clone()).unwrap_or_default(),
+        trust: access.map(|access| access.trust.clone()).unwrap_or_default(),
         credential: credential(blueprint, state, blanks),
         network: Some(Id(blanks.fill(inventory.id(&keys::network()), "network"))),
         external_network: Some(blueprint.pins.external_network.clone()),

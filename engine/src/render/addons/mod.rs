@@ -12,8 +12,9 @@ pub(super) use self::context::context;
 pub(super) use self::kube_vip::version as kube_vip_version;
 use super::{Effect, ManagedFile, Renderer, yaml};
 use crate::cloud::{AddonSecret, Chart};
+use crate::node::{ClusterFacts, Digest};
 use crate::problem::Problem;
-use crate::spec::Pool;
+use crate::spec::{Manifest, Pool};
 
 const MANIFESTS: &str = "/var/lib/rancher/rke2/server/manifests";
 const HELM: &str = "helm.cattle.io/v1";
@@ -38,8 +39,17 @@ pub(super) fn files(renderer: &Renderer) -> Result<Vec<ManagedFile>, Problem> {
     for (name, object) in objects {
         files.push(manifest(&format!("rke2w-{name}"), yaml(&object)?));
     }
-    files.extend(cluster.manifests.iter().map(|it| manifest(&format!("user-{}", it.name), it.contents.clone())));
+    files.extend(cluster.manifests.iter().map(|it| manifest(&addon_name(it), it.contents.clone())));
     Ok(files)
+}
+
+/// The user's manifests that the cluster has not applied as they are now.
+pub fn unapplied<'a>(manifests: &'a [Manifest], cluster: &ClusterFacts) -> Vec<&'a Manifest> {
+    manifests.iter().filter(|it| cluster.manifests.get(&addon_name(it)) != Some(&Digest::of(&it.contents))).collect()
+}
+
+pub fn addon_name(manifest: &Manifest) -> String {
+    format!("user-{}", manifest.name)
 }
 
 /// What takes the place of a manifest that is no longer wanted. RKE2 deletes the objects that

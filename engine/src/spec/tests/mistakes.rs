@@ -14,6 +14,7 @@ fn findings(yaml: &str) -> String {
         ("/home/me/.ssh/id.pub", KEY),
         ("site/bad/a.yaml", "apiVersion: v1\nkind: Secret\n---\npassword: hunter2\n"),
         ("site/bad/b.yaml", "kind: [hunter2\n"),
+        ("site/hubble.yaml", "apiVersion: helm.cattle.io/v1\nkind: HelmChartConfig\nmetadata: { name: rke2-cilium }\n"),
         ("site/notes/README.md", ""),
     ];
     let computer = Computer::with(yaml, &files);
@@ -202,6 +203,20 @@ fn addon_settings() {
         "agent_daemonset_tolerations: [{ operator: Equal }, { key: a, value: b, operator: Exists }]",
         "control_plane_resources: { etcd: { limits: { memory: 1GB } }, apiserver: {} }",
         "kubelet_config: { max-pods: 200 }",
+        "manifests: hubble.yaml",
+        "rke2_config: { disable: rke2-cilium, write-kubeconfig: /root/k }",
+        "system_user: root",
+        "registries: { mirrors: { docker.io: { endpoint: 'https://me:hunter2@a.example' }, 'https://b.example': } }",
+        "registries: { configs: { 'a.example:5000': { auth: { password: hunter2 }, tls: { ca_file: id } } } }",
         "rke2_config_files: [bad/b.yaml, bad/a.yaml]",
     ]));
+}
+
+#[test]
+fn a_server_has_only_taints_that_ciliums_installation_tolerates() {
+    let with = |taint| findings(&BASE.replace("flavor: small", &format!("flavor: small\n    taints: {taint}")));
+    assert!(
+        with("dedicated=cp:NoSchedule").starts_with("error 6: servers[0].taints[0]: RKE2 could not install Cilium")
+    );
+    assert_eq!([with("CriticalAddonsOnly=true:NoExecute"), with("a:PreferNoSchedule")], ["", ""]);
 }

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use itertools::Itertools;
 
-use super::{Cluster, Outside, load};
+use super::{Cluster, Depth, Outside, Secrets, load};
 use crate::problem::{Findings, Problem};
 
 const KEY: &str = "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIAECAwQFBgcICQoLDA0ODxAREhMUFRYXGBkaGxwdHh8g me@laptop";
@@ -29,6 +29,11 @@ pub fn from_text(yaml: &str) -> Cluster {
     Computer::with(yaml, &[]).cluster()
 }
 
+/// The secrets of a cluster that names no variable or file for them.
+pub fn literal_secrets(cluster: &Cluster) -> Secrets {
+    Secrets::read(cluster, &Computer::with("", &[])).unwrap()
+}
+
 /// A stand-in for the user's computer, with the cluster's file at `site/cluster.yaml`.
 struct Computer(BTreeMap<PathBuf, String>);
 
@@ -40,9 +45,9 @@ impl Computer {
 
     fn load(&self) -> (Option<Cluster>, Findings) {
         let mut findings = Findings::default();
-        let cluster = load(Path::new("site/cluster.yaml"), self, &mut findings);
-        assert_eq!(cluster.is_some(), findings.errors.is_empty());
-        (cluster, findings)
+        let cluster = load(Path::new("site/cluster.yaml"), Depth::Whole, self, &mut findings);
+        assert!(cluster.is_some() || !findings.errors.is_empty());
+        (cluster.filter(|_| findings.errors.is_empty()), findings)
     }
 
     fn cluster(&self) -> Cluster {

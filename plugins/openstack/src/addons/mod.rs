@@ -41,30 +41,29 @@ pub fn supply(context: &AddonContext) -> Result<Addons> {
         files
     };
 
-    // The CSI chart would mount one Secret on every node. With files, an agent gets no login.
-    let mut files =
-        vec![NodeFile { role: Role::Agent, name: cloud_conf::FILE.into(), contents: format!("{metadata}\n{storage}") }];
-    for (name, contents) in with_authorities(format!("{login}\n{metadata}\n{storage}")) {
-        let role = Role::Server;
-        files.push(NodeFile { role, name, contents });
-    }
-
-    let mut charts = vec![chart(CONTROLLER, true, controller_values(context))];
+    let controller_conf = with_authorities(format!("{login}\n{metadata}\n{balancers}"));
+    let mut charts = vec![chart(CONTROLLER, true, controller_values(context, restart_mark(&controller_conf)))];
+    let mut files = Vec::new();
     if context.services.volumes {
-        charts.push(chart(CSI, false, csi_values(context)));
-    } else {
-        files.clear();
+        // The CSI chart would mount one Secret on every node. With files, an agent gets no login.
+        let csi_conf = with_authorities(format!("{login}\n{metadata}\n{storage}"));
+        charts.push(chart(CSI, false, csi_values(context, restart_mark(&csi_conf))));
+        let contents = format!("{metadata}\n{storage}");
+        files.push(NodeFile { role: Role::Agent, name: cloud_conf::FILE.into(), contents });
+        files.extend(csi_conf.into_iter().map(|(name, contents)| NodeFile { role: Role::Server, name, contents }));
     }
 
-    Ok(Addons {
-        cloud_controller: true,
-        charts,
-        secrets: vec![Secret {
-            name: SECRET.into(),
-            entries: with_authorities(format!("{login}\n{metadata}\n{balancers}")),
-        }],
-        files,
-    })
+    let secrets = vec![Secret { name: SECRET.into(), entries: controller_conf }];
+    Ok(Addons { cloud_controller: true, charts, secrets, files })
+}
+
+/// Pod annotations that change with a configuration. Both controllers read theirs only at start,
+/// so Helm must replace their pods for a new credential or setting to take effect.
+fn restart_mark(files: &[(String, String)]) -> Value {
+    // FNV-1a, as `std`'s hasher may change between releases, which would restart them for nothing.
+    let bytes = files.iter().flat_map(|(_, text)| text.bytes());
+    let hash = bytes.fold(0x811c_9dc5_u32, |hash, byte| (hash ^ u32::from(byte)).wrapping_mul(0x0100_0193));
+    json!({"checksum/cloud-conf": format!("fnv-{hash:08x}")})
 }
 
 /// Chart 2.N is made for Kubernetes 1.N.
@@ -78,7 +77,7 @@ fn chart_version(kubernetes_minor: u32) -> Result<&'static str> {
     }
 }
 
-fn controller_values(context: &AddonContext) -> Value {
+fn controller_values(context: &AddonContext, pod_annotations: Value) -> Value {
     // Helm merges this with the chart's own selector, which only a null removes.
     let selector = json!({"node-role.kubernetes.io/control-plane": null});
     json!({
@@ -86,6 +85,7 @@ fn controller_values(context: &AddonContext) -> Value {
         "secret": {"enabled": true, "create": false, "name": SECRET},
         "nodeSelector": with_server_labels(selector, context),
         "tolerations": tolerations(&context.server_tolerations),
+        "podAnnotations": pod_annotations,
         "priorityClassName": "system-cluster-critical",
         // Not `route`: the pod network needs no routes in the cloud.
         "enabledControllers": ["cloud-node", "cloud-node-lifecycle", "service"],
@@ -101,7 +101,7 @@ fn controller_values(context: &AddonContext) -> Value {
     })
 }
 
-fn csi_values(context: &AddonContext) -> Value {
+fn csi_values(context: &AddonContext, pod_annotations: Value) -> Value {
     let apart = json!({"weight": 100, "podAffinityTerm": {
         "topologyKey": "kubernetes.io/hostname",
         "labelSelector": {"matchLabels": {"release": CSI, "component": "controllerplugin"}},
@@ -114,6 +114,7 @@ fn csi_values(context: &AddonContext) -> Value {
             "replicas": context.servers.clamp(1, 2),
             "nodeSelector": with_server_labels(json!({}), context),
             "tolerations": tolerations(&context.server_tolerations),
+            "podAnnotations": pod_annotations,
             "affinity": {"podAntiAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": [apart]}},
         },
     });

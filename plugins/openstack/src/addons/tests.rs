@@ -146,6 +146,17 @@ fn a_cloud_without_octavia_or_cinder_still_initialises_nodes() {
 }
 
 #[test]
+fn a_new_credential_replaces_both_controllers_pods() {
+    let marks = |secret: &str| {
+        let credential = Some(Credential { id: "app".into(), secret: secret.into() });
+        let [controller, csi] = values(&AddonContext { credential, ..context() });
+        [controller["podAnnotations"].clone(), csi["csi"]["plugin"]["controllerPlugin"]["podAnnotations"].clone()]
+    };
+    assert_eq!(marks("old"), marks("old"));
+    assert!(marks("old").iter().zip(&marks("new")).all(|(old, new)| old != new));
+}
+
+#[test]
 fn a_newer_kubernetes_gets_the_newest_chart() {
     assert_eq!(chart_version(35), Ok("2.35.0"));
     assert_eq!(chart_version(40), chart_version(37));

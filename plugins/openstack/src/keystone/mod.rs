@@ -111,7 +111,7 @@ fn request_token(transport: &dyn Transport, account: &Account) -> Result<(String
         ErrorKind::Unauthorized => error.with_hint("check the secret, the user and the project, and their domains"),
         ErrorKind::NotFound => Error {
             kind: ErrorKind::Invalid,
-            ..error.with_hint("check the auth URL, and that a token has not expired")
+            ..error.with_hint("check the auth URL, an application credential's ID, and that a token has not expired")
         },
         _ => error,
     })?;

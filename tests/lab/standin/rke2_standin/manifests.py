@@ -13,6 +13,7 @@ from .web import Client
 FOLDER = DATA / "server/manifests"
 ADDONS = "/apis/k3s.cattle.io/v1/namespaces/kube-system/addons"
 APPLIED = "standin.rke2w/objects"
+OWNER = "standin.rke2w/addon"
 
 
 def create_definitions(api: Client) -> None:
@@ -84,7 +85,11 @@ def apply(text: str) -> list[Json]:
 def prune(addon: Json, keep: list[Json]) -> None:
     for thing in json.loads(addon["metadata"].get("annotations", {}).get(APPLIED, "[]")):
         if not any(all(thing[key] == kept[key] for key in ("kind", "metadata")) for kept in keep):
-            kubectl("delete", "--ignore-not-found", "--wait=false", stdin=json.dumps(thing))
+            # An object belongs to the file that applied it last.
+            found = kubectl("get", "--ignore-not-found", "--output=json", stdin=json.dumps(thing))
+            annotations = json.loads(found or "{}").get("metadata", {}).get("annotations", {})
+            if annotations.get(OWNER) == addon["metadata"]["name"]:
+                kubectl("delete", "--ignore-not-found", "--wait=false", stdin=json.dumps(thing))
 
 
 class Deployer:
@@ -126,6 +131,9 @@ class Deployer:
         )
         try:
             objects = apply(content.decode())
+            if objects:
+                listed = json.dumps({"apiVersion": "v1", "kind": "List", "items": objects})
+                kubectl("annotate", "--overwrite", f"{OWNER}={name}", stdin=listed)
             prune(addon, objects)
         except (OSError, UnicodeError) as error:
             message = f'Applying manifest at "{path}" failed: {error}'

@@ -1,5 +1,5 @@
 #!/bin/bash
-# Prints the cluster's nodes and the CA behind the VIP, or nothing while the API does not answer.
+# Prints the cluster's nodes, its applied manifests and the CA behind the VIP, or nothing while the API does not answer.
 # usage: inspect-cluster ADDRESS:PORT
 set -euo pipefail
 
@@ -24,6 +24,10 @@ if ! answer=$(timeout 20 "$kubectl" --kubeconfig "$kubeconfig" --request-timeout
 fi
 echo 'api'
 echo "$answer"
+
+# RKE2 sets the checksum once a file has been applied. Just after the founding there is no such kind.
+timeout 20 "$kubectl" --kubeconfig "$kubeconfig" --request-timeout 10s --namespace kube-system get addons.k3s.cattle.io \
+  --output 'jsonpath={range .items[*]}manifest {.metadata.name} {.spec.checksum}{"\n"}{end}' 2>/dev/null || true
 
 # The engine compares the hash with the cluster's own, which is what --insecure leaves out.
 if ca=$(curl --silent --fail --insecure --globoff --noproxy '*' --max-time 3 "https://$1/cacerts" | sha256sum); then

@@ -1,0 +1,86 @@
+//! The last steps of a plan. Those that make the cluster usable depend on its servers alone, so a
+//! broken agent holds none of them back.
+
+use std::collections::BTreeSet;
+
+use super::resources::CloudPlan;
+use super::{Action, Situation, Step, StepId, Steps, wanted};
+use crate::blueprint::{Node, keys};
+use crate::cloud::Role;
+use crate::problem::{Findings, Problem};
+use crate::render::kubeconfig::{self, Destination};
+use crate::render::{Renderer, unapplied};
+use crate::state::State;
+
+/// `on_nodes` are the steps that use SSH.
+pub(super) fn plan(
+    situation: &Situation,
+    cloud: &CloudPlan,
+    renderer: &Renderer,
+    on_nodes: Vec<Step>,
+    steps: &mut Steps,
+    findings: &mut Findings,
+) -> Result<(), Problem> {
+    let Situation { blueprint, state, seen, .. } = situation;
+    let is_server = |name| blueprint.servers().any(|server| server.name == name);
+    let ids = |wanted: bool| {
+        let steps = on_nodes.iter().filter(|step| step.action.node().is_none_or(is_server) == wanted);
+        steps.map(|step| step.id).collect::<Vec<_>>()
+    };
+    let (mut servers, agents) = (ids(true), ids(false));
+    servers.extend(cloud.after([keys::vip(), keys::public_address()]));
+
+    // The move cuts open connections, so it comes when no step needs one.
+    if cloud.moves_to_vip(blueprint) {
+        let spec = wanted::public_address(blueprint, Some(keys::vip()));
+        let action = Action::Update { key: keys::public_address(), spec, change: "move it to the VIP".to_owned() };
+        servers = vec![steps.add_behind(action, servers, agents.clone())];
+    }
+
+    let is_ready = |node: &Node| {
+        let registered = seen.cluster.as_ref().and_then(|cluster| cluster.nodes.get(&node.name));
+        let etcd = node.role() == Role::Agent || seen.facts(&node.name).is_some_and(|facts| facts.etcd_healthy);
+        etcd && registered.is_some_and(|registered| registered.lacks(node.role()).is_none())
+    };
+    let everything = [servers.as_slice(), &agents].concat();
+    let ready = (!everything.is_empty() || !blueprint.nodes.iter().all(is_ready))
+        .then(|| steps.add(Action::AwaitReady, everything));
+
+    let manifests = &blueprint.cluster.manifests;
+    let are_applied = seen.cluster.as_ref().map_or(manifests.is_empty(), |it| unapplied(manifests, it).is_empty());
+    let applied =
+        (!are_applied).then(|| steps.add_behind(Action::AwaitManifests, servers.clone(), Vec::from_iter(ready)));
+    withdraw(situation, renderer, &[servers.as_slice(), applied.as_slice()].concat(), steps, findings)?;
+
+    let server = cloud.kept.ip(&keys::public_address()).map(kubeconfig::server_url);
+    let destination = server.zip(state.and_then(State::ca).cloned()).map(|(server, ca)| Destination { server, ca });
+    if destination.is_none() || destination != seen.kubeconfig {
+        steps.add_behind(Action::WriteKubeconfig, servers, Vec::from_iter(ready));
+    }
+    Ok(())
+}
+
+fn withdraw(
+    situation: &Situation,
+    renderer: &Renderer,
+    after: &[StepId],
+    steps: &mut Steps,
+    findings: &mut Findings,
+) -> Result<(), Problem> {
+    let mut all = BTreeSet::new();
+    for server in situation.blueprint.servers() {
+        let Some(facts) = situation.seen.facts(&server.name) else { continue };
+        let withdrawals = renderer.changes(server, facts)?.with_blanks().withdrawals;
+        let files = withdrawals.into_iter().map(|managed| managed.file.path).collect::<Vec<_>>();
+        all.extend(files.iter().filter_map(|path| path.rsplit('/').next()).map(str::to_owned));
+        if !files.is_empty() {
+            steps.add(Action::Withdraw { node: server.name.clone(), files }, after.iter().copied());
+        }
+    }
+    for name in all {
+        let problem =
+            Problem::new(format!("the manifest {name} is withdrawn: its objects will be deleted, with their data"));
+        findings.warn(problem.hint("those that now stand in another manifest stay"));
+    }
+    Ok(())
+}

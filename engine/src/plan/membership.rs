@@ -1,0 +1,77 @@
+//! Which nodes belong to the cluster. `apply` never deletes a member, and any other machine holds
+//! nothing of value, so it is replaced or removed freely.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::Observation;
+use crate::blueprint::{Blueprint, keys};
+use crate::cloud::{Key, Kind, Role};
+use crate::problem::{Findings, Problem};
+use crate::state::{NodeRecord, State};
+
+#[derive(Default)]
+pub(super) struct Membership {
+    pub members: BTreeMap<String, Role>,
+    /// The members of which a part was deleted outside rke2w, each with that part.
+    pub lost: BTreeMap<String, Key>,
+}
+
+impl Membership {
+    pub fn of(state: Option<&State>, seen: &Observation) -> Self {
+        let Some(state) = state else { return Self::default() };
+        let is_member = |(name, record): &(&String, &NodeRecord)| match record.role {
+            _ if record.enrolled_with.is_none() => false,
+            // Before the founding, a founder that is gone leaves nothing behind.
+            Role::Server => state.ca().is_some() || seen.inventory.get(&Kind::Machine.key(*name)).is_some(),
+            // Only the cluster's own word shows that an agent never joined, or was taken out.
+            Role::Agent => seen.cluster.as_ref().is_none_or(|cluster| cluster.nodes.contains_key(*name)),
+        };
+        let members = || state.nodes.iter().filter(is_member);
+        let missing = |(name, record): (&String, &NodeRecord)| {
+            let has_volume = record.built_with.contains_key("rke2_volume");
+            let mut parts = parts(name).into_iter().filter(|part| part.kind != Kind::Volume || has_volume);
+            Some((name.clone(), parts.find(|part| seen.inventory.get(part).is_none())?))
+        };
+        Self {
+            members: members().map(|(name, record)| (name.clone(), record.role)).collect(),
+            lost: members().filter_map(missing).collect(),
+        }
+    }
+
+    pub fn contains(&self, node: &str) -> bool {
+        self.members.contains_key(node)
+    }
+
+    pub fn resources(&self) -> BTreeSet<Key> {
+        self.members.keys().flat_map(|name| parts(name)).collect()
+    }
+
+    pub fn lost_servers(&self) -> impl Iterator<Item = &str> {
+        self.lost.keys().filter(|name| self.members.get(*name) == Some(&Role::Server)).map(String::as_str)
+    }
+
+    /// The rest of the cluster must stay manageable, above all the way in.
+    pub fn leave_out_lost(&self, blueprint: &mut Blueprint, findings: &mut Findings) {
+        blueprint.nodes.retain(|node| !self.lost.contains_key(&node.name));
+        for (name, part) in &self.lost {
+            let problem = Problem::new(format!("the {part} was deleted outside rke2w, so the plan leaves {name} out"));
+            findings.warn(problem.hint(match self.members.get(name) {
+                Some(Role::Agent) => format!("run `kubectl delete node {name}`, and the next `apply` makes it anew"),
+                _ => "rke2w cannot replace a server; the cluster runs while most of them do".to_owned(),
+            }));
+        }
+        let Some(lost) = self.lost_servers().next() else { return };
+        if blueprint.servers().all(|server| !self.contains(&server.name)) {
+            let problem =
+                Problem::new("every server of the cluster is gone, and rke2w founds no second one in its place");
+            findings.error(problem.hint("save what you need from its volumes, then run `rke2w destroy`"));
+        } else if let Some(new) = blueprint.servers().find(|server| !self.contains(&server.name)) {
+            let problem = Problem::new(format!("{} cannot join while etcd counts the lost {lost}", new.name));
+            findings.error(problem.hint("set the servers' count back"));
+        }
+    }
+}
+
+fn parts(node: &str) -> [Key; 3] {
+    [Kind::Machine.key(node), Kind::Interface.key(node), keys::volume(node)]
+}

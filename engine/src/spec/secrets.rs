@@ -1,0 +1,85 @@
+//! Secret settings. Each may name a variable or a file, so that `cluster.yaml` can be committed.
+
+use std::path::PathBuf;
+
+use super::Cluster;
+use super::outside::{Files, Outside, read_text};
+use super::reader::{Field, Read};
+use super::yaml::Value;
+use crate::problem::{Findings, Problem};
+use crate::secret::Secret;
+
+const MAX_SECRET_BYTES: u64 = 64 << 10;
+
+/// A cluster's secrets, as read by a command that sends them. Offline there are none.
+#[derive(Debug, Clone, Default)]
+pub struct Secrets(Vec<(SecretSource, Secret)>);
+
+impl Secrets {
+    pub fn read(cluster: &Cluster, outside: &dyn Outside) -> Result<Self, Findings> {
+        let sources = cluster.cloud_credential.iter().map(|it| &it.secret).chain(cluster.registries.secrets());
+        let mut findings = Findings::default();
+        let read =
+            |source: &SecretSource| Some((source.clone(), source.read(outside).map_err(|it| findings.error(it)).ok()?));
+        let secrets = sources.filter_map(read).collect();
+        findings.checkpoint().map(|()| Self(secrets))
+    }
+
+    pub fn get(&self, wanted: &SecretSource) -> Option<&Secret> {
+        self.0.iter().find(|(source, _)| source == wanted).map(|(_, secret)| secret)
+    }
+}
+
+/// A secret, or where to find it once it is needed.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum SecretSource {
+    Literal(Secret),
+    Env(String),
+    File(PathBuf),
+}
+
+impl SecretSource {
+    pub fn read(&self, outside: &dyn Outside) -> Result<Secret, Problem> {
+        let (text, lack, hint) = match self {
+            Self::Literal(secret) => return Ok(secret.clone()),
+            Self::Env(name) => (
+                outside.variable(name).unwrap_or_default(),
+                format!("the variable {name} is empty or not set"),
+                "export it with the secret as its value",
+            ),
+            Self::File(path) => (
+                read_text(outside, path, MAX_SECRET_BYTES)?,
+                format!("{} is empty", path.display()),
+                "put the secret in it, and nothing else",
+            ),
+        };
+        match text.trim_end_matches(['\r', '\n']) {
+            "" => Err(Problem::new(lack).hint(hint)),
+            secret => Ok(Secret::new(secret)),
+        }
+    }
+
+    pub(super) fn from_field(field: &Field, files: &Files) -> Read<Self> {
+        let Value::Map(entries) = &field.node.value else {
+            return Ok(Self::Literal(Secret::new(field.private_text()?.trim_end_matches('\n'))));
+        };
+        let sources = field.table(|table| {
+            let env = table.optional("env", variable_name).map(Self::Env);
+            let file = table.optional("file", |field| files.resolve(field.text()?.as_ref())).map(Self::File);
+            env.or(file)
+        })?;
+        sources.filter(|_| entries.len() == 1).ok_or_else(|| {
+            Problem::new("expected one source for the secret").hint("write `{ env: NAME }` or `{ file: PATH }`")
+        })
+    }
+}
+
+/// A bad name is not quoted, as it may be the secret itself.
+fn variable_name(field: &Field) -> Read<String> {
+    let name = field.private_text()?;
+    if name.starts_with(|c: char| c.is_ascii_digit()) || name.contains(|c: char| !c.is_ascii_alphanumeric() && c != '_')
+    {
+        return Err(Problem::new("this is not a variable's name").hint("write the name alone, with no `$`"));
+    }
+    Ok(name.to_owned())
+}
