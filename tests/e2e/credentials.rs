@@ -39,6 +39,20 @@ fn a_restricted_login_is_reused_with_a_warning_and_never_revoked() {
 }
 
 #[test]
+fn a_restricted_login_destroys_all_but_the_credential_and_says_so() {
+    let (_cloud, api, mut user) = scene();
+    let credential = api.application_credential("laptop");
+    let before = api.inventory();
+    user.apply().succeeds();
+
+    log_in_with(&mut user, &credential);
+    user.edit(|cluster| cluster["manifests"] = json!(["long-gone"]));
+    user.destroy().succeeds().says("cannot revoke the cluster's credential");
+    let left = api.inventory().since(&before);
+    assert_eq!((left["application_credentials"].len(), left["servers"].len(), left["networks"].len()), (1, 0, 0));
+}
+
+#[test]
 fn an_unrestricted_login_makes_a_credential_of_its_own() {
     let (_cloud, api, mut user) = scene();
     let fields = json!({ "name": "laptop", "unrestricted": true });

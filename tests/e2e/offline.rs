@@ -29,6 +29,13 @@ fn infomaniaks_reference_clusters_have_their_prices() {
 }
 
 #[test]
+fn the_files_mistakes_and_the_providers_come_in_one_run() {
+    let mut cluster = on_infomaniak(2, 1, "a4-ram16-disk0");
+    cluster["agents"][0]["boot_volume"] = Value::Null;
+    User::with(&cluster).run("validate").fails().says("odd number").says("must boot from a volume");
+}
+
+#[test]
 fn an_unknown_price_is_never_zero() {
     let user = User::with(&cluster(1));
     assert_eq!(user.run("plan --offline --json").succeeds().json()["cost"].get("monthly"), Some(&Value::Null));

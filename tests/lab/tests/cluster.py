@@ -22,8 +22,9 @@ class Cluster:
         leftovers = shutil.ignore_patterns(".rke2w", "*.rke2.yaml")
         shutil.copytree(CHECKOUT / "examples" / example, self.folder, ignore=leftovers)
         self.file = self.folder / "cluster.yaml"
-        self.kubeconfig = self.folder / f"{yaml.safe_load(self.file.read_text())['name']}.rke2.yaml"
-        self.provider = example
+        spec = yaml.safe_load(self.file.read_text())
+        self.kubeconfig = self.folder / f"{spec['name']}.rke2.yaml"
+        self.provider = spec["provider"]
         self.environment = os.environ | {"XDG_CONFIG_HOME": str(folder / "config")}
         # All that rke2w has printed.
         self.output = ""

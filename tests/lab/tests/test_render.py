@@ -11,7 +11,7 @@ import pytest
 import yaml
 
 from cluster import DATA, Cluster
-from harness import LAB, STATE, on_node, run
+from harness import CHECKOUT, LAB, STATE, on_node, run
 
 KUBECTL = f"{DATA}/bin/kubectl --kubeconfig /etc/rancher/rke2/rke2.yaml"
 
@@ -103,7 +103,9 @@ def judge(tmp_path_factory):
         judge.node("down")
 
 
-@pytest.fixture(scope="module", params=["infomaniak", "ovh", "openstack"])
+@pytest.fixture(
+    scope="module", params=sorted(path.name for path in (CHECKOUT / "examples").iterdir())
+)
 def rendered(request, tmp_path_factory):
     """For each node, its user-data and all its files by path, from first boot and the push."""
     folder = tmp_path_factory.mktemp(request.param)

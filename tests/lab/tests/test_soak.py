@@ -1,12 +1,15 @@
 """Other shapes of cluster, and interrupted runs. `cluster` checks each one's destroy."""
 
+import json
 import socket
 
 import pytest
+import yaml
 
 from bridge.network import CLIENT, STRANGER
 from cluster import DATA, etcd_voters, server_names
 from harness import LAB, on_node, run, settle
+from rke2w_lab.cloud import wait_for
 
 pytestmark = pytest.mark.soak
 
@@ -94,3 +97,53 @@ def test_destroy_removes_a_half_built_cluster(cluster, demo, kind):
     cluster.apply_and_kill(kind, lambda: len(service.get(f"/{kind}")[kind]) > len(before[kind]))
     cluster.destroy()
     assert demo.inventory() == before
+
+
+def test_edits_take_effect_on_a_live_cluster(cluster, demo):
+    def namespace():
+        found = cluster.kubectl("get", "namespace", "data", "-o", "json", check=False)
+        return json.loads(found.stdout or "{}").get("metadata", {})
+
+    manifests = cluster.folder / "manifests"
+    manifests.mkdir()
+    (manifests / "a.yaml").write_text("{apiVersion: v1, kind: Namespace, metadata: {name: data}}")
+    with cluster.edited() as spec:
+        spec["servers"][0]["count"] = 1
+        spec["manifests"] = ["manifests"]
+        spec["rke2_config"] = {"profile": "cis"}
+        spec["system_user"] = "operator1"
+    cluster.apply()
+    first = namespace()["uid"]
+    assert "Ready" in on_node("demo-server-1", "su - operator1 -c 'kubectl get nodes'").stdout
+
+    (manifests / "a.yaml").rename(manifests / "z.yaml")
+    cluster.environment["PULL"] = "a $ecret # with 'all' \\ sorts"
+    login = {"username": "pull", "password": {"env": "PULL"}}
+    with cluster.edited() as spec:
+        spec["additional_san"] = ["api.example.com"]
+        spec["registries"] = {"configs": {"cache.example.com:5000": {"auth": login}}}
+        spec["cilium_values"] = {"encryption": {"enabled": True}}
+    cluster.apply()
+    assert_whole(cluster, servers=1)
+    names = "openssl s_client -connect 127.0.0.1:6443 </dev/null | openssl x509 -noout -text"
+    assert "api.example.com" in on_node("demo-server-1", names, check=False).stdout
+    assert "51871/udp" in on_node(AGENT, "ufw status").stdout
+    written = yaml.safe_load(on_node(AGENT, "cat /etc/rancher/rke2/registries.yaml").stdout)
+    (registry,) = written["configs"].values()
+    assert registry["auth"]["password"] == cluster.environment["PULL"] not in cluster.output
+
+    # Once a later manifest is applied, RKE2 has also seen the withdrawn one.
+    (manifests / "b.yaml").write_text("{apiVersion: v1, kind: Namespace, metadata: {name: more}}")
+    cluster.apply()
+    assert (namespace()["uid"], namespace().get("deletionTimestamp")) == (first, None)
+
+    (manifests / "z.yaml").unlink()
+    assert "its objects will be deleted" in cluster.apply().stdout
+    wait_for("the namespace to go", lambda: not namespace() or "deletionTimestamp" in namespace())
+
+    demo.nova.delete(f"/servers/{demo.servers()[AGENT]['id']}")
+    wait_for("the agent to go", lambda: AGENT not in demo.servers())
+    assert "kubectl delete node" in cluster.apply().stdout
+    cluster.kubectl("delete", "node", AGENT)
+    cluster.apply()
+    assert_whole(cluster, servers=1)

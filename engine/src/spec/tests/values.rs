@@ -135,8 +135,8 @@ fn secrets_are_read_only_on_demand() {
     let read = |source: &str| {
         let yaml = format!("{BASE}cloud_credential: {{ id: a, secret: {source} }}");
         let computer = Computer::with(&yaml, &[("site/secret", "from the file\r\n")]);
-        let credential = computer.cluster().cloud_credential.unwrap().read(&computer);
-        credential.map_or_else(|problem| problem.message, |credential| credential.secret.expose().to_owned())
+        let credential = computer.cluster().cloud_credential.unwrap().secret.read(&computer);
+        credential.map_or_else(|problem| problem.message, |secret| secret.expose().to_owned())
     };
     assert_eq!(read(r"' $#;`\'"), r" $#;`\");
     assert_eq!(read("{ env: SECRET }"), "from the variable");

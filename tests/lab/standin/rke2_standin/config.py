@@ -2,6 +2,7 @@
 
 import json
 import os
+import pwd
 import re
 import socket
 from dataclasses import dataclass
@@ -44,9 +45,16 @@ DEFAULTS = CRITICAL | {
     "write-kubeconfig-mode": "0600",
 }
 
+CIS_SYSCTLS = (
+    "vm.overcommit_memory=1",
+    "vm.panic_on_oom=0",
+    "kernel.panic=10",
+    "kernel.panic_on_oops=1",
+)
+
 # To accept one of these and do nothing would let a test pass that proves nothing.
 ABSENT = re.compile(
-    r"cluster-reset.*|etcd-s3.*|etcd-snapshot-.*|datastore-.*|data-dir|profile|with-node-id"
+    r"cluster-reset.*|etcd-s3.*|etcd-snapshot-.*|datastore-.*|data-dir|with-node-id"
     r"|(agent-)?token-file|disable-(agent|apiserver|controller-manager|etcd)"
     r"|write-kubeconfig(-group|-name)?|(advertise|bind)-address"
 )
@@ -112,8 +120,20 @@ def load(role: Role, flags: list[str]) -> Config:
         raise FatalError(
             f"only https:// URLs are supported, invalid scheme: {config.text('server')}"
         )
+    check_profile(role, config.text("profile"))
     log("info", f"Starting rke2 {role} {host.VERSION} (stand-in)")
     return config
+
+
+def check_profile(role: Role, profile: str) -> None:
+    """The kernel is the host's, so what counts is what systemd would set at boot."""
+    if profile and role == "server" and all(user.pw_name != "etcd" for user in pwd.getpwall()):
+        raise FatalError("missing required user: unknown user etcd")
+    if profile == "cis":
+        configured = host.run("/usr/lib/systemd/systemd-sysctl", "--cat-config").replace(" ", "")
+        for wanted in CIS_SYSCTLS:
+            if wanted not in configured.split():
+                raise FatalError(f"invalid kernel parameter value: expected {wanted}")
 
 
 def parse_flags(flags: list[str]) -> dict[str, list[str]]:
