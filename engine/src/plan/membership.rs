@@ -5,15 +5,15 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::Observation;
 use crate::blueprint::{Blueprint, keys};
-use crate::cloud::{Key, Kind, Role};
+use crate::cloud::{Key, Kind, Role, Status};
 use crate::problem::{Findings, Problem};
 use crate::state::{NodeRecord, State};
 
 #[derive(Default)]
 pub(super) struct Membership {
     pub members: BTreeMap<String, Role>,
-    /// The members of which a part was deleted outside rke2w, each with that part.
-    pub lost: BTreeMap<String, Key>,
+    /// The members of which a part has failed or was deleted, each with what happened.
+    pub lost: BTreeMap<String, String>,
 }
 
 impl Membership {
@@ -27,14 +27,19 @@ impl Membership {
             Role::Agent => seen.cluster.as_ref().is_none_or(|cluster| cluster.nodes.contains_key(*name)),
         };
         let members = || state.nodes.iter().filter(is_member);
-        let missing = |(name, record): (&String, &NodeRecord)| {
+        let damage = |(name, record): (&String, &NodeRecord)| {
             let has_volume = record.built_with.contains_key("rke2_volume");
             let mut parts = parts(name).into_iter().filter(|part| part.kind != Kind::Volume || has_volume);
-            Some((name.clone(), parts.find(|part| seen.inventory.get(part).is_none())?))
+            let damage = parts.find_map(|part| match seen.inventory.get(&part).map(|it| &it.status) {
+                None => Some(format!("the {part} was deleted outside rke2w")),
+                Some(Status::Failed(fault)) => Some(format!("the {part} has failed ({fault})")),
+                Some(_) => None,
+            });
+            Some((name.clone(), damage?))
         };
         Self {
             members: members().map(|(name, record)| (name.clone(), record.role)).collect(),
-            lost: members().filter_map(missing).collect(),
+            lost: members().filter_map(damage).collect(),
         }
     }
 
@@ -53,8 +58,8 @@ impl Membership {
     /// The rest of the cluster must stay manageable, above all the way in.
     pub fn leave_out_lost(&self, blueprint: &mut Blueprint, findings: &mut Findings) {
         blueprint.nodes.retain(|node| !self.lost.contains_key(&node.name));
-        for (name, part) in &self.lost {
-            let problem = Problem::new(format!("the {part} was deleted outside rke2w, so the plan leaves {name} out"));
+        for (name, damage) in &self.lost {
+            let problem = Problem::new(format!("{damage}, so the plan leaves {name} out"));
             findings.warn(problem.hint(match self.members.get(name) {
                 Some(Role::Agent) => format!("run `kubectl delete node {name}`, and the next `apply` makes it anew"),
                 _ => "rke2w cannot replace a server; the cluster runs while most of them do".to_owned(),
@@ -62,9 +67,12 @@ impl Membership {
         }
         let Some(lost) = self.lost_servers().next() else { return };
         if blueprint.servers().all(|server| !self.contains(&server.name)) {
-            let problem =
-                Problem::new("every server of the cluster is gone, and rke2w founds no second one in its place");
-            findings.error(problem.hint("save what you need from its volumes, then run `rke2w destroy`"));
+            let problem = Problem::new(
+                "every server of the cluster is gone or has failed, and rke2w founds no second one in its place",
+            );
+            findings.error(problem.hint(
+                "repair one in the cloud's console, or save what you need from their volumes and run `rke2w destroy`",
+            ));
         } else if let Some(new) = blueprint.servers().find(|server| !self.contains(&server.name)) {
             let problem = Problem::new(format!("{} cannot join while etcd counts the lost {lost}", new.name));
             findings.error(problem.hint("set the servers' count back"));

@@ -105,7 +105,8 @@ pub fn plan(
     if scope == Scope::Cluster {
         nodes::report_failed_probes(&situation, &mut findings);
         if only_regains_access {
-            steps.add(Action::FindWayIn, steps.ids());
+            // One machine that will not start is no reason to give up on the others.
+            steps.add_behind(Action::FindWayIn, [], steps.ids().collect());
         } else {
             nodes::plan(&situation, &cloud, &renderer, &mut steps, &mut findings)?;
         }

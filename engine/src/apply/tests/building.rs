@@ -1,0 +1,90 @@
+//! Building a cluster from nothing, and taking it down.
+
+use super::*;
+
+#[tokio::test(start_paused = true)]
+async fn builds_and_destroys_one_three_and_five_servers() {
+    for servers in [1, 3, 5] {
+        let yaml = file(servers, 2);
+        let model = built(&yaml).await;
+        assert_converged(&model, &yaml, servers as usize).await;
+        apply(&model, &yaml).await.unwrap();
+        assert_eq!(model.world().changes, [""; 0], "a second apply does nothing");
+
+        destroy(&model).await.unwrap();
+        assert!(model.world().objects.is_empty() && model.world().state.is_none());
+        assert!(!model.operator(&yaml, Scope::Cluster).kubeconfig.exists());
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn only_etcd_takes_turns() {
+    let start = Instant::now();
+    built(&file(3, 20)).await;
+    let critical_path = model::BUILD + model::BOOT + model::INSTALL + 3 * model::JOIN;
+    assert!(start.elapsed() < critical_path + model::JOIN / 2, "{:?} of virtual time", start.elapsed());
+}
+
+#[tokio::test(start_paused = true)]
+async fn writes_a_private_kubeconfig_named_after_the_cluster() {
+    let model = built(&file(1, 1)).await;
+    let path = model.operator(&file(1, 1), Scope::Cluster).kubeconfig;
+    assert_eq!(path.metadata().unwrap().permissions().mode() & 0o777, 0o600);
+    let config: serde_yaml::Value = serde_yaml::from_str(&std::fs::read_to_string(&path).unwrap()).unwrap();
+    for list in ["clusters", "users", "contexts"] {
+        assert_eq!(config[list][0]["name"], "demo");
+    }
+    assert!(config["clusters"][0]["cluster"]["server"].as_str().unwrap().starts_with("https://203.0.113."));
+
+    std::fs::remove_file(&path).unwrap();
+    assert_eq!(steps(&model, &file(1, 1)).await, ["write the kubeconfig"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn secrets_reach_only_those_who_need_them() {
+    let model = built(&file(3, 1)).await;
+    let world = model.world();
+    let state = world.state.as_ref().unwrap();
+    let credential = &state.credential.as_ref().unwrap().credential.secret;
+    for (name, machine) in &world.machines {
+        let holds = |secret: &crate::secret::Secret| {
+            assert!(!machine.user_data.contains(secret.expose()));
+            machine.files.values().any(|text| text.contains(secret.expose()))
+        };
+        let is_server = name.contains("server");
+        assert_eq!(
+            [&state.server_token, credential, &state.agent_token].map(holds),
+            [is_server, is_server, true],
+            "{name}"
+        );
+        assert!(!holds(&state.client_key.private));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn machines_only_touches_no_node_and_a_plain_apply_finishes() {
+    let (model, yaml) = (Model::new(), file(3, 1));
+    apply_in(Scope::MachinesOnly, &model, &yaml).await.unwrap();
+    assert!(model.world().changes.iter().all(|change| change.starts_with("create") || change == "save state"));
+    model.world().changes.clear();
+    apply(&model, &yaml).await.unwrap();
+    assert_eq!(changes(&model, "create"), [""; 0]);
+    assert_converged(&model, &yaml, 3).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_registrys_password_arrives_byte_for_byte_and_only_by_the_push() {
+    let password = r#"a$b #c;"d'\e`é"#;
+    let quoted = serde_json::to_string(password).unwrap();
+    let yaml = format!(
+        "{}registries: {{ configs: {{ a.example: {{ auth: {{ username: me, password: {quoted} }} }} }} }}",
+        file(1, 1)
+    );
+    let model = built(&yaml).await;
+    for machine in model.world().machines.values() {
+        let written: serde_yaml::Value =
+            serde_yaml::from_str(&machine.files["/etc/rancher/rke2/registries.yaml"]).unwrap();
+        assert_eq!(written["configs"]["a.example"]["auth"]["password"], password);
+        assert!(!machine.user_data.contains("a$b"));
+    }
+}

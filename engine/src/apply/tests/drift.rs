@@ -1,0 +1,105 @@
+//! What changes behind the back of a cluster, or of its state.
+
+use super::*;
+
+#[tokio::test(start_paused = true)]
+async fn starts_stopped_servers_even_with_no_quorum() {
+    let yaml = file(3, 1);
+    for stopped in [&["demo-server-1"][..], &["demo-server-1", "demo-server-3"]] {
+        let model = built(&yaml).await;
+        stopped.iter().for_each(|name| model.world().power_off(name));
+        apply(&model, &yaml).await.unwrap();
+        assert_eq!([changes(&model, "create"), changes(&model, "delete"), changes(&model, "push")].concat(), [""; 0]);
+        assert_converged(&model, &yaml, 3).await;
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_new_home_address_is_no_lock_out() {
+    let model = built(&file(3, 1)).await;
+    model.world().home = Some([192, 0, 2, 7].into());
+
+    let problem = failure(&model, &file(3, 2)).await;
+    assert!(problem.message.contains("no server answers") && problem.hint.unwrap().contains("access.ssh"));
+    assert_eq!([changes(&model, "create"), changes(&model, "delete")].concat(), [""; 0], "unreachable is not absent");
+    assert_eq!(model.world().address_target().unwrap(), "vip", "the cluster still serves everybody else");
+
+    let moved = file(3, 1).replace("198.51.100.0/24", "192.0.2.7/32");
+    apply(&model, &moved).await.unwrap();
+    assert_converged(&model, &moved, 3).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_floating_ip_off_a_healthy_vip_is_drift() {
+    let model = built(&file(3, 1)).await;
+    let own_port = model.world().resource_mut(&Kind::Interface.key("demo-server-2")).id.clone();
+    if let Spec::Address(address) = &mut model.world().resource_mut(&keys::public_address()).spec {
+        address.target = Some(own_port);
+    }
+    apply(&model, &file(3, 1)).await.unwrap();
+    assert_eq!(changes(&model, "update"), ["update floating IP api"]);
+    assert_converged(&model, &file(3, 1), 3).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_cloud_controllers_group_is_no_drift() {
+    let model = built(&file(1, 1)).await;
+    if let Spec::Interface(interface) = &mut model.world().resource_mut(&Kind::Interface.key("demo-pool-1")).spec {
+        interface.firewalls.insert(Id("lb-sg".into()));
+    }
+    assert_eq!(steps(&model, &file(1, 1)).await, [""; 0]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn another_project_is_caught_before_anything_happens() {
+    let model = built(&file(1, 1)).await;
+    model.world().state.as_mut().unwrap().site.project_id = "p2".into();
+    assert!(failure(&model, &file(1, 1)).await.message.contains("the cluster lives in project demo (p2)"));
+    assert!(destroy(&model).await.is_err());
+    assert_eq!(model.world().changes, [""; 0]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_lost_node_does_not_stand_in_the_way_in() {
+    let model = built(&file(3, 2)).await;
+    model.world().lose("demo-pool-1");
+    model.world().lose("demo-server-1");
+    model.world().home = Some([192, 0, 2, 7].into());
+    let moved = |servers| file(servers, 2).replace("198.51.100.0/24", "192.0.2.7/32");
+    apply(&model, &moved(3)).await.unwrap();
+    assert_eq!([changes(&model, "create"), changes(&model, "delete")].concat(), [""; 0]);
+    let plan = model.operator(&moved(3), Scope::Cluster).propose().await.unwrap().plan;
+    assert!(
+        plan.steps.is_empty() && plan.warnings.iter().filter(|it| it.message.contains("deleted outside")).count() == 2
+    );
+    assert!(failure(&model, &moved(5)).await.message.contains("while etcd counts the lost demo-server-1"));
+
+    model.world().registered.remove("demo-pool-1");
+    apply(&model, &moved(3)).await.unwrap();
+    assert!(model.world().is_active("demo-pool-1"));
+    assert_eq!(changes(&model, "delete"), ["delete volume demo-pool-1-rke2"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn with_every_server_lost_nothing_is_founded() {
+    let model = built(&file(1, 1)).await;
+    model.world().lose("demo-server-1");
+    assert!(failure(&model, &file(1, 1)).await.message.contains("every server of the cluster is gone"));
+    assert_eq!(model.world().changes, [""; 0]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_kubeconfig_without_its_state_is_no_reason_for_a_second_cluster() {
+    let model = built(&file(1, 1)).await;
+    model.world().state = None;
+    assert!(failure(&model, &file(1, 1)).await.message.contains("that the state does not know"));
+    assert_eq!(model.world().changes, [""; 0]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_failed_member_is_left_alone_and_the_rest_can_grow() {
+    let model = built(&file(1, 1)).await;
+    model.world().resource_mut(&Kind::Machine.key("demo-pool-1")).status = Status::Failed("its host died".into());
+    apply(&model, &file(1, 2)).await.unwrap();
+    assert!(model.world().is_active("demo-pool-2") && changes(&model, "delete").is_empty());
+}

@@ -1,0 +1,86 @@
+//! Whole lifecycles of the real planner and executor, on the model and in virtual time.
+
+mod building;
+mod drift;
+mod edits;
+mod failures;
+mod interruptions;
+
+use std::os::unix::fs::PermissionsExt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use itertools::Itertools;
+use tokio::time::{Instant, sleep};
+
+use crate::blueprint::{Account, Blueprint, keys};
+use crate::cloud::{Cloud, Id, Identity, Kind, Spec, Status, Trust};
+use crate::model::{self, Model};
+use crate::plan::Scope;
+use crate::problem::{Findings, Problem};
+use crate::spec::{Manifest, Secrets};
+use crate::state::{Foundation, generate_key_pair};
+
+fn file(servers: u32, agents: u32) -> String {
+    let machine = "flavor: a2-ram4-disk0, boot_volume: { size: 6 }, rke2_volume: { size: 8 }";
+    format!(
+        "name: demo
+access: {{ ssh: [198.51.100.0/24] }}
+servers: [{{ name: server, count: {servers}, {machine} }}]
+agents: [{{ name: pool, count: {agents}, {machine} }}]
+"
+    )
+}
+
+async fn apply_in(scope: Scope, model: &Arc<Model>, yaml: &str) -> Result<(), Findings> {
+    let operator = model.operator(yaml, scope);
+    let mut proposal = operator.propose().await?;
+    if proposal.plan.only_regains_access {
+        operator.apply(proposal, &**model).await?;
+        proposal = operator.propose().await?;
+    }
+    operator.apply(proposal, &**model).await.map(drop)
+}
+
+async fn apply(model: &Arc<Model>, yaml: &str) -> Result<(), Findings> {
+    apply_in(Scope::Cluster, model, yaml).await
+}
+
+async fn destroy(model: &Arc<Model>) -> Result<(), Findings> {
+    let operator = model.operator(&file(1, 1), Scope::Cluster);
+    match operator.propose_demolition().await? {
+        Some(demolition) => operator.demolish(demolition, &**model).await,
+        None => Ok(()),
+    }
+}
+
+async fn built(yaml: &str) -> Arc<Model> {
+    let model = Model::new();
+    apply(&model, yaml).await.unwrap();
+    model.world().changes.clear();
+    model
+}
+
+async fn steps(model: &Arc<Model>, yaml: &str) -> Vec<String> {
+    let proposal = model.operator(yaml, Scope::Cluster).propose().await.unwrap();
+    proposal.plan.steps.iter().map(|step| step.action.to_string()).collect()
+}
+
+async fn failure(model: &Arc<Model>, yaml: &str) -> Problem {
+    apply(model, yaml).await.unwrap_err().errors.into_iter().exactly_one().unwrap()
+}
+
+/// One cluster with all its nodes, and nothing more to do.
+async fn assert_converged(model: &Arc<Model>, yaml: &str, servers: usize) {
+    assert_eq!(steps(model, yaml).await, [""; 0]);
+    let world = model.world();
+    assert_eq!(world.clusters.iter().map(|etcd| etcd.members.len()).collect_vec(), [servers]);
+    assert!(world.machines.keys().all(|name| world.is_active(name)));
+    assert!(world.machines.values().all(|machine| machine.setting("server").is_some()));
+    assert_eq!(world.address_target().unwrap(), if servers == 1 { "demo-server-1" } else { "vip" });
+    assert_eq!(world.resources(Kind::Credential).count(), 1);
+}
+
+fn changes(model: &Model, verb: &str) -> Vec<String> {
+    model.world().changes.iter().filter(|change| change.starts_with(verb)).cloned().collect()
+}
