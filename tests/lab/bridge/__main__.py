@@ -22,10 +22,10 @@ NODE_NAME = re.compile(r"[a-zA-Z0-9][a-zA-Z0-9-]{0,62}")
 
 
 class Bridge:
-    def __init__(self, database: Database, equipment: Equipment) -> None:
+    def __init__(self, database: Database, equipment: Equipment, state: Path) -> None:
         self._database = database
         self._equipment = equipment
-        self._fabric = Fabric(Namespace(node("namespace")))
+        self._fabric = Fabric(Namespace(node("namespace")), state)
         self._machines: dict[str, Machine] = {}
         self._volumes: set[str] = set()
         # A node takes seconds to start or stop, which must not hold up a floating IP.
@@ -40,7 +40,7 @@ class Bridge:
             for server in cloud.ports.keys() - self._machines.keys():
                 self._adopt(cloud.servers[server], cloud)
         machines = self._machines.copy()
-        self._fabric.follow(cloud, {machine.port.network for machine in machines.values()})
+        self._fabric.follow(cloud, [machine.port for machine in machines.values()])
 
         for server in machines.keys() - self._busy.keys() - failed:
             machine, wanted = machines[server], cloud.servers.get(server)
@@ -92,7 +92,7 @@ def main() -> None:
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
 
     equipment = Equipment(options.node_files, options.kubernetes_programs)
-    bridge = Bridge(Database(options.database_port), equipment)
+    bridge = Bridge(Database(options.database_port), equipment, options.state)
     settled: Path = options.state / "settled"
     while True:
         started = time.time()

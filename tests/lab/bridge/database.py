@@ -11,7 +11,20 @@ from typing import Any
 
 import pymysql
 
-from bridge.model import AddressPair, FirstBoot, Port, Reboot, Router, Rule, Server, Snapshot
+from bridge.model import (
+    AddressPair,
+    Balancer,
+    FirstBoot,
+    Listener,
+    Member,
+    Monitor,
+    Port,
+    Reboot,
+    Router,
+    Rule,
+    Server,
+    Snapshot,
+)
 
 Row = tuple[Any, ...]
 
@@ -28,12 +41,14 @@ class Database:
             servers=servers,
             ports={port.device: port for port in reversed(ports) if port.device in servers},
             routers=self._routers(ports),
+            balancers=self._balancers(ports),
             volumes=frozenset(volume for (volume,) in volumes),
         )
 
     def first_boot(self, server: str) -> FirstBoot:
-        ((hostname, zone, key_name, key, user_data),) = self._rows(
-            """SELECT hostname, availability_zone, key_name, key_data, user_data
+        ((hostname, zone, key_name, key, user_data, flavor),) = self._rows(
+            """SELECT hostname, availability_zone, key_name, key_data, user_data,
+              (SELECT name FROM nova_api.flavors f WHERE f.id = instance_type_id)
             FROM nova.instances WHERE uuid = %s""",
             server,
         )
@@ -42,6 +57,7 @@ class Database:
             hostname=hostname,
             zone=zone,
             distribution=system.get("image_os_distro", "debian"),
+            has_gpu=str(flavor).startswith("nv"),
             public_keys={key_name: key} if key else {},
             metadata=self._metadata("instance_metadata", server),
             user_data=base64.b64decode(user_data) if user_data else None,
@@ -147,18 +163,86 @@ class Database:
             WHERE fixed_ip_address IS NOT NULL"""
         )
         rows = self._rows(
-            """SELECT r.id, a.network_id, a.ip_address FROM neutron.routers r
+            """SELECT r.id, a.network_id, a.ip_address, r.enable_snat FROM neutron.routers r
             LEFT JOIN neutron.ipallocations a ON a.port_id = r.gw_port_id WHERE r.admin_state_up"""
         )
         return {
             router: Router(
                 id=router,
                 external_address=IPv4Address(address) if address else None,
+                snat=bool(snat),
                 interfaces=tuple(p for p in ports if p.device == router and p.network != external),
                 floating={IPv4Address(ip): IPv4Address(fixed) for ip, fixed in floating[router]},
             )
-            for router, external, address in rows
+            for router, external, address, snat in rows
         }
+
+    def _balancers(self, ports: list[Port]) -> dict[str, Balancer]:
+        by_device, listeners = {port.device: port for port in ports}, self._listeners()
+        rows = self._rows(
+            f"""SELECT b.id, v.ip_address, CONCAT('amphora-', v.port_id)
+            FROM octavia.load_balancer b JOIN octavia.vip v ON v.load_balancer_id = b.id
+            WHERE {_in_service("b")} AND v.ip_address NOT LIKE '%:%'"""
+        )
+        return {
+            balancer: Balancer(
+                balancer, IPv4Address(vip), by_device[device], tuple(listeners[balancer])
+            )
+            for balancer, vip, device in rows
+            if device in by_device
+        }
+
+    def _listeners(self) -> defaultdict[str, list[Listener]]:
+        allowed = self._grouped("SELECT listener_id, cidr FROM octavia.listener_cidr ORDER BY cidr")
+        monitors = self._grouped(
+            f"""SELECT pool_id, delay, timeout, fall_threshold, rise_threshold
+            FROM octavia.health_monitor h WHERE {_in_service("h")} AND type = 'TCP'"""
+        )
+        members = self._grouped(
+            f"""SELECT pool_id, ip_address, protocol_port, weight, monitor_port
+            FROM octavia.member m WHERE {_in_service("m")} AND ip_address NOT LIKE '%:%'
+            ORDER BY ip_address, protocol_port"""
+        )
+        listeners = defaultdict(list)
+        for (
+            balancer,
+            listener,
+            port,
+            limit,
+            client,
+            connect,
+            data,
+            pool,
+            protocol,
+            algorithm,
+        ) in self._rows(
+            f"""SELECT l.load_balancer_id, l.id, l.protocol_port, l.connection_limit,
+              l.timeout_client_data, l.timeout_member_connect, l.timeout_member_data,
+              p.id, p.protocol, p.lb_algorithm
+            FROM octavia.listener l
+            LEFT JOIN octavia.pool p ON p.id = l.default_pool_id AND {_in_service("p")}
+            WHERE {_in_service("l")} AND l.protocol = 'TCP' ORDER BY l.protocol_port"""
+        ):
+            listeners[balancer].append(
+                Listener(
+                    port=port,
+                    allowed=tuple(_network(cidr) for (cidr,) in allowed[listener]),
+                    connection_limit=limit,
+                    client_timeout_ms=client,
+                    connect_timeout_ms=connect,
+                    member_timeout_ms=data,
+                    pool_protocol=protocol,
+                    algorithm=algorithm,
+                    monitor=next((Monitor(*row) for row in monitors[pool]), None),
+                    members=tuple(Member(IPv4Address(ip), *rest) for ip, *rest in members[pool]),
+                )
+            )
+        return listeners
+
+
+def _in_service(table: str) -> str:
+    """The condition that a part of a load balancer has been made, and is switched on."""
+    return f"{table}.enabled AND {table}.provisioning_status NOT IN ('PENDING_CREATE', 'DELETED')"
 
 
 def _network(cidr: str) -> IPv4Network:

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from bridge.commands import Namespace, node
 from bridge.model import FirstBoot, Port, Reboot, Server
+from bridge.packages import GPU_MARK
 
 log = logging.getLogger(__name__)
 
@@ -86,6 +87,8 @@ class Machine:
             # A cloud image's default user is named after its distribution.
             user = {"system_info": {"default_user": {"name": self._first_boot.distribution}}}
             _write(files / "etc/cloud/cloud.cfg.d/99-user.cfg", json.dumps(user).encode())
+            if self._first_boot.has_gpu:
+                _write(files / GPU_MARK, b"")
             self._node(
                 "boot",
                 *("--config-drive", drive, "--files", self._equipment.files, "--files", files),

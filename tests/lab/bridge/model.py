@@ -43,9 +43,56 @@ class Port:
 class Router:
     id: str
     external_address: IPv4Address | None
+    # Without it, only what has a floating IP gets out.
+    snat: bool
     interfaces: tuple[Port, ...]
     # The fixed address behind each floating one.
     floating: dict[IPv4Address, IPv4Address]
+
+
+@dataclass(frozen=True)
+class Monitor:
+    """A TCP health monitor. Times are in seconds."""
+
+    interval: int
+    timeout: int
+    fall: int
+    rise: int
+
+
+@dataclass(frozen=True)
+class Member:
+    address: IPv4Address
+    port: int
+    weight: int
+    monitor_port: int | None
+
+
+@dataclass(frozen=True)
+class Listener:
+    """A TCP listener and its default pool, if it has one."""
+
+    port: int
+    # Empty admits anybody.
+    allowed: tuple[IPv4Network, ...]
+    # -1 is no limit.
+    connection_limit: int
+    client_timeout_ms: int
+    connect_timeout_ms: int
+    member_timeout_ms: int
+    pool_protocol: str | None
+    algorithm: str | None
+    monitor: Monitor | None
+    members: tuple[Member, ...]
+
+
+@dataclass(frozen=True)
+class Balancer:
+    id: str
+    vip: IPv4Address
+    # The amphora's own port, from which it calls the members.
+    port: Port
+    listeners: tuple[Listener, ...]
 
 
 @dataclass(frozen=True)
@@ -71,6 +118,7 @@ class FirstBoot:
     hostname: str
     zone: str
     distribution: str
+    has_gpu: bool
     public_keys: dict[str, str]
     metadata: dict[str, str]
     user_data: bytes | None
@@ -82,4 +130,5 @@ class Snapshot:
     # By server id. A node has one interface, which is its server's oldest port.
     ports: dict[str, Port]
     routers: dict[str, Router]
+    balancers: dict[str, Balancer]
     volumes: frozenset[str]

@@ -2,29 +2,47 @@
 
     internet (clients, web) --- router (NAT) --- switch (filters) --- node
 
-The internet has routes to floating addresses only, and two networks may use the same range.
+The internet has routes to floating addresses, to the public network and to what a test asks for.
+Two networks may use the same range.
 """
 
 import contextlib
-from ipaddress import IPv4Address
+from ipaddress import IPv4Address, IPv4Network
+from pathlib import Path
 
 from bridge import firewall
+from bridge.balancer import Amphora
 from bridge.commands import CommandError, Namespace
-from bridge.model import Port, Router, Snapshot
+from bridge.model import Balancer, Port, Router, Snapshot
 
 CLIENT = "198.51.100.1"
 # A second client address, for a source that a rule does not admit.
 STRANGER = "192.0.2.1"
 EXTERNAL_NETWORK = "203.0.113.0/24"
 EXTERNAL_GATEWAY = "203.0.113.1"
+# The range of ext-net1, whose gateway is the internet itself.
+PUBLIC_NETWORK = IPv4Network("192.0.2.128/25")
 
 
 class Switch:
-    def __init__(self, internet: Namespace, network: str) -> None:
+    def __init__(self, internet: Namespace, network: str, is_public: bool) -> None:
         self.namespace = internet.child("switch", network)
         self.namespace.ip("link add br0 type bridge", "link set br0 up")
         self.namespace.sysctl("net.bridge.bridge-nf-call-iptables=1")
         self._ruleset = ""
+        self._is_public = is_public
+        if is_public:
+            internet.plug("public", "fa:16:3e:00:00:02", self.namespace, "uplink")
+            internet.ip(
+                "link set public up",
+                f"address add {PUBLIC_NETWORK[1]}/32 dev public",
+                f"route add {PUBLIC_NETWORK} dev public src {CLIENT}",
+            )
+
+    def delete(self) -> None:
+        if self._is_public:
+            self.namespace.ip("link delete uplink")
+        self.namespace.delete()
 
     def follow(self, ports: list[Port]) -> None:
         ruleset = firewall.ruleset(ports)
@@ -42,6 +60,7 @@ class Gateway:
         self._namespace.sysctl("net.ipv4.ip_forward=1")
         self._legs: set[str] = set()
         self.external_address = router.external_address
+        self.snat = router.snat
         self.floating: dict[IPv4Address, IPv4Address] = {}
         if router.external_address:
             # A reused address keeps its MAC, so the internet's ARP cache stays right.
@@ -92,11 +111,8 @@ class Gateway:
         self._namespace.delete()
 
     def _plug(self, link: str, mac: str, bridge: Namespace, peer: str) -> None:
-        self._namespace.ip(
-            f"link add {link} address {mac} type veth peer name {peer} netns {bridge.name}",
-            f"link set {link} up",
-        )
-        bridge.ip(f"link set {peer} master br0 up")
+        self._namespace.plug(link, mac, bridge, peer)
+        self._namespace.ip(f"link set {link} up")
 
     def _load_translations(self) -> None:
         pairs = self.floating.items()
@@ -112,7 +128,7 @@ class Gateway:
             "}",
             "chain translate {",
             *(f"ip saddr {fixed} snat to {floating}" for floating, fixed in pairs),
-            f"snat to {self.external_address}",
+            f"snat to {self.external_address}" if self.snat else "drop",
             "}",
             "}",
         ]
@@ -120,21 +136,28 @@ class Gateway:
 
 
 class Fabric:
-    """The switches that nodes are plugged into, and the routers on those."""
+    """The switches that nodes and balancers are plugged into, and the routers on those."""
 
-    def __init__(self, internet: Namespace) -> None:
+    def __init__(self, internet: Namespace, state: Path) -> None:
         self._internet = internet
         self.switches: dict[str, Switch] = {}
         self._gateways: dict[str, Gateway] = {}
+        self._amphorae: dict[str, Amphora] = {}
+        self._routes: dict[IPv4Network, IPv4Address] = {}
+        self._state = state
         internet.ip(
             f"address add {STRANGER}/32 dev lo",
             f"address add {EXTERNAL_GATEWAY}/32 dev br0",
             f"route add {EXTERNAL_NETWORK} dev br0 src {CLIENT}",
         )
 
-    def follow(self, cloud: Snapshot, networks: set[str]) -> None:
-        for network in networks - self.switches.keys():
-            self.switches[network] = Switch(self._internet, network)
+    def follow(self, cloud: Snapshot, plugged: list[Port]) -> None:
+        ports = [*plugged, *(balancer.port for balancer in cloud.balancers.values())]
+        networks = {port.network for port in ports}
+        for port in ports:
+            if port.network not in self.switches:
+                is_public = port.address.network == PUBLIC_NETWORK
+                self.switches[port.network] = Switch(self._internet, port.network, is_public)
         for network in networks:
             self.switches[network].follow([p for p in cloud.ports.values() if p.network == network])
 
@@ -144,7 +167,11 @@ class Fabric:
             if any(port.network in networks for port in router.interfaces)
         }
         for name, gateway in list(self._gateways.items()):
-            if name not in routers or routers[name].external_address != gateway.external_address:
+            now = routers.get(name)
+            if not now or (now.external_address, now.snat) != (
+                gateway.external_address,
+                gateway.snat,
+            ):
                 self._gateways.pop(name).delete()
         for router in routers.values():
             if router.id not in self._gateways:
@@ -155,5 +182,31 @@ class Fabric:
             )
             gateway.follow_floating(router.floating)
 
+        self._follow_routes(list(routers.values()))
+        self._follow_balancers(cloud.balancers)
+
         for network in self.switches.keys() - networks:
-            self.switches.pop(network).namespace.delete()
+            self.switches.pop(network).delete()
+
+    def _follow_balancers(self, balancers: dict[str, Balancer]) -> None:
+        for name in self._amphorae.keys() - balancers.keys():
+            self._amphorae.pop(name).delete()
+        for name, balancer in balancers.items():
+            if name not in self._amphorae:
+                switch = self.switches[balancer.port.network].namespace
+                self._amphorae[name] = Amphora(self._internet, switch, balancer, self._state)
+            self._amphorae[name].follow(balancer.listeners)
+
+    def _follow_routes(self, routers: list[Router]) -> None:
+        """While the file `routed` exists, the client reaches each router's subnets, as by a VPN."""
+        wanted = {
+            port.address.network: router.external_address
+            for router in routers
+            for port in router.interfaces
+            if router.external_address and (self._state / "routed").exists()
+        }
+        for subnet, _ in self._routes.items() - wanted.items():
+            self._internet.ip(f"route delete {subnet}")
+        for subnet, via in wanted.items() - self._routes.items():
+            self._internet.ip(f"route add {subnet} via {via} dev br0 src {CLIENT}")
+        self._routes = wanted

@@ -1,4 +1,4 @@
-"""The two web sites that a node needs: RKE2's release host and a package source."""
+"""The web sites that a node needs: RKE2's releases, a mirror of them, and package sources."""
 
 import argparse
 import re
@@ -12,6 +12,7 @@ from socketserver import ThreadingTCPServer
 from typing import Any
 from urllib.parse import unquote
 
+from bridge import packages
 from bridge.commands import LAB, CommandError, Namespace, node, run
 
 ADDRESS = "198.51.100.80"
@@ -19,10 +20,17 @@ RELEASE_HOST = "github.com"
 # The release host answers with a redirect to another host, so a client has to follow those.
 ASSET_HOST = "assets.lab.test"
 APT_HOST = "apt.lab.test"
-HOSTS = (RELEASE_HOST, ASSET_HOST, APT_HOST)
+NVIDIA_HOST = "nvidia.github.io"
+MIRROR_HOST = "mirror.lab.test"
+HOSTS = (RELEASE_HOST, ASSET_HOST, APT_HOST, NVIDIA_HOST, MIRROR_HOST)
 
+RELEASE_FOLDERS = {
+    RELEASE_HOST: "/rancher/rke2/releases/download",
+    ASSET_HOST: "/rancher/rke2/releases/download",
+    MIRROR_HOST: "/rke2",
+}
 RELEASE_FILE = re.compile(
-    r"/rancher/rke2/releases/download/(?P<version>v\d+\.\d+\.\d+\+rke2r\d+)"
+    r"(?P<folder>.*)/(?P<version>v\d+\.\d+\.\d+\+rke2r\d+)"
     r"/(?P<name>rke2\.linux-amd64\.tar\.gz|sha256sum-amd64\.txt)"
 )
 
@@ -50,15 +58,19 @@ class Releases:
 class Handler(SimpleHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
 
-    def __init__(self, *arguments: Any, releases: Releases, packages: Path) -> None:
+    def __init__(self, *arguments: Any, releases: Releases, state: Path) -> None:
         self._releases = releases
-        super().__init__(*arguments, directory=str(packages))
+        self._state = state
+        super().__init__(*arguments)
 
     def send_head(self) -> Any:
         host, release = self.headers["Host"], RELEASE_FILE.fullmatch(unquote(self.path))
-        if host == APT_HOST:
+        if self._is_out(host):
+            self.send_error(HTTPStatus.SERVICE_UNAVAILABLE)
+        elif host in (APT_HOST, NVIDIA_HOST):
+            self.directory = str(self._state / "sites" / host)
             return super().send_head()
-        if not release:
+        elif not release or release["folder"] != RELEASE_FOLDERS.get(host):
             self.send_error(HTTPStatus.NOT_FOUND)
         elif host == RELEASE_HOST:
             self.send_response(HTTPStatus.FOUND)
@@ -68,6 +80,13 @@ class Handler(SimpleHTTPRequestHandler):
         else:
             return self._send_asset_head(release["version"], release["name"])
         return None
+
+    def _is_out(self, host: str) -> bool:
+        """Each file that a test has put into the host's `outages` folder fails one request."""
+        for outage in (self._state / "outages" / host).glob("*") if host in HOSTS else ():
+            outage.unlink(missing_ok=True)
+            return True
+        return False
 
     def _send_asset_head(self, version: str, name: str) -> Any:
         try:
@@ -97,7 +116,7 @@ def make_certificates(state: Path) -> None:
     )
 
 
-def write_node_files(files: Path, image: Path, authority: str) -> None:
+def write_node_files(files: Path, image: Path, authority: str, swift: int) -> None:
     """Writes the files that lead a node to these sites and make it trust them."""
     hosts = f"{ADDRESS} {' '.join(HOSTS)}\n"
     additions = {
@@ -106,6 +125,12 @@ def write_node_files(files: Path, image: Path, authority: str) -> None:
         "etc/apt/sources.list": f"deb [trusted=yes] https://{APT_HOST}/ ./\n",
         "etc/ssl/certs/ca-certificates.crt": authority,
         "usr/local/share/ca-certificates/lab.crt": authority,
+        # The catalog has Swift on loopback. The relay's own packets cross the cloud's network.
+        "etc/systemd/system/sockets.target.d/lab.conf": "[Unit]\nWants=lab-swift.socket\n",
+        "etc/systemd/system/lab-swift.socket": f"[Socket]\nListenStream=127.0.0.1:{swift}\n",
+        "etc/systemd/system/lab-swift.service": (
+            f"[Service]\nExecStart=/usr/lib/systemd/systemd-socket-proxyd {ADDRESS}:{swift}\n"
+        ),
     }
     for path, addition in additions.items():
         original = (image / path).read_text() if (image / path).exists() else ""
@@ -117,16 +142,20 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="bridge.web", description=__doc__)
     for option in ("--state", "--image", "--tools", "--node-files"):
         parser.add_argument(option, type=Path, required=True)
+    parser.add_argument("--swift-port", type=int, required=True)
     options = parser.parse_args()
     state: Path = options.state
 
     make_certificates(state)
-    write_node_files(options.node_files, options.image, (state / "ca.crt").read_text())
+    authority = (state / "ca.crt").read_text()
+    write_node_files(options.node_files, options.image, authority, options.swift_port)
+    packages.write_distribution(state / "sites" / APT_HOST, options.image / "srv/apt")
+    packages.write_nvidia(state / "sites" / NVIDIA_HOST / "libnvidia-container")
     Namespace(node("namespace")).ip(f"address replace {ADDRESS}/32 dev lo")
 
-    releases, packages = Releases(state / "releases", options.tools), options.image / "srv/apt"
+    releases = Releases(state / "releases", options.tools)
     server = ThreadingTCPServer(
-        (ADDRESS, 443), lambda *request: Handler(*request, releases=releases, packages=packages)
+        (ADDRESS, 443), lambda *request: Handler(*request, releases=releases, state=state)
     )
     tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     tls.load_cert_chain(state / "web.crt", state / "web.key")

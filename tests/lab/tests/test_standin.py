@@ -225,9 +225,9 @@ def test_it_has_the_releases_version():
         ("server", "token: abcdef.0123456789abcdef", "failed to normalize server token"),
         ("server", f"token: K10{'0' * 64}::server:x", "only a short token"),
         ("server", f"server: {JOIN}", "token is required"),
-        ("server", "etcd-s3: true", "not in the stand-in"),
+        ("server", "data-dir: /srv", "not in the stand-in"),
         ("server --cluster-reset", "", "not in the stand-in"),
-        ("etcd-snapshot save", "", "not in the stand-in"),
+        ("etcd-snapshot save", "", "No such file"),
         ("token rotate", "", "not in the stand-in"),
     ],
 )

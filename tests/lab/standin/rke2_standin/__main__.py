@@ -6,7 +6,7 @@ import sys
 import threading
 import traceback
 
-from . import agent, config, server, vip
+from . import agent, config, server, snapshots, vip
 from .host import VERSION, FatalError, log
 
 
@@ -25,13 +25,15 @@ def main(arguments: list[str]) -> None:
             server.run(config.load("server", flags))
         case ["agent", *flags]:
             agent.run(config.load("agent", flags))
+        case ["etcd-snapshot", "save" | "ls" | "list" | "delete" | "prune" as operation, *words]:
+            snapshots.command(operation, words)
         case ["standin-kube-vip", manifest, node_name]:
             signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))  # to release the Lease
             vip.run(manifest, node_name)
         case [command, *_]:
             raise FatalError(f"rke2 {command} is not in the stand-in")
         case _:
-            raise FatalError("usage: rke2 server | agent | --version")
+            raise FatalError("usage: rke2 server | agent | etcd-snapshot | --version")
 
 
 if __name__ == "__main__":

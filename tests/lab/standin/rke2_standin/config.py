@@ -41,6 +41,13 @@ CRITICAL = {
 }
 DEFAULTS = CRITICAL | {
     "cni": "canal",
+    "etcd-s3-insecure": "false",
+    "etcd-s3-region": "us-east-1",
+    "etcd-s3-skip-ssl-verify": "false",
+    "etcd-s3-timeout": "5m",
+    "etcd-snapshot-name": "etcd-snapshot",
+    "etcd-snapshot-retention": "5",
+    "etcd-snapshot-schedule-cron": "0 */12 * * *",
     "service-node-port-range": "30000-32767",
     "write-kubeconfig-mode": "0600",
 }
@@ -54,7 +61,7 @@ CIS_SYSCTLS = (
 
 # To accept one of these and do nothing would let a test pass that proves nothing.
 ABSENT = re.compile(
-    r"cluster-reset.*|etcd-s3.*|etcd-snapshot-.*|datastore-.*|data-dir|with-node-id"
+    r"cluster-reset.*|etcd-snapshot-reconcile-interval|datastore-.*|data-dir|with-node-id"
     r"|(agent-)?token-file|disable-(agent|apiserver|controller-manager|etcd)"
     r"|write-kubeconfig(-group|-name)?|(advertise|bind)-address"
 )
@@ -98,8 +105,7 @@ class Config:
         return (self.items("node-ip") or host.addresses(host.default_interface()))[0]
 
 
-def load(role: Role, flags: list[str]) -> Config:
-    given = parse_flags(flags)
+def read(role: Role, given: dict[str, list[str]]) -> Config:
     default = os.environ.get("RKE2_CONFIG_FILE", "/etc/rancher/rke2/config.yaml")
     main = Path(given.get("config", [default])[-1])
     drop_ins = sorted(p for p in Path(f"{main}.d").glob("*") if p.suffix in (".yaml", ".yml"))
@@ -112,8 +118,14 @@ def load(role: Role, flags: list[str]) -> Config:
     for key, items in given.items():
         check(role, key, items, "the command line")
         values[key] = values.get(key, []) + items
+    return Config({key: items for key, items in values.items() if items})
 
-    config = Config({key: items for key, items in values.items() if items})
+
+def load(role: Role, words: list[str]) -> Config:
+    flags, arguments = parse_flags(words)
+    if arguments:
+        raise FatalError(f"rke2 {role} takes no argument")
+    config = read(role, flags)
     if config.text("cloud-provider-name") and config.items("node-external-ip"):
         raise FatalError("can't set node-external-ip while using cloud provider")
     if config.text("server") and not config.text("server").startswith("https://"):
@@ -136,15 +148,20 @@ def check_profile(role: Role, profile: str) -> None:
                 raise FatalError(f"invalid kernel parameter value: expected {wanted}")
 
 
-def parse_flags(flags: list[str]) -> dict[str, list[str]]:
+def parse_flags(line: list[str]) -> tuple[dict[str, list[str]], list[str]]:
+    """The flags' values, and the words that belong to no flag."""
     given: dict[str, list[str]] = {}
-    words = iter(flags)
+    arguments = []
+    words = iter(line)
     for word in words:
+        if not word.startswith("-"):
+            arguments.append(word)
+            continue
         key, equals, value = word.lstrip("-").partition("=")
         if not equals:
             value = "true" if KEYS.get(key, {}).get("type") == "bool" else next(words, "")
         given.setdefault(key, []).append(value)
-    return given
+    return given, arguments
 
 
 def parse_file(path: Path) -> dict[str, list[str]]:

@@ -30,3 +30,7 @@ HelmChart:
     targetNamespace: string
     timeout: string
     version: string
+ETCDSnapshotFile:
+  group: k3s.cattle.io
+  scope: Cluster
+  spec: {snapshotName: string, nodeName: string, location: string}

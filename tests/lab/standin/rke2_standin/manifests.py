@@ -29,7 +29,7 @@ def create_definitions(api: Client) -> None:
             schema = {"openAPIV3Schema": {"type": "object", "properties": properties}}
             spec = {
                 "group": group,
-                "scope": "Namespaced",
+                "scope": described.get("scope", "Namespaced"),
                 "names": {"kind": kind, "plural": plural},
                 "versions": [{"name": "v1", "served": True, "storage": True, "schema": schema}],
             }

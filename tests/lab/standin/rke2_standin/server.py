@@ -13,6 +13,7 @@ from .etcd import LOCAL, Etcd, has_database
 from .host import DATA, KUBECONFIG, FatalError, Json, every, log, until_done, write
 from .kubelet import Kubelet, register
 from .membership import Membership
+from .snapshots import Snapshots
 from .supervisor import Supervisor
 from .tokens import Token
 from .web import Client, tls
@@ -41,7 +42,9 @@ def run(config: Config) -> None:
     write(DATA / "server/agent-token", for_agents.secure(ca) + "\n")
 
     api = Client("https://127.0.0.1:6443", tls(ca, pki.ADMIN))
-    Supervisor(config, etcd, api, token, agent_token).listen()
+    snapshots = Snapshots(config.node_name, api, token)
+    snapshots.schedule(config)
+    Supervisor(config, etcd, api, token, agent_token, snapshots).listen()
     membership = Membership(etcd, api)
     start_etcd(etcd, membership)
     declare_api_server(config)

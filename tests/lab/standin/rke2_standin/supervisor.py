@@ -8,10 +8,11 @@ from dataclasses import dataclass
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
-from . import addons, passwords, pki
+from . import addons, passwords, pki, snapshots
 from .config import Config
 from .etcd import Etcd
 from .host import Json
+from .snapshots import Snapshots
 from .tokens import Token
 from .web import Client
 
@@ -23,6 +24,7 @@ class Supervisor:
     api: Client
     server_token: Token
     agent_token: Token
+    snapshots: Snapshots
 
     def answer(self, path: str, authorization: str, body: Json) -> tuple[HTTPStatus, str | Json]:
         if path == "/cacerts":
@@ -39,6 +41,11 @@ class Supervisor:
                     "files": {str(file): file.read_text() for file in pki.SHARED},
                     "etcd": [m.client_url for m in self.etcd.members() if not m.is_learner],
                 }
+            case snapshots.PATH if is_server:
+                try:
+                    return HTTPStatus.OK, self.snapshots.answer(body)
+                except OSError as error:
+                    return HTTPStatus.INTERNAL_SERVER_ERROR, str(error)
             case "/v1-rke2/register":
                 if not passwords.verify(self.api, body["name"], body["password"]):
                     return HTTPStatus.FORBIDDEN, "hash does not match"

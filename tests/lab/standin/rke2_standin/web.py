@@ -3,11 +3,13 @@
 import http.client
 import json
 import ssl
+from base64 import b64encode
 from dataclasses import dataclass, field
 from http import HTTPStatus
 from pathlib import Path
-from urllib.parse import urlsplit
+from urllib.parse import unquote, urlsplit
 
+from . import proxy
 from .host import Json
 
 
@@ -43,11 +45,21 @@ class Client:
     headers: dict[str, str] = field(default_factory=dict)
     timeout: float = 10
 
+    def connection(self) -> http.client.HTTPSConnection:
+        """Through the proxy, unless NO_PROXY covers the address."""
+        target, through = urlsplit(self.url).netloc, urlsplit(proxy.for_url(self.url))
+        login, _, first_hop = through.netloc.rpartition("@")
+        connection = http.client.HTTPSConnection(
+            first_hop or target, timeout=self.timeout, context=self.context
+        )
+        if first_hop:
+            basic = f"Basic {b64encode(unquote(login).encode()).decode()}"
+            connection.set_tunnel(target, headers={"Proxy-Authorization": basic} if login else {})
+        return connection
+
     def text(self, method: str, path: str, body: Json | None = None) -> str:
         kind = "application/merge-patch+json" if method == "PATCH" else "application/json"
-        connection = http.client.HTTPSConnection(
-            urlsplit(self.url).netloc, timeout=self.timeout, context=self.context
-        )
+        connection = self.connection()
         try:
             payload = None if body is None else json.dumps(body)
             connection.request(method, path, payload, {"Content-Type": kind, **self.headers})

@@ -1,4 +1,4 @@
-"""Octavia networking with a real Neutron port for each VIP and none for the amphorae."""
+"""Octavia networking with two real Neutron ports a balancer: its VIP, and its amphora's own."""
 
 import functools
 from typing import Any
@@ -20,9 +20,22 @@ class NetworkDriver(NoopNetworkDriver):
         self.neutron = neutron_driver()
 
     def allocate_vip(self, load_balancer: Any) -> Any:
-        return self.neutron.allocate_vip(load_balancer)
+        vip, additional = self.neutron.allocate_vip(load_balancer)
+        ports, device = self.neutron.network_proxy, f"amphora-{vip.port_id}"
+        # The bridge finds this port by its device, and calls the members from its address.
+        if not list(ports.ports(device_id=device)):
+            ports.create_port(
+                name=f"octavia-lb-vrrp-{load_balancer.id}",
+                network_id=vip.network_id,
+                fixed_ips=[{"subnet_id": vip.subnet_id}],
+                device_id=device,
+                security_group_ids=[],
+            )
+        return vip, additional
 
     def deallocate_vip(self, vip: Any) -> None:
+        for own in self.neutron.network_proxy.ports(device_id=f"amphora-{vip.port_id}"):
+            self.neutron.delete_port(own.id)
         try:
             port = self.neutron.get_port(vip.port_id)
         except base.PortNotFound:

@@ -35,7 +35,9 @@ PUBLIC_FLAVORS = {
     "a2-ram4-disk20-perf1": (2, 4, 20),
     "a4-ram16-disk50-perf1": (4, 16, 50),
 }
-PRIVATE_FLAVORS = {"nvl4-a8-ram16-disk50-perf1": (8, 16, 50)}
+# Support has enabled this one for `demo`.
+GRANTED_FLAVOR = "nvt4-a4-ram8-disk50-perf1"
+PRIVATE_FLAVORS = {"nvl4-a8-ram16-disk50-perf1": (8, 16, 50), GRANTED_FLAVOR: (4, 8, 50)}
 IMAGES = {
     "Ubuntu 24.04 LTS Noble Numbat": "24.04",
     "Ubuntu 26.04 LTS Resolute Raccoon": "26.04",
@@ -114,9 +116,10 @@ def identity(clouds_file: str, base_port: str) -> None:
 
 def resources(clouds_file: str) -> None:
     admin = Cloud.log_in(clouds_file, "admin")
-    add_compute(admin.service("compute"))
+    add_compute(admin.service("compute"), Cloud.log_in(clouds_file, "demo").project_id)
     add_images(admin.service("image"))
     add_external_network(admin.service("network"))
+    add_public_network(admin.service("network"))
     add_volume_types(admin.service("volumev3"))
     for account, quotas in QUOTAS.items():
         member = Cloud.log_in(clouds_file, account)
@@ -125,15 +128,17 @@ def resources(clouds_file: str) -> None:
         set_quotas(admin, member.project_id, quotas)
 
 
-def add_compute(nova: Service) -> None:
+def add_compute(nova: Service, demo: str) -> None:
     for host, zone in ZONES.items():
         aggregate = nova.create("/os-aggregates", "aggregate", name=zone, availability_zone=zone)
         nova.post(f"/os-aggregates/{aggregate['id']}/action", {"add_host": {"host": host}})
     for name, (vcpus, ram, disk) in (PUBLIC_FLAVORS | PRIVATE_FLAVORS).items():
         visibility = {"os-flavor-access:is_public": name in PUBLIC_FLAVORS}
-        nova.create(
+        flavor = nova.create(
             "/flavors", "flavor", name=name, vcpus=vcpus, ram=ram * 1024, disk=disk, **visibility
         )
+        if name == GRANTED_FLAVOR:
+            nova.post(f"/flavors/{flavor['id']}/action", {"addTenantAccess": {"tenant": demo}})
 
 
 def add_images(glance: Service) -> None:
@@ -177,6 +182,20 @@ def add_external_network(neutron: Service) -> None:
         cidr="203.0.113.0/24",
         enable_dhcp=False,
     )
+
+
+def add_public_network(neutron: Service) -> None:
+    """Each port gets an address of both versions, as on Infomaniak."""
+    network = neutron.create("/networks", "network", name="ext-net1", shared=True)
+    for version, cidr in ((4, "192.0.2.128/25"), (6, "2001:db8::/64")):
+        neutron.create(
+            "/subnets",
+            "subnet",
+            name=f"ext-net1-v{version}",
+            network_id=network["id"],
+            ip_version=version,
+            cidr=cidr,
+        )
 
 
 def add_volume_types(cinder: Service) -> None:
