@@ -29,16 +29,24 @@ struct Gpu {
     card: &'static str,
     count: u32,
     surcharge: u64,
+    fewest_cores: u16,
+    /// The disks that it is listed with.
+    disks: &'static [&'static str],
 }
+
+/// With a GPU, a core has 2 GiB.
+const GPU_CORES: [u16; 5] = [4, 8, 16, 32, 64];
+const FAST_DISKS: &[&str] = &["disk50-perf2", "disk80-perf2"];
+const NO_DISK: &[&str] = &["disk0"];
 
 #[rustfmt::skip]
 const GPUS: [Gpu; 6] = [
-    Gpu { prefix: "nva2-", card: "A2", count: 1, surcharge: 134_330 },
-    Gpu { prefix: "nvt4-", card: "T4", count: 1, surcharge: 208_680 },
-    Gpu { prefix: "nvl4-", card: "L4", count: 1, surcharge: 254_420 },
-    Gpu { prefix: "nvl42-", card: "L4", count: 2, surcharge: 508_840 },
-    Gpu { prefix: "nvl44-", card: "L4", count: 4, surcharge: 1_017_660 },
-    Gpu { prefix: "nvl40s-", card: "L40S", count: 1, surcharge: 640_150 },
+    Gpu { prefix: "nva2-", card: "A2", count: 1, surcharge: 134_330, fewest_cores: 4, disks: FAST_DISKS },
+    Gpu { prefix: "nvt4-", card: "T4", count: 1, surcharge: 208_680, fewest_cores: 4, disks: FAST_DISKS },
+    Gpu { prefix: "nvl4-", card: "L4", count: 1, surcharge: 254_420, fewest_cores: 4, disks: FAST_DISKS },
+    Gpu { prefix: "nvl42-", card: "L4", count: 2, surcharge: 508_840, fewest_cores: 8, disks: NO_DISK },
+    Gpu { prefix: "nvl44-", card: "L4", count: 4, surcharge: 1_017_660, fewest_cores: 16, disks: NO_DISK },
+    Gpu { prefix: "nvl40s-", card: "L40S", count: 1, surcharge: 640_150, fewest_cores: 16, disks: NO_DISK },
 ];
 
 /// A well-formed name, taken apart.
@@ -132,7 +140,7 @@ impl<'a> Shape<'a> {
     }
 }
 
-/// The names of the flavors that every project has.
+/// The names of the flavors that every project has, and then of those with GPUs.
 pub fn listed() -> Vec<String> {
     let grid = PUBLIC_SIZES.iter().flat_map(|(cores, memory, _)| {
         DISKS.map(|disk| {
@@ -140,10 +148,16 @@ pub fn listed() -> Vec<String> {
             format!("a{cores}-ram{memory}-disk{disk}{perf}")
         })
     });
-    grid.chain([ODD_FLAVOR.to_owned()]).collect()
+    let with_gpus = GPUS.iter().flat_map(|gpu| {
+        let sizes = GPU_CORES.into_iter().filter(|&cores| cores >= gpu.fewest_cores);
+        sizes.flat_map(move |cores| {
+            gpu.disks.iter().map(move |disk| format!("{}a{cores}-ram{}-{disk}", gpu.prefix, cores * 2))
+        })
+    });
+    grid.chain([ODD_FLAVOR.to_owned()]).chain(with_gpus).collect()
 }
 
-/// The same, as a hint.
+/// What every project has, as a hint.
 pub fn public_sizes() -> String {
     let sizes = PUBLIC_SIZES.map(|(cores, memory, _)| format!("a{cores}-ram{memory}"));
     format!("every project has {}, each with -disk0, -disk20-perf1, -disk50-perf1 or -disk80-perf1", sizes.join(", "))

@@ -58,6 +58,9 @@ impl Profile for Infomaniak {
                 endpoint: Some(known.unwrap_or(&DEFAULT_REGION).endpoint.into()),
                 image: Some("Ubuntu 26.04 LTS Resolute Raccoon".into()),
                 external_network: Some("ext-floating1".into()),
+                public_network: Some("ext-net1".into()),
+                api_load_balancer: false,
+                s3: None,
                 volume_type: Some(OPEN_VOLUME_TYPE.into()),
                 dns_servers: vec!["83.166.143.51".into(), "83.166.143.52".into()],
                 mtu: None,
@@ -109,6 +112,7 @@ fn prices() -> Prices {
         currency: "CHF".into(),
         date: PRICES_DATE.into(),
         address: Some(ADDRESS_PRICE * HOURS_PER_MONTH),
+        public_interface: Some(ADDRESS_PRICE * HOURS_PER_MONTH),
         // A router is free, but its gateway's address is not.
         router: Some(ADDRESS_PRICE * HOURS_PER_MONTH),
         load_balancer: Some(LOAD_BALANCER_PRICE * HOURS_PER_MONTH),

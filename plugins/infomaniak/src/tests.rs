@@ -34,17 +34,18 @@ fn gpu_flavors_are_gated_and_priced_as_listed() {
     ] {
         let offer = offer(name).unwrap();
         assert_eq!(offer.flavor.gpus, Some(gpus));
+        assert!(Infomaniak::describe(None).flavors.iter().any(|listed| listed == name), "{name}");
         assert!((offer.price.unwrap() / HOURS_PER_MONTH).abs_diff(hourly) <= 10, "{name}");
         assert!(matches!(offer.access, FlavorAccess::OnRequest(ask) if ask.contains(name)));
     }
 }
 
 #[test]
-fn listed_flavors_are_open_and_malformed_ones_unknown() {
+fn listed_flavors_without_a_gpu_are_open_and_malformed_ones_unknown() {
     let listed = Infomaniak::describe(None).flavors;
-    assert_eq!(listed.len(), 41);
+    assert_eq!(listed.iter().filter(|name| !name.starts_with("nv")).count(), 41);
     for name in listed {
-        assert_eq!(offer(&name).unwrap().access, FlavorAccess::Open);
+        assert_eq!(offer(&name).unwrap().access == FlavorAccess::Open, !name.starts_with("nv"));
         assert!(Shape::parse(&name).unwrap().is_sold(), "{name}");
     }
     for name in [
@@ -73,12 +74,13 @@ fn what_the_tables_lack_is_unconfirmed() {
             flavor: flavor.into(),
             zones: vec![zone.into()],
             boot_volume: None,
-            data_volume: Some(VolumeRequest { size_gib: 8, volume_type: Some(volume_type.into()) }),
+            rke2_volume: None,
+            data_volumes: vec![VolumeRequest { size_gib: 8, volume_type: Some(volume_type.into()) }],
             options: Vec::new(),
         };
         let findings = Infomaniak::check(Request {
             region: Some(region.into()),
-            subnet: "10.0.0.0/24".into(),
+            subnet: Some("10.0.0.0/24".into()),
             firewalls: true,
             pools: vec![pool],
         });
@@ -90,6 +92,6 @@ fn what_the_tables_lack_is_unconfirmed() {
     assert_eq!(subjects("dc9", "a2-ram4-disk0", "any", "CEPH_1_perf1"), [Subject::Region]);
     assert_eq!(
         subjects("dc3-a", "a2-ram8-disk0", "nova", "CEPH_1_perf2"),
-        [Subject::Flavor("p".into()), Subject::Zones("p".into()), Subject::DataVolume("p".into())]
+        [Subject::Flavor("p".into()), Subject::Zones("p".into()), Subject::DataVolumes("p".into())]
     );
 }

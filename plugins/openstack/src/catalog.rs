@@ -1,4 +1,4 @@
-//! What the project can use: flavors, images, external networks, zones and volume types.
+//! What the project can use: flavors, images, external networks, zones, volume types and key pairs.
 
 use rke2w_sdk::driver::{self, Catalog, CatalogQuery, ExternalNetwork, LiveFlavor};
 use rke2w_sdk::http::escape;
@@ -48,6 +48,17 @@ struct ZoneState {
     available: bool,
 }
 
+#[derive(Deserialize)]
+struct ListedKeyPair {
+    keypair: KeyPair,
+}
+
+#[derive(Deserialize)]
+struct KeyPair {
+    name: String,
+    public_key: String,
+}
+
 pub fn read(api: &Api, query: &CatalogQuery) -> Result<Catalog> {
     let (volume_types, default_volume_type) = volume_types(api)?;
     Ok(Catalog {
@@ -57,6 +68,7 @@ pub fn read(api: &Api, query: &CatalogQuery) -> Result<Catalog> {
         zones: zones(api)?,
         volume_types,
         default_volume_type,
+        key_pairs: if query.key_pairs { key_pairs(api)? } else { Vec::new() },
     })
 }
 
@@ -145,6 +157,11 @@ fn zones(api: &Api) -> Result<Vec<String>> {
     Ok(available.map(|zone| zone.zone_name).collect())
 }
 
+fn key_pairs(api: &Api) -> Result<Vec<(String, String)>> {
+    let listed: Vec<ListedKeyPair> = api.call(Service::Compute, "list key pairs").list("/os-keypairs", "keypairs")?;
+    Ok(listed.into_iter().map(|it| (it.keypair.name, it.keypair.public_key)).collect())
+}
+
 /// All types, and the default one.
 fn volume_types(api: &Api) -> Result<(Vec<String>, Option<String>)> {
     if !api.has(Service::Volume) {
@@ -183,6 +200,23 @@ mod tests {
         let found = images(&script.api(), &[PINNED.into(), "A & B".into()]).unwrap();
         let found: Vec<_> = found.iter().map(|it| (&*it.id, it.min_disk_gib)).collect();
         assert_eq!(found, [(PINNED, 4), ("1", 4), ("2", 4)]);
+    }
+
+    #[test]
+    fn key_pairs_are_read_to_the_last_page() {
+        let next = json!([{"rel": "next", "href": "http://internal/os-keypairs?marker=a"}]);
+        let script = Script::new()
+            .on(
+                "GET /compute/os-keypairs",
+                200,
+                json!({"keypairs": [{"keypair": {"name": "a", "public_key": "A"}}], "keypairs_links": next}),
+            )
+            .on(
+                "GET /compute/os-keypairs?marker=a",
+                200,
+                json!({"keypairs": [{"keypair": {"name": "b", "public_key": "B"}}]}),
+            );
+        assert_eq!(key_pairs(&script.api()).unwrap(), [("a".into(), "A".into()), ("b".into(), "B".into())]);
     }
 
     #[test]

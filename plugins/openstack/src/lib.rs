@@ -15,7 +15,7 @@ use rke2w_sdk::driver::{
     AddonContext, Addons, Catalog, CatalogQuery, Deletion, Login, LoginError, LoginSources, Quota, Session,
 };
 use rke2w_sdk::http::Host;
-use rke2w_sdk::resources::{Kind, Owner, Resource, Spec};
+use rke2w_sdk::resources::{Kind, Owner, Reference, Resource, Spec};
 use rke2w_sdk::{Driver, Error, Result, host};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -48,6 +48,10 @@ impl Driver for OpenStack {
 
     fn list_resources(session: Vec<u8>, owner: Owner, kind: Kind) -> Result<Vec<Resource>> {
         Cluster::new(resume(&session)?, owner).list(kind)
+    }
+
+    fn find(session: Vec<u8>, reference: Reference) -> Result<Vec<Resource>> {
+        resources::find(&resume(&session)?, &reference)
     }
 
     fn create(session: Vec<u8>, owner: Owner, key: String, spec: Spec) -> Result<Resource> {

@@ -5,6 +5,7 @@ use rke2w_sdk::driver::{Measure, Quota};
 use serde_json::Value;
 
 use crate::api::{Api, Service, UNAVAILABLE, unless};
+use crate::resources::count_load_balancers;
 
 /// Each with its label, and Nova's names for the limit and the use.
 #[rustfmt::skip]
@@ -53,7 +54,19 @@ pub fn read(api: &Api) -> Result<Vec<Quota>> {
             quotas.extend(quota(measure, name, &detail["limit"], &taken));
         }
     }
+    quotas.extend(load_balancers(api)?);
     Ok(quotas)
+}
+
+fn load_balancers(api: &Api) -> Result<Option<Quota>> {
+    let limits = fetch(api, Service::LoadBalancer, &format!("/lbaas/quotas/{}", api.session.project_id), "quota")?;
+    // Octavia has two spellings, and may leave either one null.
+    let Some(limit) = limits["load_balancer"].as_u64().or(limits["loadbalancer"].as_u64()) else {
+        return Ok(None);
+    };
+    let count = unless(UNAVAILABLE, count_load_balancers(api))?;
+    let label = "load balancers".to_owned();
+    Ok(count.map(|count| Quota { measure: Measure::LoadBalancers, label, in_use: count as u64, limit }))
 }
 
 fn fetch(api: &Api, service: Service, path: &str, member: &str) -> Result<Value> {
@@ -116,6 +129,12 @@ mod tests {
                     "per_volume_gigabytes": {"limit": 30, "in_use": 0, "reserved": 0},
                     "volumes": {"limit": -1, "in_use": 1, "reserved": 0},
                 }}),
+            )
+            .on("GET /octavia/lbaas/quotas/project", 200, json!({"quota": {"load_balancer": 2, "loadbalancer": null}}))
+            .on(
+                "GET /octavia/lbaas/loadbalancers?project_id=project",
+                200,
+                json!({"loadbalancers": [{"id": "lb", "provisioning_status": "ACTIVE", "vip_network_id": "net"}]}),
             );
         let quotas = read(&script.api()).unwrap().into_iter();
         assert_eq!(
@@ -125,6 +144,7 @@ mod tests {
                 (Measure::Firewalls, 1, 0),
                 (Measure::VolumeGib(Some("CEPH_1_perf1".into())), 14, 40),
                 (Measure::LargestVolumeGib, 0, 30),
+                (Measure::LoadBalancers, 1, 2),
             ]
         );
     }
@@ -135,6 +155,7 @@ mod tests {
             let script = compute().on("GET /network/quotas/project/details.json", status, json!({}));
             let mut api = script.api();
             api.session.volume = None;
+            api.session.load_balancer = None;
             read(&api).ok().map(|quotas| quotas.len())
         };
         assert_eq!(count(404), Some(1));

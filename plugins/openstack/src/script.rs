@@ -52,6 +52,8 @@ impl Script {
             network: url("network"),
             volume: url("volume"),
             image: url("image"),
+            load_balancer: url("octavia"),
+            object_store: url("swift/v1/AUTH_project"),
         };
         Api::new(self, session)
     }

@@ -4,7 +4,6 @@ use std::net::Ipv4Addr;
 
 use ipnet::Ipv4Net;
 use rke2w_sdk::profile::{Finding, PoolRequest, Request, Severity, Subject};
-use rke2w_sdk::types::Role;
 
 use crate::flavors;
 use crate::regions::{self, Kind};
@@ -23,9 +22,8 @@ pub fn findings(request: &Request) -> Vec<Finding> {
             findings.extend(check_zones(pool, region));
         }
     }
-    findings.extend(check_subnet(&request.subnet));
+    findings.extend(request.subnet.as_deref().and_then(check_subnet));
     findings.extend(request.pools.iter().flat_map(check_volumes));
-    findings.extend(check_virtual_address(request));
     findings
 }
 
@@ -74,11 +72,12 @@ fn check_zones(pool: &PoolRequest, region: &str) -> Vec<Finding> {
         return vec![finding(Severity::Unconfirmed, format!("{region} has a single zone"), hint)];
     }
     let known = regions::zones(region);
+    let has_volumes = pool.rke2_volume.is_some() || !pool.data_volumes.is_empty();
     // Nova and Cinder would each choose a zone, and a volume attaches only within its own.
-    if Kind::of(region) == Kind::ThreeZones && pool.zones.is_empty() && pool.data_volume.is_some() {
+    if Kind::of(region) == Kind::ThreeZones && pool.zones.is_empty() && has_volumes {
         return vec![finding(
             Severity::Error,
-            format!("in {region}, a pool with an RKE2 volume must name its zones"),
+            format!("in {region}, a pool with an RKE2 volume or data volumes must name its zones"),
             match known {
                 [] => "set `zones` to those of `openstack availability zone list`".into(),
                 _ => format!("set `zones: [{}]`", known.join(", ")),
@@ -118,18 +117,5 @@ fn check_volumes(pool: &PoolRequest) -> impl Iterator<Item = Finding> {
         };
         let hint = format!("use one of {}", VOLUME_TYPES.join(", "));
         Some(Finding::new(severity, subject, message, hint))
-    })
-}
-
-fn check_virtual_address(request: &Request) -> Option<Finding> {
-    let servers = request.pools.iter().filter(|pool| pool.role == Role::Server);
-    let servers: u64 = servers.map(|pool| u64::from(pool.count)).sum();
-    (servers > 1).then(|| {
-        Finding::new(
-            Severity::Warning,
-            Subject::Cluster,
-            "it is not confirmed that OVHcloud's floating IP follows the servers' virtual address",
-            "before you rely on it, power off each server in turn and see that the API answers",
-        )
     })
 }

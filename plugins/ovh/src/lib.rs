@@ -8,10 +8,13 @@ mod tests;
 
 use rke2w_sdk::Profile;
 use rke2w_sdk::profile::{
-    Capabilities, Defaults, Description, Finding, Limits, Offer, Prices, RateLimit, Request, VolumePrice,
+    Capabilities, Defaults, Description, Finding, Limits, Offer, Prices, RateLimit, Request, S3Service, VolumePrice,
 };
 
 use crate::regions::Kind;
+
+/// Machines attach to it, and gateways and floating IPs come from it.
+const PUBLIC_NETWORK: &str = "Ext-Net";
 
 // Prices are in millionths of a euro a month, and for volumes also a GB.
 const PRICES_DATE: &str = "2026-11-21";
@@ -38,6 +41,8 @@ impl Profile for Ovh {
             Kind::ThreeZones => "high-speed",
             Kind::SingleZone | Kind::LocalZone => "classic",
         };
+        let s3 = regions::swift_site(name)
+            .map(|site| S3Service { endpoint: format!("https://s3.{site}.cloud.ovh.net"), region: site });
         Description {
             title: "OVHcloud Public Cloud".into(),
             zones: regions::zones(name).iter().map(|&zone| zone.into()).collect(),
@@ -45,13 +50,18 @@ impl Profile for Ovh {
                 routers: is_full_region,
                 floating_addresses: is_full_region,
                 load_balancers: is_full_region,
+                buckets: s3.is_some(),
                 zonal_volumes: kind == Kind::ThreeZones,
                 ..Capabilities::FULL
             },
             defaults: Defaults {
                 endpoint: Some(regions::endpoint(name).into()),
                 image: Some("Ubuntu 24.04".into()),
-                external_network: Some("Ext-Net".into()),
+                external_network: is_full_region.then(|| PUBLIC_NETWORK.into()),
+                public_network: Some(PUBLIC_NETWORK.into()),
+                // It is not confirmed that a floating IP follows a virtual address behind the gateway.
+                api_load_balancer: is_full_region,
+                s3,
                 volume_type: Some(volume_type.into()),
                 dns_servers: vec!["213.186.33.99".into()],
                 // A private network gets 9000, which does not fit through its gateway.
@@ -96,6 +106,7 @@ fn prices() -> Prices {
         currency: "EUR".into(),
         date: PRICES_DATE.into(),
         address: None,
+        public_interface: None,
         router: Some(ROUTER_PRICE),
         load_balancer: None,
         volumes: Vec::from(VOLUME_PRICES.map(|(name, per_gib)| VolumePrice { volume_type: name.into(), per_gib })),

@@ -17,6 +17,8 @@ pub const SINGLE_ZONE: [&str; 14] = [
     "US-WEST-OR-1",
 ];
 pub const THREE_ZONES: [&str; 2] = ["EU-WEST-PAR", "EU-SOUTH-MIL"];
+/// The sites whose Swift has an S3 front.
+const SWIFT_SITES: [&str; 6] = ["BHS", "DE", "GRA", "SBG", "UK", "WAW"];
 const PARIS_ZONES: [&str; 3] = ["eu-west-par-a", "eu-west-par-b", "eu-west-par-c"];
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -51,9 +53,19 @@ pub fn zones(region: &str) -> &'static [&'static str] {
     }
 }
 
+fn site_of(region: &str) -> &str {
+    region.trim_end_matches(|it: char| it.is_ascii_digit())
+}
+
+/// What S3 calls the site of a region, where Swift's containers are buckets too.
+pub fn swift_site(region: &str) -> Option<String> {
+    let site = site_of(region);
+    SWIFT_SITES.contains(&site).then(|| site.to_ascii_lowercase())
+}
+
 /// The regions of a site such as `GRA`, which by itself has only object storage.
 pub fn numbered(site: &str) -> Vec<&'static str> {
-    let at_site = |region: &&str| region.trim_end_matches(|it: char| it.is_ascii_digit()) == site;
+    let at_site = |region: &&str| site_of(region) == site;
     let regions = SINGLE_ZONE.into_iter().filter(|&region| region != site);
     regions.filter(at_site).collect()
 }

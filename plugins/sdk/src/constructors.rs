@@ -41,17 +41,16 @@ impl Capabilities {
         zonal_volumes: false,
         placement_groups: true,
         load_balancers: true,
+        buckets: true,
     };
 }
 
 impl PoolRequest {
     /// The volumes that each machine asks for, with the subject of a finding about them.
     pub fn volumes(&self) -> impl Iterator<Item = (Subject, &VolumeRequest)> {
-        [
-            (Subject::BootVolume(self.name.clone()), &self.boot_volume),
-            (Subject::DataVolume(self.name.clone()), &self.data_volume),
-        ]
-        .into_iter()
-        .filter_map(|(subject, volume)| Some((subject, volume.as_ref()?)))
+        let boot = self.boot_volume.iter().map(|volume| (Subject::BootVolume(self.name.clone()), volume));
+        let rke2 = self.rke2_volume.iter().map(|volume| (Subject::Rke2Volume(self.name.clone()), volume));
+        let data = self.data_volumes.iter().map(|volume| (Subject::DataVolumes(self.name.clone()), volume));
+        boot.chain(rke2).chain(data)
     }
 }

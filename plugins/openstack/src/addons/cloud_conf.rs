@@ -41,17 +41,20 @@ pub fn metadata() -> Result<String> {
 
 /// Without balancers the section must say so: the controller exits when it finds no Octavia.
 pub fn load_balancer(context: &AddonContext) -> Result<String> {
-    let (true, Some(id), Some(external)) =
-        (context.services.load_balancers, &context.network, &context.external_network)
-    else {
+    // Only an offline plan's placeholder, and a public network, have no subnet.
+    let network = context.network.as_deref().map(NetworkId::parse).and_then(|id| {
+        let placeholder = id.network.starts_with('<').then_some("<subnet>");
+        Some((id.network, id.subnet.or(placeholder)?))
+    });
+    let (true, Some((network, subnet))) = (context.services.load_balancers, network) else {
         return section("LoadBalancer", &[("enabled", Some("false"))]);
     };
-    let id = NetworkId::parse(id);
     let mut settings = vec![
-        ("network-id", Some(id.network)),
-        // Only an offline plan's placeholder has no subnet.
-        ("subnet-id", Some(id.subnet.unwrap_or("<subnet>"))),
-        ("floating-network-id", Some(external.as_str())),
+        ("network-id", Some(network)),
+        ("subnet-id", Some(subnet)),
+        ("floating-network-id", context.external_network.as_deref()),
+        // Or else the controller would look for an external network by itself.
+        ("internal-lb", context.external_network.is_none().then_some("true")),
         // Without a monitor, a balancer keeps sending to a node that is down.
         ("create-monitor", Some("true")),
         // The cluster's own rules admit balancers in the subnet already.

@@ -14,7 +14,7 @@ fn context() -> AddonContext {
         credential: Some(Credential { id: "app".into(), secret: "s3cret#\"".into() }),
         network: Some("net/sub".into()),
         external_network: Some("ext".into()),
-        services: Services { volumes: true, load_balancers: true },
+        services: Services { volumes: true, load_balancers: true, buckets: true },
         load_balancer_settings: Vec::new(),
         storage_classes: None,
         volume_snapshots: true,
@@ -138,8 +138,21 @@ fn a_balancer_setting_replaces_ours_and_a_typo_is_refused() {
 }
 
 #[test]
+fn balancers_are_private_with_no_external_network_and_off_on_a_public_one() {
+    let on = |network: &str| {
+        let context = AddonContext { network: Some(network.into()), external_network: None, ..context() };
+        cloud_conf::load_balancer(&context).unwrap()
+    };
+    assert!(on("net/sub").contains("subnet-id = \"sub\"\ninternal-lb = \"true\"\n"), "{}", on("net/sub"));
+    assert_eq!(on("public"), "[LoadBalancer]\nenabled = \"false\"\n");
+}
+
+#[test]
 fn a_cloud_without_octavia_or_cinder_still_initialises_nodes() {
-    let addons = supply(&AddonContext { services: Services { volumes: false, load_balancers: false }, ..context() });
+    let addons = supply(&AddonContext {
+        services: Services { volumes: false, load_balancers: false, buckets: false },
+        ..context()
+    });
     let Addons { charts, secrets, files, .. } = addons.unwrap();
     assert_eq!((charts.len(), files.len()), (1, 0));
     assert!(secrets[0].entries[0].1.ends_with("[LoadBalancer]\nenabled = \"false\"\n"));

@@ -27,6 +27,11 @@ impl Reply<'_> {
             (ErrorKind::OverQuota, ..) => Some("free some of the quota, or ask the cloud for more"),
             (ErrorKind::Forbidden, ..) => Some("check the roles that the login has in the project"),
             (_, Service::Compute, 406) => Some("rke2w needs OpenStack Stein (Nova 2.67) or newer"),
+            (_, Service::LoadBalancer, 400)
+                if words.contains("Unknown attribute") && words.contains("allowed_cidrs") =>
+            {
+                Some("to admit only some addresses, a load balancer needs Octavia's API 2.12 (Train) or newer")
+            }
             _ => None,
         };
         Error {
@@ -40,6 +45,9 @@ impl Reply<'_> {
 
     /// Neutron's name for the fault, if any, and the cloud's words.
     fn fault(&self) -> (&str, String) {
+        if let Some(words) = self.body["faultstring"].as_str() {
+            return ("", words.to_owned());
+        }
         // The fault is the body's one member, whatever that is called, or the body itself.
         let members = self.body.as_object().into_iter().flat_map(|it| it.values());
         let mut candidates = members.chain([&self.body]);
@@ -51,13 +59,14 @@ impl Reply<'_> {
     }
 
     fn classify(&self, code: &str, words: &str) -> ErrorKind {
-        use Service::{Compute, Network, Volume};
+        use Service::{Compute, LoadBalancer, Network, ObjectStore, Volume};
         let says = |phrase| words.contains(phrase);
         match (self.call.service, self.response.status) {
             (_, 401) => ErrorKind::Unauthorized,
-            (_, 429) => ErrorKind::Throttled,
+            (_, 429) | (ObjectStore, 498) => ErrorKind::Throttled,
             (Compute, 403) if says("quota") || says("exceeded") => ErrorKind::OverQuota,
             (Compute, 403) if says("zero disk") => ErrorKind::Invalid,
+            (LoadBalancer, 403) if says("quota") => ErrorKind::OverQuota,
             (_, 403) => ErrorKind::Forbidden,
             // The router's interface on the subnet is yet to come.
             (Network, 404) if code == "ExternalGatewayForFloatingIPNotFound" => ErrorKind::Transient,
@@ -70,6 +79,8 @@ impl Reply<'_> {
             (_, 409) => ErrorKind::InUse,
             // A busy or attached volume is a 400, in Nova too.
             (Compute | Volume, 400) if says("status must be") || says("already attached") => ErrorKind::InUse,
+            // Infomaniak's Octavia now and then refuses a monitor that it takes the next time.
+            (LoadBalancer, 400) if says("tcp is not a valid option for type") => ErrorKind::Transient,
             // Cinder sends `Retry-After: 0` with a quota. A real wait is a front end's rate limit.
             (_, 413) if self.response.retry_after_seconds().is_some() => ErrorKind::Throttled,
             (Volume, 413) => ErrorKind::OverQuota,

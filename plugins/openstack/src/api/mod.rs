@@ -11,6 +11,8 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+pub use self::paging::Named;
+
 /// The oldest that can give a boot volume a type. Stein, of 2019, has it.
 const COMPUTE_MICROVERSION: &str = "compute 2.67";
 
@@ -21,6 +23,8 @@ pub enum Service {
     Network,
     Volume,
     Image,
+    LoadBalancer,
+    ObjectStore,
 }
 
 impl Service {
@@ -32,6 +36,8 @@ impl Service {
             Self::Network => "network",
             Self::Volume => "volume",
             Self::Image => "image",
+            Self::LoadBalancer => "load-balancer",
+            Self::ObjectStore => "object-store",
         }
     }
 
@@ -43,6 +49,8 @@ impl Service {
             Self::Network => "Neutron",
             Self::Volume => "Cinder",
             Self::Image => "Glance",
+            Self::LoadBalancer => "Octavia",
+            Self::ObjectStore => "Swift",
         }
     }
 }
@@ -60,6 +68,9 @@ pub struct Session {
     pub network: Option<String>,
     pub volume: Option<String>,
     pub image: Option<String>,
+    pub load_balancer: Option<String>,
+    /// The project's account.
+    pub object_store: Option<String>,
 }
 
 pub struct Api<'a> {
@@ -84,6 +95,7 @@ impl<'a> Api<'a> {
             attempt: format!("cannot {}", purpose.as_ref()),
             post_repeat: Repeat::MakesTwin,
             secret: "",
+            base: self.url(service).map(String::as_str),
         }
     }
 
@@ -94,6 +106,8 @@ impl<'a> Api<'a> {
             Service::Network => self.session.network.as_ref(),
             Service::Volume => self.session.volume.as_ref(),
             Service::Image => self.session.image.as_ref(),
+            Service::LoadBalancer => self.session.load_balancer.as_ref(),
+            Service::ObjectStore => self.session.object_store.as_ref(),
         }
     }
 }
@@ -105,6 +119,8 @@ pub struct Call<'a> {
     attempt: String,
     post_repeat: Repeat,
     secret: &'a str,
+    /// What paths are appended to. None where the region lacks the service.
+    base: Option<&'a str>,
 }
 
 impl<'a> Call<'a> {
@@ -120,6 +136,12 @@ impl<'a> Call<'a> {
         self
     }
 
+    /// Sends to another of the service's URLs than the catalog's.
+    pub fn below(mut self, base: &'a str) -> Self {
+        self.base = Some(base);
+        self
+    }
+
     pub fn get(&self, path: &str) -> Result<Reply<'_>> {
         self.send("GET", path, None)
     }
@@ -132,6 +154,12 @@ impl<'a> Call<'a> {
         self.send("PUT", path, Some(body))
     }
 
+    /// A PUT with no body, as Swift takes it.
+    pub fn put_headers(&self, path: &str, headers: &[(&str, &str)]) -> Result<Reply<'_>> {
+        let request = self.request("PUT", path, None)?;
+        self.exchange(&headers.iter().fold(request, |request, (name, value)| request.with_header(name, value)))
+    }
+
     /// Deletes, and tells whether there was anything to delete.
     pub fn delete(&self, path: &str) -> Result<bool> {
         let reply = unless(&[ErrorKind::NotFound], self.send("DELETE", path, None))?;
@@ -139,13 +167,15 @@ impl<'a> Call<'a> {
     }
 
     fn send(&self, method: &str, path: &str, body: Option<Value>) -> Result<Reply<'_>> {
-        let repeat = match method {
+        self.exchange(&self.request(method, path, body)?)
+    }
+
+    fn exchange(&self, request: &Request) -> Result<Reply<'_>> {
+        let repeat = match request.method.as_str() {
             "POST" => self.post_repeat,
             _ => Repeat::Harmless,
         };
-        let response = (self.api.transport)
-            .send(&self.request(method, path, body)?)
-            .map_err(|error| error.classify(&self.attempt, repeat))?;
+        let response = (self.api.transport).send(request).map_err(|error| error.classify(&self.attempt, repeat))?;
         let reply =
             Reply { call: self, repeat, body: serde_json::from_slice(&response.body).unwrap_or_default(), response };
         if reply.response.is_success() { Ok(reply) } else { Err(reply.failure()) }
@@ -154,7 +184,7 @@ impl<'a> Call<'a> {
     fn request(&self, method: &str, path: &str, body: Option<Value>) -> Result<Request> {
         let Session { token, region, .. } = &self.api.session;
         let name = self.service.name();
-        let base = self.api.url(self.service).ok_or_else(|| {
+        let base = self.base.ok_or_else(|| {
             let (attempt, title) = (&self.attempt, self.service.title());
             Error::invalid(format!("{attempt}: {region} has no {name} service ({title})"))
                 .with_hint("choose a region that has one, or a cluster that needs none")
@@ -166,6 +196,10 @@ impl<'a> Call<'a> {
         // Cinder refuses a request that carries Nova's version.
         if self.service == Service::Compute {
             request = request.with_header("openstack-api-version", COMPUTE_MICROVERSION);
+        }
+        // One replica's listing may lag, and an empty one decides whether a bucket is kept.
+        if self.service == Service::ObjectStore && method == "GET" {
+            request = request.with_header("x-newest", "true");
         }
         Ok(match body {
             Some(body) => request.with_json(body.to_string()),
@@ -191,6 +225,11 @@ impl Reply<'_> {
     /// Reads the whole body.
     pub fn whole<T: DeserializeOwned>(&self) -> Result<T> {
         self.read(&self.body)
+    }
+
+    /// Reads one of Swift's listings, which may have no body when it is empty.
+    pub fn items<T: DeserializeOwned>(&self) -> Result<Vec<T>> {
+        if self.response.status == 204 { Ok(Vec::new()) } else { self.whole() }
     }
 
     pub fn header(&self, name: &str) -> Option<&str> {

@@ -1,12 +1,20 @@
 //! Listings, to their last page.
 
+use rke2w_sdk::http::escape;
 use rke2w_sdk::{Error, ErrorKind, Result};
+use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use super::{Call, Reply};
 
 const MAX_PAGES: usize = 1000;
+
+/// An entry of one of Swift's listings.
+#[derive(Deserialize)]
+pub struct Named {
+    pub name: String,
+}
 
 impl Call<'_> {
     /// Reads the `member` of every page. If one page fails, so does the listing.
@@ -31,6 +39,20 @@ impl Call<'_> {
                 return Ok(items);
             }
             items.extend(more);
+        }
+        Err(self.endless())
+    }
+
+    /// The names in a Swift account. Each page starts after the last name of the one before.
+    pub fn list_names(&self) -> Result<Vec<String>> {
+        let mut names: Vec<String> = Vec::new();
+        for number in 0..MAX_PAGES {
+            let marker = names.last().map(|last| format!("&marker={}", escape(last))).unwrap_or_default();
+            let more: Vec<Named> = self.page(&format!("?format=json{marker}"), number)?.items()?;
+            if more.is_empty() {
+                return Ok(names);
+            }
+            names.extend(more.into_iter().map(|it| it.name));
         }
         Err(self.endless())
     }

@@ -66,11 +66,14 @@ pub fn authenticate(transport: &dyn Transport, account: &Account, now: u64) -> R
             .with_hint("set project_name or project_id (OS_PROJECT_NAME, OS_PROJECT_ID)"));
     };
     let region = token.pick_region(account)?;
-    let url = |types: &[&str]| {
+    let url_in = |region: &str, types: &[&str]| {
         let mut endpoints = (types.iter()).flat_map(|name| token.endpoints(name, account));
         let endpoint = endpoints.find(|endpoint| endpoint.region() == region)?;
         Some(endpoint.url.trim_end_matches('/'))
     };
+    let url = |types: &[&str]| url_in(region, types);
+    // At OVHcloud the regions `GRA7` and `GRA11` share the Swift of `GRA`.
+    let site = region.trim_end_matches(|it: char| it.is_ascii_digit());
     let volume_version = format!("v3/{}", project.id);
     let session = Session {
         token: id,
@@ -83,6 +86,8 @@ pub fn authenticate(transport: &dyn Transport, account: &Account, now: u64) -> R
         network: url(&["network"]).map(|url| versioned(url, "v2.0")),
         image: url(&["image"]).map(|url| versioned(url, "v2")),
         volume: url(&["volumev3", "block-storage", "block-store", "volume"]).map(|url| versioned(url, &volume_version)),
+        load_balancer: url(&["load-balancer"]).map(|url| versioned(url, "v2")),
+        object_store: url(&["object-store"]).or_else(|| url_in(site, &["object-store"])).map(str::to_owned),
     };
     Ok(driver::Session {
         identity: Identity {
@@ -93,7 +98,11 @@ pub fn authenticate(transport: &dyn Transport, account: &Account, now: u64) -> R
             region: region.to_owned(),
             endpoint: account.endpoint.clone(),
             delegation: token.delegation(account),
-            services: Services { volumes: session.volume.is_some(), load_balancers: url(&["load-balancer"]).is_some() },
+            services: Services {
+                volumes: session.volume.is_some(),
+                load_balancers: session.load_balancer.is_some(),
+                buckets: session.object_store.is_some(),
+            },
         },
         expires_at: token.expiry(now),
         data: crate::pack(&session)?,

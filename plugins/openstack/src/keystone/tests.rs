@@ -54,6 +54,16 @@ fn the_regions_services_get_their_versions() {
 }
 
 #[test]
+fn a_numbered_region_may_share_the_swift_of_its_site() {
+    for (swift_region, has_buckets) in [("GRA11", true), ("GRA", true), ("GRA1", false), ("SBG", false)] {
+        let at = |region| json!([{"interface": "public", "region_id": region, "url": "https://a/v1/AUTH_p"}]);
+        let mut token = token();
+        token["catalog"] = json!([{"type": "compute", "endpoints": at("GRA11")}, {"type": "object-store", "endpoints": at(swift_region)}]);
+        assert_eq!(log_in(&account(None), token).unwrap().identity.services.buckets, has_buckets);
+    }
+}
+
+#[test]
 fn a_region_is_never_guessed() {
     for region in [Some("C"), Some("a"), None] {
         let message = log_in(&account(region), token()).unwrap_err().message;

@@ -6,7 +6,7 @@ use serde::Deserialize;
 use serde_json::json;
 
 use super::{Cluster, Collection, Described};
-use crate::api::Service;
+use crate::api::{Api, Service};
 
 pub const FLOATING_IPS: Collection = Collection { path: "/floatingips", member: "floatingips", noun: "floating IP" };
 
@@ -45,6 +45,12 @@ impl FloatingIp {
 pub fn list(cluster: &Cluster) -> Result<Vec<Resource>> {
     let ips = cluster.list_in_neutron::<FloatingIp>(&FLOATING_IPS)?.into_iter();
     Ok(ips.map(|(key, ip)| ip.into_resource(&key)).collect())
+}
+
+pub fn find(api: &Api, ip: &str) -> Result<Vec<Resource>> {
+    let filters = [("project_id", &*api.session.project_id), ("floating_ip_address", ip)];
+    let found: Vec<FloatingIp> = FLOATING_IPS.having(api, &filters)?;
+    Ok(found.into_iter().map(|found| found.into_resource(ip)).collect())
 }
 
 pub fn create(cluster: &Cluster, key: &str, spec: &AddressSpec) -> Result<Resource> {

@@ -7,7 +7,7 @@ use serde_json::json;
 
 use super::rule_set::GroupRule;
 use super::{Cluster, Collection, Created, Described, ready};
-use crate::api::Service;
+use crate::api::{Api, Service};
 
 pub const GROUPS: Collection =
     Collection { path: "/security-groups", member: "security_groups", noun: "security group" };
@@ -15,6 +15,8 @@ pub const GROUPS: Collection =
 #[derive(Deserialize)]
 pub struct Group {
     pub id: String,
+    #[serde(default)]
+    name: String,
     description: Option<String>,
     pub security_group_rules: Vec<GroupRule>,
 }
@@ -28,6 +30,11 @@ impl Described for Group {
 pub fn list(cluster: &Cluster) -> Result<Vec<Resource>> {
     let groups = cluster.list_in_neutron::<Group>(&GROUPS)?.into_iter();
     Ok(groups.map(|(key, group)| ready(group.id, &key, Spec::Firewall)).collect())
+}
+
+pub fn find(api: &Api, name: &str) -> Result<Vec<Resource>> {
+    let groups: Vec<Group> = GROUPS.called(api, &[("project_id", &api.session.project_id)], name)?;
+    Ok(groups.into_iter().map(|group| ready(group.id, &group.name, Spec::Firewall)).collect())
 }
 
 pub fn create(cluster: &Cluster, key: &str) -> Result<Resource> {

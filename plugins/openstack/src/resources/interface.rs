@@ -2,15 +2,17 @@
 
 use std::fmt;
 
-use rke2w_sdk::Result;
 use rke2w_sdk::resources::{InterfaceSpec, Resource, Spec};
+use rke2w_sdk::{ErrorKind, Result};
 use serde::Deserialize;
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 
 use super::{Cluster, Collection, Described, NetworkId, ready};
-use crate::api::Service;
+use crate::api::{Reply, Service};
 
 pub const PORTS: Collection = Collection { path: "/ports", member: "ports", noun: "port" };
+/// Ends the description of a port on a public network, whose ID names no subnet.
+const ANY_SUBNET: &str = " subnet=any";
 
 #[derive(Deserialize)]
 pub struct Port {
@@ -47,9 +49,17 @@ impl Described for Port {
 impl Port {
     /// The very ID that the network is listed with.
     pub fn network(&self) -> String {
-        let id =
-            NetworkId { network: &self.network_id, subnet: self.fixed_ips.first().map(|ip| ip.subnet_id.as_str()) };
-        id.to_string()
+        let is_public = self.description().is_some_and(|text| text.ends_with(ANY_SUBNET));
+        let subnet = self.ipv4().filter(|_| !is_public).map(|ip| ip.subnet_id.as_str());
+        NetworkId { network: &self.network_id, subnet }.to_string()
+    }
+
+    pub fn address(&self) -> Option<&str> {
+        self.ipv4().map(|ip| ip.ip_address.as_str())
+    }
+
+    fn ipv4(&self) -> Option<&FixedIp> {
+        self.fixed_ips.iter().find(|ip| !ip.ip_address.contains(':'))
     }
 
     pub fn is_router_interface(&self) -> bool {
@@ -71,7 +81,7 @@ impl Port {
         let pairs = self.allowed_address_pairs.iter();
         let spec = InterfaceSpec {
             network: self.network(),
-            address: self.fixed_ips.first().map(|ip| ip.ip_address.clone()),
+            address: self.address().map(str::to_owned),
             filtered: self.port_security_enabled.unwrap_or(true),
             shared_addresses: pairs.map(|pair| pair.ip_address.clone()).collect(),
             firewalls: self.security_groups,
@@ -95,8 +105,7 @@ impl fmt::Display for Port {
 
 /// Anybody's ports that have an ID in a field.
 pub fn ports_with(cluster: &Cluster, field: &str, id: &str) -> Result<Vec<Port>> {
-    let call = cluster.api.call(Service::Network, "list ports");
-    call.list(&format!("{}?{field}={id}", PORTS.path), PORTS.member)
+    PORTS.having(&cluster.api, &[(field, id)])
 }
 
 pub fn list(cluster: &Cluster) -> Result<Vec<Resource>> {
@@ -104,36 +113,45 @@ pub fn list(cluster: &Cluster) -> Result<Vec<Resource>> {
     Ok(ports.map(|(key, port)| port.into_resource(&key)).collect())
 }
 
-/// The groups are named even when there are none: a port that is silent gets `default`.
-fn filtering(spec: &InterfaceSpec) -> Value {
-    let pairs = spec.shared_addresses.iter();
-    json!({
-        "port_security_enabled": spec.filtered,
-        "security_groups": spec.firewalls,
-        "allowed_address_pairs": pairs.map(|address| json!({"ip_address": address})).collect::<Value>(),
-    })
+/// Sends a port's `fields` with its filtering.
+fn send_filtered<'a>(
+    spec: &InterfaceSpec,
+    mut fields: Value,
+    send: impl Fn(Value) -> Result<Reply<'a>>,
+) -> Result<Port> {
+    // The groups are named even when there are none: a port that is silent gets `default`.
+    fields["security_groups"] = json!(spec.firewalls);
+    let mut all = fields.clone();
+    all["port_security_enabled"] = spec.filtered.into();
+    all["allowed_address_pairs"] = spec.shared_addresses.iter().map(|address| json!({"ip_address": address})).collect();
+    let is_ordinary = spec.filtered && spec.shared_addresses.is_empty();
+    let reply = match send(json!({"port": all})) {
+        // Only a network's owner may name those two, even with the values that they have anyway.
+        Err(error) if error.kind == ErrorKind::Forbidden && is_ordinary => send(json!({"port": fields})),
+        other => other,
+    };
+    reply?.field("port")
 }
 
 pub fn create(cluster: &Cluster, key: &str, spec: &InterfaceSpec) -> Result<Resource> {
     let id = NetworkId::parse(&spec.network);
-    let mut fixed_ip = json!({"subnet_id": id.require_subnet()?});
-    if let Some(address) = &spec.address {
-        fixed_ip["ip_address"] = address.as_str().into();
+    let remark = id.subnet.map_or(ANY_SUBNET, |_| "");
+    let mut fields = json!({
+        "name": cluster.marks.name(key),
+        "description": cluster.marks.description(key) + remark,
+        "network_id": id.network,
+    });
+    let wishes = [("subnet_id", id.subnet), ("ip_address", spec.address.as_deref())].into_iter();
+    let fixed_ip: Map<_, _> = wishes.filter_map(|(name, wish)| Some((name.into(), wish?.into()))).collect();
+    if !fixed_ip.is_empty() {
+        fields["fixed_ips"] = json!([fixed_ip]);
     }
-    let mut fields = filtering(spec);
-    fields["name"] = cluster.marks.name(key).into();
-    fields["description"] = cluster.marks.description(key).into();
-    fields["network_id"] = id.network.into();
-    fields["fixed_ips"] = json!([fixed_ip]);
-
     let call = cluster.call(Service::Network, "create the port", key);
-    let port: Port = call.post(PORTS.path, json!({"port": fields}))?.field("port")?;
-    Ok(port.into_resource(key))
+    Ok(send_filtered(spec, fields, |body| call.post(PORTS.path, body))?.into_resource(key))
 }
 
 pub fn update(cluster: &Cluster, current: &Resource, spec: &InterfaceSpec) -> Result<Resource> {
     let call = cluster.call(Service::Network, "update the port", &current.key);
     let path = format!("{}/{}", PORTS.path, current.id);
-    let port: Port = call.put(&path, json!({"port": filtering(spec)}))?.field("port")?;
-    Ok(port.into_resource(&current.key))
+    Ok(send_filtered(spec, json!({}), |body| call.put(&path, body))?.into_resource(&current.key))
 }

@@ -9,6 +9,8 @@ use rke2w_sdk::{Error, ErrorKind, Result};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
+use super::labels::Labels;
+use super::marks::Marks;
 use super::{Cluster, Created, deletion};
 use crate::api::{Api, Service, unless};
 use crate::profile::USER_DATA_BYTES;
@@ -19,7 +21,9 @@ const CONSOLE_LINES: u32 = 100;
 struct Server {
     id: String,
     status: String,
-    metadata: Value,
+    #[serde(flatten)]
+    labels: Labels,
+    key_name: Option<String>,
     flavor: Value,
     /// An object, or `""` for a server that boots from a volume.
     image: Value,
@@ -65,7 +69,7 @@ impl Server {
         }
     }
 
-    fn to_resource(&self, key: &str) -> Resource {
+    fn to_resource(&self, marks: &Marks, key: &str) -> Resource {
         let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
         let kept = self.attachments.iter().filter(|it| !it.delete_on_termination);
         let spec = MachineSpec {
@@ -76,6 +80,9 @@ impl Server {
             interfaces: Vec::new(),
             volumes: kept.map(|attachment| attachment.id.clone()).collect(),
             placement_group: None,
+            key_pair: self.key_name.clone(),
+            tags: self.labels.users_tags(marks),
+            metadata: self.labels.users_metadata(),
             user_data: Vec::new(),
             options: Vec::new(),
         };
@@ -97,19 +104,20 @@ pub fn list(Cluster { api, marks }: &Cluster) -> Result<Vec<Resource>> {
     let path = format!("/servers/detail?tags={}", marks.tag());
     let servers: Vec<Server> = api.call(Service::Compute, "list servers").list(&path, "servers")?;
     // Nova may ignore a filter, so the metadata decides.
-    let own = |server: &Server| Some(server.to_resource(marks.key_in_metadata(&server.metadata)?));
+    let own = |server: &Server| Some(server.to_resource(marks, marks.key_in_metadata(&server.labels.metadata)?));
     Ok(servers.iter().filter_map(own).collect())
 }
 
 pub fn create(cluster: &Cluster, key: &str, mut spec: MachineSpec) -> Result<Resource> {
     let user_data = std::mem::take(&mut spec.user_data);
     refuse_early(&cluster.api, key, &spec, user_data.len())?;
+    let labels = Labels::new(&cluster.marks, key, &spec)?;
     let user_data = BASE64.encode(user_data);
 
     let mut server = json!({
         "name": key,
-        "tags": [cluster.marks.tag()],
-        "metadata": cluster.marks.metadata(key),
+        "tags": labels.tags,
+        "metadata": labels.metadata,
         "flavorRef": spec.flavor,
         "networks": spec.interfaces.iter().map(|port| json!({"port": port})).collect::<Value>(),
         "block_device_mapping_v2": block_devices(&spec),
@@ -121,6 +129,9 @@ pub fn create(cluster: &Cluster, key: &str, mut spec: MachineSpec) -> Result<Res
     }
     if let Some(zone) = &spec.zone {
         server["availability_zone"] = zone.as_str().into();
+    }
+    if let Some(name) = &spec.key_pair {
+        server["key_name"] = name.as_str().into();
     }
     let mut body = json!({"server": server});
     if let Some(group) = &spec.placement_group {
@@ -175,11 +186,23 @@ fn block_devices(spec: &MachineSpec) -> Value {
     [root].into_iter().chain(data).collect()
 }
 
-pub fn start(cluster: &Cluster, current: &Resource) -> Result<Resource> {
-    let call = cluster.call(Service::Compute, "start the server", &current.key).repeat(Repeat::Harmless);
+/// Sets its tags and metadata, and starts it.
+pub fn update(cluster: &Cluster, current: &Resource, spec: &MachineSpec) -> Result<Resource> {
+    let wanted = Labels::new(&cluster.marks, &current.key, spec)?;
+    let call = cluster.call(Service::Compute, "update the server", &current.key).repeat(Repeat::Harmless);
     let path = format!("/servers/{}", current.id);
-    let server: Server = call.get(&path)?.field("server")?;
-    let mut resource = server.to_resource(&current.key);
+    let mut server: Server = call.get(&path)?.field("server")?;
+    // Nova refuses both for a shelved server, which has to be woken first.
+    if server.wake_action() != Some("unshelve") {
+        if server.labels.tags != wanted.tags {
+            call.put(&format!("{path}/tags"), json!({"tags": wanted.tags}))?;
+        }
+        if server.labels.metadata != wanted.metadata {
+            call.put(&format!("{path}/metadata"), json!({"metadata": wanted.metadata}))?;
+        }
+        server.labels = wanted;
+    }
+    let mut resource = server.to_resource(&cluster.marks, &current.key);
     if let Some(action) = server.wake_action() {
         call.post(&format!("{path}/action"), json!({action: null}))?;
         resource.status = Status::Pending("powering-on".into());

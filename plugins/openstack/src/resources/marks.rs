@@ -1,11 +1,16 @@
 //! How an object says whose it is. Only the whole cluster ID decides, never a name.
 
 use rke2w_sdk::resources::Owner;
+use rke2w_sdk::{Error, Result};
 use serde_json::{Value, json};
 
 const CLUSTER: &str = "rke2w.cluster";
 const KEY: &str = "rke2w.key";
 const NAME: &str = "rke2w.name";
+const CLUSTER_HEADER: &str = "x-container-meta-rke2w-cluster";
+const KEY_HEADER: &str = "x-container-meta-rke2w-key";
+const NAME_HEADER: &str = "x-container-meta-rke2w-name";
+const LONGEST_BUCKET_NAME: usize = 63;
 
 pub struct Marks(pub Owner);
 
@@ -21,7 +26,7 @@ impl Marks {
         format!("{prefix}{}", key.strip_prefix(&prefix).unwrap_or(key))
     }
 
-    /// For Neutron.
+    /// For Neutron and Octavia.
     pub fn description(&self, key: &str) -> String {
         format!("{}{key} name={}", self.description_start(), self.0.cluster_name)
     }
@@ -45,6 +50,10 @@ impl Marks {
         metadata[KEY].as_str().filter(|_| is_ours)
     }
 
+    pub fn is_metadata_key(name: &str) -> bool {
+        [CLUSTER, KEY, NAME].contains(&name)
+    }
+
     /// What Cinder narrows a listing by.
     pub fn metadata_filter(&self) -> String {
         json!({CLUSTER: self.0.cluster_id}).to_string()
@@ -64,6 +73,40 @@ impl Marks {
         let mut parts = name.rsplit('_');
         parts.next().filter(|&tag| tag == self.tag())?;
         parts.next()
+    }
+
+    /// `<cluster>-<key>-<id>`, with as much of the cluster's name as S3 has room for.
+    pub fn bucket_name(&self, key: &str) -> Result<String> {
+        let Owner { cluster_id, cluster_name } = &self.0;
+        let end = format!("{}-{cluster_id}", key.strip_prefix(&format!("{cluster_name}-")).unwrap_or(key));
+        match LONGEST_BUCKET_NAME.saturating_sub(end.len() + 1) {
+            0 => Err(Error::invalid(format!("`{key}` is too long for the name of a bucket"))),
+            room => Ok(format!("{}-{end}", cluster_name.get(..room).unwrap_or(cluster_name).trim_end_matches('-'))),
+        }
+    }
+
+    pub fn may_own_bucket(&self, name: &str) -> bool {
+        name.ends_with(&self.0.cluster_id)
+    }
+
+    /// For containers.
+    pub fn headers<'a>(&'a self, key: &'a str) -> [(&'static str, &'a str); 3] {
+        [(CLUSTER_HEADER, &self.0.cluster_id), (KEY_HEADER, key), (NAME_HEADER, &self.0.cluster_name)]
+    }
+
+    pub fn key_in_headers<'a>(&self, header: impl Fn(&str) -> Option<&'a str>) -> Option<&'a str> {
+        header(KEY_HEADER).filter(|_| header(CLUSTER_HEADER) == Some(&self.0.cluster_id))
+    }
+
+    /// For S3 keys. Keystone has one of each ID, and hides it from other users, so each has their own.
+    pub fn access_key(&self, key: &str, user_id: &str) -> String {
+        let user: String = user_id.chars().filter(char::is_ascii_alphanumeric).take(8).collect();
+        format!("{}-{key}-{user}", self.tag())
+    }
+
+    pub fn key_in_access_key<'a>(&self, access: &'a str) -> Option<&'a str> {
+        let (key, _user) = access.strip_prefix(&self.tag())?.strip_prefix('-')?.rsplit_once('-')?;
+        Some(key)
     }
 }
 
@@ -87,7 +130,19 @@ mod tests {
             assert_eq!(ours.key_in_description(&writer.description("vip")).as_deref(), key);
             assert_eq!(ours.key_in_metadata(&writer.metadata("vip")), key);
             assert_eq!(ours.key_in_name(&writer.marked_name("vip")), key);
+            assert_eq!(ours.key_in_access_key(&writer.access_key("vip", "a-user")), key);
+            let headers = writer.headers("vip");
+            assert_eq!(ours.key_in_headers(|name| Some(headers.iter().find(|it| it.0 == name)?.1)), key);
         }
+    }
+
+    #[test]
+    fn a_buckets_name_gives_up_the_end_of_the_clusters() {
+        let name = |cluster: &str, key: &str| marks(cluster, "aaaaaaaaaaaa").bucket_name(key).ok();
+        assert_eq!(name("demo", "snapshots").unwrap(), "demo-snapshots-aaaaaaaaaaaa");
+        assert_eq!(name(&"x".repeat(50), "snapshots").unwrap(), format!("{}-snapshots-aaaaaaaaaaaa", "x".repeat(40)));
+        assert_eq!(name("demo", &"k".repeat(48)).unwrap().len(), 63);
+        assert_eq!(name("demo", &"k".repeat(49)), None);
     }
 
     #[test]

@@ -1,9 +1,13 @@
 //! The engine's resources, as OpenStack's objects. Each kind has a file.
 
 mod address;
+mod bucket;
+mod bucket_key;
 mod credential;
 mod firewall;
 mod interface;
+mod labels;
+mod load_balancer;
 mod machine;
 mod marks;
 mod network;
@@ -15,11 +19,13 @@ mod tests;
 mod volume;
 
 use rke2w_sdk::driver::Deletion;
-use rke2w_sdk::resources::{Detail, Kind, Owner, Resource, Spec, Status};
+use rke2w_sdk::http::escape;
+use rke2w_sdk::resources::{Detail, Kind, Owner, Reference, Resource, Spec, Status};
 use rke2w_sdk::{Error, ErrorKind, Result};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
+pub use self::load_balancer::count as count_load_balancers;
 pub use self::machine::read_console;
 use self::marks::Marks;
 pub use self::marks::unique_name;
@@ -41,12 +47,15 @@ impl<'a> Cluster<'a> {
     pub fn list(&self, kind: Kind) -> Result<Vec<Resource>> {
         match kind {
             Kind::Credential => credential::list(self),
+            Kind::BucketKey => bucket_key::list(self),
+            Kind::Bucket => bucket::list(self),
             Kind::Network => network::list(self),
             Kind::Router => router::list(self),
             Kind::Firewall => firewall::list(self),
             Kind::RuleSet => rule_set::list(self),
             Kind::PlacementGroup => placement_group::list(self),
             Kind::Interface => interface::list(self),
+            Kind::LoadBalancer => load_balancer::list(self),
             Kind::Address => address::list(self),
             Kind::Volume => volume::list(self),
             Kind::Machine => machine::list(self),
@@ -56,12 +65,15 @@ impl<'a> Cluster<'a> {
     pub fn create(&self, key: &str, spec: Spec) -> Result<Resource> {
         match spec {
             Spec::Credential => credential::create(self, key),
+            Spec::BucketKey(spec) => bucket_key::create(self, key, &spec),
+            Spec::Bucket => bucket::create(self, key),
             Spec::Network(spec) => network::create(self, key, &spec),
             Spec::Router(spec) => router::create(self, key, spec),
             Spec::Firewall => firewall::create(self, key),
             Spec::RuleSet(spec) => rule_set::converge(self, key, spec),
-            Spec::PlacementGroup => placement_group::create(self, key),
+            Spec::PlacementGroup(placement) => placement_group::create(self, key, placement),
             Spec::Interface(spec) => interface::create(self, key, &spec),
+            Spec::LoadBalancer(spec) => load_balancer::create(self, key, spec),
             Spec::Address(spec) => address::create(self, key, &spec),
             Spec::Volume(spec) => volume::create(self, key, &spec),
             Spec::Machine(spec) => machine::create(self, key, spec),
@@ -74,23 +86,30 @@ impl<'a> Cluster<'a> {
             Spec::Router(spec) => router::update(self, &current, spec),
             Spec::RuleSet(spec) => rule_set::converge(self, &current.key, spec),
             Spec::Interface(spec) => interface::update(self, &current, &spec),
+            Spec::LoadBalancer(spec) => load_balancer::update(self, &current, &spec),
             Spec::Address(spec) => address::update(self, &current, &spec),
-            Spec::Machine(_) => machine::start(self, &current),
-            Spec::Credential | Spec::Firewall | Spec::PlacementGroup => Ok(current),
-            Spec::Volume(_) => Err(Error::invalid(format!("cannot change the volume {} in place", current.key))),
+            Spec::Machine(spec) => machine::update(self, &current, &spec),
+            Spec::Credential | Spec::Bucket | Spec::Firewall => Ok(current),
+            Spec::PlacementGroup(_) if spec == current.spec => Ok(current),
+            Spec::BucketKey(_) | Spec::PlacementGroup(_) | Spec::Volume(_) => {
+                Err(Error::invalid(format!("cannot change {} in place", self.marks.name(&current.key))))
+            }
         }
     }
 
     pub fn delete(&self, current: &Resource) -> Result<Deletion> {
         match current.spec {
             Spec::Credential => credential::delete(self, current),
+            Spec::BucketKey(_) => bucket_key::delete(self, current),
+            Spec::Bucket => bucket::delete(self, current),
             Spec::Network(_) => network::delete(self, current),
             Spec::Router(_) => router::delete(self, current),
             Spec::Firewall => self.delete_in_neutron(&firewall::GROUPS, current),
             // Rules go with their group, and so do other groups' rules that name it.
             Spec::RuleSet(_) => Ok(Deletion::Done),
-            Spec::PlacementGroup => placement_group::delete(self, current),
+            Spec::PlacementGroup(_) => placement_group::delete(self, current),
             Spec::Interface(_) => self.delete_in_neutron(&interface::PORTS, current),
+            Spec::LoadBalancer(_) => load_balancer::delete(self, current),
             Spec::Address(_) => self.delete_in_neutron(&address::FLOATING_IPS, current),
             Spec::Volume(_) => volume::delete(self, current),
             Spec::Machine(_) => machine::delete(self, current),
@@ -108,10 +127,7 @@ impl<'a> Cluster<'a> {
     /// Neutron matches only whole descriptions, and takes no tag in the request that creates an
     /// object. So the project is as far as the cloud can narrow this down.
     fn list_in_neutron<T: Described>(&self, collection: &Collection) -> Result<Vec<(String, T)>> {
-        let Collection { path, member, noun } = collection;
-        let call = self.api.call(Service::Network, format!("list {noun}s"));
-        let path = format!("{path}?project_id={}", self.api.session.project_id);
-        let objects = call.list::<T>(&path, member)?.into_iter();
+        let objects = collection.having::<T>(&self.api, &[("project_id", &self.api.session.project_id)])?.into_iter();
         Ok(objects.filter_map(|object| Some((self.marks.key_in_description(object.description()?)?, object))).collect())
     }
 
@@ -123,11 +139,40 @@ impl<'a> Cluster<'a> {
     }
 }
 
+/// Looks up what the user has made.
+pub fn find(api: &Api, reference: &Reference) -> Result<Vec<Resource>> {
+    match reference {
+        Reference::Network(reference) => network::find(api, reference),
+        Reference::PublicNetwork(name) => network::find_public(api, name),
+        Reference::Address(ip) => address::find(api, ip),
+        Reference::Firewall(name) => firewall::find(api, name),
+    }
+}
+
 /// One of Neutron's collections.
 struct Collection {
     path: &'static str,
     member: &'static str,
     noun: &'static str,
+}
+
+impl Collection {
+    /// The objects that have each of these values. Neutron would take an empty one for any.
+    fn having<T: DeserializeOwned>(&self, api: &Api, filters: &[(&str, &str)]) -> Result<Vec<T>> {
+        if filters.iter().any(|(_, value)| value.is_empty()) {
+            return Ok(Vec::new());
+        }
+        let query: Vec<String> = filters.iter().map(|(field, value)| format!("{field}={}", escape(value))).collect();
+        let call = api.call(Service::Network, format!("list {}s", self.noun));
+        call.list(&format!("{}?{}", self.path, query.join("&")), self.member)
+    }
+
+    /// Of those, the one with this ID, or else all with this name.
+    fn called<T: DeserializeOwned>(&self, api: &Api, filters: &[(&str, &str)], name: &str) -> Result<Vec<T>> {
+        let by = |field| self.having(api, &[filters, &[(field, name)]].concat());
+        let found = by("id")?;
+        if found.is_empty() { by("name") } else { Ok(found) }
+    }
 }
 
 /// A Neutron object, which carries its owner in its description.

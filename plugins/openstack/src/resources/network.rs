@@ -5,13 +5,13 @@ use std::net::Ipv4Addr;
 
 use ipnet::Ipv4Net;
 use rke2w_sdk::driver::Deletion;
-use rke2w_sdk::resources::{NetworkSpec, Resource, Spec, Status};
+use rke2w_sdk::resources::{NetworkReference, NetworkSpec, Resource, Spec, Status};
 use rke2w_sdk::{Error, ErrorKind, Result};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{Cluster, Collection, Described, half_made, interface, ready};
-use crate::api::Service;
+use crate::api::{Api, Service};
 
 const NETWORKS: Collection = Collection { path: "/networks", member: "networks", noun: "network" };
 const SUBNETS: Collection = Collection { path: "/subnets", member: "subnets", noun: "subnet" };
@@ -20,7 +20,7 @@ const SUBNETS: Collection = Collection { path: "/subnets", member: "subnets", no
 #[derive(Clone, Copy)]
 pub struct NetworkId<'a> {
     pub network: &'a str,
-    /// None while the network is incomplete.
+    /// None for a public network, and while a network is incomplete.
     pub subnet: Option<&'a str>,
 }
 
@@ -52,6 +52,8 @@ impl fmt::Display for NetworkId<'_> {
 #[derive(Deserialize)]
 struct Network {
     id: String,
+    #[serde(default)]
+    name: String,
     description: Option<String>,
     mtu: Option<u32>,
 }
@@ -59,6 +61,8 @@ struct Network {
 #[derive(Deserialize)]
 struct Subnet {
     id: String,
+    #[serde(default)]
+    name: String,
     description: Option<String>,
     network_id: String,
     cidr: String,
@@ -113,6 +117,26 @@ pub fn list(cluster: &Cluster) -> Result<Vec<Resource>> {
         resource(key, &network.id, network.mtu, find_subnet(&subnets, &network.id))
     };
     Ok(networks.iter().map(convert).collect())
+}
+
+/// In any project, as a network may be shared with this one.
+pub fn find(api: &Api, reference: &NetworkReference) -> Result<Vec<Resource>> {
+    let is_meant = |subnet: &&Subnet| {
+        let names = [&subnet.id, &subnet.name, &subnet.cidr];
+        !subnet.cidr.contains(':') && reference.subnet.as_ref().is_none_or(|wanted| names.contains(&wanted))
+    };
+    let mut found = Vec::new();
+    for Network { id, name, mtu, .. } in NETWORKS.called(api, &[], &reference.network)? {
+        let subnets: Vec<Subnet> = SUBNETS.having(api, &[("network_id", &id)])?;
+        found.extend(subnets.iter().filter(is_meant).map(|subnet| resource(&name, &id, mtu, Some(subnet))));
+    }
+    Ok(found)
+}
+
+/// Its subnets may be hidden, and nothing needs them.
+pub fn find_public(api: &Api, name: &str) -> Result<Vec<Resource>> {
+    let convert = |it: Network| Resource { status: Status::Ready, ..resource(&it.name, &it.id, it.mtu, None) };
+    Ok(NETWORKS.called(api, &[], name)?.into_iter().map(convert).collect())
 }
 
 pub fn create(cluster: &Cluster, key: &str, spec: &NetworkSpec) -> Result<Resource> {

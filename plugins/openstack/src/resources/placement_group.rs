@@ -2,7 +2,7 @@
 
 use rke2w_sdk::Result;
 use rke2w_sdk::driver::Deletion;
-use rke2w_sdk::resources::{Resource, Spec};
+use rke2w_sdk::resources::{Placement, Resource, Spec};
 use serde::Deserialize;
 use serde_json::json;
 
@@ -15,24 +15,44 @@ const PATH: &str = "/os-server-groups";
 struct Group {
     id: String,
     name: String,
+    policy: String,
+}
+
+fn policy(placement: Placement) -> &'static str {
+    match placement {
+        Placement::PreferApart => "soft-anti-affinity",
+        Placement::Apart => "anti-affinity",
+        Placement::PreferTogether => "soft-affinity",
+        Placement::Together => "affinity",
+    }
+}
+
+fn placement(policy: &str) -> Placement {
+    match policy {
+        "anti-affinity" => Placement::Apart,
+        "soft-affinity" => Placement::PreferTogether,
+        "affinity" => Placement::Together,
+        _ => Placement::PreferApart,
+    }
 }
 
 pub fn list(Cluster { api, marks }: &Cluster) -> Result<Vec<Resource>> {
     let call = api.call(Service::Compute, "list server groups");
     let groups: Vec<Group> = call.list_by_offset(PATH, "server_groups")?;
-    let own = |Group { id, name }| Some(ready(id, marks.key_in_name(&name)?, Spec::PlacementGroup));
+    let own = |Group { id, name, policy }| {
+        Some(ready(id, marks.key_in_name(&name)?, Spec::PlacementGroup(placement(&policy))))
+    };
     Ok(groups.into_iter().filter_map(own).collect())
 }
 
-pub fn create(cluster: &Cluster, key: &str) -> Result<Resource> {
-    // A hard policy fails the machine for which no host is left.
+pub fn create(cluster: &Cluster, key: &str, placement: Placement) -> Result<Resource> {
     let body = json!({"server_group": {
         "name": cluster.marks.marked_name(key),
-        "policy": "soft-anti-affinity",
+        "policy": policy(placement),
     }});
     let call = cluster.call(Service::Compute, "create the server group", key);
     let Created { id } = call.post(PATH, body)?.field("server_group")?;
-    Ok(ready(id, key, Spec::PlacementGroup))
+    Ok(ready(id, key, Spec::PlacementGroup(placement)))
 }
 
 pub fn delete(cluster: &Cluster, current: &Resource) -> Result<Deletion> {

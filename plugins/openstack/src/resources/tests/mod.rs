@@ -1,6 +1,9 @@
+mod buckets;
+mod references;
+
 use rke2w_sdk::resources::{
-    BootVolume, InterfaceSpec, MachineSpec, NetworkSpec, PortRange, RouterSpec, Rule, RuleSetSpec, Source, Traffic,
-    VolumeSpec,
+    BootVolume, InterfaceSpec, MachineSpec, NetworkSpec, Placement, PortRange, RouterSpec, Rule, RuleSetSpec, Source,
+    Traffic, VolumeSpec,
 };
 use serde_json::{Value, json};
 
@@ -9,7 +12,7 @@ use crate::script::Script;
 
 const MARK: &str = "rke2w cluster=aaaaaaaaaaaa key=nodes name=demo";
 
-fn cluster(script: &Script) -> Cluster<'_> {
+pub fn cluster(script: &Script) -> Cluster<'_> {
     let owner = Owner { cluster_id: "aaaaaaaaaaaa".into(), cluster_name: "demo".into() };
     Cluster::new(script.api(), owner)
 }
@@ -37,6 +40,9 @@ fn machine_spec() -> MachineSpec {
         interfaces: vec!["port".into()],
         volumes: vec!["data".into()],
         placement_group: None,
+        key_pair: None,
+        tags: Vec::new(),
+        metadata: Vec::new(),
         user_data: b"key".into(),
         options: Vec::new(),
     }
@@ -148,11 +154,12 @@ fn a_port_never_gets_the_default_group() {
 #[test]
 fn a_machine_takes_its_boot_volume_with_it_and_leaves_the_others() {
     let script = Script::new().on("POST /compute/servers", 202, json!({"server": {"id": "s"}}));
-    let created = cluster(&script).create("demo-server-1", Spec::Machine(machine_spec())).unwrap();
-    let spec = MachineSpec { user_data: Vec::new(), ..machine_spec() };
-    assert_eq!(created.spec, Spec::Machine(spec));
+    let spec = MachineSpec { key_pair: Some("mine".into()), tags: vec!["web".into()], ..machine_spec() };
+    let created = cluster(&script).create("demo-server-1", Spec::Machine(spec.clone())).unwrap();
+    assert_eq!(created.spec, Spec::Machine(MachineSpec { user_data: Vec::new(), ..spec }));
     let server = &script.body(0)["server"];
-    assert_eq!(server["tags"], json!(["rke2w-aaaaaaaaaaaa"]));
+    assert_eq!(server["tags"], json!(["rke2w-aaaaaaaaaaaa", "web"]));
+    assert_eq!(server["key_name"], "mine");
     assert_eq!(server["config_drive"], true);
     let goes = |index: usize| &server["block_device_mapping_v2"][index]["delete_on_termination"];
     assert_eq!([goes(0), goes(1)], [true, false]);
@@ -218,5 +225,86 @@ fn a_volume_can_be_deleted_twice_but_not_while_attached() {
         let spec = VolumeSpec { size_gib: 8, volume_type: None, zone: None };
         let listed = ready("v".into(), "demo-server-1-rke2", Spec::Volume(spec));
         assert_eq!(cluster(&script).delete(&listed).map_err(|error| error.kind), outcome);
+    }
+}
+
+#[test]
+fn without_octavia_and_swift_nothing_is_asked_of_them() {
+    let script = Script::new();
+    let mut cluster = cluster(&script);
+    (cluster.api.session.load_balancer, cluster.api.session.object_store) = (None, None);
+    for kind in [Kind::LoadBalancer, Kind::Bucket, Kind::BucketKey] {
+        assert_eq!(cluster.list(kind), Ok(Vec::new()));
+    }
+}
+
+#[test]
+fn a_rule_for_all_ports_lists_as_one() {
+    let rule = json!({"id": "r", "direction": "ingress", "ethertype": "IPv4", "protocol": "udp",
+                      "port_range_min": null, "port_range_max": null, "remote_group_id": "g"});
+    let groups = json!({"security_groups": [{"id": "g", "description": MARK, "security_group_rules": [rule]}]});
+    let script = Script::new().on("GET /network/security-groups?project_id=project", 200, groups);
+    let all = Rule { traffic: Traffic::Udp(PortRange { first: 1, last: 65535 }), source: Source::Firewall("g".into()) };
+    let [found] = cluster(&script).list(Kind::RuleSet).unwrap().try_into().unwrap();
+    assert_eq!(found.spec, Spec::RuleSet(RuleSetSpec { firewall: "g".into(), rules: vec![all] }));
+}
+
+#[test]
+fn each_placement_is_one_of_novas_policies() {
+    for (placement, policy) in [
+        (Placement::PreferApart, "soft-anti-affinity"),
+        (Placement::Apart, "anti-affinity"),
+        (Placement::PreferTogether, "soft-affinity"),
+        (Placement::Together, "affinity"),
+    ] {
+        let group = json!({"id": "g", "name": "demo_web_rke2w-aaaaaaaaaaaa", "policy": policy});
+        let script = Script::new()
+            .on("POST /compute/os-server-groups", 200, json!({"server_group": group}))
+            .on("GET /compute/os-server-groups", 200, json!({"server_groups": [group]}))
+            .on("GET /compute/os-server-groups?offset=1", 200, json!({"server_groups": []}));
+        let created = cluster(&script).create("web", Spec::PlacementGroup(placement)).unwrap();
+        assert_eq!(script.body(0)["server_group"]["policy"], policy);
+        assert_eq!(cluster(&script).list(Kind::PlacementGroup).unwrap(), [created]);
+    }
+}
+
+#[test]
+fn a_machines_tags_and_metadata_become_the_users_and_keep_the_marks() {
+    let metadata =
+        |key: &str| json!({"rke2w.cluster": "aaaaaaaaaaaa", "rke2w.key": "web-1", "rke2w.name": "demo", key: "v"});
+    let server = json!({"id": "s", "status": "ACTIVE", "image": "", "flavor": {}, "key_name": "mine",
+                        "tags": ["old", "rke2w-aaaaaaaaaaaa"], "metadata": metadata("old")});
+    let script = Script::new()
+        .on("GET /compute/servers/detail?tags=rke2w-aaaaaaaaaaaa", 200, json!({"servers": [server]}))
+        .on("GET /compute/servers/s", 200, json!({"server": server}))
+        .on("PUT /compute/servers/s/tags", 200, json!({}))
+        .on("PUT /compute/servers/s/metadata", 200, json!({}));
+    let [found] = cluster(&script).list(Kind::Machine).unwrap().try_into().unwrap();
+    let Spec::Machine(listed) = found.spec.clone() else { unreachable!() };
+    let with = |name: &str| {
+        let (tags, metadata) = (vec![name.into()], vec![(name.into(), "v".into())]);
+        Spec::Machine(MachineSpec { key_pair: Some("mine".into()), tags, metadata, ..listed.clone() })
+    };
+    assert_eq!(found.spec, with("old"));
+    assert_eq!(cluster(&script).update(found, with("new")).unwrap().spec, with("new"));
+    assert_eq!(script.body(2), json!({"tags": ["new", "rke2w-aaaaaaaaaaaa"]}));
+    assert_eq!(script.body(3), json!({"metadata": metadata("new")}));
+}
+
+#[test]
+fn what_nova_refuses_as_a_tag_or_metadata_is_not_sent() {
+    let tagged = |tags: Vec<String>| MachineSpec { tags, ..machine_spec() };
+    let with = |key: &str, value: &str| MachineSpec { metadata: vec![(key.into(), value.into())], ..machine_spec() };
+    for (spec, fault) in [
+        (tagged(vec!["a,b".into()]), "the tag \"a,b\""),
+        (tagged(vec!["x".repeat(61)]), "the tag \"xx"),
+        (tagged(vec!["rke2w-aaaaaaaaaaaa".into()]), "the tag \"rke2w-"),
+        (tagged((0..50).map(|it| it.to_string()).collect()), "50 tags"),
+        (with("a/b", ""), "the metadata \"a/b\""),
+        (with("rke2w.key", ""), "the metadata \"rke2w.key\""),
+        (with("a", &"x".repeat(256)), "the metadata \"a\""),
+    ] {
+        let message = cluster(&Script::new()).create("web-1", Spec::Machine(spec)).unwrap_err().message;
+        assert!(message.starts_with(&format!("the server web-1 cannot have {fault}")), "{message}");
     }
 }
