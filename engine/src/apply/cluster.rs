@@ -5,12 +5,12 @@ use std::time::Duration;
 use itertools::Itertools;
 
 use super::progress::Note;
-use super::route;
 use super::run::Run;
 use super::wait::{Setback, until};
-use crate::blueprint::keys;
-use crate::cloud::{AddressSpec, Key, Kind, Resource, Role, Spec};
+use crate::blueprint::WayIn;
+use crate::cloud::{Key, Kind, Role};
 use crate::node::{ClusterFacts, Log, NodeError, Target};
+use crate::plan::address_spec;
 use crate::problem::Problem;
 use crate::render::{addon_name, kubeconfig, unapplied};
 use crate::state::write_private;
@@ -20,25 +20,27 @@ const TURN: Duration = Duration::from_secs(60);
 const NAMED_LAGGARDS: usize = 3;
 
 impl Run<'_> {
-    /// Tries the public address where it is, then on each member's own port.
+    /// Tries a moving address where it is, then on each member's own port.
     pub async fn find_way_in(&self, note: Note<'_>) -> Result<(), Problem> {
-        let answer = async || {
+        let answer = async |patience| {
             let ask = async || self.ask_a_member(async |target| self.nodes.inspect(target).await.map(Some)).await;
-            until(TURN.min(self.timeouts.ssh), note, ask).await
+            until(patience, note, ask).await
         };
-        let point_at = async |interface: Key| {
-            let external_network = self.blueprint.pins.external_network.clone();
-            let spec = Spec::Address(AddressSpec { external_network, target: Some(interface) });
-            self.update(&keys::public_address(), &spec, note).await
+        let turn = TURN.min(self.timeouts.ssh);
+        let WayIn::Moving(address) = &self.blueprint.topology.way_in else {
+            // A bastion may have to boot first.
+            let result = answer((3 * TURN).min(self.timeouts.ssh)).await;
+            return result.map(drop).map_err(|problem| problem.during("no server answers"));
         };
-        let target = self.inventory().target(&keys::public_address()).cloned();
-        let origin = self.inventory().iter().find(|it| Some(&it.id) == target.as_ref()).map(Resource::key);
+        let point_at =
+            async |interface: Key| self.update(address, &address_spec(self.blueprint, interface), note).await;
+        let origin = self.inventory().destination(address);
 
-        let Err(mut problem) = answer().await else { return Ok(()) };
+        let Err(mut problem) = answer(turn).await else { return Ok(()) };
         let others = self.members().into_iter().map(|name| Kind::Interface.key(name));
         for interface in others.filter(|interface| Some(interface) != origin.as_ref()) {
             point_at(interface).await?;
-            let Err(latest) = answer().await else { return Ok(()) };
+            let Err(latest) = answer(turn).await else { return Ok(()) };
             problem = latest;
         }
         // The cluster may be in perfect health, and closed to this computer alone.
@@ -48,12 +50,12 @@ impl Run<'_> {
         Err(problem.during("no server answers, so the floating IP is back where it was"))
     }
 
-    pub async fn await_vip(&self, note: Note<'_>) -> Result<(), Problem> {
-        let vip = self.blueprint.cluster.network.vip;
-        let result = until(self.timeouts.ready, note, async || match self.inspect_cluster().await?.vip_ca {
-            None => Err(Setback::not_yet(format!("no server answers at {vip}"))),
+    pub async fn await_endpoint(&self, note: Note<'_>) -> Result<(), Problem> {
+        let endpoint = self.supervisor()?.ip();
+        let result = until(self.timeouts.ready, note, async || match self.inspect_cluster().await?.endpoint_ca {
+            None => Err(Setback::not_yet(format!("no server answers at {endpoint}"))),
             Some(ca) if Some(&ca) == self.state().ca() => Ok(()),
-            Some(_) => Err(Problem::new(format!("another cluster answers at {vip}"))
+            Some(_) => Err(Problem::new(format!("another cluster answers at {endpoint}"))
                 .hint("find the machine that holds that address, and stop it")
                 .into()),
         });
@@ -112,10 +114,7 @@ impl Run<'_> {
     pub async fn write_kubeconfig(&self, note: Note<'_>) -> Result<(), Problem> {
         let read = async |target: &Target| self.nodes.read_kubeconfig(target).await.map(Some);
         let admin = until(self.timeouts.ssh, note, async || self.ask_a_member(&read).await).await?;
-        let address = self
-            .inventory()
-            .ip(&keys::public_address())
-            .ok_or_else(|| Problem::new("the cluster has no floating IP"))?;
+        let address = self.api().ok_or_else(|| Problem::new("the API has no address"))?;
         let path = &self.operator.kubeconfig;
         write_private(path, kubeconfig::for_user(&admin, &self.blueprint.cluster.name, address)?.expose().as_bytes())
             .map_err(|error| {
@@ -124,7 +123,7 @@ impl Run<'_> {
     }
 
     async fn inspect_cluster(&self) -> Result<ClusterFacts, Setback> {
-        let supervisor = route::supervisor(&self.blueprint.cluster);
+        let supervisor = self.supervisor()?;
         self.ask_a_member(async |target| self.nodes.inspect_cluster(target, supervisor).await).await
     }
 

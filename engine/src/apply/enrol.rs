@@ -7,7 +7,6 @@ use futures::future::join_all;
 use tokio::time::Instant;
 
 use super::progress::Note;
-use super::route;
 use super::run::Run;
 use super::wait::{Setback, until};
 use crate::blueprint::Node;
@@ -109,7 +108,7 @@ impl Run<'_> {
             Ok(())
         })
         .await?;
-        self.save_record(node, |record| record.authorized_keys.clone_from(&self.blueprint.cluster.authorized_keys))
+        self.save_record(node, |record| record.authorized_keys.clone_from(&node.template.authorized_keys))
     }
 
     pub async fn withdraw(&self, server: &Node, note: Note<'_>) -> Result<(), Problem> {
@@ -133,7 +132,7 @@ impl Run<'_> {
             .await?
             .ca
             .ok_or_else(|| Problem::new("RKE2 is running, but has no certificate authority"))?;
-        self.save(|state| state.foundation = Foundation::Founded { ca })?;
+        self.save(|state| state.foundation = Foundation::Founded { ca, founder: node.name.clone() })?;
         // Now it gets its `server:` line, so that with a blank disk it could never found again.
         self.configure(node, note).await
     }
@@ -186,8 +185,7 @@ impl Run<'_> {
         if !facts.etcd_healthy {
             return Err(Setback::not_yet("its etcd member is not healthy yet"));
         }
-        let cluster =
-            self.nodes.inspect_cluster(&self.target(server)?, route::supervisor(&self.blueprint.cluster)).await?;
+        let cluster = self.nodes.inspect_cluster(&self.target(server)?, self.supervisor()?).await?;
         match cluster.is_some_and(|cluster| cluster.nodes.get(server).is_some_and(|node| node.voter)) {
             true => Ok(()),
             false => Err(Setback::not_yet("it does not vote in etcd yet")),
@@ -196,7 +194,7 @@ impl Run<'_> {
 
     async fn take_restart_turn(&self, server: &str) -> Result<tokio::sync::MutexGuard<'_, ()>, Problem> {
         let turn = self.restart_turn.lock().await;
-        let members = route::members(&self.state());
+        let members = self.state().members().map(str::to_owned).collect::<Vec<_>>();
         safety::may_restart(server, &self.etcd_health(&members).await)?;
         Ok(turn)
     }

@@ -1,7 +1,9 @@
 //! Looking at a cluster and carrying out plans: all of the engine's waiting, retrying and saving.
 
 mod cluster;
+mod demolish;
 mod enrol;
+mod issue;
 mod observe;
 mod progress;
 mod provision;
@@ -20,13 +22,12 @@ use std::sync::Arc;
 
 use itertools::Itertools;
 
+pub use self::demolish::{Demolition, Keepsake, SnapshotFate};
 pub use self::progress::{Outcome, Progress};
-use self::resources::Resources;
 use self::run::Run;
-use crate::blueprint::keys;
-use crate::cloud::{Cloud, Delegation, Inventory, Knowledge, Owner};
+use crate::cloud::{Cloud, Knowledge};
 use crate::node::{KeyPair, Nodes};
-use crate::plan::{self, Action, Plan, Scope, Steps, teardown};
+use crate::plan::{self, Observation, Plan, Scope};
 use crate::problem::{Findings, Problem};
 use crate::spec::{Cluster, Secrets};
 use crate::state::{Site, State, Store};
@@ -53,81 +54,47 @@ pub struct Operator {
 pub struct Proposal {
     pub plan: Plan,
     state: Option<State>,
-    inventory: Inventory,
+    seen: Observation,
 }
 
-/// The plan of `destroy`.
-pub struct Demolition {
-    pub steps: Steps,
+/// What a run has to tell.
+#[derive(Debug)]
+pub struct Applied {
+    /// The address of the API.
+    pub api: Option<Ipv4Addr>,
+    /// What only doing it could show.
     pub warnings: Vec<Problem>,
-    state: State,
 }
 
 impl Operator {
     /// Looks at the cloud and the nodes, and plans. Changes nothing.
     pub async fn propose(&self) -> Result<Proposal, Findings> {
         let state = self.load_state()?;
-        let (account, seen) =
-            futures::try_join!(observe::account(self, state.as_ref()), observe::cluster(self, state.as_ref()))?;
+        let found = observe::loans(self, state.as_ref()).await?;
+        let (account, seen) = futures::try_join!(
+            observe::account(self, state.as_ref(), found.clone()),
+            observe::cluster(self, state.as_ref(), &found)
+        )?;
         let mut findings = self.findings.clone();
         findings.warnings.extend(state.is_none().then(|| self.hint_at_renaming()).flatten());
         let plan =
             plan::plan(&self.cluster, &*self.knowledge, Some(account), state.as_ref(), &seen, self.scope, findings)?;
-        Ok(Proposal { plan, state, inventory: seen.inventory })
+        Ok(Proposal { plan, state, seen })
     }
 
-    /// Runs a plan, and returns the cluster's public address.
-    pub async fn apply(&self, proposal: Proposal, progress: &dyn Progress) -> Result<Option<Ipv4Addr>, Findings> {
-        let Proposal { plan, state, inventory } = proposal;
+    pub async fn apply(&self, proposal: Proposal, progress: &dyn Progress) -> Result<Applied, Findings> {
+        let Proposal { plan, state, seen } = proposal;
         if plan.steps.is_empty() {
-            return Ok(inventory.ip(&keys::public_address()));
+            let api = plan.blueprint.topology.api(state.as_ref(), &seen.inventory);
+            return Ok(Applied { api, warnings: Vec::new() });
         }
         let state = match state {
             Some(state) => state,
             None => State::generate(&self.cluster.name, self.site(), plan.blueprint.pins.clone())?,
         };
-        let run = Run::begin(self, &plan.blueprint, state, inventory)?;
+        let run = Run::begin(self, &plan.blueprint, state, seen)?;
         schedule::run(&plan.steps, progress, async |action, note| run.perform(action, note).await).await?;
-        Ok(run.inventory().ip(&keys::public_address()))
-    }
-
-    /// Lists what the cluster owns. With no state, there is nothing that rke2w knows to be its own.
-    pub async fn propose_demolition(&self) -> Result<Option<Demolition>, Problem> {
-        let Some(state) = self.load_state()? else { return Ok(None) };
-        let inventory = self.deletable(&state.owner).await?;
-        let holder =
-            state.credential.as_ref().and_then(|stored| Some((stored.issued_to.as_ref()?, &stored.credential.id)));
-        let login = self.cloud.identity();
-        let out_of_reach =
-            holder.filter(|(it, _)| it.user_id != login.user_id || login.delegation != Delegation::Create);
-        let warnings = out_of_reach.map(|(holder, id)| {
-            Problem::new(format!("this login cannot revoke the cluster's credential {id}, so it stays valid")).hint(
-                format!("log in as {} with a password, and destroy that way or delete it by hand", holder.user_name),
-            )
-        });
-        Ok(Some(Demolition { steps: teardown::destroy(&inventory), warnings: warnings.into_iter().collect(), state }))
-    }
-
-    /// Deletes the cluster. The state goes last, once a listing has shown that nothing is left.
-    pub async fn demolish(&self, demolition: Demolition, progress: &dyn Progress) -> Result<(), Findings> {
-        let Demolition { steps, state, .. } = demolition;
-        let resources = Resources::new(&*self.cloud, state.owner.clone(), self.cluster.timeouts.cloud);
-        schedule::run(&steps, progress, async |action, note| match action {
-            Action::Delete { resource, .. } => resources.delete(resource, note).await,
-            other => Err(Problem::new(format!("`{other}` is no part of destroying a cluster"))),
-        })
-        .await?;
-
-        let left = self.deletable(&state.owner).await?;
-        if !left.is_empty() {
-            let message = format!("the cloud still lists: {}", left.iter().map(|resource| resource.key()).join(", "));
-            return Err(Problem::new(message).hint("run `rke2w destroy` again").into());
-        }
-        if observe::kubeconfig(self).is_some_and(|destination| Some(&destination.ca) == state.ca()) {
-            std::fs::remove_file(&self.kubeconfig)
-                .map_err(|error| Problem::new(error).during(format!("cannot remove {}", self.kubeconfig.display())))?;
-        }
-        Ok(self.store.clear()?)
+        Ok(Applied { api: run.api(), warnings: run.warnings.take() })
     }
 
     /// For a cluster that has no state, where others do.
@@ -137,16 +104,6 @@ impl Operator {
             format!("there is no cluster {} yet, but this folder has the state of: {others}", self.cluster.name);
         (!others.is_empty())
             .then(|| Problem::new(message).hint("a cluster cannot be renamed: a new `name` is a new cluster"))
-    }
-
-    /// What this login can delete of a cluster. Only its own user can revoke a credential, and not
-    /// with a restricted login.
-    async fn deletable(&self, owner: &Owner) -> Result<Inventory, Problem> {
-        let mut inventory = observe::inventory(self, owner).await?;
-        if self.cloud.identity().delegation != Delegation::Create {
-            inventory.remove(&keys::credential());
-        }
-        Ok(inventory)
     }
 
     fn site(&self) -> Site {
@@ -164,7 +121,7 @@ impl Operator {
     fn load_state(&self) -> Result<Option<State>, Problem> {
         let Some(state) = self.store.load()? else { return Ok(None) };
         let (home, here) = (&state.site, self.site());
-        if (&home.provider, &home.project_id, &home.region) == (&here.provider, &here.project_id, &here.region) {
+        if home.is(&here) {
             return Ok(Some(state));
         }
         let describe = |site: &Site| {

@@ -1,21 +1,25 @@
 //! The steps on cloud resources, and what the state must hold before and after each.
 
+use ipnet::Ipv4Net;
+
 use super::progress::Note;
 use super::run::Run;
-use crate::blueprint::Node;
-use crate::cloud::{Credential, Detail, Key, Kind, Resource, Spec, UserData};
-use crate::node::Digest;
+use crate::blueprint::{Node, keys};
+use crate::cloud::{InterfaceSpec, Key, Kind, Resource, Spec, UserData};
 use crate::plan::reconciled;
 use crate::problem::Problem;
 use crate::render::{firewall, first_boot};
-use crate::state::{Holder, HostKey, NodeRecord, StoredCredential, generate_key_pair};
+use crate::state::{BastionRecord, HostKey, NodeRecord, generate_key_pair};
 
 impl Run<'_> {
     pub async fn create(&self, key: &Key, planned: &Spec<Key>, note: Note<'_>) -> Result<(), Problem> {
         let mut spec = self.resolve(planned)?;
         match &mut spec {
             Spec::Credential => return self.issue_credential(key, note).await,
-            Spec::Machine(machine) => machine.user_data = self.register(self.node(&key.name)?)?,
+            Spec::BucketKey(_) => return self.issue_bucket_key(key, note).await,
+            Spec::Bucket => return self.make_bucket(key, note).await,
+            Spec::Machine(machine) => machine.user_data = self.register(&key.name)?,
+            Spec::Interface(interface) => self.allow_vip(key, interface),
             _ => {}
         }
         let resource = self.resources.create(key, &spec, note).await?;
@@ -23,9 +27,12 @@ impl Run<'_> {
     }
 
     pub async fn update(&self, key: &Key, planned: &Spec<Key>, note: Note<'_>) -> Result<(), Problem> {
-        let spec = self.resolve(planned)?;
-        let target = |current: &Resource| reconciled(spec.clone(), current, &self.inventory());
-        let resource = self.resources.update(&self.existing(key)?, target, note).await?;
+        let (current, target) = (self.existing(key)?, self.target_of(planned)?);
+        let is_borrowed = self.inventory().is_borrowed(key);
+        let resource = match is_borrowed {
+            true => self.resources.attach(&current, &target(&current), note).await?,
+            false => self.resources.update(&current, target, note).await?,
+        };
         if key.kind == Kind::Address {
             self.nodes.disconnect().await;
         }
@@ -33,7 +40,12 @@ impl Run<'_> {
     }
 
     pub async fn settle(&self, resource: Resource, planned: &Spec<Key>, note: Note<'_>) -> Result<(), Problem> {
-        self.remember(self.resources.settle(resource, &self.resolve(planned)?, note).await?);
+        self.remember(self.resources.settle(resource, self.target_of(planned)?, note).await?);
+        Ok(())
+    }
+
+    pub async fn detach(&self, address: &Resource, note: Note<'_>) -> Result<(), Problem> {
+        self.remember(self.resources.detach(address, note).await?);
         Ok(())
     }
 
@@ -46,6 +58,20 @@ impl Run<'_> {
         }
     }
 
+    /// What a resource is to become, given what it is.
+    fn target_of(&self, planned: &Spec<Key>) -> Result<impl Fn(&Resource) -> Spec, Problem> {
+        let spec = self.resolve(planned)?;
+        Ok(move |current: &Resource| reconciled(spec.clone(), current, &self.inventory(), &self.blueprint.pins.ever))
+    }
+
+    /// On an existing network the cloud chooses the VIP, so the plan could not name it.
+    fn allow_vip(&self, key: &Key, interface: &mut InterfaceSpec) {
+        if interface.filtered && self.blueprint.servers().any(|server| server.name == key.name) {
+            let vip = self.inventory().ip(&keys::vip());
+            interface.shared_addresses.extend(vip.map(|vip| ipnet::IpNet::from(Ipv4Net::from(vip))));
+        }
+    }
+
     pub fn existing(&self, key: &Key) -> Result<Resource, Problem> {
         self.inventory().get(key).cloned().ok_or_else(|| missing(key))
     }
@@ -55,7 +81,26 @@ impl Run<'_> {
     }
 
     /// Saves a new machine's host key, and renders the user-data that holds it.
-    fn register(&self, node: &Node) -> Result<UserData, Problem> {
+    fn register(&self, name: &str) -> Result<UserData, Problem> {
+        let machine = match self.blueprint.bastion.as_ref().filter(|bastion| bastion.name == name) {
+            Some(bastion) => self.register_bastion(bastion).map(|()| bastion),
+            None => self.node(name).and_then(|node| self.register_node(node).map(|()| node)),
+        }?;
+        first_boot::compress(&self.render(|renderer| renderer.machine_user_data(machine)?.complete())?)
+    }
+
+    /// A new bastion keeps the host key of the one before it, which users have pinned.
+    fn register_bastion(&self, bastion: &Node) -> Result<(), Problem> {
+        let earlier = self.state().bastion.as_ref().map(|record| record.host_key.clone());
+        let record = BastionRecord {
+            user: bastion.template.user.clone(),
+            host_key: earlier.map_or_else(generate_key_pair, Ok)?,
+            built_with: self.blueprint.bastion_build(bastion),
+        };
+        self.save(|state| state.bastion = Some(record))
+    }
+
+    fn register_node(&self, node: &Node) -> Result<(), Problem> {
         // A key that an interrupted run sent stays valid, in case its machine turns up after all.
         let sent = self.state().nodes.get(&node.name).map(|record| record.host_key.clone());
         let host_key = match sent {
@@ -66,36 +111,13 @@ impl Run<'_> {
             role: node.role(),
             user: node.template.user.clone(),
             host_key,
-            authorized_keys: self.blueprint.cluster.authorized_keys.clone(),
+            authorized_keys: node.template.authorized_keys.clone(),
             built_with: node.build(),
-            first_firewall: Digest::of(firewall::host_rules(self.blueprint, node.role())),
+            volumes: node.template.volumes.keys().cloned().collect(),
+            first_admits: firewall::operators(self.blueprint, node.role()),
             enrolled_with: None,
         };
-        self.save(|state| _ = state.nodes.insert(node.name.clone(), record))?;
-        first_boot::compress(&self.render(|renderer| renderer.user_data(node)?.complete())?)
-    }
-
-    async fn issue_credential(&self, key: &Key, note: Note<'_>) -> Result<(), Problem> {
-        const TRIES: usize = 3;
-        let own_instead = "use a login that may make application credentials, or supply one as `cloud_credential`";
-        for _ in 0..TRIES {
-            let made = self
-                .resources
-                .create(key, &Spec::Credential, note)
-                .await
-                .map_err(|problem| problem.hint(own_instead))?;
-            // The secret is told only once, so a credential whose reply was lost is of no use.
-            let Detail::Secret(secret) = made.detail else {
-                self.resources.delete(&made, note).await?;
-                continue;
-            };
-            let user = self.operator.cloud.identity();
-            let holder =
-                Holder { user_id: user.user_id.clone(), user_name: user.user_name.clone(), resource: made.id.clone() };
-            let stored = StoredCredential { credential: Credential { id: made.id.0, secret }, issued_to: Some(holder) };
-            return self.save(|state| state.credential = Some(stored));
-        }
-        Err(Problem::new(format!("the cloud's reply was lost {TRIES} times")).hint("run `rke2w apply` again"))
+        self.save(|state| _ = state.nodes.insert(node.name.clone(), record))
     }
 }
 

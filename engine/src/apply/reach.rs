@@ -7,14 +7,16 @@ use std::time::Duration;
 use itertools::Itertools;
 
 use super::progress::Note;
+use super::route::Routes;
 use super::wait::until;
-use super::{Operator, observe, route};
-use crate::blueprint::keys;
-use crate::cloud::{Cloud, Id, Inventory, Kind, LiveFlavor, Role};
+use super::{Operator, observe};
+use crate::blueprint::{Topology, WayIn};
+use crate::cloud::{CatalogQuery, Cloud, Id, Inventory, Kind, LiveFlavor, Role};
 use crate::node::{NodeError, Target};
 use crate::problem::{Problem, nearest};
-use crate::render::kubeconfig;
+use crate::render::{kubeconfig, snapshots};
 use crate::secret::Secret;
+use crate::spec::SnapshotStore;
 use crate::state::State;
 
 const CATALOG_PATIENCE: Duration = Duration::from_secs(30);
@@ -23,6 +25,9 @@ const CATALOG_PATIENCE: Duration = Duration::from_secs(30);
 pub struct Live {
     pub state: State,
     pub inventory: Inventory,
+    pub topology: Topology,
+    /// Where they go, as an `s3://` URL.
+    pub snapshots: Option<String>,
     /// Servers first.
     pub hosts: Vec<Host>,
 }
@@ -36,6 +41,7 @@ pub struct Host {
     pub user: String,
     pub machine: Id,
     pub address: Option<Ipv4Addr>,
+    pub public_address: Option<Ipv4Addr>,
 }
 
 impl Operator {
@@ -44,7 +50,7 @@ impl Operator {
             Problem::new(format!("there is no state of a cluster {}", self.cluster.name))
                 .hint("create it with `rke2w apply`, or bring the `.rke2w` folder from where it was created")
         })?;
-        let inventory = observe::inventory(self, &state.owner).await?;
+        let inventory = observe::cloud(self, Some(&state), &observe::loans(self, Some(&state)).await?).await?.inventory;
 
         let written = self.cluster.nodes().map(|(name, pool, _)| (name, Some(pool.name.clone())));
         let names = written.chain(state.nodes.keys().map(|name| (name.clone(), None)));
@@ -52,21 +58,35 @@ impl Operator {
             let record = state.nodes.get(&name)?;
             let machine = inventory.id(&Kind::Machine.key(&name))?.clone();
             let address = inventory.ip(&Kind::Interface.key(&name));
-            Some(Host { name, role: record.role, pool, user: record.user.clone(), machine, address })
+            let public_address =
+                inventory.ip(&Kind::Address.key(&name)).or(address.filter(|_| self.cluster.network.is_public()));
+            Some(Host { name, role: record.role, pool, user: record.user.clone(), machine, address, public_address })
         });
         let hosts = hosts.sorted_by_key(|host| host.role).collect();
-        Ok(Live { state, inventory, hosts })
+        let (topology, snapshots) = (Topology::of(&self.cluster, state.pins.front), self.snapshots_url(&state));
+        Ok(Live { state, inventory, topology, snapshots, hosts })
+    }
+
+    fn snapshots_url(&self, state: &State) -> Option<String> {
+        let (settings, owner) = (&self.cluster.snapshots, &state.owner);
+        let bucket = match &settings.store {
+            SnapshotStore::Servers => return None,
+            SnapshotStore::Cloud { .. } => &state.object_store.bucket.as_ref()?.name,
+            SnapshotStore::Users(bucket) => &bucket.name,
+        };
+        let folder = snapshots::folder(settings.folder.as_ref(), &owner.cluster_name, &owner.cluster_id);
+        Some(format!("s3://{bucket}/{folder}"))
     }
 
     /// The admin kubeconfig of the first server that gives it, as the user needs it.
     pub async fn fetch_kubeconfig(&self, live: &Live) -> Result<Secret, Problem> {
         let unfinished = || Problem::new("the cluster is not finished").hint("run `rke2w apply`");
-        let address = live.state.ca().and(live.public_address()).ok_or_else(unfinished)?;
+        let address = live.state.ca().and(live.api()).ok_or_else(unfinished)?;
         let nodes = (self.dial)(&live.state.client_key)?;
 
         let mut failure = unfinished();
-        for server in route::members(&live.state) {
-            let read = async { nodes.read_kubeconfig(&route::target(&server, &live.state, &live.inventory)?).await };
+        for server in live.state.members() {
+            let read = async { nodes.read_kubeconfig(&live.routes().target(server)?).await };
             match read.await {
                 Ok(admin) => return kubeconfig::for_user(&admin, &self.cluster.name, address),
                 Err(error @ (NodeError::Unreachable(_) | NodeError::Failed { .. })) => {
@@ -80,8 +100,19 @@ impl Operator {
 }
 
 impl Live {
-    pub fn public_address(&self) -> Option<Ipv4Addr> {
-        self.inventory.ip(&keys::public_address())
+    pub fn api(&self) -> Option<Ipv4Addr> {
+        self.topology.api(Some(&self.state), &self.inventory)
+    }
+
+    pub fn bastion(&self) -> Option<Ipv4Addr> {
+        match &self.topology.way_in {
+            WayIn::Bastion { address, .. } => self.inventory.ip(address),
+            _ => None,
+        }
+    }
+
+    fn routes(&self) -> Routes<'_> {
+        Routes { topology: &self.topology, state: &self.state, inventory: &self.inventory, answering: None }
     }
 
     /// Finds a node by its name, with or without the cluster's in front.
@@ -97,14 +128,16 @@ impl Live {
     }
 
     pub fn target(&self, node: &str) -> Result<Target, Problem> {
-        route::target(node, &self.state, &self.inventory)
+        self.routes()
+            .target(node)
             .map_err(|error| Problem::new(error).during(format!("there is no way to {node}")).hint("run `rke2w apply`"))
     }
 }
 
 /// The flavors that a project has. It takes no cluster.
 pub async fn read_flavors(cloud: &dyn Cloud) -> Result<Vec<LiveFlavor>, Problem> {
-    let catalog = until(CATALOG_PATIENCE, Note::SILENT, async || Ok(cloud.read_catalog(&[]).await?)).await;
+    let catalog =
+        until(CATALOG_PATIENCE, Note::SILENT, async || Ok(cloud.read_catalog(&CatalogQuery::default()).await?)).await;
     Ok(catalog.map_err(|problem| problem.during("cannot read the catalog"))?.flavors)
 }
 

@@ -36,13 +36,23 @@ impl<'a> Resources<'a> {
 
     /// Creates a resource, or finds the one that a failed request made. It may not be ready yet.
     pub async fn create(&self, key: &Key, spec: &Spec, note: Note<'_>) -> Result<Resource, Problem> {
+        Ok(self.try_create(key, spec, note).await??)
+    }
+
+    /// The inner error is the cloud's word that this login may not.
+    pub async fn try_create(
+        &self,
+        key: &Key,
+        spec: &Spec,
+        note: Note<'_>,
+    ) -> Result<Result<Resource, CloudError>, Problem> {
         let mut looks: &[Duration] = &[];
         until(self.request_patience(), note, async || {
             // A look that fails stays on the list, so nothing is sent again before it has been made.
             while let [pause, later @ ..] = looks {
                 sleep(*pause).await;
                 if let Some(found) = self.find(key.kind, &mut Instant::now(), |it| it.name == key.name).await? {
-                    return Ok(found);
+                    return Ok(Ok(found));
                 }
                 looks = later;
             }
@@ -52,7 +62,10 @@ impl<'a> Resources<'a> {
                 Err(CloudError { kind: ErrorKind::OutcomeUnknown, .. }) => &LOOKS,
                 _ => &[Duration::ZERO],
             };
-            Ok(result?)
+            match result {
+                Err(refusal @ CloudError { kind: ErrorKind::Forbidden, .. }) => Ok(Err(refusal)),
+                result => Ok(Ok(result?)),
+            }
         })
         .await
     }
@@ -72,8 +85,31 @@ impl<'a> Resources<'a> {
         .await
     }
 
+    /// Points a floating IP of the user's, which no listing of the cluster's shows.
+    pub async fn attach(&self, address: &Resource, spec: &Spec, note: Note<'_>) -> Result<Resource, Problem> {
+        until(self.request_patience(), note, async || Ok(self.cloud.update(&self.owner, address, spec).await?)).await
+    }
+
+    pub async fn detach(&self, address: &Resource, note: Note<'_>) -> Result<Resource, Problem> {
+        let mut spec = address.spec.clone();
+        if let Spec::Address(address) = &mut spec {
+            address.target = None;
+        }
+        self.attach(address, &spec, note).await
+    }
+
+    pub async fn look_again(&self, resource: &Resource, note: Note<'_>) -> Result<Option<Resource>, Problem> {
+        let look = async || Ok(self.find(resource.spec.kind(), &mut Instant::now(), |it| it.id == resource.id).await?);
+        until(self.request_patience(), note, look).await
+    }
+
     /// Waits until a resource is ready, and makes the parts that it lacks.
-    pub async fn settle(&self, resource: Resource, spec: &Spec, note: Note<'_>) -> Result<Resource, Problem> {
+    pub async fn settle(
+        &self,
+        resource: Resource,
+        target: impl Fn(&Resource) -> Spec,
+        note: Note<'_>,
+    ) -> Result<Resource, Problem> {
         let mut known = Some(resource.clone());
         let mut since = Instant::now();
         until(self.patience, note, async || {
@@ -81,10 +117,13 @@ impl<'a> Resources<'a> {
                 Some(current) => current,
                 None => self.refresh(&resource, &mut since).await?,
             };
-            if current.status == Status::Incomplete {
-                current = self.update(&current, |_| spec.clone(), note).await?;
+            // A load balancer takes one change at a time.
+            let is_behind = |it: &Resource| it.spec.kind() == Kind::LoadBalancer && target(it) != it.spec;
+            if current.status == Status::Incomplete || (current.status == Status::Ready && is_behind(&current)) {
+                current = self.update(&current, &target, note).await?;
             }
             match &current.status {
+                Status::Ready if is_behind(&current) => Err(Setback::not_yet("a part of it differs")),
                 Status::Ready => Ok(current),
                 Status::Pending(word) => Err(Setback::not_yet(format!("the cloud reports {word}"))),
                 Status::Incomplete => Err(Setback::not_yet("a part of it is missing")),

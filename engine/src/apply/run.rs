@@ -1,15 +1,17 @@
 //! What the steps of one `apply` share.
 
 use std::cell::{Ref, RefCell};
+use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::Arc;
 
+use super::Operator;
 use super::progress::Note;
 use super::resources::Resources;
-use super::{Operator, route};
+use super::route::Routes;
 use crate::blueprint::{Blueprint, CredentialSource, Node};
 use crate::cloud::{Inventory, Resource};
 use crate::node::{NodeError, Nodes, Target};
-use crate::plan::Action;
+use crate::plan::{Action, Observation};
 use crate::problem::Problem;
 use crate::render::Renderer;
 use crate::spec::Timeouts;
@@ -24,6 +26,9 @@ pub(super) struct Run<'a> {
     pub nodes: Arc<dyn Nodes>,
     /// Held while a server restarts.
     pub restart_turn: tokio::sync::Mutex<()>,
+    pub warnings: RefCell<Vec<Problem>>,
+    /// A server that answered when the plan was made.
+    answering: Option<String>,
     state: RefCell<State>,
     inventory: RefCell<Inventory>,
 }
@@ -34,11 +39,14 @@ impl<'a> Run<'a> {
         operator: &'a Operator,
         blueprint: &'a Blueprint,
         mut state: State,
-        inventory: Inventory,
+        seen: Observation,
     ) -> Result<Self, Problem> {
         state.pins = blueprint.pins.clone();
         if let CredentialSource::Login(credential) = &blueprint.credential {
             state.credential = Some(StoredCredential { credential: credential.clone(), issued_to: None });
+        }
+        if state.object_store.refusal.is_none() {
+            state.object_store.note_bucket(seen.inventory.bucket());
         }
         operator.store.save(&state)?;
         let timeouts = operator.cluster.timeouts;
@@ -49,8 +57,10 @@ impl<'a> Run<'a> {
             resources: Resources::new(&*operator.cloud, state.owner.clone(), timeouts.cloud),
             nodes: (operator.dial)(&state.client_key)?,
             restart_turn: tokio::sync::Mutex::default(),
+            warnings: RefCell::default(),
+            answering: blueprint.topology.exposed_servers.iter().find(|server| seen.facts(server).is_some()).cloned(),
             state: state.into(),
-            inventory: inventory.into(),
+            inventory: seen.inventory.into(),
         })
     }
 
@@ -60,11 +70,12 @@ impl<'a> Run<'a> {
             Action::Update { key, spec, .. } => self.update(key, spec, note).await,
             Action::Await { key, spec } => self.settle(self.existing(key)?, spec, note).await,
             Action::Delete { resource, .. } => self.delete(resource, note).await,
+            Action::Detach(address) => self.detach(address, note).await,
             Action::FindWayIn => self.find_way_in(note).await,
             Action::Reach(node) => self.reach(self.node(node)?, note).await,
             Action::Prepare(node) => self.prepare(self.node(node)?, note).await,
             Action::Found(node) => self.found(self.node(node)?, note).await,
-            Action::AwaitVip => self.await_vip(note).await,
+            Action::AwaitEndpoint(_) => self.await_endpoint(note).await,
             Action::Join(node) | Action::Resume(node) | Action::Restart { node, .. } => {
                 self.join(self.node(node)?, note).await
             }
@@ -113,7 +124,20 @@ impl<'a> Run<'a> {
 
     /// Made anew for each attempt, as host keys change during a run.
     pub fn target(&self, node: &str) -> Result<Target, NodeError> {
-        route::target(node, &self.state(), &self.inventory())
+        self.route(|routes| routes.target(node))
+    }
+
+    pub fn supervisor(&self) -> Result<SocketAddr, NodeError> {
+        self.route(|routes| routes.supervisor())
+    }
+
+    fn route<T>(&self, find: impl FnOnce(Routes) -> T) -> T {
+        let (topology, answering) = (&self.blueprint.topology, self.answering.as_deref());
+        find(Routes { topology, answering, state: &self.state(), inventory: &self.inventory() })
+    }
+
+    pub fn api(&self) -> Option<Ipv4Addr> {
+        self.blueprint.topology.api(Some(&self.state()), &self.inventory())
     }
 
     pub fn node(&self, name: &str) -> Result<&'a Node, Problem> {

@@ -1,11 +1,14 @@
 //! The choices that hold for the machines of one pool: flavor, image, volumes and zones.
 
+use std::collections::BTreeMap;
+
 use itertools::Itertools;
 
-use super::{Sources, choose_from, review};
-use crate::cloud::{Disk, Flavor, FlavorAccess, Id, Image, MonthlyPrice, Offer, Options};
+use super::{Sources, choose_from, keys, review};
+use crate::cloud::{Disk, Flavor, FlavorAccess, Id, Image, MonthlyPrice, Offer, Options, Placement};
+use crate::node::PublicKey;
 use crate::problem::{Findings, Problem};
-use crate::spec::{Pool, Rke2Version, Zones};
+use crate::spec::{MachineSettings, Pool, Rke2Version, Zones};
 use crate::state::Pins;
 
 /// Kubernetes lets a kubelet be this many minors behind the API server.
@@ -30,7 +33,11 @@ pub struct Template {
     /// The image's usual account.
     pub user: String,
     pub boot_volume: Option<Disk>,
-    pub rke2_volume: Option<Disk>,
+    /// By name, the one for RKE2's data among them.
+    pub volumes: BTreeMap<String, Disk>,
+    /// The users' keys, and that of the key pair once it is known.
+    pub authorized_keys: Vec<PublicKey>,
+    pub placement: Option<Placement>,
     /// To take in turn. With none, the cloud chooses.
     pub zones: Vec<String>,
     pub options: Options,
@@ -73,7 +80,9 @@ impl Template {
             image_name,
             user,
             boot_volume: chooser.volume("boot_volume", pool.boot_volume.as_ref(), pins),
-            rke2_volume: chooser.volume("rke2_volume", pool.rke2_volume.as_ref(), pins),
+            volumes: chooser.volumes(pins),
+            authorized_keys: chooser.authorized_keys(pins),
+            placement: chooser.placement(),
             zones: chooser.zones(),
             options: review::options(sources, pool, chooser.findings),
             obstacles: chooser.obstacles,
@@ -207,6 +216,51 @@ impl<'a> Chooser<'a> {
             }
             _ => {}
         }
+    }
+
+    fn authorized_keys(&mut self, pins: &mut Pins) -> Vec<PublicKey> {
+        let mut keys = self.sources.cluster.authorized_keys.clone();
+        let (Some(name), Some(catalog)) = (&self.pool.machine.marks.key_pair, self.sources.catalog()) else {
+            return keys;
+        };
+        match catalog.key_pairs.iter().find(|(known, _)| known == name).map(|(_, key)| key.parse::<PublicKey>()) {
+            // A colleague's key pair of this name is another key, and must not push the first out.
+            Some(Ok(key)) => _ = pins.key_pairs.entry(name.clone()).or_insert(key),
+            Some(Err(_)) => {
+                let problem = self.problem("key_pair", format!("the key pair `{name}` holds no SSH key"));
+                self.findings.error(problem.hint("choose another, or use `ssh.authorized_keys`"));
+            }
+            None => {
+                let hint = choose_from(name, catalog.key_pairs.iter().map(|(known, _)| known.as_str()));
+                let problem = self.problem("key_pair", format!("this login has no key pair `{name}`")).hint(hint);
+                if pins.key_pairs.contains_key(name) {
+                    self.obstacles.error(problem)
+                } else {
+                    self.findings.error(problem)
+                }
+            }
+        }
+        let of_pair = pins.key_pairs.get(name).filter(|key| !keys.iter().any(|listed| listed.is_same_as(key)));
+        keys.extend(of_pair.cloned());
+        keys
+    }
+
+    fn placement(&mut self) -> Option<Placement> {
+        let wanted = self.pool.machine.placement?;
+        if self.sources.profile.capabilities.placement_groups {
+            return Some(wanted);
+        }
+        if Some(wanted) != MachineSettings::default_placement(self.pool.role) {
+            let problem =
+                self.problem("placement", format!("{} has no placement groups here", self.sources.profile.title));
+            self.findings.error(problem.hint("remove `placement`"));
+        }
+        None
+    }
+
+    fn volumes(&mut self, pins: &Pins) -> BTreeMap<String, Disk> {
+        let rke2 = self.volume("rke2_volume", self.pool.rke2_volume.as_ref(), pins);
+        rke2.map(|disk| (keys::RKE2_VOLUME.to_owned(), disk)).into_iter().collect()
     }
 
     fn volume(&mut self, key: &str, written: Option<&Disk>, pins: &Pins) -> Option<Disk> {

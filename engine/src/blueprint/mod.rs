@@ -2,22 +2,28 @@
 //! the live catalog, else by the profile. Offline there is simply less to go by.
 
 mod addons;
+pub mod borrowed;
 pub mod keys;
 mod machine;
+mod network;
 mod review;
 mod site;
+mod topology;
 
 use std::sync::Arc;
 
+use ipnet::{IpNet, Ipv4Net};
 use itertools::Itertools;
 
 pub use self::machine::Template;
-pub use self::site::CredentialSource;
-use crate::cloud::{Catalog, Description, Identity, Key, Kind, Knowledge, Quota, Role};
+pub use self::site::{CredentialSource, snapshots_stay_on_servers};
+pub use self::topology::{Topology, WayIn};
+use crate::cloud::{Catalog, CatalogQuery, Description, Disk, Identity, Key, Kind, Knowledge, Quota, Role};
 use crate::problem::{Findings, Problem};
 use crate::secret::Secret;
-use crate::spec::{Cluster, Rke2Version, SecretSource, Secrets, Zones};
-use crate::state::{Pins, Settings, State};
+use crate::spec::{Bastion, Cluster, FloatingIp, MachineSettings, Rke2Version};
+use crate::spec::{SecretSource, Secrets, SnapshotStore, Zones};
+use crate::state::{Ever, Front, Pins, Settings, State};
 
 /// What a login shows.
 #[derive(Debug, Clone)]
@@ -25,6 +31,7 @@ pub struct Account {
     pub identity: Identity,
     pub catalog: Catalog,
     pub quotas: Vec<Quota>,
+    pub found: borrowed::Found,
     /// Those that `cluster.yaml` names.
     pub secrets: Secrets,
 }
@@ -37,8 +44,13 @@ pub struct Blueprint {
     pub account: Option<Account>,
     pub pins: Pins,
     pub credential: CredentialSource,
+    pub topology: Topology,
+    /// The nodes' private range. Offline, that of an existing network is unknown.
+    pub subnet: Option<Ipv4Net>,
     /// Servers first.
     pub nodes: Vec<Node>,
+    /// The one that rke2w makes. It is a machine like the nodes', but runs no RKE2.
+    pub bastion: Option<Node>,
 }
 
 #[derive(Debug, Clone)]
@@ -87,15 +99,21 @@ impl Blueprint {
         if let Some(services) = account.as_ref().map(|account| account.identity.services) {
             profile.capabilities.volumes = services.volumes;
             profile.capabilities.load_balancers = services.load_balancers;
+            profile.capabilities.buckets &= services.buckets;
         }
         let sources = Sources { cluster, knowledge, profile: &profile, account: account.as_ref(), state };
 
+        let topology = Topology::of(cluster, network::front(&sources));
         let mut pins = Pins {
             rke2_version: servers_version(&sources),
             default_image: default_image(&profile, state),
             images: sources.pins().map(|pins| pins.images.clone()).unwrap_or_default(),
             default_volume_type: site::default_volume_type(&sources),
-            external_network: site::external_network(&sources, findings),
+            key_pairs: sources.pins().map(|pins| pins.key_pairs.clone()).unwrap_or_default(),
+            external_network: network::external_network(&sources, &topology, findings),
+            front: topology.front,
+            layout: network::layout(&sources, topology.front, findings),
+            ever: ever(&sources, topology.front),
             security_groups: site::security_groups(&sources, findings),
             cloud_access: site::cloud_access(&sources, findings),
             addon_versions: sources.pins().map(|pins| pins.addon_versions.clone()).unwrap_or_default(),
@@ -103,7 +121,11 @@ impl Blueprint {
         let chosen = cluster.addons.overrides.iter().filter_map(|(name, it)| Some((name.clone(), it.version.clone()?)));
         pins.addon_versions.extend(chosen);
         addons::check(&sources, pins.rke2_version, findings);
-        review::review(&sources, pins.security_groups, findings)?;
+        borrowed::check(&sources, findings);
+        network::check(&sources, &topology, pins.security_groups, findings);
+        site::check_snapshots(&sources, findings);
+        let subnet = network::subnet(&sources, findings);
+        review::review(&sources, subnet, pins.security_groups, findings)?;
 
         let mut nodes = Vec::new();
         for pool in cluster.pools.iter().filter(|pool| pool.count > 0) {
@@ -115,12 +137,35 @@ impl Blueprint {
             nodes.extend(names.map(|name| Node { name, zone: zones.next(), template: Arc::clone(&template) }));
         }
 
+        let bastion = match &cluster.bastion {
+            Some(Bastion::Made(pool)) => {
+                let template = Arc::new(Template::settle(&sources, pool, &mut pins, findings)?);
+                Some(Node { name: keys::bastion(&cluster.name), zone: template.zones.first().cloned(), template })
+            }
+            _ => None,
+        };
+
         let credential = site::credential(&sources, findings);
-        Ok(Self { cluster: cluster.clone(), profile, account, pins, credential, nodes })
+        Ok(Self { cluster: cluster.clone(), profile, account, pins, credential, topology, subnet, nodes, bastion })
     }
 
     pub fn servers(&self) -> impl Iterator<Item = &Node> {
         self.nodes.iter().take_while(|node| node.role() == Role::Server)
+    }
+
+    /// The nodes, and the bastion.
+    pub fn machines(&self) -> impl Iterator<Item = &Node> {
+        self.nodes.iter().chain(&self.bastion)
+    }
+
+    pub fn is_bastion(&self, machine: &Node) -> bool {
+        self.bastion.as_ref().is_some_and(|bastion| bastion.name == machine.name)
+    }
+
+    /// Whether snapshots go to a bucket that rke2w makes. A run may learn that they cannot.
+    pub fn uses_bucket(&self, state: Option<&State>) -> bool {
+        let SnapshotStore::Cloud { is_required, .. } = self.cluster.snapshots.store else { return false };
+        self.profile.capabilities.buckets && (is_required || state.is_none_or(|it| it.object_store.refusal.is_none()))
     }
 
     pub fn node(&self, name: &str) -> Option<&Node> {
@@ -129,6 +174,22 @@ impl Blueprint {
 
     pub fn secret(&self, source: &SecretSource) -> Option<&Secret> {
         self.account.as_ref()?.secrets.get(source)
+    }
+
+    /// The ranges that the bastion's sshd must hold logins to, where no security group does.
+    pub fn bastion_admits(&self) -> &[IpNet] {
+        if self.pins.security_groups { &[] } else { &self.cluster.access.ssh }
+    }
+
+    /// Nothing is ever pushed to the bastion. It holds no data, so any change makes it anew.
+    pub fn bastion_build(&self, bastion: &Node) -> Settings {
+        let mut build = bastion.build();
+        build.remove("rke2_version");
+        build.extend(settings([
+            ("ssh.authorized_keys", bastion.template.authorized_keys.iter().join(", ")),
+            ("access.ssh", self.bastion_admits().iter().join(", ")),
+        ]));
+        build
     }
 
     /// What a Node keeps from its first registration, or the cluster from its founding.
@@ -162,15 +223,24 @@ impl Node {
         Kind::Interface.key(&self.name)
     }
 
-    pub fn volume(&self) -> Option<Key> {
-        self.template.rke2_volume.as_ref().map(|_| keys::volume(&self.name))
+    /// Its own floating IP.
+    pub fn address(&self) -> Option<Key> {
+        self.template.pool.machine.floating_ips.then(|| Kind::Address.key(&self.name))
+    }
+
+    pub fn volumes(&self) -> impl Iterator<Item = (Key, &Disk)> {
+        self.template.volumes.iter().map(|(name, disk)| (keys::volume(&self.name, name), disk))
     }
 
     /// What only a new machine can change. An image counts by the name that the user wrote, so
     /// that a new build under that name replaces nothing.
     pub fn build(&self) -> Settings {
         let Template { pool, .. } = &*self.template;
-        let text = |disk: &Option<_>| disk.as_ref().map(ToString::to_string).unwrap_or_default();
+        let text = |disk: Option<&Disk>| disk.map(ToString::to_string).unwrap_or_default();
+        let placement = match pool.machine.placement {
+            usual if usual == MachineSettings::default_placement(pool.role) => String::new(),
+            chosen => chosen.map_or("any".to_owned(), |placement| placement.to_string()),
+        };
         let zones = match &pool.zones {
             Zones::Any => String::new(),
             Zones::All => "all".to_owned(),
@@ -184,20 +254,50 @@ impl Node {
             ("rke2_version", self.template.rke2_version.to_string()),
             ("system_user", pool.system_user.clone().unwrap_or_default()),
             ("zones", zones),
-            ("boot_volume", text(&self.template.boot_volume)),
-            ("rke2_volume", text(&self.template.rke2_volume)),
+            ("boot_volume", text(self.template.boot_volume.as_ref())),
+            ("rke2_volume", text(self.template.volumes.get(keys::RKE2_VOLUME))),
+            ("placement", placement),
             ("gpu", gpu.map(|package| [&package.name].into_iter().chain(&package.version).join("=")).join(", ")),
             ("provider_options", pool.provider_options.iter().map(|(key, value)| format!("{key}={value}")).join(", ")),
         ])
     }
 }
 
-/// The images to ask the catalog for: each as the user names it, and as it was pinned.
-pub fn wanted_images(cluster: &Cluster, profile: &Description, state: Option<&State>) -> Vec<String> {
+/// What to ask the catalog for: each image as the user names it, and as it was pinned.
+pub fn catalog_query(cluster: &Cluster, profile: &Description, state: Option<&State>) -> CatalogQuery {
     let default = default_image(profile, state);
-    let names = cluster.pools.iter().filter_map(|pool| pool.image.clone().or_else(|| default.clone()));
+    let names = cluster.machine_pools().filter_map(|pool| pool.image.clone().or_else(|| default.clone()));
     let pinned = |name: &str| Some(state?.pins.images.get(name)?.0.clone());
-    names.flat_map(|name| [pinned(&name), Some(name)]).flatten().unique().collect()
+    CatalogQuery {
+        images: names.flat_map(|name| [pinned(&name), Some(name)]).flatten().unique().collect(),
+        key_pairs: cluster.machine_pools().any(|pool| pool.machine.marks.key_pair.is_some()),
+    }
+}
+
+fn ever(sources: &Sources, front: Front) -> Ever {
+    let cluster = sources.cluster;
+    let mut ever = sources.pins().map(|pins| pins.ever.clone()).unwrap_or_default();
+    let ingress = cluster.load_balancers.ingress.as_ref();
+    ever.kinds.extend((front == Front::Balancer || ingress.is_some()).then_some(Kind::LoadBalancer));
+    match &cluster.snapshots.store {
+        SnapshotStore::Cloud { key, .. } if sources.profile.capabilities.buckets => {
+            ever.kinds.extend(key.is_none().then_some(Kind::BucketKey).into_iter().chain([Kind::Bucket]));
+        }
+        SnapshotStore::Users(bucket) => _ = ever.buckets.insert(bucket.name.clone()),
+        _ => {}
+    }
+    for choice in ingress.map(|ingress| ingress.floating_ip).into_iter().chain([cluster.network.floating_ip]) {
+        if let FloatingIp::Existing(ip) = choice {
+            ever.addresses.insert(ip);
+        }
+    }
+    for MachineSettings { security_groups, marks, .. } in cluster.machine_pools().map(|pool| &pool.machine) {
+        let groups = security_groups.iter().filter_map(|name| sources.borrowed(&keys::existing_firewall(name)));
+        ever.firewalls.extend(groups.map(|group| group.id.clone()));
+        ever.tags.extend(marks.tags.iter().cloned());
+        ever.metadata_keys.extend(marks.metadata.keys().cloned());
+    }
+    ever
 }
 
 fn default_image(profile: &Description, state: Option<&State>) -> Option<String> {

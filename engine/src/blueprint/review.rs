@@ -1,17 +1,22 @@
 //! Puts a cluster before its provider's profile, and places the answers in `cluster.yaml`.
 
+use ipnet::Ipv4Net;
+
 use super::{Sources, choose_from};
 use crate::cloud::{OptionType, Options, PoolRequest, Request, Severity, Subject};
 use crate::problem::{Findings, Problem};
 use crate::spec::{Pool, Zones};
 
-pub(super) fn review(sources: &Sources, firewalls: bool, findings: &mut Findings) -> Result<(), Problem> {
+pub(super) fn review(
+    sources: &Sources,
+    subnet: Option<Ipv4Net>,
+    firewalls: bool,
+    findings: &mut Findings,
+) -> Result<(), Problem> {
     let cluster = sources.cluster;
-    check_capabilities(sources, findings);
-
     let request = Request {
         region: sources.profile.region.clone(),
-        subnet: cluster.network.subnet,
+        subnet,
         firewalls,
         pools: cluster
             .pools
@@ -30,22 +35,6 @@ pub(super) fn review(sources: &Sources, firewalls: bool, findings: &mut Findings
         }
     }
     Ok(())
-}
-
-fn check_capabilities(sources: &Sources, findings: &mut Findings) {
-    let has = sources.profile.capabilities;
-    let needed = [
-        (has.networks, "private networks"),
-        (has.routers, "routers"),
-        (has.interfaces, "ports"),
-        (has.floating_addresses, "floating IPs"),
-    ];
-    let missing = needed.iter().filter(|(offered, _)| !offered).map(|(_, what)| *what).collect::<Vec<_>>();
-    if !missing.is_empty() {
-        let place = sources.profile.region.as_ref().unwrap_or(&sources.profile.title);
-        let message = format!("{place} has no {}, which the cluster needs", missing.join(" or "));
-        findings.error(sources.problem("region", message).hint("choose another region"));
-    }
 }
 
 /// A pool's `provider_options`, as the types that the profile declares.
@@ -89,7 +78,8 @@ fn pool_request(sources: &Sources, pool: &Pool, findings: &mut Findings) -> Pool
             Zones::Any | Zones::All => Vec::new(),
         },
         boot_volume: pool.boot_volume.clone(),
-        data_volume: pool.rke2_volume.clone(),
+        rke2_volume: pool.rke2_volume.clone(),
+        data_volumes: Vec::new(),
         options: options(sources, pool, findings),
     }
 }
@@ -102,7 +92,8 @@ fn path_of(sources: &Sources, subject: &Subject) -> String {
         Subject::Flavor(pool) => (pool, "flavor"),
         Subject::Zones(pool) => (pool, "zones"),
         Subject::BootVolume(pool) => (pool, "boot_volume"),
-        Subject::DataVolume(pool) => (pool, "rke2_volume"),
+        Subject::Rke2Volume(pool) => (pool, "rke2_volume"),
+        Subject::DataVolumes(pool) => (pool, "data_volumes"),
     };
     let pool = sources.cluster.pools.iter().find(|it| it.name == *pool);
     pool.map(|pool| format!("{}.{key}", pool.path)).unwrap_or_default()

@@ -1,9 +1,10 @@
-//! The choices that hold for the whole cluster: its way out, its filtering and its credential.
+//! The choices that hold for the whole cluster: its filtering, its credential and where its snapshots go.
 
-use super::{Sources, choose_from};
-use crate::cloud::{Credential, Delegation, Id, Measure};
+use super::Sources;
+use crate::cloud::{Credential, Delegation, Measure};
 use crate::problem::{Findings, Problem};
 use crate::secret::Secret;
+use crate::spec::SnapshotStore;
 use crate::state::{CloudAccess, StoredCredential};
 
 /// One for the servers and one for the agents.
@@ -101,36 +102,28 @@ pub(super) fn security_groups(sources: &Sources, findings: &mut Findings) -> boo
     used
 }
 
-pub(super) fn external_network(sources: &Sources, findings: &mut Findings) -> Id {
-    let written = sources.cluster.network.external.as_deref();
-    let default = sources.profile.defaults.external_network.as_deref();
-    let unknown = || Id(format!("<{}>", written.or(default).unwrap_or("external network")));
-    let Some(catalog) = sources.catalog() else { return unknown() };
-    if let (None, Some(pins)) = (written, sources.pins()) {
-        return pins.external_network.clone();
-    }
-
-    let networks = &catalog.external_networks;
-    let named = |name: &str| networks.iter().filter(|it| it.name == name || it.id.0 == name).collect::<Vec<_>>();
-    let candidates = match written {
-        Some(name) => named(name),
-        // The live catalog wins over a default that it does not have.
-        None => default.map(named).filter(|found| !found.is_empty()).unwrap_or_else(|| networks.iter().collect()),
-    };
-    let problem = |message: String| sources.problem("network.external", message);
-    findings.error(match (candidates.as_slice(), written) {
-        ([only], _) => return only.id.clone(),
-        ([], Some(name)) => problem(format!("the project has no external network `{name}`"))
-            .hint(choose_from(name, networks.iter().map(|network| network.name.as_str()))),
-        ([], None) => problem("the project has no external network to take a floating IP from".to_owned())
-            .hint("ask the cloud's support to enable one in this region"),
-        (several, _) => {
-            let list = several.iter().map(|network| format!("{} ({})", network.name, network.id)).collect::<Vec<_>>();
-            problem("several external networks could give the floating IP".to_owned())
-                .hint(format!("set `network.external` to the name or ID of one: {}", list.join(", ")))
+pub(super) fn check_snapshots(sources: &Sources, findings: &mut Findings) {
+    let SnapshotStore::Cloud { is_required, .. } = sources.cluster.snapshots.store else { return };
+    let refusal = sources.state.and_then(|state| state.object_store.refusal.as_ref());
+    let problem = |message| sources.problem("etcd_snapshots", message);
+    let own_store = "name an S3 of yours under `etcd_snapshots.s3`";
+    match (sources.profile.capabilities.buckets, refusal) {
+        (false, _) if is_required => {
+            findings.error(problem("the cloud has no object store here that rke2w can use").hint(own_store));
         }
-    });
-    unknown()
+        (false, _) => findings.warn(
+            problem("etcd's snapshots stay on the servers, as the cloud has no object store here that rke2w can use")
+                .hint(format!("{own_store}, or accept this with `object_store: false`")),
+        ),
+        (true, Some(refusal)) if !is_required => findings.warn(snapshots_stay_on_servers(refusal)),
+        (true, _) => {}
+    }
+}
+
+pub fn snapshots_stay_on_servers(refusal: &str) -> Problem {
+    Problem::new(format!("etcd's snapshots stay on the servers, as the cloud refused: {refusal}")).hint(
+        "supply keys as `etcd_snapshots.s3.access_key` and `access_secret`, or try another login with `etcd_snapshots.object_store: true`",
+    )
 }
 
 pub(super) fn default_volume_type(sources: &Sources) -> Option<String> {

@@ -1,11 +1,9 @@
 //! `rke2w apply`
 
-use std::net::Ipv4Addr;
-
 use super::project::{Extent, Project};
 use super::view::progress::Display;
 use super::{Common, terminal, view};
-use crate::apply::Operator;
+use crate::apply::{Applied, Operator};
 use crate::plan::{Plan, Scope};
 use crate::problem::{Findings, Problem};
 use crate::render::kubeconfig;
@@ -25,11 +23,14 @@ pub async fn run(args: &Args, common: &Common) -> Result<(), Findings> {
     let _lock = store.lock()?;
     let operator = project.operator(store, args.extent.reach.scope()).await?;
 
-    let (mut plan, mut address) = round(&operator, args, common, false).await?;
+    let (mut plan, mut applied) = round(&operator, args, common, false).await?;
     if plan.only_regains_access {
-        (plan, address) = round(&operator, args, common, true).await?;
+        (plan, applied) = round(&operator, args, common, true).await?;
     }
 
+    let address = applied.api;
+    terminal::warn(applied.warnings.clone());
+    plan.warnings.extend(applied.warnings);
     let is_whole = operator.scope == Scope::Cluster;
     let kubeconfig = (is_whole && !args.extent.no_kubeconfig).then(|| operator.kubeconfig.to_string_lossy());
     if common.json {
@@ -62,7 +63,7 @@ async fn round(
     args: &Args,
     common: &Common,
     had_access: bool,
-) -> Result<(Plan, Option<Ipv4Addr>), Findings> {
+) -> Result<(Plan, Applied), Findings> {
     let mut proposal = operator.propose().await?;
     args.extent.trim(&mut proposal.plan.steps);
     let plan = proposal.plan.clone();
@@ -76,6 +77,6 @@ async fn round(
     if !had_access {
         terminal::explain_ctrl_c("apply");
     }
-    let address = operator.apply(proposal, &Display::new(&plan.steps, common.verbose)).await?;
-    Ok((plan, address))
+    let applied = operator.apply(proposal, &Display::new(&plan.steps, common.verbose)).await?;
+    Ok((plan, applied))
 }

@@ -76,7 +76,7 @@ enum Command {
     /// Open a shell on a node, or run a command there
     Ssh(ssh::Args),
     /// Print a configuration for OpenSSH, with the nodes' host keys pinned
-    SshConfig(ssh_config::Args),
+    SshConfig,
     /// Print a shell's completion script
     Completions(completions::Args),
 }
@@ -114,7 +114,7 @@ fn run(command: &Command, common: &Common) -> Result<ExitCode, Findings> {
         Command::Output(args) => online(output::run(args, common))?,
         Command::Kubeconfig(args) => online(kubeconfig::run(args, common))?,
         Command::Ssh(args) => return online(ssh::run(args, common)),
-        Command::SshConfig(args) => online(ssh_config::run(args, common))?,
+        Command::SshConfig => online(ssh_config::run(common))?,
         Command::Completions(args) => completions::run(args, common)?,
     }
     Ok(ExitCode::SUCCESS)

@@ -2,15 +2,13 @@
 
 use super::project::Project;
 use super::{Common, files, ssh_config, terminal, view};
-use crate::problem::{Findings, Problem};
+use crate::problem::Findings;
 
 #[derive(clap::Args)]
 pub struct Args {
     /// How to print it
     #[arg(long, value_enum, default_value_t)]
     format: Format,
-    #[command(flatten)]
-    openssh: ssh_config::Args,
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Eq, clap::ValueEnum)]
@@ -22,16 +20,13 @@ enum Format {
 }
 
 pub async fn run(args: &Args, common: &Common) -> Result<(), Findings> {
-    if args.openssh.identity.is_some() && args.format != Format::Ansible {
-        return Err(Problem::new("--identity is for an inventory").hint("add `--format ansible`").into());
-    }
     let project = Project::load_file_only(&common.source)?;
     let (_, live) = project.look_up().await?;
     Ok(match args.format {
         Format::Text if common.json => terminal::print_json(&view::output::json(&live)),
         Format::Text => terminal::print(&view::output::text(&live)),
         Format::Ansible => {
-            let inventory = view::output::ansible(&live, &ssh_config::write(&args.openssh, &project, &live)?.path);
+            let inventory = view::output::ansible(&live, &ssh_config::write(&project, &live)?.path);
             if common.json { terminal::print_json(&inventory) } else { terminal::print(&files::yaml(&inventory)?) }
         }
     }?)

@@ -9,7 +9,7 @@ use super::terminal;
 use crate::apply::Operator;
 use crate::apply::reach::Live;
 use crate::blueprint::Blueprint;
-use crate::node::ssh::Ssh;
+use crate::node::ssh::{Ssh, UserKeys};
 use crate::plan::{self, Observation, Plan, Scope, Steps};
 use crate::problem::{Findings, Problem};
 use crate::provider::{LoginOptions, Provider};
@@ -32,6 +32,9 @@ pub struct Source {
     /// A downloaded RC file or clouds.yaml to log in with; it is read, never run
     #[arg(long, global = true, value_name = "FILE")]
     credentials: Option<PathBuf>,
+    /// Your private SSH key, for your own bastion and for OpenSSH's configuration [default: ssh-agent's]
+    #[arg(short, long, global = true, value_name = "FILE")]
+    identity: Option<PathBuf>,
 }
 
 #[derive(clap::Args)]
@@ -128,7 +131,16 @@ impl<'a> Project<'a> {
         Ok((operator, live))
     }
 
+    pub fn user_keys(&self) -> UserKeys {
+        UserKeys {
+            identity: self.source.identity.clone(),
+            agent: Computer.variable("SSH_AUTH_SOCK").map(PathBuf::from),
+            known_hosts: Computer.home().map(|home| home.join(".ssh/known_hosts")),
+        }
+    }
+
     pub async fn log_in(&self, store: FileStore, scope: Scope) -> Result<Operator, Problem> {
+        let user_keys = self.user_keys();
         Ok(Operator {
             cluster: self.cluster.clone(),
             findings: self.findings.clone(),
@@ -137,7 +149,7 @@ impl<'a> Project<'a> {
             knowledge: self.provider.clone(),
             cloud: Arc::new(self.provider.connect(self.login_options()).await?),
             secrets: Secrets::default(),
-            dial: Box::new(|key| Ok(Arc::new(Ssh::new(key)?))),
+            dial: Box::new(move |key| Ok(Arc::new(Ssh::new(key, user_keys.clone())?))),
             store: Arc::new(store),
             kubeconfig: self.source.folder().join(format!("{}.rke2.yaml", self.cluster.name)),
         })

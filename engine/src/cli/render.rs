@@ -37,6 +37,13 @@ pub fn run(args: &Args, common: &Common) -> Result<(), Findings> {
         }
     }
 
+    if let Some(bastion) = &plan.blueprint.bastion {
+        let path = args.out.join(&bastion.name).join("user-data.yaml");
+        let contents = renderer.machine_user_data(bastion)?.with_blanks();
+        write(&path, &contents).map_err(|error| super::files::cannot_write(&path, &error))?;
+        written.push(path.display().to_string());
+    }
+
     terminal::warn(plan.warnings.clone());
     Ok(match common.json {
         true => terminal::print_json(&json!({ "files": written })),

@@ -33,10 +33,11 @@ pub struct Args {
 
 pub async fn run(args: &Args, common: &Common) -> Result<ExitCode, Findings> {
     common.refuse_json("`ssh` passes the node's output on as it is")?;
-    let (_, live) = Project::load_file_only(&common.source)?.look_up().await?;
+    let project = Project::load_file_only(&common.source)?;
+    let (_, live) = project.look_up().await?;
     let node = live.target(&live.host(&args.node)?.name)?;
     let on_node = |error| Problem::from(error).during(&node.name);
-    let session = Ssh::new(&live.state.client_key)?.open_session(&node).await.map_err(on_node)?;
+    let session = Ssh::new(&live.state.client_key, project.user_keys())?.open_session(&node).await.map_err(on_node)?;
 
     let command = (!args.command.is_empty()).then(|| args.command.join(" "));
     let is_typed = io::stdin().is_terminal();

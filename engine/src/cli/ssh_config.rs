@@ -1,6 +1,5 @@
 //! `rke2w ssh-config`
 
-use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 
 use itertools::Itertools;
@@ -9,20 +8,12 @@ use serde_json::json;
 use super::project::Project;
 use super::{Common, files, terminal};
 use crate::apply::reach::Live;
-use crate::node::Login;
+use crate::node::{Jump, Login};
 use crate::problem::{Findings, Problem};
 
 /// The extensions of the files that this keeps beside the state.
 const CONFIG: &str = "ssh_config";
 const KNOWN_HOSTS: &str = "known_hosts";
-
-#[derive(clap::Args)]
-#[group(id = "openssh")]
-pub struct Args {
-    /// Your private key, if OpenSSH does not find it by itself
-    #[arg(short, long, value_name = "FILE")]
-    pub identity: Option<PathBuf>,
-}
 
 /// What OpenSSH needs to reach each node by its name.
 pub struct OpenSsh {
@@ -34,17 +25,18 @@ pub struct OpenSsh {
 /// One `Host` block.
 struct Entry<'a> {
     alias: &'a str,
-    address: SocketAddr,
+    host: String,
+    port: u16,
     /// Of each machine that may answer there.
-    logins: &'a [Login],
+    logins: Vec<Login>,
     /// The setting that leads through the jump host.
     proxy: Option<&'a str>,
 }
 
-pub async fn run(args: &Args, common: &Common) -> Result<(), Findings> {
+pub async fn run(common: &Common) -> Result<(), Findings> {
     let project = Project::load_file_only(&common.source)?;
     let (_, live) = project.look_up().await?;
-    let OpenSsh { path, known_hosts, config } = write(args, &project, &live)?;
+    let OpenSsh { path, known_hosts, config } = write(&project, &live)?;
     Ok(match common.json {
         true => terminal::print_json(
             &json!({ "ssh_config": path.to_string_lossy(), "known_hosts": known_hosts.to_string_lossy() }),
@@ -54,7 +46,7 @@ pub async fn run(args: &Args, common: &Common) -> Result<(), Findings> {
 }
 
 /// Saves the configuration, and the host keys that it pins, beside the state.
-pub fn write(args: &Args, project: &Project, live: &Live) -> Result<OpenSsh, Problem> {
+pub fn write(project: &Project, live: &Live) -> Result<OpenSsh, Problem> {
     let state = files::absolute(project.store()?.path())?;
     let (path, known_hosts) = (state.with_extension(CONFIG), state.with_extension(KNOWN_HOSTS));
     let nodes: Vec<_> = live.hosts.iter().map(|host| live.target(&host.name)).try_collect()?;
@@ -63,35 +55,39 @@ pub fn write(args: &Args, project: &Project, live: &Live) -> Result<OpenSsh, Pro
     let jump_alias = format!("{}-jump", project.cluster.name);
     let proxy = proxy(&jump_alias, &path);
     let jump = nodes.iter().find_map(|node| node.jump.as_ref());
-    let jump = jump.map(|jump| Entry { alias: &jump_alias, address: jump.address, logins: &jump.logins, proxy: None });
+    let jump = jump.map(|jump| {
+        let (host, port, logins) = match jump.clone() {
+            Jump::Ours { address, logins } => (address.ip().to_string(), address.port(), logins),
+            Jump::Users(it) => (it.host, it.port, vec![Login { user: it.user, host_keys: it.host_keys }]),
+        };
+        Entry { alias: &jump_alias, host, port, logins, proxy: None }
+    });
     let nodes = nodes.iter().map(|node| Entry {
         alias: &node.name,
-        address: node.address,
-        logins: std::slice::from_ref(&node.login),
+        host: node.address.ip().to_string(),
+        port: node.address.port(),
+        logins: vec![node.login.clone()],
         proxy: node.jump.as_ref().map(|_| proxy.as_str()),
     });
     let entries = jump.into_iter().chain(nodes).collect_vec();
 
-    let mut shared = vec![
-        format!("UserKnownHostsFile {}", quoted(&known_hosts)?),
-        "StrictHostKeyChecking yes".to_owned(),
-        "CheckHostIP no".to_owned(),
-        "UpdateHostKeys no".to_owned(),
-    ];
-    if let Some(identity) = &args.identity {
+    let mut shared =
+        vec!["StrictHostKeyChecking yes".to_owned(), "CheckHostIP no".to_owned(), "UpdateHostKeys no".to_owned()];
+    if let Some(identity) = &project.user_keys().identity {
         if !identity.is_file() {
             return Err(Problem::new(format!("{} is not a file", identity.display())).hint("name your private key"));
         }
         shared.push(format!("IdentityFile {}", quoted(&files::absolute(identity)?)?));
         shared.push("IdentitiesOnly yes".to_owned());
     }
-    let config = entries.iter().map(|entry| entry.block(&shared)).join("\n");
+    let pins = quoted(&known_hosts)?;
+    let config = entries.iter().map(|entry| entry.block(&pins, &shared)).join("\n");
     files::write_private(&known_hosts, &entries.iter().flat_map(Entry::known_hosts).join(""))?;
     files::write_private(&path, &config)?;
 
-    if project.cluster.authorized_keys.is_empty() {
-        terminal::warn([Problem::new("`ssh.authorized_keys` is empty, so the nodes know no key of yours")
-            .hint("add your public key and run `rke2w apply`, or use `rke2w ssh`")]);
+    if live.state.nodes.values().all(|record| record.authorized_keys.is_empty()) {
+        terminal::warn([Problem::new("the nodes know no key of yours")
+            .hint("add your public key to `ssh.authorized_keys` and run `rke2w apply`, or use `rke2w ssh`")]);
     }
     if jump_users(&entries).count() > 1 {
         terminal::warn([Problem::new(format!(
@@ -111,18 +107,21 @@ pub fn forget(state: &Path) {
 }
 
 fn jump_users<'a>(entries: &'a [Entry]) -> impl Iterator<Item = &'a str> {
-    entries.iter().take(1).flat_map(|entry| entry.logins).map(|login| login.user.as_str()).unique()
+    entries.iter().take(1).flat_map(|entry| &entry.logins).map(|login| login.user.as_str()).unique()
 }
 
 impl Entry<'_> {
-    fn block(&self, shared: &[String]) -> String {
+    fn block(&self, pins: &str, shared: &[String]) -> String {
+        // With no key in `cluster.yaml`, the user's bastion is in the user's own known hosts.
+        let is_pinned = self.known_hosts().next().is_some();
         let own = [
-            Some(format!("HostName {}", self.address.ip())),
-            Some(format!("Port {}", self.address.port())),
+            Some(format!("HostName {}", self.host)),
+            Some(format!("Port {}", self.port)),
             self.logins.first().map(|login| format!("User {}", login.user)),
             self.proxy.map(str::to_owned),
             // Private addresses repeat from cluster to cluster, and the public one moves among servers.
-            Some(format!("HostKeyAlias {}", self.alias)),
+            is_pinned.then(|| format!("HostKeyAlias {}", self.alias)),
+            is_pinned.then(|| format!("UserKnownHostsFile {pins}")),
         ];
         let lines = own.iter().flatten().chain(shared).map(|line| format!("  {line}\n")).join("");
         format!("Host {}\n{lines}", self.alias)

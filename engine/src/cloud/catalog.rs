@@ -33,6 +33,27 @@ pub struct ExternalNetwork {
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct CatalogQuery {
+    pub images: Vec<String>,
+    pub key_pairs: bool,
+}
+
+/// Something of the user's that a cluster uses without owning it.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Reference {
+    Network(NetworkReference),
+    PublicNetwork(String),
+    Address(std::net::Ipv4Addr),
+    Firewall(String),
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct NetworkReference {
+    pub network: String,
+    pub subnet: Option<String>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Catalog {
     pub flavors: Vec<LiveFlavor>,
     pub images: Vec<Image>,
@@ -40,6 +61,8 @@ pub struct Catalog {
     pub zones: Vec<String>,
     pub volume_types: Vec<String>,
     pub default_volume_type: Option<String>,
+    /// Each name, with its public key.
+    pub key_pairs: Vec<(String, String)>,
 }
 
 /// What a quota counts. A name narrows it to one type of volume.
@@ -55,6 +78,7 @@ pub enum Measure {
     Subnets,
     Routers,
     Interfaces,
+    LoadBalancers,
     Addresses,
     Firewalls,
     Rules,

@@ -3,72 +3,109 @@
 use std::collections::BTreeMap;
 use std::net::Ipv4Addr;
 
-use super::{Detail, Id, Key, Resource, Spec};
+use super::{BucketAccess, Detail, Id, Key, Kind, Resource, Spec};
 
-/// A key should have one resource, but a cloud does not promise it, and `destroy` must see all.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
-pub struct Inventory(BTreeMap<Key, Vec<Resource>>);
+pub struct Inventory {
+    /// A key should have one resource, but a cloud does not promise it, and `destroy` must see all.
+    owned: BTreeMap<Key, Vec<Resource>>,
+    /// The user's. They can be looked up, but no walk over the inventory meets them, so no plan
+    /// can delete one.
+    borrowed: BTreeMap<Key, Resource>,
+}
 
 impl Inventory {
     pub fn get(&self, key: &Key) -> Option<&Resource> {
-        self.0.get(key)?.first()
+        self.owned.get(key).and_then(|twins| twins.first()).or(self.borrowed.get(key))
     }
 
+    /// What the cluster owns.
     pub fn iter(&self) -> impl Iterator<Item = &Resource> {
-        self.0.values().flatten()
+        self.owned.values().flatten()
     }
 
-    pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
+    pub fn of_kind(&self, kind: Kind) -> impl Iterator<Item = &Resource> {
+        self.owned.range(kind.key("")..).take_while(move |(key, _)| key.kind == kind).flat_map(|(_, twins)| twins)
     }
 
     /// Each set of resources that share a key.
     pub fn twins(&self) -> impl Iterator<Item = (&Key, &[Resource])> {
-        self.0.iter().filter(|(_, resources)| resources.len() > 1).map(|(key, resources)| (key, resources.as_slice()))
+        self.owned.iter().filter(|(_, twins)| twins.len() > 1).map(|(key, twins)| (key, twins.as_slice()))
     }
 
     /// Makes this the only resource with its key.
     pub fn put(&mut self, resource: Resource) {
-        self.0.insert(resource.key(), vec![resource]);
+        match self.borrowed.get_mut(&resource.key()) {
+            Some(borrowed) => *borrowed = resource,
+            None => _ = self.owned.insert(resource.key(), vec![resource]),
+        }
     }
 
     pub fn remove(&mut self, key: &Key) {
-        self.0.remove(key);
+        self.owned.remove(key);
+    }
+
+    pub fn borrow_as(&mut self, key: &Key, resource: &Resource) {
+        self.borrowed.insert(key.clone(), Resource { name: key.name.clone(), ..resource.clone() });
+    }
+
+    pub fn is_borrowed(&self, key: &Key) -> bool {
+        self.borrowed.contains_key(key)
+    }
+
+    /// The user's floating addresses that lead to this cluster.
+    pub fn attached_addresses(&self) -> impl Iterator<Item = &Resource> {
+        self.borrowed.iter().filter(|(key, _)| self.destination(key).is_some()).map(|(_, address)| address)
     }
 
     /// A planned spec as the cloud takes it, or the first resource that it still lacks.
     pub fn resolve(&self, spec: &Spec<Key>) -> Result<Spec, Key> {
-        spec.relink(|key| self.id(key).cloned().ok_or_else(|| key.clone()))
+        spec.relink(|key| self.get(key).map(|resource| resource.link().clone()).ok_or_else(|| key.clone()))
     }
 
     pub fn id(&self, key: &Key) -> Option<&Id> {
         self.get(key).map(|resource| &resource.id)
     }
 
-    /// The IP of an interface or of a floating address.
+    /// The IP of an interface, a load balancer or a floating address.
     pub fn ip(&self, key: &Key) -> Option<Ipv4Addr> {
         match self.get(key)? {
             Resource { spec: Spec::Interface(interface), .. } => interface.address,
+            Resource { spec: Spec::LoadBalancer(balancer), .. } => balancer.address,
             Resource { detail: Detail::PublicIp(ip), .. } => Some(*ip),
             _ => None,
         }
     }
 
-    /// The interface that a floating address leads to.
+    /// The interface that a floating address leads to, whoever owns it.
     pub fn target(&self, address: &Key) -> Option<&Id> {
         match &self.get(address)?.spec {
             Spec::Address(address) => address.target.as_ref(),
             _ => None,
         }
     }
+
+    /// The cluster's own resource that a floating address leads to.
+    pub fn destination(&self, address: &Key) -> Option<Key> {
+        let target = self.target(address)?;
+        let mut ends = self.of_kind(Kind::LoadBalancer).chain(self.of_kind(Kind::Interface));
+        ends.find(|resource| resource.link() == target).map(Resource::key)
+    }
+
+    pub fn bucket(&self) -> Option<&BucketAccess> {
+        self.of_kind(Kind::Bucket).find_map(|resource| match &resource.detail {
+            Detail::Bucket(access) => Some(access),
+            _ => None,
+        })
+    }
 }
 
 impl FromIterator<Resource> for Inventory {
     fn from_iter<T: IntoIterator<Item = Resource>>(resources: T) -> Self {
-        let mut by_key = BTreeMap::<Key, Vec<Resource>>::new();
+        let mut owned = BTreeMap::<Key, Vec<Resource>>::new();
         for resource in resources {
-            by_key.entry(resource.key()).or_default().push(resource);
+            owned.entry(resource.key()).or_default().push(resource);
         }
-        Self(by_key)
+        Self { owned, borrowed: BTreeMap::new() }
     }
 }

@@ -1,6 +1,7 @@
 //! A cloud as the engine sees it, whichever it is. `wit/` documents each of these types.
 
 mod addons;
+mod balancer;
 mod catalog;
 mod error;
 mod inventory;
@@ -10,6 +11,7 @@ mod resource;
 use async_trait::async_trait;
 
 pub use self::addons::*;
+pub use self::balancer::*;
 pub use self::catalog::*;
 pub use self::error::*;
 pub use self::inventory::Inventory;
@@ -32,9 +34,10 @@ pub trait Knowledge: Send + Sync {
 #[async_trait]
 pub trait Cloud: Send + Sync {
     fn identity(&self) -> &Identity;
-    async fn read_catalog(&self, images: &[String]) -> Result<Catalog, CloudError>;
+    async fn read_catalog(&self, query: &CatalogQuery) -> Result<Catalog, CloudError>;
     async fn read_quotas(&self) -> Result<Vec<Quota>, CloudError>;
     async fn list(&self, owner: &Owner, kind: Kind) -> Result<Vec<Resource>, CloudError>;
+    async fn find(&self, reference: &Reference) -> Result<Vec<Resource>, CloudError>;
     async fn create(&self, owner: &Owner, key: &str, spec: &Spec) -> Result<Resource, CloudError>;
     async fn update(&self, owner: &Owner, current: &Resource, spec: &Spec) -> Result<Resource, CloudError>;
     async fn delete(&self, owner: &Owner, current: &Resource) -> Result<Deletion, CloudError>;
@@ -60,6 +63,7 @@ pub struct Identity {
 pub struct Services {
     pub volumes: bool,
     pub load_balancers: bool,
+    pub buckets: bool,
 }
 
 /// How the login checks the cloud's certificate, which the add-ons must do too.
@@ -96,6 +100,10 @@ pub enum Deletion {
 pub enum Role {
     Server,
     Agent,
+}
+
+impl Role {
+    pub const ALL: [Self; 2] = [Self::Server, Self::Agent];
 }
 
 impl std::fmt::Display for Role {

@@ -23,6 +23,13 @@ pub struct Capabilities {
     pub zonal_volumes: bool,
     pub placement_groups: bool,
     pub load_balancers: bool,
+    pub buckets: bool,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct S3Service {
+    pub endpoint: String,
+    pub region: String,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -30,6 +37,9 @@ pub struct Defaults {
     pub endpoint: Option<String>,
     pub image: Option<String>,
     pub external_network: Option<String>,
+    pub public_network: Option<String>,
+    pub api_load_balancer: bool,
+    pub s3: Option<S3Service>,
     pub volume_type: Option<String>,
     pub dns_servers: Vec<std::net::Ipv4Addr>,
     pub mtu: Option<u32>,
@@ -55,6 +65,7 @@ pub struct Prices {
     pub currency: String,
     pub date: String,
     pub address: Option<MonthlyPrice>,
+    pub public_interface: Option<MonthlyPrice>,
     pub router: Option<MonthlyPrice>,
     pub load_balancer: Option<MonthlyPrice>,
     /// For one GiB, by type.
@@ -162,14 +173,15 @@ pub struct PoolRequest {
     pub flavor: String,
     pub zones: Vec<String>,
     pub boot_volume: Option<Disk>,
-    pub data_volume: Option<Disk>,
+    pub rke2_volume: Option<Disk>,
+    pub data_volumes: Vec<Disk>,
     pub options: Options,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Request {
     pub region: Option<String>,
-    pub subnet: Ipv4Net,
+    pub subnet: Option<Ipv4Net>,
     pub firewalls: bool,
     pub pools: Vec<PoolRequest>,
 }
@@ -183,7 +195,8 @@ pub enum Subject {
     Flavor(String),
     Zones(String),
     BootVolume(String),
-    DataVolume(String),
+    Rke2Volume(String),
+    DataVolumes(String),
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

@@ -3,14 +3,14 @@
 //! A spec is generic over how it names other resources: a plan names them by [`Key`], before
 //! they exist, and the cloud by [`Id`].
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::{self, Display};
 use std::net::Ipv4Addr;
 
 use ipnet::{IpNet, Ipv4Net};
 use serde::{Deserialize, Serialize};
 
-use super::{Disk, Options};
+use super::{Disk, LoadBalancerSpec, Options};
 use crate::secret::Secret;
 
 /// The cloud's own identifier of something.
@@ -30,33 +30,45 @@ pub struct Owner {
 }
 
 /// In the order of creation.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Kind {
     Credential,
+    BucketKey,
+    Bucket,
     Network,
     Router,
     Firewall,
     RuleSet,
     PlacementGroup,
     Interface,
+    LoadBalancer,
     Address,
     Volume,
     Machine,
 }
 
 impl Kind {
-    pub const ALL: [Self; 10] = [
+    pub const ALL: [Self; 13] = [
         Self::Credential,
+        Self::BucketKey,
+        Self::Bucket,
         Self::Network,
         Self::Router,
         Self::Firewall,
         Self::RuleSet,
         Self::PlacementGroup,
         Self::Interface,
+        Self::LoadBalancer,
         Self::Address,
         Self::Volume,
         Self::Machine,
     ];
+
+    /// Whether it belongs to the object store, which a cluster can run without.
+    pub fn is_for_snapshots(self) -> bool {
+        matches!(self, Self::BucketKey | Self::Bucket)
+    }
 
     pub fn key(self, name: impl Into<String>) -> Key {
         Key { kind: self, name: name.into() }
@@ -67,12 +79,15 @@ impl Display for Kind {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(match self {
             Self::Credential => "credential",
+            Self::BucketKey => "S3 key",
+            Self::Bucket => "bucket",
             Self::Network => "network",
             Self::Router => "router",
             Self::Firewall => "security group",
             Self::RuleSet => "rule set",
             Self::PlacementGroup => "placement group",
             Self::Interface => "port",
+            Self::LoadBalancer => "load balancer",
             Self::Address => "floating IP",
             Self::Volume => "volume",
             Self::Machine => "machine",
@@ -90,6 +105,41 @@ pub struct Key {
 impl Display for Key {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} {}", self.kind, self.name)
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct BucketKeySpec {
+    /// A placeholder in a plan, and empty in a listing.
+    pub secret: Secret,
+}
+
+/// How S3 clients reach a bucket.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct BucketAccess {
+    pub endpoint: String,
+    pub region: String,
+    pub name: String,
+    #[serde(skip)]
+    pub holds_objects: bool,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Placement {
+    PreferApart,
+    Apart,
+    PreferTogether,
+    Together,
+}
+
+impl Display for Placement {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::PreferApart => "prefer-apart",
+            Self::Apart => "apart",
+            Self::PreferTogether => "prefer-together",
+            Self::Together => "together",
+        })
     }
 }
 
@@ -182,6 +232,9 @@ pub struct MachineSpec<Link = Id> {
     pub interfaces: Vec<Link>,
     pub volumes: Vec<Link>,
     pub placement_group: Option<Link>,
+    pub key_pair: Option<String>,
+    pub tags: BTreeSet<String>,
+    pub metadata: BTreeMap<String, String>,
     /// Empty in a plan, as it names volumes that may not exist yet, and in a listing.
     pub user_data: UserData,
     pub options: Options,
@@ -190,12 +243,15 @@ pub struct MachineSpec<Link = Id> {
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Spec<Link = Id> {
     Credential,
+    BucketKey(BucketKeySpec),
+    Bucket,
     Network(NetworkSpec),
     Router(RouterSpec<Link>),
     Firewall,
     RuleSet(RuleSetSpec<Link>),
-    PlacementGroup,
+    PlacementGroup(Placement),
     Interface(InterfaceSpec<Link>),
+    LoadBalancer(LoadBalancerSpec<Link>),
     Address(AddressSpec<Link>),
     Volume(VolumeSpec),
     Machine(MachineSpec<Link>),
@@ -217,6 +273,9 @@ pub enum Detail {
     DevicePaths(Vec<String>),
     ProviderId(String),
     Secret(Secret),
+    Bucket(BucketAccess),
+    /// The one that a load balancer has its address on.
+    Interface(Id),
 }
 
 /// A resource that exists.
@@ -233,18 +292,33 @@ impl Resource {
     pub fn key(&self) -> Key {
         self.spec.kind().key(&self.name)
     }
+
+    /// The ID by which others refer to it. An address leads to a load balancer's interface.
+    pub fn link(&self) -> &Id {
+        match &self.detail {
+            Detail::Interface(interface) => interface,
+            _ => &self.id,
+        }
+    }
+
+    pub fn holds_objects(&self) -> bool {
+        matches!(self.detail, Detail::Bucket(BucketAccess { holds_objects: true, .. }))
+    }
 }
 
 impl<Link> Spec<Link> {
     pub fn kind(&self) -> Kind {
         match self {
             Self::Credential => Kind::Credential,
+            Self::BucketKey(_) => Kind::BucketKey,
+            Self::Bucket => Kind::Bucket,
             Self::Network(_) => Kind::Network,
             Self::Router(_) => Kind::Router,
             Self::Firewall => Kind::Firewall,
             Self::RuleSet(_) => Kind::RuleSet,
-            Self::PlacementGroup => Kind::PlacementGroup,
+            Self::PlacementGroup(_) => Kind::PlacementGroup,
             Self::Interface(_) => Kind::Interface,
+            Self::LoadBalancer(_) => Kind::LoadBalancer,
             Self::Address(_) => Kind::Address,
             Self::Volume(_) => Kind::Volume,
             Self::Machine(_) => Kind::Machine,
@@ -255,6 +329,8 @@ impl<Link> Spec<Link> {
     pub fn relink<New: Ord, E>(&self, mut to: impl FnMut(&Link) -> Result<New, E>) -> Result<Spec<New>, E> {
         Ok(match self {
             Self::Credential => Spec::Credential,
+            Self::BucketKey(key) => Spec::BucketKey(key.clone()),
+            Self::Bucket => Spec::Bucket,
             Self::Network(network) => Spec::Network(network.clone()),
             Self::Router(router) => Spec::Router(RouterSpec {
                 network: router.network.as_ref().map(to).transpose()?,
@@ -265,7 +341,7 @@ impl<Link> Spec<Link> {
                 firewall: to(&set.firewall)?,
                 rules: set.rules.iter().map(|rule| rule.relink(&mut to)).collect::<Result<_, _>>()?,
             }),
-            Self::PlacementGroup => Spec::PlacementGroup,
+            Self::PlacementGroup(placement) => Spec::PlacementGroup(*placement),
             Self::Interface(interface) => Spec::Interface(InterfaceSpec {
                 network: to(&interface.network)?,
                 address: interface.address,
@@ -273,6 +349,7 @@ impl<Link> Spec<Link> {
                 firewalls: interface.firewalls.iter().map(to).collect::<Result<_, _>>()?,
                 shared_addresses: interface.shared_addresses.clone(),
             }),
+            Self::LoadBalancer(balancer) => Spec::LoadBalancer(balancer.relink(to)?),
             Self::Address(address) => Spec::Address(AddressSpec {
                 external_network: address.external_network.clone(),
                 target: address.target.as_ref().map(to).transpose()?,
@@ -286,6 +363,9 @@ impl<Link> Spec<Link> {
                 interfaces: machine.interfaces.iter().map(&mut to).collect::<Result<_, _>>()?,
                 volumes: machine.volumes.iter().map(&mut to).collect::<Result<_, _>>()?,
                 placement_group: machine.placement_group.as_ref().map(to).transpose()?,
+                key_pair: machine.key_pair.clone(),
+                tags: machine.tags.clone(),
+                metadata: machine.metadata.clone(),
                 user_data: machine.user_data.clone(),
                 options: machine.options.clone(),
             }),

@@ -7,6 +7,7 @@ use tokio::time::Instant;
 
 use super::{BUILD, Machine, Model, World};
 use crate::cloud::*;
+use crate::node::KeyPair;
 use crate::secret::Secret;
 
 pub struct Object {
@@ -29,10 +30,24 @@ impl World {
         self.objects.iter_mut().map(|object| &mut object.resource).find(|resource| resource.key() == *key).unwrap()
     }
 
-    /// The name of the interface that the floating address leads to.
-    pub fn address_target(&self) -> Option<String> {
-        let Spec::Address(address) = &self.resources(Kind::Address).next()?.spec else { return None };
-        self.resources(Kind::Interface).find(|it| Some(&it.id) == address.target.as_ref()).map(|it| it.name.clone())
+    /// The name of what a floating address leads to.
+    pub fn address_target(&self, name: &str) -> Option<String> {
+        self.destination(self.resources(Kind::Address).find(|address| address.name == name)?).map(|it| it.name.clone())
+    }
+
+    pub(super) fn destination(&self, address: &Resource) -> Option<&Resource> {
+        let Spec::Address(AddressSpec { target: Some(target), .. }) = &address.spec else { return None };
+        self.objects.iter().map(|object| &object.resource).find(|it| it.link() == target)
+    }
+
+    /// Makes something that is the user's, and no cluster's.
+    pub fn lend(&mut self, name: &str, spec: Spec) -> Resource {
+        self.create(&Owner { cluster_id: "user".into(), cluster_name: String::new() }, name, spec).unwrap()
+    }
+
+    pub fn take_snapshot(&mut self) {
+        let Detail::Bucket(bucket) = &mut self.resource_mut(&Kind::Bucket.key("snapshots")).detail else { panic!() };
+        bucket.holds_objects = true;
     }
 
     pub fn power_off(&mut self, name: &str) {
@@ -55,9 +70,9 @@ impl World {
         }
     }
 
-    fn check_links(&self, spec: &Spec) -> Result<(), CloudError> {
+    fn check_links(&self, own: Option<&Id>, spec: &Spec) -> Result<(), CloudError> {
         let is_ready = |id: &Id| {
-            self.objects.iter().any(|object| object.resource.id == *id && object.resource.status == Status::Ready)
+            self.objects.iter().any(|object| object.resource.link() == id && object.resource.status == Status::Ready)
         };
         match spec {
             _ if !spec.links().iter().all(is_ready) => {
@@ -66,24 +81,38 @@ impl World {
             Spec::Address(AddressSpec { target: Some(_), .. }) if self.resources(Kind::Router).next().is_none() => {
                 refuse(ErrorKind::NotFound, "the external network is not reachable from the subnet")
             }
+            Spec::Address(AddressSpec { target: Some(_), .. })
+                if self.resources(Kind::Address).any(|it| it.spec.links() == spec.links() && Some(&it.id) != own) =>
+            {
+                refuse(ErrorKind::InUse, "the port has a floating IP already")
+            }
+            _ if self.forbidden.contains(&spec.kind()) => refuse(ErrorKind::Forbidden, "the policy does not allow it"),
             _ => Ok(()),
         }
     }
 
     fn create(&mut self, owner: &Owner, name: &str, mut spec: Spec) -> Result<Resource, CloudError> {
-        self.check_links(&spec)?;
+        self.check_links(None, &spec)?;
         let twin =
             self.objects.iter().any(|object| object.owner == *owner && object.resource.key() == spec.kind().key(name));
         assert!(!twin, "a second {} {name}", spec.kind());
         self.serial += 1;
         let id = Id(format!("id-{}", self.serial));
         let building = Status::Pending("building".into());
+        let dynamic = Ipv4Addr::from_bits(Ipv4Addr::new(192, 168, 42, 10).to_bits() + self.serial);
         let (status, detail) = match &mut spec {
             Spec::Interface(interface) => {
-                interface
-                    .address
-                    .get_or_insert(Ipv4Addr::from_bits(Ipv4Addr::new(192, 168, 42, 10).to_bits() + self.serial));
+                interface.address.get_or_insert(dynamic);
                 (Status::Ready, Detail::None)
+            }
+            Spec::LoadBalancer(balancer) => {
+                balancer.address.get_or_insert(dynamic);
+                (building, Detail::Interface(Id(format!("port-of-{id}"))))
+            }
+            Spec::Bucket => {
+                let (endpoint, region) = ("https://s3.cloud.invalid".into(), "us-east-1".into());
+                let name = format!("bucket-{id}");
+                (Status::Ready, Detail::Bucket(BucketAccess { endpoint, region, name, holds_objects: false }))
             }
             Spec::Address(_) => (Status::Ready, Detail::PublicIp(Ipv4Addr::new(203, 0, 113, self.serial as u8))),
             Spec::Volume(_) => (building, Detail::DevicePaths(vec![format!("/dev/disk/by-id/virtio-{id}")])),
@@ -119,25 +148,43 @@ impl World {
     }
 
     fn update(&mut self, current: &Resource, spec: &Spec) -> Result<Resource, CloudError> {
-        self.check_links(spec)?;
+        if matches!(current.status, Status::Pending(_)) {
+            return refuse(ErrorKind::InUse, "it is immutable just now");
+        }
+        if current.spec.kind() != Kind::Machine {
+            self.check_links(Some(&current.id), spec)?;
+        }
         if current.status == Status::Stopped {
             self.machines.get_mut(&current.name).unwrap().powered_on = Some(Instant::now());
         }
-        let resource = self.resource_mut(&current.key());
-        resource.status = Status::Ready;
-        if current.spec.kind() != Kind::Machine {
-            resource.spec = spec.clone();
+        let object = self.objects.iter_mut().find(|object| object.resource.id == current.id).unwrap();
+        object.resource.status = Status::Ready;
+        match (&mut object.resource.spec, spec) {
+            (Spec::LoadBalancer(actual), Spec::LoadBalancer(wanted)) => {
+                // One listener at a time.
+                if let Some(next) = wanted.listeners.difference(&actual.listeners).next().cloned() {
+                    actual.listeners.retain(|listener| listener.port != next.port);
+                    actual.listeners.insert(next);
+                    (object.resource.status, object.changed) = (Status::Pending("updating".into()), Instant::now());
+                }
+            }
+            (actual, wanted) => *actual = wanted.clone(),
         }
-        Ok(resource.clone())
+        Ok(Resource { name: current.name.clone(), ..object.resource.clone() })
     }
 
     fn delete(&mut self, doomed: &Resource) -> Result<Deletion, CloudError> {
-        // A floating address lets go of an interface that is deleted.
-        let holds = |it: &Resource| it.spec.kind() != Kind::Address && it.spec.links().contains(&doomed.id);
+        let holds = |it: &Resource| match &it.spec {
+            // These let go of an interface that is deleted.
+            Spec::Address(_) => false,
+            Spec::LoadBalancer(balancer) => balancer.network == doomed.id,
+            spec => spec.links().contains(&doomed.id),
+        };
         assert!(!self.objects.iter().any(|object| holds(&object.resource)), "{} is deleted while in use", doomed.key());
         let Some(object) = self.objects.iter_mut().find(|object| object.resource.id == doomed.id) else {
             return refuse(ErrorKind::NotFound, "no such resource");
         };
+        assert_ne!(object.owner.cluster_id, "user", "{} is the user's", doomed.key());
         if doomed.spec.kind() == Kind::Machine {
             (object.leaving, object.changed, object.resource.status) =
                 (true, Instant::now(), Status::Pending("deleting".into()));
@@ -155,7 +202,7 @@ impl Cloud for Model {
         &self.identity
     }
 
-    async fn read_catalog(&self, _: &[String]) -> Result<Catalog, CloudError> {
+    async fn read_catalog(&self, _: &CatalogQuery) -> Result<Catalog, CloudError> {
         let flavor = |name: &str, cores| LiveFlavor {
             id: Id(format!("id-{name}")),
             flavor: Flavor { name: name.into(), cores, memory_mib: 4096, disk_gib: 0, gpus: None },
@@ -168,6 +215,7 @@ impl Cloud for Model {
             zones: vec!["dc3-a-04".into(), "dc3-a-09".into(), "dc3-a-10".into()],
             volume_types: vec!["CEPH_1_perf1".into()],
             default_volume_type: None,
+            key_pairs: vec![("laptop".into(), KeyPair::from_seed(&[7; 32]).unwrap().public.to_string())],
         })
     }
 
@@ -176,8 +224,24 @@ impl Cloud for Model {
     }
 
     async fn list(&self, owner: &Owner, kind: Kind) -> Result<Vec<Resource>, CloudError> {
+        if self.world().down.contains(&kind) {
+            return refuse(ErrorKind::Transient, "the service is unavailable");
+        }
         let ours = |object: &&Object| object.owner == *owner && object.resource.spec.kind() == kind;
         Ok(self.look(|world| world.objects.iter().filter(ours).map(|object| object.resource.clone()).collect()).await)
+    }
+
+    async fn find(&self, reference: &Reference) -> Result<Vec<Resource>, CloudError> {
+        let matches = |it: &&Resource| match reference {
+            Reference::Network(NetworkReference { network: name, .. }) | Reference::PublicNetwork(name) => {
+                it.key() == Kind::Network.key(name)
+            }
+            Reference::Address(ip) => it.detail == Detail::PublicIp(*ip),
+            Reference::Firewall(name) => it.key() == Kind::Firewall.key(name),
+        };
+        Ok(self
+            .look(|world| world.objects.iter().map(|object| &object.resource).filter(matches).cloned().collect())
+            .await)
     }
 
     async fn create(&self, owner: &Owner, key: &str, spec: &Spec) -> Result<Resource, CloudError> {

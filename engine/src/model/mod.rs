@@ -4,6 +4,7 @@
 mod cloud;
 mod machine;
 mod nodes;
+mod reach;
 mod rke2;
 
 use std::collections::BTreeMap;
@@ -16,7 +17,7 @@ use self::cloud::Object;
 pub use self::machine::Machine;
 use self::rke2::Etcd;
 use crate::apply::{Operator, Outcome, Progress};
-use crate::cloud::{Delegation, Identity};
+use crate::cloud::{Delegation, Identity, Kind, Owner};
 use crate::plan::{Scope, Step};
 use crate::problem::{Findings, Problem};
 use crate::provider::Provider;
@@ -49,6 +50,13 @@ pub struct World {
     pub moments_left: Option<usize>,
     /// This many more creates take effect, and then report an unknown outcome.
     pub replies_to_lose: usize,
+    pub retired: Vec<State>,
+    /// The kinds that this login may not make.
+    pub forbidden: Vec<Kind>,
+    /// The kinds whose service does not answer.
+    pub down: Vec<Kind>,
+    /// The user has a route to the private network.
+    pub has_route: bool,
     serial: u32,
 }
 
@@ -69,7 +77,7 @@ impl Model {
             region: "dc3-a".into(),
             endpoint: "https://cloud.invalid/v3".into(),
             delegation: Delegation::Create,
-            services: crate::cloud::Services { volumes: true, load_balancers: true },
+            services: crate::cloud::Services { volumes: true, load_balancers: true, buckets: true },
             trust: Default::default(),
         };
         Arc::new(Self {
@@ -160,8 +168,22 @@ impl Store for Model {
         self.change_now("save state".into(), |world| world.state = Some(stored)).ok_or_else(|| Problem::new("killed"))
     }
 
-    fn clear(&self) -> Result<(), Problem> {
-        self.change_now("clear state".into(), |world| world.state = None).ok_or_else(|| Problem::new("killed"))
+    fn clear(&self, owner: &Owner) -> Result<(), Problem> {
+        let clear = |world: &mut World| {
+            world.state.take_if(|state| state.owner == *owner);
+            world.retired.retain(|state| state.owner != *owner);
+        };
+        self.change_now("clear state".into(), clear).ok_or_else(|| Problem::new("killed"))
+    }
+
+    fn retire(&self, state: &State) -> Result<std::path::PathBuf, Problem> {
+        self.clear(&state.owner)?;
+        self.world().retired.push(state.clone());
+        Ok("retired".into())
+    }
+
+    fn retired(&self) -> Result<Vec<State>, Problem> {
+        Ok(self.world().retired.clone())
     }
 
     fn neighbours(&self) -> Vec<String> {

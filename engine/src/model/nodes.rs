@@ -7,46 +7,13 @@ use base64::prelude::*;
 use tokio::time::Instant;
 
 use super::{Machine, Model, World};
-use crate::cloud::{Kind, PortRange, Role, Rule, Source, Spec, Traffic};
+use crate::cloud::Role;
 use crate::node::*;
 use crate::render::first_boot::FIREWALL_RULES;
 use crate::secret::Secret;
 use crate::state::generate_key_pair;
 
 impl World {
-    fn admits_ssh(&self) -> bool {
-        let home = self.home.unwrap_or([198, 51, 100, 1].into());
-        let admits = |rule: &Rule| {
-            rule.traffic == Traffic::Tcp(PortRange { first: 22, last: 22 })
-                && matches!(rule.source, Source::Cidr(cidr) if cidr.contains(&std::net::IpAddr::V4(home)))
-        };
-        self.resources(Kind::Firewall).next().is_none()
-            || self
-                .resources(Kind::RuleSet)
-                .any(|it| matches!(&it.spec, Spec::RuleSet(set) if set.rules.iter().any(admits)))
-    }
-
-    /// Goes through the floating address to a node, checking both host keys.
-    fn connect(&mut self, target: &Target) -> Result<&mut Machine, NodeError> {
-        let silence = || NodeError::Unreachable("timed out".into());
-        let wrong_key = |address| NodeError::WrongHostKey { address, fingerprint: "SHA256:model".into() };
-        let jump = target.jump.as_ref().ok_or_else(silence)?;
-        let host = match self.address_target().filter(|_| self.admits_ssh()).ok_or_else(silence)?.as_str() {
-            "vip" => self.vip_holder().and_then(|holder| self.machines.get(holder)),
-            name => self.machines.get(name),
-        };
-        let host = host.filter(|host| host.is_up()).ok_or_else(silence)?;
-        if !jump.logins.iter().any(|login| login.host_keys.contains(&host.host_key)) {
-            return Err(wrong_key(jump.address));
-        }
-        let machine = self
-            .machines
-            .values_mut()
-            .find(|it| it.address == target.address.ip() && it.is_up())
-            .ok_or_else(silence)?;
-        if target.login.host_keys.contains(&machine.host_key) { Ok(machine) } else { Err(wrong_key(target.address)) }
-    }
-
     fn ca(&self, name: &str) -> Option<&str> {
         Some(&self.clusters[self.machines[name].cluster?].ca)
     }
@@ -84,7 +51,7 @@ impl Nodes for Model {
         .await
     }
 
-    async fn inspect_cluster(&self, server: &Target, _: SocketAddr) -> Result<Option<ClusterFacts>, NodeError> {
+    async fn inspect_cluster(&self, server: &Target, endpoint: SocketAddr) -> Result<Option<ClusterFacts>, NodeError> {
         self.look(|world| {
             let cluster = world.connect(server)?.cluster.filter(|_| world.is_active(&server.name));
             Ok(cluster.map(|cluster| {
@@ -100,7 +67,7 @@ impl Nodes for Model {
                 ClusterFacts {
                     nodes: world.registered.iter().map(|name| (name.clone(), node(name))).collect(),
                     manifests: world.machines[&server.name].files.iter().filter_map(applied).collect(),
-                    vip_ca: world.vip_holder().and_then(|holder| world.ca(holder)).map(Digest::of),
+                    endpoint_ca: world.server_at(endpoint.ip()).and_then(|holder| world.ca(holder)).map(Digest::of),
                 }
             }))
         })

@@ -26,8 +26,8 @@ impl World {
         for name in blank.collect::<Vec<_>>() {
             let outcome = match self.machines[&name].text_setting("server") {
                 None => Some(Ok(self.found(&name))),
-                Some(_) => self
-                    .vip_holder()
+                Some(server) => self
+                    .server_at(url::Url::parse(&server).unwrap().host_str().unwrap().parse().unwrap())
                     .and_then(|holder| self.machines[holder].cluster)
                     .map(|cluster| self.join(&name, cluster)),
             };

@@ -52,8 +52,8 @@ pub struct ClusterFacts {
     pub nodes: BTreeMap<String, KubeNode>,
     /// Each manifest that was last applied in full, by the name of its AddOn.
     pub manifests: BTreeMap<String, Digest>,
-    /// The CA that the supervisor behind the VIP serves, if one answers there.
-    pub vip_ca: Option<Digest>,
+    /// The CA that the supervisor serves at the address that nodes join through, if one answers.
+    pub endpoint_ca: Option<Digest>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]

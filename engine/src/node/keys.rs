@@ -19,6 +19,10 @@ impl PublicKey {
         format!("{} {}", self.0.fingerprint(ssh_key::HashAlg::Sha256), self.0.comment()).trim_end().to_owned()
     }
 
+    pub fn algorithm(&self) -> ssh_key::Algorithm {
+        self.0.algorithm()
+    }
+
     pub fn is_same_as(&self, other: &Self) -> bool {
         self.matches(&other.0)
     }
@@ -26,6 +30,12 @@ impl PublicKey {
     /// Whether this is the same key, whatever the comment.
     pub fn matches(&self, other: &ssh_key::PublicKey) -> bool {
         self.0.key_data() == other.key_data()
+    }
+}
+
+impl From<ssh_key::PublicKey> for PublicKey {
+    fn from(key: ssh_key::PublicKey) -> Self {
+        Self(key)
     }
 }
 

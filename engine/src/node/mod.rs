@@ -72,11 +72,25 @@ pub struct Login {
     pub host_keys: Vec<PublicKey>,
 }
 
-/// The public address, behind which any of the servers may answer.
+/// The host that a connection passes through.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Jump {
-    pub address: SocketAddr,
-    pub logins: Vec<Login>,
+pub enum Jump {
+    /// An address at which any of these machines of the cluster may answer.
+    Ours {
+        address: SocketAddr,
+        logins: Vec<Login>,
+    },
+    Users(UsersBastion),
+}
+
+/// It knows the user's own key, and not rke2w's.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct UsersBastion {
+    pub host: String,
+    pub port: u16,
+    pub user: String,
+    /// With none, those in `~/.ssh/known_hosts`.
+    pub host_keys: Vec<PublicKey>,
 }
 
 /// What protects a change of firewall rules from locking the user out.
@@ -127,6 +141,8 @@ pub enum NodeError {
     /// The new firewall rules admit no new connection, so the node is going back to the old ones.
     #[error("the new firewall rules would shut this computer out, so the node returns to its old ones")]
     LockedOut,
+    #[error("{cause}")]
+    Bastion { cause: String, hint: &'static str },
     #[error("could not {action}")]
     Failed { action: &'static str, output: String },
 }
@@ -143,6 +159,7 @@ impl From<NodeError> for crate::problem::Problem {
                 "nothing was sent to it; check that the address still leads to this cluster, and that the `.rke2w` folder is the newest copy",
             ),
             NodeError::Denied { .. } => problem.hint("check that user's ~/.ssh/authorized_keys, with your own key or the cloud's console"),
+            NodeError::Bastion { hint, .. } => problem.hint(hint),
             NodeError::Failed { output, .. } => problem.evidence(output),
         }
     }

@@ -4,8 +4,9 @@ use std::fmt::{self, Display};
 
 use indexmap::IndexMap;
 
+use super::wanted;
 use crate::blueprint::Blueprint;
-use crate::cloud::MonthlyPrice;
+use crate::cloud::{Inventory, Kind, MonthlyPrice};
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Item {
@@ -40,19 +41,30 @@ pub fn items(blueprint: &Blueprint) -> Vec<Item> {
     let mut lines = IndexMap::<String, (u64, Option<MonthlyPrice>)>::new();
     let mut add = |name: String, quantity: u64, price| lines.entry(name).or_insert((0, price)).0 += quantity;
 
-    let templates = || blueprint.nodes.iter().map(|node| &node.template);
+    let templates = || blueprint.machines().map(|node| &node.template);
     for template in templates() {
         let flavor = template.flavor.as_ref().map_or(&template.pool.flavor, |flavor| &flavor.name);
         add(format!("machine {flavor}"), 1, template.price);
     }
-    for disk in templates().flat_map(|template| template.boot_volume.iter().chain(&template.rke2_volume)) {
+    for disk in templates().flat_map(|template| template.boot_volume.iter().chain(template.volumes.values())) {
         let price = prices.zip(disk.volume_type.as_ref()).and_then(|(prices, name)| prices.volumes.get(name).copied());
         let name =
             disk.volume_type.as_ref().map_or("GiB of volumes".to_owned(), |name| format!("GiB of {name} volumes"));
         add(name, disk.size_gib.into(), price);
     }
-    add("floating IP".to_owned(), 1, prices.and_then(|prices| prices.address));
-    add("router with its gateway".to_owned(), 1, prices.and_then(|prices| prices.router));
+    // An address of the user's own is billed as well.
+    for key in wanted::resources(blueprint, &Inventory::default(), blueprint.servers().next()).keys().rev() {
+        let (name, price) = match key.kind {
+            Kind::Address => ("floating IP", prices.and_then(|prices| prices.address)),
+            Kind::LoadBalancer => ("load balancer", prices.and_then(|prices| prices.load_balancer)),
+            Kind::Interface if blueprint.cluster.network.is_public() => {
+                ("public address", prices.and_then(|prices| prices.public_interface))
+            }
+            Kind::Router => ("router with its gateway", prices.and_then(|prices| prices.router)),
+            _ => continue,
+        };
+        add(name.to_owned(), 1, price);
+    }
 
     let item = |(name, (quantity, price)): (String, (u64, Option<MonthlyPrice>))| Item {
         name,

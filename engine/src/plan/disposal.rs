@@ -5,9 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use itertools::Itertools;
 
 use super::{Membership, Situation};
-use crate::blueprint::{Node, keys};
-use crate::cloud::{Key, Kind, Resource, Role, Spec, Status};
-use crate::node::Digest;
+use crate::blueprint::Node;
+use crate::cloud::{Disk, Key, Kind, Resource, Role, Spec, Status};
 use crate::problem::{Findings, Problem};
 use crate::render::firewall;
 use crate::state::{HostKey, NodeRecord, Settings};
@@ -42,12 +41,31 @@ pub(super) fn doomed(
             Role::Agent => format!("to remove it, first run `kubectl drain {name}` and `kubectl delete node {name}`"),
         }));
     }
-    // A credential that is no longer wanted may still be in use, and goes with the cluster.
-    let protected = situation.membership.resources();
-    let is_unwanted = |key: &Key| !wanted.contains_key(key) && !protected.contains(key) && key.kind != Kind::Credential;
-    let unwanted = inventory.iter().map(Resource::key).filter(is_unwanted);
+    doomed.extend(review_bastion(situation));
+    // It holds nothing, and the cloud repairs none.
+    doomed.extend(inventory.of_kind(Kind::LoadBalancer).filter_map(|it| Some((it.key(), failure(it)?))));
+
+    // A login that is no longer wanted may still be in use, and a bucket holds snapshots.
+    let goes_with_cluster = |key: &Key| key.kind == Kind::Credential || key.kind.is_for_snapshots();
+    let is_unwanted =
+        |key: &Key| !wanted.contains_key(key) && !situation.membership.protects(key) && !goes_with_cluster(key);
+    let unwanted = inventory.iter().chain(inventory.attached_addresses()).map(Resource::key).filter(is_unwanted);
     doomed.extend(unwanted.map(|key| (key, "no longer in the file".to_owned())));
     doomed
+}
+
+fn review_bastion(situation: &Situation) -> Option<(Key, String)> {
+    let (bastion, inventory) = (situation.blueprint.bastion.as_ref()?, &situation.seen.inventory);
+    let machine = inventory.get(&bastion.machine())?;
+    let built_with = situation.state?.bastion.as_ref().map(|record| record.built_with.clone()).unwrap_or_default();
+    let reason = failure(machine)
+        .or_else(|| inventory.get(&bastion.interface()).is_none().then(|| "its port is gone".to_owned()))
+        .or_else(|| first_change(&built_with, &situation.blueprint.bastion_build(bastion)));
+    reason.map(|reason| (machine.key(), reason))
+}
+
+fn first_change(before: &Settings, now: &Settings) -> Option<String> {
+    differences(before, now).first().map(|change| format!("`{}` changed", change.setting))
 }
 
 /// The parts of one node that must be made anew.
@@ -55,8 +73,8 @@ fn review_node(situation: &Situation, node: &Node, findings: &mut Findings) -> V
     let inventory = &situation.seen.inventory;
     let record = situation.state.and_then(|state| state.nodes.get(&node.name));
     let machine = inventory.get(&node.machine());
-    let volume = inventory.get(&keys::volume(&node.name));
-    let mut parts = [node.machine(), node.interface()].into_iter().chain(node.volume());
+    let volumes = || node.volumes().filter_map(|(key, disk)| Some((inventory.get(&key)?, disk)));
+    let mut parts = [node.machine(), node.interface()].into_iter().chain(node.volumes().map(|(key, _)| key));
     let missing = parts.find(|part| inventory.get(part).is_none());
 
     let reason = match (record, machine) {
@@ -78,20 +96,16 @@ fn review_node(situation: &Situation, node: &Node, findings: &mut Findings) -> V
         // Its data would be of another machine's Node, or of a cluster that was never founded.
         (Some(NodeRecord { enrolled_with: Some(_), .. }), None) => Some("its machine is gone".to_owned()),
         (Some(record), Some(machine)) => failure(machine)
-            .or_else(|| volume.and_then(failure))
+            .or_else(|| volumes().find_map(|(volume, _)| failure(volume)))
             .or_else(|| missing.map(|part| format!("its {} is gone", part.kind)))
-            .or_else(|| {
-                differences(&record.built_with, &node.build())
-                    .first()
-                    .map(|change| format!("`{}` changed", change.setting))
-            })
+            .or_else(|| first_change(&record.built_with, &node.build()))
             .or_else(|| {
                 shuts_us_out(situation, node, record).then(|| "`access` changed before first contact".to_owned())
             }),
-        (_, None) => volume.and_then(|volume| failure(volume).or_else(|| outgrown(situation, node, volume))),
+        (_, None) => volumes().find_map(|(it, disk)| failure(it).or_else(|| outgrown(situation, node, it, disk))),
     };
     let Some(reason) = reason else { return Vec::new() };
-    machine.into_iter().chain(volume).map(|part| (part.key(), reason.clone())).collect()
+    machine.into_iter().chain(volumes().map(|(volume, _)| volume)).map(|part| (part.key(), reason.clone())).collect()
 }
 
 fn failure(resource: &Resource) -> Option<String> {
@@ -101,18 +115,19 @@ fn failure(resource: &Resource) -> Option<String> {
     }
 }
 
-fn outgrown(situation: &Situation, node: &Node, volume: &Resource) -> Option<String> {
-    let (Spec::Volume(actual), Some(wanted)) = (&volume.spec, &node.template.rke2_volume) else { return None };
+fn outgrown(situation: &Situation, node: &Node, volume: &Resource, wanted: &Disk) -> Option<String> {
+    let Spec::Volume(actual) = &volume.spec else { return None };
     let other_type = wanted.volume_type.is_some() && wanted.volume_type != actual.disk.volume_type;
     let other_zone = situation.blueprint.profile.capabilities.zonal_volumes && node.zone != actual.zone;
-    (wanted.size_gib != actual.disk.size_gib || other_type || other_zone).then(|| "`rke2_volume` changed".to_owned())
+    (wanted.size_gib != actual.disk.size_gib || other_type || other_zone)
+        .then(|| "its size, type or zone changed".to_owned())
 }
 
 /// With no groups, the rules in a machine's user-data are all that lets the first connection in.
 fn shuts_us_out(situation: &Situation, node: &Node, record: &NodeRecord) -> bool {
     !situation.blueprint.pins.security_groups
         && matches!(record.host_key, HostKey::SingleUse(_))
-        && record.first_firewall != Digest::of(firewall::host_rules(situation.blueprint, node.role()))
+        && record.first_admits != firewall::operators(situation.blueprint, node.role())
 }
 
 struct Change<'a> {

@@ -28,12 +28,12 @@ pub(super) fn plan(
         steps.map(|step| step.id).collect::<Vec<_>>()
     };
     let (mut servers, agents) = (ids(true), ids(false));
-    servers.extend(cloud.after([keys::vip(), keys::public_address()]));
+    servers.extend(cloud.after(blueprint.topology.front_key().into_iter().chain(blueprint.topology.api_key())));
 
     // The move cuts open connections, so it comes when no step needs one.
-    if cloud.moves_to_vip(blueprint) {
-        let spec = wanted::public_address(blueprint, Some(keys::vip()));
-        let action = Action::Update { key: keys::public_address(), spec, change: "move it to the VIP".to_owned() };
+    if let Some(key) = blueprint.topology.api_address.clone().filter(|_| cloud.moves_to_vip(blueprint)) {
+        let spec = wanted::address(blueprint, keys::vip());
+        let action = Action::Update { key, spec, change: "move it to the VIP".to_owned() };
         servers = vec![steps.add_behind(action, servers, agents.clone())];
     }
 
@@ -52,7 +52,7 @@ pub(super) fn plan(
         (!are_applied).then(|| steps.add_behind(Action::AwaitManifests, servers.clone(), Vec::from_iter(ready)));
     withdraw(situation, renderer, &[servers.as_slice(), applied.as_slice()].concat(), steps, findings)?;
 
-    let server = cloud.kept.ip(&keys::public_address()).map(kubeconfig::server_url);
+    let server = blueprint.topology.api(*state, &cloud.kept).map(kubeconfig::server_url);
     let destination = server.zip(state.and_then(State::ca).cloned()).map(|(server, ca)| Destination { server, ca });
     if destination.is_none() || destination != seen.kubeconfig {
         steps.add_behind(Action::WriteKubeconfig, servers, Vec::from_iter(ready));

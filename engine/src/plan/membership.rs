@@ -1,7 +1,7 @@
 //! Which nodes belong to the cluster. `apply` never deletes a member, and any other machine holds
 //! nothing of value, so it is replaced or removed freely.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use super::Observation;
 use crate::blueprint::{Blueprint, keys};
@@ -28,8 +28,8 @@ impl Membership {
         };
         let members = || state.nodes.iter().filter(is_member);
         let damage = |(name, record): (&String, &NodeRecord)| {
-            let has_volume = record.built_with.contains_key("rke2_volume");
-            let mut parts = parts(name).into_iter().filter(|part| part.kind != Kind::Volume || has_volume);
+            let volumes = record.volumes.iter().map(|volume| keys::volume(name, volume));
+            let mut parts = [Kind::Machine.key(name), Kind::Interface.key(name)].into_iter().chain(volumes);
             let damage = parts.find_map(|part| match seen.inventory.get(&part).map(|it| &it.status) {
                 None => Some(format!("the {part} was deleted outside rke2w")),
                 Some(Status::Failed(fault)) => Some(format!("the {part} has failed ({fault})")),
@@ -47,8 +47,12 @@ impl Membership {
         self.members.contains_key(node)
     }
 
-    pub fn resources(&self) -> BTreeSet<Key> {
-        self.members.keys().flat_map(|name| parts(name)).collect()
+    /// Whether a resource is a part of a member. One that works can give up its floating IP.
+    pub fn protects(&self, key: &Key) -> bool {
+        keys::machine_of(key).is_some_and(|node| match key.kind {
+            Kind::Address => self.lost.contains_key(node),
+            _ => self.contains(node),
+        })
     }
 
     pub fn lost_servers(&self) -> impl Iterator<Item = &str> {
@@ -78,8 +82,4 @@ impl Membership {
             findings.error(problem.hint("set the servers' count back"));
         }
     }
-}
-
-fn parts(node: &str) -> [Key; 3] {
-    [Kind::Machine.key(node), Kind::Interface.key(node), keys::volume(node)]
 }

@@ -1,6 +1,7 @@
 //! From what is wanted and what is seen to a graph of steps. Nothing here does I/O, or reads a
 //! clock or a random source. An offline plan is the same function with nothing seen.
 
+mod amend;
 pub mod cost;
 mod disposal;
 mod finish;
@@ -15,9 +16,10 @@ mod wanted;
 
 use std::collections::BTreeMap;
 
+pub use self::amend::reconciled;
 use self::membership::Membership;
-pub use self::resources::reconciled;
 pub use self::step::{Action, Step, StepId, Steps};
+pub use self::wanted::address as address_spec;
 use crate::blueprint::{Account, Blueprint};
 use crate::cloud::{Chart, Inventory, Kind, Knowledge};
 use crate::node::{ClusterFacts, NodeError, NodeFacts};
@@ -39,6 +41,8 @@ pub enum Scope {
 #[derive(Debug, Clone, Default)]
 pub struct Observation {
     pub inventory: Inventory,
+    /// The one listing that may fail, as a cluster must stay manageable while that store is down.
+    pub object_store_failure: Option<Problem>,
     /// A node that is missing here, or has an error, is unknown. It is never taken for absent.
     pub nodes: BTreeMap<String, Result<NodeFacts, NodeError>>,
     pub cluster: Option<ClusterFacts>,
@@ -60,6 +64,8 @@ pub struct Plan {
     /// No server answers, so the steps only regain access. The real plan comes after them.
     pub only_regains_access: bool,
     pub charts: Vec<Chart>,
+    /// Snapshots go to a bucket that rke2w makes.
+    pub uses_bucket: bool,
     pub warnings: Vec<Problem>,
 }
 
@@ -115,7 +121,8 @@ pub fn plan(
 
     let charts = renderer.charts().to_vec();
     blueprint.pins.addon_versions = renderer.addon_versions();
-    Ok(Plan { blueprint, steps, only_regains_access, charts, warnings: findings.warnings })
+    let uses_bucket = blueprint.uses_bucket(state);
+    Ok(Plan { blueprint, steps, only_regains_access, charts, uses_bucket, warnings: findings.warnings })
 }
 
 /// It is the sign of a state that was left behind, and may be the last way into that cluster.
@@ -143,14 +150,14 @@ fn check_new_machines(
     let blueprint = situation.blueprint;
     let new = steps.created().filter(|(key, _)| key.kind == Kind::Machine).map(|(key, _)| &key.name);
     let new = new.collect::<std::collections::BTreeSet<_>>();
-    let one_of_each_pool = blueprint.nodes.iter().filter(|node| new.contains(&node.name));
+    let one_of_each_pool = blueprint.machines().filter(|node| new.contains(&node.name));
 
-    for node in itertools::Itertools::unique_by(one_of_each_pool, |node| &node.template.pool.name) {
+    for node in itertools::Itertools::unique_by(one_of_each_pool, |node| &node.template.pool.path) {
         let (pool, obstacles) = (&node.template.pool, node.template.obstacles.clone());
         obstacles.errors.into_iter().for_each(|problem| findings.error(problem));
         obstacles.warnings.into_iter().for_each(|problem| findings.warn(problem));
 
-        let size = first_boot::compress(&renderer.user_data(node)?.with_blanks())?.0.len() + BLANKS;
+        let size = first_boot::compress(&renderer.machine_user_data(node)?.with_blanks())?.0.len() + BLANKS;
         let limit = blueprint.profile.limits.user_data_bytes;
         if size > limit as usize {
             let message =

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use super::resources::CloudPlan;
 use super::{Action, Situation, StepId, Steps, finish, safety};
-use crate::blueprint::{Node, keys};
-use crate::cloud::Role;
+use crate::blueprint::{Node, WayIn, keys};
+use crate::cloud::{Key, Kind, Role};
 use crate::node::{NodeError, NodeFacts, Preparation, Unit};
 use crate::problem::{Findings, Problem};
 use crate::render::Renderer;
@@ -46,10 +46,11 @@ pub(super) fn plan(
     let first = planner.steps.ids().count();
     planner.prepare_all();
     let mut quorum = planner.found_or_resume(&needs);
-    let vip = planner.await_vip(&needs, &quorum);
-    quorum.extend(vip);
+    let endpoint = planner.await_endpoint(&needs, &quorum);
+    quorum.extend(endpoint);
+    quorum.extend(planner.push_all(&needs));
     let servers = planner.join_all(&needs, quorum);
-    planner.update_all(needs, servers);
+    planner.restart_all(needs, servers);
     let so_far = planner.steps.iter().skip(first).cloned().collect();
     finish::plan(situation, cloud, renderer, so_far, steps, findings)
 }
@@ -69,19 +70,25 @@ pub(super) fn report_failed_probes(situation: &Situation, findings: &mut Finding
 /// A key read from `~` is another one on a colleague's computer, and would push the first out.
 fn name_removed_keys(situation: &Situation, findings: &mut Findings) {
     let Situation { blueprint, state, .. } = situation;
-    let records = blueprint.nodes.iter().filter_map(|node| state.as_ref()?.nodes.get(&node.name));
-    for key in records.flat_map(|record| &record.authorized_keys) {
-        if !blueprint.cluster.authorized_keys.iter().any(|wanted| wanted.is_same_as(key)) {
+    for node in &blueprint.nodes {
+        let given = state.and_then(|state| state.nodes.get(&node.name)).map(|record| &record.authorized_keys);
+        let is_removed = |key: &&_| !node.template.authorized_keys.iter().any(|wanted| wanted.is_same_as(key));
+        for key in given.into_iter().flatten().filter(is_removed) {
             let problem = Problem::new(format!("the SSH key {} will be removed from the nodes", key.label()));
             findings.warn(problem.hint("to keep it, list it under `ssh.authorized_keys`"));
         }
     }
 }
 
+/// What servers are given the secrets of.
+fn logins() -> [Key; 3] {
+    [keys::credential(), keys::bucket_key(), keys::bucket()]
+}
+
 impl<'a> Planner<'a> {
     /// What a node reported, unless its machine is about to be made or started.
     fn facts(&self, node: &Node) -> Option<&'a NodeFacts> {
-        self.situation.seen.facts(&node.name).filter(|_| !self.cloud.ready_after.contains_key(&node.machine()))
+        self.situation.seen.facts(&node.name).filter(|_| !self.cloud.boots(node))
     }
 
     fn need(&self, node: &Node, renderer: &Renderer) -> Result<Need, Problem> {
@@ -99,10 +106,10 @@ impl<'a> Planner<'a> {
 
         let changes = renderer.changes(node, facts)?.with_blanks();
         let files = changes.files.iter().map(|managed| managed.file.path.clone()).collect();
-        let new_credential = node.role() == Role::Server && self.cloud.ready_after.contains_key(&keys::credential());
+        let new_login = node.role() == Role::Server && !self.cloud.after(logins()).is_empty();
         Ok(match () {
             () if changes.need_restart() || facts.needs_restart => Need::Restart(files),
-            () if !changes.is_empty() || new_credential => Need::Push(files),
+            () if !changes.is_empty() || new_login => Need::Push(files),
             () => Need::Nothing,
         })
     }
@@ -112,7 +119,7 @@ impl<'a> Planner<'a> {
         // One that this plan starts or joins will be healthy by then, or the restart does not run.
         let healthy = |node: &Node, need: &Need| match need {
             Need::Join => true,
-            Need::Resume => self.facts(node).is_some() || self.cloud.ready_after.contains_key(&node.machine()),
+            Need::Resume => self.facts(node).is_some() || self.cloud.boots(node),
             _ => self.facts(node).is_some_and(|facts| facts.etcd_healthy),
         };
         let lost = self.situation.membership.lost_servers().map(|name| (name, false));
@@ -128,14 +135,7 @@ impl<'a> Planner<'a> {
         let (nodes, jump_host) = (&self.situation.blueprint.nodes, self.cloud.jump_host);
         let (jump, others): (Vec<_>, Vec<_>) =
             nodes.iter().partition(|node| jump_host.is_some_and(|it| it.name == node.name));
-        let rules = [Role::Server, Role::Agent].map(keys::rule_set);
-        let mut way_in = self.cloud.after(rules.into_iter().chain([
-            keys::credential(),
-            keys::router(),
-            keys::vip(),
-            keys::public_address(),
-        ]));
-
+        let mut way_in = self.way_in();
         for node in jump {
             way_in = self.reach(node, &way_in);
         }
@@ -148,6 +148,30 @@ impl<'a> Planner<'a> {
                 self.prepared.insert(&node.name, vec![step]);
             }
         }
+
+        // A node's files name these, so they are needed from here on, and no sooner.
+        let (blueprint, topology) = (self.situation.blueprint, &self.situation.blueprint.topology);
+        let addresses = topology.front_key().into_iter().chain(topology.api_address.clone());
+        let mut named = self.cloud.after(addresses.chain(logins()));
+        named.extend(self.cloud.after_all(Kind::Interface).filter(|_| blueprint.cluster.network.is_public()));
+        for node in nodes {
+            let own = self.cloud.after(node.address());
+            self.prepared.entry(&node.name).or_default().extend(named.iter().chain(&own));
+        }
+    }
+
+    /// The steps after which SSH can come in.
+    fn way_in(&self) -> Vec<StepId> {
+        let topology = &self.situation.blueprint.topology;
+        let door = match &topology.way_in {
+            WayIn::Direct | WayIn::UsersBastion(_) => Vec::new(),
+            WayIn::Bastion { name, address } => vec![Kind::Machine.key(name), address.clone()],
+            WayIn::ExposedServers => topology.exposed_servers.iter().map(|name| Kind::Address.key(name)).collect(),
+            WayIn::Moving(address) => vec![address.clone(), keys::vip()],
+        };
+        let mut steps = self.cloud.after(door.into_iter().chain([keys::router()]));
+        steps.extend(self.cloud.after_all(Kind::RuleSet));
+        steps
     }
 
     fn reach(&mut self, node: &'a Node, way_in: &[StepId]) -> Vec<StepId> {
@@ -180,14 +204,15 @@ impl<'a> Planner<'a> {
         quorum
     }
 
-    fn await_vip(&mut self, needs: &[(&Node, Need)], quorum: &[StepId]) -> Option<StepId> {
+    fn await_endpoint(&mut self, needs: &[(&Node, Need)], quorum: &[StepId]) -> Option<StepId> {
         let ca = self.situation.state.and_then(State::ca);
-        let held =
-            ca.is_some() && self.situation.seen.cluster.as_ref().is_some_and(|cluster| cluster.vip_ca.as_ref() == ca);
+        let held = ca.is_some()
+            && self.situation.seen.cluster.as_ref().is_some_and(|cluster| cluster.endpoint_ca.as_ref() == ca);
         let joining = needs.iter().any(|(_, need)| matches!(need, Need::Join));
-        let way_in = self.cloud.after([keys::public_address()]);
+        let topology = &self.situation.blueprint.topology;
+        let way_in = [self.way_in(), self.cloud.after(topology.front_key())].concat();
         (!held && (joining || self.cloud.moves_to_vip(self.situation.blueprint)))
-            .then(|| self.steps.add(Action::AwaitVip, [quorum, &way_in].concat()))
+            .then(|| self.steps.add(Action::AwaitEndpoint(topology.front), [quorum, &way_in].concat()))
     }
 
     /// Returns the steps after which all servers are members.
@@ -204,14 +229,29 @@ impl<'a> Planner<'a> {
         turn
     }
 
-    /// Restarts take turns, servers first, so that a bad setting stops at one node.
-    fn update_all(&mut self, needs: Vec<(&Node, Need)>, mut turn: Vec<StepId>) {
+    /// Returns the steps that a join must wait for: on a public network, a member admits a new
+    /// node only once it has its address.
+    fn push_all(&mut self, needs: &[(&Node, Need)]) -> Vec<StepId> {
+        let admits_joiners = self.situation.blueprint.cluster.network.is_public()
+            && needs.iter().any(|(_, need)| matches!(need, Need::Join));
+        let mut before_joins = Vec::new();
         for (node, need) in needs {
-            let name = node.name.clone();
-            match need {
-                Need::Push(files) => _ = self.add(Action::Push { node: name, files }, node, &[]),
-                Need::Restart(files) => turn = vec![self.add(Action::Restart { node: name, files }, node, &turn)],
-                _ => {}
+            let files = match need {
+                Need::Push(files) => files,
+                Need::Restart(files) if admits_joiners => files,
+                _ => continue,
+            };
+            let step = self.add(Action::Push { node: node.name.clone(), files: files.clone() }, node, &[]);
+            before_joins.extend(admits_joiners.then_some(step));
+        }
+        before_joins
+    }
+
+    /// Restarts take turns, servers first, so that a bad setting stops at one node.
+    fn restart_all(&mut self, needs: Vec<(&Node, Need)>, mut turn: Vec<StepId>) {
+        for (node, need) in needs {
+            if let Need::Restart(files) = need {
+                turn = vec![self.add(Action::Restart { node: node.name.clone(), files }, node, &turn)];
             }
         }
     }

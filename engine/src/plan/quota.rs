@@ -2,7 +2,10 @@
 
 use std::collections::BTreeMap;
 
+use itertools::Itertools;
+
 use super::{Action, Situation, Steps};
+use crate::blueprint::keys;
 use crate::cloud::{Disk, Flavor, Key, Kind, Limits, Measure, Spec};
 use crate::problem::{Findings, Problem};
 
@@ -31,7 +34,7 @@ pub(super) fn check(situation: &Situation, steps: &Steps, findings: &mut Finding
 
 fn demand(situation: &Situation, steps: &Steps) -> Demand {
     let (blueprint, inventory) = (situation.blueprint, &situation.seen.inventory);
-    let templates = blueprint.nodes.iter().map(|node| (node.name.as_str(), &node.template)).collect::<BTreeMap<_, _>>();
+    let templates = blueprint.machines().map(|node| (node.name.as_str(), &node.template)).collect::<BTreeMap<_, _>>();
     let live = blueprint.account.iter().flat_map(|account| &account.catalog.flavors);
     let limits = &blueprint.profile.limits;
 
@@ -58,7 +61,10 @@ fn demand(situation: &Situation, steps: &Steps) -> Demand {
         }
     }
     if demand.0.get(&Measure::PlacementGroupMembers).is_some_and(|joining| *joining > 0) {
-        demand.0.insert(Measure::PlacementGroupMembers, blueprint.servers().map(|_| 1).sum());
+        let templates = blueprint.nodes.iter().map(|node| &node.template);
+        let sizes = templates.filter_map(|it| Some(keys::placement_group(&it.pool, it.placement?))).counts();
+        let largest = sizes.into_values().max().unwrap_or(0);
+        demand.0.insert(Measure::PlacementGroupMembers, i64::try_from(largest).unwrap_or(i64::MAX));
     }
     demand
 }
@@ -73,7 +79,7 @@ impl Demand {
         let mut add =
             |measure, amount: u64| self.add(measure, sign.saturating_mul(i64::try_from(amount).unwrap_or(i64::MAX)));
         match spec {
-            Spec::Credential => {}
+            Spec::Credential | Spec::BucketKey(_) | Spec::Bucket => {}
             Spec::Network(_) => {
                 add(Measure::Networks, 1);
                 add(Measure::Subnets, 1);
@@ -88,8 +94,12 @@ impl Demand {
                 add(Measure::Rules, limits.rules_per_firewall.into());
             }
             Spec::RuleSet(set) => add(Measure::Rules, set.rules.len() as u64),
-            Spec::PlacementGroup => add(Measure::PlacementGroups, 1),
+            Spec::PlacementGroup(_) => add(Measure::PlacementGroups, 1),
             Spec::Interface(_) => add(Measure::Interfaces, 1),
+            Spec::LoadBalancer(_) => {
+                add(Measure::LoadBalancers, 1);
+                add(Measure::Interfaces, 1);
+            }
             Spec::Address(_) => add(Measure::Addresses, 1),
             Spec::Volume(volume) => self.count_volume(&volume.disk, sign),
             Spec::Machine(machine) => {

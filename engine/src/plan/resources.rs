@@ -1,11 +1,14 @@
 //! The steps that bring the cloud's resources to what is wanted.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
+use super::amend::amend;
+use super::wanted::Wanted;
 use super::{Action, Situation, StepId, Steps, disposal, safety, teardown, wanted};
-use crate::blueprint::{Blueprint, CredentialSource, Node, keys};
-use crate::cloud::{InterfaceSpec, Inventory, Key, Kind, NetworkSpec, Resource, Spec, Status};
+use crate::blueprint::{Blueprint, CredentialSource, Node, WayIn, borrowed, keys};
+use crate::cloud::{BucketKeySpec, Delegation, Inventory, Key, Kind, Spec, Status};
 use crate::problem::{Findings, Problem};
+use crate::secret::Secret;
 use crate::state::StoredCredential;
 
 /// What the steps on nodes build on.
@@ -14,18 +17,27 @@ pub(super) struct CloudPlan<'a> {
     pub kept: Inventory,
     /// The step after which a resource is as wanted. One that is so already has none.
     pub ready_after: BTreeMap<Key, StepId>,
-    /// The server that the public address will lead to. With none, it stays on the VIP.
+    /// The server that a moving address will lead to. With none, it stays on the VIP.
     pub jump_host: Option<&'a Node>,
 }
 
 impl CloudPlan<'_> {
     /// A lone server keeps the address on its own port, where it works with the API down.
     pub fn moves_to_vip(&self, blueprint: &Blueprint) -> bool {
-        self.jump_host.is_some() && blueprint.servers().count() > 1
+        self.jump_host.is_some() && blueprint.topology.shares_api_address() && blueprint.servers().count() > 1
     }
 
     pub fn after<K: IntoIterator<Item = Key>>(&self, keys: K) -> Vec<StepId> {
         keys.into_iter().filter_map(|key| self.ready_after.get(&key).copied()).collect()
+    }
+
+    pub fn after_all(&self, kind: Kind) -> impl Iterator<Item = StepId> {
+        self.ready_after.range(kind.key("")..).take_while(move |(key, _)| key.kind == kind).map(|(_, step)| *step)
+    }
+
+    /// Whether a machine is about to be made or started, or is still being so.
+    pub fn boots(&self, node: &Node) -> bool {
+        self.kept.get(&node.machine()).is_none_or(|machine| machine.status != Status::Ready)
     }
 }
 
@@ -35,29 +47,35 @@ pub(super) fn plan<'a>(
     steps: &mut Steps,
     findings: &mut Findings,
 ) -> CloudPlan<'a> {
-    let inventory = &situation.seen.inventory;
+    let (blueprint, inventory) = (situation.blueprint, &situation.seen.inventory);
     let jump_host = jump_host(situation);
-    let mut wanted = wanted::resources(situation.blueprint, Some(jump_host.map_or_else(keys::vip, Node::interface)));
+    let mut wanted = wanted::resources(blueprint, inventory, jump_host);
     let mut doomed = disposal::doomed(situation, &wanted, findings);
     if only_regain_access {
-        // While nothing is known of the cluster, nothing goes, and nothing comes but the way in.
-        let way_in = |kind| matches!(kind, Kind::Router | Kind::Firewall | Kind::RuleSet | Kind::Address);
-        wanted.retain(|key, _| way_in(key.kind) || (inventory.get(key).is_some() && !doomed.contains_key(key)));
-        doomed.clear();
-    } else if needs_credential(situation) {
-        wanted.insert(keys::credential(), Spec::Credential);
-        doomed.insert(keys::credential(), "its secret was never saved".to_owned());
+        keep_to_way_in(situation, &mut wanted, &mut doomed);
+    } else {
+        add_logins_and_bucket(situation, &mut wanted, &mut doomed, findings);
     }
 
-    let leaving = inventory.iter().filter_map(|resource| Some((resource, Some(doomed.get(&resource.key())?.clone()))));
-    let deletions = teardown::delete(leaving.collect(), steps);
-    let kept = inventory.iter().filter(|resource| !doomed.contains_key(&resource.key())).cloned().collect();
-    let mut cloud = CloudPlan { kept, ready_after: BTreeMap::new(), jump_host };
+    let leaving = inventory.iter().chain(inventory.attached_addresses());
+    let leaving = leaving.filter_map(|resource| Some((resource, Some(doomed.get(&resource.key())?.clone()))));
+    let deletions = teardown::delete(leaving.collect(), inventory, steps);
+    let mut cloud = CloudPlan { kept: inventory.clone(), ready_after: BTreeMap::new(), jump_host };
+    doomed.keys().for_each(|key| cloud.kept.remove(key));
+    let loans = borrowed::loans(&blueprint.cluster, &blueprint.profile);
 
+    // The VIP comes first among the ports, as the servers' must allow its address.
+    let mut wanted = Vec::from_iter(wanted);
+    wanted.sort_by_key(|(key, _)| (key.kind, *key != keys::vip()));
     for (key, spec) in wanted {
-        let mut after = cloud.after(spec.links().into_iter().chain(prerequisites(key.kind)));
-        after.extend(deletions.get(&key));
+        let mut after = cloud.after(spec.links());
+        after.extend(prerequisites(blueprint, &key, &cloud));
+        after.extend(deletions.iter().filter(|(gone, _)| takes_place_of(&key, gone)).map(|(_, step)| *step));
         let action = match cloud.kept.get(&key) {
+            // Offline, where nothing of the user's is seen.
+            None if loans.iter().any(|loan| loan.key == key) => {
+                Some(Action::Update { key: key.clone(), spec, change: "attach it".to_owned() })
+            }
             None => Some(Action::Create { key: key.clone(), spec }),
             Some(current) => amend(situation, &cloud.kept, current, spec).unwrap_or_else(|problem| {
                 findings.error(problem);
@@ -69,133 +87,108 @@ pub(super) fn plan<'a>(
     cloud
 }
 
-/// What a kind needs beyond the resources that it names.
-fn prerequisites(kind: Kind) -> Vec<Key> {
-    // Only trying shows whether a login may make a credential, so nothing is made before it.
-    let credential = keys::credential();
-    match kind {
-        Kind::Address | Kind::Machine => vec![credential, keys::router()],
-        _ => vec![credential],
-    }
+/// While nothing is known of the cluster, nothing comes or goes but the way in.
+fn keep_to_way_in(situation: &Situation, wanted: &mut Wanted, doomed: &mut BTreeMap<Key, String>) {
+    let inventory = &situation.seen.inventory;
+    let bastion = keys::bastion(&situation.blueprint.cluster.name);
+    let is_bastions = |key: &Key| keys::machine_of(key) == Some(&bastion);
+    let is_way_in = |key: &Key| {
+        matches!(key.kind, Kind::Router | Kind::Firewall | Kind::RuleSet | Kind::Address) || is_bastions(key)
+    };
+    let mut available = BTreeSet::new();
+    wanted.retain(|key, spec| {
+        let exists = |key: &Key| inventory.get(key).is_some() && !doomed.contains_key(key);
+        let has_links = spec.links().iter().all(|link| exists(link) || available.contains(link));
+        let stays = (is_way_in(key) || exists(key)) && has_links;
+        available.extend(stays.then(|| key.clone()));
+        stays
+    });
+    // A port takes one floating IP, so one that is no longer wanted may be in the way.
+    let is_at_server =
+        |address| situation.blueprint.servers().any(|it| inventory.destination(address) == Some(it.interface()));
+    *doomed = (doomed.iter())
+        .filter(|(key, _)| (is_bastions(key) && wanted.contains_key(key)) || is_at_server(key))
+        .map(|(key, reason)| (key.clone(), reason.clone()))
+        .collect();
 }
 
-/// The public address stays where it is, if that can be a way in.
+fn add_logins_and_bucket(
+    situation: &Situation,
+    wanted: &mut Wanted,
+    doomed: &mut BTreeMap<Key, String>,
+    findings: &mut Findings,
+) {
+    let Situation { blueprint, state, seen, .. } = *situation;
+    let mut issue = |key: Key, spec| {
+        wanted.insert(key.clone(), spec);
+        doomed.insert(key, "its secret was never saved".to_owned());
+    };
+    let stored = state.and_then(|state| state.credential.as_ref());
+    if blueprint.credential == CredentialSource::Issued && is_missing(situation, stored, &keys::credential()) {
+        issue(keys::credential(), Spec::Credential);
+    }
+    if !blueprint.uses_bucket(state) {
+        return;
+    }
+    let store = state.map(|state| &state.object_store);
+    let needs_key = blueprint.cluster.snapshots.supplied_key().is_none();
+    let is_set_up = store.is_some_and(|store| store.bucket.is_some() && (store.key.is_some() || !needs_key));
+    if let Some(failure) = seen.object_store_failure.clone().filter(|_| is_set_up) {
+        return findings.warn(failure.hint("the plan takes the bucket and its key to be as they were"));
+    }
+    if needs_key && is_missing(situation, store.and_then(|store| store.key.as_ref()), &keys::bucket_key()) {
+        issue(keys::bucket_key(), Spec::BucketKey(BucketKeySpec { secret: Secret::placeholder("S3 secret key") }));
+    }
+    if store.is_some_and(|store| store.bucket.is_some()) && seen.inventory.bucket().is_none() {
+        let problem = Problem::new("the bucket was deleted outside rke2w, with the snapshots in it");
+        findings.warn(problem.hint("the plan makes it anew; the servers still have their own snapshots"));
+    }
+    wanted.insert(keys::bucket(), Spec::Bucket);
+}
+
+/// Whether a login that rke2w issues has yet to be issued, or was revoked.
+fn is_missing(situation: &Situation, stored: Option<&StoredCredential>, key: &Key) -> bool {
+    let Some(holder) = stored.and_then(|stored| stored.issued_to.as_ref()) else { return true };
+    // Only its own user can see whether it still exists.
+    let user = situation.blueprint.account.as_ref().map(|account| &account.identity);
+    user.is_some_and(|user| user.user_id == holder.user_id && user.delegation == Delegation::Create)
+        && situation.seen.inventory.id(key) != Some(&holder.resource)
+}
+
+/// What a resource needs beyond those that it names.
+fn prerequisites(blueprint: &Blueprint, key: &Key, cloud: &CloudPlan) -> Vec<StepId> {
+    // Only trying shows whether a login may make a credential, so nothing is made before it.
+    let mut after = cloud.after([keys::credential()]);
+    let network = &blueprint.cluster.network;
+    match key.kind {
+        Kind::Bucket => after.extend(cloud.after([keys::bucket_key()])),
+        Kind::Interface if network.vip.is_none() => after.extend(cloud.after([keys::vip()])),
+        Kind::Address => after.extend(cloud.after([keys::router()])),
+        Kind::Machine => {
+            after.extend(cloud.after([keys::router(), keys::bucket_key(), keys::bucket()]));
+            // There the firewall in its user-data names every other machine.
+            if network.is_public() {
+                after.extend(cloud.after_all(Kind::Interface));
+            }
+        }
+        _ => {}
+    }
+    after
+}
+
+fn takes_place_of(new: &Key, gone: &Key) -> bool {
+    let is_front = |key: &Key| *key == keys::vip() || *key == keys::api_balancer();
+    new == gone || (new.kind == Kind::Address && gone.kind == Kind::Address) || (is_front(new) && is_front(gone))
+}
+
+/// A moving address stays where it is, if that can be a way in.
 fn jump_host<'a>(situation: &Situation<'a>) -> Option<&'a Node> {
-    let inventory = &situation.seen.inventory;
-    let target = inventory.target(&keys::public_address());
-    let leads_to = |interface: &Key| target.is_some() && target == inventory.id(interface);
-    if situation.is_founded() && leads_to(&keys::vip()) {
+    let (blueprint, inventory) = (situation.blueprint, &situation.seen.inventory);
+    let WayIn::Moving(address) = &blueprint.topology.way_in else { return None };
+    let destination = inventory.destination(address);
+    if situation.is_founded() && destination == Some(keys::vip()) {
         return None;
     }
-    let current = situation.blueprint.servers().find(|server| leads_to(&server.interface()));
-    current.or_else(|| safety::founder(situation.blueprint, situation.state, inventory))
-}
-
-fn needs_credential(situation: &Situation) -> bool {
-    let blueprint = situation.blueprint;
-    let user = blueprint.account.as_ref().map(|account| &account.identity);
-    match situation.state.and_then(|state| state.credential.as_ref()) {
-        _ if blueprint.credential != CredentialSource::Issued => false,
-        // Only its own user can see whether it still exists.
-        Some(StoredCredential { issued_to: Some(holder), .. }) => {
-            user.is_some_and(|user| {
-                user.user_id == holder.user_id && user.delegation == crate::cloud::Delegation::Create
-            }) && situation.seen.inventory.id(&keys::credential()) != Some(&holder.resource)
-        }
-        _ => true,
-    }
-}
-
-/// What to do about a resource that exists and stays.
-fn amend(
-    situation: &Situation,
-    kept: &Inventory,
-    current: &Resource,
-    mut spec: Spec<Key>,
-) -> Result<Option<Action>, Problem> {
-    let key = current.key();
-    refuse_fixed_settings(situation, &current.spec, &spec)?;
-    if let (Spec::Network(wanted), Spec::Network(actual)) = (&mut spec, &current.spec)
-        && situation.blueprint.cluster.network.dns_servers.is_none()
-        && current.status == Status::Ready
-    {
-        // A profile's default holds for a new network only.
-        wanted.dns_servers.clone_from(&actual.dns_servers);
-    }
-
-    let change = match (&current.status, kept.resolve(&spec)) {
-        (Status::Failed(fault), _) => {
-            return Err(Problem::new(format!("the {key} has failed: {fault}"))
-                .hint(format!("repair {} in the cloud's console, then run `rke2w apply` again", current.id)));
-        }
-        (Status::Incomplete, _) => "finish it".to_owned(),
-        (Status::Stopped, _) => "start it".to_owned(),
-        (Status::Pending(_), _) => return Ok(Some(Action::Await { key, spec })),
-        (Status::Ready, _) if matches!(key.kind, Kind::Machine | Kind::Volume) => return Ok(None),
-        (Status::Ready, Err(missing)) => format!("connect it to the new {missing}"),
-        (Status::Ready, Ok(resolved)) => match reconciled(resolved, current, kept) {
-            target if target == current.spec => return Ok(None),
-            target => describe_change(&current.spec, &target),
-        },
-    };
-    Ok(Some(Action::Update { key, spec, change }))
-}
-
-/// What a resource should become: as wanted, but with what others may add, such as a cloud
-/// controller's security group, and with what the cloud chose.
-pub fn reconciled(wanted: Spec, current: &Resource, ours: &Inventory) -> Spec {
-    match (wanted, &current.spec) {
-        (Spec::Network(wanted), Spec::Network(actual)) if current.status == Status::Ready => {
-            Spec::Network(NetworkSpec { dns_servers: wanted.dns_servers, ..actual.clone() })
-        }
-        (Spec::Interface(mut wanted), Spec::Interface(actual)) => {
-            if wanted.filtered {
-                let is_ours = |id| {
-                    [crate::cloud::Role::Server, crate::cloud::Role::Agent]
-                        .map(keys::firewall)
-                        .iter()
-                        .any(|key| ours.id(key) == Some(id))
-                };
-                wanted.firewalls.extend(actual.firewalls.iter().filter(|id| !is_ours(*id)).cloned());
-                wanted.shared_addresses.extend(&actual.shared_addresses);
-            }
-            Spec::Interface(InterfaceSpec { address: actual.address, ..wanted })
-        }
-        (wanted, _) => wanted,
-    }
-}
-
-fn describe_change(actual: &Spec, target: &Spec) -> String {
-    match (actual, target) {
-        (Spec::RuleSet(actual), Spec::RuleSet(target)) => {
-            let (added, removed) =
-                (target.rules.difference(&actual.rules).count(), actual.rules.difference(&target.rules).count());
-            format!("{added} to add, {removed} to remove")
-        }
-        (Spec::Network(_), _) => "set its DNS servers".to_owned(),
-        (Spec::Interface(_), _) => "restore its security group and allowed addresses".to_owned(),
-        (Spec::Address(_), _) => "point it at a server".to_owned(),
-        _ => "restore it".to_owned(),
-    }
-}
-
-fn refuse_fixed_settings(situation: &Situation, actual: &Spec, wanted: &Spec<Key>) -> Result<(), Problem> {
-    let (setting, now) = match (actual, wanted) {
-        (Spec::Network(actual), Spec::Network(wanted))
-            if actual.cidr != wanted.cidr && actual.cidr.prefix_len() > 0 =>
-        {
-            ("network.subnet", actual.cidr.to_string())
-        }
-        (
-            Spec::Interface(InterfaceSpec { address: Some(actual), .. }),
-            Spec::Interface(InterfaceSpec { address: Some(wanted), .. }),
-        ) if actual != wanted => ("network.vip", actual.to_string()),
-        (Spec::Address(actual), Spec::Address(wanted)) if actual.external_network != wanted.external_network => {
-            ("network.external", actual.external_network.to_string())
-        }
-        _ => return Ok(()),
-    };
-    Err(Problem::new(format!("`{setting}` cannot change once the cluster's network exists"))
-        .at(situation.blueprint.cluster.origin.place(setting))
-        .hint(format!("set it back to {now}, or destroy the cluster and create it anew")))
+    let current = blueprint.servers().find(|server| destination == Some(server.interface()));
+    current.or_else(|| safety::founder(blueprint, situation.state, inventory))
 }

@@ -100,6 +100,9 @@ mod tests {
             interfaces: Vec::new(),
             volumes: Vec::new(),
             placement_group: None,
+            key_pair: None,
+            tags: Default::default(),
+            metadata: Default::default(),
             user_data: Default::default(),
             options: Default::default(),
         };
@@ -114,7 +117,7 @@ mod tests {
         assert_eq!(may_found(&founding, &first, &first_exists), Ok(()));
         assert_eq!(may_found(&founding, &second, &first_exists), Err(Refusal::FounderRemains { founder: "a".into() }));
         assert_eq!(may_found(&founding, &second, &Inventory::default()), Ok(()));
-        let founded = Foundation::Founded { ca: Digest::of("ca") };
+        let founded = Foundation::Founded { ca: Digest::of("ca"), founder: "a".into() };
         assert_eq!(may_found(&founded, &first, &Inventory::default()), Err(Refusal::AlreadyFounded));
     }
 }

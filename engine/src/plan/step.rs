@@ -3,6 +3,7 @@
 use std::fmt::{self, Display};
 
 use crate::cloud::{Key, Resource, Spec};
+use crate::state::Front;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Action {
@@ -24,14 +25,17 @@ pub enum Action {
         resource: Resource,
         reason: Option<String>,
     },
-    /// Tries the public address on each server in turn, until one answers.
+    /// Gives back a floating IP of the user's.
+    Detach(Resource),
+    /// Waits for any server to answer, and tries a moving address on each in turn.
     FindWayIn,
     /// Waits for SSH, and replaces the single-use host key.
     Reach(String),
     /// Waits for cloud-init.
     Prepare(String),
     Found(String),
-    AwaitVip,
+    /// Waits until the cluster answers at the address that nodes join through.
+    AwaitEndpoint(Front),
     Join(String),
     /// Brings back a node that has been a member before.
     Resume(String),
@@ -62,11 +66,12 @@ impl Action {
             Self::Update { .. } => "update",
             Self::Await { .. } => "await",
             Self::Delete { .. } => "delete",
+            Self::Detach(_) => "detach",
             Self::FindWayIn => "find-way-in",
             Self::Reach(_) => "reach",
             Self::Prepare(_) => "prepare",
             Self::Found(_) => "found",
-            Self::AwaitVip => "await-vip",
+            Self::AwaitEndpoint(_) => "await-endpoint",
             Self::Join(_) => "join",
             Self::Resume(_) => "resume",
             Self::Push { .. } => "push",
@@ -82,7 +87,7 @@ impl Action {
     pub fn resource(&self) -> Option<Key> {
         match self {
             Self::Create { key, .. } | Self::Update { key, .. } | Self::Await { key, .. } => Some(key.clone()),
-            Self::Delete { resource, .. } => Some(resource.key()),
+            Self::Delete { resource, .. } | Self::Detach(resource) => Some(resource.key()),
             _ => None,
         }
     }
@@ -101,13 +106,17 @@ impl Action {
     /// Says what this does, to `targets`, which may be several of its like.
     pub fn sentence(&self, targets: &str) -> String {
         match self {
-            Self::Create { .. } | Self::Update { .. } | Self::Delete { .. } => format!("{} {targets}", self.verb()),
+            Self::Create { .. } | Self::Update { .. } | Self::Delete { .. } | Self::Detach(_) => {
+                format!("{} {targets}", self.verb())
+            }
             Self::Await { .. } => format!("wait for {targets}"),
-            Self::FindWayIn => "try the floating IP on each server until one answers".to_owned(),
+            Self::FindWayIn => "look for a server that answers".to_owned(),
             Self::Reach(_) => format!("secure SSH to {targets}"),
             Self::Prepare(_) => format!("wait for cloud-init on {targets}"),
             Self::Found(_) => format!("found the cluster on {targets}"),
-            Self::AwaitVip => "wait for kube-vip to hold the VIP".to_owned(),
+            Self::AwaitEndpoint(Front::Vip) => "wait for kube-vip to hold the VIP".to_owned(),
+            Self::AwaitEndpoint(Front::Balancer) => "wait for the load balancer to reach a server".to_owned(),
+            Self::AwaitEndpoint(Front::Founder) => "wait for the first server to take joins".to_owned(),
             Self::Join(_) => format!("join {targets}"),
             Self::Resume(_) => format!("bring RKE2 back on {targets}"),
             Self::Push { .. } => format!("push changed files to {targets}"),

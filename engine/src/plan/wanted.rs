@@ -2,86 +2,185 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use ipnet::Ipv4Net;
+use ipnet::{IpNet, Ipv4Net};
 
-use crate::blueprint::{Blueprint, Node, keys};
-use crate::cloud::{
-    AddressSpec, InterfaceSpec, Key, MachineSpec, NetworkSpec, Role, RouterSpec, RuleSetSpec, Spec, UserData,
-    VolumeSpec,
-};
-use crate::render::firewall;
+use crate::blueprint::{Blueprint, Node, WayIn, keys};
+use crate::cloud::{AddressSpec, Id, InterfaceSpec, Inventory, Key, Kind, Listener, LoadBalancerSpec, MachineSpec};
+use crate::cloud::{NetworkSpec, Role, RouterSpec, RuleSetSpec, Spec, UserData, VolumeSpec};
+use crate::render::{API_PORT, SUPERVISOR_PORT, firewall};
+use crate::spec::{Lan, Tuning, first_dynamic_address};
+use crate::state::Front;
 
-/// All but the credential, which depends on who is logged in. Keys sort in the order of creation.
-pub(super) fn resources(blueprint: &Blueprint, address_target: Option<Key>) -> BTreeMap<Key, Spec<Key>> {
-    let (network, defaults) = (&blueprint.cluster.network, &blueprint.profile.defaults);
-    let network_spec = NetworkSpec {
-        cidr: network.subnet,
-        first_dynamic_address: network.first_dynamic_address(),
-        dns_servers: network.dns_servers.clone().unwrap_or_else(|| defaults.dns_servers.clone()),
-        mtu: defaults.mtu,
-    };
-    let external_network = Some(blueprint.pins.external_network.clone());
-    let vip = InterfaceSpec {
-        address: Some(network.vip),
-        shared_addresses: BTreeSet::new(),
-        ..interface(blueprint, Role::Server)
-    };
-    let mut wanted = BTreeMap::from([
-        (keys::network(), Spec::Network(network_spec)),
-        (keys::router(), Spec::Router(RouterSpec { network: Some(keys::network()), external_network })),
-        (keys::vip(), Spec::Interface(vip)),
-        (keys::public_address(), public_address(blueprint, address_target)),
-    ]);
+/// Keys sort in the order of creation.
+pub(super) type Wanted = BTreeMap<Key, Spec<Key>>;
 
+/// All but the credential and the bucket, which depend on who is logged in. A moving address
+/// leads to `jump_host`, or with none to the VIP.
+pub(super) fn resources(blueprint: &Blueprint, inventory: &Inventory, jump_host: Option<&Node>) -> Wanted {
+    let mut wanted = Wanted::new();
+    wanted.extend(network(blueprint));
     if blueprint.pins.security_groups {
-        for role in [Role::Server, Role::Agent] {
-            let rules = firewall::cloud_rules(&blueprint.cluster, role);
-            wanted.insert(keys::firewall(role), Spec::Firewall);
-            wanted.insert(keys::rule_set(role), Spec::RuleSet(RuleSetSpec { firewall: keys::firewall(role), rules }));
-        }
+        wanted.extend(firewalls(blueprint));
     }
-    // A lone server gets one too, as a machine can join a group only when it is made.
-    if blueprint.profile.capabilities.placement_groups {
-        wanted.insert(keys::placement_group(), Spec::PlacementGroup);
-    }
+    wanted.extend(front(blueprint));
+    wanted.extend(ingress(blueprint));
+    wanted.extend(addresses(blueprint, jump_host));
+
+    let vip = blueprint.topology.endpoint(None, inventory).filter(|_| blueprint.topology.front == Front::Vip);
     for node in &blueprint.nodes {
-        wanted.insert(node.interface(), Spec::Interface(interface(blueprint, node.role())));
-        wanted.insert(node.machine(), Spec::Machine(machine(blueprint, node)));
-        if let Some((key, disk)) = node.volume().zip(node.template.rke2_volume.clone()) {
-            let zone = node.zone.clone().filter(|_| blueprint.profile.capabilities.zonal_volumes);
-            wanted.insert(key, Spec::Volume(VolumeSpec { disk, zone }));
-        }
+        let existing = node.template.pool.machine.security_groups.iter().map(|name| keys::existing_firewall(name));
+        let mut port = interface(blueprint, existing.chain([keys::firewall(node.role())]));
+        let shares_vip = port.filtered && node.role() == Role::Server;
+        port.shared_addresses.extend(vip.filter(|_| shares_vip).map(|vip| IpNet::from(Ipv4Net::from(vip))));
+        wanted.insert(node.interface(), Spec::Interface(port));
+    }
+    if let Some(bastion) = &blueprint.bastion {
+        wanted.insert(bastion.interface(), Spec::Interface(interface(blueprint, [keys::bastion_firewall()])));
+    }
+    for node in blueprint.machines() {
+        wanted.extend(machine(blueprint, node));
     }
     wanted
 }
 
-pub(super) fn public_address(blueprint: &Blueprint, target: Option<Key>) -> Spec<Key> {
-    Spec::Address(AddressSpec { external_network: blueprint.pins.external_network.clone(), target })
+fn network(blueprint: &Blueprint) -> Vec<(Key, Spec<Key>)> {
+    let Lan::Own { subnet, dns_servers } = &blueprint.cluster.network.lan else { return Vec::new() };
+    let defaults = &blueprint.profile.defaults;
+    let network = NetworkSpec {
+        cidr: *subnet,
+        first_dynamic_address: first_dynamic_address(*subnet),
+        dns_servers: dns_servers.clone().unwrap_or_else(|| defaults.dns_servers.clone()),
+        mtu: defaults.mtu,
+    };
+    let router =
+        RouterSpec { network: Some(keys::network()), external_network: blueprint.pins.external_network.clone() };
+    vec![(keys::network(), Spec::Network(network)), (keys::router(), Spec::Router(router))]
 }
 
-fn interface(blueprint: &Blueprint, role: Role) -> InterfaceSpec<Key> {
+fn firewalls(blueprint: &Blueprint) -> Wanted {
+    let cluster = &blueprint.cluster;
+    let roles = Role::ALL.map(|role| (keys::firewall(role), firewall::cloud_rules(blueprint, role)));
+    let bastion = blueprint.bastion.iter().map(|_| (keys::bastion_firewall(), firewall::bastion_rules(cluster)));
+    let clients = cluster.access.client_groups.iter().map(|group| (keys::client_group(*group), Spec::Firewall));
+    let with_rules = roles.into_iter().chain(bastion).flat_map(|(firewall, rules)| {
+        let rule_set = Spec::RuleSet(RuleSetSpec { firewall: firewall.clone(), rules });
+        [(keys::rule_set(&firewall), rule_set), (firewall, Spec::Firewall)]
+    });
+    with_rules.chain(clients).collect()
+}
+
+fn front(blueprint: &Blueprint) -> Option<(Key, Spec<Key>)> {
+    let (cluster, topology) = (&blueprint.cluster, &blueprint.topology);
+    let address = cluster.network.vip;
+    let spec = match topology.front {
+        Front::Founder => return None,
+        Front::Vip => {
+            Spec::Interface(InterfaceSpec { address, ..interface(blueprint, [keys::firewall(Role::Server)]) })
+        }
+        Front::Balancer => {
+            let users = cluster.access.api.iter().filter_map(|range| match range {
+                IpNet::V4(range) => Some(*range),
+                IpNet::V6(_) => None,
+            });
+            let listeners =
+                [(API_PORT, users.collect()), (SUPERVISOR_PORT, Vec::new())].map(|(port, users)| Listener {
+                    allowed: users.into_iter().chain(blueprint.subnet).collect(),
+                    ..listener((port, port), blueprint.servers(), cluster.load_balancers.api_tuning)
+                });
+            Spec::LoadBalancer(LoadBalancerSpec {
+                network: topology.network.clone(),
+                address,
+                listeners: listeners.into(),
+            })
+        }
+    };
+    topology.front_key().map(|key| (key, spec))
+}
+
+fn ingress(blueprint: &Blueprint) -> Option<(Key, Spec<Key>)> {
+    let ingress = blueprint.cluster.load_balancers.ingress.as_ref()?;
+    let is_member = |node: &&Node| ingress.leads_to(&node.template.pool);
+    let listeners = ingress.ports().map(|ports| Listener {
+        allowed: ingress.allow.iter().copied().collect(),
+        proxy_protocol: ingress.proxy_protocol,
+        ..listener(ports, blueprint.nodes.iter().filter(is_member), ingress.tuning)
+    });
+    let network = blueprint.topology.network.clone();
+    let spec = LoadBalancerSpec { network, address: None, listeners: listeners.into() };
+    Some((keys::ingress_balancer(), Spec::LoadBalancer(spec)))
+}
+
+fn listener<'a>(
+    (port, member_port): (u16, u16),
+    members: impl Iterator<Item = &'a Node>,
+    tuning: Tuning,
+) -> Listener<Key> {
+    Listener {
+        port,
+        member_port,
+        members: members.map(Node::interface).collect(),
+        allowed: BTreeSet::new(),
+        proxy_protocol: false,
+        idle_seconds: tuning.idle_seconds,
+        connect_seconds: tuning.connect_seconds,
+        connection_limit: tuning.connection_limit,
+        health_check: Some(tuning.health_check),
+    }
+}
+
+fn addresses(blueprint: &Blueprint, jump_host: Option<&Node>) -> Wanted {
+    let topology = &blueprint.topology;
+    let mut targets = BTreeMap::from_iter(topology.api_address.clone().zip(topology.front_key()));
+    targets.extend(topology.ingress_address.clone().map(|address| (address, keys::ingress_balancer())));
+    targets.extend(blueprint.nodes.iter().filter_map(|node| Some((node.address()?, node.interface()))));
+    match &topology.way_in {
+        WayIn::Moving(address) => targets.extend(jump_host.map(|server| (address.clone(), server.interface()))),
+        WayIn::Bastion { name, address } if address.kind == Kind::Address => {
+            targets.insert(address.clone(), Kind::Interface.key(name));
+        }
+        _ => {}
+    }
+    targets.into_iter().map(|(key, target)| (key, address(blueprint, target))).collect()
+}
+
+pub fn address(blueprint: &Blueprint, target: Key) -> Spec<Key> {
+    // A cluster has no external network only if all of its addresses are the user's, and keep theirs.
+    let external_network = blueprint.pins.external_network.clone().unwrap_or(Id(String::new()));
+    Spec::Address(AddressSpec { external_network, target: Some(target) })
+}
+
+fn interface(blueprint: &Blueprint, firewalls: impl IntoIterator<Item = Key>) -> InterfaceSpec<Key> {
     let filtered = blueprint.pins.security_groups;
-    let vip = Ipv4Net::from(blueprint.cluster.network.vip).into();
     InterfaceSpec {
-        network: keys::network(),
+        network: blueprint.topology.network.clone(),
         address: None,
         filtered,
-        firewalls: filtered.then(|| keys::firewall(role)).into_iter().collect(),
-        shared_addresses: (filtered && role == Role::Server).then_some(vip).into_iter().collect(),
+        firewalls: firewalls.into_iter().filter(|_| filtered).collect(),
+        shared_addresses: BTreeSet::new(),
     }
 }
 
-fn machine(blueprint: &Blueprint, node: &Node) -> MachineSpec<Key> {
-    let spread = node.role() == Role::Server && blueprint.profile.capabilities.placement_groups;
-    MachineSpec {
-        flavor: node.template.flavor_id.clone(),
-        image: node.template.image_id.clone(),
-        boot_volume: node.template.boot_volume.clone(),
+/// A machine, its volumes and its placement group. A lone one gets a group too, as a machine can
+/// join one only when it is made.
+fn machine(blueprint: &Blueprint, node: &Node) -> Vec<(Key, Spec<Key>)> {
+    let (template, marks) = (&node.template, &node.template.pool.machine.marks);
+    let group = template.placement.map(|it| (keys::placement_group(&template.pool, it), Spec::PlacementGroup(it)));
+    let zone = node.zone.clone().filter(|_| blueprint.profile.capabilities.zonal_volumes);
+    let volumes =
+        node.volumes().map(|(key, disk)| (key, Spec::Volume(VolumeSpec { disk: disk.clone(), zone: zone.clone() })));
+    let machine = MachineSpec {
+        flavor: template.flavor_id.clone(),
+        image: template.image_id.clone(),
+        boot_volume: template.boot_volume.clone(),
         zone: node.zone.clone(),
         interfaces: vec![node.interface()],
-        volumes: node.volume().into_iter().collect(),
-        placement_group: spread.then(keys::placement_group),
+        volumes: node.volumes().map(|(key, _)| key).collect(),
+        placement_group: group.as_ref().map(|(key, _)| key.clone()),
+        key_pair: marks.key_pair.clone(),
+        tags: marks.tags.clone(),
+        metadata: marks.metadata.clone(),
         user_data: UserData::default(),
-        options: node.template.options.clone(),
-    }
+        options: template.options.clone(),
+    };
+    volumes.chain(group).chain([(node.machine(), Spec::Machine(machine))]).collect()
 }

@@ -16,13 +16,15 @@ pub mod wit {
     };
     pub use super::exports::rke2w::provider::profile::{
         Capabilities, Defaults, Description, Finding, Guest as Profile, GuestIndices as ProfileIndices, Limits, Offer,
-        OptionDeclaration, OptionType, PoolRequest, Prices, RateLimit, Request, Severity, Subject, VolumeRequest,
+        OptionDeclaration, OptionType, PoolRequest, Prices, RateLimit, Request, S3Service, Severity, Subject,
+        VolumeRequest,
     };
     pub use super::rke2w::provider::host::{
         Host, HttpError, Request as HttpRequest, Response as HttpResponse, add_to_linker as link_host,
     };
     pub use super::rke2w::provider::resources::{
-        AddressSpec, BootVolume, Detail, InterfaceSpec, Kind, MachineSpec, NetworkSpec, Owner, PortRange, Resource,
+        AddressSpec, BootVolume, BucketAccess, BucketKeySpec, Detail, HealthCheck, InterfaceSpec, Kind, Listener,
+        LoadBalancerSpec, MachineSpec, NetworkReference, NetworkSpec, Owner, Placement, PortRange, Reference, Resource,
         RouterSpec, Rule, RuleSetSpec, Source, Spec, Status, Traffic, VolumeSpec,
     };
     pub use super::rke2w::provider::types::{

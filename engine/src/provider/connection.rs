@@ -13,7 +13,10 @@ use super::gate::Gate;
 use super::login::Login;
 use super::sandbox::{Fault, Host, Line, Part};
 use super::session::{Grant, Session, unix_time};
-use crate::cloud::{Catalog, Cloud, CloudError, Deletion, ErrorKind, Id, Identity, Kind, Owner, Quota, Resource, Spec};
+use crate::cloud::{
+    Catalog, CatalogQuery, Cloud, CloudError, Deletion, ErrorKind, Id, Identity, Kind, Owner, Quota, Reference,
+    Resource, Spec,
+};
 use crate::problem::Problem;
 
 const CALLS_AT_ONCE: usize = 16;
@@ -150,8 +153,8 @@ impl Cloud for Connection {
         &self.identity
     }
 
-    async fn read_catalog(&self, images: &[String]) -> Result<Catalog, CloudError> {
-        let query = &wit::CatalogQuery { images: images.to_vec() };
+    async fn read_catalog(&self, query: &CatalogQuery) -> Result<Catalog, CloudError> {
+        let query = &wit::CatalogQuery::lower(query);
         self.call("read-catalog", Effect::Reads, |driver, store, session| async move {
             driver.call_read_catalog(store, &session, query).await
         })
@@ -169,6 +172,14 @@ impl Cloud for Connection {
         let (owner, kind) = (&wit::Owner::lower(owner), wit::Kind::lower(&kind));
         self.call("list-resources", Effect::Reads, |driver, store, session| async move {
             driver.call_list_resources(store, &session, owner, kind).await
+        })
+        .await
+    }
+
+    async fn find(&self, reference: &Reference) -> Result<Vec<Resource>, CloudError> {
+        let reference = &wit::Reference::lower(reference);
+        self.call("find", Effect::Reads, |driver, store, session| async move {
+            driver.call_find(store, &session, reference).await
         })
         .await
     }

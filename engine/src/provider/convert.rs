@@ -1,7 +1,7 @@
 //! Between the generated types and the engine's own. What comes from a provider is *lifted*, which
 //! can fail, and what goes to one is *lowered*.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::{IpAddr, Ipv4Addr};
 use std::time::Duration;
 
@@ -89,6 +89,7 @@ leaves! {
     i64 = i64: Ok, i64::clone;
     String = String: Ok, String::clone;
     (String, String) = (String, String): Ok, Clone::clone;
+    Vec<(String, String)> = BTreeMap<String, String>: |pairs| Ok(Self::from_iter(pairs)), |map: &BTreeMap<_, _>| Self::from_iter(map.clone());
     u64 = cloud::MonthlyPrice: |price| Ok(Self(price)), |price: &cloud::MonthlyPrice| price.0;
     String = cloud::Id: |id| Ok(Self(id)), ToString::to_string;
     String = Secret: |text| Ok(Self::new(text)), |secret: &Secret| secret.expose().into();

@@ -105,7 +105,7 @@ async fn every_built_in_provider_answers_offline() {
         credential: Some(Credential { id: "id".into(), secret: Secret::placeholder("cloud credential") }),
         network: Some(Id("n1".into())),
         external_network: Some(Id("n2".into())),
-        services: crate::cloud::Services { volumes: true, load_balancers: true },
+        services: crate::cloud::Services { volumes: true, load_balancers: true, buckets: true },
         load_balancer_settings: Vec::new(),
         storage_classes: None,
         volume_snapshots: true,

@@ -5,10 +5,16 @@ use std::collections::BTreeSet;
 use ipnet::{IpNet, Ipv4Net};
 use itertools::Itertools;
 
+use super::blanks::Blanks;
 use super::{API_PORT, SSH_PORT, SUPERVISOR_PORT};
-use crate::blueprint::{Blueprint, keys};
-use crate::cloud::{Key, PortRange, Role, Rule, Source, Traffic};
-use crate::spec::{Cluster, Rke2Value};
+use crate::blueprint::{Blueprint, Node, WayIn, keys};
+use crate::cloud::{Inventory, Key, PortRange, Role, Rule, Source, Traffic};
+use crate::spec::{ClientGroup, Cluster, Peer, Rke2Value};
+use crate::state::Front;
+
+const SERVERS: Peers = Peers::Nodes(&[Role::Server]);
+const NODES: Peers = Peers::Nodes(&Role::ALL);
+const ALL_PORTS: PortRange = PortRange { first: 1, last: u16::MAX };
 
 struct Admission {
     purpose: &'static str,
@@ -16,22 +22,41 @@ struct Admission {
     from: Peers,
 }
 
+#[derive(Clone)]
 enum Peers {
     /// The user's own addresses. A wrong one must be curable from the cloud's API.
     Operators(Vec<IpNet>),
     Networks(Vec<IpNet>),
     Nodes(&'static [Role]),
+    Bastion,
+    /// Load balancers take addresses in the subnet, and are in none of our groups.
+    Balancers,
+    Clients(ClientGroup),
 }
 
-fn admissions(cluster: &Cluster, role: Role) -> Vec<Admission> {
-    const SERVERS: Peers = Peers::Nodes(&[Role::Server]);
-    const NODES: Peers = Peers::Nodes(&[Role::Server, Role::Agent]);
-    let tcp = |port| Traffic::Tcp(PortRange { first: port, last: port });
-    let udp = |port| Traffic::Udp(PortRange { first: port, last: port });
-    let admit = |purpose, traffic, from| Admission { purpose, traffic, from };
-    // A load balancer takes an address in the subnet, and is in none of our groups.
-    let subnet = || Peers::Networks(vec![cluster.network.subnet.into()]);
+fn tcp(port: u16) -> Traffic {
+    Traffic::Tcp(PortRange { first: port, last: port })
+}
 
+fn udp(port: u16) -> Traffic {
+    Traffic::Udp(PortRange { first: port, last: port })
+}
+
+fn admit(purpose: &'static str, traffic: Traffic, from: Peers) -> Admission {
+    Admission { purpose, traffic, from }
+}
+
+fn admissions(blueprint: &Blueprint, role: Role) -> impl Iterator<Item = Admission> {
+    let cluster = &blueprint.cluster;
+    itertools::chain!(
+        among_nodes(cluster, role),
+        from_outside(blueprint, role),
+        from_balancers(blueprint, role),
+        users_own(cluster, role)
+    )
+}
+
+fn among_nodes(cluster: &Cluster, role: Role) -> Vec<Admission> {
     let mut admissions = vec![
         admit("SSH through the jump host", tcp(SSH_PORT), SERVERS),
         admit("kubelet", tcp(10250), NODES),
@@ -52,56 +77,136 @@ fn admissions(cluster: &Cluster, role: Role) -> Vec<Admission> {
     if cluster.addons.cilium_has("hubble") {
         admissions.push(admit("Hubble", tcp(4244), NODES));
     }
-    match role {
-        Role::Server => admissions.extend([
-            admit("SSH", tcp(SSH_PORT), Peers::Operators(cluster.access.ssh.clone())),
-            admit("Kubernetes API, from outside", tcp(API_PORT), Peers::Networks(cluster.access.api.clone())),
+    if role == Role::Server {
+        admissions.extend([
             admit("Kubernetes API", tcp(API_PORT), NODES),
             admit("RKE2's supervisor", tcp(SUPERVISOR_PORT), NODES),
             admit("etcd", Traffic::Tcp(PortRange { first: 2379, last: 2380 }), SERVERS),
-        ]),
-        Role::Agent => admissions.extend([
-            admit("node ports, for load balancers", Traffic::Tcp(node_ports(cluster)), subnet()),
-            admit("node ports, for load balancers", Traffic::Udp(node_ports(cluster)), subnet()),
-        ]),
+        ]);
+    }
+    admissions
+}
+
+/// The ranges from which SSH comes straight to a node.
+pub fn operators(blueprint: &Blueprint, role: Role) -> Vec<IpNet> {
+    let is_door = match blueprint.topology.way_in {
+        WayIn::Direct | WayIn::UsersBastion(_) => true,
+        // A host learns of new rules only over SSH, so it must be open before its bastion goes.
+        WayIn::Bastion { .. } if blueprint.pins.security_groups => false,
+        _ => role == Role::Server,
+    };
+    if is_door { blueprint.cluster.access.ssh.clone() } else { Vec::new() }
+}
+
+fn from_outside(blueprint: &Blueprint, role: Role) -> Vec<Admission> {
+    let access = &blueprint.cluster.access;
+    let mut admissions = vec![admit("SSH", tcp(SSH_PORT), Peers::Operators(operators(blueprint, role)))];
+    admissions
+        .extend(blueprint.bastion.iter().map(|_| admit("SSH through the bastion", tcp(SSH_PORT), Peers::Bastion)));
+    match role {
+        Role::Server => {
+            admissions.push(admit("Kubernetes API, from outside", tcp(API_PORT), Peers::Networks(access.api.clone())));
+        }
+        Role::Agent => admissions.extend(
+            node_ports(&blueprint.cluster)
+                .map(|ports| admit("node ports, from outside", ports, Peers::Networks(access.nodeports.clone()))),
+        ),
+    }
+    admissions
+}
+
+fn from_balancers(blueprint: &Blueprint, role: Role) -> Vec<Admission> {
+    let cluster = &blueprint.cluster;
+    let ports = match role {
+        _ if cluster.network.is_public() => Vec::new(),
+        Role::Server if blueprint.topology.front == Front::Balancer => vec![tcp(API_PORT), tcp(SUPERVISOR_PORT)],
+        Role::Server => Vec::new(),
+        Role::Agent => {
+            let ingress = cluster.load_balancers.ingress.iter().flat_map(|ingress| ingress.ports());
+            node_ports(cluster).into_iter().chain(ingress.map(|(_, port)| tcp(port))).collect()
+        }
+    };
+    ports.into_iter().map(|traffic| admit("load balancers", traffic, Peers::Balancers)).collect()
+}
+
+fn users_own(cluster: &Cluster, role: Role) -> Vec<Admission> {
+    let mut admissions = Vec::new();
+    for rule in cluster.access.rules.iter().filter(|rule| rule.to.contains(&role)) {
+        admissions.extend(rule.from.iter().map(|peer| {
+            let from = match *peer {
+                Peer::Range(range) => Peers::Networks(vec![range]),
+                Peer::Nodes(roles) => Peers::Nodes(roles),
+            };
+            admit("access.rules", rule.traffic.clone(), from)
+        }));
+    }
+    for &group in &cluster.access.client_groups {
+        let open = match (group, role) {
+            (ClientGroup::Admin, Role::Server) => vec![tcp(SSH_PORT), tcp(API_PORT)],
+            (ClientGroup::Admin, Role::Agent) => vec![tcp(SSH_PORT)],
+            (ClientGroup::Of(of), _) if of == role => {
+                vec![Traffic::Tcp(ALL_PORTS), Traffic::Udp(ALL_PORTS), Traffic::Icmp]
+            }
+            (ClientGroup::Of(_), _) => Vec::new(),
+        };
+        admissions.extend(open.into_iter().map(|traffic| admit("a client group", traffic, Peers::Clients(group))));
     }
     admissions
 }
 
 /// Kubernetes's range, unless the servers' `rke2_config` moves it.
-fn node_ports(cluster: &Cluster) -> PortRange {
+fn node_ports(cluster: &Cluster) -> [Traffic; 2] {
     let written = cluster.pools.iter().find_map(|pool| match pool.rke2_config.get("service-node-port-range")? {
         Rke2Value::Text(range) => range.split_once('-'),
         _ => None,
     });
     let range =
         written.and_then(|(first, last)| Some(PortRange { first: first.parse().ok()?, last: last.parse().ok()? }));
-    range.unwrap_or(PortRange { first: 30000, last: 32767 })
+    [Traffic::Tcp, Traffic::Udp].map(|protocol| protocol(range.unwrap_or(PortRange { first: 30000, last: 32767 })))
 }
 
 /// The rules of a role's security group.
-pub fn cloud_rules(cluster: &Cluster, role: Role) -> BTreeSet<Rule<Key>> {
+pub fn cloud_rules(blueprint: &Blueprint, role: Role) -> BTreeSet<Rule<Key>> {
     let rules = |Admission { traffic, from, .. }| {
         let sources = match from {
             Peers::Operators(cidrs) | Peers::Networks(cidrs) => cidrs.into_iter().map(Source::Cidr).collect_vec(),
             Peers::Nodes(roles) => roles.iter().map(|role| Source::Firewall(keys::firewall(*role))).collect(),
+            Peers::Bastion => vec![Source::Firewall(keys::bastion_firewall())],
+            Peers::Balancers => blueprint.subnet.iter().map(|subnet| Source::Cidr((*subnet).into())).collect(),
+            Peers::Clients(group) => vec![Source::Firewall(keys::client_group(group))],
         };
         sources.into_iter().map(move |source| Rule { traffic: traffic.clone(), source })
     };
-    admissions(cluster, role).into_iter().flat_map(rules).collect()
+    admissions(blueprint, role).flat_map(rules).collect()
+}
+
+pub fn bastion_rules(cluster: &Cluster) -> BTreeSet<Rule<Key>> {
+    cluster.access.ssh.iter().map(|range| Rule { traffic: tcp(SSH_PORT), source: Source::Cidr(*range) }).collect()
 }
 
 /// The file that a node's UFW is loaded from.
-pub fn host_rules(blueprint: &Blueprint, role: Role) -> String {
+pub(super) fn host_rules(blueprint: &Blueprint, inventory: &Inventory, role: Role, blanks: &mut Blanks) -> String {
     let network = &blueprint.cluster.network;
-    let mut text = String::new();
-    for Admission { purpose, traffic, from } in admissions(&blueprint.cluster, role) {
+    let anywhere = || vec![Ipv4Net::default().to_string()];
+    // In a private subnet a host does not tell a role by its address, so a new node needs no new
+    // rule. A public network is shared with strangers, so there each machine is named.
+    let mut neighbours = |machines: &mut dyn Iterator<Item = &Node>| match network.is_public() {
+        true => machines
+            .map(|machine| format!("{}/32", blanks.fill(inventory.ip(&machine.interface()), "a machine's address")))
+            .collect(),
+        false => vec![blanks.fill(blueprint.subnet, "subnet")],
+    };
+    let mut lines = Vec::new();
+    for Admission { purpose, traffic, from } in admissions(blueprint, role) {
         let sources = match from {
             // The groups alone filter SSH, so that a changed home address never locks the user out.
-            Peers::Operators(_) if blueprint.pins.security_groups => vec![Ipv4Net::default().into()],
-            Peers::Operators(cidrs) | Peers::Networks(cidrs) => cidrs,
-            // A host cannot tell a role by its address. The groups do, where there are any.
-            Peers::Nodes(_) => vec![network.subnet.into()],
+            Peers::Operators(_) if blueprint.pins.security_groups => anywhere(),
+            Peers::Operators(cidrs) | Peers::Networks(cidrs) => cidrs.iter().sorted().map(IpNet::to_string).collect(),
+            Peers::Nodes(roles) => neighbours(&mut blueprint.nodes.iter().filter(|it| roles.contains(&it.role()))),
+            Peers::Bastion => neighbours(&mut blueprint.bastion.iter()),
+            Peers::Balancers => neighbours(&mut std::iter::empty()),
+            // Only the cloud knows who is in a group.
+            Peers::Clients(_) => anywhere(),
         };
         let ports = |PortRange { first, last }| [first, last].iter().dedup().join(":");
         let what = match traffic {
@@ -110,9 +215,13 @@ pub fn host_rules(blueprint: &Blueprint, role: Role) -> String {
             Traffic::Icmp => "icmp -".to_owned(),
             Traffic::Other(protocol) => format!("{protocol} -"),
         };
-        text += &format!("# {purpose}\n");
-        text.extend(sources.iter().sorted().dedup().map(|source| format!("{what} {source}\n")));
+        lines.extend(sources.into_iter().map(|source| (purpose, format!("{what} {source}\n"))));
     }
     // Pods reach their host through Cilium's interfaces, which the cloud never sees.
-    text + &format!("# pods\nany - {}\n", network.pod_cidr)
+    lines.push(("pods", format!("any - {}\n", network.pod_cidr)));
+    let purposes = lines.into_iter().unique_by(|(_, line)| line.clone()).chunk_by(|(purpose, _)| *purpose);
+    purposes
+        .into_iter()
+        .map(|(purpose, lines)| format!("# {purpose}\n{}", lines.map(|(_, line)| line).join("")))
+        .join("")
 }

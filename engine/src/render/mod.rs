@@ -10,6 +10,7 @@ mod host;
 pub mod kubeconfig;
 mod registries;
 mod rke2_config;
+pub mod snapshots;
 #[cfg(test)]
 mod tests;
 
@@ -21,13 +22,13 @@ use serde::Serialize;
 pub use self::addons::{addon_name, unapplied};
 use self::blanks::Blanks;
 use self::first_boot::FirstBoot;
-use crate::blueprint::{Blueprint, Node, choose_from};
+use crate::blueprint::{Blueprint, Node, choose_from, keys};
 use crate::cloud::{ADDON_FOLDER, Addons, Chart, Detail, Inventory, Knowledge, Role};
 use crate::node::{Digest, NodeFacts, NodeFile};
 use crate::problem::{Findings, Problem};
 use crate::secret::Secret;
 use crate::spec::{COREDNS, KUBE_VIP, METRICS_SERVER, merged};
-use crate::state::{HostKey, State};
+use crate::state::{Front, HostKey, State};
 
 pub const API_PORT: u16 = 6443;
 pub const SUPERVISOR_PORT: u16 = 9345;
@@ -131,17 +132,29 @@ impl<'a> Renderer<'a> {
     /// The versions to pin, by add-on.
     pub fn addon_versions(&self) -> BTreeMap<String, String> {
         let charts = self.charts().iter().map(|chart| (chart.release.clone(), chart.version.clone()));
-        charts.chain([(KUBE_VIP.to_owned(), addons::kube_vip_version(self.blueprint).to_owned())]).collect()
+        let kube_vip = self.kube_vip().map(|name| (name.into(), addons::kube_vip_version(self.blueprint).into()));
+        charts.chain(kube_vip).collect()
+    }
+
+    fn kube_vip(&self) -> Option<&str> {
+        (self.blueprint.topology.front == Front::Vip).then_some(KUBE_VIP)
     }
 
     /// Refuses settings for an add-on that the cluster does not have.
     pub fn check_overrides(&self, findings: &mut Findings) {
         let cluster = &self.blueprint.cluster;
-        let known = || self.charts().iter().map(|it| it.release.as_str()).chain([KUBE_VIP, COREDNS, METRICS_SERVER]);
+        let known = || {
+            self.charts().iter().map(|it| it.release.as_str()).chain(self.kube_vip()).chain([COREDNS, METRICS_SERVER])
+        };
         for name in cluster.addons.overrides.keys().filter(|name| !known().contains(&name.as_str())) {
             let problem = Problem::new(format!("the cluster has no add-on `{name}`")).hint(choose_from(name, known()));
             findings.error(problem.at(cluster.origin.place(&format!("addons.{name}"))));
         }
+    }
+
+    /// The cloud-config of a node, or of the bastion.
+    pub fn machine_user_data(&self, machine: &Node) -> Result<Draft<String>, Problem> {
+        if self.blueprint.is_bastion(machine) { self.bastion_user_data(machine) } else { self.user_data(machine) }
     }
 
     /// The node's cloud-config. Its one secret is the single-use host key.
@@ -151,24 +164,35 @@ impl<'a> Renderer<'a> {
             Some(HostKey::SingleUse(pair)) => Some(pair),
             _ => None,
         };
-        let device_paths = match node.volume().map(|key| self.inventory.get(&key).map(|volume| &volume.detail)) {
-            None => Vec::new(),
-            Some(Some(Detail::DevicePaths(paths))) if !paths.is_empty() => paths.clone(),
-            Some(_) => vec![format!("/dev/disk/by-id/{}", blanks.leave("volume"))],
-        };
+        let device_paths = self.device_paths(node, keys::RKE2_VOLUME, &mut blanks);
         let value = first_boot::cloud_config(&FirstBoot {
             hostname: &node.name,
             user: &node.template.user,
             role: node.role(),
-            authorized_keys: &self.authorized_keys(&mut blanks),
+            authorized_keys: &self.authorized_keys(node, &mut blanks),
             host_private_key: &host_key
                 .map_or_else(|| Secret::placeholder("single-use host key"), |pair| pair.private.clone()),
             host_public_key: &blanks.fill(host_key.map(|pair| &pair.public), "single-use host key, public"),
             rke2_version: node.template.rke2_version,
             data_device_paths: &device_paths,
-            firewall_rules: &firewall::host_rules(self.blueprint, node.role()),
+            firewall_rules: &self.host_rules(node, &mut blanks),
             gpu: node.template.pool.gpu.as_ref(),
         })?;
+        Ok(Draft { value, blanks })
+    }
+
+    /// The bastion's cloud-config, which is all that it ever gets.
+    fn bastion_user_data(&self, bastion: &Node) -> Result<Draft<String>, Problem> {
+        let mut blanks = Blanks::default();
+        let host_key = self.state.and_then(|state| state.bastion.as_ref()).map(|record| &record.host_key);
+        let value = first_boot::bastion_config(
+            &bastion.name,
+            &bastion.template.user,
+            &self.authorized_keys(bastion, &mut blanks),
+            &host_key.map_or_else(|| Secret::placeholder("host key"), |pair| pair.private.clone()),
+            &blanks.fill(host_key.map(|pair| &pair.public), "host key, public"),
+            self.blueprint.bastion_admits(),
+        )?;
         Ok(Draft { value, blanks })
     }
 
@@ -177,11 +201,11 @@ impl<'a> Renderer<'a> {
         let mut blanks = self.blanks.clone();
         let user =
             self.state.and_then(|state| state.nodes.get(&node.name)).map_or(&node.template.user, |record| &record.user);
-        let keys = self.authorized_keys(&mut blanks).iter().map(|key| format!("{key}\n")).join("");
+        let keys = self.authorized_keys(node, &mut blanks).iter().map(|key| format!("{key}\n")).join("");
         let mut keys = ManagedFile::private(format!("/home/{user}/.ssh/authorized_keys"), keys, Effect::Live);
         keys.file.owner = Some(user.clone());
 
-        let rules = firewall::host_rules(self.blueprint, node.role());
+        let rules = self.host_rules(node, &mut blanks);
         let mut value = vec![keys, ManagedFile::private(first_boot::FIREWALL_RULES, rules, Effect::Live)];
         value.extend(rke2_config::files(self, node, &mut blanks)?);
         value.extend(registries::files(self.blueprint, &mut blanks)?);
@@ -194,7 +218,7 @@ impl<'a> Renderer<'a> {
             ));
         }
         if node.role() == Role::Server {
-            value.extend(addons::files(self)?);
+            value.extend(addons::files(self, &mut blanks)?);
         }
         Ok(Draft { value, blanks })
     }
@@ -207,13 +231,31 @@ impl<'a> Renderer<'a> {
         for files in [&mut files, &mut withdrawals] {
             files.retain(|ManagedFile { file, .. }| facts.files.get(&file.path) != Some(&Digest::of(&file.contents)));
         }
-        let firewall = facts.firewall != Some(Digest::of(firewall::host_rules(self.blueprint, node.role())));
+        let firewall = facts.firewall != Some(Digest::of(self.host_rules(node, &mut Blanks::default())));
         Ok(Draft { value: Changes { files, firewall, withdrawals }, blanks })
     }
 
-    fn authorized_keys(&self, blanks: &mut Blanks) -> Vec<String> {
+    fn host_rules(&self, node: &Node, blanks: &mut Blanks) -> String {
+        firewall::host_rules(self.blueprint, self.inventory, node.role(), blanks)
+    }
+
+    /// The address that nodes join through.
+    fn endpoint(&self, blanks: &mut Blanks) -> String {
+        blanks.fill(self.blueprint.topology.endpoint(self.state, self.inventory), "the servers' address")
+    }
+
+    /// Where one of a node's volumes may appear. Empty if it has no such volume.
+    fn device_paths(&self, node: &Node, volume: &str, blanks: &mut Blanks) -> Vec<String> {
+        match self.inventory.get(&keys::volume(&node.name, volume)).map(|volume| &volume.detail) {
+            _ if !node.template.volumes.contains_key(volume) => Vec::new(),
+            Some(Detail::DevicePaths(paths)) if !paths.is_empty() => paths.clone(),
+            _ => vec![format!("/dev/disk/by-id/{}", blanks.leave("volume"))],
+        }
+    }
+
+    fn authorized_keys(&self, node: &Node, blanks: &mut Blanks) -> Vec<String> {
         let own = blanks.fill(self.state.map(|state| &state.client_key.public), "rke2w's own public key");
-        [own].into_iter().chain(self.blueprint.cluster.authorized_keys.iter().map(ToString::to_string)).collect()
+        [own].into_iter().chain(node.template.authorized_keys.iter().map(ToString::to_string)).collect()
     }
 }
 

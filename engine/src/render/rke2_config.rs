@@ -4,8 +4,8 @@ use itertools::Itertools;
 use serde_json::{Map, Value, json};
 
 use super::blanks::Blanks;
-use super::{Effect, ManagedFile, Renderer, SUPERVISOR_PORT, yaml};
-use crate::blueprint::{Node, keys};
+use super::{Effect, ManagedFile, Renderer, SUPERVISOR_PORT, snapshots, yaml};
+use crate::blueprint::Node;
 use crate::cloud::{Detail, Role};
 use crate::problem::Problem;
 use crate::secret::mask;
@@ -30,6 +30,7 @@ pub(super) fn files(renderer: &Renderer, node: &Node, blanks: &mut Blanks) -> Re
     ];
     if node.role() == Role::Server {
         files.push(file("20-server", server_config(renderer, node, blanks), Effect::Restart)?);
+        files.push(file("40-snapshots", snapshots::config(renderer), Effect::Restart)?);
     }
     // The founder starts without this file, and gets it as soon as there is a cluster to name.
     if renderer.state.is_none_or(|state| state.ca().is_some()) {
@@ -78,10 +79,14 @@ fn server_config(renderer: &Renderer, node: &Node, blanks: &mut Blanks) -> Value
     let addons = &renderer.blueprint.cluster.addons;
     let gateway_api = (!addons.gateway_api_crd).then_some(&"rke2-gateway-api-crd");
     let wants_ingress = node.template.pool.rke2_config.contains_key(INGRESS_KEY);
+    let topology = &renderer.blueprint.topology;
+    let mut names = Vec::from_iter(topology.front_key().map(|_| renderer.endpoint(blanks)));
+    let public = topology.api_address.clone().into_iter().chain(node.address());
+    names.extend(public.map(|address| blanks.fill(renderer.inventory.ip(&address), "floating IP")));
     json!({
         "token": token(renderer.state, Role::Server, blanks),
         "agent-token": token(renderer.state, Role::Agent, blanks),
-        "tls-san": [network.vip, blanks.fill(renderer.inventory.ip(&keys::public_address()), "floating IP")],
+        "tls-san": names,
         "cluster-cidr": network.pod_cidr,
         "service-cidr": network.service_cidr,
         "cni": "cilium",
@@ -100,7 +105,7 @@ fn join_config(renderer: &Renderer, node: &Node, blanks: &mut Blanks) -> Value {
         Role::Agent => "node",
     };
     json!({
-        "server": format!("https://{}:{SUPERVISOR_PORT}", renderer.blueprint.cluster.network.vip),
+        "server": format!("https://{}:{SUPERVISOR_PORT}", renderer.endpoint(blanks)),
         "token": format!("K10{ca}::{user}:{}", token(renderer.state, node.role(), blanks)),
     })
 }
@@ -109,7 +114,7 @@ fn join_config(renderer: &Renderer, node: &Node, blanks: &mut Blanks) -> Value {
 fn user_config(pool: &Pool, is_preview: bool) -> Value {
     let entry = |(key, value): (&String, &Rke2Value)| match value {
         Rke2Value::List(_) if key != INGRESS_KEY => (format!("{key}+"), json!(value)),
-        // Some keys, such as `etcd-s3-secret-key`, hold secrets.
+        // Some keys, such as `datastore-endpoint`, hold secrets.
         Rke2Value::Text(text) if is_preview => (key.clone(), json!(mask(text))),
         _ => (key.clone(), json!(value)),
     };

@@ -36,6 +36,10 @@ fn files(more: &str, node: &str) -> BTreeMap<String, String> {
     files.unwrap().with_blanks().into_iter().map(by_name).collect()
 }
 
+fn host_rules(more: &str, role: Role) -> String {
+    firewall::host_rules(&blueprint(more), &Inventory::default(), role, &mut Blanks::default())
+}
+
 fn read(text: &str) -> Value {
     serde_yaml::from_str(text).unwrap()
 }
@@ -105,7 +109,7 @@ fn cilium_values_merge_with_ours_and_open_their_ports() {
     assert_eq!(values["operator"], read("{ replicas: 2, rollOutPods: true }"));
     assert_eq!(values["encryption"], read("{ enabled: true, type: wireguard }"));
     for port in ["udp 51871", "tcp 4244"] {
-        let is_open = |more| firewall::host_rules(&blueprint(more), Role::Agent).contains(port);
+        let is_open = |more| host_rules(more, Role::Agent).contains(port);
         assert!(is_open(more) && !is_open(""));
     }
 }
@@ -229,12 +233,12 @@ fn the_login_is_the_images_user_unless_named() {
 
 #[test]
 fn rke2s_own_switches_open_their_ports() {
-    let rules = |more| firewall::host_rules(&blueprint(more), Role::Server);
+    let rules = |more| host_rules(more, Role::Server);
     let changed = rules(
         "rke2_config: { embedded-registry: true, etcd-expose-metrics: true, service-node-port-range: 20000-21000 }",
     );
     assert!(["tcp 5001", "tcp 2381"].iter().all(|port| changed.contains(port) && !rules("").contains(port)));
-    let agents = firewall::host_rules(&blueprint("rke2_config: { service-node-port-range: 20000-21000 }"), Role::Agent);
+    let agents = host_rules("rke2_config: { service-node-port-range: 20000-21000 }", Role::Agent);
     assert!(agents.contains("tcp 20000:21000") && !agents.contains("30000"));
 }
 
@@ -265,7 +269,7 @@ fn nothing_with_a_blank_can_be_sent() {
 #[test]
 fn the_host_filters_ssh_only_where_no_group_does() {
     let ssh = |more| {
-        let rules = firewall::host_rules(&blueprint(more), Role::Server);
+        let rules = host_rules(more, Role::Server);
         rules.lines().filter_map(|line| line.strip_prefix("tcp 22 ")).map(str::to_owned).collect_vec()
     };
     assert_eq!(ssh(""), ["192.168.42.0/24", "0.0.0.0/0"]);
@@ -274,9 +278,9 @@ fn the_host_filters_ssh_only_where_no_group_does() {
 
 #[test]
 fn only_ssh_and_the_api_are_open_to_the_outside() {
-    let cluster = blueprint("").cluster;
+    let blueprint = blueprint("");
     let by_address = |role| {
-        let rules = firewall::cloud_rules(&cluster, role).into_iter();
+        let rules = firewall::cloud_rules(&blueprint, role).into_iter();
         let described = rules.filter_map(|rule| match (rule.traffic, rule.source) {
             (Traffic::Tcp(PortRange { first, .. }) | Traffic::Udp(PortRange { first, .. }), Source::Cidr(cidr)) => {
                 Some(format!("{first} {cidr}"))

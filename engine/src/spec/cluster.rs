@@ -2,12 +2,10 @@
 
 use std::collections::BTreeMap;
 use std::fmt::{self, Display};
-use std::net::Ipv4Addr;
 use std::time::Duration;
 
-use ipnet::{IpNet, Ipv4Net};
-
-use super::{AddonSettings, Origin, Registries, Rke2Version, Tree};
+use super::{Access, AddonSettings, Bastion, LoadBalancers, MachineSettings, Network};
+use super::{Origin, Registries, Rke2Version, Snapshots, Tree};
 use crate::cloud::{Disk, Options, Role};
 use crate::node::PublicKey;
 
@@ -22,6 +20,9 @@ pub struct Cluster {
     /// With none, the provider and the quota decide.
     pub security_groups: Option<bool>,
     pub network: Network,
+    pub bastion: Option<Bastion>,
+    pub load_balancers: LoadBalancers,
+    pub snapshots: Snapshots,
     /// For the add-ons, instead of one that rke2w makes.
     pub cloud_credential: Option<SuppliedCredential>,
     /// Further hosts that the provider may call.
@@ -35,32 +36,6 @@ pub struct Cluster {
     /// Servers first. Each has the cluster's own settings folded in.
     pub pools: Vec<Pool>,
     pub origin: Origin,
-}
-
-/// Who may connect from outside.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Access {
-    pub ssh: Vec<IpNet>,
-    pub api: Vec<IpNet>,
-}
-
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Network {
-    pub subnet: Ipv4Net,
-    /// Below [`Network::first_dynamic_address`], and not the gateway.
-    pub vip: Ipv4Addr,
-    /// The name or ID of the network that the public address comes from.
-    pub external: Option<String>,
-    pub dns_servers: Option<Vec<Ipv4Addr>>,
-    pub pod_cidr: Ipv4Net,
-    pub service_cidr: Ipv4Net,
-}
-
-impl Network {
-    /// The cloud hands out addresses from `.10`, so that it never takes the VIP.
-    pub fn first_dynamic_address(&self) -> Ipv4Addr {
-        Ipv4Addr::from_bits(self.subnet.network().to_bits().saturating_add(10))
-    }
 }
 
 /// A credential of the user's own. Its secret is read only by commands that log in, so that
@@ -112,6 +87,7 @@ pub struct Pool {
     /// With none, the image's usual one.
     pub system_user: Option<String>,
     pub zones: Zones,
+    pub machine: MachineSettings,
     pub boot_volume: Option<Disk>,
     pub rke2_volume: Option<Disk>,
     pub labels: BTreeMap<String, String>,
@@ -200,6 +176,14 @@ pub struct Package {
 }
 
 impl Cluster {
+    /// The pools of nodes, and the bastion's.
+    pub fn machine_pools(&self) -> impl Iterator<Item = &Pool> {
+        self.pools.iter().chain(match &self.bastion {
+            Some(Bastion::Made(pool)) => Some(&**pool),
+            _ => None,
+        })
+    }
+
     /// Every node with its pool and its number there, servers first.
     pub fn nodes(&self) -> impl Iterator<Item = (String, &Pool, u32)> {
         self.pools.iter().flat_map(move |pool| {

@@ -4,10 +4,14 @@
 //! [`rules`] checks what spans several keys. A mistake is noted and reading goes on, so that one
 //! run reports them all.
 
+mod access;
 mod addons;
+mod balancers;
+mod bastion;
 mod cluster;
 mod control_plane;
 mod kubernetes;
+mod machine;
 mod manifests;
 mod network;
 mod origin;
@@ -20,6 +24,7 @@ mod rke2_config;
 mod rules;
 mod schema;
 mod secrets;
+mod snapshots;
 mod ssh_keys;
 #[cfg(test)]
 mod tests;
@@ -30,10 +35,15 @@ mod yaml;
 
 use std::path::Path;
 
+pub use self::access::{Access, AccessRule, ClientGroup, Peer};
 #[cfg(test)]
 pub use self::addons::OUR_CILIUM_VALUES;
 pub use self::addons::{AddonSettings, COREDNS, KUBE_VIP, METRICS_SERVER};
+pub use self::balancers::{Ingress, LoadBalancers, Tuning};
+pub use self::bastion::Bastion;
 pub use self::cluster::*;
+pub use self::machine::MachineSettings;
+pub use self::network::{FloatingIp, Lan, Network, first_dynamic_address, overlap};
 pub use self::origin::Origin;
 use self::outside::Files;
 pub use self::outside::Outside;
@@ -41,6 +51,7 @@ use self::reader::Field;
 pub use self::registries::{Auth, Registries, Registry};
 use self::report::Report;
 pub use self::secrets::{SecretSource, Secrets};
+pub use self::snapshots::{SnapshotStore, Snapshots};
 #[cfg(test)]
 pub use self::tests::{from_text, literal_secrets};
 pub use self::tree::{Tree, merged};

@@ -1,4 +1,4 @@
-//! `network`, `access` and `allow_hosts`: addresses, ranges and hosts.
+//! `network` and `allow_hosts`: addresses, ranges and hosts.
 
 use std::net::{IpAddr, Ipv4Addr};
 use std::ops::RangeInclusive;
@@ -8,8 +8,8 @@ use itertools::Itertools;
 
 use super::reader::{Field, Read, list_of};
 use super::report::Report;
-use super::values::{not_a, text};
-use super::{Access, Network};
+use super::values::{flag, not_a, text};
+use crate::cloud::NetworkReference;
 use crate::problem::Problem;
 
 const SUBNET: Ipv4Net = Ipv4Net::new_assert(Ipv4Addr::new(192, 168, 42, 0), 24);
@@ -28,32 +28,125 @@ const VIP_OFFSET: u32 = 4;
 const DHCP_ADDRESSES: u32 = 2;
 const POD_PREFIX_OF_A_NODE: u8 = 24;
 
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Network {
+    pub lan: Lan,
+    /// The servers' shared address. With none, the cloud chooses.
+    pub vip: Option<Ipv4Addr>,
+    pub floating_ip: FloatingIp,
+    /// The name or ID of the network that public addresses come from.
+    pub external: Option<String>,
+    pub pod_cidr: Ipv4Net,
+    pub service_cidr: Ipv4Net,
+}
+
+/// The network that the nodes are on.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Lan {
+    Own {
+        subnet: Ipv4Net,
+        dns_servers: Option<Vec<Ipv4Addr>>,
+    },
+    Existing(NetworkReference),
+    /// By its name, or else the provider's.
+    Public(Option<String>),
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum FloatingIp {
+    New,
+    Existing(Ipv4Addr),
+    None,
+}
+
 impl Default for Network {
     fn default() -> Self {
-        let vip = nth(SUBNET, VIP_OFFSET);
-        Self { subnet: SUBNET, vip, external: None, dns_servers: None, pod_cidr: POD_CIDR, service_cidr: SERVICE_CIDR }
+        Self {
+            lan: Lan::Own { subnet: SUBNET, dns_servers: None },
+            vip: Some(nth(SUBNET, VIP_OFFSET)),
+            floating_ip: FloatingIp::New,
+            external: None,
+            pod_cidr: POD_CIDR,
+            service_cidr: SERVICE_CIDR,
+        }
     }
+}
+
+impl Network {
+    pub fn is_public(&self) -> bool {
+        matches!(self.lan, Lan::Public(_))
+    }
+
+    pub fn own_subnet(&self) -> Option<Ipv4Net> {
+        match self.lan {
+            Lan::Own { subnet, .. } => Some(subnet),
+            _ => None,
+        }
+    }
+}
+
+/// The cloud hands out addresses from `.10`, so that it never takes the VIP.
+pub fn first_dynamic_address(subnet: Ipv4Net) -> Ipv4Addr {
+    nth(subnet, 10)
 }
 
 pub fn network(field: &Field) -> Read<Network> {
     field.table(|table| {
         let subnet = table.optional("subnet", own_range).unwrap_or(SUBNET);
+        let own = Lan::Own { subnet, dns_servers: table.optional("dns_servers", list_of(address)) };
+        let (existing, public) = (table.optional("existing", existing), table.or_default("public", public));
+        let (vip, floating_ip) = (table.optional("vip", address), table.optional("floating_ip", floating_ip));
+        let lan = public.or(existing).unwrap_or(own);
         Network {
-            subnet,
-            vip: table.optional("vip", address).unwrap_or(nth(subnet, VIP_OFFSET)),
+            vip: vip.or(matches!(lan, Lan::Own { .. }).then(|| nth(subnet, VIP_OFFSET))),
+            floating_ip: floating_ip.unwrap_or(match lan {
+                Lan::Public(_) => FloatingIp::None,
+                _ => FloatingIp::New,
+            }),
+            lan,
             external: table.optional("external", text),
-            dns_servers: table.optional("dns_servers", list_of(address)),
             pod_cidr: table.optional("pod_cidr", own_range).unwrap_or(POD_CIDR),
             service_cidr: table.optional("service_cidr", own_range).unwrap_or(SERVICE_CIDR),
         }
     })
 }
 
+fn existing(field: &Field) -> Read<Lan> {
+    let reference = match field.node.entries() {
+        None => NetworkReference { network: text(field)?, subnet: None },
+        Some(_) => field.table(|table| NetworkReference {
+            network: table.required("network", "NAME", text).unwrap_or_default(),
+            subnet: table.optional("subnet", text),
+        })?,
+    };
+    Ok(Lan::Existing(reference))
+}
+
+fn public(field: &Field) -> Read<Option<Lan>> {
+    Ok(match flag(field) {
+        Ok(is_public) => is_public.then_some(Lan::Public(None)),
+        Err(_) => Some(Lan::Public(Some(text(field)?))),
+    })
+}
+
+pub fn floating_ip(field: &Field) -> Read<FloatingIp> {
+    match flag(field) {
+        Ok(true) => Ok(FloatingIp::New),
+        Ok(false) => Ok(FloatingIp::None),
+        Err(_) => address(field)
+            .map(FloatingIp::Existing)
+            .map_err(|problem| problem.hint("write `true`, `false`, or the address of a floating IP that exists")),
+    }
+}
+
 /// Checks the networks against each other, and that they have room for `nodes`.
 pub fn check(network: &Network, nodes: u32, report: &Report) {
-    let Network { subnet, vip, pod_cidr, service_cidr, .. } = *network;
-    let ranges = [("network.subnet", subnet), ("network.pod_cidr", pod_cidr), ("network.service_cidr", service_cidr)];
-    let ranges: Vec<_> = ranges.into_iter().filter(|(path, _)| report.is_read(path)).collect();
+    refuse_idle_keys(network, report);
+    let Network { pod_cidr, service_cidr, .. } = *network;
+    let subnet = network.own_subnet().filter(|_| report.is_read("network.subnet"));
+    let ranges = [("network.pod_cidr", pod_cidr), ("network.service_cidr", service_cidr)];
+    let ranges = subnet.map(|subnet| ("network.subnet", subnet)).into_iter().chain(ranges);
+    let ranges: Vec<_> = ranges.filter(|(path, _)| report.is_read(path)).collect();
     for [first, second] in ranges.iter().array_combinations() {
         let ((path, range), (other_path, other)) =
             if report.is_written(second.0) { (second, first) } else { (first, second) };
@@ -62,14 +155,14 @@ pub fn check(network: &Network, nodes: u32, report: &Report) {
             report.refuse(path, problem.hint("nodes, pods and services each need a range of their own"));
         }
     }
-    if report.is_read("network.subnet") {
+    if let (Some(subnet), Some(vip)) = (subnet, network.vip) {
         let (lowest, highest) = (nth(subnet, 2), nth(subnet, 9));
         if !(lowest..=highest).contains(&vip) {
             let problem = Problem::new(format!("{vip} is not from {lowest} to {highest}"));
             report
                 .refuse("network.vip", problem.hint("choose one of those: the gateway and the nodes have the others"));
         }
-        let dynamic = subnet.broadcast().to_bits() - network.first_dynamic_address().to_bits();
+        let dynamic = subnet.broadcast().to_bits() - first_dynamic_address(subnet).to_bits();
         let room = dynamic.saturating_sub(DHCP_ADDRESSES);
         if nodes > room {
             let problem = Problem::new(format!("{subnet} has room for {room} nodes, and the pools have {nodes}"));
@@ -83,44 +176,32 @@ pub fn check(network: &Network, nodes: u32, report: &Report) {
     }
 }
 
+/// The keys that could have no effect on the chosen kind of network.
+fn refuse_idle_keys(network: &Network, report: &Report) {
+    let (idle, cause): (&[&str], _) = match network.lan {
+        Lan::Own { .. } => return,
+        Lan::Existing(_) => (&["subnet", "dns_servers"], "rke2w changes nothing of an existing network"),
+        Lan::Public(_) => (
+            &["subnet", "dns_servers", "existing", "vip", "external", "floating_ip"],
+            "nodes on a public network have no private network, VIP or floating IP",
+        ),
+    };
+    let is_moot = |key: &&&str| **key == "floating_ip" && network.floating_ip == FloatingIp::None;
+    for key in idle.iter().filter(|key| !is_moot(key) && report.is_written(&format!("network.{key}"))) {
+        report.refuse(&format!("network.{key}"), Problem::new(cause).hint(format!("remove `{key}`")));
+    }
+}
+
 fn nth(range: Ipv4Net, offset: u32) -> Ipv4Addr {
     Ipv4Addr::from_bits(range.network().to_bits().saturating_add(offset))
 }
 
-fn overlap(a: Ipv4Net, b: Ipv4Net) -> bool {
+pub fn overlap(a: Ipv4Net, b: Ipv4Net) -> bool {
     a.contains(&b) || b.contains(&a)
 }
 
-pub fn access(field: &Field) -> Read<Access> {
-    field.table(|table| {
-        let ssh = table.required("ssh", "[198.51.100.7/32]", ssh_sources).unwrap_or_default();
-        Access { api: table.optional("api", sources).unwrap_or_else(|| ssh.clone()), ssh }
-    })
-}
-
-fn ssh_sources(field: &Field) -> Read<Vec<IpNet>> {
-    let ranges = sources(field)?;
-    if field.report.is_read(&field.path) && !ranges.iter().any(|range| range.addr().is_ipv4()) {
-        return Err(Problem::new("no IPv4 range may connect, so rke2w could not reach the nodes")
-            .hint("the cluster's public address is IPv4: add this computer's public IPv4 address"));
-    }
-    Ok(ranges)
-}
-
-fn sources(field: &Field) -> Read<Vec<IpNet>> {
-    let ranges = field.list(|item| {
-        let range = range(item)?;
-        if range.prefix_len() <= 1 {
-            let problem = Problem::new(format!("{range} is open to the world"));
-            item.warn(problem.hint("list only the addresses that you connect from, such as 198.51.100.7/32"));
-        }
-        Ok(range)
-    });
-    Ok(ranges.into_iter().unique().collect())
-}
-
 /// A range in CIDR notation, or a single address.
-fn range(field: &Field) -> Read<IpNet> {
+pub fn range(field: &Field) -> Read<IpNet> {
     let text = field.text()?;
     let malformed = || not_a("an address or a range", text).hint("write it as 198.51.100.7 or 198.51.100.0/24");
     // `IpNet` alone would take `010`, which other tools read as octal.

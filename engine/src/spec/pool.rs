@@ -1,11 +1,11 @@
 //! The keys of a pool of servers or agents.
 
-use super::reader::{Field, Read, list_of};
+use super::reader::{Field, Read, Table, list_of};
 use super::rules::MAX_NODES;
 use super::tree::{Tree, tree};
 use super::values::{flag, gibibytes, name, not_a, provider_options, text};
 use super::yaml::Value;
-use super::{Gpu, Package, Pool, Rke2Version, Zones, kubernetes, rke2_config};
+use super::{Gpu, Package, Pool, Rke2Version, Zones, kubernetes, machine, rke2_config};
 use crate::cloud::{Disk, Options, Role};
 use crate::problem::Problem;
 
@@ -23,6 +23,7 @@ pub struct Shared {
     pub system_user: Option<String>,
     pub kubelet_config: Option<Tree>,
     pub provider_options: Options,
+    pub marks: machine::Marks,
 }
 
 pub fn pools(role: Role, shared: &Shared) -> impl Fn(&Field) -> Read<Vec<Pool>> {
@@ -48,6 +49,7 @@ fn pool(field: &Field, role: Role, shared: &Shared) -> Read<Pool> {
             rke2_version: table.optional("rke2_version", Rke2Version::read).or(shared.rke2_version),
             system_user: table.optional("system_user", system_user).or_else(|| shared.system_user.clone()),
             zones: table.optional("zones", zones).unwrap_or(Zones::Any),
+            machine: machine::read(table, role, &shared.marks),
             boot_volume: table.optional("boot_volume", volume),
             rke2_volume: table.optional("rke2_volume", volume),
             labels: table.or_default("labels", kubernetes::labels),
@@ -59,6 +61,31 @@ fn pool(field: &Field, role: Role, shared: &Shared) -> Read<Pool> {
             provider_options: shared.provider_options.clone().into_iter().chain(own_options).collect(),
         }
     })
+}
+
+/// One machine that is no node, with only the keys that choose what it boots.
+pub fn lone_machine(table: &mut Table, name: &str, shared: &Shared) -> Pool {
+    Pool {
+        role: Role::Agent,
+        path: name.to_owned(),
+        name: name.to_owned(),
+        count: 1,
+        flavor: table.required("flavor", "FLAVOR", text).unwrap_or_default(),
+        image: table.optional("image", text).or_else(|| shared.image.clone()),
+        rke2_version: None,
+        system_user: table.optional("system_user", system_user).or_else(|| shared.system_user.clone()),
+        zones: Zones::Any,
+        machine: super::MachineSettings { marks: shared.marks.clone(), ..Default::default() },
+        boot_volume: table.optional("boot_volume", volume),
+        rke2_volume: None,
+        labels: Default::default(),
+        taints: Vec::new(),
+        gpu: None,
+        runtime_classes: Vec::new(),
+        kubelet_config: None,
+        rke2_config: Default::default(),
+        provider_options: shared.provider_options.clone(),
+    }
 }
 
 pub fn system_user(field: &Field) -> Read<String> {

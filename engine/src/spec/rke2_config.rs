@@ -15,7 +15,7 @@ use crate::secret::Secret;
 pub type Config = BTreeMap<String, Rke2Value>;
 
 /// The keys that are not the user's to set, each with what to do instead.
-const OWNED: [(&[&str], &str); 16] = [
+const OWNED: [(&[&str], &str); 17] = [
     (&["server"], "nodes join through the virtual address: set `network.vip`"),
     (&["token", "token-file", "agent-token", "agent-token-file"], "remove it: rke2w makes the tokens, and keeps them"),
     (&["node-name", "with-node-id"], "nodes are named after the cluster's `name` and the pool's"),
@@ -33,6 +33,7 @@ const OWNED: [(&[&str], &str); 16] = [
     (&["service-cidr"], "use `network.service_cidr`"),
     (&["cluster-reset", "cluster-reset-restore-path"], "remove it: it would reset etcd at each start"),
     (&["write-kubeconfig"], "remove it: kube-vip and rke2w read the kubeconfig in its usual place"),
+    (&["etcd-snapshot-schedule-cron", "etcd-snapshot-retention"], "use `etcd_snapshots`"),
     (&["config"], "put the keys themselves under `rke2_config`"),
     (&["disable-etcd", "disable-apiserver"], "every server runs both: list other nodes under `agents`"),
 ];
@@ -40,6 +41,13 @@ const OWNED: [(&[&str], &str); 16] = [
 static KEYS: LazyLock<BTreeMap<&str, Key>> = LazyLock::new(|| {
     include_str!("rke2-keys.txt").lines().filter(|line| !line.starts_with('#')).filter_map(Key::parse).collect()
 });
+
+/// What to do instead of setting a key that is rke2w's.
+fn instead_of(key: &str) -> Option<&'static str> {
+    // Any one of these makes RKE2 ignore the Secret that holds all of them.
+    let s3 = key.starts_with("etcd-s3").then_some("use `etcd_snapshots.s3`");
+    OWNED.iter().find(|(keys, _)| keys.contains(&key)).map(|(_, hint)| *hint).or(s3)
+}
 
 /// A line of `rke2-keys.txt`.
 struct Key {
@@ -85,7 +93,7 @@ impl Key {
     }
 }
 
-fn go_duration(text: &str) -> Read<String> {
+pub(super) fn go_duration(text: &str) -> Read<String> {
     let mut units = text.split(|c: char| c.is_ascii_digit() || c == '.').filter(|unit| !unit.is_empty());
     let is_valid = text.starts_with(|c: char| c.is_ascii_digit())
         && text.ends_with(char::is_alphabetic)
@@ -99,9 +107,7 @@ fn go_duration(text: &str) -> Read<String> {
 pub fn read(field: &Field, role: Role) -> Read<Config> {
     field.map(|name, field| {
         let meant = closest(name);
-        if let Some((owned, hint)) =
-            meant.and_then(|meant| Some((meant, OWNED.iter().find(|row| row.0.contains(&meant))?.1)))
-        {
+        if let Some((owned, hint)) = meant.and_then(|meant| Some((meant, instead_of(meant)?))) {
             return Err(Problem::new(format!("`{owned}` is rke2w's to decide")).hint(hint));
         }
         match (KEYS.get(name), meant) {

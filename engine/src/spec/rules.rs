@@ -3,7 +3,7 @@
 use itertools::Itertools;
 
 use super::report::Report;
-use super::{Cluster, Pool, Rke2Value, TaintEffect, network, rke2_config};
+use super::{Cluster, FloatingIp, Pool, Rke2Value, TaintEffect, network, rke2_config};
 use crate::cloud::Role;
 use crate::problem::Problem;
 
@@ -28,6 +28,33 @@ pub fn check(cluster: &Cluster, report: &Report) {
         report.refuse("agents", problem.hint("lower the counts, or make several clusters"));
     }
     network::check(&cluster.network, nodes, report);
+    check_public_network(cluster, report);
+    check_ingress(cluster, &agents, report);
+}
+
+fn check_public_network(cluster: &Cluster, report: &Report) {
+    let balancers = &cluster.load_balancers;
+    let floating = cluster.pools.iter().filter(|pool| pool.machine.floating_ips).map(|pool| path(pool, "floating_ips"));
+    let api = (balancers.api == Some(true)).then(|| "load_balancers.api".to_owned());
+    let ingress = balancers.ingress.as_ref().map(|_| "load_balancers.ingress".to_owned());
+    for setting in floating.chain(api).chain(ingress).filter(|_| cluster.network.is_public()) {
+        let problem = Problem::new("this takes a private network, and the nodes are on a public one");
+        report.refuse(&setting, problem.hint("remove it, or remove `network.public`"));
+    }
+}
+
+fn check_ingress(cluster: &Cluster, agents: &[&Pool], report: &Report) {
+    let Some(ingress) = &cluster.load_balancers.ingress else { return };
+    let is_unknown = |name: &&String| report.is_read("agents") && agents.iter().all(|pool| pool.name != **name);
+    for name in ingress.pools.iter().filter(is_unknown) {
+        let hint = format!("choose from: {}", agents.iter().map(|pool| &pool.name).join(", "));
+        let problem = Problem::new(format!("there is no pool of agents `{name}`")).hint(hint);
+        report.refuse("load_balancers.ingress.pools", problem);
+    }
+    if matches!(ingress.floating_ip, FloatingIp::Existing(_)) && ingress.floating_ip == cluster.network.floating_ip {
+        let problem = Problem::new("the API has this floating IP").hint("an address leads to one place: use another");
+        report.refuse("load_balancers.ingress.floating_ip", problem);
+    }
 }
 
 fn path(pool: &Pool, key: &str) -> String {

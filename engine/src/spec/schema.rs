@@ -6,8 +6,9 @@ use super::outside::Files;
 use super::pool::{Shared, kubelet_config, pools, system_user};
 use super::reader::{Field, Read, list_of};
 use super::values::{flag, name, provider_options, text, timeout};
-use super::{Access, Cluster, Origin, Rke2Version, SecretSource, SuppliedCredential, Timeouts};
-use super::{addons, control_plane, manifests, network, registries, ssh_keys};
+use super::{Cluster, Origin, Rke2Version, SecretSource, SuppliedCredential, Timeouts};
+use super::{access, addons, balancers, bastion, control_plane, machine, manifests, network};
+use super::{registries, snapshots, ssh_keys};
 use crate::cloud::Role;
 use crate::node::PublicKey;
 
@@ -29,8 +30,9 @@ pub fn cluster(field: &Field, files: &Files) -> Read<Cluster> {
             system_user: table.optional("system_user", system_user),
             kubelet_config: table.optional("kubelet_config", kubelet_config),
             provider_options: table.or_default("provider_options", provider_options),
+            marks: machine::marks(table),
         };
-        let access = table.required("access", "{ ssh: [198.51.100.7/32] }", network::access);
+        let access = table.required("access", "{ ssh: [198.51.100.7/32] }", access::read);
         let servers =
             table.required("servers", "[{ name: server, count: 3, flavor: FLAVOR }]", pools(Role::Server, &shared));
         let agents = table.required("agents", "[{ name: pool, flavor: FLAVOR }]", pools(Role::Agent, &shared));
@@ -39,9 +41,12 @@ pub fn cluster(field: &Field, files: &Files) -> Read<Cluster> {
             provider: table.optional("provider", |field| provider(field, files)),
             region: table.optional("region", text),
             authorized_keys: table.or_default("ssh", files.follow(ssh)),
-            access: access.unwrap_or(Access { ssh: Vec::new(), api: Vec::new() }),
+            access: access.unwrap_or_default(),
             security_groups: table.optional("security_groups", flag),
             network: table.or_default("network", network::network),
+            bastion: table.optional("bastion", |field| bastion::read(field, &shared)),
+            load_balancers: table.or_default("load_balancers", balancers::read),
+            snapshots: table.or_default("etcd_snapshots", |field| snapshots::read(field, files)),
             cloud_credential: table.or_default("cloud_credential", |field| credential(field, files)),
             allow_hosts: table.or_default("allow_hosts", list_of(network::host)),
             manifests: table.or_default("manifests", files.follow(manifests::read)),

@@ -18,6 +18,7 @@ pub struct Secrets(Vec<(SecretSource, Secret)>);
 impl Secrets {
     pub fn read(cluster: &Cluster, outside: &dyn Outside) -> Result<Self, Findings> {
         let sources = cluster.cloud_credential.iter().map(|it| &it.secret).chain(cluster.registries.secrets());
+        let sources = sources.chain(cluster.snapshots.secrets());
         let mut findings = Findings::default();
         let read =
             |source: &SecretSource| Some((source.clone(), source.read(outside).map_err(|it| findings.error(it)).ok()?));

@@ -40,7 +40,7 @@ fn inline_or_file(field: &Field, files: &Files) -> Read<Vec<PublicKey>> {
     parse(&read_text(files.outside, &path, MAX_FILE_BYTES)?, &path.display().to_string())
 }
 
-fn parse(text: &str, source: &str) -> Read<Vec<PublicKey>> {
+pub fn parse(text: &str, source: &str) -> Read<Vec<PublicKey>> {
     refuse_private_key(text, source)?;
     let hint = "a key is one line such as `ssh-ed25519 AAAA… comment`, as in a `.pub` file, with no options before it";
     let lines = (1..).zip(text.lines().map(str::trim)).filter(|(_, line)| !line.is_empty() && !line.starts_with('#'));

@@ -1,6 +1,8 @@
 //! Readers for the kinds of value that many keys share.
 
+use std::fmt::Display;
 use std::ops::RangeInclusive;
+use std::str::FromStr;
 use std::time::Duration;
 
 use jiff::SignedDuration;
@@ -32,6 +34,26 @@ pub fn flag(field: &Field) -> Read<bool> {
         "true" | "yes" | "on" => Ok(true),
         "false" | "no" | "off" => Ok(false),
         _ => Err(not_a("true or false", text).hint("write `true` or `false`")),
+    }
+}
+
+/// One of a few words.
+pub fn choice<T: Clone>(field: &Field, choices: &[(&str, T)]) -> Read<T> {
+    let text = field.text()?;
+    let chosen = choices.iter().find(|(word, _)| word.eq_ignore_ascii_case(text));
+    chosen.map(|(_, value)| value.clone()).ok_or_else(|| {
+        let words = choices.iter().map(|(word, _)| *word).collect::<Vec<_>>();
+        not_a("a choice here", text).hint(format!("write one of: {}", words.join(", ")))
+    })
+}
+
+/// A reader for a whole number within `range`.
+pub fn number<T: FromStr + PartialOrd + Display>(range: RangeInclusive<T>) -> impl Fn(&Field) -> Read<T> {
+    move |field| {
+        let text = field.text()?;
+        text.parse().ok().filter(|number| range.contains(number)).ok_or_else(|| {
+            not_a(&format!("a whole number from {} to {}", range.start(), range.end()), text).hint("write digits only")
+        })
     }
 }
 

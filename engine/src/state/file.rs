@@ -4,10 +4,12 @@ use std::fs::{self, File, TryLockError};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
+use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 use tempfile::NamedTempFile;
 
 use super::{State, Store, key};
+use crate::cloud::Owner;
 use crate::problem::Problem;
 
 const FORMAT: u32 = 1;
@@ -47,6 +49,21 @@ impl FileStore {
             Err(TryLockError::WouldBlock) => Err(Problem::new("another rke2w is changing this cluster")
                 .hint(format!("wait for it to end; it holds {}", path.display()))),
             Err(TryLockError::Error(error)) => Err(cannot("lock", &path, error)),
+        }
+    }
+
+    fn retired_folder(&self) -> PathBuf {
+        self.path.with_extension("destroyed")
+    }
+
+    fn retired_as(&self, file: impl AsRef<Path>) -> Self {
+        Self { path: self.retired_folder().join(file), key_path: self.key_path.clone(), on_new_key: self.on_new_key }
+    }
+
+    fn remove_if_of(&self, owner: &Owner) -> Result<(), Problem> {
+        match self.load()?.is_some_and(|state| state.owner == *owner) {
+            true => fs::remove_file(&self.path).map_err(|error| cannot("remove", &self.path, error)),
+            false => Ok(()),
         }
     }
 
@@ -102,8 +119,21 @@ impl Store for FileStore {
         write().map_err(|error| cannot("save", &self.path, error))
     }
 
-    fn clear(&self) -> Result<(), Problem> {
-        fs::remove_file(&self.path).map_err(|error| cannot("remove", &self.path, error))
+    fn clear(&self, owner: &Owner) -> Result<(), Problem> {
+        self.retired_as(format!("{}.age", owner.cluster_id)).remove_if_of(owner)?;
+        self.remove_if_of(owner)
+    }
+
+    fn retire(&self, state: &State) -> Result<PathBuf, Problem> {
+        let retired = self.retired_as(format!("{}.age", state.owner.cluster_id));
+        retired.save(state)?;
+        self.remove_if_of(&state.owner).map(|()| retired.path)
+    }
+
+    fn retired(&self) -> Result<Vec<State>, Problem> {
+        let files = fs::read_dir(self.retired_folder()).into_iter().flatten().flatten().map(|file| file.file_name());
+        let states = files.filter(|name| Path::new(name).extension() == self.path.extension()).sorted();
+        states.filter_map(|name| self.retired_as(name).load().transpose()).collect()
     }
 
     fn neighbours(&self) -> Vec<String> {
@@ -161,7 +191,11 @@ mod tests {
             default_image: None,
             images: Default::default(),
             default_volume_type: None,
-            external_network: Id("ext".into()),
+            key_pairs: Default::default(),
+            external_network: Some(Id("ext".into())),
+            front: crate::state::Front::Vip,
+            layout: Default::default(),
+            ever: Default::default(),
             security_groups: true,
             cloud_access: None,
             addon_versions: Default::default(),
@@ -217,6 +251,20 @@ mod tests {
         let _lock = store.lock().unwrap();
         assert_eq!(store.neighbours(), [""; 0]);
         assert_eq!(FileStore { path: store.path.with_file_name("renamed.age"), ..store }.neighbours(), ["demo"]);
+    }
+
+    #[test]
+    fn a_retired_state_frees_its_name_and_outlives_its_successor() {
+        let (_folder, store, old) = saved();
+        store.retire(&old).unwrap();
+        assert_eq!((store.load().unwrap(), store.neighbours()), (None, Vec::new()));
+
+        let new = State::generate("demo", old.site.clone(), old.pins.clone()).unwrap();
+        store.save(&new).unwrap();
+        store.clear(&new.owner).unwrap();
+        assert_eq!((store.load().unwrap(), store.retired().unwrap()), (None, vec![old.clone()]));
+        store.clear(&old.owner).unwrap();
+        assert_eq!(store.retired().unwrap(), []);
     }
 
     #[test]

@@ -3,12 +3,15 @@
 mod file;
 mod key;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::Ipv4Addr;
+use std::path::PathBuf;
 
+use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
 pub use self::file::{FileStore, write_private};
-use crate::cloud::{Credential, Id, Owner, Role, Trust};
+use crate::cloud::{BucketAccess, Credential, Id, Kind, Owner, Role, Trust};
 use crate::node::{Digest, KeyPair, Login, PublicKey};
 use crate::problem::Problem;
 use crate::secret::Secret;
@@ -18,7 +21,12 @@ use crate::spec::Rke2Version;
 pub trait Store: Send + Sync {
     fn load(&self) -> Result<Option<State>, Problem>;
     fn save(&self, state: &State) -> Result<(), Problem>;
-    fn clear(&self) -> Result<(), Problem>;
+    /// Forgets a cluster, be it the live one or a retired one.
+    fn clear(&self, owner: &Owner) -> Result<(), Problem>;
+    /// Puts aside the state of a cluster that is gone, for the tokens that open its snapshots. That
+    /// frees its name. Returns where it is kept.
+    fn retire(&self, state: &State) -> Result<PathBuf, Problem>;
+    fn retired(&self) -> Result<Vec<State>, Problem>;
     /// The names of the other clusters whose states are kept here.
     fn neighbours(&self) -> Vec<String>;
 }
@@ -33,6 +41,8 @@ pub struct State {
     /// The engine's own SSH key.
     pub client_key: KeyPair,
     pub credential: Option<StoredCredential>,
+    pub object_store: ObjectStore,
+    pub bastion: Option<BastionRecord>,
     pub foundation: Foundation,
     /// By name. A record is saved before its machine is asked for.
     pub nodes: BTreeMap<String, NodeRecord>,
@@ -47,6 +57,13 @@ pub struct Site {
     pub region: String,
 }
 
+impl Site {
+    /// A project may be renamed.
+    pub fn is(&self, other: &Self) -> bool {
+        (&self.provider, &self.project_id, &self.region) == (&other.provider, &other.project_id, &other.region)
+    }
+}
+
 /// The defaults that held at creation, so that a newer rke2w or cloud plans no change by itself.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Pins {
@@ -55,12 +72,70 @@ pub struct Pins {
     /// By the name that the user wrote.
     pub images: BTreeMap<String, Id>,
     pub default_volume_type: Option<String>,
-    pub external_network: Id,
+    /// By name. A key pair is one user's, so a colleague's login does not show it.
+    pub key_pairs: BTreeMap<String, PublicKey>,
+    pub external_network: Option<Id>,
+    pub front: Front,
+    /// The choices of network that cannot change.
+    pub layout: Settings,
+    pub ever: Ever,
     pub security_groups: bool,
     /// None offline.
     pub cloud_access: Option<CloudAccess>,
     /// By release, and kube-vip.
     pub addon_versions: BTreeMap<String, String>,
+}
+
+/// What nodes join through, and clients reach the API at.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Front {
+    Vip,
+    Balancer,
+    /// One server's own address, where no address can be shared.
+    Founder,
+}
+
+/// All that `cluster.yaml` has ever asked for. It tells what rke2w must take back, once that is no
+/// longer wanted, from what others added.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Ever {
+    /// The kinds that not every cluster has. No other is listed, so a fault in its service is no matter.
+    pub kinds: BTreeSet<Kind>,
+    pub firewalls: BTreeSet<Id>,
+    pub addresses: BTreeSet<Ipv4Addr>,
+    pub tags: BTreeSet<String>,
+    pub metadata_keys: BTreeSet<String>,
+    /// The names of the user's own that snapshots went to.
+    pub buckets: BTreeSet<String>,
+}
+
+/// The cloud's store for snapshots.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ObjectStore {
+    /// As it was last seen, for when the store does not answer.
+    pub bucket: Option<BucketAccess>,
+    pub key: Option<StoredCredential>,
+    /// The cloud's words, if it would not make the one or the other.
+    pub refusal: Option<String>,
+}
+
+impl ObjectStore {
+    /// A bucket that exists outdates any refusal.
+    pub fn note_bucket(&mut self, seen: Option<&BucketAccess>) {
+        if let Some(bucket) = seen {
+            (self.bucket, self.refusal) = (Some(BucketAccess { holds_objects: false, ..bucket.clone() }), None);
+        }
+    }
+}
+
+/// The bastion that rke2w makes. It only passes on connections that check their own host keys,
+/// and holds no secret, so its key can be in its user-data for good.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct BastionRecord {
+    pub user: String,
+    pub host_key: KeyPair,
+    pub built_with: Settings,
 }
 
 /// How the add-ons reach the cloud, as one user's login did.
@@ -100,6 +175,7 @@ pub enum Foundation {
     /// Others may join, and nobody may found.
     Founded {
         ca: Digest,
+        founder: String,
     },
 }
 
@@ -115,8 +191,10 @@ pub struct NodeRecord {
     pub authorized_keys: Vec<PublicKey>,
     /// What the machine was made with.
     pub built_with: Settings,
-    /// The firewall rules in its user-data.
-    pub first_firewall: Digest,
+    /// The names of its volumes.
+    pub volumes: Vec<String>,
+    /// The ranges from which the firewall in its user-data admits SSH.
+    pub first_admits: Vec<IpNet>,
     /// What its Node registers with, saved before it is sent any secret. A machine without this
     /// holds nothing, and can be replaced freely.
     pub enrolled_with: Option<Settings>,
@@ -134,15 +212,16 @@ pub enum HostKey {
 impl State {
     /// The state of a cluster that is about to be created, with a fresh ID and fresh secrets.
     pub fn generate(cluster_name: &str, site: Site, pins: Pins) -> Result<Self, Problem> {
-        let token = || random::<32>().map(|bytes| Secret::new(hex::encode(bytes)));
         Ok(Self {
             owner: Owner { cluster_id: hex::encode(random::<6>()?), cluster_name: cluster_name.to_owned() },
             site,
             pins,
-            server_token: token()?,
-            agent_token: token()?,
+            server_token: generate_secret()?,
+            agent_token: generate_secret()?,
             client_key: generate_key_pair()?,
             credential: None,
+            object_store: ObjectStore::default(),
+            bastion: None,
             foundation: Foundation::NotBegun,
             nodes: BTreeMap::new(),
         })
@@ -150,9 +229,15 @@ impl State {
 
     pub fn ca(&self) -> Option<&Digest> {
         match &self.foundation {
-            Foundation::Founded { ca } => Some(ca),
+            Foundation::Founded { ca, .. } => Some(ca),
             _ => None,
         }
+    }
+
+    /// The servers that may be members of etcd.
+    pub fn members(&self) -> impl Iterator<Item = &str> {
+        let is_member = |record: &NodeRecord| record.role == Role::Server && record.enrolled_with.is_some();
+        self.nodes.iter().filter(move |(_, record)| is_member(record)).map(|(name, _)| name.as_str())
     }
 
     /// Whether a node may hold secrets or data.
@@ -170,6 +255,10 @@ impl NodeRecord {
         };
         Login { user: self.user.clone(), host_keys }
     }
+}
+
+pub fn generate_secret() -> Result<Secret, Problem> {
+    random::<32>().map(|bytes| Secret::new(hex::encode(bytes)))
 }
 
 pub fn generate_key_pair() -> Result<KeyPair, Problem> {

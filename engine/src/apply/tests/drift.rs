@@ -22,7 +22,7 @@ async fn a_new_home_address_is_no_lock_out() {
     let problem = failure(&model, &file(3, 2)).await;
     assert!(problem.message.contains("no server answers") && problem.hint.unwrap().contains("access.ssh"));
     assert_eq!([changes(&model, "create"), changes(&model, "delete")].concat(), [""; 0], "unreachable is not absent");
-    assert_eq!(model.world().address_target().unwrap(), "vip", "the cluster still serves everybody else");
+    assert_eq!(model.world().address_target("api").unwrap(), "vip", "the cluster still serves everybody else");
 
     let moved = file(3, 1).replace("198.51.100.0/24", "192.0.2.7/32");
     apply(&model, &moved).await.unwrap();
@@ -33,7 +33,7 @@ async fn a_new_home_address_is_no_lock_out() {
 async fn a_floating_ip_off_a_healthy_vip_is_drift() {
     let model = built(&file(3, 1)).await;
     let own_port = model.world().resource_mut(&Kind::Interface.key("demo-server-2")).id.clone();
-    if let Spec::Address(address) = &mut model.world().resource_mut(&keys::public_address()).spec {
+    if let Spec::Address(address) = &mut model.world().resource_mut(&keys::api_address()).spec {
         address.target = Some(own_port);
     }
     apply(&model, &file(3, 1)).await.unwrap();

@@ -121,8 +121,9 @@ async fn only_the_creators_login_changes_how_addons_reach_the_cloud() {
     let careless = Identity { trust: Trust { insecure: true, ca_certificates: None }, ..model.identity().clone() };
     for identity in [colleague, careless] {
         let (cluster, state) = (crate::spec::from_text(&file(1, 1)), model.world().state.clone());
-        let catalog = model.read_catalog(&[]).await.unwrap();
-        let account = Account { identity, catalog, quotas: Vec::new(), secrets: Secrets::default() };
+        let catalog = model.read_catalog(&Default::default()).await.unwrap();
+        let account =
+            Account { identity, catalog, quotas: Vec::new(), found: Default::default(), secrets: Secrets::default() };
         let blueprint =
             Blueprint::settle(&cluster, &**model::INFOMANIAK, Some(account), state.as_ref(), &mut Findings::default());
         assert_eq!(blueprint.unwrap().pins.cloud_access.as_ref(), Some(&creator));

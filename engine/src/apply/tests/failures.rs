@@ -19,7 +19,7 @@ async fn a_failed_first_boot_shows_its_log_and_holds_back_nothing_else() {
     assert_eq!(problem.message, "cannot wait for cloud-init on demo-pool-1: it failed");
     assert_eq!(problem.evidence.unwrap(), "Preparation log of demo-pool-1");
     assert!(model.world().is_active("demo-pool-2"));
-    assert_eq!(model.world().address_target().unwrap(), "vip");
+    assert_eq!(model.world().address_target("api").unwrap(), "vip");
     assert!(model.operator(&yaml, Scope::Cluster).kubeconfig.exists());
 
     apply(&model, &yaml).await.unwrap();

@@ -5,6 +5,8 @@ mod drift;
 mod edits;
 mod failures;
 mod interruptions;
+mod networks;
+mod snapshots;
 
 use std::os::unix::fs::PermissionsExt;
 use std::sync::Arc;
@@ -13,6 +15,7 @@ use std::time::Duration;
 use itertools::Itertools;
 use tokio::time::{Instant, sleep};
 
+use super::{Keepsake, SnapshotFate};
 use crate::blueprint::{Account, Blueprint, keys};
 use crate::cloud::{Cloud, Id, Identity, Kind, Spec, Status, Trust};
 use crate::model::{self, Model};
@@ -47,10 +50,14 @@ async fn apply(model: &Arc<Model>, yaml: &str) -> Result<(), Findings> {
 }
 
 async fn destroy(model: &Arc<Model>) -> Result<(), Findings> {
+    demolish(model, SnapshotFate::Keep).await.map(drop)
+}
+
+async fn demolish(model: &Arc<Model>, fate: SnapshotFate) -> Result<Option<Keepsake>, Findings> {
     let operator = model.operator(&file(1, 1), Scope::Cluster);
-    match operator.propose_demolition().await? {
+    match operator.propose_demolition(fate).await? {
         Some(demolition) => operator.demolish(demolition, &**model).await,
-        None => Ok(()),
+        None => Ok(None),
     }
 }
 
@@ -71,14 +78,25 @@ async fn failure(model: &Arc<Model>, yaml: &str) -> Problem {
 }
 
 /// One cluster with all its nodes, and nothing more to do.
-async fn assert_converged(model: &Arc<Model>, yaml: &str, servers: usize) {
+async fn assert_whole(model: &Arc<Model>, yaml: &str, servers: usize) {
     assert_eq!(steps(model, yaml).await, [""; 0]);
     let world = model.world();
     assert_eq!(world.clusters.iter().map(|etcd| etcd.members.len()).collect_vec(), [servers]);
-    assert!(world.machines.keys().all(|name| world.is_active(name)));
-    assert!(world.machines.values().all(|machine| machine.setting("server").is_some()));
-    assert_eq!(world.address_target().unwrap(), if servers == 1 { "demo-server-1" } else { "vip" });
-    assert_eq!(world.resources(Kind::Credential).count(), 1);
+    for (name, machine) in world.machines.iter().filter(|(name, _)| *name != "demo-bastion") {
+        assert!(world.is_active(name) && machine.setting("server").is_some(), "{name}");
+    }
+    assert_eq!([Kind::Credential, Kind::BucketKey].map(|kind| world.resources(kind).count()), [1, 1]);
+}
+
+/// The same, on the usual network.
+async fn assert_converged(model: &Arc<Model>, yaml: &str, servers: usize) {
+    assert_whole(model, yaml, servers).await;
+    assert_eq!(model.world().address_target("api").unwrap(), if servers == 1 { "demo-server-1" } else { "vip" });
+}
+
+async fn warnings(model: &Arc<Model>, yaml: &str) -> String {
+    let proposal = model.operator(yaml, Scope::Cluster).propose().await.unwrap();
+    proposal.plan.warnings.iter().join("\n")
 }
 
 fn changes(model: &Model, verb: &str) -> Vec<String> {

@@ -2,6 +2,7 @@
 
 use serde_json::{Value, json};
 
+use crate::apply::Keepsake;
 use crate::blueprint::Node;
 use crate::plan::{Action, Plan, Step, Steps, cost};
 use crate::problem::{Findings, Problem};
@@ -30,7 +31,11 @@ pub fn plan(plan: &Plan) -> Value {
 }
 
 pub fn demolition(cluster: &str, steps: &Steps, warnings: &[Problem]) -> Value {
-    json!({ "cluster": cluster, "steps": list(steps.iter(), step), "warnings": list(warnings, problem) })
+    json!({ "cluster": cluster, "steps": list(steps.iter(), step), "warnings": list(warnings, problem), "kept": null })
+}
+
+pub fn keepsake(keepsake: Option<&Keepsake>) -> Value {
+    keepsake.map(|it| json!({ "buckets": it.buckets, "tokens": it.tokens.to_string_lossy() })).into()
 }
 
 pub fn valid(plan: &Plan) -> Value {

@@ -8,6 +8,7 @@ pub mod page;
 pub mod plan;
 pub mod problem;
 pub mod progress;
+mod settings;
 pub mod starter;
 mod topology;
 

@@ -1,26 +1,38 @@
 //! The addresses and IDs of a cluster that exists.
 
+use std::net::Ipv4Addr;
 use std::path::Path;
 
 use console::Alignment::Left;
+use itertools::Itertools;
 use serde_json::{Value, json};
 
 use super::page::{Body, Page, Section};
 use crate::apply::reach::{Host, Live};
-use crate::blueprint::keys;
 use crate::cloud::Resource;
 use crate::render::kubeconfig::server_url;
+
+fn public_address(live: &Live) -> Option<Ipv4Addr> {
+    live.inventory.ip(live.topology.api_address.as_ref()?)
+}
+
+fn vip(live: &Live) -> Option<Ipv4Addr> {
+    live.inventory.ip(&live.topology.front_key()?)
+}
 
 pub fn text(live: &Live) -> String {
     let (owner, site) = (&live.state.owner, &live.state.site);
     let addresses = [
-        ("API", live.public_address().map(server_url)),
-        ("public", live.public_address().map(|address| address.to_string())),
-        ("VIP", live.inventory.ip(&keys::vip()).map(|address| address.to_string())),
+        ("API", live.api().map(server_url)),
+        ("public", public_address(live).map(|address| address.to_string())),
+        ("VIP", vip(live).map(|address| address.to_string())),
+        ("ingress", live.topology.ingress(&live.inventory).map(|address| address.to_string())),
+        ("bastion", live.bastion().map(|address| address.to_string())),
+        ("snapshots", live.snapshots.clone()),
     ];
     let addresses = addresses.into_iter().filter_map(|(name, address)| Some([name.to_owned(), address?]));
     let nodes = live.hosts.iter().map(|host| {
-        let address = host.address.map(|address| address.to_string()).unwrap_or_default();
+        let address = host.address.iter().chain(&host.public_address).dedup().join(", ");
         [host.name.clone(), host.role.to_string(), address, host.user.clone()]
     });
     let resources = live.inventory.iter().map(|it| [it.key().kind.to_string(), it.name.clone(), it.id.to_string()]);
@@ -45,6 +57,7 @@ pub fn json(live: &Live) -> Value {
             "pool": host.pool,
             "id": host.machine,
             "private_ip": host.address,
+            "public_ip": host.public_address,
             "user": host.user,
         })
     };
@@ -54,9 +67,12 @@ pub fn json(live: &Live) -> Value {
         "cluster_id": live.state.owner.cluster_id,
         "project_id": live.state.site.project_id,
         "region": live.state.site.region,
-        "api": live.public_address().map(server_url),
-        "public_ip": live.public_address(),
-        "vip": live.inventory.ip(&keys::vip()),
+        "api": live.api().map(server_url),
+        "public_ip": public_address(live),
+        "vip": vip(live),
+        "ingress_ip": live.topology.ingress(&live.inventory),
+        "bastion_ip": live.bastion(),
+        "snapshots": live.snapshots,
         "nodes": live.hosts.iter().map(node).collect::<Value>(),
         "resources": live.inventory.iter().map(resource).collect::<Value>(),
     })

@@ -4,7 +4,7 @@ use console::Alignment::{Left, Right};
 use itertools::Itertools;
 
 use super::page::{Body, Page, Section};
-use super::{counted, markdown, topology};
+use super::{counted, markdown, settings, topology};
 use crate::apply::Demolition;
 use crate::blueprint::{Blueprint, Node};
 use crate::cloud::{Identity, Key, Kind, Role, Spec};
@@ -29,7 +29,12 @@ pub fn plan(plan: &Plan) -> Page {
         lead,
         sections: vec![
             Section::new("Nodes", nodes(blueprint)),
+            Section::new("Network", Body::table([("Part", Left), ("Way", Left)], settings::network(blueprint))),
             Section::new("Software", software(plan)),
+            Section::new(
+                "Settings",
+                Body::table([("Part", Left), ("Setting", Left)], settings::settings(blueprint, plan.uses_bucket)),
+            ),
             Section::new("Resources", resources(&plan.steps)),
             Section::new("Order", order(&plan.steps, blueprint)),
             cost(blueprint),
@@ -44,11 +49,15 @@ pub fn markdown(of: &Plan) -> String {
 }
 
 pub fn demolition(name: &str, identity: &Identity, demolition: &Demolition) -> Page {
+    let deleted = demolition.steps.iter().filter(|step| matches!(step.action, Action::Delete { .. })).count();
     Page {
         title: format!("Cluster {name} in project {}, region {}", identity.project_name, identity.region),
         lead: Vec::new(),
         sections: vec![Section::new("Resources", resources(&demolition.steps)), warnings(&demolition.warnings)],
-        summary: Some(format!("Plan: {} to delete, and then the state.", demolition.steps.iter().len())),
+        summary: Some(match demolition.kept_buckets.join(" and ").as_str() {
+            "" => format!("Plan: {deleted} to delete, and then the state."),
+            kept => format!("Plan: {deleted} to delete. The snapshots in {kept} stay, with the tokens that open them."),
+        }),
     }
 }
 
@@ -78,6 +87,11 @@ fn nodes(blueprint: &Blueprint) -> Body {
         [first, .., last] if pool.len() > LISTED => vec![row(format!("{} … {}", first.name, last.name), first, None)],
         _ => pool.iter().map(|node| row(node.name.clone(), node, node.zone.as_ref())).collect(),
     });
+    let bastion = blueprint.bastion.iter().map(|it| {
+        let [name, _, flavor, size, zone] = row(it.name.clone(), it, it.zone.as_ref());
+        [name, "bastion".to_owned(), flavor, size, zone]
+    });
+    let rows = rows.chain(bastion);
     Body::table(["Node", "Role", "Flavor", "Size", "Zone"].map(|heading| (heading, Left)), rows)
 }
 
@@ -106,6 +120,8 @@ fn resources(steps: &Steps) -> Body {
             Action::Create { spec, .. } => ("+", describe(spec)),
             Action::Update { change, .. } => ("~", change.clone()),
             Action::Await { .. } => ("~", "wait until it is ready".to_owned()),
+            Action::Detach(_) => ("~", "detach it".to_owned()),
+            Action::Delete { resource, .. } if resource.holds_objects() => ("-", "with all snapshots in it".to_owned()),
             Action::Delete { resource, reason } => {
                 ("-", reason.clone().unwrap_or_else(|| resource.id.0.chars().take(36).collect()))
             }
@@ -125,15 +141,25 @@ fn resources(steps: &Steps) -> Body {
 fn describe(spec: &Spec<Key>) -> String {
     match spec {
         Spec::Credential => "for the cloud's add-ons".to_owned(),
+        Spec::BucketKey(_) => "for the servers".to_owned(),
+        Spec::Bucket => "for etcd's snapshots".to_owned(),
         Spec::Network(network) => format!("subnet {}", network.cidr),
         Spec::Router(_) => "to the external network".to_owned(),
         Spec::RuleSet(set) => counted(set.rules.len(), "rule"),
-        Spec::PlacementGroup => "anti-affinity".to_owned(),
+        Spec::PlacementGroup(placement) => placement.to_string(),
         Spec::Interface(interface) => {
             let unfiltered = (!interface.filtered).then(|| "no port security".to_owned());
             interface.address.map(|address| address.to_string()).into_iter().chain(unfiltered).join(", ")
         }
-        Spec::Address(_) => "for the API and SSH".to_owned(),
+        Spec::LoadBalancer(balancer) => {
+            let members = balancer.listeners.iter().map(|listener| listener.members.len()).max().unwrap_or(0);
+            format!(
+                "ports {}, to {}",
+                balancer.listeners.iter().map(|it| it.port).join(" and "),
+                counted(members, "node")
+            )
+        }
+        Spec::Address(address) => address.target.iter().map(|target| format!("to the {target}")).join(""),
         Spec::Volume(volume) => volume.disk.to_string(),
         Spec::Machine(machine) => {
             machine.boot_volume.as_ref().map(|disk| format!("boot volume {disk}")).unwrap_or_default()
@@ -146,7 +172,7 @@ fn describe(spec: &Spec<Key>) -> String {
 fn order(steps: &Steps, blueprint: &Blueprint) -> Body {
     let is_server = |step: &Step| step.action.node().map(|name| blueprint.servers().any(|server| server.name == name));
     let phase = |step: &&Step| match &step.action {
-        Action::Create { .. } | Action::Update { .. } | Action::Await { .. } => ("cloud", None),
+        Action::Create { .. } | Action::Update { .. } | Action::Await { .. } | Action::Detach(_) => ("cloud", None),
         Action::Join(_) => ("join", is_server(step)),
         other => (other.verb(), None),
     };

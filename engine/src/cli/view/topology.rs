@@ -3,36 +3,70 @@
 use itertools::Itertools;
 
 use super::counted;
-use crate::blueprint::Blueprint;
+use crate::blueprint::{Blueprint, WayIn};
 use crate::cloud::Role;
 use crate::secret::mask;
+use crate::state::Front;
 
 pub fn mermaid(blueprint: &Blueprint) -> String {
-    let network = &blueprint.cluster.network;
-    // A lone server keeps the public address on its own port.
-    let is_lone = blueprint.servers().count() == 1;
-    let mut boxes = vec![format!("vip([{}])", label([format!("VIP {}", network.vip)]))];
-    let mut links = vec!["users -->|SSH, API| public".to_owned()];
-    links.extend((!is_lone).then(|| "public --> vip".to_owned()));
+    let (cluster, topology) = (&blueprint.cluster, &blueprint.topology);
+    let (mut outside, mut inside) = (vec!["users([users])".to_owned()], Vec::new());
+    let mut links = Vec::new();
+    let pools = blueprint.nodes.chunk_by(|a, b| a.template.pool.name == b.template.pool.name).collect_vec();
+    let pools = pools
+        .iter()
+        .enumerate()
+        .filter_map(|(index, nodes)| Some((format!("pool{index}"), nodes, &nodes.first()?.template.pool)));
 
-    for (index, nodes) in blueprint.nodes.chunk_by(|a, b| a.template.pool.name == b.template.pool.name).enumerate() {
-        let Some(pool) = nodes.first().map(|node| &node.template.pool) else { continue };
+    // Where nothing is shared, the first pool of servers stands for the address that nodes join through.
+    let front = if topology.front == Front::Founder { "pool0" } else { "front" };
+    let address = cluster.network.vip.map(|vip| vip.to_string()).unwrap_or_default();
+    match topology.front {
+        Front::Vip => inside.push(format!("front([{}])", label(["VIP".to_owned(), address]))),
+        Front::Balancer => inside.push(format!("front([{}])", label(["API load balancer".to_owned(), address]))),
+        Front::Founder => {}
+    }
+    match &topology.api_address {
+        Some(_) => {
+            outside.push("public([floating IP])".to_owned());
+            links.push(format!("users -->|{}API| public", if topology.shares_api_address() { "SSH, " } else { "" }));
+            // A lone server keeps the address on its own port.
+            let is_lone = topology.shares_api_address() && blueprint.servers().count() == 1;
+            links.push(format!("public --> {}", if is_lone { "pool0" } else { front }));
+        }
+        None if topology.exposed_servers.is_empty() => links.push(format!("users -->|API| {front}")),
+        None => links.push("users -->|API| pool0".to_owned()),
+    }
+    match &topology.way_in {
+        WayIn::UsersBastion(bastion) => {
+            outside.push(format!("bastion[{}]", label(["bastion".into(), bastion.host.clone()])))
+        }
+        WayIn::Bastion { .. } => inside.push("bastion[bastion]".to_owned()),
+        _ if topology.shares_api_address() => {}
+        _ => links.push("users -->|SSH| pool0".to_owned()),
+    }
+    links.extend(
+        cluster.bastion.iter().flat_map(|_| ["users -->|SSH| bastion".to_owned(), "bastion --> pool0".to_owned()]),
+    );
+    let ingress = cluster.load_balancers.ingress.as_ref();
+    inside.extend(ingress.map(|_| "ingress([ingress load balancer])".to_owned()));
+    links.extend(ingress.map(|_| "users -->|80, 443| ingress".to_owned()));
+
+    for (id, nodes, pool) in pools {
         let zones = nodes.iter().filter_map(|node| node.zone.as_ref()).unique().join(", ");
         let lines = [format!("{}: {}", pool.name, counted(nodes.len(), pool.role)), pool.flavor.clone(), zones];
-        boxes.push(format!("pool{index}[{}]", label(lines)));
+        inside.push(format!("{id}[{}]", label(lines)));
         match pool.role {
-            Role::Server => {
-                links.push(format!("vip --> pool{index}"));
-                links.extend(is_lone.then(|| format!("public --> pool{index}")));
-            }
-            Role::Agent => links.push(format!("pool{index} -.->|joins| vip")),
+            Role::Server if topology.front == Front::Founder => {}
+            Role::Server => links.push(format!("front --> {id}")),
+            Role::Agent => links.push(format!("{id} -.->|joins| {front}")),
         }
+        links.extend(ingress.filter(|ingress| ingress.leads_to(pool)).map(|_| format!("ingress --> {id}")));
     }
 
-    let outside = ["users([users])".to_owned(), "public([floating IP])".to_owned()];
-    let subnet = [format!("subgraph subnet[{}]", label([format!("subnet {}", network.subnet)]))];
-    let inside = boxes.into_iter().map(|line| format!("  {line}"));
-    let lines = itertools::chain!(outside, subnet, inside, ["end".to_owned()], links);
+    let network = [format!("subgraph network[{}]", label([super::settings::lan(blueprint)]))];
+    let inside = inside.into_iter().map(|line| format!("  {line}"));
+    let lines = itertools::chain!(outside, network, inside, ["end".to_owned()], links);
     format!("flowchart LR\n{}", lines.map(|line| format!("  {line}\n")).join(""))
 }
 

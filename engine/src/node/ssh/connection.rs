@@ -11,7 +11,8 @@ use russh::{Channel, ChannelOpenFailure, ChannelStream};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
 
-use crate::node::{KeyPair, Login, NodeError};
+use super::UserKeys;
+use crate::node::{KeyPair, Login, NodeError, UsersBastion};
 use crate::problem::Problem;
 
 /// For each of reaching a port, logging in and opening a channel.
@@ -23,10 +24,13 @@ const KEEPALIVE_INTERVAL: Duration = Duration::from_secs(5);
 /// Ends a handshake that was given up, as keepalives only begin after the login.
 const INACTIVITY_TIMEOUT: Duration = Duration::from_secs(30);
 
+/// An agent may ask for a touch or a confirmation.
+const AGENT_TIMEOUT: Duration = Duration::from_secs(25);
+
 /// Makes connections.
 pub struct Dialer {
-    config: Arc<client::Config>,
     key: Arc<PrivateKey>,
+    user_keys: UserKeys,
 }
 
 /// It closes when the last holder lets go.
@@ -40,17 +44,12 @@ pub struct Connection {
 }
 
 impl Dialer {
-    pub fn new(key: &KeyPair) -> Result<Self, Problem> {
+    pub fn new(key: &KeyPair, user_keys: UserKeys) -> Result<Self, Problem> {
         let key = PrivateKey::from_openssh(key.private.expose()).map_err(|error| {
             Problem::new(format!("rke2w's SSH key in the state is damaged: {error}"))
                 .hint("restore the state from a backup")
         })?;
-        let config = client::Config {
-            keepalive_interval: Some(KEEPALIVE_INTERVAL),
-            inactivity_timeout: Some(INACTIVITY_TIMEOUT),
-            ..client::Config::default()
-        };
-        Ok(Self { config: Arc::new(config), key: Arc::new(key) })
+        Ok(Self { key: Arc::new(key), user_keys })
     }
 
     /// Logs in with whichever of `logins` has the host key that the machine shows.
@@ -64,10 +63,29 @@ impl Dialer {
             let stream = through.tunnel(address).await?;
             return in_time(address, self.log_in(stream, address, logins, jump)).await?;
         }
-        let stream = in_time(address, TcpStream::connect(address)).await?;
-        let stream = stream.map_err(|error| unreachable(address, error))?;
-        stream.set_nodelay(true).map_err(|error| unreachable(address, error))?;
-        in_time(address, self.log_in(stream, address, logins, None)).await?
+        in_time(address, self.log_in(connect(address).await?, address, logins, None)).await?
+    }
+
+    pub async fn dial_bastion(&self, bastion: &UsersBastion) -> Result<Connection, NodeError> {
+        let (addresses, login) = self.user_keys.locate(bastion).await?;
+        let mut stream = Err(NodeError::Unreachable(format!("the bastion {} has no address", bastion.host)));
+        for address in addresses {
+            if stream.is_err() {
+                stream = connect(address).await.map(|stream| (stream, address));
+            }
+        }
+        let (stream, address) = stream?;
+        let greeting = in_time(address, greet(stream, address, std::slice::from_ref(&login))).await?;
+        let mut connection = greeting.map_err(|error| match error {
+            NodeError::WrongHostKey { fingerprint, .. } => NodeError::Bastion {
+                cause: format!("the bastion {} showed the unknown host key {fingerprint}", bastion.host),
+                hint: "if it has a new key, put that in `bastion.host_key` or ~/.ssh/known_hosts",
+            },
+            error => error,
+        })?;
+        let login = self.user_keys.log_in(&mut connection.handle, &login.user);
+        let silence = |_| unreachable(address, "the login did not end; ssh-agent may be waiting for you");
+        tokio::time::timeout(AGENT_TIMEOUT, login).await.map_err(silence)?.map(|()| connection)
     }
 
     async fn log_in(
@@ -77,18 +95,7 @@ impl Dialer {
         logins: &[Login],
         jump: Option<Arc<Connection>>,
     ) -> Result<Connection, NodeError> {
-        let shown = Arc::new(OnceLock::new());
-        let check = HostKeyCheck { logins: logins.to_vec(), shown: Arc::clone(&shown) };
-        let handshake = client::connect_stream(Arc::clone(&self.config), stream, check).await;
-        let Some(host_key) = shown.get().cloned() else {
-            return Err(unreachable(address, handshake.err().unwrap_or(russh::Error::UnknownKey)));
-        };
-        let Some(user) = user_for(logins, &host_key).map(str::to_owned) else {
-            let fingerprint = host_key.fingerprint(HashAlg::Sha256).to_string();
-            return Err(NodeError::WrongHostKey { address, fingerprint });
-        };
-        let mut handle = handshake.map_err(|error| unreachable(address, error))?;
-
+        let Connection { mut handle, user, host_key, .. } = greet(stream, address, logins).await?;
         let key = PrivateKeyWithHashAlg::new(Arc::clone(&self.key), None);
         match handle.authenticate_publickey(&user, key).await.map_err(|error| unreachable(address, error))? {
             AuthResult::Success => Ok(Connection { handle, address, user, host_key, jump }),
@@ -99,6 +106,42 @@ impl Dialer {
             AuthResult::Failure { .. } => Err(NodeError::Denied { address, user }),
         }
     }
+}
+
+async fn connect(address: SocketAddr) -> Result<TcpStream, NodeError> {
+    let stream = in_time(address, TcpStream::connect(address)).await?;
+    stream.and_then(|stream| stream.set_nodelay(true).map(|()| stream)).map_err(|error| unreachable(address, error))
+}
+
+/// Has the machine prove that it is one of `logins`. Nobody is logged in yet.
+async fn greet(
+    stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
+    address: SocketAddr,
+    logins: &[Login],
+) -> Result<Connection, NodeError> {
+    let mut config = client::Config {
+        keepalive_interval: Some(KEEPALIVE_INTERVAL),
+        inactivity_timeout: Some(INACTIVITY_TIMEOUT),
+        ..client::Config::default()
+    };
+    // A machine with several host keys must show one of a type that is known of it.
+    let known = || logins.iter().flat_map(|login| &login.host_keys).map(|key| key.algorithm());
+    let is_known = |it: &ssh_key::Algorithm| known().any(|key| key == *it || (key.is_rsa() && it.clone().is_rsa()));
+    config.preferred.key.to_mut().sort_by_key(|algorithm| !is_known(algorithm));
+
+    let shown = Arc::new(OnceLock::new());
+    let check = HostKeyCheck { logins: logins.to_vec(), shown: Arc::clone(&shown) };
+    let handshake = client::connect_stream(Arc::new(config), stream, check).await;
+    let Some(host_key) = shown.get().cloned() else {
+        return Err(unreachable(address, handshake.err().unwrap_or(russh::Error::UnknownKey)));
+    };
+    let Some(user) = user_for(logins, &host_key).map(str::to_owned) else {
+        let fingerprint = host_key.fingerprint(HashAlg::Sha256).to_string();
+        return Err(NodeError::WrongHostKey { address, fingerprint });
+    };
+    let handle = handshake.map_err(|error| unreachable(address, error))?;
+
+    Ok(Connection { handle, address, user, host_key, jump: None })
 }
 
 impl Connection {

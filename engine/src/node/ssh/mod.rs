@@ -1,6 +1,7 @@
 //! Node operations over SSH. Each is a script that runs as root, in one round trip.
 
 mod archive;
+mod bastion;
 mod command;
 mod connection;
 mod pool;
@@ -13,6 +14,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use tokio::sync::Semaphore;
 
+pub use self::bastion::UserKeys;
 use self::command::Command;
 use self::connection::Dialer;
 use self::pool::Pool;
@@ -37,8 +39,8 @@ pub struct Ssh {
 }
 
 impl Ssh {
-    pub fn new(client_key: &KeyPair) -> Result<Self, Problem> {
-        Ok(Self { pool: Pool::new(Dialer::new(client_key)?), trials: Semaphore::new(CONCURRENT_TRIALS) })
+    pub fn new(client_key: &KeyPair, user_keys: UserKeys) -> Result<Self, Problem> {
+        Ok(Self { pool: Pool::new(Dialer::new(client_key, user_keys)?), trials: Semaphore::new(CONCURRENT_TRIALS) })
     }
 
     /// Runs a command and reads what it prints.

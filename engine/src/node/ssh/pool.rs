@@ -23,14 +23,15 @@ pub struct Pool {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-struct Route {
-    address: SocketAddr,
-    jump: Option<SocketAddr>,
+enum Route {
+    Direct(SocketAddr),
+    ThroughJump(SocketAddr),
+    UsersBastion,
 }
 
 impl Route {
     fn to(node: &Target) -> Self {
-        Self { address: node.address, jump: node.jump.as_ref().map(|jump| jump.address) }
+        if node.jump.is_some() { Self::ThroughJump(node.address) } else { Self::Direct(node.address) }
     }
 }
 
@@ -78,13 +79,13 @@ impl Pool {
                 outcome => outcome,
             }
         };
-        self.reuse_or(Route::to(node), logins, dial).await
+        self.reuse_or(Route::to(node), Some(logins), dial).await
     }
 
     /// A connection that shares nothing with the pool's, not even the way to the jump host.
     pub async fn connect_apart(&self, node: &Target) -> Result<Connection, NodeError> {
         let jump = match &node.jump {
-            Some(jump) => Some(Arc::new(self.dialer.dial(jump.address, &self.logins_at(jump), None).await?)),
+            Some(jump) => Some(Arc::new(self.dial_jump(jump).await?)),
             None => None,
         };
         self.dialer.dial(node.address, slice::from_ref(&node.login), jump).await
@@ -106,13 +107,22 @@ impl Pool {
     }
 
     async fn connect_to_jump(&self, jump: &Jump) -> Result<Lease, NodeError> {
-        let logins = self.logins_at(jump);
-        let route = Route { address: jump.address, jump: None };
-        self.reuse_or(route, &logins, self.dialer.dial(jump.address, &logins, None)).await
+        let (route, logins) = match jump {
+            Jump::Ours { address, logins } => (Route::Direct(*address), Some(self.with_successors(logins))),
+            Jump::Users(_) => (Route::UsersBastion, None),
+        };
+        self.reuse_or(route, logins.as_deref(), self.dial_jump(jump)).await
     }
 
-    fn logins_at(&self, jump: &Jump) -> Vec<Login> {
-        let mut logins = jump.logins.clone();
+    async fn dial_jump(&self, jump: &Jump) -> Result<Connection, NodeError> {
+        match jump {
+            Jump::Ours { address, logins } => self.dialer.dial(*address, &self.with_successors(logins), None).await,
+            Jump::Users(bastion) => self.dialer.dial_bastion(bastion).await,
+        }
+    }
+
+    fn with_successors(&self, logins: &[Login]) -> Vec<Login> {
+        let mut logins = logins.to_vec();
         for (old, next) in lock(&self.successors).iter() {
             for login in logins.iter_mut().filter(|login| login.host_keys.contains(old)) {
                 login.host_keys.push(next.clone());
@@ -121,16 +131,18 @@ impl Pool {
         logins
     }
 
+    /// With `logins`, an open connection serves only if it is to one of them.
     async fn reuse_or(
         &self,
         route: Route,
-        logins: &[Login],
+        logins: Option<&[Login]>,
         dial: impl Future<Output = Result<Connection, NodeError>>,
     ) -> Result<Lease, NodeError> {
         let asked = Instant::now();
         let slot = self.slot(route);
         let mut slot = slot.lock().await;
-        if let Some(connection) = slot.connection.as_ref().filter(|old| old.is_open() && old.satisfies(logins)) {
+        let serves = |old: &&Arc<Connection>| old.is_open() && logins.is_none_or(|logins| old.satisfies(logins));
+        if let Some(connection) = slot.connection.as_ref().filter(serves) {
             return Ok(Lease { connection: Arc::clone(connection), reused: true });
         }
         if let Some((_, error)) = slot.silence.as_ref().filter(|(ended, _)| *ended > asked) {

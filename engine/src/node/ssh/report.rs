@@ -29,7 +29,7 @@ pub fn cluster(output: &str) -> Option<Option<ClusterFacts>> {
     let nodes: BTreeMap<_, _> = facts(output, "node").map(kube_node).collect::<Option<_>>()?;
     let applied = |(name, checksum): (&str, &str)| Some((name.to_owned(), digest(checksum)?));
     let manifests = facts(output, "manifest").map(first_word).filter_map(applied).collect();
-    Some(Some(ClusterFacts { nodes, manifests, vip_ca: fact(output, "vip-ca").and_then(digest) }))
+    Some(Some(ClusterFacts { nodes, manifests, endpoint_ca: fact(output, "vip-ca").and_then(digest) }))
 }
 
 pub fn host_key(output: &str) -> Option<PublicKey> {
@@ -142,7 +142,7 @@ mod tests {
             ("b".into(), KubeNode { ready: false, initialized: false, voter: false }),
         ];
         let manifests = [("m".to_owned(), ca.clone())].into();
-        assert_eq!(facts, Some(Some(ClusterFacts { nodes: nodes.into(), manifests, vip_ca: Some(ca) })));
+        assert_eq!(facts, Some(Some(ClusterFacts { nodes: nodes.into(), manifests, endpoint_ca: Some(ca) })));
         assert_eq!(cluster("api\n\n"), Some(Some(ClusterFacts::default())));
         assert_eq!(cluster(""), Some(None));
     }

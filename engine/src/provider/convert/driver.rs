@@ -7,7 +7,7 @@ use super::{Lift, Lower, Malformed, cloud, wit};
 
 convert! { both:
     Credential = Credential { id, secret }
-    Services = Services { volumes, load_balancers }
+    Services = Services { volumes, load_balancers, buckets }
 }
 
 convert! { lift:
@@ -15,10 +15,10 @@ convert! { lift:
     LiveFlavor = LiveFlavor { id, flavor }
     Image = Image { id, name, created, min_disk_gib }
     ExternalNetwork = ExternalNetwork { id, name }
-    Catalog = Catalog { flavors, images, external_networks, zones, volume_types, default_volume_type }
+    Catalog = Catalog { flavors, images, external_networks, zones, volume_types, default_volume_type, key_pairs }
     Measure = Measure [
         Machines, Cores, MemoryMib, Volumes(of_type), VolumeGib(of_type), LargestVolumeGib, Networks, Subnets, Routers,
-        Interfaces, Addresses, Firewalls, Rules, PlacementGroups, PlacementGroupMembers,
+        Interfaces, LoadBalancers, Addresses, Firewalls, Rules, PlacementGroups, PlacementGroupMembers,
     ]
     Quota = Quota { measure, label, in_use, limit }
     Deletion = Deletion [Done, Pending]
@@ -29,6 +29,7 @@ convert! { lift:
 }
 
 convert! { lower:
+    CatalogQuery = CatalogQuery { images, key_pairs }
     Toleration = Toleration { key, value, effect }
     StorageClass = StorageClass { name, volume_type, retain, is_default }
 }

@@ -7,9 +7,12 @@ use super::{Lift, Lower, Malformed, cloud, wit};
 convert! { lift:
     Capabilities = Capabilities {
         networks, routers, firewalls, floating_addresses, interfaces, volumes, zonal_volumes, placement_groups,
-        load_balancers,
+        load_balancers, buckets,
     }
-    Defaults = Defaults { endpoint, image, external_network, volume_type, dns_servers, mtu }
+    S3Service = S3Service { endpoint, region }
+    Defaults = Defaults {
+        endpoint, image, external_network, public_network, api_load_balancer, s3, volume_type, dns_servers, mtu,
+    }
     Limits = Limits { user_data_bytes, interfaces_per_network, interfaces_per_router, rules_per_firewall }
     OptionType = OptionType [Flag, Number, Text, Texts]
     OptionDeclaration = OptionDeclaration { name, value_type, help }
@@ -18,14 +21,16 @@ convert! { lift:
     }
     FlavorAccess = FlavorAccess [Open, OnRequest(how)]
     Offer = Offer { flavor, access, price }
-    Subject = Subject [Cluster, Region, Subnet, Flavor(pool), Zones(pool), BootVolume(pool), DataVolume(pool)]
+    Subject = Subject [
+        Cluster, Region, Subnet, Flavor(pool), Zones(pool), BootVolume(pool), Rke2Volume(pool), DataVolumes(pool),
+    ]
     Severity = Severity [Error, Warning, Unconfirmed]
     Finding = Finding { severity, subject, message, hint }
 }
 
 convert! { lower:
     VolumeRequest = Disk { size_gib, volume_type }
-    PoolRequest = PoolRequest { name, role, count, flavor, zones, boot_volume, data_volume, options }
+    PoolRequest = PoolRequest { name, role, count, flavor, zones, boot_volume, rke2_volume, data_volumes, options }
     Request = Request { region, subnet, firewalls, pools }
 }
 
@@ -40,11 +45,12 @@ impl Lift<wit::RateLimit> for cloud::RateLimit {
 
 impl Lift<wit::Prices> for cloud::Prices {
     fn lift(prices: wit::Prices) -> Result<Self, Malformed> {
-        let wit::Prices { currency, date, address, router, load_balancer, volumes } = prices;
+        let wit::Prices { currency, date, address, public_interface, router, load_balancer, volumes } = prices;
         Ok(Self {
             currency,
             date,
             address: Lift::lift(address)?,
+            public_interface: Lift::lift(public_interface)?,
             router: Lift::lift(router)?,
             load_balancer: Lift::lift(load_balancer)?,
             volumes: volumes.into_iter().map(|price| (price.volume_type, cloud::MonthlyPrice(price.per_gib))).collect(),

@@ -8,7 +8,12 @@ use super::{Lift, Lower, Malformed, cloud, wit};
 
 convert! { lower:
     Owner = Owner { cluster_id, cluster_name }
-    Kind = Kind [Credential, Network, Router, Firewall, RuleSet, PlacementGroup, Interface, Address, Volume, Machine]
+    Kind = Kind [
+        Credential, BucketKey, Bucket, Network, Router, Firewall, RuleSet, PlacementGroup, Interface, LoadBalancer,
+        Address, Volume, Machine,
+    ]
+    NetworkReference = NetworkReference { network, subnet }
+    Reference = Reference [Network(network), PublicNetwork(name), Address(ip), Firewall(name)]
     NetworkSpec = NetworkSpec { cidr, first_dynamic_address, dns_servers, mtu }
 }
 
@@ -17,6 +22,15 @@ convert! { lift:
 }
 
 convert! { both:
+    BucketKeySpec = BucketKeySpec { secret }
+    BucketAccess = BucketAccess { endpoint, region, name, holds_objects }
+    Placement = Placement [PreferApart, Apart, PreferTogether, Together]
+    HealthCheck = HealthCheck { interval_seconds, timeout_seconds, retries }
+    Listener = Listener {
+        port, member_port, members, allowed, proxy_protocol, idle_seconds, connect_seconds, connection_limit,
+        health_check,
+    }
+    LoadBalancerSpec = LoadBalancerSpec { network, address, listeners }
     RouterSpec = RouterSpec { network, external_network }
     PortRange = PortRange { first, last }
     Traffic = Traffic [Tcp(ports), Udp(ports), Icmp, Other(text)]
@@ -26,14 +40,17 @@ convert! { both:
     AddressSpec = AddressSpec { external_network, target }
     BootVolume = Disk { size_gib, volume_type }
     MachineSpec = MachineSpec {
-        flavor, image, boot_volume, zone, interfaces, volumes, placement_group, user_data, options,
+        flavor, image, boot_volume, zone, interfaces, volumes, placement_group, key_pair, tags, metadata, user_data,
+        options,
     }
     Spec = Spec [
-        Credential, Network(spec), Router(spec), Firewall, RuleSet(spec), PlacementGroup, Interface(spec),
-        Address(spec), Volume(spec), Machine(spec),
+        Credential, BucketKey(spec), Bucket, Network(spec), Router(spec), Firewall, RuleSet(spec),
+        PlacementGroup(placement), Interface(spec), LoadBalancer(spec), Address(spec), Volume(spec), Machine(spec),
     ]
     Status = Status [Ready, Pending(word), Incomplete, Stopped, Failed(fault)]
-    Detail = Detail [None, PublicIp(address), DevicePaths(paths), ProviderId(id), Secret(secret)]
+    Detail = Detail [
+        None, PublicIp(address), DevicePaths(paths), ProviderId(id), Secret(secret), Bucket(access), Interface(id),
+    ]
 }
 
 /// A network that lacks its subnet, or was given an IPv6 resolver by hand, must still be listed:

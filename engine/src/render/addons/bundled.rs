@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::blueprint::{Blueprint, keys};
+use crate::blueprint::Blueprint;
 use crate::cloud::Spec;
 use crate::render::{API_PORT, Renderer};
 use crate::spec::{COREDNS, METRICS_SERVER, merged};
@@ -37,7 +37,7 @@ fn cilium(renderer: &Renderer) -> Value {
         "operator": { "replicas": blueprint.servers().count().min(MOST_REPLICAS) },
     });
     // Cilium would detect the MTU of whichever interface it picks.
-    let mtu = match renderer.inventory.get(&keys::network()).map(|network| &network.spec) {
+    let mtu = match renderer.inventory.get(&blueprint.topology.network).map(|network| &network.spec) {
         Some(Spec::Network(network)) => network.mtu,
         _ => blueprint.profile.defaults.mtu,
     };

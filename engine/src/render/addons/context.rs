@@ -2,7 +2,7 @@
 
 use itertools::Itertools;
 
-use crate::blueprint::{Blueprint, CredentialSource, keys};
+use crate::blueprint::{Blueprint, CredentialSource};
 use crate::cloud::{AddonContext, Credential, Id, Inventory, Owner, Role, Services, Toleration};
 use crate::render::blanks::Blanks;
 use crate::render::rke2_config::CONTROL_PLANE;
@@ -33,9 +33,13 @@ pub fn context(
         region: blanks.fill(blueprint.profile.region.as_ref(), "region"),
         trust: access.map(|access| access.trust.clone()).unwrap_or_default(),
         credential: credential(blueprint, state, blanks),
-        network: Some(Id(blanks.fill(inventory.id(&keys::network()), "network"))),
-        external_network: Some(blueprint.pins.external_network.clone()),
-        services: Services { volumes: has.volumes, load_balancers: has.load_balancers },
+        network: Some(Id(blanks.fill(inventory.id(&blueprint.topology.network), "network"))),
+        external_network: blueprint.pins.external_network.clone(),
+        services: Services {
+            volumes: has.volumes,
+            load_balancers: has.load_balancers && !blueprint.cluster.network.is_public(),
+            buckets: has.buckets,
+        },
         load_balancer_settings: settings.load_balancer_settings.clone().into_iter().collect(),
         storage_classes: settings.storage_classes.clone(),
         volume_snapshots: !disables(blueprint, "rke2-snapshot-controller-crd"),

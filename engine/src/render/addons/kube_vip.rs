@@ -11,9 +11,9 @@ pub fn version(blueprint: &Blueprint) -> &str {
     blueprint.pins.addon_versions.get(KUBE_VIP).map_or("v1.2.3", String::as_str)
 }
 
-pub fn pod(blueprint: &Blueprint) -> Value {
+pub fn pod(blueprint: &Blueprint, vip: String) -> Value {
     let settings = [
-        ("address", blueprint.cluster.network.vip.to_string()),
+        ("address", vip),
         ("port", API_PORT.to_string()),
         ("vip_arp", "true".to_owned()),
         ("vip_subnet", "32".to_owned()),

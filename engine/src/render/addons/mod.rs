@@ -10,7 +10,8 @@ use serde_json::{Map, Value, json};
 
 pub(super) use self::context::context;
 pub(super) use self::kube_vip::version as kube_vip_version;
-use super::{Effect, ManagedFile, Renderer, yaml};
+use super::blanks::Blanks;
+use super::{Effect, ManagedFile, Renderer, snapshots, yaml};
 use crate::cloud::{AddonSecret, Chart};
 use crate::node::{ClusterFacts, Digest};
 use crate::problem::Problem;
@@ -20,7 +21,7 @@ const MANIFESTS: &str = "/var/lib/rancher/rke2/server/manifests";
 const HELM: &str = "helm.cattle.io/v1";
 const STATIC_PODS: &str = "/var/lib/rancher/rke2/agent/pod-manifests";
 
-pub(super) fn files(renderer: &Renderer) -> Result<Vec<ManagedFile>, Problem> {
+pub(super) fn files(renderer: &Renderer, blanks: &mut Blanks) -> Result<Vec<ManagedFile>, Problem> {
     let (addons, cluster) = (&renderer.addons, &renderer.blueprint.cluster);
     let mut objects = Vec::new();
     for (name, values) in bundled::values(renderer) {
@@ -34,8 +35,13 @@ pub(super) fn files(renderer: &Renderer) -> Result<Vec<ManagedFile>, Problem> {
     let runtimes = cluster.pools.iter().flat_map(runtimes).unique_by(|(name, _)| *name);
     objects.extend(runtimes.map(|(name, handler)| (format!("runtime-class-{name}"), runtime_class(name, handler))));
 
-    let kube_vip = yaml(&kube_vip::pod(renderer.blueprint))?;
-    let mut files = vec![ManagedFile::private(format!("{STATIC_PODS}/kube-vip.yaml"), kube_vip, Effect::Live)];
+    objects.extend(snapshots::secret(renderer, blanks)?.map(|secret| ("snapshots".to_owned(), secret)));
+
+    let mut files = Vec::new();
+    if renderer.blueprint.topology.front == crate::state::Front::Vip {
+        let kube_vip = yaml(&kube_vip::pod(renderer.blueprint, renderer.endpoint(blanks)))?;
+        files.push(ManagedFile::private(format!("{STATIC_PODS}/kube-vip.yaml"), kube_vip, Effect::Live));
+    }
     for (name, object) in objects {
         files.push(manifest(&format!("rke2w-{name}"), yaml(&object)?));
     }

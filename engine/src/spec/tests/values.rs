@@ -30,10 +30,16 @@ fn defaults() {
     assert_eq!(cluster.access.api, cluster.access.ssh);
     let network = &cluster.network;
     assert_eq!(
-        format!("{} {} {} {}", network.subnet, network.vip, network.pod_cidr, network.service_cidr),
+        format!(
+            "{} {} {} {}",
+            network.own_subnet().unwrap(),
+            network.vip.unwrap(),
+            network.pod_cidr,
+            network.service_cidr
+        ),
         "192.168.42.0/24 192.168.42.4 10.42.0.0/16 10.43.0.0/16"
     );
-    assert_eq!(with("network: { subnet: 10.0.0.16/28 }").network.vip.to_string(), "10.0.0.20");
+    assert_eq!(with("network: { subnet: 10.0.0.16/28 }").network.vip.unwrap().to_string(), "10.0.0.20");
     let timeouts = with("timeouts: { ssh: 1h30m }").timeouts;
     assert_eq!(
         [timeouts.cloud, timeouts.ssh, timeouts.prepare, timeouts.ready],

@@ -13,7 +13,7 @@ use super::*;
 use crate::node::{Jump, Login};
 
 fn ssh() -> Ssh {
-    Ssh::new(&client_key()).unwrap()
+    Ssh::new(&client_key(), UserKeys::default()).unwrap()
 }
 
 async fn ping(ssh: &Ssh, node: &Target) -> Result<String, NodeError> {
@@ -24,7 +24,7 @@ async fn ping(ssh: &Ssh, node: &Target) -> Result<String, NodeError> {
 async fn jump_and_node() -> (Server, Server, Target) {
     let (jump, node) = (Server::start("debian", key(1)).await, Server::start("ubuntu", key(2)).await);
     let other = Login { user: "other".into(), host_keys: vec![key(3).public] };
-    let way = Jump { address: jump.address, logins: vec![other, jump.login()] };
+    let way = Jump::Ours { address: jump.address, logins: vec![other, jump.login()] };
     let target = Target { jump: Some(way), ..node.target() };
     (jump, node, target)
 }
@@ -91,7 +91,7 @@ async fn the_jump_host_may_switch_keys_under_an_older_target() {
 #[tokio::test]
 async fn a_refused_key_is_denied() {
     let node = Server::start("ubuntu", key(1)).await;
-    let error = ping(&Ssh::new(&key(9)).unwrap(), &node.target()).await.unwrap_err();
+    let error = ping(&Ssh::new(&key(9), UserKeys::default()).unwrap(), &node.target()).await.unwrap_err();
     assert_eq!(error, NodeError::Denied { address: node.address, user: "ubuntu".into() });
 }
 

@@ -1,0 +1,158 @@
+//! `destroy`: all that the cluster owns goes, but for its snapshots and what opens them.
+
+use std::path::PathBuf;
+
+use itertools::Itertools;
+
+use super::resources::Resources;
+use super::{Operator, Progress, observe, schedule};
+use crate::blueprint::{borrowed, keys};
+use crate::cloud::{Delegation, Inventory, Kind, Resource};
+use crate::plan::{Action, Steps, teardown};
+use crate::problem::{Findings, Problem};
+use crate::state::{State, StoredCredential};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum SnapshotFate {
+    Keep,
+    Delete,
+}
+
+/// The plan of `destroy`.
+pub struct Demolition {
+    pub steps: Steps,
+    pub warnings: Vec<Problem>,
+    /// The buckets whose snapshots stay, and with them the tokens that open them.
+    pub kept_buckets: Vec<String>,
+    fate: SnapshotFate,
+    state: State,
+}
+
+/// What stays of a cluster that is destroyed.
+#[derive(Debug)]
+pub struct Keepsake {
+    pub buckets: Vec<String>,
+    pub tokens: PathBuf,
+}
+
+/// What one look at the cloud shows.
+struct Remains {
+    deletable: Inventory,
+    kept_buckets: Vec<String>,
+    warnings: Vec<Problem>,
+}
+
+impl Operator {
+    /// Lists what the cluster owns. With no state, there is nothing that rke2w knows to be its own.
+    /// Once no cluster of this name lives, deleting snapshots is about those that one left behind.
+    pub async fn propose_demolition(&self, fate: SnapshotFate) -> Result<Option<Demolition>, Problem> {
+        let state = match (self.load_state()?, fate) {
+            (None, SnapshotFate::Delete) => self.retired()?.into_iter().next(),
+            (live, _) => live,
+        };
+        let Some(state) = state else { return Ok(None) };
+        let Remains { deletable, kept_buckets, warnings } = self.remains(&state, fate).await?;
+        Ok(Some(Demolition { steps: teardown::destroy(&deletable), warnings, kept_buckets, fate, state }))
+    }
+
+    /// Deletes the cluster. The state goes last, once a listing has shown that nothing is left.
+    pub async fn demolish(
+        &self,
+        demolition: Demolition,
+        progress: &dyn Progress,
+    ) -> Result<Option<Keepsake>, Findings> {
+        let Demolition { steps, fate, state, .. } = demolition;
+        let resources = Resources::new(&*self.cloud, state.owner.clone(), self.cluster.timeouts.cloud);
+        schedule::run(&steps, progress, async |action, note| match action {
+            Action::Delete { resource, .. } if resource.spec.kind() == Kind::Bucket && fate == SnapshotFate::Keep => {
+                // A first snapshot may have arrived while the servers went.
+                match resources.look_again(resource, note).await? {
+                    Some(bucket) if !bucket.holds_objects() => resources.delete(&bucket, note).await,
+                    _ => Ok(()),
+                }
+            }
+            Action::Delete { resource, .. } => resources.delete(resource, note).await,
+            Action::Detach(address) => resources.detach(address, note).await.map(drop),
+            other => Err(Problem::new(format!("`{other}` is no part of destroying a cluster"))),
+        })
+        .await?;
+
+        let Remains { deletable, kept_buckets, .. } = self.remains(&state, fate).await?;
+        let left = deletable.iter().map(Resource::key).join(", ");
+        if !left.is_empty() {
+            return Err(Problem::new(format!("the cloud still lists: {left}"))
+                .hint("run `rke2w destroy` again")
+                .into());
+        }
+        if observe::kubeconfig(self).is_some_and(|destination| Some(&destination.ca) == state.ca()) {
+            std::fs::remove_file(&self.kubeconfig)
+                .map_err(|error| Problem::new(error).during(format!("cannot remove {}", self.kubeconfig.display())))?;
+        }
+        if kept_buckets.is_empty() {
+            self.store.clear(&state.owner)?;
+            return Ok(None);
+        }
+        Ok(Some(Keepsake { buckets: kept_buckets, tokens: self.store.retire(&state)? }))
+    }
+
+    /// The destroyed clusters of this name and project whose snapshots were kept.
+    pub fn retired(&self) -> Result<Vec<State>, Problem> {
+        Ok(self.store.retired()?.into_iter().filter(|state| state.site.is(&self.site())).collect())
+    }
+
+    async fn remains(&self, state: &State, fate: SnapshotFate) -> Result<Remains, Problem> {
+        let found = observe::find(self, borrowed::past_loans(state).collect()).await?;
+        let seen = observe::cloud(self, Some(state), &found).await?;
+        let (mut deletable, mut kept_buckets) = (seen.inventory, Vec::new());
+        // Only its own user can revoke a credential, and not with a restricted login.
+        if self.cloud.identity().delegation != Delegation::Create {
+            deletable.remove(&keys::credential());
+        }
+        let credential = self.out_of_reach("credential", state.credential.as_ref(), deletable.get(&keys::credential()));
+        let key = self.out_of_reach("S3 key", state.object_store.key.as_ref(), deletable.get(&keys::bucket_key()));
+        let mut warnings = credential.into_iter().chain(key).collect_vec();
+
+        match (seen.object_store_failure, &state.object_store.bucket, fate) {
+            (Some(failure), Some(_), SnapshotFate::Delete) => return Err(failure),
+            (Some(failure), Some(bucket), SnapshotFate::Keep) if deletable.bucket().is_none() => {
+                warnings.push(failure.hint("the bucket is taken to hold snapshots"));
+                kept_buckets.push(bucket.name.clone());
+            }
+            // With no refusal on record, a bucket may have been made that the state does not know.
+            (Some(failure), None, _) if state.object_store.refusal.is_none() => warnings.push(failure),
+            _ => {}
+        }
+        let users_buckets = state.pins.ever.buckets.iter().filter(|_| state.ca().is_some());
+        match fate {
+            SnapshotFate::Keep => {
+                if let Some(bucket) = deletable.bucket().filter(|bucket| bucket.holds_objects) {
+                    kept_buckets.push(bucket.name.clone());
+                    deletable.remove(&keys::bucket());
+                }
+                kept_buckets.extend(users_buckets.cloned());
+            }
+            SnapshotFate::Delete => warnings.extend(users_buckets.map(|name| {
+                Problem::new(format!("the snapshots in your bucket {name} stay, but the tokens that open them go"))
+                    .hint("rke2w deletes nothing in a bucket that it did not make")
+            })),
+        }
+        Ok(Remains { deletable, kept_buckets, warnings })
+    }
+
+    fn out_of_reach(
+        &self,
+        what: &str,
+        stored: Option<&StoredCredential>,
+        listed: Option<&Resource>,
+    ) -> Option<Problem> {
+        let (holder, login) = (stored?.issued_to.as_ref()?, self.cloud.identity());
+        let would_see_it = holder.user_id == login.user_id && login.delegation == Delegation::Create;
+        (listed.is_none() && !would_see_it).then(|| {
+            Problem::new(format!(
+                "this login cannot revoke the cluster's {what} {}, so it stays valid",
+                holder.resource
+            ))
+            .hint(format!("log in as {} with a password, and destroy that way or delete it by hand", holder.user_name))
+        })
+    }
+}

@@ -1,0 +1,240 @@
+//! Each kind of network: built, changed, entered on a bad day and taken down.
+
+use std::collections::BTreeSet;
+
+use super::*;
+use crate::cloud::{AddressSpec, Detail, InterfaceSpec, Listener, NetworkSpec, Resource, RouterSpec};
+
+const BASTION: &str = "bastion: { flavor: a2-ram4-disk0, boot_volume: { size: 6 } }";
+const BALANCERS: &str = "load_balancers: { api: true, ingress: { http_port: 30080, allow: [192.0.2.0/24] } }";
+
+fn with(servers: u32, agents: u32, settings: &str) -> String {
+    format!("{}{settings}\n", file(servers, agents))
+}
+
+fn on_pool(yaml: &str, pool: &str, settings: &str) -> String {
+    yaml.replace(&format!("name: {pool},"), &format!("name: {pool}, {settings},"))
+}
+
+/// A project in which the user has the network `lan`, the group `ops` and the floating IP 203.0.113.4.
+fn furnished() -> Arc<Model> {
+    let (model, external) = (Model::new(), Id("id-external".into()));
+    let mut world = model.world();
+    let cidr = "192.168.42.0/24".parse().unwrap();
+    let lan = NetworkSpec { cidr, first_dynamic_address: cidr.addr(), dns_servers: Vec::new(), mtu: Some(1400) };
+    let network = Some(world.lend("lan", Spec::Network(lan)).id);
+    world.lend("gateway", Spec::Router(RouterSpec { network, external_network: Some(external.clone()) }));
+    world.lend("ops", Spec::Firewall);
+    let address = world.lend("mine", Spec::Address(AddressSpec { external_network: external, target: None }));
+    assert_eq!(address.detail, Detail::PublicIp([203, 0, 113, 4].into()));
+    drop(world);
+    model
+}
+
+fn everything(model: &Model) -> Vec<Resource> {
+    model.world().objects.iter().map(|object| object.resource.clone()).collect()
+}
+
+fn port(model: &Model, node: &str) -> InterfaceSpec {
+    let Spec::Interface(port) = model.world().resource_mut(&Kind::Interface.key(node)).spec.clone() else { panic!() };
+    port
+}
+
+fn listeners(model: &Model, balancer: &str) -> Vec<Listener> {
+    let Spec::LoadBalancer(it) = model.world().resource_mut(&Kind::LoadBalancer.key(balancer)).spec.clone() else {
+        panic!()
+    };
+    it.listeners.into_iter().collect()
+}
+
+/// Each with whether the user needs a route, and the floating IPs that rke2w makes.
+fn kinds() -> Vec<(String, bool, Vec<&'static str>)> {
+    let private = "network: { floating_ip: false }";
+    let exposed = |yaml: &str| on_pool(yaml, "server", "floating_ips: true");
+    let servers = ["demo-server-1", "demo-server-2", "demo-server-3"];
+    vec![
+        (with(3, 1, "network: { existing: lan, floating_ip: 203.0.113.4 }"), false, vec![]),
+        (with(3, 1, "network: { floating_ip: 203.0.113.4 }"), false, vec![]),
+        (with(3, 1, private), true, vec![]),
+        (with(3, 1, "network: { public: lan }"), true, vec![]),
+        (exposed(&with(3, 1, private)), false, servers.into()),
+        (exposed(&file(3, 1)), false, [&["api"], &servers[..]].concat()),
+        (with(3, 1, BASTION), false, vec!["api", "demo-bastion"]),
+        (with(3, 1, &format!("{private}\nbastion: {{ host: 192.0.2.9, user: me }}")), false, vec![]),
+        (with(3, 1, BALANCERS), false, vec!["api", "ingress", "ssh"]),
+    ]
+}
+
+#[tokio::test(start_paused = true)]
+async fn each_kind_gives_a_cluster_that_outlives_a_server_and_leaves_nothing() {
+    for (yaml, has_route, addresses) in kinds() {
+        println!("{yaml}");
+        let model = furnished();
+        model.world().has_route = has_route;
+        let before = everything(&model);
+        apply(&model, &yaml).await.unwrap();
+        assert_whole(&model, &yaml, 3).await;
+        let made = model.world().resources(Kind::Address).skip(1).map(|it| it.name.clone()).sorted().collect_vec();
+        assert_eq!(made, addresses);
+
+        // It hangs: the cloud still says that it runs.
+        model.world().machines.get_mut("demo-server-1").unwrap().powered_on = None;
+        let plan = model.operator(&yaml, Scope::Cluster).propose().await.unwrap().plan;
+        assert_eq!(plan.only_regains_access, yaml.contains("api: true"), "only an address on that server must move");
+        model.world().power_off("demo-server-1");
+        apply(&model, &yaml).await.unwrap();
+        assert_whole(&model, &yaml, 3).await;
+
+        destroy(&model).await.unwrap();
+        assert_eq!(everything(&model), before);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn each_kind_is_finished_after_a_kill() {
+    for (seed, (yaml, has_route, _)) in kinds().into_iter().enumerate() {
+        for moment in [20 + 3 * seed, 70 + 5 * seed] {
+            println!("killed at moment {moment} of {yaml}");
+            let model = furnished();
+            model.world().has_route = has_route;
+            model.world().moments_left = Some(moment);
+            assert!(model.unless_killed(apply(&model, &yaml)).await.is_none());
+            apply(&model, &yaml).await.unwrap();
+            assert_whole(&model, &yaml, 3).await;
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_way_in_can_change_on_a_live_cluster() {
+    let model = built(&file(1, 1)).await;
+    let exposed = on_pool(&file(1, 1), "server", "floating_ips: true");
+    for yaml in [with(1, 1, BASTION), file(1, 1), exposed, file(1, 1)] {
+        apply(&model, &yaml).await.unwrap();
+        assert_whole(&model, &yaml, 1).await;
+    }
+    assert_eq!(changes(&model, "delete machine"), ["delete machine demo-bastion"]);
+    assert_eq!(model.world().resources(Kind::Address).count(), 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_bastion_is_made_anew_for_a_new_key_and_keeps_its_host_key() {
+    let model = built(&with(1, 1, BASTION)).await;
+    let host_key = model.world().machines["demo-bastion"].host_key.clone();
+    let key = generate_key_pair().unwrap().public;
+    let yaml = with(1, 1, &format!("{BASTION}\nssh: {{ authorized_keys: ['{key}'] }}"));
+    apply(&model, &yaml).await.unwrap();
+    assert_whole(&model, &yaml, 1).await;
+    let bastion = &model.world().machines["demo-bastion"];
+    assert!(bastion.user_data.contains(key.to_string().trim()) && bastion.files.is_empty());
+    assert_eq!(bastion.host_key, host_key);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_balancers_members_follow_the_pools() {
+    let model = built(&with(1, 1, BALANCERS)).await;
+    assert!(model.world().machines["demo-server-1"].files.keys().all(|path| !path.contains("kube-vip")));
+    let yaml = with(3, 2, BALANCERS);
+    apply(&model, &yaml).await.unwrap();
+    assert_whole(&model, &yaml, 3).await;
+
+    let shape = |it: Listener| (it.port, it.member_port, it.members.len(), it.allowed.iter().join(" "));
+    let shapes = |balancer| listeners(&model, balancer).into_iter().map(shape).collect_vec();
+    let (subnet, allowed) = ("192.168.42.0/24", "192.0.2.0/24");
+    assert_eq!(shapes("api"), [(6443, 6443, 3, format!("{subnet} 198.51.100.0/24")), (9345, 9345, 3, subnet.into())]);
+    assert_eq!(shapes("ingress"), [(80, 30080, 2, allowed.into()), (443, 443, 2, allowed.into())]);
+
+    apply(&model, &with(3, 2, "")).await.unwrap();
+    assert_eq!(changes(&model, "delete"), ["delete floating IP ingress", "delete load balancer ingress"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_address_of_the_users_is_given_back_and_never_taken_from_another() {
+    let model = furnished();
+    let yaml = with(1, 1, "load_balancers: { ingress: { floating_ip: 203.0.113.4 } }");
+    apply(&model, &yaml).await.unwrap();
+    assert_eq!(model.world().address_target("mine").unwrap(), "ingress");
+    apply(&model, &with(1, 1, "load_balancers: { ingress: true }")).await.unwrap();
+    assert_eq!(model.world().address_target("mine"), None);
+
+    let Spec::Address(mut address) = model.world().resource_mut(&Kind::Address.key("mine")).spec.clone() else {
+        panic!()
+    };
+    address.target = Some(Id("a-stranger".into()));
+    model.world().resource_mut(&Kind::Address.key("mine")).spec = Spec::Address(address.clone());
+    assert!(failure(&model, &yaml).await.message.contains("leads to the port a-stranger"));
+    destroy(&model).await.unwrap();
+    assert_eq!(model.world().resource_mut(&Kind::Address.key("mine")).spec, Spec::Address(address.clone()));
+}
+
+#[tokio::test(start_paused = true)]
+async fn groups_tags_and_keys_come_and_go_and_others_additions_stay() {
+    let model = furnished();
+    let marked =
+        on_pool(&file(1, 1), "pool", "security_groups: [ops], tags: [a], metadata: { b: c }, key_pair: laptop");
+    apply(&model, &marked).await.unwrap();
+    let keys = || model.world().machines["demo-pool-1"].files["/home/ubuntu/.ssh/authorized_keys"].lines().count();
+    assert_eq!((port(&model, "demo-pool-1").firewalls.len(), keys()), (2, 2));
+    let machine = |change: fn(&mut BTreeSet<String>)| match &mut model
+        .world()
+        .resource_mut(&Kind::Machine.key("demo-pool-1"))
+        .spec
+    {
+        Spec::Machine(machine) => {
+            change(&mut machine.tags);
+            (machine.tags.iter().join(" "), machine.metadata.len())
+        }
+        _ => panic!(),
+    };
+    assert_eq!(machine(|tags| _ = tags.insert("billing".into())), ("a billing".into(), 1));
+    assert_eq!(steps(&model, &marked).await, [""; 0]);
+
+    model.world().changes.clear();
+    apply(&model, &file(1, 1)).await.unwrap();
+    assert_eq!((port(&model, "demo-pool-1").firewalls.len(), keys()), (1, 1));
+    assert_eq!((machine(|_| ()), changes(&model, "start")), (("billing".into(), 0), Vec::new()));
+}
+
+#[tokio::test(start_paused = true)]
+async fn on_a_public_network_members_admit_a_new_node_before_it_joins() {
+    let model = furnished();
+    model.world().has_route = true;
+    apply(&model, &with(1, 1, "network: { public: lan }")).await.unwrap();
+    model.world().changes.clear();
+    apply(&model, &with(1, 2, "network: { public: lan }")).await.unwrap();
+
+    let address = port(&model, "demo-pool-2").address.unwrap();
+    let world = model.world();
+    let rules = &world.machines["demo-server-1"].files[crate::render::first_boot::FIREWALL_RULES];
+    assert!(
+        rules.contains(&format!("tcp 9345 {address}/32")) && !rules.contains(&format!("2380 {address}")),
+        "{rules}"
+    );
+    let when = |change: &str| world.changes.iter().position(|it| it == change).unwrap();
+    assert!(when("firewall demo-server-1") < when("start demo-pool-2"));
+}
+
+#[tokio::test(start_paused = true)]
+async fn what_is_missing_or_cannot_change_is_refused_by_name() {
+    let model = furnished();
+    for (settings, cause) in [
+        ("network: { existing: wan }", "has no network `wan`"),
+        ("network: { floating_ip: 203.0.113.99 }", "has no floating IP 203.0.113.99"),
+        ("network: { existing: lan, vip: 10.0.0.4 }", "outside the existing subnet"),
+        ("network: { existing: lan, pod_cidr: 192.168.0.0/16 }", "overlaps the existing subnet"),
+        ("key_pair: laptpo", "has no key pair `laptpo`"),
+    ] {
+        assert!(failure(&model, &with(1, 1, settings)).await.message.contains(cause), "{settings}");
+    }
+    assert_eq!(model.world().changes, [""; 0]);
+
+    apply(&model, &file(1, 1)).await.unwrap();
+    for (settings, name) in [
+        ("network: { existing: lan }", "network.existing"),
+        ("network: { floating_ip: 203.0.113.4 }", "network.floating_ip"),
+        ("load_balancers: { api: true }", "load_balancers.api"),
+    ] {
+        let errors = apply(&model, &with(1, 1, settings)).await.unwrap_err().errors;
+        assert!(errors[0].message.contains(&format!("`{name}` cannot change")), "{errors:?}");
+    }
+}

@@ -1,0 +1,99 @@
+//! Where etcd's snapshots go, and what `destroy` does with them.
+
+use serde_yaml::Value;
+
+use super::*;
+
+const OWN_S3: &str = "etcd_snapshots: { retention: 4, s3: { endpoint: 's3.example.org:9000', bucket: mine, \
+    access_key: the-key-id, access_secret: 'a$b #c\"', restore_access_key: restore-id, restore_access_secret: restore-secret } }";
+
+/// The settings in the Secret that RKE2 reads, if it is told to.
+fn s3(model: &Model) -> Option<Value> {
+    let server = &model.world().machines["demo-server-1"];
+    let name = server.setting("etcd-s3-config-secret")?;
+    let secret: Value =
+        serde_yaml::from_str(server.files.iter().find(|(path, _)| path.ends_with("manifests/rke2w-snapshots.yaml"))?.1)
+            .unwrap();
+    assert_eq!((&secret["metadata"]["name"], server.setting("etcd-s3")), (&name, Some(true.into())));
+    Some(secret["stringData"].clone())
+}
+
+#[tokio::test(start_paused = true)]
+async fn by_default_they_go_to_a_bucket_and_retention_counts_rounds() {
+    let model = built(&file(1, 1)).await;
+    let key = model.world().state.clone().unwrap().object_store.key.unwrap().credential;
+    let settings = s3(&model).unwrap();
+    assert_eq!([&settings["etcd-s3-endpoint"], &settings["etcd-s3-retention"]], ["s3.cloud.invalid", "10"]);
+    assert_eq!([&settings["etcd-s3-access-key"], &settings["etcd-s3-secret-key"]], [&key.id, key.secret.expose()]);
+    assert!(model.world().machines["demo-pool-1"].files.values().all(|text| !text.contains(key.secret.expose())));
+
+    apply(&model, &file(3, 1)).await.unwrap();
+    assert_eq!(s3(&model).unwrap()["etcd-s3-retention"], "30");
+    assert!(!changes(&model, "start").contains(&"start demo-server-1".to_owned()));
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_users_s3_gets_them_and_the_key_for_restores_reaches_no_node() {
+    let model = built(&format!("{}{OWN_S3}", file(3, 1))).await;
+    let settings = s3(&model).unwrap();
+    let values =
+        ["endpoint", "bucket", "secret-key", "retention"].map(|key| settings[format!("etcd-s3-{key}")].clone());
+    assert_eq!(values, ["s3.example.org:9000", "mine", "a$b #c\"", "12"]);
+    assert_eq!(model.world().resources(Kind::Bucket).count(), 0);
+    assert!(model.world().machines.values().flat_map(|it| it.files.values()).all(|text| !text.contains("restore-")));
+    assert_eq!(demolish(&model, SnapshotFate::Keep).await.unwrap().unwrap().buckets, ["mine"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_refusal_keeps_them_on_the_servers_until_keys_are_supplied() {
+    for refused in [Kind::BucketKey, Kind::Bucket] {
+        let (model, yaml) = (Model::new(), file(1, 1));
+        model.world().forbidden = vec![refused];
+        let operator = model.operator(&yaml, Scope::Cluster);
+        let applied = operator.apply(operator.propose().await.unwrap(), &*model).await.unwrap();
+        assert!(applied.warnings[0].hint.as_ref().unwrap().contains("etcd_snapshots.s3.access_key"));
+        let made = changes(&model, "create");
+        let position = |kind: Kind| made.iter().position(|it| it.starts_with(&format!("create {kind}"))).unwrap();
+        assert!(position(refused) < position(Kind::Machine));
+        assert!(model.world().objects.iter().all(|object| !object.resource.spec.kind().is_for_snapshots()));
+        assert_eq!((s3(&model), steps(&model, &yaml).await), (None, Vec::new()));
+        assert!(warnings(&model, &yaml).await.contains("stay on the servers"));
+
+        let insisting = format!("{yaml}etcd_snapshots: {{ object_store: true }}");
+        assert!(failure(&model, &insisting).await.message.contains("does not allow"));
+        model.world().forbidden = vec![Kind::BucketKey];
+        apply(&model, &format!("{yaml}etcd_snapshots: {{ s3: {{ access_key: my-key, access_secret: my-secret }} }}"))
+            .await
+            .unwrap();
+        assert_eq!(s3(&model).unwrap()["etcd-s3-access-key"], "my-key");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_store_that_is_down_changes_nothing_and_stops_nothing() {
+    let model = built(&file(1, 1)).await;
+    model.world().down = vec![Kind::Bucket];
+    assert_eq!(steps(&model, &file(1, 1)).await, [""; 0]);
+    assert!(warnings(&model, &file(1, 1)).await.contains("unavailable"));
+    assert!(demolish(&model, SnapshotFate::Delete).await.is_err());
+    assert!(demolish(&model, SnapshotFate::Keep).await.unwrap().is_some());
+}
+
+#[tokio::test(start_paused = true)]
+async fn destroy_keeps_them_with_their_token_until_told_otherwise() {
+    let model = built(&file(1, 1)).await;
+    let token = model.world().state.clone().unwrap().server_token;
+    // The first one arrives after the plan was made.
+    let operator = model.operator(&file(1, 1), Scope::Cluster);
+    let demolition = operator.propose_demolition(SnapshotFate::Keep).await.unwrap().unwrap();
+    model.world().take_snapshot();
+    assert!(operator.demolish(demolition, &*model).await.unwrap().is_some());
+    let left = || model.world().objects.iter().map(|object| object.resource.spec.kind()).collect_vec();
+    assert_eq!(left(), [Kind::Bucket]);
+    assert_eq!(model.world().retired[0].server_token, token);
+
+    destroy(&model).await.unwrap();
+    assert_eq!(left(), [Kind::Bucket]);
+    assert!(demolish(&model, SnapshotFate::Delete).await.unwrap().is_none());
+    assert!(left().is_empty() && model.world().retired.is_empty());
+}
