@@ -31,7 +31,8 @@ RELEASE_FOLDERS = {
 }
 RELEASE_FILE = re.compile(
     r"(?P<folder>.*)/(?P<version>v\d+\.\d+\.\d+\+rke2r\d+)"
-    r"/(?P<name>rke2\.linux-amd64\.tar\.gz|sha256sum-amd64\.txt)"
+    r"/(?P<name>rke2\.linux-amd64\.tar\.gz|sha256sum-amd64\.txt"
+    r"|rke2-images-(core|cilium)\.linux-amd64\.tar\.zst)"
 )
 
 

@@ -1,4 +1,4 @@
-"""Packs the stand-in `rke2` as an RKE2 release: an archive and its checksum file."""
+"""Packs the stand-in `rke2` as an RKE2 release: its archives and their checksum file."""
 
 import argparse
 import gzip
@@ -11,6 +11,7 @@ from pathlib import Path
 
 HERE = Path(__file__).resolve().parent
 ARCHIVE = "rke2.linux-amd64.tar.gz"
+IMAGES = [f"rke2-images-{part}.linux-amd64.tar.zst" for part in ("core", "cilium")]
 PROGRAMS = ("etcd", "kube-apiserver", "kube-controller-manager", "kubectl")
 
 
@@ -58,11 +59,14 @@ def main() -> None:
         if not any(os.access(args.tools / bin_ / program, os.X_OK) for bin_ in ("", "bin")):
             parser.error(f"{args.tools} has no {program}: run `tests/lab/kube install`")
 
-    archive = pack(contents(args.version))
+    # Nothing imports images here, so those archives only need a checksum.
+    assets = {name: f"A stand-in for {name}\n".encode() for name in IMAGES}
+    assets[ARCHIVE] = pack(contents(args.version))
     args.out.mkdir(parents=True, exist_ok=True)
-    (args.out / ARCHIVE).write_bytes(archive)
-    checksum = hashlib.sha256(archive).hexdigest()
-    (args.out / "sha256sum-amd64.txt").write_text(f"{checksum}  {ARCHIVE}\n")
+    for name, data in assets.items():
+        (args.out / name).write_bytes(data)
+    sums = (f"{hashlib.sha256(data).hexdigest()}  {name}\n" for name, data in assets.items())
+    (args.out / "sha256sum-amd64.txt").write_text("".join(sums))
 
 
 if __name__ == "__main__":

@@ -9,11 +9,13 @@ import subprocess
 
 import yaml
 
-from harness import CHECKOUT, on_node, run
+from bridge.network import CLIENT
+from harness import CHECKOUT, on_node, run, settle
 from rke2w_lab.cloud import wait_for
 
 DATA = "/var/lib/rancher/rke2"
 APPLY_SECONDS = 1800
+SERVER, AGENT = "demo-server-1", "demo-pool-1"
 
 
 class Cluster:
@@ -35,6 +37,12 @@ class Cluster:
         yield spec
         self.file.write_text(yaml.safe_dump(spec))
 
+    def shrink(self, servers=1):
+        """Sets the number of servers, and admits only the client."""
+        with self.edited() as spec:
+            spec["servers"][0]["count"] = servers
+            spec["access"] = {"ssh": [f"{CLIENT}/32"], "api": [f"{CLIENT}/32"]}
+
     def rke2w(self, *arguments, check=True):
         command = self._command(*arguments)
         result = run(*command, check=check, timeout=APPLY_SECONDS, **self._process_options())
@@ -44,8 +52,13 @@ class Cluster:
     def apply(self, *arguments):
         return self.rke2w("apply", "--yes", *arguments)
 
-    def destroy(self):
-        return self.rke2w("destroy", "--yes")
+    def destroy(self, *arguments):
+        return self.rke2w("destroy", "--yes", *arguments)
+
+    def outputs(self):
+        """What `rke2w output` says, with the nodes by name."""
+        said = json.loads(self.rke2w("output", "--json").stdout)
+        return said | {"nodes": {node["name"]: node for node in said["nodes"]}}
 
     def plan(self, *arguments):
         return json.loads(self.rke2w("plan", "--json", *arguments).stdout)
@@ -80,6 +93,26 @@ class Cluster:
 
     def _process_options(self):
         return {"env": self.environment, "cwd": self.folder, "stdin": subprocess.DEVNULL}
+
+
+@contextlib.contextmanager
+def disposable(folder, project):
+    """The Infomaniak example, not yet applied. Destroying it at the end must leave nothing."""
+    before = project.inventory()
+    cluster = Cluster(folder)
+    try:
+        yield cluster
+    finally:
+        cluster.destroy("--delete-snapshots")
+        settle()
+    assert project.inventory() == before
+
+
+def assert_whole(cluster, servers):
+    names = server_names(servers)
+    assert cluster.ready_nodes() == [AGENT, *names]
+    assert etcd_voters(names[0]) == names
+    assert cluster.plan()["steps"] == []
 
 
 def server_names(count):

@@ -1,7 +1,8 @@
 import pytest
 
-from cluster import Cluster
-from harness import Project, settle
+from cluster import disposable
+from harness import Project, run
+from site_builder import Site
 
 
 @pytest.fixture(scope="session")
@@ -9,12 +10,26 @@ def demo():
     return Project("demo")
 
 
+@pytest.fixture(scope="session")
+def key(tmp_path_factory):
+    path = tmp_path_factory.mktemp("ssh") / "key"
+    run("ssh-keygen", "-t", "ed25519", "-N", "", "-C", "test", "-f", path)
+    return path
+
+
+@pytest.fixture
+def site(demo, key):
+    with Site(demo, key) as site:
+        yield site
+
+
 @pytest.fixture
 def cluster(tmp_path, demo):
-    """The Infomaniak example, not yet applied. Destroying it at the end must leave nothing."""
-    before = demo.inventory()
-    cluster = Cluster(tmp_path)
-    yield cluster
-    cluster.destroy()
-    settle()
-    assert demo.inventory() == before
+    with disposable(tmp_path, demo) as cluster:
+        yield cluster
+
+
+@pytest.fixture
+def small(cluster):
+    cluster.shrink()
+    return cluster

@@ -1,6 +1,8 @@
 """What the lab's tests share. They run under `lab exec`."""
 
+import contextlib
 import os
+import shutil
 import subprocess
 import tempfile
 import time
@@ -38,6 +40,46 @@ def settle():
     wait_for("the bridge", lambda: float((BRIDGE / "settled").read_text()) > now)
 
 
+@contextlib.contextmanager
+def routed():
+    """Gives the client a route to the subnets of every router, also of those made meanwhile."""
+    (BRIDGE / "routed").touch()
+    try:
+        settle()
+        yield
+    finally:
+        (BRIDGE / "routed").unlink()
+        settle()
+
+
+@contextlib.contextmanager
+def outage(host, requests):
+    """Makes a site answer 503 so many times. All of those answers must be asked for."""
+    folder = BRIDGE / "outages" / host
+    folder.mkdir(parents=True)
+    try:
+        for number in range(requests):
+            (folder / str(number)).touch()
+        yield
+        assert not any(folder.iterdir()), f"{host} got fewer than {requests} requests"
+    finally:
+        shutil.rmtree(folder)
+
+
+@contextlib.contextmanager
+def in_the_image(files):
+    """Nodes that are made meanwhile have these files from the start."""
+    paths = {BRIDGE / "node-files" / path: text for path, text in files.items()}
+    try:
+        for path, text in paths.items():
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_text(text)
+        yield
+    finally:
+        for path in paths:
+            path.unlink(missing_ok=True)
+
+
 class Project:
     """One of the lab's accounts, through the APIs."""
 
@@ -49,6 +91,12 @@ class Project:
         self.cinder = self.login.service("volumev3")
         self.glance = self.login.service("image")
         self.octavia = self.login.service("load-balancer")
+        self.swift = self.login.service("object-store")
+        self.s3_keys = f"/users/{self.login.user_id}/credentials/OS-EC2"
+
+    def stored(self, bucket=""):
+        """The names of the buckets, or of what is in one."""
+        return sorted(entry["name"] for entry in self.swift.get(f"/{bucket}") or [])
 
     def servers(self):
         return {server["name"]: server for server in self.nova.get("/servers/detail")["servers"]}
@@ -86,4 +134,9 @@ class Project:
             for service, path, kind in listings
         }
         keys = self.nova.get("/os-keypairs")["keypairs"]
-        return ids | {"keypairs": sorted(key["keypair"]["name"] for key in keys)}
+        s3_keys = self.keystone.get(self.s3_keys)["credentials"]
+        return ids | {
+            "keypairs": sorted(key["keypair"]["name"] for key in keys),
+            "s3_keys": sorted(key["access"] for key in s3_keys),
+            "buckets": self.stored(),
+        }

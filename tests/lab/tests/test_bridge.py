@@ -1,13 +1,12 @@
 """The bridge must refuse what a cloud refuses, or the product's tests prove little."""
 
-import errno
-import socket
 from types import SimpleNamespace
 
 import pytest
 
 from bridge.network import CLIENT, STRANGER
 from harness import LAB, node_states, on_node, run, settle
+from probes import echoes, greeting, greeting_from, open_echo
 from rke2w_lab.cloud import wait_for
 from site_builder import Site
 
@@ -17,16 +16,9 @@ RELEASES = "https://github.com/rancher/rke2/releases/download"
 
 
 @pytest.fixture(scope="module")
-def key(tmp_path_factory):
-    path = tmp_path_factory.mktemp("ssh") / "key"
-    run("ssh-keygen", "-t", "ed25519", "-N", "", "-C", "test", "-f", path)
-    return path
-
-
-@pytest.fixture(scope="module")
 def lab(demo, key):
     """`one` and `two` share a security group. `bare` has no port security."""
-    with Site(demo, key.with_suffix(".pub").read_text()) as site:
+    with Site(demo, key) as site:
         site.lay_out()
         for port in (22, OPEN):
             site.admit(port, remote_ip_prefix=f"{CLIENT}/32")
@@ -50,43 +42,6 @@ def lab(demo, key):
 @pytest.fixture(autouse=True)
 def floating_ip_on_one(lab):
     lab.point_at(lab.one.port)
-
-
-def connect(address, port, source=CLIENT):
-    return socket.create_connection((address, port), timeout=3, source_address=(source, 0))
-
-
-def greeting(address, port, source=CLIENT):
-    """The name of the node that answers and the address that it sees, or None."""
-    try:
-        with connect(address, port, source) as connection:
-            return connection.recv(100).decode().strip()
-    except TimeoutError:
-        return None
-    except OSError as error:
-        if error.errno != errno.EHOSTUNREACH:
-            raise
-        return None
-
-
-def greeting_from(node, address, port):
-    call = f"socat -t 3 - TCP4:{address}:{port},connect-timeout=3 </dev/null"
-    return on_node(node, call, check=False).stdout.strip() or None
-
-
-def echoes(connection):
-    try:
-        connection.sendall(b"ping")
-        return connection.recv(4) == b"ping"
-    except (TimeoutError, ConnectionError):
-        return False
-
-
-def open_echo(address, port):
-    connection = connect(address, port)
-    connection.recv(100)
-    assert echoes(connection)
-    return connection
 
 
 def boot_id(node):
@@ -187,7 +142,7 @@ def test_the_client_has_no_route_to_private_addresses_or_out(lab):
 
 
 def test_two_networks_with_one_range_stay_apart(lab, demo, key):
-    with Site(demo, key.with_suffix(".pub").read_text()) as other:
+    with Site(demo, key) as other:
         other.lay_out()
         twin = other.server("twin", lab.bare.address, port_security_enabled=False)
         other.await_boot(twin)
@@ -204,12 +159,28 @@ def test_apt_installs_a_package():
     assert on_node("two", "hello").stdout == "Hello, world!\n"
 
 
+def test_nvidias_source_needs_its_key_and_a_driver_needs_a_reboot():
+    site = "https://nvidia.github.io/libnvidia-container"
+    source = f"echo 'deb {site}/stable/deb/amd64 /' >/etc/apt/sources.list.d/nvidia.list"
+    assert "not signed" in on_node("bare", f"{source}; apt-get -qq update", check=False).stderr
+    on_node(
+        "bare",
+        f"""curl -fsS {site}/gpgkey >/etc/apt/trusted.gpg.d/nvidia.asc
+        apt-get -qq update; apt-get -qq install nvidia-container-toolkit nvidia-driver-580
+        nvidia-container-runtime""",
+    )
+    assert "not loaded" in on_node("bare", "nvidia-smi", check=False).stdout
+    failed = on_node("bare", "apt-get -qq install nvidia-driver-470", check=False)
+    assert failed.returncode and "did not build" in failed.stdout + failed.stderr
+
+
 def test_the_release_host_serves_an_archive_and_its_checksum():
     release = f"{RELEASES}/v1.36.3%2Brke2r1"
     on_node(
         "two",
         f"""cd "$(mktemp -d)"
         curl -fsSL -O {release}/rke2.linux-amd64.tar.gz -O {release}/sha256sum-amd64.txt
+        curl -fsSL -O {release}/rke2-images-core.linux-amd64.tar.zst
         sha256sum --check --ignore-missing sha256sum-amd64.txt
         tar -tf rke2.linux-amd64.tar.gz | grep 'bin/rke2$'""",
     )

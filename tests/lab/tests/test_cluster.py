@@ -2,6 +2,7 @@
 
 import base64
 import gzip
+import hashlib
 import json
 import os
 import re
@@ -10,12 +11,11 @@ import stat
 import pytest
 import yaml
 
-from cluster import DATA, Cluster, etcd_voters, server_names
+from cluster import AGENT, DATA, Cluster, etcd_voters, server_names
 from harness import Project, node_states, on_node, settle
 from rke2w_lab.cloud import Cloud, wait_for
 
 SERVERS = server_names(3)
-AGENT = "demo-pool-1"
 NODES = sorted([*SERVERS, AGENT])
 
 
@@ -31,7 +31,7 @@ def built(before, tmp_path_factory):
         cluster.apply()
         yield cluster
     finally:
-        cluster.destroy()
+        cluster.destroy("--delete-snapshots")
 
 
 @pytest.fixture(scope="module")
@@ -139,6 +139,16 @@ def test_an_agent_holds_the_agent_token_only(secrets):
         assert places_holding(secrets[name], AGENT) == [], name
 
 
+def test_a_snapshot_arrives_in_swift(built, demo):
+    saved = on_node(SERVERS[1], "rke2 etcd-snapshot save").stderr
+    (name,) = re.findall(r"Snapshot (\S+) saved", saved)
+    stored = demo.swift.request(
+        "GET", f"/{built.outputs()['snapshots'].removeprefix('s3://').rstrip('/')}/{name}"
+    )
+    local = on_node(SERVERS[1], f"sha256sum {DATA}/server/db/snapshots/{name}").stdout
+    assert hashlib.sha256(stored.content).hexdigest() == local.split()[0]
+
+
 def test_the_api_answers_again_after_the_vips_holder_loses_power(built, demo):
     (floating,) = demo.neutron.get("/floatingips")["floatingips"]
     vip = floating["fixed_ip_address"]
@@ -153,9 +163,18 @@ def test_the_api_answers_again_after_the_vips_holder_loses_power(built, demo):
     assert len(holders(set(SERVERS) - {holder})) == 1
 
 
-def test_destroy_leaves_what_was_there_before(built, before, demo):
-    assert demo.inventory() != before
-    built.destroy()
-    assert demo.inventory() == before
+def test_destroy_leaves_only_the_snapshots(built, before, demo):
+    (bucket,) = set(demo.stored()) - set(before["buckets"])
+    snapshots = demo.stored(bucket)
+    destroyed = built.destroy()
+    assert demo.inventory() == before | {"buckets": sorted([*before["buckets"], bucket])}
+    assert demo.stored(bucket) == snapshots != []
+    assert bucket in destroyed.stdout + destroyed.stderr
     settle()
     assert not node_states().keys() & set(NODES)
+
+
+def test_a_later_destroy_deletes_the_snapshots_when_told_to(built, before, demo):
+    assert demo.inventory() != before
+    built.destroy("--delete-snapshots")
+    assert demo.inventory() == before

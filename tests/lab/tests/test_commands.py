@@ -48,7 +48,7 @@ def built(demo, key, tmp_path_factory):
         cluster.apply("--no-kubeconfig")
         yield cluster
     finally:
-        cluster.destroy()
+        cluster.destroy("--delete-snapshots")
     settle()
     assert demo.inventory() == before
 

@@ -1,34 +1,17 @@
 """Other shapes of cluster, and interrupted runs. `cluster` checks each one's destroy."""
 
 import json
-import socket
 
 import pytest
 import yaml
 
 from bridge.network import CLIENT, STRANGER
-from cluster import DATA, etcd_voters, server_names
+from cluster import AGENT, DATA, assert_whole, server_names
 from harness import LAB, on_node, run, settle
+from probes import answers
 from rke2w_lab.cloud import wait_for
 
 pytestmark = pytest.mark.soak
-
-AGENT = "demo-pool-1"
-
-
-def assert_whole(cluster, servers):
-    names = server_names(servers)
-    assert cluster.ready_nodes() == [AGENT, *names]
-    assert etcd_voters(names[0]) == names
-    assert cluster.plan()["steps"] == []
-
-
-def answers(address, port, source):
-    try:
-        socket.create_connection((address, port), timeout=5, source_address=(source, 0)).close()
-    except TimeoutError:
-        return False
-    return True
 
 
 def test_without_security_groups_the_host_firewall_filters(cluster, demo):

@@ -122,5 +122,5 @@ def from_secret(api: Client, name: str) -> dict[str, str]:
         raise NoSecretError(f'failed to get config from etcd-s3-config-secret "{name}"')
     data = {k: v for k, v in secret.get("data", {}).items() if k.startswith(PREFIX)}
     options = {key.removeprefix(PREFIX): b64decode(value).decode() for key, value in data.items()}
-    # Nothing but the Secret itself gives a retention: without one, nothing is pruned.
+    # The config files' retention does not carry over: without its own, a Secret prunes nothing.
     return {"retention": "0"} | options
