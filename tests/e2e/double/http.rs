@@ -14,6 +14,8 @@ pub enum Service {
     Neutron,
     Cinder,
     Glance,
+    Octavia,
+    Swift,
 }
 
 #[derive(Debug, Clone)]
@@ -54,6 +56,11 @@ impl Request {
         self.headers.get(name)?.to_str().ok()
     }
 
+    pub(super) fn headers_starting(&self, prefix: &str) -> impl Iterator<Item = (&str, &str)> {
+        let headers = self.headers.iter().map(|(name, value)| (name.as_str(), value.to_str().unwrap()));
+        headers.filter(move |(name, _)| name.starts_with(prefix))
+    }
+
     /// The service, and the segments of the path below it. A doubled slash leaves an empty segment,
     /// which no route has.
     pub(super) fn route(&self) -> (Service, Vec<&str>) {
@@ -63,6 +70,8 @@ impl Request {
             Some(&"network") => Service::Neutron,
             Some(&"volume") => Service::Cinder,
             Some(&"image") => Service::Glance,
+            Some(&"load-balancer") => Service::Octavia,
+            Some(&"object") => Service::Swift,
             _ => return (Service::Keystone, path),
         };
         (service, path[1..].to_vec())
@@ -116,7 +125,7 @@ pub type Answer = Result<Reply, Refusal>;
 
 pub struct Reply {
     pub status: u16,
-    pub headers: Vec<(&'static str, String)>,
+    pub headers: Vec<(String, String)>,
     body: String,
 }
 
@@ -130,13 +139,16 @@ pub fn no_body(status: u16) -> Answer {
 
 impl Reply {
     pub fn json(status: u16, body: &Value) -> Self {
-        Self { status, headers: vec![("content-type", "application/json".into())], body: body.to_string() }
+        Self { status, headers: vec![("content-type".into(), "application/json".into())], body: body.to_string() }
     }
 
     /// As a front end answers, in no service's words.
     pub fn from_proxy(status: u16) -> Self {
-        let body = format!("<html><body><h1>{}</h1></body></html>", StatusCode::from_u16(status).unwrap());
-        Self { status, headers: vec![("content-type", "text/html".into())], body }
+        Self::html(status, format!("<html><body><h1>{}</h1></body></html>", StatusCode::from_u16(status).unwrap()))
+    }
+
+    fn html(status: u16, body: String) -> Self {
+        Self { status, headers: vec![("content-type".into(), "text/html".into())], body }
     }
 }
 
@@ -175,13 +187,15 @@ impl Refusal {
             Service::Keystone => json!({ "error": { "code": status, "title": kind, "message": message } }),
             Service::Nova | Service::Cinder => json!({ kind: { "code": status, "message": message } }),
             Service::Neutron => json!({ "NeutronError": { "type": kind, "message": message, "detail": "" } }),
+            Service::Octavia => json!({ "faultcode": "Client", "faultstring": message, "debuginfo": null }),
+            Service::Swift => return Reply::html(status, format!("<html><h1>{kind}</h1><p>{message}</p></html>")),
             Service::Glance => json!({
                 "message": format!("{message}<br /><br />\n\n\n"), "code": format!("{status} {kind}"), "title": kind,
             }),
         };
         let mut reply = Reply::json(status, &body);
         if status == 413 {
-            reply.headers.push(("retry-after", "0".into()));
+            reply.headers.push(("retry-after".into(), "0".into()));
         }
         reply
     }

@@ -3,6 +3,7 @@
 use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
 
+use super::ec2;
 use super::http::{Answer, Refusal, Reply, Request, no_body, refuse, reply};
 use super::seed::REGION;
 use super::world::{World, shown};
@@ -33,6 +34,7 @@ pub fn answer(world: &mut World, request: &Request, path: &[&str]) -> Answer {
         ("GET", ["v3"]) => reply(200, json!({ "version": version })),
         ("POST", ["v3", "auth", "tokens"]) => log_in(world, &request.body["auth"]),
         ("GET", ["v3", "projects"]) => forbidden("identity:list_projects"),
+        (_, ["v3", "credentials", rest @ ..]) => ec2::answer(world, request, &caller(world, request)?, rest),
         (_, ["v3", "users", user, CREDENTIALS, rest @ ..]) => {
             let caller = caller(world, request)?;
             if caller.user != *user {
@@ -117,7 +119,7 @@ fn issue_token(world: &mut World, method: &str, user: Value, project: Option<Val
         "issued_at": stamp(now), "expires_at": stamp(now + SignedDuration::from_hours(1)),
     });
     if let Some(project) = project {
-        token["catalog"] = catalog(&world.url, project.id());
+        token["catalog"] = catalog(world, project.id());
         token["roles"] = json!([{ "id": "1", "name": "member" }, { "id": "2", "name": "reader" }]);
         token["project"] = shown(project);
     }
@@ -134,17 +136,20 @@ fn issue_token(world: &mut World, method: &str, user: Value, project: Option<Val
     });
     world.insert("tokens", row);
     let mut reply = Reply::json(201, &json!({ "token": token }));
-    reply.headers.push(("x-subject-token", id));
+    reply.headers.push(("x-subject-token".into(), id));
     reply
 }
 
-fn catalog(url: &str, project: &str) -> Value {
+fn catalog(world: &World, project: &str) -> Value {
+    let url = &world.url;
     let services = [
         ("neutron", "network", "/network".to_owned()),
         ("cinderv3", "volumev3", format!("/volume/v3/{project}")),
         ("keystone", "identity", "/v3".to_owned()),
         ("nova", "compute", "/compute/v2.1".to_owned()),
         ("glance", "image", "/image".to_owned()),
+        ("octavia", "load-balancer", "/load-balancer".to_owned()),
+        ("swift", "object-store", format!("/object/v1/AUTH_{project}")),
     ];
     let entry = |(name, kind, path): (&str, &str, String)| {
         // As on a public cloud, only the public interface leads anywhere.
@@ -156,7 +161,7 @@ fn catalog(url: &str, project: &str) -> Value {
         });
         json!({ "id": name, "name": name, "type": kind, "endpoints": endpoints })
     };
-    services.into_iter().map(entry).collect()
+    services.into_iter().filter(|(_, kind, _)| !world.missing_services.contains(kind)).map(entry).collect()
 }
 
 fn credentials(world: &mut World, request: &Request, caller: &Caller, path: &[&str]) -> Answer {
@@ -207,7 +212,7 @@ fn unauthorized<T>() -> Result<T, Refusal> {
     refuse(401, "Unauthorized", "The request you have made requires authentication.")
 }
 
-fn forbidden(action: &str) -> Answer {
+pub fn forbidden(action: &str) -> Answer {
     refuse(403, "Forbidden", format!("You are not authorized to perform the requested action: {action}."))
 }
 

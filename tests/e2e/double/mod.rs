@@ -4,6 +4,7 @@
 //! One listener serves everything: Keystone at the root, the other services under path prefixes.
 
 mod cinder;
+mod ec2;
 mod fault;
 mod glance;
 mod http;
@@ -11,7 +12,9 @@ mod keystone;
 mod listener;
 mod neutron;
 mod nova;
+mod octavia;
 mod seed;
+mod swift;
 mod world;
 
 use std::sync::{Arc, Mutex, MutexGuard};
@@ -136,6 +139,8 @@ impl State {
             Service::Nova => nova::answer(world, request, &path),
             Service::Neutron => neutron::answer(world, request, &path),
             Service::Cinder => cinder::answer(world, request, &path),
+            Service::Octavia => octavia::answer(world, request, &path),
+            Service::Swift => swift::answer(world, request, &path),
             Service::Glance => glance::answer(world, request, &path),
         };
         answer.unwrap_or_else(|refusal| {

@@ -22,7 +22,7 @@ const FLAVORS: [(&str, u32, u32, u32); 8] = [
 ];
 
 /// With the limits of `demo` and of `tight`.
-const QUOTAS: [(&str, i64, i64); 16] = [
+const QUOTAS: [(&str, i64, i64); 17] = [
     ("instances", 1000, 2),
     ("cores", 8000, 4),
     ("ram", 32_768_000, 8192),
@@ -39,6 +39,7 @@ const QUOTAS: [(&str, i64, i64); 16] = [
     ("floatingip", 200, 1),
     ("security_group", 200, 0),
     ("security_group_rule", 5000, 0),
+    ("load_balancer", 100, 0),
 ];
 
 pub fn world(url: &str) -> World {
@@ -55,8 +56,34 @@ pub fn world(url: &str) -> World {
     world.add_image("Ubuntu 24.04 LTS Noble Numbat", "2026-04-01T08:00:00Z");
     world.add_image("Ubuntu 26.04 LTS Resolute Raccoon", "2026-05-01T08:00:00Z");
     world.add_external_network("ext-floating1");
+    add_public_network(&mut world);
     world.insert("volume_types", json!({ "name": VOLUME_TYPE, "is_public": true, "description": null }));
     world
+}
+
+/// Shared, with an address of each version for every port.
+fn add_public_network(world: &mut World) {
+    let network = world.insert("networks", operators_network("ext-net1", "shared"));
+    let subnets =
+        [(4, "192.0.2.128/25", "192.0.2.130", "192.0.2.254"), (6, "2001:db8::/64", "2001:db8::1", "2001:db8::ffff")];
+    for (version, cidr, start, end) in subnets {
+        let subnet = json!({
+            "name": format!("ext-net1-v{version}"), "network_id": network.id(), "ip_version": version, "cidr": cidr,
+            "allocation_pools": [{ "start": start, "end": end }], "dns_nameservers": [], "description": "",
+            "project_id": "admin", "tenant_id": "admin", "_shared": true,
+        });
+        world.insert("subnets", subnet);
+    }
+}
+
+fn operators_network(name: &str, flag: &str) -> Value {
+    let mut network = json!({
+        "name": name, "router:external": false, "shared": false, "mtu": 1500, "status": "ACTIVE",
+        "admin_state_up": true, "port_security_enabled": true, "is_default": false, "description": "", "tags": [],
+        "project_id": "admin", "tenant_id": "admin",
+    });
+    network[flag] = true.into();
+    network
 }
 
 fn add_account(world: &mut World, name: &str, quotas: Value) {
@@ -83,12 +110,7 @@ impl World {
     }
 
     pub fn add_external_network(&mut self, name: &str) {
-        let network = json!({
-            "name": name, "router:external": true, "shared": false, "mtu": 1500, "status": "ACTIVE",
-            "admin_state_up": true, "port_security_enabled": true, "is_default": false, "description": "", "tags": [],
-            "project_id": "admin", "tenant_id": "admin",
-        });
-        let network = self.insert("networks", network);
+        let network = self.insert("networks", operators_network(name, "router:external"));
         self.insert("subnets", json!({ "network_id": network.id(), "cidr": "203.0.113.0/24" }));
     }
 

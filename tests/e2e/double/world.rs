@@ -1,7 +1,7 @@
 //! All that the double knows: rows of JSON in tables named like the APIs' collections.
 //! A field that starts with `_` is the double's own, and no API shows it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
@@ -18,12 +18,24 @@ pub struct World {
     pub page_size: usize,
     /// The `N` of Nova's newest microversion, 2.N.
     pub newest_nova: u32,
+    /// The same for Octavia, which has allow-lists from 2.12 on.
+    pub newest_octavia: u32,
     /// Servers of these names end in `ERROR` with this fault, once each.
     pub doomed_servers: BTreeMap<String, String>,
+    /// Load balancers of these names end in `ERROR`, once each.
+    pub doomed_balancers: BTreeSet<String>,
     /// No server leaves `BUILD`.
     pub builds_hang: bool,
     /// The operator's policy forbids making application credentials.
     pub credentials_forbidden: bool,
+    /// Making an EC2 credential is a 403, as Infomaniak answers a restricted application credential.
+    pub s3_keys_forbidden: bool,
+    /// Swift answers 403, as to a user with no role for it.
+    pub swift_forbidden: bool,
+    /// Swift lists `s3api` among its features.
+    pub has_s3api: bool,
+    /// The types of service that the catalog leaves out, such as `load-balancer` or `object-store`.
+    pub missing_services: Vec<&'static str>,
     tables: BTreeMap<String, Vec<Value>>,
     ids_issued: u64,
 }
@@ -37,6 +49,12 @@ impl World {
             doomed_servers: BTreeMap::new(),
             builds_hang: false,
             credentials_forbidden: false,
+            newest_octavia: 27,
+            doomed_balancers: BTreeSet::new(),
+            s3_keys_forbidden: false,
+            swift_forbidden: false,
+            has_s3api: true,
+            missing_services: Vec::new(),
             tables: BTreeMap::new(),
             ids_issued: 0,
         }
@@ -93,6 +111,12 @@ impl World {
         self.tables.remove(table);
     }
 
+    /// All of a change, or none of it.
+    pub(super) fn transact<T, E>(&mut self, change: impl FnOnce(&mut Self) -> Result<T, E>) -> Result<T, E> {
+        let before = self.tables.clone();
+        change(self).inspect_err(|_| self.tables = before)
+    }
+
     /// -1 is no limit.
     pub(super) fn limit(&self, project: &str, quota: &str) -> i64 {
         self.find("projects", "id", project).unwrap()["_quotas"][quota].as_i64().unwrap_or(-1)
@@ -119,7 +143,7 @@ impl World {
     }
 
     /// The rows whose work ends with this poll.
-    fn count_down(&mut self, table: &str) -> Vec<Value> {
+    pub(super) fn count_down(&mut self, table: &str) -> Vec<Value> {
         let mut due = Vec::new();
         for row in self.tables.entry(table.into()).or_default().iter_mut().filter(|row| row.number("_polls") > 0) {
             row["_polls"] = (row.number("_polls") - 1).into();

@@ -8,6 +8,7 @@ mod routers;
 use serde_json::{Value, json};
 
 pub use self::groups::add_default_group;
+pub use self::ports::{add_service_port, remove_service_port};
 use super::http::{Answer, Refusal, Request, no_body, refuse, reply, unknown_key};
 use super::keystone;
 use super::world::{World, shown};
@@ -89,15 +90,21 @@ pub fn answer(world: &mut World, request: &Request, path: &[&str]) -> Answer {
     }
 }
 
+pub fn find_subnet(world: &World, project: &str, id: &str) -> Option<Value> {
+    networks::SUBNETS.get(world, project, id).ok()
+}
+
 impl Collection {
     fn table(&self) -> String {
         format!("{}s", self.singular)
     }
 
-    /// A member sees its own objects and the external networks, but not their subnets.
+    /// A member sees its own objects, the shared ones, and the external networks without their subnets.
     fn visible(&self, world: &World, project: &str) -> Vec<Value> {
         let mut rows = world.rows(&self.table()).to_vec();
-        rows.retain(|row| row["_project"] == project || row["router:external"] == true);
+        rows.retain(|row| {
+            row["_project"] == project || ["router:external", "shared", "_shared"].iter().any(|flag| row[flag] == true)
+        });
         rows
     }
 
@@ -214,6 +221,10 @@ fn quotas(world: &World, project: &str) -> Answer {
         (name, json!({ "limit": world.limit(project, name), "used": used, "reserved": 0 }))
     };
     reply(200, json!({ "quota": COLLECTIONS.into_iter().map(quota).collect::<Value>() }))
+}
+
+fn forbidden<T>(rule: &str) -> Outcome<T> {
+    refuse(403, "PolicyNotAuthorized", format!("rule:{rule} is disallowed by policy"))
 }
 
 fn invalid<T>(reason: impl std::fmt::Display) -> Outcome<T> {

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use super::groups::GROUPS;
 use super::networks::NETWORKS;
-use super::{Collection, Outcome, routers, store};
+use super::{Collection, Outcome, check_quota, forbidden, routers, store};
 use crate::double::World;
 use crate::double::http::refuse;
 use crate::json::{Fields, merged};
@@ -25,6 +25,7 @@ pub const PORTS: Collection = Collection {
 
 pub fn create(world: &mut World, project: &str, wanted: &Value) -> Outcome<Value> {
     let network = NETWORKS.get(world, project, wanted.text("network_id"))?;
+    check_owner(&network, project, "create_port", wanted)?;
     let hex = world.new_hex();
     let defaults = json!({
         "name": "", "admin_state_up": true, "status": "DOWN", "device_id": "", "device_owner": "",
@@ -35,6 +36,14 @@ pub fn create(world: &mut World, project: &str, wanted: &Value) -> Outcome<Value
     // Tags in the request are dropped without a word.
     port["tags"] = json!([]);
     port["fixed_ips"] = allocate(world, &network, &wanted["fixed_ips"][0])?;
+    // With no wish, a port gets an address of each version.
+    if wanted["fixed_ips"].is_null() {
+        let subnets = world.select("subnets", "network_id", network.id());
+        for subnet in subnets.iter().filter(|subnet| subnet["ip_version"] == 6) {
+            let address = subnet.text("cidr").replace("/64", &hex[..4]);
+            port["fixed_ips"].as_array_mut().unwrap().push(json!({ "subnet_id": subnet["id"], "ip_address": address }));
+        }
+    }
     if wanted.get("security_groups").is_none() && port["port_security_enabled"] == true {
         let groups = world.owned("security_groups", project);
         port["security_groups"] = groups.iter().filter(|group| group["name"] == "default").map(Fields::id).collect();
@@ -43,8 +52,31 @@ pub fn create(world: &mut World, project: &str, wanted: &Value) -> Outcome<Value
     Ok(store(world, "ports", project, &port))
 }
 
+/// The port that another service keeps for a project's object.
+pub fn add_service_port(world: &mut World, project: &str, wanted: &Value) -> Outcome<Value> {
+    check_quota(world, project, "port", 1)?;
+    create(world, project, wanted)
+}
+
+pub fn remove_service_port(world: &mut World, id: &str) {
+    if let Some(port) = world.find("ports", "id", id) {
+        release(world, &port).unwrap();
+        world.remove("ports", "id", id);
+    }
+}
+
+/// Only a network's owner may name these, whatever their values.
+fn check_owner(network: &Value, project: &str, action: &str, wanted: &Value) -> Outcome {
+    let reserved = ["/port_security_enabled", "/allowed_address_pairs", "/fixed_ips/0/ip_address"];
+    match reserved.into_iter().find(|field| wanted.pointer(field).is_some_and(|value| !value.is_null())) {
+        Some(field) if network["_project"] != project => forbidden(&format!("{action}{}", field.replace('/', ":"))),
+        _ => Ok(()),
+    }
+}
+
 fn allocate(world: &World, network: &Value, wanted: &Value) -> Outcome<Value> {
-    let Some(subnet) = world.find("subnets", "network_id", network.id()) else {
+    let is_meant = |it: &Value| it["ip_version"] != 6 && wanted.get("subnet_id").is_none_or(|id| *id == it["id"]);
+    let Some(subnet) = world.select("subnets", "network_id", network.id()).into_iter().find(is_meant) else {
         return if wanted.is_null() { Ok(json!([])) } else { outside(wanted.text("ip_address")) };
     };
     let ports = world.select("ports", "network_id", network.id());
@@ -73,6 +105,8 @@ fn outside(address: &str) -> Outcome<Value> {
 }
 
 fn update(world: &mut World, port: &Value, changes: &Value) -> Outcome<Value> {
+    let network = world.find("networks", "id", port.text("network_id")).unwrap();
+    check_owner(&network, port.text("_project"), "update_port", changes)?;
     let keeps_groups = changes.get("security_groups").is_none() && !port.list("security_groups").is_empty();
     if changes["port_security_enabled"] == false && keeps_groups {
         let message = "Port has security group associated. \

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use super::networks::{NETWORKS, SUBNETS};
 use super::ports::{self, PORTS};
-use super::{Collection, Outcome, check_quota, store};
+use super::{Collection, Outcome, check_quota, forbidden, store};
 use crate::double::World;
 use crate::double::http::{Answer, refuse, reply};
 use crate::json::{Fields, merged};
@@ -174,8 +174,4 @@ fn associate(world: &World, address: &Value, port: &Value) -> Outcome<Value> {
 
 pub fn unassociated() -> Value {
     json!({ "port_id": null, "fixed_ip_address": null, "router_id": null, "status": "DOWN", "_subnet": null })
-}
-
-fn forbidden(rule: &str) -> Outcome<Value> {
-    refuse(403, "PolicyNotAuthorized", format!("rule:{rule} is disallowed by policy"))
 }

@@ -3,7 +3,7 @@
 use base64::prelude::*;
 use serde_json::{Value, json};
 
-use super::{Minor, bad_request, check_keys, in_use};
+use super::{Minor, bad_request, check_keys, in_use, key_pairs};
 use crate::double::http::{Answer, Refusal, refuse, reply};
 use crate::double::keystone::Caller;
 use crate::double::seed::ZONES;
@@ -11,8 +11,9 @@ use crate::double::world::{POLLS, World};
 use crate::json::Fields;
 
 /// Each with the microversion that brought it.
-const SERVER_KEYS: [(Minor, &str); 4] = [
+const SERVER_KEYS: [(Minor, &str); 5] = [
     (1, "name flavorRef imageRef networks metadata user_data config_drive availability_zone block_device_mapping_v2"),
+    (1, "key_name"),
     (19, "description"),
     (52, "tags"),
     (90, "hostname"),
@@ -31,6 +32,11 @@ pub fn create(world: &mut World, caller: &Caller, body: &Value, minor: Minor) ->
     };
     check_disks(world, project, wanted, &flavor)?;
     check_ports(world, project, wanted)?;
+    if let Some(name) = wanted["key_name"].as_str()
+        && key_pairs::of(world, caller).iter().all(|pair| pair["name"] != name)
+    {
+        return bad_request("Invalid key_name provided.");
+    }
     let zone = wanted["availability_zone"].as_str();
     if zone.is_some_and(|zone| !ZONES.contains(&zone)) {
         return bad_request("The requested availability zone is not available");
@@ -48,10 +54,11 @@ pub fn create(world: &mut World, caller: &Caller, body: &Value, minor: Minor) ->
         "name": wanted["name"], "status": "BUILD", "tenant_id": project, "user_id": caller.user, "image": image,
         "metadata": wanted["metadata"].as_object().cloned().unwrap_or_default(),
         "config_drive": if wanted["config_drive"] == true { "True" } else { "" },
-        "created": "2026-06-01T08:00:00Z", "addresses": {}, "key_name": null,
+        "created": "2026-06-01T08:00:00Z", "addresses": {}, "key_name": wanted["key_name"],
         "OS-EXT-AZ:availability_zone": zone.unwrap_or_default(), "OS-EXT-STS:task_state": "scheduling",
         "OS-EXT-STS:vm_state": "building", "OS-EXT-STS:power_state": 0, "os-extended-volumes:volumes_attached": [],
         "_project": project, "_polls": POLLS, "_flavor": flavor, "_group": group, "_request": wanted,
+        "_tags": wanted.list("tags"),
     });
     let server = world.insert("servers", server);
     let accepted = json!({ "id": server["id"], "security_groups": [{ "name": "default" }], "adminPass": "unused" });
@@ -66,9 +73,7 @@ fn check_schema(wanted: &Value, minor: Minor) -> Result<(), Refusal> {
     for (index, device) in wanted.list("block_device_mapping_v2").iter().enumerate() {
         check_keys(&index.to_string(), device, &known(&DEVICE_KEYS))?;
     }
-    let invalid = |field: &str, why: &str| {
-        bad_request(format!("Invalid input for field/attribute {field}. Value: {}. {why}", wanted[field]))
-    };
+    let invalid = |field: &str, why: &str| invalid(wanted, field, why);
     if let Some((key, _)) =
         wanted.as_object().into_iter().flatten().find(|(key, value)| value.is_null() && *key != "description")
     {
@@ -80,12 +85,31 @@ fn check_schema(wanted: &Value, minor: Minor) -> Result<(), Refusal> {
     if BASE64_STANDARD.decode(wanted.text("user_data")).is_err() {
         return invalid("user_data", "It is not a 'base64'");
     }
-    let is_tag = |tag: &str| (1..=60).contains(&tag.len()) && !tag.contains([',', '/']);
+    check_labels(wanted)
+}
+
+fn invalid(wanted: &Value, field: &str, why: &str) -> Result<(), Refusal> {
+    bad_request(format!("Invalid input for field/attribute {field}. Value: {}. {why}", wanted[field]))
+}
+
+/// The `tags` and the `metadata` of a request.
+pub fn check_labels(wanted: &Value) -> Result<(), Refusal> {
+    let invalid = |field: &str, why: &str| invalid(wanted, field, why);
+    if wanted.list("tags").len() > 50 {
+        return invalid("tags", "It is too long");
+    }
+    if wanted["metadata"].as_object().is_some_and(|pairs| pairs.len() > 128) {
+        return refuse(403, "forbidden", "Maximum number of metadata items exceeds 128");
+    }
+    let is_tag = |tag: &str| (1..=60).contains(&tag.chars().count()) && !tag.contains([',', '/']);
     if !wanted.list("tags").iter().all(|tag| tag.as_str().is_some_and(is_tag)) {
         return invalid("tags", "It does not match '^[^,/]*$', or is too long");
     }
-    let is_key = |key: &str| key.chars().all(|c| c.is_ascii_alphanumeric() || "-_:. ".contains(c));
-    let is_pair = |(key, value): (&String, &Value)| is_key(key) && value.as_str().is_some_and(|text| text.len() <= 255);
+    let is_key = |key: &str| {
+        (1..=255).contains(&key.len()) && key.chars().all(|c| c.is_ascii_alphanumeric() || "-_:. ".contains(c))
+    };
+    let is_pair =
+        |(key, value): (&String, &Value)| is_key(key) && value.as_str().is_some_and(|text| text.chars().count() <= 255);
     if !wanted["metadata"].as_object().into_iter().flatten().all(is_pair) {
         return invalid("metadata", "It does not match any of the regexes: '^[a-zA-Z0-9-_:. ]{1,255}$'");
     }

@@ -1,6 +1,7 @@
 //! Compute v2.1: microversions, the catalog, quotas and server groups.
 
 mod boot;
+mod key_pairs;
 mod servers;
 
 use serde_json::{Value, json};
@@ -42,7 +43,7 @@ pub fn answer(world: &mut World, request: &Request, path: &[&str]) -> Answer {
         }
         ("GET", ["limits"]) => limits(world, project),
         ("GET", ["os-quota-sets", id, "detail"]) if id == project => quotas(world, project),
-        ("GET", ["os-keypairs"]) => reply(200, json!({ "keypairs": [] })),
+        (_, ["os-keypairs", rest @ ..]) => key_pairs::answer(world, request, caller, rest),
         ("GET", ["os-server-groups"]) => {
             // This listing has no links and no marker: `offset` pages it.
             let number = |name| request.parameter(name).map(|text| text.parse::<usize>().unwrap());

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::{Minor, bad_request};
+use super::{Minor, bad_request, boot, check_keys};
 use crate::double::cinder;
 use crate::double::http::{Answer, Refusal, Request, no_body, refuse, reply};
 use crate::double::seed::ZONES;
@@ -39,6 +39,10 @@ pub fn answer(world: &mut World, request: &Request, project: &str, path: &[&str]
                 world.update("servers", id, json!({ TASK: "deleting", "_polls": POLLS }));
             }
             no_body(204)
+        }
+        ("PUT", [id, field @ ("tags" | "metadata")]) => {
+            let server = server(id)?;
+            relabel(world, &server, field, &request.body)
         }
         ("POST", [id, "action"]) => {
             let server = server(id)?;
@@ -78,9 +82,26 @@ fn show(mut server: Value, minor: Minor) -> Value {
         server["description"] = server["_request"]["description"].clone();
     }
     if minor >= 26 {
-        server["tags"] = server["_request"].list("tags").into();
+        server["tags"] = server["_tags"].clone();
     }
     shown(server)
+}
+
+/// Replaces all tags, or all metadata.
+fn relabel(world: &mut World, server: &Value, field: &str, body: &Value) -> Answer {
+    check_keys(field, body, field)?;
+    boot::check_labels(body)?;
+    let (id, state) = (server.id(), server.text(STATE));
+    if !["active", "stopped"].contains(&state) {
+        return refuse(
+            409,
+            "conflictingRequest",
+            format!("Cannot 'update {field}' instance {id} while it is in vm_state {state}"),
+        );
+    }
+    let stored = if field == "tags" { "_tags" } else { field };
+    world.update("servers", id, json!({ stored: body[field] }));
+    reply(200, body.clone())
 }
 
 fn act(world: &mut World, server: &Value, body: &Value) -> Answer {
@@ -161,11 +182,17 @@ fn build(world: &mut World, server: &Value) -> Result<(), String> {
 /// Each zone has one hypervisor.
 fn schedule(world: &World, server: &Value) -> Option<&'static str> {
     let group = server.text("_group");
-    let is_hard = world.find("server_groups", "id", group).is_some_and(|group| group["_policy"] == "anti-affinity");
+    let policy = world.find("server_groups", "id", group).unwrap_or_default()["_policy"].clone();
     let members = world.select("servers", "_group", group);
-    let rivals = |zone: &&str| members.iter().filter(|it| it["status"] == "ACTIVE" && it[ZONE] == *zone).count();
+    let fellows = |zone: &&str| members.iter().filter(|it| it["status"] == "ACTIVE" && it[ZONE] == *zone).count();
     let allowed = ZONES.into_iter().filter(|zone| ["", zone].contains(&server.text(ZONE)));
-    allowed.min_by_key(rivals).filter(|zone| !is_hard || rivals(zone) == 0)
+    let is_first = ZONES.iter().all(|zone| fellows(zone) == 0);
+    match policy.as_str() {
+        Some("anti-affinity") => allowed.min_by_key(fellows).filter(|zone| fellows(zone) == 0),
+        Some("affinity") => allowed.max_by_key(fellows).filter(|zone| is_first || fellows(zone) > 0),
+        Some("soft-affinity") => allowed.max_by_key(fellows),
+        _ => allowed.min_by_key(fellows),
+    }
 }
 
 fn make_boot_volume(world: &mut World, server: &Value, device: &Value) -> Result<String, String> {

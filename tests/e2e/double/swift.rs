@@ -1,0 +1,119 @@
+//! Object storage v1. Objects have names and no contents, and there is no S3 in front.
+
+use serde_json::{Value, json};
+use url::form_urlencoded;
+
+use super::http::{Answer, Refusal, Request, no_body, refuse, reply};
+use super::keystone;
+use super::world::World;
+use crate::json::{Fields, merged};
+
+const CONTAINERS: &str = "containers";
+const OBJECTS: &str = "objects";
+const METADATA: &str = "x-container-meta-";
+const LISTING_LIMIT: usize = 10_000;
+
+pub fn answer(world: &mut World, request: &Request, path: &[&str]) -> Answer {
+    let (account, path) = match path {
+        ["info"] => {
+            let swift = json!({ "swift": { "account_autocreate": true, "container_listing_limit": LISTING_LIMIT } });
+            return reply(200, merged(swift, &if world.has_s3api { json!({ "s3api": {} }) } else { json!({}) }));
+        }
+        ["v1", account, path @ ..] => (account, path),
+        _ => return Err(Refusal::unknown_route()),
+    };
+    let project = &keystone::caller(world, request)?.project;
+    if world.swift_forbidden || *account != format!("AUTH_{project}") {
+        return refuse(403, "Forbidden", "Access was denied to this resource.");
+    }
+    let path: Vec<_> = path.iter().map(|step| decoded(step)).collect();
+    let method = request.method.as_str();
+    let Some((name, object)) = path.split_first() else {
+        return if method == "GET" {
+            list(world, request, world.owned(CONTAINERS, project))
+        } else {
+            Err(Refusal::unknown_route())
+        };
+    };
+    let container = world.owned(CONTAINERS, project).into_iter().find(|row| row["name"] == *name);
+    if (method, object) == ("PUT", &[]) {
+        return put_container(world, request, project, name, container);
+    }
+    let Some(container) = container else { return not_found() };
+    let objects = world.select(OBJECTS, "_container", container.id());
+    match (method, object) {
+        ("GET", []) => {
+            let mut reply = list(world, request, objects)?;
+            for (name, value) in container["_metadata"].as_object().into_iter().flatten() {
+                reply.headers.push((name.clone(), value.as_str().unwrap().into()));
+            }
+            return Ok(reply);
+        }
+        ("DELETE", []) if !objects.is_empty() => {
+            return refuse(409, "Conflict", "There was a conflict when trying to complete your request.");
+        }
+        ("DELETE", []) => world.remove(CONTAINERS, "id", container.id()),
+        ("DELETE", steps) => {
+            let Some(object) = objects.iter().find(|row| row["name"] == steps.join("/")) else { return not_found() };
+            world.remove(OBJECTS, "id", object.id());
+        }
+        _ => return Err(Refusal::unknown_route()),
+    }
+    no_body(204)
+}
+
+/// A second PUT adds to the metadata.
+fn put_container(world: &mut World, request: &Request, project: &str, name: &str, present: Option<Value>) -> Answer {
+    if name.len() > 256 {
+        return refuse(400, "Bad Request", "Container name length is longer than 256");
+    }
+    let metadata: Value = request.headers_starting(METADATA).collect();
+    let Some(container) = present else {
+        world.insert(CONTAINERS, json!({ "name": name, "_metadata": metadata, "_project": project }));
+        return no_body(201);
+    };
+    world.update(CONTAINERS, container.id(), json!({ "_metadata": merged(container["_metadata"].clone(), &metadata) }));
+    no_body(202)
+}
+
+/// By name, with no link to a next page. `page_size` applies to a request with no limit.
+fn list(world: &World, request: &Request, mut rows: Vec<Value>) -> Answer {
+    let limit = request.parameter("limit").map_or(world.page_size, |limit| limit.parse().unwrap());
+    if limit > LISTING_LIMIT {
+        return refuse(412, "Precondition Failed", format!("Maximum limit is {LISTING_LIMIT}"));
+    }
+    let [marker, prefix] = ["marker", "prefix"].map(|name| request.parameter(name).unwrap_or_default());
+    rows.retain(|row| row.text("name") > marker.as_str() && row.text("name").starts_with(&prefix));
+    rows.sort_by(|a, b| a.text("name").cmp(b.text("name")));
+    reply(200, rows.iter().take(limit).map(|row| json!({ "name": row["name"] })).collect())
+}
+
+/// In a path, the signs that a query gives a meaning have none.
+fn decoded(step: &str) -> String {
+    let query = format!("={}", step.replace('+', "%2B").replace('&', "%26"));
+    form_urlencoded::parse(query.as_bytes()).map(|(_, value)| value).collect()
+}
+
+fn not_found() -> Answer {
+    refuse(404, "Not Found", "The resource could not be found.")
+}
+
+impl World {
+    /// The names of all projects' containers, oldest first.
+    pub fn containers(&self) -> Vec<String> {
+        self.rows(CONTAINERS).iter().map(|row| row.text("name").to_owned()).collect()
+    }
+
+    /// As RKE2 would, through S3.
+    pub fn put_object(&mut self, container: &str, name: &str) {
+        let container = self.find(CONTAINERS, "name", container).expect("there is no such container");
+        let id = format!("{}/{name}", container.id());
+        self.remove(OBJECTS, "id", &id);
+        self.insert(OBJECTS, json!({ "id": id, "name": name, "_container": container["id"] }));
+    }
+
+    /// None if there is no such container.
+    pub fn count_objects(&self, container: &str) -> Option<usize> {
+        Some(self.select(OBJECTS, "_container", self.find(CONTAINERS, "name", container)?.id()).len())
+    }
+}
