@@ -15,6 +15,7 @@ mod nova;
 mod octavia;
 mod seed;
 mod swift;
+mod tests;
 mod world;
 
 use std::sync::{Arc, Mutex, MutexGuard};
