@@ -122,7 +122,7 @@ fn markdown_says_all_that_the_text_says() {
     let lost = text.split_whitespace().filter(|word| *word != "!" && !unescaped.contains(word)).collect_vec();
     assert_eq!(lost, [""; 0], "{markdown}");
     for part in
-        ["| demo-server-3 | server | a2-ram4-disk0 |", "```mermaid\nflowchart LR\n", "public --> vip", "3 servers"]
+        ["| demo-server-3 | server | a2-ram4-disk0 |", "```mermaid\nflowchart LR\n", "public --> front", "3 servers"]
     {
         assert!(markdown.contains(part), "no `{part}` in\n{markdown}");
     }
@@ -153,7 +153,7 @@ fn output_has_the_clouds_addresses_and_ids() {
     assert_eq!((output.text("api"), output.text("vip")), (&*format!("https://{public}:6443"), "192.168.42.4"));
     assert_eq!(
         output["nodes"][1],
-        json!({ "name": "demo-pool-1", "role": "agent", "pool": "pool", "id": machine.id(), "private_ip": private, "user": "ubuntu" })
+        json!({ "name": "demo-pool-1", "role": "agent", "pool": "pool", "id": machine.id(), "private_ip": private, "public_ip": null, "user": "ubuntu" })
     );
     assert_eq!(named(output.list("resources"), "api").id(), made["floatingips"][0].id());
     user.run("output").succeeds().says(public).says(&format!("demo-pool-1 agent {private} ubuntu")).says(machine.id());
@@ -166,7 +166,7 @@ fn openssh_and_ansible_get_pinned_host_keys_and_no_secret() {
     user.edit(|cluster| cluster["agents"][0]["name"] = "web-eu".into());
     user.apply().succeeds();
 
-    let config = user.run("ssh-config").succeeds().says("`ssh.authorized_keys` is empty").never_says("PRIVATE").stdout;
+    let config = user.run("ssh-config").succeeds().says("the nodes know no key of yours").never_says("PRIVATE").stdout;
     assert_eq!(config, read(&user, ".rke2w/demo.ssh_config"));
     assert_eq!(config.matches("ProxyJump demo-jump\n").count(), 2);
     assert_eq!(config.matches("StrictHostKeyChecking yes\n").count(), 3);

@@ -18,4 +18,5 @@ mod logins;
 mod offline;
 mod preflight;
 mod secrets;
+mod snapshots;
 mod transport;

@@ -12,7 +12,7 @@ use crate::cloud::{Key, Kind, Role};
 use crate::node::{ClusterFacts, Log, NodeError, Target};
 use crate::plan::address_spec;
 use crate::problem::Problem;
-use crate::render::{addon_name, kubeconfig, unapplied};
+use crate::render::{addon_name, kubeconfig};
 use crate::state::write_private;
 
 /// How long the public address gets on each server: enough for the move, or for a boot.
@@ -101,11 +101,11 @@ impl Run<'_> {
 
     pub async fn await_manifests(&self, note: Note<'_>) -> Result<(), Problem> {
         until(self.timeouts.ready, note, async || {
-            let waiting = unapplied(&self.blueprint.cluster.manifests, &self.inspect_cluster().await?);
+            let cluster = self.inspect_cluster().await?;
+            let waiting = self.render(|renderer| renderer.unapplied(&cluster))?;
             let Some(first) = waiting.first() else { return Ok(()) };
-            let problem =
-                Problem::new(format!("RKE2 has not applied {}", waiting.iter().map(|it| &it.name).join(", ")))
-                    .hint(format!("`kubectl -n kube-system describe addon {}` says why", addon_name(first)));
+            let problem = Problem::new(format!("RKE2 has not applied {}", waiting.join(", ")))
+                .hint(format!("`kubectl -n kube-system describe addon {}` says why", addon_name(first)));
             Err(Setback::Passing { problem, pause: None })
         })
         .await

@@ -73,8 +73,12 @@ impl Run<'_> {
         // A failure that an earlier run reported may have passed, so it gets one more try.
         let mut may_resume = true;
         let result = until(self.timeouts.prepare, note, async || {
-            let preparation = self.inspect(&node.name).await?.preparation;
-            match (preparation, std::mem::take(&mut may_resume)) {
+            let facts = self.inspect(&node.name).await?;
+            let files = self.render(|renderer| renderer.files_to_prepare(node, &facts)?.complete())?;
+            if !files.is_empty() {
+                self.nodes.push(&self.target(&node.name)?, &files, false).await?;
+            }
+            match (facts.preparation, std::mem::take(&mut may_resume)) {
                 (Preparation::Done, _) => Ok(()),
                 (Preparation::Running(stage), _) => Err(Setback::not_yet(stage)),
                 (Preparation::Failed, true) => {

@@ -79,7 +79,7 @@ impl Template {
             image_id: image.map_or_else(|| Id(format!("<{image_name}>")), |image| image.id.clone()),
             image_name,
             user,
-            boot_volume: chooser.volume("boot_volume", pool.boot_volume.as_ref(), pins),
+            boot_volume: pool.boot_volume.as_ref().map(|disk| chooser.volume("boot_volume", disk, pins)),
             volumes: chooser.volumes(pins),
             authorized_keys: chooser.authorized_keys(pins),
             placement: chooser.placement(),
@@ -193,6 +193,10 @@ impl<'a> Chooser<'a> {
 
     fn check_root_disk(&mut self, flavor: &Flavor, image: Option<&Image>) {
         let size = self.pool.boot_volume.as_ref().map_or(flavor.disk_gib, |volume| volume.size_gib);
+        if let Err(problem) = self.pool.host.check_boot_disk(size) {
+            self.findings
+                .error(problem.at(self.sources.cluster.origin.place(&format!("{}.partitions", self.pool.path))));
+        }
         if size == 0 {
             let message = format!("the flavor `{}` has no disk, so it must boot from a volume", flavor.name);
             self.findings.error(self.problem("flavor", message).hint("add `boot_volume: { size: 10 }` to the pool"));
@@ -259,20 +263,24 @@ impl<'a> Chooser<'a> {
     }
 
     fn volumes(&mut self, pins: &Pins) -> BTreeMap<String, Disk> {
-        let rke2 = self.volume("rke2_volume", self.pool.rke2_volume.as_ref(), pins);
-        rke2.map(|disk| (keys::RKE2_VOLUME.to_owned(), disk)).into_iter().collect()
+        let rke2 = self.pool.rke2_volume.iter().map(|disk| ("rke2_volume".to_owned(), keys::RKE2_VOLUME, disk));
+        let data = self.pool.host.data_volumes.iter().enumerate();
+        let data = data.map(|(index, volume)| (format!("data_volumes[{index}]"), volume.name.as_str(), &volume.disk));
+        let settle = |(key, name, disk): (String, &str, _)| {
+            if !self.sources.profile.capabilities.volumes {
+                let problem = self.problem(&key, format!("{} has no volumes here", self.sources.profile.title));
+                self.findings.error(problem.hint("remove it, and the data is kept on the root disk"));
+            }
+            (name.to_owned(), self.volume(&key, disk, pins))
+        };
+        rke2.chain(data).map(settle).collect()
     }
 
-    fn volume(&mut self, key: &str, written: Option<&Disk>, pins: &Pins) -> Option<Disk> {
-        let written = written?;
+    fn volume(&mut self, key: &str, written: &Disk, pins: &Pins) -> Disk {
         let volume_type = written.volume_type.clone().or(pins.default_volume_type.clone());
-        if written.size_gib < SMALLEST_USABLE_GIB {
+        if written.size_gib < SMALLEST_USABLE_GIB && !key.starts_with("data_volumes") {
             let problem = self.problem(key, format!("a `{key}` of {} GiB will probably fill up", written.size_gib));
             self.findings.warn(problem.hint("give it 10 GiB or more"));
-        }
-        if key == "rke2_volume" && !self.sources.profile.capabilities.volumes {
-            let problem = self.problem(key, format!("{} has no volumes here", self.sources.profile.title));
-            self.findings.error(problem.hint("remove `rke2_volume`, and RKE2 keeps its data on the root disk"));
         }
         if let (Some(name), Some(catalog)) = (&volume_type, self.sources.catalog())
             && !catalog.volume_types.contains(name)
@@ -280,7 +288,7 @@ impl<'a> Chooser<'a> {
             let problem = self.problem(&format!("{key}.type"), format!("the project has no volume type `{name}`"));
             self.obstacles.error(problem.hint(choose_from(name, catalog.volume_types.iter().map(String::as_str))));
         }
-        Some(Disk { size_gib: written.size_gib, volume_type })
+        Disk { size_gib: written.size_gib, volume_type }
     }
 
     fn zones(&mut self) -> Vec<String> {

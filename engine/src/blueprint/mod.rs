@@ -247,7 +247,7 @@ impl Node {
             Zones::Named(zones) => zones.join(", "),
         };
         let gpu = pool.gpu.iter().flat_map(|gpu| gpu.driver.iter().chain([&gpu.toolkit]));
-        settings([
+        let mut settings = settings([
             ("role", pool.role.to_string()),
             ("flavor", pool.flavor.clone()),
             ("image", self.template.image_name.clone()),
@@ -259,7 +259,9 @@ impl Node {
             ("placement", placement),
             ("gpu", gpu.map(|package| [&package.name].into_iter().chain(&package.version).join("=")).join(", ")),
             ("provider_options", pool.provider_options.iter().map(|(key, value)| format!("{key}={value}")).join(", ")),
-        ])
+        ]);
+        settings.extend(pool.host.build().into_iter().map(|(name, value)| (name.to_owned(), value)));
+        settings
     }
 }
 

@@ -79,7 +79,7 @@ fn pool_request(sources: &Sources, pool: &Pool, findings: &mut Findings) -> Pool
         },
         boot_volume: pool.boot_volume.clone(),
         rke2_volume: pool.rke2_volume.clone(),
-        data_volumes: Vec::new(),
+        data_volumes: pool.host.data_volumes.iter().map(|volume| volume.disk.clone()).collect(),
         options: options(sources, pool, findings),
     }
 }

@@ -28,6 +28,7 @@ pub struct AddonContext {
     pub endpoint: String,
     pub region: String,
     pub trust: Trust,
+    pub proxy_secret: Option<String>,
     pub credential: Option<Credential>,
     pub network: Option<Id>,
     pub external_network: Option<Id>,

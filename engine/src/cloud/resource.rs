@@ -241,6 +241,7 @@ pub struct MachineSpec<Link = Id> {
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
+#[expect(clippy::large_enum_variant, reason = "machines are a third of all specs, so a box would save little")]
 pub enum Spec<Link = Id> {
     Credential,
     BucketKey(BucketKeySpec),

@@ -58,6 +58,9 @@ impl Machine {
 
     pub(super) fn preparation(&self) -> Preparation {
         match self.failures {
+            _ if self.user_data.contains("AWAITS_EGRESS=yes") && !self.files.contains_key("/etc/rke2w/egress.conf") => {
+                Preparation::Running(crate::render::AWAITING_EGRESS.into())
+            }
             _ if self.made.elapsed() < BOOT + INSTALL => Preparation::Running("installing RKE2".into()),
             0 => Preparation::Done,
             _ => Preparation::Failed,

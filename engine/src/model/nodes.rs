@@ -97,7 +97,8 @@ impl Nodes for Model {
         self.on("push", node, |machine| {
             let is_single_use = |key: &PublicKey| machine.user_data.contains(key.to_string().trim());
             assert!(!node.login.host_keys.iter().any(is_single_use), "a secret is sent under a single-use host key");
-            assert_eq!(machine.preparation(), Preparation::Done, "the data volume would hide these files");
+            let is_hidden = files.iter().any(|file| file.path.starts_with("/var/lib/rancher/"));
+            assert!(machine.preparation() == Preparation::Done || !is_hidden, "the data volume would hide these files");
             machine.needs_restart |= needs_restart;
             machine.files.extend(files.iter().map(|file| (file.path.clone(), file.contents.clone())));
         })

@@ -8,8 +8,8 @@ use super::{Action, Situation, Step, StepId, Steps, wanted};
 use crate::blueprint::{Node, keys};
 use crate::cloud::Role;
 use crate::problem::{Findings, Problem};
+use crate::render::Renderer;
 use crate::render::kubeconfig::{self, Destination};
-use crate::render::{Renderer, unapplied};
 use crate::state::State;
 
 /// `on_nodes` are the steps that use SSH.
@@ -46,8 +46,7 @@ pub(super) fn plan(
     let ready = (!everything.is_empty() || !blueprint.nodes.iter().all(is_ready))
         .then(|| steps.add(Action::AwaitReady, everything));
 
-    let manifests = &blueprint.cluster.manifests;
-    let are_applied = seen.cluster.as_ref().map_or(manifests.is_empty(), |it| unapplied(manifests, it).is_empty());
+    let are_applied = renderer.unapplied(seen.cluster.as_ref().unwrap_or(&Default::default()))?.is_empty();
     let applied =
         (!are_applied).then(|| steps.add_behind(Action::AwaitManifests, servers.clone(), Vec::from_iter(ready)));
     withdraw(situation, renderer, &[servers.as_slice(), applied.as_slice()].concat(), steps, findings)?;

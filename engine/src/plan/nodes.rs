@@ -9,6 +9,7 @@ use crate::cloud::{Key, Kind, Role};
 use crate::node::{NodeError, NodeFacts, Preparation, Unit};
 use crate::problem::{Findings, Problem};
 use crate::render::Renderer;
+use crate::spec::BuiltIn;
 use crate::state::{HostKey, State};
 
 /// What a prepared node still needs.
@@ -153,6 +154,11 @@ impl<'a> Planner<'a> {
         let (blueprint, topology) = (self.situation.blueprint, &self.situation.blueprint.topology);
         let addresses = topology.front_key().into_iter().chain(topology.api_address.clone());
         let mut named = self.cloud.after(addresses.chain(logins()));
+        if blueprint.cluster.manifests.iter().any(|manifest| manifest.uses(BuiltIn::IngressAddress)) {
+            named.extend(
+                self.cloud.after(topology.ingress_address.clone().into_iter().chain([keys::ingress_balancer()])),
+            );
+        }
         named.extend(self.cloud.after_all(Kind::Interface).filter(|_| blueprint.cluster.network.is_public()));
         for node in nodes {
             let own = self.cloud.after(node.address());

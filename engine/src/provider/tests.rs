@@ -97,6 +97,7 @@ async fn connect(account: &Shared, password: Option<&str>) -> Result<Connection,
 #[tokio::test]
 async fn every_built_in_provider_answers_offline() {
     let context = AddonContext {
+        proxy_secret: None,
         owner: owner(),
         kubernetes_minor: 35,
         endpoint: "https://auth.example.com/v3".into(),

@@ -11,6 +11,7 @@ const KUBELET: &str = "/var/lib/rancher/rke2/agent/etc/kubelet.conf.d/50-rke2w.c
 /// Ubuntu's file of this name holds a shutdown to 30 s, and a kubelet that wants more gets none.
 const SHUTDOWN_CAP: &str = "/etc/systemd/logind.conf.d/unattended-upgrades-logind-maxdelay.conf";
 const LOGIN_SHELL: &str = "/etc/profile.d/rke2w.sh";
+const CONTAINERD_TEMPLATE: &str = "/var/lib/rancher/rke2/agent/etc/containerd/config-v3.toml.tmpl";
 const CIS_SYSCTLS: &str = "/etc/sysctl.d/60-rke2w-cis.conf";
 const ETCD_USER: &str = "/etc/sysusers.d/rke2w-etcd.conf";
 
@@ -25,10 +26,30 @@ pub(super) fn files(pool: &Pool) -> Result<Vec<ManagedFile>, Problem> {
         ManagedFile::public(LOGIN_SHELL, include_str!("login-shell.sh"), Effect::Live),
         ManagedFile::public(SHUTDOWN_CAP, "# The kubelet sets how long a shutdown may wait.\n", Effect::Live),
     ];
+    if let Some(template) = &pool.host.containerd_template {
+        files.push(ManagedFile::private(CONTAINERD_TEMPLATE, template.clone(), Effect::Restart));
+    }
     if let Some(Rke2Value::Text(profile)) = pool.rke2_config.get("profile") {
         files.extend(hardening(profile, pool.role));
     }
     Ok(files)
+}
+
+/// What takes the place of a file that is no longer wanted, and acts as if there were none.
+pub(super) fn neutral(path: &str, role: Role) -> Option<ManagedFile> {
+    match path {
+        CONTAINERD_TEMPLATE => {
+            Some(ManagedFile::private(path, "{{ template \"base\" . }}\n".to_owned(), Effect::Restart))
+        }
+        _ if [CIS_SYSCTLS, ETCD_USER, &profile_drop_in(role)].contains(&path) => {
+            Some(ManagedFile::public(path, "# RKE2 has no profile that needs this.\n", Effect::Live))
+        }
+        _ => super::egress::neutral(path, role),
+    }
+}
+
+fn profile_drop_in(role: Role) -> String {
+    format!("/etc/systemd/system/rke2-{role}.service.d/rke2w-profile.conf")
 }
 
 /// RKE2 checks a host against its `profile` and exits, but prepares nothing.
@@ -43,7 +64,6 @@ fn hardening(profile: &str, role: Role) -> Vec<ManagedFile> {
         files.push(ManagedFile::public(ETCD_USER, "u etcd - \"etcd of RKE2\"\n", Effect::Restart));
         unit += &format!("ExecStartPre=systemd-sysusers {ETCD_USER}\n");
     }
-    let drop_in = format!("/etc/systemd/system/rke2-{role}.service.d/rke2w-profile.conf");
-    files.push(ManagedFile::public(drop_in, &unit, Effect::Restart));
+    files.push(ManagedFile::public(profile_drop_in(role), &unit, Effect::Restart));
     files
 }

@@ -4,6 +4,7 @@
 
 mod addons;
 mod blanks;
+mod egress;
 pub mod firewall;
 pub mod first_boot;
 mod host;
@@ -19,11 +20,13 @@ use std::collections::BTreeMap;
 use itertools::Itertools;
 use serde::Serialize;
 
-pub use self::addons::{addon_name, unapplied};
+pub use self::addons::addon_name;
 use self::blanks::Blanks;
+#[cfg(test)]
+pub use self::egress::AWAITING_EGRESS;
 use self::first_boot::FirstBoot;
 use crate::blueprint::{Blueprint, Node, choose_from, keys};
-use crate::cloud::{ADDON_FOLDER, Addons, Chart, Detail, Inventory, Knowledge, Role};
+use crate::cloud::{ADDON_FOLDER, AddonSecret, Addons, Chart, Detail, Inventory, Knowledge, Role};
 use crate::node::{Digest, NodeFacts, NodeFile};
 use crate::problem::{Findings, Problem};
 use crate::secret::Secret;
@@ -40,6 +43,8 @@ pub struct Renderer<'a> {
     state: Option<&'a State>,
     inventory: &'a Inventory,
     addons: Addons,
+    /// For the add-ons to take the proxy from.
+    proxy: Option<AddonSecret>,
     /// What the add-ons lack.
     blanks: Blanks,
 }
@@ -112,7 +117,9 @@ impl<'a> Renderer<'a> {
         inventory: &'a Inventory,
     ) -> Result<Self, Problem> {
         let mut blanks = Blanks::default();
-        let mut addons = knowledge.supply_addons(&addons::context(blueprint, state, inventory, &mut blanks))?;
+        let proxy = egress::secret(blueprint, inventory, &mut blanks)?;
+        let name = proxy.as_ref().map(|secret| secret.name.clone());
+        let mut addons = knowledge.supply_addons(&addons::context(blueprint, state, inventory, name, &mut blanks))?;
         for chart in &mut addons.charts {
             if let Some(pinned) = blueprint.pins.addon_versions.get(&chart.release) {
                 chart.version.clone_from(pinned);
@@ -121,7 +128,7 @@ impl<'a> Renderer<'a> {
                 chart.values = merged(chart.values.take(), &user.values);
             }
         }
-        Ok(Self { blueprint, state, inventory, addons, blanks })
+        Ok(Self { blueprint, state, inventory, addons, proxy, blanks })
     }
 
     /// The charts that the provider supplies.
@@ -165,6 +172,9 @@ impl<'a> Renderer<'a> {
             _ => None,
         };
         let device_paths = self.device_paths(node, keys::RKE2_VOLUME, &mut blanks);
+        let host = &node.template.pool.host;
+        let data_volumes =
+            host.data_volumes.iter().map(|it| (it, self.device_paths(node, &it.name, &mut blanks))).collect_vec();
         let value = first_boot::cloud_config(&FirstBoot {
             hostname: &node.name,
             user: &node.template.user,
@@ -177,6 +187,9 @@ impl<'a> Renderer<'a> {
             data_device_paths: &device_paths,
             firewall_rules: &self.host_rules(node, &mut blanks),
             gpu: node.template.pool.gpu.as_ref(),
+            data_volumes: &data_volumes,
+            host,
+            awaits_egress: self.blueprint.cluster.egress.precedes_downloads(),
         })?;
         Ok(Draft { value, blanks })
     }
@@ -210,6 +223,7 @@ impl<'a> Renderer<'a> {
         value.extend(rke2_config::files(self, node, &mut blanks)?);
         value.extend(registries::files(self.blueprint, &mut blanks)?);
         value.extend(host::files(&node.template.pool)?);
+        value.extend(egress::files(self, node, &mut blanks)?);
         for file in self.addons.files.iter().filter(|file| file.role == node.role()) {
             value.push(ManagedFile::private(
                 format!("{ADDON_FOLDER}/{}", file.name),
@@ -227,7 +241,8 @@ impl<'a> Renderer<'a> {
     pub fn changes(&self, node: &Node, facts: &NodeFacts) -> Result<Draft<Changes>, Problem> {
         let Draft { value: mut files, blanks } = self.files(node)?;
         let unwanted = facts.files.keys().filter(|path| files.iter().all(|wanted| wanted.file.path != **path));
-        let mut withdrawals = unwanted.filter_map(|path| addons::withdrawal(path)).collect_vec();
+        let mut withdrawals = unwanted.clone().filter_map(|path| addons::withdrawal(path)).collect_vec();
+        files.extend(unwanted.filter_map(|path| host::neutral(path, node.role())).collect_vec());
         for files in [&mut files, &mut withdrawals] {
             files.retain(|ManagedFile { file, .. }| facts.files.get(&file.path) != Some(&Digest::of(&file.contents)));
         }

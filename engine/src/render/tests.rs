@@ -1,5 +1,7 @@
 //! What nodes are given, read back with a second YAML parser.
 
+mod hosts;
+
 use std::collections::BTreeMap;
 
 use proptest::prelude::*;

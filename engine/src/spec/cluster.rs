@@ -29,6 +29,7 @@ pub struct Cluster {
     pub allow_hosts: Vec<String>,
     pub manifests: Vec<Manifest>,
     pub registries: Registries,
+    pub egress: super::Egress,
     pub addons: AddonSettings,
     /// Servers get no taint of rke2w's.
     pub workloads_on_servers: bool,
@@ -53,6 +54,8 @@ pub struct Manifest {
     pub name: String,
     /// YAML, in one or more documents.
     pub contents: String,
+    /// Those that it names. With none, it goes to the cluster as it is.
+    pub values: Option<super::template::Values>,
 }
 
 impl fmt::Debug for Manifest {
@@ -99,6 +102,7 @@ pub struct Pool {
     pub runtime_classes: Vec<String>,
     /// Only when enabled.
     pub gpu: Option<Gpu>,
+    pub host: super::HostSettings,
     pub provider_options: Options,
 }
 

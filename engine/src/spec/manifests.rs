@@ -1,14 +1,16 @@
 //! `manifests`: the user's own Kubernetes objects, from files and folders.
 
-use std::collections::HashSet;
+use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
 use itertools::Itertools;
 
 use super::outside::{Files, read_text, tidy, unreadable};
 use super::reader::{Field, Read};
+use super::template::{BuiltIn, Values};
+use super::values::text;
 use super::yaml::{self, Mistake, Value};
-use super::{COREDNS, METRICS_SERVER, Manifest};
+use super::{COREDNS, METRICS_SERVER, Manifest, SecretSource};
 use crate::node::Digest;
 use crate::problem::Problem;
 
@@ -24,11 +26,11 @@ const MAX_STEM_LENGTH: usize = 40;
 
 pub fn read(field: &Field, files: &Files) -> Read<Vec<Manifest>> {
     let mut search = Search { files, entries: 0 };
-    let mut seen = HashSet::new();
+    let mut seen = HashMap::new();
     let mut bytes = 0;
     let lists = field.list(|item| {
-        let written = item.text()?;
-        let found = search.find(tidy(written.as_ref()), 0)?;
+        let Some((written, values)) = entry(item, files)? else { return Ok(Vec::new()) };
+        let found = search.find(tidy(Path::new(&written)), 0)?;
         if found.is_empty() {
             item.warn(
                 Problem::new(format!("{written} holds no .yaml, .yml or .json file"))
@@ -38,7 +40,12 @@ pub fn read(field: &Field, files: &Files) -> Read<Vec<Manifest>> {
         let mut manifests = Vec::new();
         for written in found {
             let path = files.resolve(&written)?;
-            if !seen.insert(path.clone()) {
+            if let Some(had_values) = seen.insert(path.clone(), values.is_some()) {
+                if had_values || values.is_some() {
+                    let problem =
+                        Problem::new(format!("{} is listed twice, and its values are unclear", path.display()));
+                    item.refuse(problem.hint("list a file with values once, and keep it out of the listed folders"));
+                }
                 continue;
             }
             check_totals(seen.len(), bytes)?;
@@ -46,7 +53,10 @@ pub fn read(field: &Field, files: &Files) -> Read<Vec<Manifest>> {
                 Ok(contents) => {
                     bytes += contents.len();
                     mistakes(&contents).into_iter().for_each(|mistake| item.refuse(mistake.in_file(&path)));
-                    manifests.push(Manifest { name: name_of(&written), contents });
+                    match values.as_ref().map(|values| values.used_in(&contents)).transpose() {
+                        Ok(values) => manifests.push(Manifest { name: name_of(&written), contents, values }),
+                        Err(mistake) => item.refuse(mistake.in_file(&path)),
+                    }
                 }
                 Err(problem) => item.refuse(problem),
             }
@@ -54,6 +64,34 @@ pub fn read(field: &Field, files: &Files) -> Read<Vec<Manifest>> {
         check_totals(seen.len(), bytes).map(|()| manifests)
     });
     Ok(lists.into_iter().flatten().collect())
+}
+
+/// A path, or a table with `path` and `values`. `None` means that an error was noted.
+fn entry(item: &Field, files: &Files) -> Read<Option<(String, Option<Values>)>> {
+    if item.node.entries().is_none() {
+        return Ok(Some((text(item)?, None)));
+    }
+    item.table(|table| {
+        let path = table.required("path", "./app.yaml", text);
+        let values = table.optional("values", |field| Values::read(field, files));
+        Some((path?, values))
+    })
+}
+
+impl Manifest {
+    /// Its line in a plan.
+    pub fn summary(&self) -> String {
+        let names = self.values.iter().flat_map(Values::names).join(", ");
+        if names.is_empty() { self.name.clone() } else { format!("{}, with {names}", self.name) }
+    }
+
+    pub fn uses(&self, built_in: BuiltIn) -> bool {
+        self.values.as_ref().is_some_and(|values| values.uses(built_in))
+    }
+
+    pub(super) fn secrets(&self) -> impl Iterator<Item = &SecretSource> {
+        self.values.iter().flat_map(Values::secrets)
+    }
 }
 
 fn check_totals(files: usize, bytes: usize) -> Read<()> {

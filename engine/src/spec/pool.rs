@@ -16,7 +16,9 @@ const GPU_TOOLKIT: &str = "nvidia-container-toolkit";
 const GPU_RUNTIME_CLASS: &str = "nvidia";
 
 /// The top-level settings that every pool starts from.
-pub struct Shared {
+pub struct Shared<'a> {
+    pub files: &'a super::Files<'a>,
+    pub host: super::HostSettings,
     pub image: Option<String>,
     pub rke2_version: Option<Rke2Version>,
     pub rke2_config: rke2_config::Config,
@@ -39,6 +41,7 @@ fn pool(field: &Field, role: Role, shared: &Shared) -> Read<Pool> {
     field.table(|table| {
         let own_config = table.or_default("rke2_config", |field| rke2_config::read(field, role));
         let own_options = table.or_default("provider_options", provider_options);
+        let gpu = table.or_default("gpu", |field| gpu(field, role));
         Pool {
             role,
             path: field.path.clone(),
@@ -54,7 +57,8 @@ fn pool(field: &Field, role: Role, shared: &Shared) -> Read<Pool> {
             rke2_volume: table.optional("rke2_volume", volume),
             labels: table.or_default("labels", kubernetes::labels),
             taints: table.or_default("taints", kubernetes::taints),
-            gpu: table.or_default("gpu", |field| gpu(field, role)),
+            host: shared.host.of_pool(table, shared.files, gpu.is_some()),
+            gpu,
             runtime_classes: table.or_default("runtime_classes", list_of(name)),
             kubelet_config: table.optional("kubelet_config", kubelet_config).or_else(|| shared.kubelet_config.clone()),
             rke2_config: rke2_config::fold(&shared.rke2_config, own_config, role),
@@ -81,6 +85,7 @@ pub fn lone_machine(table: &mut Table, name: &str, shared: &Shared) -> Pool {
         labels: Default::default(),
         taints: Vec::new(),
         gpu: None,
+        host: Default::default(),
         runtime_classes: Vec::new(),
         kubelet_config: None,
         rke2_config: Default::default(),

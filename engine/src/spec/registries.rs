@@ -116,6 +116,17 @@ fn auth(field: &Field, files: &Files) -> Read<Auth> {
     }
 }
 
+/// The text of a PEM file.
+pub(super) fn certificates(field: &Field, files: &Files) -> Read<String> {
+    let path = files.resolve(field.text()?.as_ref())?;
+    let pem = read_text(files.outside, &path, MAX_CERTIFICATE_BYTES)?;
+    match pem.contains("-----BEGIN CERTIFICATE-----") && !pem.contains("PRIVATE KEY") {
+        true => Ok(pem),
+        false => Err(Problem::new(format!("{} does not hold certificates alone", path.display()))
+            .hint("give a PEM file with no private key in it")),
+    }
+}
+
 fn tls(field: &Field, files: &Files) -> Read<Tls> {
     let certificate = |field: &Field| certificates(field, files);
     let (ca, certificate, key, insecure_skip_verify) = field.table(|table| {
@@ -132,15 +143,4 @@ fn tls(field: &Field, files: &Files) -> Read<Tls> {
         );
     }
     Ok(Tls { ca, client: certificate.zip(key), insecure_skip_verify })
-}
-
-/// The text of a PEM file.
-pub(super) fn certificates(field: &Field, files: &Files) -> Read<String> {
-    let path = files.resolve(field.text()?.as_ref())?;
-    let pem = read_text(files.outside, &path, MAX_CERTIFICATE_BYTES)?;
-    match pem.contains("-----BEGIN CERTIFICATE-----") && !pem.contains("PRIVATE KEY") {
-        true => Ok(pem),
-        false => Err(Problem::new(format!("{} does not hold certificates alone", path.display()))
-            .hint("give a PEM file with no private key in it")),
-    }
 }

@@ -3,7 +3,7 @@
 use itertools::Itertools;
 
 use super::report::Report;
-use super::{Cluster, FloatingIp, Pool, Rke2Value, TaintEffect, network, rke2_config};
+use super::{BuiltIn, Cluster, FloatingIp, Pool, Rke2Value, TaintEffect, network, rke2_config};
 use crate::cloud::Role;
 use crate::problem::Problem;
 
@@ -44,7 +44,14 @@ fn check_public_network(cluster: &Cluster, report: &Report) {
 }
 
 fn check_ingress(cluster: &Cluster, agents: &[&Pool], report: &Report) {
-    let Some(ingress) = &cluster.load_balancers.ingress else { return };
+    let Some(ingress) = &cluster.load_balancers.ingress else {
+        let users = cluster.manifests.iter().filter(|it| it.uses(BuiltIn::IngressAddress));
+        for manifest in users.filter(|_| report.is_read("load_balancers.ingress")) {
+            let problem = Problem::new(format!("{} asks for the ingress's address, and there is none", manifest.name));
+            report.refuse("manifests", problem.hint("set `load_balancers.ingress`"));
+        }
+        return;
+    };
     let is_unknown = |name: &&String| report.is_read("agents") && agents.iter().all(|pool| pool.name != **name);
     for name in ingress.pools.iter().filter(is_unknown) {
         let hint = format!("choose from: {}", agents.iter().map(|pool| &pool.name).join(", "));

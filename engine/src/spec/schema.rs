@@ -29,6 +29,8 @@ pub fn cluster(field: &Field, files: &Files) -> Read<Cluster> {
             rke2_config: control_plane::shared_config(table, files),
             system_user: table.optional("system_user", system_user),
             kubelet_config: table.optional("kubelet_config", kubelet_config),
+            host: super::HostSettings::shared(table, files),
+            files,
             provider_options: table.or_default("provider_options", provider_options),
             marks: machine::marks(table),
         };
@@ -51,6 +53,7 @@ pub fn cluster(field: &Field, files: &Files) -> Read<Cluster> {
             allow_hosts: table.or_default("allow_hosts", list_of(network::host)),
             manifests: table.or_default("manifests", files.follow(manifests::read)),
             registries: table.or_default("registries", files.follow(registries::read)),
+            egress: super::Egress::read(table, files),
             addons: addons::read(table),
             workloads_on_servers: table.or_default("workloads_on_servers", flag),
             timeouts: table.optional("timeouts", timeouts).unwrap_or(TIMEOUTS),

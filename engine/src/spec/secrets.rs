@@ -19,11 +19,14 @@ impl Secrets {
     pub fn read(cluster: &Cluster, outside: &dyn Outside) -> Result<Self, Findings> {
         let sources = cluster.cloud_credential.iter().map(|it| &it.secret).chain(cluster.registries.secrets());
         let sources = sources.chain(cluster.snapshots.secrets());
+        let sources =
+            sources.chain(cluster.egress.secrets()).chain(cluster.manifests.iter().flat_map(|it| it.secrets()));
         let mut findings = Findings::default();
         let read =
             |source: &SecretSource| Some((source.clone(), source.read(outside).map_err(|it| findings.error(it)).ok()?));
-        let secrets = sources.filter_map(read).collect();
-        findings.checkpoint().map(|()| Self(secrets))
+        let secrets = Self(sources.filter_map(read).collect());
+        cluster.egress.check(&secrets).unwrap_or_else(|problem| findings.error(problem));
+        findings.checkpoint().map(|()| secrets)
     }
 
     pub fn get(&self, wanted: &SecretSource) -> Option<&Secret> {

@@ -13,7 +13,7 @@ pub fn tree(field: &Field) -> Read<Tree> {
 }
 
 /// A value is a number only where that loses nothing of its spelling: `0755` and `1.10` stay text.
-fn branch(field: &Field) -> Read<Json> {
+pub fn branch(field: &Field) -> Read<Json> {
     let text = match &field.node.value {
         Value::Map(_) => return tree(field).map(Json::Object),
         Value::List(_) => return Ok(field.items().filter_map(|item| item.read(branch)).collect()),

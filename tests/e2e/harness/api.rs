@@ -10,7 +10,7 @@ use crate::double::{Double, TEST_AGENT, cryptography};
 use crate::json::Fields;
 
 /// All that a project can hold: each kind, and where it is listed.
-const LISTINGS: [(&str, &str); 12] = [
+const LISTINGS: [(&str, &str); 13] = [
     ("servers", "nova/servers/detail"),
     ("server_groups", "nova/os-server-groups"),
     ("keypairs", "nova/os-keypairs"),
@@ -22,6 +22,7 @@ const LISTINGS: [(&str, &str); 12] = [
     ("floatingips", "neutron/floatingips"),
     ("security_groups", "neutron/security-groups"),
     ("security_group_rules", "neutron/security-group-rules"),
+    ("loadbalancers", "octavia/lbaas/loadbalancers"),
     ("application_credentials", "user/application_credentials"),
 ];
 
@@ -74,6 +75,7 @@ impl Api {
             ("nova", endpoint("compute").into()),
             ("cinder", endpoint("volumev3").into()),
             ("neutron", format!("{}/v2.0", endpoint("network"))),
+            ("octavia", format!("{}/v2", endpoint("load-balancer"))),
             ("glance", format!("{}/v2", endpoint("image"))),
         ]);
         Self { project_id: body["project"].id().into(), token, roots, client }

@@ -1,5 +1,6 @@
 //! The tests that run against the double, or with `RKE2W_TEST_CLOUD=lab` against the lab's real OpenStack.
 
+mod networks;
 mod refusals;
 
 use std::collections::BTreeSet;
@@ -103,7 +104,7 @@ fn lifecycle(provider: &str) {
     user.apply().succeeds();
     let made = api.snapshot().since(&before);
     check_machines(&made);
-    check_network(&made);
+    check_network(&made, provider == "ovh");
     check_filtering(&made);
 
     changes_nothing(&|| {
@@ -139,11 +140,11 @@ fn check_machines(made: &Inventory) {
     assert_ne!(credential["unrestricted"], true);
 }
 
-fn check_network(made: &Inventory) {
-    let ([network], [subnet], [router], [address]) =
+fn check_network(made: &Inventory, has_balancer: bool) {
+    let ([network], [subnet], [router], [address, more @ ..]) =
         (&made["networks"], &made["subnets"], &made["routers"], &made["floatingips"])
     else {
-        panic!("expected one network, subnet, router and floating IP: {:?}", made.counts());
+        panic!("expected one network, subnet, router and a floating IP: {:?}", made.counts());
     };
     assert_eq!(subnet["network_id"], network["id"]);
     assert_eq!(subnet["cidr"], "10.20.0.0/24");
@@ -152,11 +153,14 @@ fn check_network(made: &Inventory) {
     assert_eq!(made["ports"].iter().filter(|port| port["device_id"] == router["id"]).count(), 1);
     assert_eq!(made["ports"].len(), 6, "one for each node, the router and the VIP");
 
-    let vip = made["ports"].iter().filter(|port| port["device_id"] == "").exactly_one().unwrap();
+    assert_eq!((made["loadbalancers"].len(), more.len()), (has_balancer.into(), has_balancer.into()));
+
+    let vip =
+        made["ports"].iter().filter(|port| port["fixed_ips"][0]["ip_address"] == "10.20.0.4").exactly_one().unwrap();
     for node in NODES {
         let pairs = made.port_of(node).list("allowed_address_pairs");
         let may_hold_vip = pairs.iter().any(|pair| pair["ip_address"] == vip["fixed_ips"][0]["ip_address"]);
-        assert_eq!(may_hold_vip, node.contains("server"), "{node}");
+        assert_eq!(may_hold_vip, node.contains("server") && !has_balancer, "{node}");
     }
 }
 

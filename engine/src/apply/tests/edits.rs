@@ -97,7 +97,8 @@ async fn a_manifest_is_withdrawn_only_once_the_others_are_applied() {
     let model = built(&file(1, 1)).await;
     let apply_with = async |name: &str, kind: &str| {
         let mut operator = model.operator(&file(1, 1), Scope::Cluster);
-        operator.cluster.manifests = vec![Manifest { name: name.into(), contents: format!("kind: {kind}") }];
+        operator.cluster.manifests =
+            vec![Manifest { name: name.into(), contents: format!("kind: {kind}"), values: None }];
         operator.apply(operator.propose().await?, &*model).await
     };
     let old = || {

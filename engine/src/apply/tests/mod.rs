@@ -3,6 +3,7 @@
 mod building;
 mod drift;
 mod edits;
+mod egress;
 mod failures;
 mod interruptions;
 mod networks;

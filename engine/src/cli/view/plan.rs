@@ -110,7 +110,7 @@ fn software(plan: &Plan) -> Body {
     rows.extend(
         addons.map(|(name, version)| ["add-on".to_owned(), format!("{} {version}", chart_name(name).unwrap_or(name))]),
     );
-    rows.extend(plan.blueprint.cluster.manifests.iter().map(|manifest| ["manifest".to_owned(), manifest.name.clone()]));
+    rows.extend(plan.blueprint.cluster.manifests.iter().map(|manifest| ["manifest".to_owned(), manifest.summary()]));
     Body::table([("Part", Left), ("Name and version", Left)], rows)
 }
 

@@ -152,7 +152,8 @@ pub fn settings(blueprint: &Blueprint, uses_bucket: bool) -> Vec<Row> {
         parts("servers", [when(cluster.workloads_on_servers, "take workloads")]),
     ];
     let templates = blueprint.nodes.iter().map(|node| &node.template).dedup_by(|a, b| a.pool.name == b.pool.name);
-    rows.into_iter().chain(templates.map(|template| pool(template))).flatten().collect()
+    let egress = cluster.egress.summary().into_iter().map(|(name, line)| Some(row(name, line)));
+    rows.into_iter().chain(egress).chain(templates.map(|template| pool(template))).flatten().collect()
 }
 
 fn pool(template: &Template) -> Option<Row> {
@@ -176,5 +177,6 @@ fn pool(template: &Template) -> Option<Row> {
         listed("kubelet's", pool.kubelet_config.iter().flat_map(|config| config.keys())),
         listed("RKE2's", pool.rke2_config.keys()),
     ];
-    parts(&format!("pool {}", pool.name), settings)
+    let host = pool.host.summary().into_iter().map(|(name, line)| Some(format!("{name} {line}")));
+    parts(&format!("pool {}", pool.name), settings.into_iter().chain(host))
 }

@@ -70,6 +70,7 @@ impl Lower<cloud::AddonContext> for wit::AddonContext {
             region: context.region.clone(),
             ca_certificates: context.trust.ca_certificates.clone(),
             insecure: context.trust.insecure,
+            proxy_secret: context.proxy_secret.clone(),
             credential: Lower::lower(&context.credential),
             network: Lower::lower(&context.network),
             external_network: Lower::lower(&context.external_network),

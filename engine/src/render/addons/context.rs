@@ -18,6 +18,7 @@ pub fn context(
     blueprint: &Blueprint,
     state: Option<&State>,
     inventory: &Inventory,
+    proxy_secret: Option<String>,
     blanks: &mut Blanks,
 ) -> AddonContext {
     let (settings, has) = (&blueprint.cluster.addons, blueprint.profile.capabilities);
@@ -32,6 +33,7 @@ pub fn context(
         endpoint: blanks.fill(endpoint, "login URL"),
         region: blanks.fill(blueprint.profile.region.as_ref(), "region"),
         trust: access.map(|access| access.trust.clone()).unwrap_or_default(),
+        proxy_secret,
         credential: credential(blueprint, state, blanks),
         network: Some(Id(blanks.fill(inventory.id(&blueprint.topology.network), "network"))),
         external_network: blueprint.pins.external_network.clone(),

@@ -15,7 +15,9 @@ use super::{Effect, ManagedFile, Renderer, snapshots, yaml};
 use crate::cloud::{AddonSecret, Chart};
 use crate::node::{ClusterFacts, Digest};
 use crate::problem::Problem;
-use crate::spec::{Manifest, Pool};
+use crate::secret::Secret;
+use crate::spec::{BuiltIn, Filling, Manifest, Mirrors, Pool};
+use crate::state::Front;
 
 const MANIFESTS: &str = "/var/lib/rancher/rke2/server/manifests";
 const HELM: &str = "helm.cattle.io/v1";
@@ -29,8 +31,9 @@ pub(super) fn files(renderer: &Renderer, blanks: &mut Blanks) -> Result<Vec<Mana
         objects.push((name.to_owned(), system_object(HELM, "HelmChartConfig", &format!("rke2-{name}"), spec)));
     }
     objects.extend(addons.secrets.iter().map(|it| (format!("secret-{}", it.name), secret(it))));
+    objects.extend(renderer.proxy.iter().map(|it| ("proxy".to_owned(), secret(it))));
     for it in &addons.charts {
-        objects.push((format!("chart-{}", it.release), chart(it)?));
+        objects.push((format!("chart-{}", it.release), chart(it, &cluster.egress.mirror)?));
     }
     let runtimes = cluster.pools.iter().flat_map(runtimes).unique_by(|(name, _)| *name);
     objects.extend(runtimes.map(|(name, handler)| (format!("runtime-class-{name}"), runtime_class(name, handler))));
@@ -38,24 +41,50 @@ pub(super) fn files(renderer: &Renderer, blanks: &mut Blanks) -> Result<Vec<Mana
     objects.extend(snapshots::secret(renderer, blanks)?.map(|secret| ("snapshots".to_owned(), secret)));
 
     let mut files = Vec::new();
-    if renderer.blueprint.topology.front == crate::state::Front::Vip {
+    if renderer.blueprint.topology.front == Front::Vip {
         let kube_vip = yaml(&kube_vip::pod(renderer.blueprint, renderer.endpoint(blanks)))?;
         files.push(ManagedFile::private(format!("{STATIC_PODS}/kube-vip.yaml"), kube_vip, Effect::Live));
     }
     for (name, object) in objects {
         files.push(manifest(&format!("rke2w-{name}"), yaml(&object)?));
     }
-    files.extend(cluster.manifests.iter().map(|it| manifest(&addon_name(it), it.contents.clone())));
+    for it in &cluster.manifests {
+        files.push(manifest(&addon_name(&it.name), filled(renderer, it, blanks)?));
+    }
     Ok(files)
 }
 
-/// The user's manifests that the cluster has not applied as they are now.
-pub fn unapplied<'a>(manifests: &'a [Manifest], cluster: &ClusterFacts) -> Vec<&'a Manifest> {
-    manifests.iter().filter(|it| cluster.manifests.get(&addon_name(it)) != Some(&Digest::of(&it.contents))).collect()
+impl Renderer<'_> {
+    /// The names of the user's manifests that the cluster has not applied as they are now.
+    pub fn unapplied(&self, cluster: &ClusterFacts) -> Result<Vec<String>, Problem> {
+        let mut names = Vec::new();
+        for manifest in &self.blueprint.cluster.manifests {
+            let wanted = Digest::of(filled(self, manifest, &mut Blanks::default())?);
+            if cluster.manifests.get(&addon_name(&manifest.name)) != Some(&wanted) {
+                names.push(manifest.name.clone());
+            }
+        }
+        Ok(names)
+    }
 }
 
-pub fn addon_name(manifest: &Manifest) -> String {
-    format!("user-{}", manifest.name)
+pub fn addon_name(manifest: &str) -> String {
+    format!("user-{manifest}")
+}
+
+fn filled(renderer: &Renderer, manifest: &Manifest, blanks: &mut Blanks) -> Result<String, Problem> {
+    let Some(values) = &manifest.values else { return Ok(manifest.contents.clone()) };
+    let Renderer { blueprint, state, inventory, .. } = *renderer;
+    let filled = values.fill(&manifest.contents, |filling| match filling {
+        Filling::Text(text) => text.clone(),
+        Filling::Secret(source) => blanks.fill(blueprint.secret(source).map(Secret::expose), "manifest secret"),
+        Filling::BuiltIn(BuiltIn::ClusterName) => blueprint.cluster.name.clone(),
+        Filling::BuiltIn(BuiltIn::ApiAddress) => blanks.fill(blueprint.topology.api(state, inventory), "API address"),
+        Filling::BuiltIn(BuiltIn::IngressAddress) => {
+            blanks.fill(blueprint.topology.ingress(inventory), "ingress address")
+        }
+    });
+    filled.map_err(|problem| problem.during(format!("the manifest {}", manifest.name)))
 }
 
 /// What takes the place of a manifest that is no longer wanted. RKE2 deletes the objects that
@@ -74,15 +103,20 @@ fn system_object(api_version: &str, kind: &str, name: &str, (field, body): (&str
     json!({ "apiVersion": api_version, "kind": kind, "metadata": { "name": name, "namespace": "kube-system" }, field: body })
 }
 
-fn chart(chart: &Chart) -> Result<Value, Problem> {
-    let spec = json!({
-        "repo": chart.repository,
-        "chart": chart.name,
+fn chart(chart: &Chart, mirror: &Mirrors) -> Result<Value, Problem> {
+    let mut spec = json!({
         "version": chart.version,
         "targetNamespace": "kube-system",
         "bootstrap": chart.bootstrap,
         "valuesContent": yaml(&chart.values)?,
     });
+    match mirror.charts.as_ref().unwrap_or(&chart.repository) {
+        folder if folder.starts_with("oci://") => spec["chart"] = format!("{folder}/{}", chart.name).into(),
+        repository => (spec["repo"], spec["chart"]) = (json!(repository), json!(chart.name)),
+    }
+    if let (Some(_), Some(pem)) = (&mirror.charts, &mirror.ca) {
+        spec["repoCA"] = json!(pem);
+    }
     Ok(system_object(HELM, "HelmChart", &chart.release, ("spec", spec)))
 }
 

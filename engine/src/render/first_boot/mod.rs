@@ -1,20 +1,27 @@
 //! A machine's user-data. It prepares the machine, holds no secret of the cluster, and never starts RKE2.
 
+mod bastion;
+mod disks;
+
 use std::io::Write as _;
 
 use flate2::Compression;
 use flate2::write::GzEncoder;
+use itertools::Itertools;
 use serde::Serialize;
+use serde_json::{Value, json};
 
+pub use self::bastion::bastion_config;
 use crate::cloud::{Role, UserData};
 use crate::problem::Problem;
 use crate::secret::Secret;
-use crate::spec::{Gpu, Package, Rke2Version};
+use crate::spec::{DataVolume, Gpu, HostSettings, Package, Rke2Version, Tree, append};
 
 /// Where a node keeps its rules: comments, and lines of `<tcp|udp|icmp|any> <port|first:last|-> <CIDR>`.
 pub const FIREWALL_RULES: &str = "/etc/rke2w/firewall.rules";
 
 const PREPARE_UNIT: &str = "rke2w-prepare.service";
+const SSHD_SETTINGS: &str = "/etc/ssh/sshd_config.d/10-rke2w.conf";
 
 /// All that is fixed for the life of a machine.
 #[derive(Debug, Clone)]
@@ -30,32 +37,62 @@ pub struct FirstBoot<'a> {
     pub rke2_version: Rke2Version,
     /// Where the RKE2 volume may appear. Empty when there is none.
     pub data_device_paths: &'a [String],
+    /// Each of the pool's, with where it may appear.
+    pub data_volumes: &'a [(&'a DataVolume, Vec<String>)],
     pub firewall_rules: &'a str,
     pub gpu: Option<&'a Gpu>,
+    pub host: &'a HostSettings,
+    /// Nothing is downloaded until the push has brought the proxy and the mirror.
+    pub awaits_egress: bool,
 }
 
 pub fn cloud_config(boot: &FirstBoot) -> Result<String, Problem> {
-    let config = CloudConfig {
-        hostname: boot.hostname,
-        // Or each sudo would ask DNS for the machine's own name.
-        manage_etc_hosts: "localhost",
-        disable_root: true,
-        users: [User {
-            name: boot.user,
-            homedir: format!("/home/{}", boot.user),
-            shell: "/bin/bash",
-            sudo: "ALL=(ALL) NOPASSWD:ALL",
-            lock_passwd: true,
-            ssh_authorized_keys: boot.authorized_keys,
-        }],
-        ssh_deletekeys: true,
-        ssh_keys: HostKey { ed25519_private: boot.host_private_key.expose(), ed25519_public: boot.host_public_key },
-        write_files: files(boot)?,
+    let mut own = json!({
+        "write_files": files(boot)?,
         // A unit, as `runcmd` neither resumes after a reboot nor can be started again.
-        runcmd: [["systemctl", "enable", "--now", "--no-block", PREPARE_UNIT]],
-    };
-    let yaml = serde_saphyr::to_string(&config).map_err(|error| Problem::new(error).during("writing user-data"))?;
-    Ok(format!("#cloud-config\n{yaml}"))
+        "runcmd": [["systemctl", "enable", "--now", "--no-block", PREPARE_UNIT]],
+    });
+    if boot.host.partitions.is_some() {
+        // Or root would take the whole disk.
+        own["growpart"] = json!({ "mode": "off" });
+    }
+    let login = login(boot.hostname, boot.user, boot.authorized_keys, boot.host_private_key, boot.host_public_key);
+    // The user's come last: cloud-init gives up on a list at its first failure.
+    document([login, own, boot.host.cloud_config.rest.clone().into()])
+}
+
+/// What lets rke2w in, and shows it that this is the machine.
+fn login(hostname: &str, user: &str, keys: &[String], host_private_key: &Secret, host_public_key: &str) -> Value {
+    let mut account = json!({
+        "name": user,
+        "homedir": format!("/home/{user}"),
+        "shell": "/bin/bash",
+        "sudo": "ALL=(ALL) NOPASSWD:ALL",
+        "lock_passwd": true,
+    });
+    // cloud-init's schema refuses an empty list.
+    if !keys.is_empty() {
+        account["ssh_authorized_keys"] = keys.into();
+    }
+    json!({
+        "hostname": hostname,
+        // Or each sudo would ask DNS for the machine's own name.
+        "manage_etc_hosts": "localhost",
+        "disable_root": true,
+        "users": [account],
+        "ssh_deletekeys": true,
+        "ssh_keys": { "ed25519_private": host_private_key.expose(), "ed25519_public": host_public_key },
+    })
+}
+
+fn document(parts: impl IntoIterator<Item = Value>) -> Result<String, Problem> {
+    let mut config = Tree::new();
+    for part in parts {
+        if let Value::Object(part) = part {
+            append(&mut config, part);
+        }
+    }
+    Ok(format!("#cloud-config\n{}", super::yaml(&config)?))
 }
 
 /// cloud-init unpacks gzip by itself. The header holds no time, so equal text gives equal bytes.
@@ -70,7 +107,7 @@ fn files(boot: &FirstBoot) -> Result<Vec<File>, Problem> {
     let mut files = vec![
         File::text("/etc/rke2w/prepare.conf", settings(boot)?),
         File::text(FIREWALL_RULES, boot.firewall_rules),
-        File::text("/etc/ssh/sshd_config.d/10-rke2w.conf", include_str!("files/sshd.conf")),
+        File::text(SSHD_SETTINGS, include_str!("files/sshd.conf")),
         File::text(format!("/etc/systemd/system/{PREPARE_UNIT}"), include_str!("files/rke2w-prepare.service")),
         File::script("prepare", include_str!("files/prepare.sh")),
         File::script("firewall", include_str!("files/firewall.sh")),
@@ -78,9 +115,13 @@ fn files(boot: &FirstBoot) -> Result<Vec<File>, Problem> {
         File::script("download", include_str!("files/download.sh")),
         File::script("install-rke2", include_str!("files/install-rke2.sh")),
     ];
-    if !boot.data_device_paths.is_empty() {
-        files.push(File::script("mount-data", include_str!("files/mount-data.sh")));
-        files.push(File::text(format!("{drop_ins}/rke2w-data.conf"), include_str!("files/data-mount.conf")));
+    files.extend(disks::files(boot, &drop_ins)?);
+    if boot.host.image_prebuilt {
+        files.push(File::script("check-image", include_str!("files/check-image.sh")));
+    }
+    if let commands @ [_, ..] = boot.host.cloud_config.commands.as_slice() {
+        files.push(File::script("run-commands", include_str!("files/run-commands.sh")));
+        files.push(File { permissions: "0600", ..File::text("/etc/rke2w/runcmd", commands.join("\n") + "\n") });
     }
     if boot.gpu.is_some() {
         files.push(File::script("install-gpu", include_str!("files/install-gpu.sh")));
@@ -91,54 +132,37 @@ fn files(boot: &FirstBoot) -> Result<Vec<File>, Problem> {
 
 /// The variables that `prepare.sh` reads.
 fn settings(boot: &FirstBoot) -> Result<String, Problem> {
-    let mut text = format!("RKE2_VERSION={}\n", words(&[boot.rke2_version.to_string()])?);
-    text += &format!("DATA_DEVICES=({})\n", words(boot.data_device_paths)?);
+    let HostSettings { image_prebuilt, cloud_config, partitions, .. } = boot.host;
+    let mut text = format!("RKE2_VERSION={}\n", words([boot.rke2_version.to_string()])?);
+    if *image_prebuilt {
+        text += "PREBUILT=yes\n";
+    }
+    if boot.awaits_egress {
+        text += "AWAITS_EGRESS=yes\n";
+    }
+    if !cloud_config.packages.is_empty() {
+        text += &format!("PACKAGES=({})\n", words(&cloud_config.packages)?);
+    }
+    if let Some(partitions) = partitions {
+        let extra = partitions.extra.iter().map(|it| format!("{}={}", it.name, it.size_gib.iter().join("")));
+        text += &format!("PARTITIONS=({} {})\n", partitions.root_gib, words(extra)?);
+    }
     if let Some(gpu) = boot.gpu {
-        text += &format!("GPU_TOOLKIT={}\n", words(&[apt_argument(&gpu.toolkit)])?);
+        text += &format!("GPU_TOOLKIT={}\n", words([apt_argument(&gpu.toolkit)])?);
         if let Some(driver) = &gpu.driver {
-            text += &format!("GPU_DRIVER={}\n", words(&[apt_argument(driver)])?);
+            text += &format!("GPU_DRIVER={}\n", words([apt_argument(driver)])?);
         }
     }
     Ok(text)
 }
 
-fn words(words: &[String]) -> Result<String, Problem> {
-    shlex::try_join(words.iter().map(String::as_str))
-        .map_err(|error| Problem::new(error).during(format!("writing {words:?} into user-data")))
+fn words(words: impl IntoIterator<Item = impl AsRef<str>>) -> Result<String, Problem> {
+    let words = words.into_iter().collect_vec();
+    shlex::try_join(words.iter().map(AsRef::as_ref)).map_err(|error| Problem::new(error).during("writing user-data"))
 }
 
 fn apt_argument(Package { name, version }: &Package) -> String {
     version.as_ref().map_or_else(|| name.clone(), |version| format!("{name}={version}"))
-}
-
-#[derive(Serialize)]
-struct CloudConfig<'a> {
-    hostname: &'a str,
-    manage_etc_hosts: &'a str,
-    disable_root: bool,
-    users: [User<'a>; 1],
-    ssh_deletekeys: bool,
-    ssh_keys: HostKey<'a>,
-    write_files: Vec<File>,
-    runcmd: [[&'a str; 5]; 1],
-}
-
-#[derive(Serialize)]
-struct User<'a> {
-    name: &'a str,
-    homedir: String,
-    shell: &'a str,
-    sudo: &'a str,
-    lock_passwd: bool,
-    /// cloud-init's schema refuses an empty list.
-    #[serde(skip_serializing_if = "<[_]>::is_empty")]
-    ssh_authorized_keys: &'a [String],
-}
-
-#[derive(Serialize)]
-struct HostKey<'a> {
-    ed25519_private: &'a str,
-    ed25519_public: &'a str,
 }
 
 #[derive(Serialize)]

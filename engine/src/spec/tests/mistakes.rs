@@ -24,7 +24,7 @@ fn findings(yaml: &str) -> String {
 }
 
 /// Each case is added to [`BASE`], and so starts on line 9.
-fn table(cases: &[&str]) -> String {
+pub(super) fn table(cases: &[&str]) -> String {
     let show = |case: &&str| {
         let found = findings(&format!("{BASE}{case}\n"));
         assert_ne!(found, "", "{case}");
@@ -34,7 +34,7 @@ fn table(cases: &[&str]) -> String {
 }
 
 /// Each case replaces a part of [`BASE`].
-fn edits(cases: &[(&str, &str)]) -> String {
+pub(super) fn edits(cases: &[(&str, &str)]) -> String {
     cases.iter().map(|(old, new)| format!("> {new:?}\n{}", findings(&BASE.replace(old, new)))).join("\n\n")
 }
 
@@ -150,7 +150,7 @@ fn rke2_keys() {
         "    rke2_config: { tls-san: a }",
         "rke2_config: { brand-new-key: hunter2 }",
         "rke2_config: { kubelet-arg: { max-pods: 200 } }",
-        "rke2_config: { debug: 2, etcd-snapshot-retention: x, etcd-s3-timeout: 1d, egress-selector-mode: x }",
+        "rke2_config: { debug: 2, lb-server-port: x, etcd-snapshot-reconcile-interval: 1d, egress-selector-mode: x }",
     ]));
 }
 

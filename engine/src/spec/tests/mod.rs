@@ -1,4 +1,6 @@
+mod hosts;
 mod mistakes;
+mod networks;
 mod values;
 
 use std::collections::BTreeMap;
@@ -27,6 +29,11 @@ agents:
 /// The cluster that `yaml` describes, which must have no error and name no file.
 pub fn from_text(yaml: &str) -> Cluster {
     Computer::with(yaml, &[]).cluster()
+}
+
+/// The same, with files under `site/`.
+pub fn from_files(yaml: &str, files: &[(&str, &str)]) -> Cluster {
+    Computer::with(yaml, files).cluster()
 }
 
 /// The secrets of a cluster that names no variable or file for them.

@@ -94,12 +94,11 @@ fn pools_inherit_and_override() {
     rke2_config: { kubelet-arg: b=2, debug: 'false' }
 image: shared
 rke2_version: v1.37.1+rke2r1
-rke2_config: { kubelet-arg: [a=1], debug: true, write-kubeconfig-mode: 0600, etcd-snapshot-retention: '9' }",
+rke2_config: { kubelet-arg: [a=1], debug: true, write-kubeconfig-mode: 0600, lb-server-port: '9', cluster-domain: a }",
     );
     let pools = cluster.pools.iter().map(|pool| json!([pool.image, pool.rke2_version, pool.rke2_config])).collect_vec();
-    let server =
-        json!({"kubelet-arg": ["a=1"], "debug": true, "write-kubeconfig-mode": "0600", "etcd-snapshot-retention": 9});
-    let agent = json!({"kubelet-arg": ["a=1", "b=2"], "debug": false});
+    let server = json!({"kubelet-arg": ["a=1"], "debug": true, "write-kubeconfig-mode": "0600", "lb-server-port": 9, "cluster-domain": "a"});
+    let agent = json!({"kubelet-arg": ["a=1", "b=2"], "debug": false, "lb-server-port": 9});
     assert_eq!(pools, [json!(["shared", "v1.37.1+rke2r1", server]), json!(["own", "v1.36.4+rke2r1", agent])]);
 }
 

@@ -80,6 +80,8 @@ fn chart_version(kubernetes_minor: u32) -> Result<&'static str> {
 fn controller_values(context: &AddonContext, pod_annotations: Value) -> Value {
     // Helm merges this with the chart's own selector, which only a null removes.
     let selector = json!({"node-role.kubernetes.io/control-plane": null});
+    let local_api = [("HOST", "127.0.0.1"), ("PORT", "6443")]
+        .map(|(part, value)| json!({"name": format!("KUBERNETES_SERVICE_{part}"), "value": value}));
     json!({
         "cluster": {"name": unique_name(&context.owner)},
         "secret": {"enabled": true, "create": false, "name": SECRET},
@@ -91,14 +93,17 @@ fn controller_values(context: &AddonContext, pod_annotations: Value) -> Value {
         "enabledControllers": ["cloud-node", "cloud-node-lifecycle", "service"],
         // It starts before the cluster's DNS and Services work, on a host that has an API server.
         "dnsPolicy": "Default",
-        "extraEnv": [
-            {"name": "KUBERNETES_SERVICE_HOST", "value": "127.0.0.1"},
-            {"name": "KUBERNETES_SERVICE_PORT", "value": "6443"},
-        ],
+        "extraEnv": local_api.into_iter().chain(proxy_variables(context)).collect::<Value>(),
         // The chart's defaults are kubeadm's folders.
         "extraVolumes": [],
         "extraVolumeMounts": [],
     })
+}
+
+fn proxy_variables(context: &AddonContext) -> Vec<Value> {
+    let Some(secret) = &context.proxy_secret else { return Vec::new() };
+    let variable = |name| json!({"name": name, "valueFrom": {"secretKeyRef": {"name": secret, "key": name}}});
+    ["HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY"].map(variable).into()
 }
 
 fn csi_values(context: &AddonContext, pod_annotations: Value) -> Value {
@@ -109,6 +114,7 @@ fn csi_values(context: &AddonContext, pod_annotations: Value) -> Value {
     let mut plugin = json!({
         "volumes": [{"name": "cloud-config", "hostPath": {"path": NODE_FOLDER, "type": "Directory"}}],
         "volumeMounts": [{"name": "cloud-config", "mountPath": cloud_conf::FOLDER, "readOnly": true}],
+        "extraEnv": proxy_variables(context),
         "nodePlugin": {"tolerations": tolerations(&context.agent_tolerations)},
         "controllerPlugin": {
             "replicas": context.servers.clamp(1, 2),

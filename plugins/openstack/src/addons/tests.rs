@@ -11,6 +11,7 @@ fn context() -> AddonContext {
         region: "dc3-a".into(),
         ca_certificates: Some("PEM".into()),
         insecure: false,
+        proxy_secret: None,
         credential: Some(Credential { id: "app".into(), secret: "s3cret#\"".into() }),
         network: Some("net/sub".into()),
         external_network: Some("ext".into()),
@@ -174,4 +175,15 @@ fn a_newer_kubernetes_gets_the_newest_chart() {
     assert_eq!(chart_version(35), Ok("2.35.0"));
     assert_eq!(chart_version(40), chart_version(37));
     assert!(chart_version(34).unwrap_err().message.contains("1.34"));
+}
+
+#[test]
+fn both_controllers_take_the_proxy_from_its_secret() {
+    let [controller, csi] = values(&AddonContext { proxy_secret: Some("proxy-1".into()), ..context() });
+    let https =
+        json!({"name": "HTTPS_PROXY", "valueFrom": {"secretKeyRef": {"name": "proxy-1", "key": "HTTPS_PROXY"}}});
+    for variables in [&controller["extraEnv"], &csi["csi"]["plugin"]["extraEnv"]] {
+        assert!(variables.as_array().unwrap().contains(&https));
+    }
+    assert!(values(&context()).iter().all(|values| !values.to_string().contains("PROXY")));
 }

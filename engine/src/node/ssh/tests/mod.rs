@@ -1,5 +1,6 @@
 //! The transport, against servers on loopback. The scripts need a real machine, and run in the lab.
 
+mod bastion;
 mod server;
 mod session;
 

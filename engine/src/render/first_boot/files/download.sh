@@ -5,10 +5,19 @@ set -euo pipefail
 url=$1 file=$2
 patience=600
 
-until status=$(curl --silent --show-error --fail --location --proto '=https' --write-out '%{http_code}' \
-  --connect-timeout 20 --speed-limit 1024 --speed-time 60 --output "$file" "$url"); do
-  if [[ $status == 404 ]]; then
+while :; do
+  # For each try, as the push may bring a mended proxy.
+  set -a
+  # shellcheck source=/dev/null
+  [[ ! -e /etc/rke2w/egress.conf ]] || . /etc/rke2w/egress.conf
+  set +a
+  status=$(curl --silent --show-error --fail --location --proto '=https' --write-out '%{http_connect} %{http_code}' \
+    --connect-timeout 20 --speed-limit 1024 --speed-time 60 --output "$file" "$url") && exit
+  if [[ $status == *404 ]]; then
     echo "$url does not exist: check the version" >&2
+    exit 1
+  elif [[ $status == 407* ]]; then
+    echo 'the proxy wants another login: check the user and password in proxy.url' >&2
     exit 1
   elif ((SECONDS >= patience)); then
     echo "could not download $url in $patience s: check the node's DNS and its way out" >&2

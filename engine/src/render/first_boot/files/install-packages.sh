@@ -29,6 +29,11 @@ fi
 
 # apt waits for dpkg's lock but not for that of its lists, so a held lock is one more reason to retry.
 while :; do
+  # For each try, as the push may bring a mended proxy.
+  set -a
+  # shellcheck source=/dev/null
+  [[ ! -e /etc/rke2w/egress.conf ]] || . /etc/rke2w/egress.conf
+  set +a
   # The first finishes what a reboot interrupted.
   if dpkg --force-confold --configure --pending && apt_get update --error-on=any; then
     if ! apt_get install --simulate -- "$@" >/dev/null; then

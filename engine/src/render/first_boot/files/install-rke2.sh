@@ -8,16 +8,21 @@ record=/var/lib/rke2w/rke2-version
 # On the binary's file system, so that each file arrives by a rename.
 work=/usr/local/.rke2w-install
 
+# shellcheck source=/dev/null
+[[ ! -e /etc/rke2w/egress.conf ]] || . /etc/rke2w/egress.conf
+release=${RKE2_MIRROR:-https://github.com/rancher/rke2/releases/download}/${version//+/%2B}
+[[ -z ${RKE2_MIRROR_CA:-} ]] || export CURL_CA_BUNDLE=$RKE2_MIRROR_CA
+
+case $(uname -m) in
+  x86_64) arch=amd64 ;;
+  aarch64) arch=arm64 ;;
+  *) echo "RKE2 has no build for $(uname -m): choose an amd64 or arm64 flavor" >&2; exit 1 ;;
+esac
+
 is_wanted() { [[ $("$1" --version 2>/dev/null) == "rke2 version $version "* ]]; }
 
 install_release() {
-  local arch archive release=https://github.com/rancher/rke2/releases/download/${version//+/%2B} expected file
-  case $(uname -m) in
-    x86_64) arch=amd64 ;;
-    aarch64) arch=arm64 ;;
-    *) echo "RKE2 has no build for $(uname -m): choose an amd64 or arm64 flavor" >&2; exit 1 ;;
-  esac
-  archive=rke2.linux-$arch.tar.gz
+  local archive=rke2.linux-$arch.tar.gz expected file
 
   trap 'rm -rf "$work"' EXIT
   rm -rf "$work"
@@ -42,6 +47,7 @@ install_release() {
   mv -f "$work/tree/bin/rke2" "$binary"
 }
 
+[[ -z ${RKE2_MIRROR_IMAGES:-} ]] || "${0%/*}/install-images" "$release" "$arch"
 is_wanted "$binary" || install_release
 systemctl daemon-reload
 

@@ -1,8 +1,10 @@
 #!/bin/bash
-# Mounts the volume that appears at one of the paths as RKE2's folder. usage: mount-data PATH...
+# Waits for a device at one of the paths, and links it as /dev/disk/rke2w/NAME. Unless FOLDER is
+# empty, it is mounted there. usage: mount-data NAME FOLDER PATH...
 set -euo pipefail
 
-folder=/var/lib/rancher/rke2
+name=$1 folder=$2
+shift 2
 patience=600
 
 die() { echo "$*" >&2; exit 1; }
@@ -16,23 +18,29 @@ first_device() {
 }
 
 until device=$(first_device "$@"); do
-  ((SECONDS < patience)) || die "the RKE2 volume did not appear in $patience s at any of: $*"
+  ((SECONDS < patience)) || die "the volume $name did not appear in $patience s at any of: $*"
   sleep 1
 done
 
+# systemd makes the link again at each boot.
+echo "L+ /dev/disk/rke2w/$name - - - - $device" >"/etc/tmpfiles.d/rke2w-disk-$name.conf"
+systemd-tmpfiles --create "/etc/tmpfiles.d/rke2w-disk-$name.conf"
+[[ $folder ]] || exit 0
+
+mkdir -p "$folder"
 # blkid exits with 2 for a blank device, but also for one that it cannot read.
 head --bytes 1M "$device" >/dev/null
 probe=0
 blkid --probe "$device" || probe=$?
 case $probe in
   0) ;;
-  2) mkfs.ext4 -q -L rke2 "$device" ;;
+  # It starts with what the mount will hide, such as a prebuilt image's archives.
+  2) mkfs.ext4 -q -L "$name" -d "$folder" "$device" ;;
   *) die "blkid cannot tell what is on $device, so it was left alone" ;;
 esac
 type=$(blkid --probe --usages filesystem --match-tag TYPE --output value "$device") || true
 [[ $type ]] || die "$device holds something other than a file system, so it was left alone: wipe it or replace it"
 
-mkdir -p "$folder"
 if ! findmnt --fstab --mountpoint "$folder" >/dev/null; then
   # With nofail, a machine that has lost its volume still boots and answers over SSH.
   printf '\n%s %s %s defaults,nofail 0 2\n' "$device" "$folder" "$type" >>/etc/fstab

@@ -10,7 +10,15 @@ stage() {
   echo "$1" >"$state/stage"
 }
 
+start_firewall() {
+  stage 'starting the firewall'
+  "$here/install-packages" ufw
+  # Once rules are in force, the file may hold newer ones that nobody has confirmed.
+  [[ -s $state/firewall.sha256 ]] || "$here/firewall" load
+}
+
 mkdir -p "$state" /run/rke2w
+PACKAGES=() PARTITIONS=()
 # shellcheck source=/dev/null
 . /etc/rke2w/prepare.conf
 
@@ -22,17 +30,47 @@ if [[ ${ID:-} != ubuntu && ${ID:-} != debian ]]; then
   exit 1
 fi
 
-stage 'starting the firewall'
-"$here/install-packages" ufw
-# Once rules are in force, the file may hold newer ones that nobody has confirmed.
-[[ -s $state/firewall.sha256 ]] || "$here/firewall" load
+if [[ ${PREBUILT:-} ]]; then
+  "$here/check-image" "$RKE2_VERSION" ufw curl ca-certificates "${PACKAGES[@]}" \
+    ${GPU_TOOLKIT:+"$GPU_TOOLKIT"} ${GPU_DRIVER:+"$GPU_DRIVER"}
+fi
+
+# As early as can be: an image without UFW must wait for its way out.
+! "$here/install-packages" --check ufw || start_firewall
+
+# Until then, root is as small as its image.
+if [[ ${PARTITIONS[*]} ]]; then
+  stage 'partitioning the boot disk'
+  "$here/partition-disk" / "${PARTITIONS[@]}"
+fi
+
+if [[ ${AWAITS_EGRESS:-} ]]; then
+  stage 'waiting for the proxy and mirror settings'
+  SECONDS=0
+  until [[ -e /etc/rke2w/egress.conf ]]; do
+    ((SECONDS < 600)) || { echo 'they did not come in 600 s: rke2w apply brings them' >&2; exit 1; }
+    sleep 1
+  done
+fi
+
+[[ -s $state/firewall.sha256 ]] || start_firewall
 
 stage 'installing packages'
 "$here/install-packages" curl ca-certificates
 
-if ((${#DATA_DEVICES[@]})); then
-  stage 'mounting the RKE2 volume'
-  "$here/mount-data" "${DATA_DEVICES[@]}"
+if [[ -e /etc/rke2w/mounts ]]; then
+  stage 'mounting volumes'
+  bash -e /etc/rke2w/mounts
+fi
+
+if [[ ${PACKAGES[*]} ]]; then
+  stage 'installing your cloud_config.packages'
+  "$here/install-packages" "${PACKAGES[@]}"
+fi
+
+if [[ -e /etc/rke2w/runcmd ]]; then
+  stage 'running your cloud_config.runcmd'
+  "$here/run-commands"
 fi
 
 stage 'installing RKE2'

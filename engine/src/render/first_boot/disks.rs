@@ -1,0 +1,59 @@
+//! The volumes and partitions that the preparation links and mounts.
+
+use itertools::Itertools;
+
+use super::{File, FirstBoot, words};
+use crate::problem::Problem;
+
+struct Device<'a> {
+    name: &'a str,
+    /// With none, it stays raw.
+    folder: Option<&'a str>,
+    /// Where it may appear.
+    paths: Vec<String>,
+}
+
+pub(super) fn files(boot: &FirstBoot, drop_ins: &str) -> Result<Vec<File>, Problem> {
+    let devices = devices(boot);
+    if devices.is_empty() {
+        return Ok(Vec::new());
+    }
+    let call = |Device { name, folder, paths }: &Device| {
+        let arguments = [name, folder.unwrap_or_default()].into_iter().chain(paths.iter().map(String::as_str));
+        Ok::<_, Problem>(format!("/usr/local/lib/rke2w/mount-data {}\n", words(arguments)?))
+    };
+    let mut files = vec![
+        File::script("mount-data", include_str!("files/mount-data.sh")),
+        File::text("/etc/rke2w/mounts", devices.iter().map(call).collect::<Result<String, _>>()?),
+    ];
+    let folders = devices.iter().filter_map(|device| device.folder).collect_vec();
+    if !folders.is_empty() {
+        files.push(File::text(format!("{drop_ins}/rke2w-data.conf"), requirement(&folders)));
+    }
+    if boot.host.partitions.is_some() {
+        files.push(File::script("partition-disk", include_str!("files/partition-disk.sh")));
+    }
+    Ok(files)
+}
+
+fn devices<'a>(boot: &FirstBoot<'a>) -> Vec<Device<'a>> {
+    let rke2 = Device { name: "rke2", folder: Some("/var/lib/rancher/rke2"), paths: boot.data_device_paths.to_vec() };
+    let volumes = boot.data_volumes.iter().map(|(volume, paths)| Device {
+        name: &volume.name,
+        folder: volume.mount.as_deref(),
+        paths: paths.clone(),
+    });
+    let partitions = boot.host.partitions.iter().flat_map(|it| &it.extra).map(|partition| Device {
+        name: &partition.name,
+        folder: partition.mount.as_deref(),
+        paths: vec![format!("/dev/disk/by-partlabel/rke2w-{}", partition.name)],
+    });
+    Some(rke2).filter(|it| !it.paths.is_empty()).into_iter().chain(volumes).chain(partitions).collect()
+}
+
+/// Without a volume, RKE2 or a workload would find no data and start afresh. `RequiresMountsFor`
+/// requires nothing where systemd has made no unit of the line in fstab.
+fn requirement(folders: &[&str]) -> String {
+    let check = |folder| format!("ExecStartPre=/bin/sh -c 'mountpoint --quiet {folder} || mount {folder}'\n");
+    format!("[Unit]\nRequiresMountsFor={}\n\n[Service]\n{}", folders.join(" "), folders.iter().map(check).join(""))
+}

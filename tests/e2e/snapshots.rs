@@ -1,0 +1,32 @@
+//! The bucket for etcd's snapshots.
+
+use crate::harness::{files_under, scene};
+
+#[test]
+fn destroy_keeps_a_bucket_that_holds_snapshots_until_told_otherwise() {
+    let (cloud, _, user) = scene();
+    user.apply().succeeds();
+    let (bucket, (_, secret)) = cloud.operate(|world| (world.containers().remove(0), world.s3_keys().remove(0)));
+    user.run("output --verbose").succeeds().says(&format!("s3://{bucket}/demo-")).never_says(&secret);
+    cloud.operate(|world| (0..5).for_each(|round| world.put_object(&bucket, &format!("demo/etcd snapshot é{round}"))));
+
+    user.destroy().succeeds().says(&format!("stay in the bucket {bucket}")).says("demo.destroyed");
+    assert_eq!(cloud.operate(|world| (world.count_objects(&bucket), world.s3_keys().len())), (Some(5), 0));
+    user.destroy().succeeds().says("--delete-snapshots");
+
+    user.run("destroy --machines-only --yes --delete-snapshots").succeeds().says("with all snapshots in it");
+    assert_eq!(cloud.operate(|world| world.containers()), [""; 0]);
+    assert!(files_under(&user.folder()).keys().all(|path| !path.ends_with(".age")));
+}
+
+#[test]
+fn a_login_that_may_not_use_the_store_gets_a_cluster_and_a_warning() {
+    for is_about_keys in [true, false] {
+        let (cloud, _, user) = scene();
+        cloud.operate(|world| (world.s3_keys_forbidden, world.swift_forbidden) = (is_about_keys, !is_about_keys));
+        user.apply().succeeds().says("snapshots stay on the servers").says("etcd_snapshots.s3.access_key");
+        assert_eq!(cloud.operate(|world| (world.containers().len(), world.s3_keys().len())), (0, 0));
+        user.has_nothing_to_do();
+        user.destroy().succeeds().never_says("warning");
+    }
+}
