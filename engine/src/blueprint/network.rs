@@ -99,6 +99,10 @@ pub(super) fn check(sources: &Sources, topology: &Topology, has_groups: bool, fi
         check_without_groups(sources, topology, findings);
     }
     let cluster = sources.cluster;
+    if sources.profile.defaults.api_load_balancer && has_floating_vip(cluster, topology) {
+        let message = format!("a floating IP may not follow a VIP on {}", sources.profile.title);
+        findings.warn(sources.problem("load_balancers.api", message).hint("a new cluster is safer with `api: true`"));
+    }
     if topology.api_address.is_none() && topology.front_key().is_some() && topology.exposed_servers.is_empty() {
         if let Some(Bastion::Made(_) | Bastion::Users(_)) = cluster.bastion {
             let problem = sources.problem("network.floating_ip", "the API has only a private address");
@@ -108,6 +112,10 @@ pub(super) fn check(sources: &Sources, topology: &Topology, has_groups: bool, fi
         let problem = sources.problem("network", "the kubeconfig names one server, as no public address is shared");
         findings.warn(problem.hint("to outlive that server, give all of them one DNS name under `additional_san`"));
     }
+}
+
+fn has_floating_vip(cluster: &Cluster, topology: &Topology) -> bool {
+    topology.front == Front::Vip && topology.api_address.is_some() && servers(cluster) > 1
 }
 
 fn check_capabilities(sources: &Sources, topology: &Topology, findings: &mut Findings) {
@@ -155,7 +163,7 @@ fn check_without_groups(sources: &Sources, topology: &Topology, findings: &mut F
         let message = "nodes have public addresses and no security groups, so node ports are probably open to anybody";
         findings.warn(sources.problem("security_groups", message).hint("make no Service of a type that has them"));
     }
-    if topology.front == Front::Vip && topology.api_address.is_some() && servers(cluster) > 1 {
+    if has_floating_vip(cluster, topology) {
         let message = "with no port security, the floating IP may not follow the VIP from server to server";
         findings.warn(sources.problem("security_groups", message).hint("`load_balancers: { api: true }` needs no VIP"));
     }

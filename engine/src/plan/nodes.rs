@@ -107,10 +107,11 @@ impl<'a> Planner<'a> {
 
         let changes = renderer.changes(node, facts)?.with_blanks();
         let files = changes.files.iter().map(|managed| managed.file.path.clone()).collect();
-        let new_login = node.role() == Role::Server && !self.cloud.after(logins()).is_empty();
+        // The files cannot show yet what is about to be made anew.
+        let is_new = |key| node.role() == Role::Server && self.cloud.ready_after.contains_key(&key);
         Ok(match () {
-            () if changes.need_restart() || facts.needs_restart => Need::Restart(files),
-            () if !changes.is_empty() || new_login => Need::Push(files),
+            () if changes.need_restart() || facts.needs_restart || is_new(keys::bucket_key()) => Need::Restart(files),
+            () if !changes.is_empty() || is_new(keys::credential()) => Need::Push(files),
             () => Need::Nothing,
         })
     }

@@ -21,22 +21,23 @@ const INGRESS: [&str; 3] = ["rke2-ingress-nginx", "rke2-traefik", "rke2-traefik-
 const INGRESS_KEY: &str = "ingress-controller";
 
 pub(super) fn files(renderer: &Renderer, node: &Node, blanks: &mut Blanks) -> Result<Vec<ManagedFile>, Problem> {
-    let file = |name: &str, config: Value, effect| {
-        Ok::<_, Problem>(ManagedFile::private(format!("{FOLDER}/{name}.yaml"), yaml(&config)?, effect))
-    };
     let mut files = vec![
-        file("10-node", node_config(renderer, node, blanks), Effect::Restart)?,
-        file("50-user", user_config(&node.template.pool, renderer.state.is_none()), Effect::Restart)?,
+        drop_in("10-node", &node_config(renderer, node, blanks), Effect::Restart)?,
+        drop_in("50-user", &user_config(&node.template.pool, renderer.state.is_none()), Effect::Restart)?,
     ];
     if node.role() == Role::Server {
-        files.push(file("20-server", server_config(renderer, node, blanks), Effect::Restart)?);
-        files.push(file("40-snapshots", snapshots::config(renderer), Effect::Restart)?);
+        files.push(drop_in("20-server", &server_config(renderer, node, blanks), Effect::Restart)?);
+        files.extend(snapshots::files(renderer, blanks)?);
     }
     // The founder starts without this file, and gets it as soon as there is a cluster to name.
     if renderer.state.is_none_or(|state| state.ca().is_some()) {
-        files.push(file("30-join", join_config(renderer, node, blanks), Effect::Live)?);
+        files.push(drop_in("30-join", &join_config(renderer, node, blanks), Effect::Live)?);
     }
     Ok(files)
+}
+
+pub(super) fn drop_in(name: &str, config: &Value, effect: Effect) -> Result<ManagedFile, Problem> {
+    Ok(ManagedFile::private(format!("{FOLDER}/{name}.yaml"), yaml(config)?, effect))
 }
 
 fn node_config(renderer: &Renderer, node: &Node, blanks: &mut Blanks) -> Value {

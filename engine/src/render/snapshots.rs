@@ -1,29 +1,28 @@
-//! Where RKE2 puts etcd's snapshots. The S3 settings are in a Secret, which RKE2 reads at each use,
-//! so new keys, or more servers, restart nothing.
+//! When RKE2 takes etcd's snapshots, and where it puts them.
+//!
+//! RKE2 could read the S3 settings from a Secret, with no restart. But it cannot restore with those,
+//! and not every release takes the retention from there.
 
-use serde_json::{Map, Value, json};
+use serde_json::{Value, json};
 use url::{Position, Url};
 
-use super::Renderer;
 use super::blanks::Blanks;
+use super::{Effect, ManagedFile, Renderer, rke2_config};
 use crate::blueprint::Blueprint;
-use crate::cloud::{BucketAccess, S3Service, Trust};
+use crate::cloud::{BucketAccess, Role, S3Service, Trust};
 use crate::problem::Problem;
-use crate::spec::SnapshotStore;
+use crate::spec::{SnapshotStore, merged};
 use crate::state::State;
 
-pub(super) const SECRET: &str = "rke2w-snapshots";
+const CA_FILE: &str = "/etc/rke2w/s3-ca.pem";
 
-/// The keys for a server's configuration.
-pub(super) fn config(renderer: &Renderer) -> Value {
-    let snapshots = &renderer.blueprint.cluster.snapshots;
-    let mut config =
-        json!({ "etcd-snapshot-schedule-cron": snapshots.schedule, "etcd-snapshot-retention": snapshots.retention });
-    if matches!(snapshots.store, SnapshotStore::Users(_)) || renderer.blueprint.uses_bucket(renderer.state) {
-        config["etcd-s3"] = true.into();
-        config["etcd-s3-config-secret"] = SECRET.into();
-    }
-    config
+struct Bucket {
+    /// Unknown until it is made.
+    endpoint: Option<Url>,
+    name: String,
+    region: Option<String>,
+    path_style: Option<bool>,
+    trust: Trust,
 }
 
 /// Each cluster has its own, or clusters would prune each other's snapshots.
@@ -31,53 +30,44 @@ pub fn folder(written: Option<&String>, name: &str, cluster_id: &str) -> String 
     written.cloned().unwrap_or_else(|| format!("{name}-{cluster_id}"))
 }
 
-pub(super) fn secret(renderer: &Renderer, blanks: &mut Blanks) -> Result<Option<Value>, Problem> {
-    let Renderer { blueprint, state, inventory, .. } = *renderer;
-    let snapshots = &blueprint.cluster.snapshots;
-    let mut settings = match &snapshots.store {
-        SnapshotStore::Users(bucket) => {
-            let trust = Trust { ca_certificates: bucket.ca.clone(), insecure: false };
-            let mut settings = service(&bucket.endpoint, &trust);
-            settings.push(("bucket", bucket.name.clone()));
-            settings.extend(bucket.region.clone().map(|region| ("region", region)));
-            let lookup = bucket.path_style.map(|by_path| if by_path { "path" } else { "dns" });
-            settings.extend(lookup.map(|lookup| ("bucket-lookup-type", lookup.to_owned())));
-            settings
-        }
-        _ if !blueprint.uses_bucket(state) => return Ok(None),
-        _ => match inventory.bucket().or(state.and_then(|state| state.object_store.bucket.as_ref())) {
-            Some(bucket) => clouds_bucket(blueprint, bucket)?,
-            None => vec![("endpoint", blanks.leave("S3 endpoint")), ("bucket", blanks.leave("bucket"))],
-        },
-    };
-
-    let (id, secret) = key(blueprint, state).unzip();
-    let cluster_id = blanks.fill(state.map(|state| &state.owner.cluster_id), "cluster ID");
-    settings.extend([
-        ("folder", folder(snapshots.folder.as_ref(), &blueprint.cluster.name, &cluster_id)),
-        ("access-key", blanks.fill(id, "S3 access key")),
-        ("secret-key", blanks.fill(secret, "S3 secret key")),
-        // In S3, RKE2 counts the snapshots of all servers together.
-        ("retention", blueprint.servers().map(|_| snapshots.retention).sum::<u32>().to_string()),
-    ]);
-    let entry = |(key, value): (&str, String)| (format!("etcd-s3-{key}"), value.into());
-    Ok(Some(json!({
-        "apiVersion": "v1",
-        "kind": "Secret",
-        "type": "etcd.k3s.cattle.io/s3-config-secret",
-        "metadata": { "name": SECRET, "namespace": "kube-system" },
-        "stringData": with_defaults(settings).into_iter().map(entry).collect::<Map<_, _>>(),
-    })))
+pub(super) fn files(renderer: &Renderer, blanks: &mut Blanks) -> Result<Vec<ManagedFile>, Problem> {
+    let snapshots = &renderer.blueprint.cluster.snapshots;
+    let mut config =
+        json!({ "etcd-snapshot-schedule-cron": snapshots.schedule, "etcd-snapshot-retention": snapshots.retention });
+    let mut files = Vec::new();
+    if let Some(bucket) = bucket(renderer, blanks)? {
+        files.extend(bucket.trust.ca_certificates.iter().map(|pem| ManagedFile::public(CA_FILE, pem, Effect::Restart)));
+        let keys = s3(renderer, &bucket, blanks).into_iter().filter(|(_, value)| !value.is_null());
+        config = merged(config, &keys.map(|(key, value)| (format!("etcd-s3{key}"), value)).collect());
+    }
+    files.push(rke2_config::drop_in("40-snapshots", &config, Effect::Restart)?);
+    Ok(files)
 }
 
-/// A key that leaves `stringData` stays in the Secret, so each is always written.
-fn with_defaults(mut settings: Vec<(&'static str, String)>) -> Vec<(&'static str, String)> {
-    for (key, default) in [("region", "us-east-1"), ("bucket-lookup-type", "auto"), ("endpoint-ca", "")] {
-        if settings.iter().all(|(set, _)| *set != key) {
-            settings.push((key, default.to_owned()));
-        }
-    }
-    settings
+fn s3(renderer: &Renderer, bucket: &Bucket, blanks: &mut Blanks) -> [(&'static str, Value); 12] {
+    let Renderer { blueprint, state, .. } = *renderer;
+    let (cluster, endpoint) = (&blueprint.cluster, bucket.endpoint.as_ref());
+    let (id, secret) = key(blueprint, state).unzip();
+    let cluster_id = blanks.fill(state.map(|state| &state.owner.cluster_id), "cluster ID");
+    let servers: u32 = cluster.pools.iter().filter(|pool| pool.role == Role::Server).map(|pool| pool.count).sum();
+    [
+        ("", true.into()),
+        (
+            "-endpoint",
+            blanks.fill(endpoint.map(|url| &url[Position::BeforeHost..Position::AfterPort]), "S3 host").into(),
+        ),
+        ("-insecure", endpoint.is_some_and(|url| url.scheme() == "http").then_some(true).into()),
+        ("-skip-ssl-verify", bucket.trust.insecure.then_some(true).into()),
+        ("-endpoint-ca", bucket.trust.ca_certificates.as_ref().map(|_| CA_FILE).into()),
+        ("-region", bucket.region.clone().into()),
+        ("-bucket", bucket.name.clone().into()),
+        ("-bucket-lookup-type", bucket.path_style.map(|by_path| if by_path { "path" } else { "dns" }).into()),
+        ("-folder", folder(cluster.snapshots.folder.as_ref(), &cluster.name, &cluster_id).into()),
+        ("-access-key", blanks.fill(id, "S3 access key").into()),
+        ("-secret-key", blanks.fill(secret, "S3 secret key").into()),
+        // In S3, RKE2 counts the snapshots of all servers together.
+        ("-retention", (servers * cluster.snapshots.retention).into()),
+    ]
 }
 
 fn key<'a>(blueprint: &'a Blueprint, state: Option<&'a State>) -> Option<(&'a str, &'a str)> {
@@ -87,7 +77,28 @@ fn key<'a>(blueprint: &'a Blueprint, state: Option<&'a State>) -> Option<(&'a st
     }
 }
 
-fn clouds_bucket(blueprint: &Blueprint, bucket: &BucketAccess) -> Result<Vec<(&'static str, String)>, Problem> {
+fn bucket(renderer: &Renderer, blanks: &mut Blanks) -> Result<Option<Bucket>, Problem> {
+    let Renderer { blueprint, state, inventory, .. } = *renderer;
+    Ok(Some(match &blueprint.cluster.snapshots.store {
+        SnapshotStore::Users(bucket) => Bucket {
+            endpoint: Some(bucket.endpoint.clone()),
+            name: bucket.name.clone(),
+            region: bucket.region.clone(),
+            path_style: bucket.path_style,
+            trust: Trust { ca_certificates: bucket.ca.clone(), insecure: false },
+        },
+        _ if !blueprint.uses_bucket(state) => return Ok(None),
+        _ => match inventory.bucket().or(state.and_then(|state| state.object_store.bucket.as_ref())) {
+            Some(bucket) => clouds_bucket(blueprint, bucket)?,
+            None => {
+                let name = blanks.leave("bucket");
+                Bucket { endpoint: None, name, region: None, path_style: Some(true), trust: Trust::default() }
+            }
+        },
+    }))
+}
+
+fn clouds_bucket(blueprint: &Blueprint, bucket: &BucketAccess) -> Result<Bucket, Problem> {
     let (defaults, access) = (&blueprint.profile.defaults, blueprint.pins.cloud_access.as_ref());
     // A login at another URL is to another cloud, whose keys are not for the profile's S3.
     let origin = |url: Option<&String>| Some(Url::parse(url?).ok()?.origin());
@@ -100,21 +111,11 @@ fn clouds_bucket(blueprint: &Blueprint, bucket: &BucketAccess) -> Result<Vec<(&'
         Problem::new(format!("the provider gives `{endpoint}` as the address of its S3: {error}"))
             .hint("name the service yourself, under `etcd_snapshots.s3`")
     })?;
-    let mut settings = service(&endpoint, &access.map(|access| access.trust.clone()).unwrap_or_default());
-    settings.extend([
-        ("bucket", bucket.name.clone()),
-        ("region", region.clone()),
-        ("bucket-lookup-type", "path".into()),
-    ]);
-    Ok(settings)
-}
-
-fn service(endpoint: &Url, trust: &Trust) -> Vec<(&'static str, String)> {
-    let mut settings = vec![
-        ("endpoint", endpoint[Position::BeforeHost..Position::AfterPort].to_owned()),
-        ("insecure", (endpoint.scheme() == "http").to_string()),
-        ("skip-ssl-verify", trust.insecure.to_string()),
-    ];
-    settings.extend(trust.ca_certificates.clone().map(|ca| ("endpoint-ca", ca)));
-    settings
+    Ok(Bucket {
+        endpoint: Some(endpoint),
+        name: bucket.name.clone(),
+        region: Some(region.clone()),
+        path_style: Some(true),
+        trust: access.map(|access| access.trust.clone()).unwrap_or_default(),
+    })
 }

@@ -44,7 +44,6 @@ static KEYS: LazyLock<BTreeMap<&str, Key>> = LazyLock::new(|| {
 
 /// What to do instead of setting a key that is rke2w's.
 fn instead_of(key: &str) -> Option<&'static str> {
-    // Any one of these makes RKE2 ignore the Secret that holds all of them.
     let s3 = key.starts_with("etcd-s3").then_some("use `etcd_snapshots.s3`");
     OWNED.iter().find(|(keys, _)| keys.contains(&key)).map(|(_, hint)| *hint).or(s3)
 }

@@ -3,13 +3,13 @@
 use super::*;
 
 #[tokio::test(start_paused = true)]
-async fn grows_without_a_rebuild_or_a_restart() {
+async fn grows_without_a_rebuild() {
     let model = built(&file(1, 1)).await;
     apply(&model, &file(3, 2)).await.unwrap();
     assert_converged(&model, &file(3, 2), 3).await;
     assert_eq!(
         changes(&model, "start").into_iter().sorted().collect_vec(),
-        ["start demo-pool-2", "start demo-server-2", "start demo-server-3"]
+        ["start demo-pool-2", "start demo-server-1", "start demo-server-2", "start demo-server-3"]
     );
 }
 

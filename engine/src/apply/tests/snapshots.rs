@@ -7,15 +7,11 @@ use super::*;
 const OWN_S3: &str = "etcd_snapshots: { retention: 4, s3: { endpoint: 's3.example.org:9000', bucket: mine, \
     access_key: the-key-id, access_secret: 'a$b #c\"', restore_access_key: restore-id, restore_access_secret: restore-secret } }";
 
-/// The settings in the Secret that RKE2 reads, if it is told to.
 fn s3(model: &Model) -> Option<Value> {
     let server = &model.world().machines["demo-server-1"];
-    let name = server.setting("etcd-s3-config-secret")?;
-    let secret: Value =
-        serde_yaml::from_str(server.files.iter().find(|(path, _)| path.ends_with("manifests/rke2w-snapshots.yaml"))?.1)
-            .unwrap();
-    assert_eq!((&secret["metadata"]["name"], server.setting("etcd-s3")), (&name, Some(true.into())));
-    Some(secret["stringData"].clone())
+    let settings: Value =
+        serde_yaml::from_str(&server.files["/etc/rancher/rke2/config.yaml.d/40-snapshots.yaml"]).unwrap();
+    (settings["etcd-s3"] == true).then_some(settings)
 }
 
 #[tokio::test(start_paused = true)]
@@ -23,22 +19,22 @@ async fn by_default_they_go_to_a_bucket_and_retention_counts_rounds() {
     let model = built(&file(1, 1)).await;
     let key = model.world().state.clone().unwrap().object_store.key.unwrap().credential;
     let settings = s3(&model).unwrap();
-    assert_eq!([&settings["etcd-s3-endpoint"], &settings["etcd-s3-retention"]], ["s3.cloud.invalid", "10"]);
+    assert_eq!(settings["etcd-s3-endpoint"], "s3.cloud.invalid");
+    assert_eq!([&settings["etcd-snapshot-retention"], &settings["etcd-s3-retention"]], [10, 10]);
     assert_eq!([&settings["etcd-s3-access-key"], &settings["etcd-s3-secret-key"]], [&key.id, key.secret.expose()]);
     assert!(model.world().machines["demo-pool-1"].files.values().all(|text| !text.contains(key.secret.expose())));
 
     apply(&model, &file(3, 1)).await.unwrap();
-    assert_eq!(s3(&model).unwrap()["etcd-s3-retention"], "30");
-    assert!(!changes(&model, "start").contains(&"start demo-server-1".to_owned()));
+    assert_eq!(s3(&model).unwrap()["etcd-s3-retention"], 30);
 }
 
 #[tokio::test(start_paused = true)]
 async fn the_users_s3_gets_them_and_the_key_for_restores_reaches_no_node() {
     let model = built(&format!("{}{OWN_S3}", file(3, 1))).await;
     let settings = s3(&model).unwrap();
-    let values =
-        ["endpoint", "bucket", "secret-key", "retention"].map(|key| settings[format!("etcd-s3-{key}")].clone());
-    assert_eq!(values, ["s3.example.org:9000", "mine", "a$b #c\"", "12"]);
+    let values = ["endpoint", "bucket", "secret-key"].map(|key| settings[format!("etcd-s3-{key}")].clone());
+    assert_eq!(values, ["s3.example.org:9000", "mine", "a$b #c\""]);
+    assert_eq!(settings["etcd-s3-retention"], 12);
     assert_eq!(model.world().resources(Kind::Bucket).count(), 0);
     assert!(model.world().machines.values().flat_map(|it| it.files.values()).all(|text| !text.contains("restore-")));
     assert_eq!(demolish(&model, SnapshotFate::Keep).await.unwrap().unwrap().buckets, ["mine"]);
@@ -96,4 +92,14 @@ async fn destroy_keeps_them_with_their_token_until_told_otherwise() {
     assert_eq!(left(), [Kind::Bucket]);
     assert!(demolish(&model, SnapshotFate::Delete).await.unwrap().is_none());
     assert!(left().is_empty() && model.world().retired.is_empty());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_revoked_key_is_replaced_on_every_server() {
+    let model = built(&file(3, 1)).await;
+    let old = s3(&model).unwrap();
+    model.world().objects.retain(|object| object.resource.spec.kind() != Kind::BucketKey);
+    apply(&model, &file(3, 1)).await.unwrap();
+    assert_converged(&model, &file(3, 1), 3).await;
+    assert_ne!(s3(&model).unwrap()["etcd-s3-secret-key"], old["etcd-s3-secret-key"]);
 }

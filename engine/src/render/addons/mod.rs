@@ -11,7 +11,7 @@ use serde_json::{Map, Value, json};
 pub(super) use self::context::context;
 pub(super) use self::kube_vip::version as kube_vip_version;
 use super::blanks::Blanks;
-use super::{Effect, ManagedFile, Renderer, snapshots, yaml};
+use super::{Effect, ManagedFile, Renderer, yaml};
 use crate::cloud::{AddonSecret, Chart};
 use crate::node::{ClusterFacts, Digest};
 use crate::problem::Problem;
@@ -37,8 +37,6 @@ pub(super) fn files(renderer: &Renderer, blanks: &mut Blanks) -> Result<Vec<Mana
     }
     let runtimes = cluster.pools.iter().flat_map(runtimes).unique_by(|(name, _)| *name);
     objects.extend(runtimes.map(|(name, handler)| (format!("runtime-class-{name}"), runtime_class(name, handler))));
-
-    objects.extend(snapshots::secret(renderer, blanks)?.map(|secret| ("snapshots".to_owned(), secret)));
 
     let mut files = Vec::new();
     if renderer.blueprint.topology.front == Front::Vip {
