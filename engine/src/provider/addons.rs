@@ -2,16 +2,30 @@
 
 use itertools::Itertools;
 
-use super::convert::Malformed;
-use crate::cloud::{Addons, Credential, Role};
+use super::bindings::wit;
+use super::convert::{Lift, Malformed};
+use super::text;
+use crate::cloud::{AddonFile, Addons, Credential, Role};
 
 /// Helm's bound.
 const LONGEST_RELEASE: usize = 53;
 /// A shorter secret may stand in a text by chance.
 const SHORTEST_SOUGHT: usize = 16;
 
+/// Its contents are for a program, and arrive byte for byte.
+impl Lift<wit::NodeFile> for AddonFile {
+    fn lift(wit::NodeFile { role, name, contents }: wit::NodeFile) -> Result<Self, Malformed> {
+        Ok(Self { role: Lift::lift(role)?, name, contents })
+    }
+}
+
 pub fn vet(addons: Addons, credential: Option<&Credential>) -> Result<Addons, Malformed> {
     check("release", addons.charts.iter().map(|chart| &chart.release), |name| is_label(name, LONGEST_RELEASE))?;
+    // These become the arguments of a shell script in Helm's job.
+    let arguments = || addons.charts.iter().flat_map(|chart| [&chart.repository, &chart.name, &chart.version]);
+    if let Some(odd) = arguments().find(|argument| !text::is_word(argument)) {
+        return Err(text::invalid("repository, name or version of a chart", odd));
+    }
     check("Secret", addons.secrets.iter().map(|secret| &secret.name), is_dotted_name)?;
     for secret in &addons.secrets {
         check("Secret key", secret.entries.iter().map(|(key, _)| key), is_secret_key)?;
@@ -63,7 +77,6 @@ fn is_secret_key(key: &str) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::cloud::AddonFile;
     use crate::secret::Secret;
 
     const SECRET: &str = "a-secret-of-some-length";

@@ -128,7 +128,8 @@ impl Driver {
                 Err(error) => Err(convert::error(error)),
             })
         });
-        outcome.await.unwrap_or_else(|fault| {
+        let outcome = outcome.await.map(|answer| answer.map_err(|error| self.part.attribute(error, line.failure())));
+        outcome.unwrap_or_else(|fault| {
             let kind = classify(&fault, effect, line.sent());
             let Problem { message, hint, .. } = self.part.blame(function, fault);
             Err(CloudError { hint, ..CloudError::new(kind, message) })

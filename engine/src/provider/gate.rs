@@ -20,7 +20,7 @@ const REQUEST_TIMEOUT: Duration = Duration::from_secs(120);
 /// unknown outcome.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(3);
 const LARGEST_REQUEST_MIB: usize = 4;
-const LARGEST_RESPONSE_MIB: usize = 32;
+const LARGEST_RESPONSE_MIB: u64 = 32;
 const MOST_REDIRECTS: usize = 5;
 
 const METHODS: [Method; 6] = [Method::GET, Method::HEAD, Method::POST, Method::PUT, Method::PATCH, Method::DELETE];
@@ -115,19 +115,25 @@ fn redirection(method: &Method, response: &Response) -> Option<Url> {
 
 async fn read(mut response: Response) -> Result<HttpResponse, HttpError> {
     let url = response.url().clone();
-    let mut body = Vec::new();
-    while let Some(chunk) = response.chunk().await.map_err(|error| classify(&url, &error))? {
-        if body.len() + chunk.len() > LARGEST_RESPONSE_MIB << 20 {
-            return Err(NoReply(format!(
-                "the answer of {} is larger than {LARGEST_RESPONSE_MIB} MiB",
-                url.authority()
-            )));
-        }
-        body.extend_from_slice(&chunk);
-    }
+    let body = body_within(&mut response, LARGEST_RESPONSE_MIB).await.map_err(|error| classify(&url, &error))?;
+    let body = body.ok_or_else(|| {
+        NoReply(format!("the answer of {} is larger than {LARGEST_RESPONSE_MIB} MiB", url.authority()))
+    })?;
     let headers = response.headers().iter();
     let headers = headers.map(|(name, value)| (name.to_string(), String::from_utf8_lossy(value.as_bytes()).into()));
     Ok(HttpResponse { status: response.status().as_u16(), headers: headers.collect(), body })
+}
+
+/// None as soon as the body proves larger.
+pub async fn body_within(response: &mut Response, most_mib: u64) -> reqwest::Result<Option<Vec<u8>>> {
+    let mut body = Vec::new();
+    while let Some(chunk) = response.chunk().await? {
+        if (body.len() + chunk.len()) as u64 > most_mib << 20 {
+            return Ok(None);
+        }
+        body.extend_from_slice(&chunk);
+    }
+    Ok(Some(body))
 }
 
 fn classify(url: &Url, error: &reqwest::Error) -> HttpError {

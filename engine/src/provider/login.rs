@@ -12,7 +12,7 @@ use super::gate::{self, Gate};
 use super::pace::Pace;
 use super::policy::{HostPattern, Policy};
 use super::sources::Sources;
-use super::{LoginOptions, Provider, convert};
+use super::{LoginOptions, Provider, convert, text};
 use crate::cloud::{Knowledge, Trust};
 use crate::problem::Problem;
 use crate::secret::{Secret, mask};
@@ -53,13 +53,15 @@ pub async fn prepare(
         Secret::new(secret);
     }
 
-    let origin = mask(&login.origin);
+    let origin = text::line(mask(&login.origin));
     tracing::debug!("logging in with {origin}");
     let open = || {
         let endpoint = Url::parse(&login.endpoint).map_err(|error| {
             Problem::new(format!("its URL is invalid: {error}")).hint("write it as https://HOST/PATH")
         })?;
-        let witnesses = sources.texts().chain(default_endpoint.as_deref());
+        // Only its host, which is what the user accepted: the rest of a profile's URL could name any other.
+        let default = default_endpoint.as_deref().and_then(|url| Url::parse(url).ok());
+        let witnesses = sources.texts().chain(default.as_ref().and_then(Url::host_str));
         let policy = Policy::new(&endpoint, witnesses, hosts).map_err(Problem::new)?;
         let (client, trust) = secure(client, &login.tls, &sources)?;
         let gate = Gate::new(client, policy, Pace::new(description.rate_limits)).map_err(|error| {
@@ -68,7 +70,8 @@ pub async fn prepare(
         })?;
         Ok((gate, trust))
     };
-    let (gate, trust) = open().map_err(|problem: Problem| problem.during(format_args!("cannot use {origin}")))?;
+    let (gate, trust) =
+        open().map_err(|problem: Problem| problem.during(provider.driver.sign(format!("cannot use {origin}"))))?;
     Ok(Login { data: login.data, trust, gate })
 }
 
@@ -88,10 +91,13 @@ async fn select(
             .ask("select-login", |driver, store| async move { Ok(driver.call_select_login(store, offer).await?) })?;
         let wit::MissingSecret { variable, prompt } = match answer {
             Ok(login) => return Ok(login),
-            Err(wit::LoginError::Invalid(error)) => return Err(convert::error(error).into()),
+            Err(wit::LoginError::Invalid(error)) => {
+                return Err(provider.driver.attribute(convert::error(error), None).into());
+            }
             Err(wit::LoginError::NeedsSecret(missing)) => missing,
         };
-        let prompt = mask(&prompt);
+        // Signed, so that a plugin's question cannot pass for one of sudo or of SSH.
+        let (prompt, variable) = (provider.driver.sign(text::line(mask(&prompt))), text::line(variable));
         let lacking = Problem::new(format!("the login lacks a secret ({prompt})")).hint(format!("set {variable}"));
         if prompts_left == 0 {
             return Err(lacking);

@@ -1,16 +1,24 @@
 //! `plugin.toml`: what a provider is, and what it asks of the host. It is read before any of the
 //! component is compiled.
 
-use std::path::PathBuf;
+use std::fmt::{self, Display};
+use std::path::{Path, PathBuf};
 
 use itertools::Itertools;
 use serde::Deserialize;
-use wasmparser::{Parser, Payload};
+use wasmparser::Payload;
 
+use super::addons::is_label;
 use super::policy::HostPattern;
+use super::{interface, off_limits, text};
 use crate::problem::Problem;
 
 const SECTION: &str = "rke2w-manifest";
+const LARGEST_KIB: usize = 16;
+const LONGEST_NAME: usize = 32;
+const LONGEST_DESCRIPTION: usize = 200;
+/// Of hosts, variables and paths together. A longer list would hide things from its reader.
+const MOST_REQUESTS: usize = 64;
 
 /// The name that the file given with `--credentials` has for a driver.
 pub const EXPLICIT_FILE: &str = "explicit";
@@ -21,7 +29,7 @@ pub struct Manifest {
     pub name: String,
     pub version: String,
     pub description: String,
-    /// The built-in provider whose driver a profile goes with.
+    /// The provider whose driver a profile goes with.
     pub driver: Option<String>,
     #[serde(default)]
     pub hosts: Vec<HostPattern>,
@@ -72,19 +80,23 @@ impl From<String> for Location {
     }
 }
 
+impl Display for Location {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Variable(name) => write!(f, "${name}"),
+            Self::Config(rest) => write!(f, "$CONFIG/{}", rest.display()),
+            Self::Home(rest) => write!(f, "~/{}", rest.display()),
+            Self::Plain(path) => path.display().fmt(f),
+        }
+    }
+}
+
 impl Manifest {
     pub fn embedded_in(component: &[u8]) -> Result<Self, Problem> {
-        if !Parser::is_component(component) {
-            return Err(Problem::new("it is not a WebAssembly component")
-                .hint("a provider is a component; a plain module must be wrapped in one first"));
-        }
         let mut sections = Vec::new();
         // This descends into the core modules, which is where a compiler leaves the section.
-        for payload in Parser::new(0).parse_all(component) {
-            let payload = payload.map_err(|error| {
-                Problem::new(format!("the component is damaged: {error}")).hint("build or download it again")
-            })?;
-            if let Payload::CustomSection(section) = payload
+        for payload in interface::payloads(component)? {
+            if let Payload::CustomSection(section) = payload?
                 && section.name() == SECTION
             {
                 sections.push(section.data());
@@ -99,43 +111,70 @@ impl Manifest {
 
     fn parse(text: &[u8]) -> Result<Self, Problem> {
         let invalid = |cause: &str| {
-            Problem::new(format!("its plugin.toml is invalid: {cause}")).hint("correct it and build the provider again")
+            Problem::new(format!("its plugin.toml is invalid: {}", text::line(cause.into())))
+                .hint("correct it and build the provider again")
         };
-        let manifest: Self =
-            toml::from_slice(text).map_err(|error| invalid(error.message()).evidence(error.to_string()))?;
+        if text.len() > LARGEST_KIB << 10 {
+            return Err(invalid(&format!("it is larger than {LARGEST_KIB} KiB")));
+        }
+        let manifest: Self = toml::from_slice(text)
+            .map_err(|error| invalid(error.message()).evidence(text::message(&error.to_string())))?;
         manifest.check().map_err(|cause| invalid(&cause))?;
         Ok(manifest)
     }
 
     fn check(&self) -> Result<(), String> {
-        if !super::addons::is_label(&self.name, 32) {
-            return Err(format!("the name {:?} is not 1 to 32 characters from a-z, 0-9 and -", self.name));
+        if let Some(name) = self.driver.iter().chain([&self.name]).find(|name| !is_label(name, LONGEST_NAME)) {
+            return Err(format!("the name {name:?} is not 1 to {LONGEST_NAME} characters from a-z, 0-9 and -"));
+        }
+        if self.version.is_empty() || self.version.len() > LONGEST_NAME || !text::is_word(&self.version) {
+            return Err(format!("{:?} is not a version, such as 1.2.0", self.version));
+        }
+        if self.description.chars().count() > LONGEST_DESCRIPTION || !text::is_plain(&self.description) {
+            return Err(format!("the description is not one plain line of up to {LONGEST_DESCRIPTION} characters"));
+        }
+        if let Some(host) = self.hosts.iter().find(|host| host.spans_owners()) {
+            return Err(format!("{host} is too wide: anybody can have a name there"));
+        }
+        if self.hosts.len() + self.login.variables.len() + self.login.locations().count() > MOST_REQUESTS {
+            return Err(format!("it lists more than {MOST_REQUESTS} hosts, variables and paths"));
         }
         if self.driver.is_some() && self.login != LoginNeeds::default() {
             return Err("a provider that names a `driver` sees no login, so it has no [login]".into());
         }
-        for variable in &self.login.variables {
-            let stem = variable.strip_suffix('*').unwrap_or(variable);
-            if stem.is_empty() || !stem.chars().all(|c| c.is_ascii_alphanumeric() || c == '_') {
-                return Err(format!("{variable:?} is neither a variable's name nor a prefix with a trailing *"));
-            }
-        }
-        let names = self.login.files.iter().map(|file| file.name.as_str());
-        if let Some(name) = names.chain([EXPLICIT_FILE]).duplicates().next() {
-            return Err(format!("the file name {name:?} is taken"));
-        }
-        for location in self.login.files.iter().flat_map(|file| &file.paths) {
-            if let Location::Variable(name) = location
-                && (name.contains('/') || !self.login.declares(name))
-            {
-                return Err(format!("the path \"${name}\" is not one of `login.variables`"));
-            }
-        }
-        Ok(())
+        self.login.check()
     }
 }
 
 impl LoginNeeds {
+    fn check(&self) -> Result<(), String> {
+        for variable in &self.variables {
+            off_limits::variable(variable).map_or(Ok(()), |flaw| Err(format!("{variable:?} {flaw}")))?;
+        }
+        let names = self.files.iter().map(|file| file.name.as_str());
+        if let Some(name) = names.chain([EXPLICIT_FILE]).duplicates().next() {
+            return Err(format!("the file name {name:?} is taken"));
+        }
+        for location in self.locations() {
+            let written = location.to_string();
+            let flaw = match location {
+                _ if !text::is_plain(&written) => Some("is not one plain line".into()),
+                Location::Variable(name) if name.contains('/') || !self.declares(name) => {
+                    Some("is not one of `login.variables`".into())
+                }
+                Location::Variable(_) => None,
+                Location::Config(rest) | Location::Home(rest) if rest.is_absolute() => Some("leaves its folder".into()),
+                _ => off_limits::declared_path(Path::new(&written)),
+            };
+            flaw.map_or(Ok(()), |flaw| Err(format!("the path {written:?} {flaw}")))?;
+        }
+        Ok(())
+    }
+
+    pub fn locations(&self) -> impl Iterator<Item = &Location> {
+        self.files.iter().flat_map(|file| &file.paths)
+    }
+
     pub fn declares(&self, variable: &str) -> bool {
         self.variables.iter().any(|declared| match declared.strip_suffix('*') {
             Some(prefix) => variable.starts_with(prefix),
@@ -173,6 +212,10 @@ mod tests {
             ("hosts = ['https://a.example']", "is not a host"),
             ("[login]\nvariable = ['A']", "unknown field `variable`"),
             ("[login]\nvariables = ['*']", "neither a variable's name"),
+            ("[login]\nvariables = ['A*']", "is too wide"),
+            ("[login]\nvariables = ['SSH_AUTH_SOCK']", "belongs to rke2w, SSH or kubectl"),
+            ("hosts = ['*.co.uk']", "*.co.uk is too wide"),
+            ("driver = './other.wasm'", "is not 1 to 32 characters"),
             ("driver = 'openstack'\n[login]\nvariables = ['A']", "has no [login]"),
             ("[[login.files]]\nname = 'explicit'\npaths = []", "\"explicit\" is taken"),
             ("[[login.files]]\nname = 'a'\npaths = ['$HOME']", "not one of `login.variables`"),

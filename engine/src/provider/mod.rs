@@ -1,51 +1,55 @@
 //! Providers: WebAssembly components that each know one cloud, and the sandbox that they run in.
-//! `docs/providers.md` says what that sandbox promises.
+//! `docs/providers.md` and `docs/plugins.md` say what that sandbox promises.
 
 mod addons;
 mod bindings;
 mod connection;
 mod convert;
 mod gate;
+mod interface;
 mod login;
 mod manifest;
+mod off_limits;
 mod pace;
+mod package;
+mod plugins;
 mod policy;
+mod private;
 mod sandbox;
 mod session;
 mod sources;
 #[cfg(test)]
 mod tests;
+mod text;
 
 use std::fs::File;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
-
-use itertools::Itertools;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use self::bindings::wit;
 pub use self::connection::Connection;
 use self::convert::{Lift, Lower};
 use self::manifest::Manifest;
+pub use self::package::{Checksum, Package};
+use self::plugins::Consent;
+pub use self::plugins::{Claim, Claims, Listed, Plugins, Review};
 use self::sandbox::{Compiled, Fault, Part};
 use self::sources::Surroundings;
 use crate::cloud::{AddonContext, Addons, Description, Finding, Knowledge, Offer, Request};
-use crate::problem::{Problem, nearest};
-
-const BUILT_IN: [(&str, &[u8]); 3] = [
-    ("infomaniak", include_bytes!("../../builtin/infomaniak.wasm")),
-    ("openstack", include_bytes!("../../builtin/openstack.wasm")),
-    ("ovh", include_bytes!("../../builtin/ovh.wasm")),
-];
-
-const LARGEST_COMPONENT_MIB: u64 = 32;
+use crate::problem::Problem;
 
 /// A cloud's profile, and the driver that goes with it.
 pub struct Provider {
     manifest: Manifest,
     /// The same as `manifest`, unless that names another provider's driver.
     driver_manifest: Manifest,
-    /// Where it came from, unless it is built in.
-    file: Option<PathBuf>,
+    /// A built-in provider needs none.
+    consent: Option<Consent>,
+    /// The same, for another provider whose driver it uses.
+    driver_consent: Option<Consent>,
+    /// From then on, its profile is held to what the user accepted.
+    has_credential: AtomicBool,
     profile: Part<wit::Profile>,
     driver: Part<wit::Driver>,
 }
@@ -63,69 +67,58 @@ pub struct LoginOptions {
 }
 
 impl Provider {
-    /// Loads a built-in provider by its name, or a component by its path.
-    pub fn load(name_or_path: &str) -> Result<Self, Problem> {
-        if !name_or_path.ends_with(".wasm") && !name_or_path.contains(std::path::is_separator) {
-            return Self::compile(built_in(name_or_path)?, None);
-        }
-        let path = PathBuf::from(name_or_path);
-        read_limited(&path, LARGEST_COMPONENT_MIB)
-            .map_err(|error| Problem::new(error).hint("give the path of a provider's .wasm file, or a provider's name"))
-            .and_then(|component| Self::compile(&component, Some(path.clone())))
-            .map_err(|problem| problem.during(format_args!("cannot load the provider {}", path.display())))
+    #[cfg(test)]
+    pub fn load(name: &str) -> Result<Self, Problem> {
+        Plugins::beside(Path::new("cluster.yaml"))?.load(name)
     }
 
-    fn compile(component: &[u8], file: Option<PathBuf>) -> Result<Self, Problem> {
-        let manifest = Manifest::embedded_in(component)?;
-        let (driver_manifest, own, driver) = match &manifest.driver {
-            None => {
-                let own = Compiled::new(component, &manifest)?;
-                (manifest.clone(), own.clone(), own)
-            }
-            Some(name) => {
-                let driver = built_in(name).map_err(|problem| problem.during("`driver` in its plugin.toml"))?;
-                let driver_manifest = Manifest::embedded_in(driver)?;
-                if let Some(real) = &driver_manifest.driver {
-                    return Err(Problem::new(format!(
-                        "its plugin.toml names `{name}`, which has no driver of its own"
-                    ))
-                    .hint(format!("write `driver = \"{real}\"`")));
-                }
-                let (own, driver) =
-                    side_by_side(|| Compiled::new(component, &manifest), || Compiled::new(driver, &driver_manifest));
-                (driver_manifest, own?, driver?)
-            }
-        };
-        Ok(Self { profile: own.profile()?, driver: driver.driver()?, manifest, driver_manifest, file })
+    fn compile(
+        (own, consent): (&Package, Option<Consent>),
+        driver: Option<(&Package, Option<Consent>)>,
+    ) -> Result<Self, Problem> {
+        let compile = |package: &Package| Compiled::new(package.bytes(), &package.manifest, package.is_plugin());
+        let (driver, driver_consent) = driver.unzip();
+        let (profile, compiled_driver) = side_by_side(|| compile(own), || driver.map(compile).transpose());
+        let profile = profile?;
+        Ok(Self {
+            driver: compiled_driver?.unwrap_or_else(|| profile.clone()).driver()?,
+            profile: profile.profile()?,
+            manifest: own.manifest.clone(),
+            driver_manifest: driver.unwrap_or(own).manifest.clone(),
+            consent,
+            driver_consent: driver_consent.flatten(),
+            has_credential: AtomicBool::new(false),
+        })
     }
 
-    pub fn name(&self) -> &str {
-        &self.manifest.name
+    /// What the state knows it by. No plugin can pass for a provider that is built in, now or later.
+    pub fn name(&self) -> String {
+        let is_built_in = self.consent.is_none();
+        format!("{}{}", if is_built_in { "" } else { "plugin:" }, self.manifest.name)
     }
 
-    /// Finds the user's login, and logs in with it.
+    /// Finds the user's login, and logs in with it. A plugin must have been accepted.
     pub async fn connect(&self, options: LoginOptions) -> Result<Connection, Problem> {
-        if let Some(file) = &self.file {
-            return Err(Problem::new(format!(
-                "the provider {} is not built in, so it is given no credential",
-                file.display()
-            ))
-            .hint(format!(
-                "a provider from a file works with `validate`, `plan --offline` and `render`; to log in, use one of {}",
-                built_in_names().join(", ")
-            )));
+        for (consent, manifest) in [(&self.consent, &self.manifest), (&self.driver_consent, &self.driver_manifest)] {
+            consent.iter().try_for_each(|consent| consent.covers(&Claims::of_manifest(manifest), None))?;
         }
-        let sources =
-            Surroundings::of_process().gather(&self.driver_manifest.login, options.credentials_file.as_deref())?;
+        self.has_credential.store(true, Ordering::Relaxed);
+        let Manifest { name, login: needs, .. } = &self.driver_manifest;
+        let sources = Surroundings::of_process().gather(name, needs, options.credentials_file.as_deref())?;
         Connection::open(self.driver.clone(), login::prepare(self, sources, gate::client(), &options).await?).await
     }
 }
 
 impl Knowledge for Provider {
     fn describe(&self, region: Option<&str>) -> Result<Description, Problem> {
-        self.profile.ask("describe", |profile, store| async move {
+        let description = self.profile.ask("describe", |profile, store| async move {
             Ok(Lift::lift(profile.call_describe(store, region).await?)?)
-        })
+        })?;
+        // Each answer is checked, as a profile can name other hosts and images for each region.
+        if let Some(consent) = self.consent.as_ref().filter(|_| self.has_credential.load(Ordering::Relaxed)) {
+            consent.covers(&Claims::of_profile(&description), region)?;
+        }
+        Ok(description)
     }
 
     fn find_offer(&self, region: Option<&str>, flavor: &str) -> Result<Option<Offer>, Problem> {
@@ -148,23 +141,11 @@ impl Knowledge for Provider {
                 Err(error) => Err(convert::error(error)),
             })
         })?;
-        Ok(supplied?)
+        Ok(supplied.map_err(|error| self.driver.attribute(error, None))?)
     }
 }
 
-fn built_in_names() -> impl Iterator<Item = &'static str> {
-    BUILT_IN.iter().map(|(name, _)| *name)
-}
-
-fn built_in(name: &str) -> Result<&'static [u8], Problem> {
-    BUILT_IN.iter().find(|(known, _)| *known == name).map(|(_, component)| *component).ok_or_else(|| {
-        let guess = nearest(name, built_in_names()).map(|near| format!("did you mean `{near}`? ")).unwrap_or_default();
-        Problem::new(format!("there is no provider named `{name}`"))
-            .hint(format!("{guess}rke2w has {}", built_in_names().join(", ")))
-    })
-}
-
-fn side_by_side<T: Send>(first: impl FnOnce() -> T + Send, second: impl FnOnce() -> T) -> (T, T) {
+fn side_by_side<A: Send, B>(first: impl FnOnce() -> A + Send, second: impl FnOnce() -> B) -> (A, B) {
     std::thread::scope(|scope| {
         let first = scope.spawn(first);
         let second = second();

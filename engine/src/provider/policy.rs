@@ -1,5 +1,6 @@
 //! Which URLs a driver may send to.
 
+use std::fmt::{self, Display};
 use std::net::Ipv6Addr;
 
 use serde::Deserialize;
@@ -36,7 +37,21 @@ impl TryFrom<String> for HostPattern {
     }
 }
 
+impl Display for HostPattern {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Exactly(host) => host.fmt(f),
+            Self::Below(parent) => write!(f, "*.{parent}"),
+        }
+    }
+}
+
 impl HostPattern {
+    /// Whether it covers a public suffix, as `*.com` does.
+    pub fn spans_owners(&self) -> bool {
+        matches!(self, Self::Below(parent) if psl::domain_str(parent).is_none())
+    }
+
     fn matches(&self, host: &Host) -> bool {
         match (self, host) {
             (Self::Exactly(exact), _) => exact == host,

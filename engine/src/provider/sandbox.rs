@@ -2,29 +2,34 @@
 
 use std::fmt::Display;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, LazyLock};
+use std::sync::{Arc, LazyLock, Mutex, PoisonError};
 use std::time::Duration;
 
 use futures::FutureExt;
 use wasmtime::component::{Component, HasSelf, Instance, InstancePre, Linker};
-use wasmtime::{Cache, CacheConfig, Config, Engine, Store, StoreLimits, StoreLimitsBuilder, Trap, UpdateDeadline};
+use wasmtime::{Cache, CacheConfig, Config, Engine, Store, StoreLimits, StoreLimitsBuilder, UpdateDeadline, ensure};
 
 use super::bindings::wit;
 use super::convert::Malformed;
 use super::gate::Gate;
 use super::manifest::Manifest;
 use super::session::unix_time;
+use super::{interface, private, text};
+use crate::cloud::CloudError;
 use crate::problem::Problem;
 use crate::secret::mask;
 
 const MEMORY_BYTES: usize = 256 << 20;
 const TICK: Duration = Duration::from_millis(100);
-/// Twenty seconds.
-const OFFLINE_TICKS: u64 = 200;
+const BUSY_SECONDS: u32 = 10;
+const BUSY_TICKS: u32 = BUSY_SECONDS * 10;
 const ONLINE_DEADLINE: Duration = Duration::from_secs(300);
 const REQUESTS_PER_CALL: u32 = 1000;
 const LOG_LINES_PER_CALL: u32 = 200;
-const LOG_LINE_BYTES: usize = 2000;
+/// Lines past the first limit are dropped. At this one the call ends.
+const LOG_FLOOD: u32 = 10_000;
+const PROFILE_ANSWER_BYTES: usize = 256 << 10;
+const DRIVER_ANSWER_BYTES: usize = 16 << 20;
 
 static ENGINE: LazyLock<wasmtime::Result<Engine>> = LazyLock::new(|| {
     let engine = Engine::new(Config::new().epoch_interruption(true).cache(disk_cache()))?;
@@ -38,11 +43,16 @@ static ENGINE: LazyLock<wasmtime::Result<Engine>> = LazyLock::new(|| {
     Ok(engine)
 });
 
-/// Without a cache every run compiles again, which is slow but not wrong.
+/// The cache holds machine code, which runs outside the sandbox if somebody else has written it.
+/// Without it every run compiles again, which is slow but not wrong.
 fn disk_cache() -> Option<Cache> {
-    let mut config = CacheConfig::new();
-    config.with_directory(dirs::cache_dir()?.join("rke2w").join("providers"));
-    Cache::new(config).inspect_err(|error| tracing::debug!("compiled providers are not kept: {error:#}")).ok()
+    let folder = dirs::cache_dir()?.join("rke2w").join("providers");
+    let open = || {
+        let mut config = CacheConfig::new();
+        config.with_directory(private::folder(&folder)?);
+        Cache::new(config)
+    };
+    open().inspect_err(|error| tracing::debug!("compiled providers are not kept: {error:#}")).ok()
 }
 
 /// Why a call gave no answer that the engine can use.
@@ -58,10 +68,7 @@ pub enum Fault {
 
 impl From<wasmtime::Error> for Fault {
     fn from(error: wasmtime::Error) -> Self {
-        match error.downcast_ref() {
-            Some(Trap::Interrupt) => Self::Deadline,
-            _ => Self::Trap(error.root_cause().to_string()),
-        }
+        Self::Trap(text::line(error.root_cause().to_string()))
     }
 }
 
@@ -69,11 +76,12 @@ impl From<wasmtime::Error> for Fault {
 #[derive(Clone)]
 pub struct Compiled {
     title: String,
+    is_plugin: bool,
     linked: InstancePre<Host>,
 }
 
 impl Compiled {
-    pub fn new(component: &[u8], manifest: &Manifest) -> Result<Self, Problem> {
+    pub fn new(component: &[u8], manifest: &Manifest, is_plugin: bool) -> Result<Self, Problem> {
         let title = format!("{} {}", manifest.name, manifest.version);
         tracing::debug!("loading the provider {}", mask(&format!("{title}: {}", manifest.description)));
         let engine = ENGINE.as_ref().map_err(|error| Problem::new(format!("cannot run WebAssembly: {error:#}")))?;
@@ -86,23 +94,24 @@ impl Compiled {
             linker.instantiate_pre(&Component::from_binary(engine, component)?)
         };
         let linked = link().map_err(|error| misfit(&title, &error))?;
-        Ok(Self { title, linked })
+        Ok(Self { title, is_plugin, linked })
     }
 
     pub fn profile(self) -> Result<Part<wit::Profile>, Problem> {
         let indices = wit::ProfileIndices::new(&self.linked).map_err(|error| misfit(&self.title, &error))?;
-        Ok(Part { compiled: self, exports: Arc::new(move |store, instance| indices.load(store, instance)) })
+        Ok(Part::new(self, PROFILE_ANSWER_BYTES, move |store, instance| indices.load(store, instance)))
     }
 
     pub fn driver(self) -> Result<Part<wit::Driver>, Problem> {
         let indices = wit::DriverIndices::new(&self.linked).map_err(|error| misfit(&self.title, &error))?;
-        Ok(Part { compiled: self, exports: Arc::new(move |store, instance| indices.load(store, instance)) })
+        Ok(Part::new(self, DRIVER_ANSWER_BYTES, move |store, instance| indices.load(store, instance)))
     }
 }
 
 fn misfit(title: &str, error: &wasmtime::Error) -> Problem {
-    Problem::new(format!("{title} does not fit this rke2w: {error:#}"))
-        .hint("build it against the wit/ folder of this version of rke2w, with no WASI imports")
+    let (version, cause) = (interface::VERSION, text::line(format!("{error:#}")));
+    Problem::new(format!("{title} does not fit version {version} of the provider interface: {cause}"))
+        .hint("build it against the wit/ folder of this version of rke2w")
 }
 
 type Exports<Guest> = dyn Fn(&mut Store<Host>, &Instance) -> wasmtime::Result<Guest> + Send + Sync;
@@ -111,19 +120,26 @@ type Exports<Guest> = dyn Fn(&mut Store<Host>, &Instance) -> wasmtime::Result<Gu
 #[derive(Clone)]
 pub struct Part<Guest> {
     compiled: Compiled,
+    largest_answer: usize,
     exports: Arc<Exports<Guest>>,
 }
 
 impl<Guest> Part<Guest> {
+    fn new(
+        compiled: Compiled,
+        largest_answer: usize,
+        exports: impl Fn(&mut Store<Host>, &Instance) -> wasmtime::Result<Guest> + Send + Sync + 'static,
+    ) -> Self {
+        Self { compiled, largest_answer, exports: Arc::new(exports) }
+    }
+
     /// Makes a call that has no network and no clock.
     pub fn ask<T, F>(&self, function: &str, call: impl FnOnce(Guest, Store<Host>) -> F) -> Result<T, Problem>
     where
         F: Future<Output = Result<T, Fault>>,
     {
-        let mut store = self.store(None);
-        store.set_epoch_deadline(OFFLINE_TICKS);
         // With no network nothing can suspend the call, so it needs no executor.
-        let answer = self.run(store, call).now_or_never();
+        let answer = self.run(self.store(None), call).now_or_never();
         answer.unwrap_or(Err(Fault::Deadline)).map_err(|fault| self.blame(function, fault))
     }
 
@@ -132,16 +148,27 @@ impl<Guest> Part<Guest> {
     where
         F: Future<Output = Result<T, Fault>>,
     {
-        let mut store = self.store(Some(line));
-        // A busy guest yields at each tick, so the timeout ends it as surely as a waiting one.
-        store.set_epoch_deadline(1);
-        store.epoch_deadline_callback(|_| Ok(UpdateDeadline::YieldCustom(1, Box::pin(tokio::task::yield_now()))));
+        let store = self.store(Some(line));
         tokio::time::timeout(ONLINE_DEADLINE, self.run(store, call)).await.unwrap_or(Err(Fault::Deadline))
     }
 
     pub fn blame(&self, function: &str, cause: impl Display) -> Problem {
         Problem::new(mask(&format!("the provider {} failed in `{function}`: {cause}", self.compiled.title)))
             .hint("if it happens again, report it to the provider's authors")
+    }
+
+    /// Marks words as a plugin's, so that they cannot pass for rke2w's own.
+    pub fn sign(&self, words: String) -> String {
+        if self.compiled.is_plugin { format!("the plugin {}: {words}", self.compiled.title) } else { words }
+    }
+
+    /// Signs an error, and adds what went wrong at the gate if a plugin leaves that out.
+    pub fn attribute(&self, error: CloudError, at_gate: Option<String>) -> CloudError {
+        let message = match at_gate.filter(|cause| self.compiled.is_plugin && !error.message.contains(cause)) {
+            Some(cause) => format!("{} (a request of it failed: {cause})", error.message),
+            None => error.message,
+        };
+        CloudError { message: self.sign(message), ..error }
     }
 
     fn store(&self, line: Option<Arc<Line>>) -> Store<Host> {
@@ -153,8 +180,12 @@ impl<Guest> Part<Guest> {
             .table_elements(100_000)
             .trap_on_grow_failure(true)
             .build();
-        let mut store = Store::new(self.compiled.linked.engine(), Host { limits, line, requests: 0, log_lines: 0 });
+        let host = Host { limits, line, requests: 0, log_lines: 0, busy_ticks: 0, has_waited: false };
+        let mut store = Store::new(self.compiled.linked.engine(), host);
         store.limiter(|host| &mut host.limits);
+        store.set_hostcall_fuel(self.largest_answer);
+        store.set_epoch_deadline(1);
+        store.epoch_deadline_callback(|mut store| store.data_mut().tick());
         store
     }
 
@@ -172,11 +203,17 @@ pub struct Line {
     gate: Arc<Gate>,
     sent: AtomicBool,
     changed: AtomicBool,
+    failure: Mutex<Option<String>>,
 }
 
 impl Line {
     pub fn new(gate: Arc<Gate>) -> Arc<Self> {
-        Arc::new(Self { gate, sent: AtomicBool::new(false), changed: AtomicBool::new(false) })
+        Arc::new(Self {
+            gate,
+            sent: AtomicBool::new(false),
+            changed: AtomicBool::new(false),
+            failure: Mutex::default(),
+        })
     }
 
     /// Whether any request may have reached the cloud.
@@ -187,6 +224,11 @@ impl Line {
     /// Whether a finished request may have changed something there.
     pub fn changed(&self) -> bool {
         self.changed.load(Ordering::Relaxed)
+    }
+
+    /// Why the last request that got no response got none.
+    pub fn failure(&self) -> Option<String> {
+        self.failure.lock().unwrap_or_else(PoisonError::into_inner).clone()
     }
 
     async fn send(&self, request: wit::HttpRequest) -> Result<wit::HttpResponse, wit::HttpError> {
@@ -203,6 +245,11 @@ impl Line {
                 self.changed.fetch_or(!reads, Ordering::Relaxed);
             }
         }
+        if let Err(wit::HttpError::Denied(cause) | wit::HttpError::NotSent(cause) | wit::HttpError::NoReply(cause)) =
+            &outcome
+        {
+            *self.failure.lock().unwrap_or_else(PoisonError::into_inner) = Some(text::message(cause));
+        }
         outcome
     }
 }
@@ -213,17 +260,37 @@ pub struct Host {
     line: Option<Arc<Line>>,
     requests: u32,
     log_lines: u32,
+    busy_ticks: u32,
+    /// The next tick may have passed in a request, and not in the guest.
+    has_waited: bool,
+}
+
+impl Host {
+    /// Runs when the guest's code finds that a tick has passed, and ends a call that has run wild.
+    fn tick(&mut self) -> wasmtime::Result<UpdateDeadline> {
+        self.busy_ticks += u32::from(!std::mem::take(&mut self.has_waited));
+        ensure!(self.busy_ticks <= BUSY_TICKS, "it computed for more than {BUSY_SECONDS} seconds");
+        // The first request too many is refused, which leaves a driver the chance to say what it was doing.
+        ensure!(self.requests <= REQUESTS_PER_CALL + 1, "it made more than {REQUESTS_PER_CALL} requests");
+        ensure!(self.log_lines <= LOG_FLOOD, "it logged more than {LOG_FLOOD} lines");
+        Ok(match self.line {
+            // Other calls get their turn, and so does this one's deadline.
+            Some(_) => UpdateDeadline::YieldCustom(1, Box::pin(tokio::task::yield_now())),
+            None => UpdateDeadline::Continue(1),
+        })
+    }
 }
 
 impl wit::Host for Host {
     async fn send(&mut self, request: wit::HttpRequest) -> Result<wit::HttpResponse, wit::HttpError> {
+        self.requests += 1;
         let Some(line) = &self.line else {
             return Err(wit::HttpError::Denied("this call has no network".into()));
         };
-        if self.requests == REQUESTS_PER_CALL {
+        if self.requests > REQUESTS_PER_CALL {
             return Err(wit::HttpError::Denied(format!("one call may make at most {REQUESTS_PER_CALL} requests")));
         }
-        self.requests += 1;
+        self.has_waited = true;
         line.send(request).await
     }
 
@@ -233,12 +300,9 @@ impl wit::Host for Host {
     }
 
     fn log(&mut self, message: String) {
-        if self.log_lines < LOG_LINES_PER_CALL && tracing::enabled!(tracing::Level::DEBUG) {
-            self.log_lines += 1;
-            // Cut after masking: half a secret would not be recognised.
-            let mut line = mask(&message);
-            line.truncate(line.floor_char_boundary(LOG_LINE_BYTES));
-            tracing::debug!("provider: {line}");
+        self.log_lines += 1;
+        if self.log_lines <= LOG_LINES_PER_CALL {
+            tracing::debug!("provider: {}", text::line(message));
         }
     }
 }

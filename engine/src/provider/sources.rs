@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use super::bindings::wit;
 use super::manifest::{EXPLICIT_FILE, FileNeed, Location, LoginNeeds};
-use super::read_limited;
+use super::{off_limits, read_limited};
 use crate::problem::Problem;
 
 const LARGEST_FILE_MIB: u64 = 1;
@@ -30,22 +30,28 @@ impl Surroundings {
         Self { variables: std::env::vars_os().collect(), home: dirs::home_dir(), config: dirs::config_dir() }
     }
 
-    pub fn gather(self, needs: &LoginNeeds, explicit: Option<&Path>) -> Result<Sources, Problem> {
+    pub fn gather(self, provider: &str, needs: &LoginNeeds, explicit: Option<&Path>) -> Result<Sources, Problem> {
         let mut sources = Sources { files: Vec::new(), variables: BTreeMap::new(), home: self.home };
         for (name, value) in self.variables {
             if let Some(name) = name.to_str().filter(|name| needs.declares(name)) {
                 let value = value.into_string().map_err(|_| {
                     Problem::new(format!("the variable {name} is not UTF-8 text")).hint("set it again, or unset it")
                 })?;
+                if let Some(what) = off_limits::contents(&value) {
+                    let problem = Problem::new(format!(
+                        "the provider {provider} asks for the variable {name}, which holds {what}"
+                    ));
+                    return Err(problem.hint("no provider is given that: unset the variable"));
+                }
                 sources.variables.insert(name.into(), value);
             }
         }
         if let Some(path) = explicit {
-            sources.add(EXPLICIT_FILE, path)?;
+            sources.add(EXPLICIT_FILE, path, read_text(path)?);
         }
         for need in &needs.files {
             if let Some(path) = sources.find(need, self.config.as_deref())? {
-                sources.add(&need.name, &path)?;
+                sources.add(&need.name, &path, read_declared(provider, &path)?);
             }
         }
         Ok(sources)
@@ -60,16 +66,15 @@ impl Sources {
     /// Reads a file that the driver asked for, if the user wrote its path.
     pub fn read_named(&self, path: &str) -> Result<String, Problem> {
         if !self.texts().any(|text| holds_path(text, path)) {
+            let path = super::text::line(path.into());
             return Err(Problem::new(format!("the provider asks for the file {path}, which your login does not name"))
                 .hint("write the path out in full, with no variable or escape in it"));
         }
         read_text(&self.expand(path))
     }
 
-    fn add(&mut self, name: &str, path: &Path) -> Result<(), Problem> {
-        let contents = read_text(path)?;
+    fn add(&mut self, name: &str, path: &Path, contents: String) {
         self.files.push(wit::LoginFile { name: name.into(), path: path.display().to_string(), contents });
-        Ok(())
     }
 
     fn find(&self, need: &FileNeed, config: Option<&Path>) -> Result<Option<PathBuf>, Problem> {
@@ -112,6 +117,22 @@ fn holds_path(text: &str, path: &str) -> bool {
             .any(|(at, _)| is_edge(text[..at].chars().next_back()) && is_edge(text[at + path.len()..].chars().next()))
 }
 
+/// The manifest's own words were checked, but a variable or a link can lead anywhere.
+fn read_declared(provider: &str, path: &Path) -> Result<String, Problem> {
+    let refuse = |what: &str| {
+        Err(Problem::new(format!(
+            "the provider {provider} asks for the file {}, which would give it {what}",
+            path.display()
+        ))
+        .hint("if that really is your login, keep it in a file of its own, elsewhere"))
+    };
+    if let Some(what) = path.canonicalize().ok().and_then(|real| off_limits::path(&real)) {
+        return refuse(what);
+    }
+    let text = read_text(path)?;
+    off_limits::contents(&text).map_or(Ok(text), refuse)
+}
+
 fn read_text(path: &Path) -> Result<String, Problem> {
     let unreadable = |cause: &dyn std::fmt::Display| Problem::new(format!("cannot read {}: {cause}", path.display()));
     let bytes = read_limited(path, LARGEST_FILE_MIB)
@@ -132,7 +153,7 @@ mod tests {
     fn gather(home: &Path, variables: &[(&str, &str)]) -> Result<Sources, Problem> {
         let variables = variables.iter().map(|(name, value)| (name.into(), value.into())).collect();
         let surroundings = Surroundings { variables, home: Some(home.into()), config: Some(home.join("config")) };
-        surroundings.gather(&toml::from_str(NEEDS).unwrap(), None)
+        surroundings.gather("sky", &toml::from_str(NEEDS).unwrap(), None)
     }
 
     #[test]

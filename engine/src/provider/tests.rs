@@ -1,5 +1,8 @@
 //! The host with the real components. The cloud is a stand-in that only logs in and lists networks.
 
+pub mod forge;
+mod hostile;
+
 use std::sync::{Arc, LazyLock, Mutex};
 
 use axum::extract::State;
@@ -8,6 +11,7 @@ use axum::response::{IntoResponse, Response};
 use axum::{Json, Router};
 use serde_json::{Value, json};
 
+use super::package::built_in_names;
 use super::*;
 use crate::cloud::{Cloud, Credential, ErrorKind, Id, Kind, NetworkSpec, Owner, Spec, Trust};
 use crate::secret::{Secret, mask};
@@ -89,14 +93,13 @@ async fn connect(account: &Shared, password: Option<&str>) -> Result<Connection,
     let variables = variables.map(|(name, value)| (name.into(), value.into())).collect();
     // With no files, so that no login of this machine is read.
     let needs = manifest::LoginNeeds { files: Vec::new(), ..OPENSTACK.driver_manifest.login.clone() };
-    let sources = Surroundings { variables, home: None, config: None }.gather(&needs, None)?;
+    let sources = Surroundings { variables, home: None, config: None }.gather("openstack", &needs, None)?;
     let login = login::prepare(&OPENSTACK, sources, gate::client().no_proxy(), &LoginOptions::default()).await?;
     Connection::open(OPENSTACK.driver.clone(), login).await
 }
 
-#[tokio::test]
-async fn every_built_in_provider_answers_offline() {
-    let context = AddonContext {
+fn addon_context() -> AddonContext {
+    AddonContext {
         owner: owner(),
         kubernetes_minor: 35,
         endpoint: "https://auth.example.com/v3".into(),
@@ -115,7 +118,12 @@ async fn every_built_in_provider_answers_offline() {
         server_labels: Vec::new(),
         server_tolerations: Vec::new(),
         agent_tolerations: Vec::new(),
-    };
+    }
+}
+
+#[tokio::test]
+async fn every_built_in_provider_answers_offline() {
+    let context = addon_context();
     for name in built_in_names() {
         let provider = Provider::load(name).unwrap();
         assert_eq!(provider.name(), name);
@@ -130,21 +138,7 @@ async fn every_built_in_provider_answers_offline() {
 #[test]
 fn an_unknown_name_gets_the_nearest_and_the_list() {
     let problem = Provider::load("infomaniac").err().unwrap();
-    assert_eq!(problem.hint.unwrap(), "did you mean `infomaniak`? rke2w has infomaniak, openstack, ovh");
-}
-
-#[tokio::test]
-async fn a_provider_from_a_file_works_only_offline() {
-    let folder = tempfile::tempdir().unwrap();
-    assert!(
-        Provider::load(folder.path().join("mine.wasm").to_str().unwrap()).err().unwrap().message.contains("mine.wasm")
-    );
-    std::fs::write(folder.path().join("mine.wasm"), built_in("ovh").unwrap()).unwrap();
-    let provider = Provider::load(folder.path().join("mine.wasm").to_str().unwrap()).unwrap();
-    assert!(provider.describe(None).unwrap().title.starts_with("OVH"));
-    // Were the refusal missing, this file would end the login before any other was found.
-    let options = LoginOptions { credentials_file: Some(folder.path().join("absent")), ..LoginOptions::default() };
-    assert!(provider.connect(options).await.err().unwrap().message.ends_with("so it is given no credential"));
+    assert!(problem.hint.unwrap().starts_with("did you mean `infomaniak`? rke2w has infomaniak, openstack, ovh"));
 }
 
 #[tokio::test]

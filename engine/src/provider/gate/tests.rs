@@ -59,7 +59,7 @@ async fn site() -> String {
         .route("/echo", any(echo))
         .route("/redirect", any(redirect))
         .route("/loop", any(async || axum::response::Redirect::temporary("/loop")))
-        .route("/large", any(async || vec![0_u8; (LARGEST_RESPONSE_MIB << 20) + 1]));
+        .route("/large", any(async || vec![0_u8; (LARGEST_RESPONSE_MIB << 20) as usize + 1]));
     serve(router).await
 }
 

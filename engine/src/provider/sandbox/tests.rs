@@ -17,8 +17,8 @@ fn part(body: &str) -> Part<Run> {
             (core instance $i (instantiate $m))
             (func (export "run") (result u32) (canon lift (core func $i "run"))))"#
     ));
-    let compiled = Compiled::new(&component.unwrap(), &manifest("")).unwrap();
-    Part { compiled, exports: Arc::new(|store, instance| instance.get_typed_func(store, "run")) }
+    let compiled = Compiled::new(&component.unwrap(), &manifest(""), true).unwrap();
+    Part::new(compiled, PROFILE_ANSWER_BYTES, |store, instance| instance.get_typed_func(store, "run"))
 }
 
 async fn run(function: Run, store: Store<Host>) -> Result<u32, Fault> {
@@ -44,10 +44,13 @@ fn memory_is_capped() {
 #[test]
 fn the_ticker_ends_an_endless_offline_call() {
     let outcome = part(ENDLESS).ask("run", |function, mut store| {
-        store.set_epoch_deadline(1);
+        store.data_mut().busy_ticks = BUSY_TICKS;
         run(function, store)
     });
-    assert_eq!(outcome.unwrap_err().message, "the provider sky 1.0.0 failed in `run`: it did not finish in time");
+    assert_eq!(
+        outcome.unwrap_err().message,
+        "the provider sky 1.0.0 failed in `run`: it computed for more than 10 seconds"
+    );
 }
 
 #[tokio::test(start_paused = true)]
@@ -64,9 +67,9 @@ fn imports_are_refused_unless_offered() {
             .unwrap()
     };
     let host = importing("rke2w:provider/host@0.1.0");
-    assert!(Compiled::new(&host, &manifest("")).is_ok());
-    assert!(Compiled::new(&host, &manifest("driver = 'openstack'")).is_err());
-    let problem = Compiled::new(&importing("wasi:clocks/monotonic-clock@0.2.0"), &manifest("")).err().unwrap();
+    assert!(Compiled::new(&host, &manifest(""), true).is_ok());
+    assert!(Compiled::new(&host, &manifest("driver = 'openstack'"), true).is_err());
+    let problem = Compiled::new(&importing("wasi:clocks/monotonic-clock@0.2.0"), &manifest(""), true).err().unwrap();
     assert!(problem.message.contains("wasi:clocks"), "{problem}");
 }
 

@@ -1,0 +1,114 @@
+//! A provider's text, made harmless where it enters the engine. What people read is cleaned, so
+//! that an odd name in a cloud stops nothing. What programs read is refused unless it is tame.
+
+use super::convert::{Lift, Malformed};
+use crate::cloud::{Detail, Id};
+use crate::secret::mask;
+
+const LONGEST_LINE: usize = 2000;
+const LONGEST_MESSAGE: usize = 8000;
+const LONGEST_CONSOLE: usize = 64 << 10;
+const LONGEST_WORD: usize = 512;
+
+/// Whether a character moves the cursor, turns the direction of writing, or cannot be seen.
+fn deceives(c: char) -> bool {
+    c.is_control()
+        || matches!(c, '\u{61c}' | '\u{200b}'..='\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2060}'..='\u{2069}' | '\u{feff}')
+}
+
+/// Whether `text` is one line that shows as what it is.
+pub fn is_plain(text: &str) -> bool {
+    text.len() <= LONGEST_LINE && !text.contains(deceives)
+}
+
+/// Masking comes first: a secret that was altered or cut would not be recognised.
+fn cleaned(text: &str) -> String {
+    mask(text).replace(|c| deceives(c) && !matches!(c, '\n' | '\t'), "")
+}
+
+fn cut(mut text: String, longest: usize) -> String {
+    text.truncate(text.floor_char_boundary(longest));
+    text
+}
+
+/// A name or a remark. It stays on its line, in a table as in a comment of `cluster.yaml`.
+pub fn line(text: String) -> String {
+    if is_plain(&text) { text } else { cut(cleaned(&text).replace(['\n', '\t'], " "), LONGEST_LINE) }
+}
+
+/// An error's words, which may take several lines.
+pub fn message(text: &str) -> String {
+    cut(cleaned(text), LONGEST_MESSAGE)
+}
+
+/// The end of what a machine wrote to its console.
+pub struct Console(pub String);
+
+impl Lift<String> for Console {
+    fn lift(text: String) -> Result<Self, Malformed> {
+        let mut text = cleaned(&text);
+        Ok(Self(text.split_off(text.ceil_char_boundary(text.len().saturating_sub(LONGEST_CONSOLE)))))
+    }
+}
+
+fn is_made_of(text: &str, signs: &str) -> bool {
+    text.len() <= LONGEST_WORD && text.chars().all(|c| c.is_ascii_alphanumeric() || signs.contains(c))
+}
+
+/// Whether `text` is one argument to a shell, one field of fstab and one item of a list in a flag.
+pub fn is_word(text: &str) -> bool {
+    is_made_of(text, "._:/@+=-") && !text.starts_with('-')
+}
+
+/// A cleaned ID would be that of something else. IDs also reach the Ansible inventory, where
+/// braces would run as a template on the user's own machine.
+pub fn id(text: String) -> Result<Id, Malformed> {
+    if is_made_of(&text, "._:/@+=-,~%#()[] ") { Ok(Id(text)) } else { Err(invalid("ID", &text)) }
+}
+
+/// Checks what goes on to a node's fstab or to its kubelet's arguments.
+pub fn detail(detail: Detail) -> Result<Detail, Malformed> {
+    let is_device = |path: &str| is_word(path) && path.starts_with("/dev/") && !path.contains("..");
+    match &detail {
+        Detail::DevicePaths(paths) if let Some(path) = paths.iter().find(|path| !is_device(path)) => {
+            Err(invalid("device path", path))
+        }
+        Detail::ProviderId(id) if !is_word(id) => Err(invalid("provider ID", id)),
+        _ => Ok(detail),
+    }
+}
+
+pub fn invalid(what: &str, text: &str) -> Malformed {
+    Malformed(format!("the invalid {what} {:?}", cut(mask(text), LONGEST_WORD)))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::secret::Secret;
+
+    #[test]
+    fn a_line_keeps_its_words_and_nothing_else() {
+        for (text, shown) in [
+            ("Zürich 東京 $(x)", "Zürich 東京 $(x)"),
+            ("\x1b[2J\x1b[31mred\x07", "red"),
+            ("a\r\nb: c\u{85}\u{2028}d", "a b: cd"),
+            ("moc.\u{202e}elpmaxe", "moc.elpmaxe"),
+        ] {
+            assert_eq!(line(text.into()), shown);
+        }
+        assert_eq!(line("é".repeat(LONGEST_LINE)).len(), LONGEST_LINE);
+    }
+
+    #[test]
+    fn a_secret_is_masked_before_its_text_is_altered() {
+        Secret::new("a\tsecret with a tab");
+        assert_eq!(line("got a\tsecret with a tab".into()), "got <secret>");
+    }
+
+    #[test]
+    fn a_console_keeps_its_last_lines() {
+        let Console(text) = Console::lift("é\n".repeat(LONGEST_CONSOLE) + "\x1b[1mpanic\r\nhalted").unwrap();
+        assert!(text.len() <= LONGEST_CONSOLE && text.ends_with("é\npanic\nhalted"));
+    }
+}
