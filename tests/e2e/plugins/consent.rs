@@ -113,7 +113,9 @@ fn a_profiles_driver_is_accepted_on_its_own() {
     user.run(INSTALL).fails().says("there is no provider named `wind`");
 
     user.run("plugin install wind.wasm --yes --file elsewhere/cluster.yaml").succeeds().says("It has a driver");
-    user.run(INSTALL).succeeds().says("wind 1.0.0, a plugin that you accepted, and will read the variable WIND_*");
+    user.run(INSTALL).succeeds().says("driver wind 1.0.0, a plugin that you accepted");
+    let shown = user.run("plugin inspect sky --json").succeeds().json();
+    assert_eq!(shown["driver"]["asks_for"], json!({ "variables": ["WIND_*"] }));
     assert!(lock(&user).contains("name = \"wind\""));
 
     user.run("plugin remove wind --yes").succeeds();

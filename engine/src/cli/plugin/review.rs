@@ -36,26 +36,25 @@ impl Regions {
 
 pub fn text(review: &Review) -> String {
     let Review { package, driver, regions, claims, earlier, replaces, is_accepted } = review;
+    let driver_fact = |driver: &Package| {
+        let kind = if driver.is_plugin() { "a plugin that you accepted" } else { "built in" };
+        format!("{}, {kind}; see `rke2w plugin inspect {}`", title(driver), driver.manifest.name)
+    };
     let facts = [
         ("says of itself", Some(package.manifest.description.clone())),
         ("from", Some(package.source.clone().unwrap_or("rke2w itself".into()))),
         ("SHA-256", Some(package.sha256.to_string())),
         ("pinned until now", replaces.map(String::from)),
         ("interface", Some(package.interface.to_string())),
+        ("driver", driver.as_ref().map(driver_fact)),
         ("also asked about", Some(regions.iter().join(", ")).filter(|_| !regions.is_empty())),
         ("accepted by you", package.is_plugin().then(|| if *is_accepted { "yes" } else { "no" }.into())),
     ];
     let facts = facts.into_iter().filter_map(|(label, fact)| Some([label.to_owned(), fact?]));
-    let mut sections = vec![
+    let sections = vec![
         Section::new("The file", Body::table([("Fact", Left), ("Value", Left)], facts)),
         Section::new("It wants to", table(claims, earlier.as_ref())),
     ];
-    // A profile chooses whose credentials are read, by choosing its driver.
-    sections.extend(driver.iter().map(|driver| {
-        let kind = if driver.is_plugin() { "a plugin that you accepted" } else { "built in" };
-        let title = format!("Its driver is {}, {kind}, and will", title(driver));
-        Section::new(title, table(&Claims::of_manifest(&driver.manifest), None))
-    }));
     let summary = if driver.is_some() { OF_A_PROFILE } else { OF_A_DRIVER };
     Page { title: format!("Provider {}", title(package)), lead: Vec::new(), sections, summary: Some(summary.into()) }
         .text()
