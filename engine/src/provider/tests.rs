@@ -100,6 +100,7 @@ async fn connect(account: &Shared, password: Option<&str>) -> Result<Connection,
 
 fn addon_context() -> AddonContext {
     AddonContext {
+        proxy_secret: None,
         owner: owner(),
         kubernetes_minor: 35,
         endpoint: "https://auth.example.com/v3".into(),
@@ -108,7 +109,7 @@ fn addon_context() -> AddonContext {
         credential: Some(Credential { id: "id".into(), secret: Secret::placeholder("cloud credential") }),
         network: Some(Id("n1".into())),
         external_network: Some(Id("n2".into())),
-        services: crate::cloud::Services { volumes: true, load_balancers: true },
+        services: crate::cloud::Services { volumes: true, load_balancers: true, buckets: true },
         load_balancer_settings: Vec::new(),
         storage_classes: None,
         volume_snapshots: true,

@@ -4,12 +4,14 @@
 
 mod addons;
 mod blanks;
+mod egress;
 pub mod firewall;
 pub mod first_boot;
 mod host;
 pub mod kubeconfig;
 mod registries;
 mod rke2_config;
+pub mod snapshots;
 #[cfg(test)]
 mod tests;
 
@@ -18,16 +20,18 @@ use std::collections::BTreeMap;
 use itertools::Itertools;
 use serde::Serialize;
 
-pub use self::addons::{addon_name, unapplied};
+pub use self::addons::addon_name;
 use self::blanks::Blanks;
+#[cfg(test)]
+pub use self::egress::AWAITING_EGRESS;
 use self::first_boot::FirstBoot;
-use crate::blueprint::{Blueprint, Node, choose_from};
-use crate::cloud::{ADDON_FOLDER, Addons, Chart, Detail, Inventory, Knowledge, Role};
+use crate::blueprint::{Blueprint, Node, choose_from, keys};
+use crate::cloud::{ADDON_FOLDER, AddonSecret, Addons, Chart, Detail, Inventory, Knowledge, Role};
 use crate::node::{Digest, NodeFacts, NodeFile};
 use crate::problem::{Findings, Problem};
 use crate::secret::Secret;
 use crate::spec::{COREDNS, KUBE_VIP, METRICS_SERVER, merged};
-use crate::state::{HostKey, State};
+use crate::state::{Front, HostKey, State};
 
 pub const API_PORT: u16 = 6443;
 pub const SUPERVISOR_PORT: u16 = 9345;
@@ -39,6 +43,8 @@ pub struct Renderer<'a> {
     state: Option<&'a State>,
     inventory: &'a Inventory,
     addons: Addons,
+    /// For the add-ons to take the proxy from.
+    proxy: Option<AddonSecret>,
     /// What the add-ons lack.
     blanks: Blanks,
 }
@@ -111,7 +117,9 @@ impl<'a> Renderer<'a> {
         inventory: &'a Inventory,
     ) -> Result<Self, Problem> {
         let mut blanks = Blanks::default();
-        let mut addons = knowledge.supply_addons(&addons::context(blueprint, state, inventory, &mut blanks))?;
+        let proxy = egress::secret(blueprint, inventory, &mut blanks)?;
+        let name = proxy.as_ref().map(|secret| secret.name.clone());
+        let mut addons = knowledge.supply_addons(&addons::context(blueprint, state, inventory, name, &mut blanks))?;
         for chart in &mut addons.charts {
             if let Some(pinned) = blueprint.pins.addon_versions.get(&chart.release) {
                 chart.version.clone_from(pinned);
@@ -120,7 +128,7 @@ impl<'a> Renderer<'a> {
                 chart.values = merged(chart.values.take(), &user.values);
             }
         }
-        Ok(Self { blueprint, state, inventory, addons, blanks })
+        Ok(Self { blueprint, state, inventory, addons, proxy, blanks })
     }
 
     /// The charts that the provider supplies.
@@ -131,17 +139,29 @@ impl<'a> Renderer<'a> {
     /// The versions to pin, by add-on.
     pub fn addon_versions(&self) -> BTreeMap<String, String> {
         let charts = self.charts().iter().map(|chart| (chart.release.clone(), chart.version.clone()));
-        charts.chain([(KUBE_VIP.to_owned(), addons::kube_vip_version(self.blueprint).to_owned())]).collect()
+        let kube_vip = self.kube_vip().map(|name| (name.into(), addons::kube_vip_version(self.blueprint).into()));
+        charts.chain(kube_vip).collect()
+    }
+
+    fn kube_vip(&self) -> Option<&str> {
+        (self.blueprint.topology.front == Front::Vip).then_some(KUBE_VIP)
     }
 
     /// Refuses settings for an add-on that the cluster does not have.
     pub fn check_overrides(&self, findings: &mut Findings) {
         let cluster = &self.blueprint.cluster;
-        let known = || self.charts().iter().map(|it| it.release.as_str()).chain([KUBE_VIP, COREDNS, METRICS_SERVER]);
+        let known = || {
+            self.charts().iter().map(|it| it.release.as_str()).chain(self.kube_vip()).chain([COREDNS, METRICS_SERVER])
+        };
         for name in cluster.addons.overrides.keys().filter(|name| !known().contains(&name.as_str())) {
             let problem = Problem::new(format!("the cluster has no add-on `{name}`")).hint(choose_from(name, known()));
             findings.error(problem.at(cluster.origin.place(&format!("addons.{name}"))));
         }
+    }
+
+    /// The cloud-config of a node, or of the bastion.
+    pub fn machine_user_data(&self, machine: &Node) -> Result<Draft<String>, Problem> {
+        if self.blueprint.is_bastion(machine) { self.bastion_user_data(machine) } else { self.user_data(machine) }
     }
 
     /// The node's cloud-config. Its one secret is the single-use host key.
@@ -151,24 +171,41 @@ impl<'a> Renderer<'a> {
             Some(HostKey::SingleUse(pair)) => Some(pair),
             _ => None,
         };
-        let device_paths = match node.volume().map(|key| self.inventory.get(&key).map(|volume| &volume.detail)) {
-            None => Vec::new(),
-            Some(Some(Detail::DevicePaths(paths))) if !paths.is_empty() => paths.clone(),
-            Some(_) => vec![format!("/dev/disk/by-id/{}", blanks.leave("volume"))],
-        };
+        let device_paths = self.device_paths(node, keys::RKE2_VOLUME, &mut blanks);
+        let host = &node.template.pool.host;
+        let data_volumes =
+            host.data_volumes.iter().map(|it| (it, self.device_paths(node, &it.name, &mut blanks))).collect_vec();
         let value = first_boot::cloud_config(&FirstBoot {
             hostname: &node.name,
             user: &node.template.user,
             role: node.role(),
-            authorized_keys: &self.authorized_keys(&mut blanks),
+            authorized_keys: &self.authorized_keys(node, &mut blanks),
             host_private_key: &host_key
                 .map_or_else(|| Secret::placeholder("single-use host key"), |pair| pair.private.clone()),
             host_public_key: &blanks.fill(host_key.map(|pair| &pair.public), "single-use host key, public"),
             rke2_version: node.template.rke2_version,
             data_device_paths: &device_paths,
-            firewall_rules: &firewall::host_rules(self.blueprint, node.role()),
+            firewall_rules: &self.host_rules(node, &mut blanks),
             gpu: node.template.pool.gpu.as_ref(),
+            data_volumes: &data_volumes,
+            host,
+            awaits_egress: self.blueprint.cluster.egress.precedes_downloads(),
         })?;
+        Ok(Draft { value, blanks })
+    }
+
+    /// The bastion's cloud-config, which is all that it ever gets.
+    fn bastion_user_data(&self, bastion: &Node) -> Result<Draft<String>, Problem> {
+        let mut blanks = Blanks::default();
+        let host_key = self.state.and_then(|state| state.bastion.as_ref()).map(|record| &record.host_key);
+        let value = first_boot::bastion_config(
+            &bastion.name,
+            &bastion.template.user,
+            &self.authorized_keys(bastion, &mut blanks),
+            &host_key.map_or_else(|| Secret::placeholder("host key"), |pair| pair.private.clone()),
+            &blanks.fill(host_key.map(|pair| &pair.public), "host key, public"),
+            self.blueprint.bastion_admits(),
+        )?;
         Ok(Draft { value, blanks })
     }
 
@@ -177,15 +214,16 @@ impl<'a> Renderer<'a> {
         let mut blanks = self.blanks.clone();
         let user =
             self.state.and_then(|state| state.nodes.get(&node.name)).map_or(&node.template.user, |record| &record.user);
-        let keys = self.authorized_keys(&mut blanks).iter().map(|key| format!("{key}\n")).join("");
+        let keys = self.authorized_keys(node, &mut blanks).iter().map(|key| format!("{key}\n")).join("");
         let mut keys = ManagedFile::private(format!("/home/{user}/.ssh/authorized_keys"), keys, Effect::Live);
         keys.file.owner = Some(user.clone());
 
-        let rules = firewall::host_rules(self.blueprint, node.role());
+        let rules = self.host_rules(node, &mut blanks);
         let mut value = vec![keys, ManagedFile::private(first_boot::FIREWALL_RULES, rules, Effect::Live)];
         value.extend(rke2_config::files(self, node, &mut blanks)?);
         value.extend(registries::files(self.blueprint, &mut blanks)?);
         value.extend(host::files(&node.template.pool)?);
+        value.extend(egress::files(self, node, &mut blanks)?);
         for file in self.addons.files.iter().filter(|file| file.role == node.role()) {
             value.push(ManagedFile::private(
                 format!("{ADDON_FOLDER}/{}", file.name),
@@ -194,7 +232,7 @@ impl<'a> Renderer<'a> {
             ));
         }
         if node.role() == Role::Server {
-            value.extend(addons::files(self)?);
+            value.extend(addons::files(self, &mut blanks)?);
         }
         Ok(Draft { value, blanks })
     }
@@ -203,17 +241,36 @@ impl<'a> Renderer<'a> {
     pub fn changes(&self, node: &Node, facts: &NodeFacts) -> Result<Draft<Changes>, Problem> {
         let Draft { value: mut files, blanks } = self.files(node)?;
         let unwanted = facts.files.keys().filter(|path| files.iter().all(|wanted| wanted.file.path != **path));
-        let mut withdrawals = unwanted.filter_map(|path| addons::withdrawal(path)).collect_vec();
+        let mut withdrawals = unwanted.clone().filter_map(|path| addons::withdrawal(path)).collect_vec();
+        files.extend(unwanted.filter_map(|path| host::neutral(path, node.role())).collect_vec());
         for files in [&mut files, &mut withdrawals] {
             files.retain(|ManagedFile { file, .. }| facts.files.get(&file.path) != Some(&Digest::of(&file.contents)));
         }
-        let firewall = facts.firewall != Some(Digest::of(firewall::host_rules(self.blueprint, node.role())));
+        let firewall = facts.firewall != Some(Digest::of(self.host_rules(node, &mut Blanks::default())));
         Ok(Draft { value: Changes { files, firewall, withdrawals }, blanks })
     }
 
-    fn authorized_keys(&self, blanks: &mut Blanks) -> Vec<String> {
+    fn host_rules(&self, node: &Node, blanks: &mut Blanks) -> String {
+        firewall::host_rules(self.blueprint, self.inventory, node.role(), blanks)
+    }
+
+    /// The address that nodes join through.
+    fn endpoint(&self, blanks: &mut Blanks) -> String {
+        blanks.fill(self.blueprint.topology.endpoint(self.state, self.inventory), "the servers' address")
+    }
+
+    /// Where one of a node's volumes may appear. Empty if it has no such volume.
+    fn device_paths(&self, node: &Node, volume: &str, blanks: &mut Blanks) -> Vec<String> {
+        match self.inventory.get(&keys::volume(&node.name, volume)).map(|volume| &volume.detail) {
+            _ if !node.template.volumes.contains_key(volume) => Vec::new(),
+            Some(Detail::DevicePaths(paths)) if !paths.is_empty() => paths.clone(),
+            _ => vec![format!("/dev/disk/by-id/{}", blanks.leave("volume"))],
+        }
+    }
+
+    fn authorized_keys(&self, node: &Node, blanks: &mut Blanks) -> Vec<String> {
         let own = blanks.fill(self.state.map(|state| &state.client_key.public), "rke2w's own public key");
-        [own].into_iter().chain(self.blueprint.cluster.authorized_keys.iter().map(ToString::to_string)).collect()
+        [own].into_iter().chain(node.template.authorized_keys.iter().map(ToString::to_string)).collect()
     }
 }
 

@@ -1,11 +1,11 @@
 //! The keys of a pool of servers or agents.
 
-use super::reader::{Field, Read, list_of};
+use super::reader::{Field, Read, Table, list_of};
 use super::rules::MAX_NODES;
 use super::tree::{Tree, tree};
 use super::values::{flag, gibibytes, name, not_a, provider_options, text};
 use super::yaml::Value;
-use super::{Gpu, Package, Pool, Rke2Version, Zones, kubernetes, rke2_config};
+use super::{Gpu, Package, Pool, Rke2Version, Zones, kubernetes, machine, rke2_config};
 use crate::cloud::{Disk, Options, Role};
 use crate::problem::Problem;
 
@@ -16,13 +16,16 @@ const GPU_TOOLKIT: &str = "nvidia-container-toolkit";
 const GPU_RUNTIME_CLASS: &str = "nvidia";
 
 /// The top-level settings that every pool starts from.
-pub struct Shared {
+pub struct Shared<'a> {
+    pub files: &'a super::Files<'a>,
+    pub host: super::HostSettings,
     pub image: Option<String>,
     pub rke2_version: Option<Rke2Version>,
     pub rke2_config: rke2_config::Config,
     pub system_user: Option<String>,
     pub kubelet_config: Option<Tree>,
     pub provider_options: Options,
+    pub marks: machine::Marks,
 }
 
 pub fn pools(role: Role, shared: &Shared) -> impl Fn(&Field) -> Read<Vec<Pool>> {
@@ -38,6 +41,7 @@ fn pool(field: &Field, role: Role, shared: &Shared) -> Read<Pool> {
     field.table(|table| {
         let own_config = table.or_default("rke2_config", |field| rke2_config::read(field, role));
         let own_options = table.or_default("provider_options", provider_options);
+        let gpu = table.or_default("gpu", |field| gpu(field, role));
         Pool {
             role,
             path: field.path.clone(),
@@ -48,17 +52,45 @@ fn pool(field: &Field, role: Role, shared: &Shared) -> Read<Pool> {
             rke2_version: table.optional("rke2_version", Rke2Version::read).or(shared.rke2_version),
             system_user: table.optional("system_user", system_user).or_else(|| shared.system_user.clone()),
             zones: table.optional("zones", zones).unwrap_or(Zones::Any),
+            machine: machine::read(table, role, &shared.marks),
             boot_volume: table.optional("boot_volume", volume),
             rke2_volume: table.optional("rke2_volume", volume),
             labels: table.or_default("labels", kubernetes::labels),
             taints: table.or_default("taints", kubernetes::taints),
-            gpu: table.or_default("gpu", |field| gpu(field, role)),
+            host: shared.host.of_pool(table, shared.files, gpu.is_some()),
+            gpu,
             runtime_classes: table.or_default("runtime_classes", list_of(name)),
             kubelet_config: table.optional("kubelet_config", kubelet_config).or_else(|| shared.kubelet_config.clone()),
             rke2_config: rke2_config::fold(&shared.rke2_config, own_config, role),
             provider_options: shared.provider_options.clone().into_iter().chain(own_options).collect(),
         }
     })
+}
+
+/// One machine that is no node, with only the keys that choose what it boots.
+pub fn lone_machine(table: &mut Table, name: &str, shared: &Shared) -> Pool {
+    Pool {
+        role: Role::Agent,
+        path: name.to_owned(),
+        name: name.to_owned(),
+        count: 1,
+        flavor: table.required("flavor", "FLAVOR", text).unwrap_or_default(),
+        image: table.optional("image", text).or_else(|| shared.image.clone()),
+        rke2_version: None,
+        system_user: table.optional("system_user", system_user).or_else(|| shared.system_user.clone()),
+        zones: Zones::Any,
+        machine: super::MachineSettings { marks: shared.marks.clone(), ..Default::default() },
+        boot_volume: table.optional("boot_volume", volume),
+        rke2_volume: None,
+        labels: Default::default(),
+        taints: Vec::new(),
+        gpu: None,
+        host: Default::default(),
+        runtime_classes: Vec::new(),
+        kubelet_config: None,
+        rke2_config: Default::default(),
+        provider_options: shared.provider_options.clone(),
+    }
 }
 
 pub fn system_user(field: &Field) -> Read<String> {

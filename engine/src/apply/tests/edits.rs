@@ -97,7 +97,8 @@ async fn a_manifest_is_withdrawn_only_once_the_others_are_applied() {
     let model = built(&file(1, 1)).await;
     let apply_with = async |name: &str, kind: &str| {
         let mut operator = model.operator(&file(1, 1), Scope::Cluster);
-        operator.cluster.manifests = vec![Manifest { name: name.into(), contents: format!("kind: {kind}") }];
+        operator.cluster.manifests =
+            vec![Manifest { name: name.into(), contents: format!("kind: {kind}"), values: None }];
         operator.apply(operator.propose().await?, &*model).await
     };
     let old = || {
@@ -121,8 +122,9 @@ async fn only_the_creators_login_changes_how_addons_reach_the_cloud() {
     let careless = Identity { trust: Trust { insecure: true, ca_certificates: None }, ..model.identity().clone() };
     for identity in [colleague, careless] {
         let (cluster, state) = (crate::spec::from_text(&file(1, 1)), model.world().state.clone());
-        let catalog = model.read_catalog(&[]).await.unwrap();
-        let account = Account { identity, catalog, quotas: Vec::new(), secrets: Secrets::default() };
+        let catalog = model.read_catalog(&Default::default()).await.unwrap();
+        let account =
+            Account { identity, catalog, quotas: Vec::new(), found: Default::default(), secrets: Secrets::default() };
         let blueprint =
             Blueprint::settle(&cluster, &**model::INFOMANIAK, Some(account), state.as_ref(), &mut Findings::default());
         assert_eq!(blueprint.unwrap().pins.cloud_access.as_ref(), Some(&creator));

@@ -30,10 +30,16 @@ fn defaults() {
     assert_eq!(cluster.access.api, cluster.access.ssh);
     let network = &cluster.network;
     assert_eq!(
-        format!("{} {} {} {}", network.subnet, network.vip, network.pod_cidr, network.service_cidr),
+        format!(
+            "{} {} {} {}",
+            network.own_subnet().unwrap(),
+            network.vip.unwrap(),
+            network.pod_cidr,
+            network.service_cidr
+        ),
         "192.168.42.0/24 192.168.42.4 10.42.0.0/16 10.43.0.0/16"
     );
-    assert_eq!(with("network: { subnet: 10.0.0.16/28 }").network.vip.to_string(), "10.0.0.20");
+    assert_eq!(with("network: { subnet: 10.0.0.16/28 }").network.vip.unwrap().to_string(), "10.0.0.20");
     let timeouts = with("timeouts: { ssh: 1h30m }").timeouts;
     assert_eq!(
         [timeouts.cloud, timeouts.ssh, timeouts.prepare, timeouts.ready],
@@ -88,12 +94,11 @@ fn pools_inherit_and_override() {
     rke2_config: { kubelet-arg: b=2, debug: 'false' }
 image: shared
 rke2_version: v1.37.1+rke2r1
-rke2_config: { kubelet-arg: [a=1], debug: true, write-kubeconfig-mode: 0600, etcd-snapshot-retention: '9' }",
+rke2_config: { kubelet-arg: [a=1], debug: true, write-kubeconfig-mode: 0600, lb-server-port: '9', cluster-domain: a }",
     );
     let pools = cluster.pools.iter().map(|pool| json!([pool.image, pool.rke2_version, pool.rke2_config])).collect_vec();
-    let server =
-        json!({"kubelet-arg": ["a=1"], "debug": true, "write-kubeconfig-mode": "0600", "etcd-snapshot-retention": 9});
-    let agent = json!({"kubelet-arg": ["a=1", "b=2"], "debug": false});
+    let server = json!({"kubelet-arg": ["a=1"], "debug": true, "write-kubeconfig-mode": "0600", "lb-server-port": 9, "cluster-domain": "a"});
+    let agent = json!({"kubelet-arg": ["a=1", "b=2"], "debug": false, "lb-server-port": 9});
     assert_eq!(pools, [json!(["shared", "v1.37.1+rke2r1", server]), json!(["own", "v1.36.4+rke2r1", agent])]);
 }
 
