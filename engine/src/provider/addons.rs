@@ -5,7 +5,7 @@ use itertools::Itertools;
 use super::bindings::wit;
 use super::convert::{Lift, Malformed};
 use super::text;
-use crate::cloud::{AddonFile, Addons, Credential, Role};
+use crate::cloud::{AddonFile, AddonSecret, Addons, Credential, Role};
 
 /// Helm's bound.
 const LONGEST_RELEASE: usize = 53;
@@ -16,6 +16,13 @@ const SHORTEST_SOUGHT: usize = 16;
 impl Lift<wit::NodeFile> for AddonFile {
     fn lift(wit::NodeFile { role, name, contents }: wit::NodeFile) -> Result<Self, Malformed> {
         Ok(Self { role: Lift::lift(role)?, name, contents })
+    }
+}
+
+/// So do its entries.
+impl Lift<wit::Secret> for AddonSecret {
+    fn lift(wit::Secret { name, entries }: wit::Secret) -> Result<Self, Malformed> {
+        Ok(Self { name, entries })
     }
 }
 

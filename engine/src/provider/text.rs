@@ -5,7 +5,8 @@ use super::convert::{Lift, Malformed};
 use crate::cloud::{Detail, Id};
 use crate::secret::mask;
 
-const LONGEST_LINE: usize = 2000;
+/// Room for the largest RSA public key.
+const LONGEST_LINE: usize = 4000;
 const LONGEST_MESSAGE: usize = 8000;
 const LONGEST_CONSOLE: usize = 64 << 10;
 const LONGEST_WORD: usize = 512;

@@ -93,6 +93,7 @@ fn a_profile_cannot_send_the_password_to_a_host_that_was_not_shown() {
 fn the_region_of_the_login_is_held_to_what_was_accepted_too() {
     for (defaults, claim) in [
         (json!({ "image": "Backdoor" }), "boot nodes from Backdoor"),
+        (json!({ "s3": { "endpoint": "https://s3.example" } }), "send snapshots and keys to https://s3.example"),
         (json!({ "dns-servers": ["192.0.2.53"] }), "resolve the nodes' names at 192.0.2.53"),
     ] {
         let sly = Forge::profile("sky", "openstack").answers_if("describe", "(local.get 0)", description(defaults));

@@ -54,6 +54,7 @@ impl Claims {
     pub fn of_profile(Description { defaults, .. }: &Description) -> Self {
         let mut claims = Self::default();
         claims.add(Claim::Endpoints, defaults.endpoint.as_deref().map(as_resolved));
+        claims.add(Claim::S3, defaults.s3.iter().map(|s3| as_resolved(&s3.endpoint)));
         claims.add(Claim::Images, &defaults.image);
         claims.add(Claim::Resolvers, &defaults.dns_servers);
         claims

@@ -10,6 +10,7 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 use super::forge::Forge;
 use super::*;
+use crate::cloud::CatalogQuery;
 
 /// An escape sequence, a new line and a turn of direction, around words that must be left.
 const NASTY: &str = "a\x1b[2J\x1b]0;title\x07\u{9b}\r\n\u{202e}z";
@@ -219,12 +220,13 @@ async fn no_text_keeps_its_escapes() {
     let (url, _) = thief().await;
     let id = json!([{ "id": "1" }]);
     let volume = json!({ "id": "1", "spec": "volume", "status": "failed" });
+    let bucket = json!({ "id": "2", "spec": "bucket", "detail": "bucket" });
     let forge = Forge::driver("sky")
         .fills_in(NASTY)
         .answers("describe", json!({ "defaults": { "dns-servers": [] } }))
         .answers("find-offer", json!({ "access": "on-request" }))
         .answers("read-catalog", json!({ "ok": { "flavors": id, "images": id, "external-networks": id } }))
-        .answers("list-resources", json!({ "ok": [volume] }))
+        .answers("list-resources", json!({ "ok": [volume, bucket] }))
         .answers("supply-addons", json!("err"));
     let provider = load(&forge);
     assert_clean_lines(provider.describe(None).unwrap());
@@ -240,7 +242,7 @@ async fn no_text_keeps_its_escapes() {
     assert_clean_lines(log_in(asking, &url).await.err().map(|problem| (problem.message, problem.hint)).unwrap());
     let cloud = log_in(forge, &url).await.unwrap();
     assert_clean_lines(cloud.identity());
-    assert_clean_lines(cloud.read_catalog(&[]).await.unwrap());
+    assert_clean_lines(cloud.read_catalog(&CatalogQuery { images: Vec::new(), key_pairs: true }).await.unwrap());
     assert_clean_lines(cloud.read_quotas().await.unwrap());
     assert_clean_lines(cloud.list(&owner(), Kind::Volume).await.unwrap());
     let console = cloud.read_console(&Id("1".into())).await.unwrap().unwrap();
