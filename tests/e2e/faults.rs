@@ -14,6 +14,7 @@ fn assert_exactly_one_cluster(made: &Inventory) {
         ("application_credentials", 1),
         ("floatingips", 1),
         ("keypairs", 0),
+        ("loadbalancers", 0),
         ("networks", 1),
         ("ports", 4),
         ("routers", 1),

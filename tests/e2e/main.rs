@@ -16,6 +16,7 @@ mod faults;
 mod lifecycle;
 mod logins;
 mod offline;
+mod plugins;
 mod preflight;
 mod secrets;
 mod snapshots;

@@ -12,7 +12,7 @@ use crate::blueprint::Blueprint;
 use crate::node::ssh::{Ssh, UserKeys};
 use crate::plan::{self, Observation, Plan, Scope, Steps};
 use crate::problem::{Findings, Problem};
-use crate::provider::{LoginOptions, Provider};
+use crate::provider::{LoginOptions, Plugins, Provider};
 use crate::spec::{self, Cluster, Depth, Outside, Secrets};
 use crate::state::FileStore;
 
@@ -23,7 +23,7 @@ pub struct Source {
     /// The cluster's file
     #[arg(short, long, global = true, default_value = USUAL_FILE, value_name = "FILE")]
     file: PathBuf,
-    /// infomaniak, ovh, openstack, or a path to a .wasm [default: the file's `provider`]
+    /// infomaniak, ovh, openstack, a plugin's name, or a path to a .wasm [default: the file's `provider`]
     #[arg(long, global = true, value_name = "NAME")]
     provider: Option<String>,
     /// The entry of clouds.yaml to log in with
@@ -89,10 +89,11 @@ impl<'a> Project<'a> {
     pub fn read(source: &'a Source, depth: Depth, outside: &dyn Outside) -> Result<Self, Findings> {
         let mut findings = Findings::default();
         let Some(cluster) = spec::load(&source.file, depth, outside, &mut findings) else { return Err(findings) };
+        let plugins = source.plugins()?;
         let provider = match (&source.provider, &cluster.provider) {
-            (Some(flag), _) => Provider::load(flag),
+            (Some(flag), _) => plugins.load(flag),
             (None, Some(written)) => {
-                Provider::load(written).map_err(|problem| problem.at(cluster.origin.place("provider")))
+                plugins.load(written).map_err(|problem| problem.at(cluster.origin.place("provider")))
             }
             (None, None) => Err(Problem::new(format!("{} names no provider", source.file.display()))
                 .hint("add `provider: infomaniak`, `ovh` or `openstack` to it, or pass --provider")),
@@ -145,7 +146,7 @@ impl<'a> Project<'a> {
             cluster: self.cluster.clone(),
             findings: self.findings.clone(),
             scope,
-            provider: self.provider.name().to_owned(),
+            provider: self.provider.name(),
             knowledge: self.provider.clone(),
             cloud: Arc::new(self.provider.connect(self.login_options()).await?),
             secrets: Secrets::default(),
@@ -172,12 +173,16 @@ impl Source {
         self.file != Path::new(USUAL_FILE) || self.file.exists()
     }
 
+    pub fn plugins(&self) -> Result<Plugins, Problem> {
+        Plugins::beside(&self.file)
+    }
+
     /// The provider of --provider, and the name by which a file in any folder finds it.
     pub fn named_provider(&self) -> Result<(String, Provider), Problem> {
         let name = self.provider.as_ref().ok_or_else(|| {
             Problem::new("no provider is named").hint("pass `--provider infomaniak`, `ovh` or `openstack`")
         })?;
-        let provider = Provider::load(name)?;
+        let provider = self.plugins()?.load(name)?;
         let is_path = name.ends_with(".wasm");
         Ok((if is_path { files::absolute(name.as_ref())?.display().to_string() } else { name.clone() }, provider))
     }

@@ -13,6 +13,7 @@ use super::gate::Gate;
 use super::login::Login;
 use super::sandbox::{Fault, Host, Line, Part};
 use super::session::{Grant, Session, unix_time};
+use super::text::Console;
 use crate::cloud::{
     Catalog, CatalogQuery, Cloud, CloudError, Deletion, ErrorKind, Id, Identity, Kind, Owner, Quota, Reference,
     Resource, Spec,
@@ -131,7 +132,8 @@ impl Driver {
                 Err(error) => Err(convert::error(error)),
             })
         });
-        outcome.await.unwrap_or_else(|fault| {
+        let outcome = outcome.await.map(|answer| answer.map_err(|error| self.part.attribute(error, line.failure())));
+        outcome.unwrap_or_else(|fault| {
             let kind = classify(&fault, effect, line.sent());
             let Problem { message, hint, .. } = self.part.blame(function, fault);
             Err(CloudError { hint, ..CloudError::new(kind, message) })
@@ -214,6 +216,7 @@ impl Cloud for Connection {
             driver.call_read_console(store, &session, &machine.0).await
         })
         .await
+        .map(|console: Option<Console>| console.map(|Console(text)| text))
     }
 }
 

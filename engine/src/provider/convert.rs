@@ -8,8 +8,9 @@ use std::time::Duration;
 use ipnet::{IpNet, Ipv4Net};
 
 use super::bindings::wit;
+use super::text;
 use crate::cloud::{self, CloudError};
-use crate::secret::{Secret, mask};
+use crate::secret::Secret;
 
 /// Something in a provider's answer that breaks the interface's rules.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
@@ -87,11 +88,11 @@ leaves! {
     u32 = u32: Ok, u32::clone;
     u64 = u64: Ok, u64::clone;
     i64 = i64: Ok, i64::clone;
-    String = String: Ok, String::clone;
-    (String, String) = (String, String): Ok, Clone::clone;
+    String = String: |it| Ok(text::line(it)), String::clone;
+    (String, String) = (String, String): |(a, b)| Ok((text::line(a), text::line(b))), Clone::clone;
     Vec<(String, String)> = BTreeMap<String, String>: |pairs| Ok(Self::from_iter(pairs)), |map: &BTreeMap<_, _>| Self::from_iter(map.clone());
     u64 = cloud::MonthlyPrice: |price| Ok(Self(price)), |price: &cloud::MonthlyPrice| price.0;
-    String = cloud::Id: |id| Ok(Self(id)), ToString::to_string;
+    String = cloud::Id: text::id, ToString::to_string;
     String = Secret: |text| Ok(Self::new(text)), |secret: &Secret| secret.expose().into();
     Vec<u8> = cloud::UserData: |bytes| Ok(Self(bytes)), |data: &cloud::UserData| data.0.clone();
     String = Ipv4Addr: parse, ToString::to_string;
@@ -150,7 +151,7 @@ convert! { lift:
 
 impl Lift<Vec<wit::ProviderOption>> for cloud::Options {
     fn lift(wit: Vec<wit::ProviderOption>) -> Result<Self, Malformed> {
-        wit.into_iter().map(|option| Ok((option.name, Lift::lift(option.value)?))).collect()
+        wit.into_iter().map(|option| Ok((text::line(option.name), Lift::lift(option.value)?))).collect()
     }
 }
 
@@ -175,9 +176,9 @@ pub fn error(error: wit::Error) -> CloudError {
             wit::ErrorKind::OutcomeUnknown => cloud::ErrorKind::OutcomeUnknown,
             wit::ErrorKind::Invalid => cloud::ErrorKind::Invalid,
         },
-        message: mask(&error.message),
-        hint: error.hint.as_deref().map(mask),
-        request_id: error.request_id.as_deref().map(mask),
+        message: text::message(&error.message),
+        hint: error.hint.as_deref().map(text::message),
+        request_id: error.request_id.as_deref().map(text::message),
         retry_after: error.retry_after_seconds.map(|seconds| Duration::from_secs(seconds.into())),
     }
 }

@@ -64,6 +64,10 @@ impl Listener {
         let app = axum::Router::new().fallback(move |method: Method, uri: Uri, headers: HeaderMap, body: Bytes| {
             std::future::ready(answer(Request::new(&method, &uri, headers, &body)))
         });
+        self.serve_routes(app);
+    }
+
+    pub fn serve_routes(&mut self, app: axum::Router) {
         let socket = self.socket.take().unwrap();
         match self.tls.take() {
             Some(acceptor) => self.runtime.spawn(axum::serve(TlsListener { socket, acceptor }, app).into_future()),

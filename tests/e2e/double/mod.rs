@@ -23,8 +23,7 @@ use std::sync::{Arc, Mutex, MutexGuard};
 pub use self::fault::Fault;
 pub use self::http::Request;
 use self::http::{Refusal, Reply, Service};
-use self::listener::Listener;
-pub use self::listener::cryptography;
+pub use self::listener::{Listener, cryptography};
 pub use self::world::World;
 
 /// Requests with this user agent are the test's own: they are not recorded and meet no fault.

@@ -104,12 +104,11 @@ fn software(plan: &Plan) -> Body {
             format!("{}, with Cilium", templates().map(|template| template.rke2_version).dedup().join(", ")),
         ],
     ];
-    let chart_name =
-        |release: &str| plan.charts.iter().find(|chart| chart.release == release).map(|chart| chart.name.as_str());
-    let addons = plan.blueprint.pins.addon_versions.iter();
-    rows.extend(
-        addons.map(|(name, version)| ["add-on".to_owned(), format!("{} {version}", chart_name(name).unwrap_or(name))]),
-    );
+    let describe = |(release, version): (&String, &String)| match plan.charts.iter().find(|it| it.release == *release) {
+        Some(chart) => format!("{} {version}, from {}", chart.name, chart.repository),
+        None => format!("{release} {version}"),
+    };
+    rows.extend(plan.blueprint.pins.addon_versions.iter().map(|addon| ["add-on".to_owned(), describe(addon)]));
     rows.extend(plan.blueprint.cluster.manifests.iter().map(|manifest| ["manifest".to_owned(), manifest.summary()]));
     Body::table([("Part", Left), ("Name and version", Left)], rows)
 }

@@ -23,8 +23,6 @@ convert! { lift:
     Quota = Quota { measure, label, in_use, limit }
     Deletion = Deletion [Done, Pending]
     Chart = Chart { release, repository, name, version, bootstrap, values }
-    Secret = AddonSecret { name, entries }
-    NodeFile = AddonFile { role, name, contents }
     Addons = Addons { cloud_controller, charts, secrets, files }
 }
 
@@ -47,12 +45,12 @@ impl Lift<String> for Value {
 impl Lift<wit::Session> for (cloud::Identity, Grant) {
     fn lift(wit::Session { identity, expires_at, data }: wit::Session) -> Result<Self, Malformed> {
         let identity = cloud::Identity {
-            user_id: identity.user_id,
-            user_name: identity.user_name,
-            project_id: identity.project_id,
-            project_name: identity.project_name,
-            region: identity.region,
-            endpoint: identity.endpoint,
+            user_id: Lift::lift(identity.user_id)?,
+            user_name: Lift::lift(identity.user_name)?,
+            project_id: Lift::lift(identity.project_id)?,
+            project_name: Lift::lift(identity.project_name)?,
+            region: Lift::lift(identity.region)?,
+            endpoint: Lift::lift(identity.endpoint)?,
             delegation: Lift::lift(identity.delegation)?,
             services: Lift::lift(identity.services)?,
             trust: cloud::Trust::default(),

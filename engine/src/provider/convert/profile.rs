@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{Lift, Lower, Malformed, cloud, wit};
+use super::{Lift, Lower, Malformed, cloud, text, wit};
 
 convert! { lift:
     Capabilities = Capabilities {
@@ -39,7 +39,7 @@ impl Lift<wit::RateLimit> for cloud::RateLimit {
         if requests == 0 {
             return Err(Malformed(format!("a rate limit that allows no request to {service:?}")));
         }
-        Ok(Self { service, requests, period: Duration::from_secs(period_seconds.into()) })
+        Ok(Self { service: text::line(service), requests, period: Duration::from_secs(period_seconds.into()) })
     }
 }
 
@@ -47,13 +47,16 @@ impl Lift<wit::Prices> for cloud::Prices {
     fn lift(prices: wit::Prices) -> Result<Self, Malformed> {
         let wit::Prices { currency, date, address, public_interface, router, load_balancer, volumes } = prices;
         Ok(Self {
-            currency,
-            date,
+            currency: text::line(currency),
+            date: text::line(date),
             address: Lift::lift(address)?,
             public_interface: Lift::lift(public_interface)?,
             router: Lift::lift(router)?,
             load_balancer: Lift::lift(load_balancer)?,
-            volumes: volumes.into_iter().map(|price| (price.volume_type, cloud::MonthlyPrice(price.per_gib))).collect(),
+            volumes: volumes
+                .into_iter()
+                .map(|price| (text::line(price.volume_type), cloud::MonthlyPrice(price.per_gib)))
+                .collect(),
         })
     }
 }

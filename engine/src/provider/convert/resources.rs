@@ -4,7 +4,7 @@ use std::net::Ipv4Addr;
 
 use ipnet::{IpNet, Ipv4Net};
 
-use super::{Lift, Lower, Malformed, cloud, wit};
+use super::{Lift, Lower, Malformed, cloud, text, wit};
 
 convert! { lower:
     Owner = Owner { cluster_id, cluster_name }
@@ -84,7 +84,7 @@ impl Lower<cloud::InterfaceSpec> for wit::InterfaceSpec {
 
 impl Lift<wit::VolumeSpec> for cloud::VolumeSpec {
     fn lift(wit::VolumeSpec { size_gib, volume_type, zone }: wit::VolumeSpec) -> Result<Self, Malformed> {
-        Ok(Self { disk: cloud::Disk { size_gib, volume_type }, zone })
+        Ok(Self { disk: cloud::Disk { size_gib, volume_type: Lift::lift(volume_type)? }, zone: Lift::lift(zone)? })
     }
 }
 
@@ -97,11 +97,11 @@ impl Lower<cloud::VolumeSpec> for wit::VolumeSpec {
 impl Lift<wit::Resource> for cloud::Resource {
     fn lift(wit::Resource { id, key, spec, status, detail }: wit::Resource) -> Result<Self, Malformed> {
         Ok(Self {
-            id: cloud::Id(id),
-            name: key,
+            id: Lift::lift(id)?,
+            name: Lift::lift(key)?,
             spec: Lift::lift(spec)?,
             status: Lift::lift(status)?,
-            detail: Lift::lift(detail)?,
+            detail: text::detail(Lift::lift(detail)?)?,
         })
     }
 }
