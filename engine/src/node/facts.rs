@@ -1,8 +1,10 @@
 //! What a node reports about itself and about its cluster.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
-use super::Digest;
+use jiff::Timestamp;
+
+use super::{Digest, Mark};
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct NodeFacts {
@@ -20,6 +22,14 @@ pub struct NodeFacts {
     pub ca: Option<Digest>,
     /// The local etcd member answers that it is healthy, which takes quorum.
     pub etcd_healthy: bool,
+    /// It has the data of an etcd member, and would resume as that.
+    pub has_database: bool,
+    /// The node's own clock, which names its snapshots.
+    pub now: Timestamp,
+    /// When the first of RKE2's certificates here ends.
+    pub certificates_expire: Option<Timestamp>,
+    /// Those of the tasks that are over.
+    pub marks: BTreeSet<Mark>,
 }
 
 /// How far cloud-init, and the preparation that it starts, have come.
@@ -56,13 +66,20 @@ pub struct ClusterFacts {
     pub endpoint_ca: Option<Digest>,
 }
 
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct KubeNode {
     pub ready: bool,
     /// No longer waiting for the cloud controller.
     pub initialized: bool,
     /// A full member of etcd.
     pub voter: bool,
+    pub cordoned: bool,
+    /// The kubelet's, such as `v1.37.1+rke2r1`.
+    pub version: String,
+    pub provider_id: Option<String>,
+    pub labels: BTreeMap<String, String>,
+    /// As the kubelet takes them.
+    pub taints: BTreeSet<String>,
 }
 
 impl KubeNode {

@@ -3,6 +3,7 @@
 mod facts;
 mod keys;
 pub mod ssh;
+mod task;
 
 use std::net::SocketAddr;
 
@@ -11,6 +12,7 @@ use sha2::{Digest as _, Sha256};
 
 pub use self::facts::*;
 pub use self::keys::{KeyPair, PublicKey};
+pub use self::task::*;
 use crate::cloud::Role;
 use crate::secret::Secret;
 
@@ -44,6 +46,9 @@ pub trait Nodes: Send + Sync {
 
     /// Enables RKE2 and starts it, or restarts it if it is behind its files. Does not wait.
     async fn start(&self, node: &Target, role: Role) -> Result<(), NodeError>;
+
+    /// Does what is left of a task, or starts to.
+    async fn perform(&self, node: &Target, task: &Task) -> Result<TaskState, NodeError>;
 
     /// A server's admin kubeconfig, as RKE2 wrote it.
     async fn read_kubeconfig(&self, server: &Target) -> Result<Secret, NodeError>;
