@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use super::kubernetes;
 use super::reader::{Field, Read, Table, list_of};
 use super::tree::{Tree, tree};
-use super::values::{flag, name, not_a, text};
+use super::values::{choice, flag, name, not_a, text};
 use crate::cloud::{StorageClass, Toleration};
 use crate::problem::Problem;
 
@@ -125,11 +125,7 @@ fn storage_classes(field: &Field) -> Read<Vec<StorageClass>> {
 }
 
 fn storage_class(field: &Field) -> Read<Option<StorageClass>> {
-    let retains = |field: &Field| match field.text()? {
-        "Retain" => Ok(true),
-        "Delete" => Ok(false),
-        other => Err(not_a("a reclaim policy", other).hint("write Retain or Delete")),
-    };
+    let retains = |field: &Field| choice(field, &[("Retain", true), ("Delete", false)]);
     field.table(|table| {
         let name = table.required("name", "fast", name);
         let volume_type = table.optional("type", text);

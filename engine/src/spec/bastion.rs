@@ -16,8 +16,7 @@ pub enum Bastion {
 }
 
 pub fn read(field: &Field, shared: &Shared) -> Read<Bastion> {
-    let has = |key| field.node.entries().is_some_and(|entries| entries.contains_key(key));
-    match (has("host"), has("flavor")) {
+    match (field.has("host"), field.has("flavor")) {
         (true, false) => field.table(|table| Bastion::Users(users(table))),
         (false, true) => field.table(|table| Bastion::Made(lone_machine(table, "bastion", shared).into())),
         _ => Err(Problem::new("expected either `host` or `flavor`")

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashSet};
 
 use super::reader::{Field, Read};
-use super::values::{is_dns_label, not_a};
+use super::values::{choice, choose, is_dns_label, not_a};
 use super::yaml::Value;
 use super::{Taint, TaintEffect};
 use crate::cloud::Toleration;
@@ -23,6 +23,11 @@ const KUBELET_LABELS: [&str; 10] = [
     "kubernetes.io/os",
     "topology.kubernetes.io/region",
     "topology.kubernetes.io/zone",
+];
+const EFFECTS: [(&str, TaintEffect); 3] = [
+    ("NoSchedule", TaintEffect::NoSchedule),
+    ("PreferNoSchedule", TaintEffect::PreferNoSchedule),
+    ("NoExecute", TaintEffect::NoExecute),
 ];
 const WORD_RULE: &str = "at most 63 letters, digits, `-`, `_` and `.`, with a letter or digit at each end";
 
@@ -69,7 +74,7 @@ fn taint_from_table(field: &Field) -> Read<Option<Taint>> {
     field.table(|table| {
         let key = table.required("key", "dedicated", |field| key(field.text()?));
         let value = table.optional("value", |field| value(field.text()?));
-        let effect = table.required("effect", "NoSchedule", |field| effect(field.text()?));
+        let effect = table.required("effect", "NoSchedule", effect);
         Some(Taint { key: key?, value, effect: effect? })
     })
 }
@@ -80,7 +85,7 @@ fn taint_from_text(text: &str) -> Read<Taint> {
         .ok_or_else(|| not_a("a taint", text).hint("write `key=value:NoSchedule`, or `{ key, value, effect }`"))?;
     let (key_text, value_text) = pair.split_once('=').unwrap_or((pair, ""));
     let value = Some(value(value_text)?).filter(|value| !value.is_empty());
-    Ok(Taint { key: key(key_text)?, value, effect: effect(effect_text)? })
+    Ok(Taint { key: key(key_text)?, value, effect: choose(effect_text, &EFFECTS)? })
 }
 
 /// As in a pod's spec, where `operator` says no more than whether there is a `value`.
@@ -89,9 +94,9 @@ pub fn toleration(field: &Field) -> Read<Toleration> {
         let toleration = Toleration {
             key: table.optional("key", |field| key(field.text()?)),
             value: table.optional("value", |field| value(field.text()?)),
-            effect: table.optional("effect", |field| effect(field.text()?)).map(|effect| format!("{effect:?}")),
+            effect: table.optional("effect", effect).map(|effect| format!("{effect:?}")),
         };
-        (toleration, table.optional("operator", |field| field.text()))
+        (toleration, table.optional("operator", |field| choice(field, &["Equal", "Exists"].map(|it| (it, it)))))
     })?;
     match (operator, &toleration.key, &toleration.value) {
         (None | Some("Exists"), _, None) | (None | Some("Equal"), Some(_), Some(_)) => Ok(toleration),
@@ -100,13 +105,8 @@ pub fn toleration(field: &Field) -> Read<Toleration> {
     }
 }
 
-fn effect(text: &str) -> Read<TaintEffect> {
-    match text {
-        "NoSchedule" => Ok(TaintEffect::NoSchedule),
-        "PreferNoSchedule" => Ok(TaintEffect::PreferNoSchedule),
-        "NoExecute" => Ok(TaintEffect::NoExecute),
-        _ => Err(not_a("a taint's effect", text).hint("write NoSchedule, PreferNoSchedule or NoExecute")),
-    }
+fn effect(field: &Field) -> Read<TaintEffect> {
+    choice(field, &EFFECTS)
 }
 
 fn key(text: &str) -> Read<String> {

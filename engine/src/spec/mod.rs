@@ -2,7 +2,7 @@
 //!
 //! [`yaml`] makes a tree with positions, [`schema`] reads it key by key through [`reader`], and
 //! [`rules`] checks what spans several keys. A mistake is noted and reading goes on, so that one
-//! run reports them all.
+//! run reports them all. [`survey`] runs the same readers to learn what [`mod@json_schema`] tells editors.
 
 mod access;
 mod addons;
@@ -13,7 +13,9 @@ mod cluster;
 mod control_plane;
 mod disks;
 mod egress;
+mod form;
 mod host;
+mod json_schema;
 mod kubernetes;
 mod machine;
 mod manifests;
@@ -30,6 +32,7 @@ mod schema;
 mod secrets;
 mod snapshots;
 mod ssh_keys;
+mod survey;
 mod template;
 #[cfg(test)]
 mod tests;
@@ -51,6 +54,7 @@ pub use self::cluster::*;
 pub use self::disks::DataVolume;
 pub use self::egress::{Egress, Mirrors, proxy_url};
 pub use self::host::HostSettings;
+pub use self::json_schema::json_schema;
 pub use self::machine::MachineSettings;
 pub use self::network::{FloatingIp, Lan, Network, first_dynamic_address, overlap};
 pub use self::origin::Origin;

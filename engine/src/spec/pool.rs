@@ -1,5 +1,6 @@
 //! The keys of a pool of servers or agents.
 
+use super::form::Form;
 use super::reader::{Field, Read, Table, list_of};
 use super::rules::MAX_NODES;
 use super::tree::{Tree, tree};
@@ -117,7 +118,7 @@ pub fn kubelet_config(field: &Field) -> Read<Tree> {
 
 fn count(field: &Field, role: Role) -> Read<u32> {
     let least = u32::from(role == Role::Server);
-    let text = field.text()?;
+    let text = field.text_of(Form::Number(least.into()..=MAX_NODES.into()))?;
     text.parse().ok().filter(|count| (least..=MAX_NODES).contains(count)).ok_or_else(|| {
         not_a(&format!("a number of {role}s"), text).hint(format!("write a whole number from {least} to {MAX_NODES}"))
     })

@@ -4,13 +4,17 @@
 use std::collections::BTreeMap;
 
 use indexmap::IndexMap;
+use itertools::Itertools;
 
+use super::form::Form;
 use super::report::Report;
 use super::yaml::{Entry, Node, Position, Value};
 use crate::problem::{Problem, nearest};
 
 /// Longer text is more likely a pasted secret than a name.
 const MAX_TEXT_BYTES: usize = 1024;
+/// Of the top-level keys that only hold anchors.
+pub const ANCHORS_PREFIX: &str = "x-";
 
 pub type Read<T> = Result<T, Problem>;
 
@@ -37,11 +41,13 @@ impl<'a> Field<'a> {
 
     fn member(&self, key: &str, entry: &'a Entry) -> Self {
         self.report.mark_public(entry.key_at);
-        self.child(self.path_of(key), entry.key_at, &entry.node)
+        self.child(path_of(&self.path, key), entry.key_at, &entry.node)
     }
 
-    fn path_of(&self, key: &str) -> String {
-        if self.path.is_empty() { key.to_owned() } else { format!("{}.{key}", self.path) }
+    /// Tells editors of a form that the value may have. The methods here do so themselves, so only
+    /// a reader that looks at the node on its own needs to.
+    pub fn admits(&self, form: Form) {
+        self.report.note_form(&self.path, form);
     }
 
     pub fn read<T>(&self, reader: impl FnOnce(&Self) -> Read<T>) -> Option<T> {
@@ -67,7 +73,13 @@ impl<'a> Field<'a> {
 
     /// One line of text, which messages may quote from now on.
     pub fn text(&self) -> Read<&'a str> {
-        let text = self.private_text()?.trim();
+        self.text_of(Form::Text)
+    }
+
+    /// The same, for a reader that takes only text of this form.
+    pub fn text_of(&self, form: Form) -> Read<&'a str> {
+        self.admits(form);
+        let text = self.scalar()?.trim();
         super::ssh_keys::refuse_private_key(text, "this")?;
         if text.len() > MAX_TEXT_BYTES || text.contains(char::is_control) {
             return Err(Problem::new(format!("expected one line of at most {MAX_TEXT_BYTES} bytes"))
@@ -79,6 +91,11 @@ impl<'a> Field<'a> {
 
     /// Text that may be a secret, exactly as it was written.
     pub fn private_text(&self) -> Read<&'a str> {
+        self.admits(Form::Text);
+        self.scalar()
+    }
+
+    fn scalar(&self) -> Read<&'a str> {
         match &self.node.value {
             Value::Scalar { text, .. } => Ok(text),
             _ => Err(self.mismatch("a single value").hint("write it after the colon, in quotes if it holds `: `")),
@@ -106,6 +123,7 @@ impl<'a> Field<'a> {
 
     /// Every item, empty ones too.
     pub fn items(&self) -> impl Iterator<Item = Self> {
+        self.admits(Form::List);
         let items = match &self.node.value {
             Value::List(items) => items.iter().map(|item| (item.at, &**item)).collect(),
             _ => vec![(self.at, self.node)],
@@ -116,6 +134,7 @@ impl<'a> Field<'a> {
     /// Keys of the user's choice. An entry for which `reader` gives `None` is left out.
     pub fn map<T>(&self, reader: impl Fn(&str, &Self) -> Read<Option<T>>) -> Read<BTreeMap<String, T>> {
         let entries = self.entries()?.iter().filter(|(key, entry)| self.is_key(key, entry));
+        self.admits(Form::Map);
         Ok(entries
             .filter_map(|(key, entry)| Some((key.clone(), self.member(key, entry).read(|field| reader(key, field))??)))
             .collect())
@@ -124,12 +143,22 @@ impl<'a> Field<'a> {
     /// Keys that are hosts or patterns, and so may hold a colon.
     pub fn map_of_any<T>(&self, reader: impl Fn(&Self) -> Read<T>) -> Read<BTreeMap<String, T>> {
         let entry = |(key, entry): (&String, &'a Entry)| Some((key.clone(), self.member(key, entry).read(&reader)?));
-        Ok(self.entries()?.iter().filter_map(entry).collect())
+        let entries = self.entries()?;
+        self.admits(Form::Map);
+        Ok(entries.iter().filter_map(entry).collect())
+    }
+
+    /// For a key that decides which table this is.
+    pub fn has(&self, key: &'static str) -> bool {
+        let Some(entries) = self.node.entries() else { return false };
+        self.admits(Form::Table { keys: vec![key], required: Vec::new() });
+        entries.contains_key(key)
     }
 
     /// Fixed keys: those that `build` asks for, and no others.
     pub fn table<T>(&self, build: impl FnOnce(&mut Table<'_, 'a>) -> T) -> Read<T> {
-        let mut table = Table { field: self, entries: self.entries()?, known: Vec::new(), missing: Vec::new() };
+        let entries = self.entries()?;
+        let mut table = Table { field: self, entries, known: Vec::new(), required: Vec::new(), missing: Vec::new() };
         let value = build(&mut table);
         table.finish();
         Ok(value)
@@ -153,6 +182,10 @@ impl<'a> Field<'a> {
     }
 }
 
+pub fn path_of(parent: &str, key: &str) -> String {
+    if parent.is_empty() { key.to_owned() } else { format!("{parent}.{key}") }
+}
+
 /// A reader for a list of what `reader` reads.
 pub fn list_of<T>(reader: impl Fn(&Field) -> Read<T>) -> impl Fn(&Field) -> Read<Vec<T>> {
     move |field| Ok(field.list(&reader))
@@ -163,6 +196,7 @@ pub struct Table<'t, 'a> {
     field: &'t Field<'a>,
     entries: &'a IndexMap<String, Entry>,
     known: Vec<&'static str>,
+    required: Vec<&'static str>,
     /// Each with an example of its value.
     missing: Vec<(&'static str, &'static str)>,
 }
@@ -188,6 +222,7 @@ impl<'a> Table<'_, 'a> {
         example: &'static str,
         reader: impl FnOnce(&Field<'a>) -> Read<T>,
     ) -> Option<T> {
+        self.required.push(key);
         if self.get(key).is_none() {
             self.missing.push((key, example));
         }
@@ -197,7 +232,7 @@ impl<'a> Table<'_, 'a> {
     fn finish(mut self) {
         let Field { report, path, .. } = self.field;
         for (key, entry) in self.entries {
-            let holds_anchors = path.is_empty() && key.starts_with("x-");
+            let holds_anchors = path.is_empty() && key.starts_with(ANCHORS_PREFIX);
             if holds_anchors || self.known.contains(&key.as_str()) || !self.field.is_key(key, entry) {
                 continue;
             }
@@ -205,18 +240,19 @@ impl<'a> Table<'_, 'a> {
                 Some(meant) => {
                     if !self.entries.contains_key(meant) {
                         self.missing.retain(|(key, _)| *key != meant);
-                        report.mark_unread(&self.field.path_of(meant));
+                        report.mark_unread(&path_of(path, meant));
                     }
                     format!("did you mean `{meant}`?")
                 }
-                None => format!("the keys here are {}", self.known.join(", ")),
+                None => format!("the keys here are {}", self.known.iter().sorted().join(", ")),
             };
             report.mark_public(entry.key_at);
             report.error(entry.key_at, self.field.about(Problem::new(format!("unknown key `{key}`")).hint(hint)));
         }
         for (key, example) in self.missing {
-            report.mark_unread(&self.field.path_of(key));
+            report.mark_unread(&path_of(path, key));
             self.field.refuse(Problem::new(format!("`{key}` is missing")).hint(format!("add `{key}: {example}`")));
         }
+        self.field.admits(Form::Table { keys: self.known, required: self.required });
     }
 }

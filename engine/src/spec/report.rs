@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use std::ops::Range;
 use std::path::Path;
 
+use super::form::Form;
 use super::origin::{Origin, Positions, lineage};
 use super::yaml::Position;
 use crate::problem::{Findings, Problem};
@@ -24,9 +25,25 @@ struct Notes {
     unread: BTreeSet<String>,
     /// The keys and values that are known to be no secret. No others are ever shown.
     public: BTreeSet<Position>,
+    /// What the readers asked of each path. Only a survey keeps it.
+    forms: Option<Vec<(String, Form)>>,
 }
 
 impl Report {
+    pub fn surveying() -> Self {
+        Self(Notes { forms: Some(Vec::new()), ..Notes::default() }.into())
+    }
+
+    pub fn note_form(&self, path: &str, form: Form) {
+        if let Some(forms) = &mut self.0.borrow_mut().forms {
+            forms.push((path.to_owned(), form));
+        }
+    }
+
+    pub fn into_forms(self) -> Vec<(String, Form)> {
+        self.0.into_inner().forms.unwrap_or_default()
+    }
+
     pub fn error(&self, at: impl Into<Option<Position>>, problem: Problem) {
         self.0.borrow_mut().errors.push((at.into(), problem));
     }
@@ -80,7 +97,7 @@ impl Report {
         scalars: &[Range<Position>],
         findings: &mut Findings,
     ) -> Option<Origin> {
-        let Notes { errors, warnings, positions, public, unread } = self.0.into_inner();
+        let Notes { errors, warnings, positions, public, unread, .. } = self.0.into_inner();
         let lines = censor(text, scalars.iter().filter(|scalar| !public.contains(&scalar.start)));
         let origin = Origin { file: file.display().to_string(), positions: positions.into(), lines: lines.into() };
         let is_whole = unread.is_empty();

@@ -4,9 +4,10 @@
 use std::collections::BTreeMap;
 use std::sync::LazyLock;
 
+use super::form::Form;
 use super::reader::{Field, Read};
 use super::report::Report;
-use super::values::{flag, not_a, private_text, untyped};
+use super::values::{choice, flag, not_a, private_text, untyped};
 use super::{Pool, Rke2Value};
 use crate::cloud::{OptionValue, Role};
 use crate::problem::Problem;
@@ -65,11 +66,17 @@ impl Key {
         self.marks.contains(&mark)
     }
 
+    fn description(&self, name: &str) -> String {
+        let nodes = if self.is("server") { "servers" } else { "any node" };
+        let agreement = if self.is("same") { " All servers need the same value." } else { "" };
+        format!("RKE2's --{name} ({}), for {nodes}.{agreement}", self.kind)
+    }
+
     fn read(&self, field: &Field) -> Read<Rke2Value> {
         match self.kind {
             "flag" => flag(field).map(Rke2Value::Flag),
             "number" => {
-                let text = field.text()?;
+                let text = field.text_of(Form::Number(i64::MIN..=i64::MAX))?;
                 text.parse().map(Rke2Value::Number).map_err(|_| not_a("a whole number", text).hint("write digits only"))
             }
             "list" => Ok(Rke2Value::List(field.list(|item| {
@@ -85,10 +92,10 @@ impl Key {
                 }
                 Ok(Rke2Value::Text(text))
             }
-            choices => match field.text()? {
-                text if choices.split('|').any(|choice| choice == text) => Ok(Rke2Value::Text(text.to_owned())),
-                text => Err(not_a("one of its values", text).hint(format!("write {}", choices.replace('|', " or ")))),
-            },
+            choices => {
+                let choices: Vec<_> = choices.split('|').map(|word| (word, Rke2Value::Text(word.to_owned()))).collect();
+                choice(field, &choices)
+            }
         }
     }
 }
@@ -105,6 +112,9 @@ pub(super) fn go_duration(text: &str) -> Read<String> {
 
 /// Reads the keys for pools of `role`. A server takes every key, so the top level reads as one.
 pub fn read(field: &Field, role: Role) -> Read<Config> {
+    for (name, key) in KEYS.iter().filter(|(name, _)| applies(name, role) && instead_of(name).is_none()) {
+        field.admits(Form::KnownKey(name, key.description(name)));
+    }
     field.map(|name, field| {
         let meant = closest(name);
         if let Some((owned, hint)) = meant.and_then(|meant| Some((meant, instead_of(meant)?))) {

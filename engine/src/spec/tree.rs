@@ -2,6 +2,7 @@
 
 use serde_json::{Map, Number, Value as Json};
 
+use super::form::Form;
 use super::reader::{Field, Read};
 use super::yaml::Value;
 use crate::problem::Problem;
@@ -14,6 +15,7 @@ pub fn tree(field: &Field) -> Read<Tree> {
 
 /// A value is a number only where that loses nothing of its spelling: `0755` and `1.10` stay text.
 pub fn branch(field: &Field) -> Read<Json> {
+    field.admits(Form::Anything);
     let text = match &field.node.value {
         Value::Map(_) => return tree(field).map(Json::Object),
         Value::List(_) => return Ok(field.items().filter_map(|item| item.read(branch)).collect()),

@@ -7,11 +7,14 @@ use std::time::Duration;
 
 use jiff::SignedDuration;
 
+use super::form::Form;
 use super::reader::{Field, Read, list_of};
 use super::yaml::Value;
 use crate::cloud::{OptionValue, Options};
 use crate::problem::Problem;
 
+pub const FLAGS: [(&str, bool); 6] =
+    [("true", true), ("yes", true), ("on", true), ("false", false), ("no", false), ("off", false)];
 const VOLUME_GIB: RangeInclusive<u32> = 1..=65_536;
 const TIMEOUTS: RangeInclusive<Duration> = Duration::from_secs(1)..=Duration::from_hours(24);
 
@@ -29,17 +32,16 @@ pub fn private_text(field: &Field) -> Read<String> {
 }
 
 pub fn flag(field: &Field) -> Read<bool> {
-    let text = field.text()?;
-    match text.to_lowercase().as_str() {
-        "true" | "yes" | "on" => Ok(true),
-        "false" | "no" | "off" => Ok(false),
-        _ => Err(not_a("true or false", text).hint("write `true` or `false`")),
-    }
+    let text = field.text_of(Form::Flag)?;
+    choose(text, &FLAGS).map_err(|_| not_a("true or false", text).hint("write `true` or `false`"))
 }
 
 /// One of a few words.
-pub fn choice<T: Clone>(field: &Field, choices: &[(&str, T)]) -> Read<T> {
-    let text = field.text()?;
+pub fn choice<T: Clone>(field: &Field, choices: &[(&'static str, T)]) -> Read<T> {
+    choose(field.text_of(Form::Choice(choices.iter().map(|(word, _)| *word).collect()))?, choices)
+}
+
+pub fn choose<T: Clone>(text: &str, choices: &[(&str, T)]) -> Read<T> {
     let chosen = choices.iter().find(|(word, _)| word.eq_ignore_ascii_case(text));
     chosen.map(|(_, value)| value.clone()).ok_or_else(|| {
         let words = choices.iter().map(|(word, _)| *word).collect::<Vec<_>>();
@@ -48,9 +50,12 @@ pub fn choice<T: Clone>(field: &Field, choices: &[(&str, T)]) -> Read<T> {
 }
 
 /// A reader for a whole number within `range`.
-pub fn number<T: FromStr + PartialOrd + Display>(range: RangeInclusive<T>) -> impl Fn(&Field) -> Read<T> {
+pub fn number<T>(range: RangeInclusive<T>) -> impl Fn(&Field) -> Read<T>
+where
+    T: FromStr + PartialOrd + Display + Copy + Into<i64>,
+{
     move |field| {
-        let text = field.text()?;
+        let text = field.text_of(Form::Number((*range.start()).into()..=(*range.end()).into()))?;
         text.parse().ok().filter(|number| range.contains(number)).ok_or_else(|| {
             not_a(&format!("a whole number from {} to {}", range.start(), range.end()), text).hint("write digits only")
         })
@@ -103,6 +108,7 @@ pub fn provider_options(field: &Field) -> Read<Options> {
 /// A value whose key has no known type. It is a flag or a number only where that loses nothing of
 /// its spelling: `0600` and `yes` stay text.
 pub fn untyped(field: &Field) -> Read<OptionValue> {
+    field.admits(Form::Anything);
     let (text, quoted) = match &field.node.value {
         Value::Scalar { text, quoted } => (text, *quoted),
         Value::List(_) => return list_of(private_text)(field).map(OptionValue::Texts),

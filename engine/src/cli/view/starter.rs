@@ -59,6 +59,8 @@ impl Starter<'_> {
             "\
 # An RKE2 cluster on {title}.
 # `rke2w validate` checks this file, `rke2w plan` shows what it makes, and `rke2w apply` makes it.
+# For completion in an editor, run `rke2w schema > cluster.schema.json` beside this file,
+# and start this file with the comment `yaml-language-server: $schema=./cluster.schema.json`.
 
 # Nodes are named <name>-<pool>-<number>.
 name: {name}

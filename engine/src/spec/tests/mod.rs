@@ -1,4 +1,5 @@
 mod hosts;
+mod json_schema;
 mod mistakes;
 mod networks;
 mod values;
@@ -54,6 +55,9 @@ impl Computer {
         let mut findings = Findings::default();
         let cluster = load(Path::new("site/cluster.yaml"), Depth::Whole, self, &mut findings);
         assert!(cluster.is_some() || !findings.errors.is_empty());
+        if findings.errors.is_empty() {
+            json_schema::assert_admits(&self.0[Path::new("site/cluster.yaml")]);
+        }
         (cluster.filter(|_| findings.errors.is_empty()), findings)
     }
 
