@@ -18,6 +18,7 @@ mod logins;
 mod offline;
 mod plugins;
 mod preflight;
+mod schema;
 mod secrets;
 mod snapshots;
 mod transport;

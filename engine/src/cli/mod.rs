@@ -12,6 +12,7 @@ mod plan;
 mod plugin;
 mod project;
 mod render;
+mod schema;
 mod ssh;
 mod ssh_config;
 mod terminal;
@@ -81,6 +82,8 @@ enum Command {
     /// Install, list and inspect providers that are not built in
     #[command(subcommand)]
     Plugin(plugin::Command),
+    /// Print the JSON Schema of cluster.yaml, for editors
+    Schema,
     /// Print a shell's completion script
     Completions(completions::Args),
 }
@@ -120,6 +123,7 @@ fn run(command: &Command, common: &Common) -> Result<ExitCode, Findings> {
         Command::Ssh(args) => return online(ssh::run(args, common)),
         Command::SshConfig => online(ssh_config::run(common))?,
         Command::Plugin(command) => plugin::run(command, common)?,
+        Command::Schema => schema::run()?,
         Command::Completions(args) => completions::run(args, common)?,
     }
     Ok(ExitCode::SUCCESS)
