@@ -4,16 +4,28 @@ use std::net::Ipv4Addr;
 
 use crate::cloud::{Key, Kind, Placement, Role};
 use crate::spec::{ClientGroup, Pool};
+use crate::state::State;
 
 /// The name of the volume for RKE2's data, among a node's volumes.
 pub const RKE2_VOLUME: &str = "rke2";
 
-pub fn credential() -> Key {
-    Kind::Credential.key("addons")
+/// The root disk's, among the sizes of a node's volumes.
+pub const BOOT_VOLUME: &str = "boot";
+
+pub fn credential(state: Option<&State>) -> Key {
+    Kind::Credential.key(of_generation("addons", state))
 }
 
-pub fn bucket_key() -> Key {
-    Kind::BucketKey.key("snapshots")
+pub fn bucket_key(state: Option<&State>) -> Key {
+    Kind::BucketKey.key(of_generation("snapshots", state))
+}
+
+/// During a rotation a login exists beside its successor.
+fn of_generation(name: &str, state: Option<&State>) -> String {
+    match state.map_or(0, |state| state.login_generation) {
+        0 => name.to_owned(),
+        generation => format!("{name}-{generation}"),
+    }
 }
 
 pub fn bucket() -> Key {

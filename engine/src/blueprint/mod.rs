@@ -6,6 +6,7 @@ pub mod borrowed;
 pub mod keys;
 mod machine;
 mod network;
+mod node;
 mod review;
 mod site;
 mod topology;
@@ -16,14 +17,17 @@ use ipnet::{IpNet, Ipv4Net};
 use itertools::Itertools;
 
 pub use self::machine::Template;
+pub use self::node::Node;
 pub use self::site::{CredentialSource, snapshots_stay_on_servers};
 pub use self::topology::{Topology, WayIn};
-use crate::cloud::{Catalog, CatalogQuery, Description, Disk, Identity, Key, Kind, Knowledge, Quota, Role};
+use crate::cloud::{Catalog, CatalogQuery, Description, Identity, Kind, Knowledge, Quota, Role};
 use crate::problem::{Findings, Problem};
 use crate::secret::Secret;
 use crate::spec::{Bastion, Cluster, FloatingIp, MachineSettings, Rke2Version};
-use crate::spec::{SecretSource, Secrets, SnapshotStore, Zones};
+use crate::spec::{SecretSource, Secrets, SnapshotStore};
 use crate::state::{Ever, Front, Pins, Settings, State};
+
+pub const CONTROL_PLANE: &str = "node-role.kubernetes.io/control-plane";
 
 /// What a login shows.
 #[derive(Debug, Clone)]
@@ -51,13 +55,6 @@ pub struct Blueprint {
     pub nodes: Vec<Node>,
     /// The one that rke2w makes. It is a machine like the nodes', but runs no RKE2.
     pub bastion: Option<Node>,
-}
-
-#[derive(Debug, Clone)]
-pub struct Node {
-    pub name: String,
-    pub zone: Option<String>,
-    pub template: Arc<Template>,
 }
 
 /// All that a choice may depend on.
@@ -118,6 +115,10 @@ impl Blueprint {
             cloud_access: site::cloud_access(&sources, findings),
             addon_versions: sources.pins().map(|pins| pins.addon_versions.clone()).unwrap_or_default(),
         };
+        // Add-ons are made for one minor of Kubernetes, and follow it.
+        if sources.pins().is_some_and(|pinned| pinned.rke2_version.minor() != pins.rke2_version.minor()) {
+            pins.addon_versions.clear();
+        }
         let chosen = cluster.addons.overrides.iter().filter_map(|(name, it)| Some((name.clone(), it.version.clone()?)));
         pins.addon_versions.extend(chosen);
         addons::check(&sources, pins.rke2_version, findings);
@@ -182,86 +183,38 @@ impl Blueprint {
     }
 
     /// Nothing is ever pushed to the bastion. It holds no data, so any change makes it anew.
-    pub fn bastion_build(&self, bastion: &Node) -> Settings {
+    pub fn bastion_build(&self, bastion: &Node, state: &State) -> Settings {
         let mut build = bastion.build();
-        build.remove("rke2_version");
         build.extend(settings([
+            ("boot_volume.size", bastion.sizes().values().join("")),
+            ("rke2w's key", state.client_keys().join(", ")),
             ("ssh.authorized_keys", bastion.template.authorized_keys.iter().join(", ")),
             ("access.ssh", self.bastion_admits().iter().join(", ")),
         ]));
         build
     }
 
-    /// What a Node keeps from its first registration, or the cluster from its founding.
+    /// What the cluster keeps from its founding, as one node was given it.
     pub fn enrolment(&self, node: &Node) -> Settings {
         let (pool, network) = (&node.template.pool, &self.cluster.network);
-        let when = |is_on: bool| if is_on { "true".to_owned() } else { String::new() };
         let compared = pool.fixed_rke2_config().map(|(key, value)| (format!("rke2_config.{key}"), value.to_string()));
         let mut settings = settings([
-            ("labels", pool.labels.iter().map(|(key, value)| format!("{key}={value}")).join(", ")),
-            ("taints", pool.taints.iter().map(ToString::to_string).sorted().join(", ")),
             ("network.pod_cidr", network.pod_cidr.to_string()),
             ("network.service_cidr", network.service_cidr.to_string()),
-            ("kube_proxy", when(self.cluster.addons.kube_proxy)),
-            ("workloads_on_servers", when(self.cluster.workloads_on_servers && pool.role == Role::Server)),
+            ("kube_proxy", if self.cluster.addons.kube_proxy { "true".to_owned() } else { String::new() }),
         ]);
         settings.extend(compared);
         settings
     }
-}
 
-impl Node {
-    pub fn role(&self) -> Role {
-        self.template.pool.role
-    }
-
-    pub fn machine(&self) -> Key {
-        Kind::Machine.key(&self.name)
-    }
-
-    pub fn interface(&self) -> Key {
-        Kind::Interface.key(&self.name)
-    }
-
-    /// Its own floating IP.
-    pub fn address(&self) -> Option<Key> {
-        self.template.pool.machine.floating_ips.then(|| Kind::Address.key(&self.name))
-    }
-
-    pub fn volumes(&self) -> impl Iterator<Item = (Key, &Disk)> {
-        self.template.volumes.iter().map(|(name, disk)| (keys::volume(&self.name, name), disk))
-    }
-
-    /// What only a new machine can change. An image counts by the name that the user wrote, so
-    /// that a new build under that name replaces nothing.
-    pub fn build(&self) -> Settings {
-        let Template { pool, .. } = &*self.template;
-        let text = |disk: Option<&Disk>| disk.map(ToString::to_string).unwrap_or_default();
-        let placement = match pool.machine.placement {
-            usual if usual == MachineSettings::default_placement(pool.role) => String::new(),
-            chosen => chosen.map_or("any".to_owned(), |placement| placement.to_string()),
-        };
-        let zones = match &pool.zones {
-            Zones::Any => String::new(),
-            Zones::All => "all".to_owned(),
-            Zones::Named(zones) => zones.join(", "),
-        };
-        let gpu = pool.gpu.iter().flat_map(|gpu| gpu.driver.iter().chain([&gpu.toolkit]));
-        let mut settings = settings([
-            ("role", pool.role.to_string()),
-            ("flavor", pool.flavor.clone()),
-            ("image", self.template.image_name.clone()),
-            ("rke2_version", self.template.rke2_version.to_string()),
-            ("system_user", pool.system_user.clone().unwrap_or_default()),
-            ("zones", zones),
-            ("boot_volume", text(self.template.boot_volume.as_ref())),
-            ("rke2_volume", text(self.template.volumes.get(keys::RKE2_VOLUME))),
-            ("placement", placement),
-            ("gpu", gpu.map(|package| [&package.name].into_iter().chain(&package.version).join("=")).join(", ")),
-            ("provider_options", pool.provider_options.iter().map(|(key, value)| format!("{key}={value}")).join(", ")),
-        ]);
-        settings.extend(pool.host.build().into_iter().map(|(name, value)| (name.to_owned(), value)));
-        settings
+    /// As the kubelet takes them.
+    pub fn taints(&self, node: &Node) -> Vec<String> {
+        let written = &node.template.pool.taints;
+        let is_reserved = node.role() == Role::Server
+            && !self.cluster.workloads_on_servers
+            && written.iter().all(|taint| taint.key != CONTROL_PLANE);
+        let ours = is_reserved.then(|| format!("{CONTROL_PLANE}=true:NoSchedule"));
+        written.iter().map(ToString::to_string).chain(ours).collect()
     }
 }
 

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::net::Ipv4Addr;
 
-use super::{BucketAccess, Detail, Id, Key, Kind, Resource, Spec};
+use super::{BucketAccess, Detail, Id, Key, Kind, Resource, Spec, VolumeSpec};
 
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Inventory {
@@ -90,6 +90,13 @@ impl Inventory {
         let target = self.target(address)?;
         let mut ends = self.of_kind(Kind::LoadBalancer).chain(self.of_kind(Kind::Interface));
         ends.find(|resource| resource.link() == target).map(Resource::key)
+    }
+
+    pub fn volume(&self, key: &Key) -> Option<&VolumeSpec> {
+        match &self.get(key)?.spec {
+            Spec::Volume(volume) => Some(volume),
+            _ => None,
+        }
     }
 
     pub fn bucket(&self) -> Option<&BucketAccess> {

@@ -6,7 +6,7 @@ use itertools::Itertools;
 
 use super::{Action, Situation};
 use crate::cloud::{AddressSpec, InterfaceSpec, Inventory, Key, Kind, LoadBalancerSpec, MachineSpec, NetworkSpec};
-use crate::cloud::{Resource, Spec, Status};
+use crate::cloud::{Disk, Resource, Spec, Status, VolumeSpec};
 use crate::problem::Problem;
 use crate::spec::Lan;
 use crate::state::Ever;
@@ -78,7 +78,11 @@ pub fn reconciled(wanted: Spec, current: &Resource, ours: &Inventory, ever: &Eve
                 ..actual.clone()
             })
         }
-        (Spec::Volume(_) | Spec::PlacementGroup(_) | Spec::BucketKey(_), actual) => actual.clone(),
+        (Spec::Volume(wanted), Spec::Volume(actual)) => {
+            let size_gib = wanted.disk.size_gib.max(actual.disk.size_gib);
+            Spec::Volume(VolumeSpec { disk: Disk { size_gib, ..actual.disk.clone() }, zone: actual.zone.clone() })
+        }
+        (Spec::PlacementGroup(_) | Spec::BucketKey(_), actual) => actual.clone(),
         (wanted, _) => wanted,
     }
 }
@@ -90,6 +94,7 @@ fn describe_change(actual: &Spec, target: &Spec, planned: &Spec<Key>) -> String 
                 (target.rules.difference(&actual.rules).count(), actual.rules.difference(&target.rules).count());
             format!("{added} to add, {removed} to remove")
         }
+        (Spec::Volume(_), Spec::Volume(target)) => format!("grow it to {} GiB", target.disk.size_gib),
         (Spec::Network(_), _) => "set its DNS servers".to_owned(),
         (Spec::Interface(_), _) => "set its security groups and allowed addresses".to_owned(),
         (Spec::LoadBalancer(_), _) => "set its listeners and members".to_owned(),

@@ -1,18 +1,16 @@
 //! Which existing resources must go, and which changes a live node cannot take.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use itertools::Itertools;
 
-use super::{Membership, Situation};
-use crate::blueprint::Node;
-use crate::cloud::{Disk, Key, Kind, Resource, Role, Spec, Status};
+use super::Situation;
+use super::difference::{self, Change};
+use crate::blueprint::{Node, keys};
+use crate::cloud::{Disk, Key, Kind, Resource, Spec, Status};
 use crate::problem::{Findings, Problem};
 use crate::render::firewall;
 use crate::state::{HostKey, NodeRecord, Settings};
-
-/// The recorded settings that do not belong to a pool.
-const CLUSTER_WIDE: [&str; 4] = ["network.pod_cidr", "network.service_cidr", "kube_proxy", "workloads_on_servers"];
 
 /// The resources to delete, each with the reason.
 pub(super) fn doomed(
@@ -32,15 +30,6 @@ pub(super) fn doomed(
     for node in &situation.blueprint.nodes {
         doomed.extend(review_node(situation, node, findings));
     }
-    let Membership { members, lost } = situation.membership;
-    let is_departing = |name: &&String| !lost.contains_key(*name) && !wanted.contains_key(&Kind::Machine.key(*name));
-    for (name, role) in members.iter().filter(|(name, _)| is_departing(name)) {
-        let problem = Problem::new(format!("{name} is in the cluster but no longer in the file"));
-        findings.error(problem.hint(match role {
-            Role::Server => "rke2w cannot remove a server: put its pool's name and count back".to_owned(),
-            Role::Agent => format!("to remove it, first run `kubectl drain {name}` and `kubectl delete node {name}`"),
-        }));
-    }
     doomed.extend(review_bastion(situation));
     // It holds nothing, and the cloud repairs none.
     doomed.extend(inventory.of_kind(Kind::LoadBalancer).filter_map(|it| Some((it.key(), failure(it)?))));
@@ -57,55 +46,62 @@ pub(super) fn doomed(
 fn review_bastion(situation: &Situation) -> Option<(Key, String)> {
     let (bastion, inventory) = (situation.blueprint.bastion.as_ref()?, &situation.seen.inventory);
     let machine = inventory.get(&bastion.machine())?;
-    let built_with = situation.state?.bastion.as_ref().map(|record| record.built_with.clone()).unwrap_or_default();
+    let state = situation.state?;
+    let built_with = state.bastion.as_ref().map(|record| record.built_with.clone()).unwrap_or_default();
     let reason = failure(machine)
         .or_else(|| inventory.get(&bastion.interface()).is_none().then(|| "its port is gone".to_owned()))
-        .or_else(|| first_change(&built_with, &situation.blueprint.bastion_build(bastion)));
+        .or_else(|| first_change(&built_with, &situation.blueprint.bastion_build(bastion, state)));
     reason.map(|reason| (machine.key(), reason))
 }
 
 fn first_change(before: &Settings, now: &Settings) -> Option<String> {
-    differences(before, now).first().map(|change| format!("`{}` changed", change.setting))
+    difference::between(before, now).first().map(|change| format!("`{}` changed", change.setting))
 }
 
-/// The parts of one node that must be made anew.
+/// The parts of one node that must be made anew. A member's go in its turn, and not here.
 fn review_node(situation: &Situation, node: &Node, findings: &mut Findings) -> Vec<(Key, String)> {
     let inventory = &situation.seen.inventory;
     let record = situation.state.and_then(|state| state.nodes.get(&node.name));
     let machine = inventory.get(&node.machine());
-    let volumes = || node.volumes().filter_map(|(key, disk)| Some((inventory.get(&key)?, disk)));
+    // Once there is a cluster, a volume of the user's may hold data, whatever became of its machine.
+    let is_spare = |volume: &Resource| !situation.is_founded() || volume.key() == keys::volume(&node.name, keys::RKE2_VOLUME);
+    let volumes = node.volumes().filter_map(|(key, disk)| Some((inventory.get(&key)?, disk)));
+    let (spare, precious): (Vec<_>, Vec<_>) = volumes.partition(|(volume, _)| is_spare(volume));
+    for (volume, _) in precious.iter().filter(|(volume, disk)| is_outgrown(situation, node, volume, disk)) {
+        let problem = Problem::new(format!("the {} holds data, so it cannot shrink, or change its type or zone", volume.key()));
+        let place = situation.blueprint.cluster.origin.place(&format!("{}.data_volumes", node.template.pool.path));
+        findings.error(problem.at(place).hint("set it back; a volume of another name can have other settings"));
+    }
     let mut parts = [node.machine(), node.interface()].into_iter().chain(node.volumes().map(|(key, _)| key));
     let missing = parts.find(|part| inventory.get(part).is_none());
 
     let reason = match (record, machine) {
         (None, Some(_)) => {
-            let problem = Problem::new(format!(
-                "the state does not know the machine {}, so it has no host key for it",
-                node.name
-            ));
+            let problem = Problem::new(format!("the state does not know the machine {}, so it has no host key for it", node.name));
             findings.error(problem.hint("use the newest copy of the `.rke2w` folder"));
             None
         }
-        (Some(record @ NodeRecord { enrolled_with: Some(enrolled), .. }), _)
-            if situation.membership.contains(&node.name) =>
-        {
-            refuse_changes(situation, node, &record.built_with, &node.build(), findings);
-            refuse_changes(situation, node, enrolled, &situation.blueprint.enrolment(node), findings);
+        (Some(NodeRecord { enrolled_with: Some(enrolled), .. }), _) if situation.membership.contains(&node.name) => {
+            refuse_changes(situation, node, enrolled, findings);
             None
         }
         // Its data would be of another machine's Node, or of a cluster that was never founded.
         (Some(NodeRecord { enrolled_with: Some(_), .. }), None) => Some("its machine is gone".to_owned()),
         (Some(record), Some(machine)) => failure(machine)
-            .or_else(|| volumes().find_map(|(volume, _)| failure(volume)))
+            .or_else(|| spare.iter().find_map(|(volume, _)| failure(volume)))
             .or_else(|| missing.map(|part| format!("its {} is gone", part.kind)))
-            .or_else(|| first_change(&record.built_with, &node.build()))
-            .or_else(|| {
-                shuts_us_out(situation, node, record).then(|| "`access` changed before first contact".to_owned())
-            }),
-        (_, None) => volumes().find_map(|(it, disk)| failure(it).or_else(|| outgrown(situation, node, it, disk))),
+            .or_else(|| difference::reason_to_replace(node, record, situation.intent))
+            .or_else(|| (record.sizes != node.sizes()).then(|| "a volume's size changed".to_owned()))
+            .or_else(|| (record.rke2_version != node.template.rke2_version).then(|| "`rke2_version` changed".to_owned()))
+            .or_else(|| shuts_us_out(situation, node, record).then(|| "`access` changed before first contact".to_owned())),
+        (_, None) => spare.iter().find_map(|(volume, disk)| {
+            let is_outgrown = is_outgrown(situation, node, volume, disk);
+            failure(volume).or_else(|| is_outgrown.then(|| "its size, type or zone changed".to_owned()))
+        }),
     };
     let Some(reason) = reason else { return Vec::new() };
-    machine.into_iter().chain(volumes().map(|(volume, _)| volume)).map(|part| (part.key(), reason.clone())).collect()
+    let parts = machine.into_iter().chain(spare.into_iter().map(|(volume, _)| volume));
+    parts.map(|part| (part.key(), reason.clone())).collect()
 }
 
 fn failure(resource: &Resource) -> Option<String> {
@@ -115,12 +111,11 @@ fn failure(resource: &Resource) -> Option<String> {
     }
 }
 
-fn outgrown(situation: &Situation, node: &Node, volume: &Resource, wanted: &Disk) -> Option<String> {
-    let Spec::Volume(actual) = &volume.spec else { return None };
+fn is_outgrown(situation: &Situation, node: &Node, volume: &Resource, wanted: &Disk) -> bool {
+    let Spec::Volume(actual) = &volume.spec else { return false };
     let other_type = wanted.volume_type.is_some() && wanted.volume_type != actual.disk.volume_type;
     let other_zone = situation.blueprint.profile.capabilities.zonal_volumes && node.zone != actual.zone;
-    (wanted.size_gib != actual.disk.size_gib || other_type || other_zone)
-        .then(|| "its size, type or zone changed".to_owned())
+    wanted.size_gib < actual.disk.size_gib || other_type || other_zone
 }
 
 /// With no groups, the rules in a machine's user-data are all that lets the first connection in.
@@ -130,32 +125,15 @@ fn shuts_us_out(situation: &Situation, node: &Node, record: &NodeRecord) -> bool
         && record.first_admits != firewall::operators(situation.blueprint, node.role())
 }
 
-struct Change<'a> {
-    setting: &'a str,
-    from: &'a str,
-    to: &'a str,
-}
-
-fn differences<'a>(before: &'a Settings, now: &'a Settings) -> Vec<Change<'a>> {
-    let value = |settings: &'a Settings, name| settings.get(name).map_or("nothing", String::as_str);
-    let names = before.keys().chain(now.keys()).collect::<BTreeSet<_>>();
-    let changes =
-        names.into_iter().map(|name| Change { setting: name, from: value(before, name), to: value(now, name) });
-    changes.filter(|change| change.from != change.to).collect()
-}
-
-fn refuse_changes(situation: &Situation, node: &Node, before: &Settings, now: &Settings, findings: &mut Findings) {
-    let pool = &node.template.pool;
-    for Change { setting, from, to } in differences(before, now) {
-        let (path, whose) = match CLUSTER_WIDE.contains(&setting) {
-            true => (setting.to_owned(), "a live cluster".to_owned()),
-            false => (format!("{}.{setting}", pool.path), format!("the live nodes of pool `{}`", pool.name)),
+/// RKE2 compares these when a server joins, and servers restart one at a time, so none can ever change.
+fn refuse_changes(situation: &Situation, node: &Node, before: &Settings, findings: &mut Findings) {
+    for Change { setting, from, to } in difference::between(before, &situation.blueprint.enrolment(node)) {
+        let path = match setting.starts_with("rke2_config") {
+            true => format!("{}.{setting}", node.template.pool.path),
+            false => setting.to_owned(),
         };
-        let problem = Problem::new(format!("rke2w cannot change `{setting}` from {from} to {to} on {whose}"));
-        findings.error(
-            problem
-                .at(situation.blueprint.cluster.origin.place(&path))
-                .hint("set it back; a new pool can have other settings"),
-        );
+        let problem = Problem::new(format!("rke2w cannot change `{setting}` from {from} to {to} on a live cluster"));
+        let hint = "set it back: all nodes must agree on it at every moment, so it takes a new cluster";
+        findings.error(problem.at(situation.blueprint.cluster.origin.place(&path)).hint(hint));
     }
 }

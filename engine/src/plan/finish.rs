@@ -3,21 +3,23 @@
 
 use std::collections::BTreeSet;
 
+use super::need::Needs;
 use super::resources::CloudPlan;
-use super::{Action, Situation, Step, StepId, Steps, wanted};
+use super::roll::{self, Roll};
+use super::{Action, Situation, Step, StepId, Steps, operation, wanted};
 use crate::blueprint::{Node, keys};
 use crate::cloud::Role;
 use crate::problem::{Findings, Problem};
 use crate::render::Renderer;
 use crate::render::kubeconfig::{self, Destination};
-use crate::state::State;
+use crate::state::{Stage, State};
 
 /// `on_nodes` are the steps that use SSH.
 pub(super) fn plan(
     situation: &Situation,
     cloud: &CloudPlan,
     renderer: &Renderer,
-    on_nodes: Vec<Step>,
+    (needs, on_nodes): (&[Needs], Vec<Step>),
     steps: &mut Steps,
     findings: &mut Findings,
 ) -> Result<(), Problem> {
@@ -43,18 +45,28 @@ pub(super) fn plan(
         etcd && registered.is_some_and(|registered| registered.lacks(node.role()).is_none())
     };
     let everything = [servers.as_slice(), &agents].concat();
-    let ready = (!everything.is_empty() || !blueprint.nodes.iter().all(is_ready))
-        .then(|| steps.add(Action::AwaitReady, everything));
+    let nodes = || needs.iter().map(|needs| needs.node).filter(|node| !situation.roster.is_leaving(&node.name) || node.role() == Role::Server);
+    let ready = (!everything.is_empty() || !nodes().all(is_ready))
+        .then(|| steps.add(Action::AwaitReady(nodes().map(|node| node.name.clone()).collect()), everything));
 
-    let are_applied = renderer.unapplied(seen.cluster.as_ref().unwrap_or(&Default::default()))?.is_empty();
+    let are_applied = !needs.iter().any(Needs::is_server) || renderer.unapplied(seen.cluster.as_ref().unwrap_or(&Default::default()))?.is_empty();
     let applied =
         (!are_applied).then(|| steps.add_behind(Action::AwaitManifests, servers.clone(), Vec::from_iter(ready)));
     withdraw(situation, renderer, &[servers.as_slice(), applied.as_slice()].concat(), steps, findings)?;
 
+    // Only a cluster that is whole gives up a working node.
+    let upgrading = needs.iter().filter(|it| it.upgrades && !it.is_server()).map(|it| it.node).collect::<Vec<_>>();
+    let rolled = Roll::plan(situation, cloud, steps.ids().collect(), steps, findings);
+    let upgraded = roll::upgrade_agents(situation, &upgrading, rolled, steps);
+    operation::conclude(situation, renderer, upgraded, steps, findings);
+
+    let is_outdated = state.and_then(State::stage) == Some(&Stage::FetchKubeconfig)
+        || (blueprint.cluster.network.is_public() && situation.roster.departures().any(|it| it.role == Role::Server));
     let server = blueprint.topology.api(*state, &cloud.kept).map(kubeconfig::server_url);
     let destination = server.zip(state.and_then(State::ca).cloned()).map(|(server, ca)| Destination { server, ca });
-    if destination.is_none() || destination != seen.kubeconfig {
-        steps.add_behind(Action::WriteKubeconfig, servers, Vec::from_iter(ready));
+    if is_outdated || destination.is_none() || destination != seen.kubeconfig {
+        let behind = if is_outdated || !situation.roster.leaving.is_empty() { steps.ids().collect() } else { Vec::from_iter(ready) };
+        steps.add_behind(Action::WriteKubeconfig, servers, behind);
     }
     Ok(())
 }
@@ -67,7 +79,8 @@ fn withdraw(
     findings: &mut Findings,
 ) -> Result<(), Problem> {
     let mut all = BTreeSet::new();
-    for server in situation.blueprint.servers() {
+    let is_kept = |name: &str| !situation.roster.untouched.contains(name) && !situation.roster.is_dead(name);
+    for server in situation.blueprint.servers().filter(|server| is_kept(&server.name)) {
         let Some(facts) = situation.seen.facts(&server.name) else { continue };
         let withdrawals = renderer.changes(server, facts)?.with_blanks().withdrawals;
         let files = withdrawals.into_iter().map(|managed| managed.file.path).collect::<Vec<_>>();

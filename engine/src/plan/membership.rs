@@ -1,50 +1,52 @@
-//! Which nodes belong to the cluster. `apply` never deletes a member, and any other machine holds
-//! nothing of value, so it is replaced or removed freely.
+//! Which nodes belong to the cluster, and how they are. A member leaves only by the steps that make
+//! that safe. Any other machine holds nothing of value, so it is replaced or removed freely.
 
 use std::collections::BTreeMap;
 
 use super::Observation;
-use crate::blueprint::{Blueprint, keys};
+use crate::blueprint::keys;
 use crate::cloud::{Key, Kind, Role, Status};
-use crate::problem::{Findings, Problem};
 use crate::state::{NodeRecord, State};
 
 #[derive(Default)]
-pub(super) struct Membership {
-    pub members: BTreeMap<String, Role>,
+pub(super) struct Membership<'a> {
+    pub members: BTreeMap<&'a str, &'a NodeRecord>,
     /// The members of which a part has failed or was deleted, each with what happened.
-    pub lost: BTreeMap<String, String>,
+    pub lost: BTreeMap<&'a str, String>,
 }
 
-impl Membership {
-    pub fn of(state: Option<&State>, seen: &Observation) -> Self {
+impl<'a> Membership<'a> {
+    pub fn of(state: Option<&'a State>, seen: &Observation) -> Self {
         let Some(state) = state else { return Self::default() };
         let is_member = |(name, record): &(&String, &NodeRecord)| match record.role {
             _ if record.enrolled_with.is_none() => false,
+            _ if record.retired => true,
             // Before the founding, a founder that is gone leaves nothing behind.
             Role::Server => state.ca().is_some() || seen.inventory.get(&Kind::Machine.key(*name)).is_some(),
             // Only the cluster's own word shows that an agent never joined, or was taken out.
             Role::Agent => seen.cluster.as_ref().is_none_or(|cluster| cluster.nodes.contains_key(*name)),
         };
-        let members = || state.nodes.iter().filter(is_member);
-        let damage = |(name, record): (&String, &NodeRecord)| {
-            let volumes = record.volumes.iter().map(|volume| keys::volume(name, volume));
+        let members = || state.nodes.iter().filter(is_member).map(|(name, record)| (name.as_str(), record));
+        let damage = |(name, record): (&'a str, &NodeRecord)| {
+            let volumes = record.sizes.keys().filter(|it| *it != keys::BOOT_VOLUME).map(|it| keys::volume(name, it));
             let mut parts = [Kind::Machine.key(name), Kind::Interface.key(name)].into_iter().chain(volumes);
             let damage = parts.find_map(|part| match seen.inventory.get(&part).map(|it| &it.status) {
-                None => Some(format!("the {part} was deleted outside rke2w")),
-                Some(Status::Failed(fault)) => Some(format!("the {part} has failed ({fault})")),
+                _ if record.retired => Some("an earlier run began to remove it".to_owned()),
+                None => Some(format!("its {} was deleted", part.kind)),
+                Some(Status::Failed(fault)) => Some(format!("its {} has failed ({fault})", part.kind)),
                 Some(_) => None,
             });
-            Some((name.clone(), damage?))
+            Some((name, damage?))
         };
-        Self {
-            members: members().map(|(name, record)| (name.clone(), record.role)).collect(),
-            lost: members().filter_map(damage).collect(),
-        }
+        Self { members: members().collect(), lost: members().filter_map(damage).collect() }
     }
 
     pub fn contains(&self, node: &str) -> bool {
         self.members.contains_key(node)
+    }
+
+    pub fn servers(&self) -> impl Iterator<Item = &'a str> {
+        self.members.iter().filter(|(_, record)| record.role == Role::Server).map(|(name, _)| *name)
     }
 
     /// Whether a resource is a part of a member. One that works can give up its floating IP.
@@ -53,33 +55,5 @@ impl Membership {
             Kind::Address => self.lost.contains_key(node),
             _ => self.contains(node),
         })
-    }
-
-    pub fn lost_servers(&self) -> impl Iterator<Item = &str> {
-        self.lost.keys().filter(|name| self.members.get(*name) == Some(&Role::Server)).map(String::as_str)
-    }
-
-    /// The rest of the cluster must stay manageable, above all the way in.
-    pub fn leave_out_lost(&self, blueprint: &mut Blueprint, findings: &mut Findings) {
-        blueprint.nodes.retain(|node| !self.lost.contains_key(&node.name));
-        for (name, damage) in &self.lost {
-            let problem = Problem::new(format!("{damage}, so the plan leaves {name} out"));
-            findings.warn(problem.hint(match self.members.get(name) {
-                Some(Role::Agent) => format!("run `kubectl delete node {name}`, and the next `apply` makes it anew"),
-                _ => "rke2w cannot replace a server; the cluster runs while most of them do".to_owned(),
-            }));
-        }
-        let Some(lost) = self.lost_servers().next() else { return };
-        if blueprint.servers().all(|server| !self.contains(&server.name)) {
-            let problem = Problem::new(
-                "every server of the cluster is gone or has failed, and rke2w founds no second one in its place",
-            );
-            findings.error(problem.hint(
-                "repair one in the cloud's console, or save what you need from their volumes and run `rke2w destroy`",
-            ));
-        } else if let Some(new) = blueprint.servers().find(|server| !self.contains(&server.name)) {
-            let problem = Problem::new(format!("{} cannot join while etcd counts the lost {lost}", new.name));
-            findings.error(problem.hint("set the servers' count back"));
-        }
     }
 }

@@ -1,37 +1,55 @@
 //! From what is wanted and what is seen to a graph of steps. Nothing here does I/O, or reads a
 //! clock or a random source. An offline plan is the same function with nothing seen.
 
+mod action;
 mod amend;
 pub mod cost;
+mod difference;
 mod disposal;
+mod effects;
 mod finish;
+mod intent;
 mod membership;
+mod need;
 mod nodes;
+mod numbering;
+mod operation;
 mod quota;
 mod resources;
+mod roll;
+mod roster;
 pub mod safety;
 mod step;
 pub mod teardown;
+mod versions;
 mod wanted;
 
 use std::collections::BTreeMap;
 
+pub use self::action::{Action, Refit};
 pub use self::amend::reconciled;
+pub use self::effects::{Effect, Impact};
+pub use self::intent::Intent;
 use self::membership::Membership;
-pub use self::step::{Action, Step, StepId, Steps};
+use self::roster::Roster;
+pub use self::step::{Step, StepId, Steps};
 pub use self::wanted::address as address_spec;
 use crate::blueprint::{Account, Blueprint};
-use crate::cloud::{Chart, Inventory, Kind, Knowledge};
-use crate::node::{ClusterFacts, NodeError, NodeFacts};
+use crate::cloud::{Chart, Inventory, Kind, Knowledge, Status};
+use crate::node::{ClusterFacts, Digest, KubeNode, NodeError, NodeFacts};
 use crate::problem::{Findings, Problem};
 use crate::render::kubeconfig::Destination;
 use crate::render::{Renderer, first_boot};
-use crate::spec::Cluster;
-use crate::state::State;
+use crate::spec::{Cluster, Origin};
+use crate::state::{Operation, Stage, State};
+
+/// RKE2 renews a certificate at a start from this long before its end.
+const CERTIFICATE_NOTICE: jiff::SignedDuration = jiff::SignedDuration::from_hours(120 * 24);
 
 /// How far a run goes.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub enum Scope {
+    #[default]
     Cluster,
     /// The cloud's resources, with no SSH connection.
     MachinesOnly,
@@ -63,10 +81,48 @@ pub struct Plan {
     pub steps: Steps,
     /// No server answers, so the steps only regain access. The real plan comes after them.
     pub only_regains_access: bool,
+    /// Another plan follows, once this one has run.
+    pub continues: bool,
+    /// The command that this plan is a stage of.
+    pub operation: Option<String>,
+    pub effects: Vec<Effect>,
     pub charts: Vec<Chart>,
     /// Snapshots go to a bucket that rke2w makes.
     pub uses_bucket: bool,
     pub warnings: Vec<Problem>,
+}
+
+impl Plan {
+    /// Stands for the steps, and for the settings that they carry out. No secret goes into it.
+    pub fn digest(&self) -> String {
+        let cluster = Cluster { origin: Origin::default(), ..self.blueprint.cluster.clone() };
+        let manifests = cluster.manifests.iter().map(|it| Digest::of(&it.contents)).collect::<Vec<_>>();
+        let Digest(digest) = Digest::of(format!("{:?} {cluster:?} {manifests:?}", self.steps));
+        format!("{digest:.16}")
+    }
+}
+
+/// What is known before the blueprint's nodes are settled.
+struct Grounds<'a> {
+    state: Option<&'a State>,
+    seen: &'a Observation,
+    intent: &'a Intent,
+    membership: &'a Membership<'a>,
+}
+
+impl Grounds<'_> {
+    /// Whether no server answers, though one could.
+    fn is_shut_out(&self) -> bool {
+        let can_run = |name: &&str| {
+            let status = self.seen.inventory.get(&Kind::Machine.key(*name)).map(|machine| &machine.status);
+            let is_rebuilt = self.membership.members.get(name).is_some_and(|record| record.rebuild.is_some());
+            !self.membership.lost.contains_key(name) && !is_rebuilt && !matches!(status, Some(Status::Pending(_)))
+        };
+        self.intent.scope == Scope::Cluster
+            && self.state.and_then(State::ca).is_some()
+            && self.membership.servers().any(|name| can_run(&name))
+            && self.membership.servers().all(|name| self.seen.facts(name).is_none())
+    }
 }
 
 /// What the parts of the planner go by.
@@ -74,12 +130,23 @@ struct Situation<'a> {
     blueprint: &'a Blueprint,
     state: Option<&'a State>,
     seen: &'a Observation,
-    membership: &'a Membership,
+    intent: &'a Intent,
+    membership: &'a Membership<'a>,
+    roster: &'a Roster,
 }
 
-impl Situation<'_> {
+impl<'a> Situation<'a> {
     fn is_founded(&self) -> bool {
         self.state.and_then(State::ca).is_some()
+    }
+
+    fn registered(&self, node: &str) -> Option<&'a KubeNode> {
+        self.seen.cluster.as_ref()?.nodes.get(node)
+    }
+
+    /// It may still show the host key of its old root disk.
+    fn is_being_rebuilt(&self, node: &str) -> bool {
+        self.membership.members.get(node).is_some_and(|record| record.rebuild.is_some())
     }
 }
 
@@ -90,39 +157,112 @@ pub fn plan(
     account: Option<Account>,
     state: Option<&State>,
     seen: &Observation,
-    scope: Scope,
+    intent: &Intent,
     mut findings: Findings,
 ) -> Result<Plan, Findings> {
-    let mut blueprint = Blueprint::settle(cluster, knowledge, account, state, &mut findings)?;
-    let membership = Membership::of(state, seen);
-    membership.leave_out_lost(&mut blueprint, &mut findings);
-    let situation = Situation { blueprint: &blueprint, state, seen, membership: &membership };
+    let cluster = at_restored_version(cluster, state, &mut findings);
+    let blueprint = Blueprint::settle(&cluster, knowledge, account, state, &mut findings)?;
+    let grounds = Grounds { state, seen, intent, membership: &Membership::of(state, seen) };
+    // Successors come first where the quota allows. If it allows neither way, the first says why.
+    let roomy = attempt(blueprint.clone(), knowledge, &grounds, true, findings.clone());
+    match roomy {
+        Err(shortfall) if shortfall.errors.iter().any(quota::is_shortfall) => {
+            attempt(blueprint, knowledge, &grounds, false, findings).map_err(|mut other| {
+                shortfall.errors.into_iter().for_each(|problem| other.error(problem));
+                other
+            })
+        }
+        result => result,
+    }
+}
+
+fn attempt(
+    mut blueprint: Blueprint,
+    knowledge: &dyn Knowledge,
+    grounds: &Grounds,
+    has_room: bool,
+    mut findings: Findings,
+) -> Result<Plan, Findings> {
+    let Grounds { state, seen, intent, membership } = *grounds;
+    let operation = state.and_then(|state| state.operation.as_ref());
+    let reset = operation.and_then(|operation| match &operation.stage {
+        Stage::Reset { on, .. } => Some((operation, on)),
+        _ => None,
+    });
+    let roster = match reset {
+        Some(_) => operation::roster_for_reset(&mut blueprint, grounds),
+        None => Roster::draw_up(&mut blueprint, grounds, has_room, &mut findings),
+    };
+    let situation = Situation { blueprint: &blueprint, state, seen, intent, membership, roster: &roster };
     refuse_foreign_kubeconfig(&situation, &mut findings);
-    let only_regains_access = scope == Scope::Cluster
-        && situation.is_founded()
-        && blueprint.servers().all(|server| seen.facts(&server.name).is_none());
+    let only_regains_access = reset.is_none() && grounds.is_shut_out();
+    if intent.scope == Scope::Cluster {
+        nodes::report_failed_probes(&situation, &mut findings);
+        warn_of_certificates(seen, &mut findings);
+    }
 
     let mut steps = Steps::default();
-    let cloud = resources::plan(&situation, only_regains_access, &mut steps, &mut findings);
-    let renderer = Renderer::new(&blueprint, knowledge, state, &cloud.kept)?;
-    renderer.check_overrides(&mut findings);
-    check_new_machines(&situation, &renderer, &steps, &mut findings)?;
-    quota::check(&situation, &steps, &mut findings);
-    if scope == Scope::Cluster {
-        nodes::report_failed_probes(&situation, &mut findings);
-        if only_regains_access {
+    let mut renderer = Renderer::new(&blueprint, knowledge, state, &seen.inventory)?;
+    let plan_alone = |operation: &Operation| operation::plan_alone(&situation, operation, &mut steps, &mut findings);
+    let cloud;
+    if only_regains_access || !operation.is_some_and(plan_alone) {
+        cloud = resources::plan(&situation, only_regains_access, &mut steps, &mut findings);
+        renderer = Renderer::new(&blueprint, knowledge, state, &cloud.kept)?;
+        renderer.check_overrides(&mut findings);
+        match reset {
+            _ if intent.scope == Scope::MachinesOnly => {}
             // One machine that will not start is no reason to give up on the others.
-            steps.add_behind(Action::FindWayIn, [], steps.ids().collect());
-        } else {
-            nodes::plan(&situation, &cloud, &renderer, &mut steps, &mut findings)?;
+            _ if only_regains_access => _ = steps.add_behind(Action::FindWayIn, [], steps.ids().collect()),
+            Some((operation, on)) => operation::plan_reset(&situation, &cloud, operation, on, &mut steps),
+            None => {
+                versions::check(&situation, &mut findings);
+                nodes::plan(&situation, &cloud, &renderer, &mut steps, &mut findings)?;
+            }
         }
     }
+    check_new_machines(&situation, &renderer, &steps, &mut findings)?;
+    quota::check(&situation, &steps, &mut findings);
+    effects::check_protection(&situation, &steps, &mut findings);
     findings.checkpoint()?;
 
-    let charts = renderer.charts().to_vec();
-    blueprint.pins.addon_versions = renderer.addon_versions();
-    let uses_bucket = blueprint.uses_bucket(state);
-    Ok(Plan { blueprint, steps, only_regains_access, charts, uses_bucket, warnings: findings.warnings })
+    let (effects, charts, addon_versions) = (effects::of(&situation, &steps), renderer.charts().to_vec(), renderer.addon_versions());
+    blueprint.pins.addon_versions = addon_versions;
+    Ok(Plan {
+        uses_bucket: blueprint.uses_bucket(state),
+        continues: only_regains_access || roster.postpones,
+        operation: operation.map(|operation| operation.stage.command()),
+        warnings: findings.warnings,
+        blueprint,
+        steps,
+        only_regains_access,
+        effects,
+        charts,
+    })
+}
+
+/// A snapshot brings back the version of its time, whatever the file says.
+fn at_restored_version(cluster: &Cluster, state: Option<&State>, findings: &mut Findings) -> Cluster {
+    let mut cluster = cluster.clone();
+    let Some(restored) = state.and_then(|state| state.operation.as_ref()?.version) else { return cluster };
+    for pool in &mut cluster.pools {
+        if let Some(written) = pool.rke2_version.filter(|written| *written > restored) {
+            let problem = Problem::new(format!("the restored cluster runs {restored}, and the file says {written}"));
+            findings.warn(problem.hint("set `rke2_version` back, or the next `apply` upgrades it again"));
+        }
+        let older = pool.rke2_version.filter(|written| pool.role == crate::cloud::Role::Agent && *written < restored);
+        pool.rke2_version = older.or(Some(restored));
+    }
+    cluster
+}
+
+fn warn_of_certificates(seen: &Observation, findings: &mut Findings) {
+    let facts = seen.nodes.iter().filter_map(|(name, facts)| Some((name, facts.as_ref().ok()?)));
+    let ends = facts.filter_map(|(name, facts)| Some((facts.certificates_expire?, facts.now, name)));
+    if let Some((end, now, name)) = ends.min().filter(|(end, now, _)| end.duration_since(*now) < CERTIFICATE_NOTICE) {
+        let verb = if end < now { "expired" } else { "expire" };
+        let problem = Problem::new(format!("the certificates of {name} {verb} on {}", end.strftime("%F")));
+        findings.warn(problem.hint("run `rke2w rotate certificates`"));
+    }
 }
 
 /// It is the sign of a state that was left behind, and may be the last way into that cluster.
@@ -149,7 +289,7 @@ fn check_new_machines(
     const BLANKS: usize = 512;
     let blueprint = situation.blueprint;
     let new = steps.created().filter(|(key, _)| key.kind == Kind::Machine).map(|(key, _)| &key.name);
-    let new = new.collect::<std::collections::BTreeSet<_>>();
+    let new = new.chain(situation.roster.renewals.keys()).collect::<std::collections::BTreeSet<_>>();
     let one_of_each_pool = blueprint.machines().filter(|node| new.contains(&node.name));
 
     for node in itertools::Itertools::unique_by(one_of_each_pool, |node| &node.template.pool.path) {

@@ -2,30 +2,21 @@
 
 use std::collections::BTreeMap;
 
+use super::need::{self, Need, Needs};
 use super::resources::CloudPlan;
-use super::{Action, Situation, StepId, Steps, finish, safety};
+use super::{Action, Situation, StepId, Steps, finish};
 use crate::blueprint::{Node, WayIn, keys};
-use crate::cloud::{Key, Kind, Role};
-use crate::node::{NodeError, NodeFacts, Preparation, Unit};
+use crate::cloud::{Kind, Role};
+use crate::node::{NodeError, Preparation, Task};
 use crate::problem::{Findings, Problem};
 use crate::render::Renderer;
 use crate::spec::BuiltIn;
-use crate::state::{HostKey, State};
+use crate::state::{HostKey, Stage, State};
 
-/// What a prepared node still needs.
-enum Need {
-    Nothing,
-    Found,
-    Join,
-    Resume,
-    Push(Vec<String>),
-    Restart(Vec<String>),
-}
-
-struct Planner<'a> {
+pub(super) struct Planner<'a> {
     situation: &'a Situation<'a>,
     cloud: &'a CloudPlan<'a>,
-    steps: &'a mut Steps,
+    pub steps: &'a mut Steps,
     /// For each node, the steps after which it can be worked on.
     prepared: BTreeMap<&'a str, Vec<StepId>>,
 }
@@ -37,30 +28,40 @@ pub(super) fn plan(
     steps: &mut Steps,
     findings: &mut Findings,
 ) -> Result<(), Problem> {
-    let mut planner = Planner { situation, cloud, steps, prepared: BTreeMap::new() };
-    let needs = situation.blueprint.nodes.iter().map(|node| Ok((node, planner.need(node, renderer)?)));
-    let needs = needs.collect::<Result<Vec<_>, Problem>>()?;
-    planner.refuse_unsafe_restarts(&needs, findings);
+    let mut needs = Needs::of_all(situation, cloud, renderer)?;
+    if let Some(Stage::SpreadEncryptionKey { first }) = situation.state.and_then(State::stage) {
+        needs.sort_by_key(|needs| needs.node.name != *first);
+    }
+    need::refuse_unsafe(&needs, situation, cloud, findings);
     name_removed_keys(situation, findings);
 
     // The order of operations. Machines boot and download side by side; only etcd takes turns.
-    let first = planner.steps.ids().count();
-    planner.prepare_all();
+    let first = steps.ids().count();
+    let mut planner = Planner::new(situation, cloud, steps);
+    planner.prepare_all(&needs.iter().map(|needs| needs.node).collect::<Vec<_>>());
     let mut quorum = planner.found_or_resume(&needs);
     let endpoint = planner.await_endpoint(&needs, &quorum);
     quorum.extend(endpoint);
+    quorum.extend(planner.forget_strangers(&quorum));
+    quorum.extend(planner.safeguard(&needs, &quorum));
     quorum.extend(planner.push_all(&needs));
-    let servers = planner.join_all(&needs, quorum);
-    planner.restart_all(needs, servers);
-    let so_far = planner.steps.iter().skip(first).cloned().collect();
-    finish::plan(situation, cloud, renderer, so_far, steps, findings)
+    let members = planner.join_servers(&needs, quorum.clone());
+    let servers = planner.restart_all(&needs, Role::Server, members);
+    // No agent may be ahead of a server.
+    let is_upgrading = needs.iter().any(|needs| needs.upgrades && needs.is_server());
+    planner.join_agents(&needs, if is_upgrading { &servers } else { &quorum });
+    planner.restart_all(&needs, Role::Agent, servers.clone());
+    planner.touch_all(&needs, &servers);
+
+    let so_far = steps.iter().skip(first).cloned().collect();
+    finish::plan(situation, cloud, renderer, (&needs, so_far), steps, findings)
 }
 
 /// A node that does not answer is unknown. One that answers wrongly is an error.
 pub(super) fn report_failed_probes(situation: &Situation, findings: &mut Findings) {
     let failures = situation.seen.nodes.iter().filter_map(|(name, probe)| Some((name, probe.as_ref().err()?)));
     // Before enrolment a machine may simply still be booting.
-    for (name, error) in failures.filter(|(name, _)| situation.membership.contains(name)) {
+    for (name, error) in failures.filter(|(name, _)| situation.membership.contains(name) && !situation.is_being_rebuilt(name)) {
         match error {
             NodeError::Unreachable(cause) => findings.warn(Problem::new(format!("{name} does not answer: {cause}"))),
             error => findings.error(Problem::from(error.clone()).during(name)),
@@ -81,62 +82,13 @@ fn name_removed_keys(situation: &Situation, findings: &mut Findings) {
     }
 }
 
-/// What servers are given the secrets of.
-fn logins() -> [Key; 3] {
-    [keys::credential(), keys::bucket_key(), keys::bucket()]
-}
-
 impl<'a> Planner<'a> {
-    /// What a node reported, unless its machine is about to be made or started.
-    fn facts(&self, node: &Node) -> Option<&'a NodeFacts> {
-        self.situation.seen.facts(&node.name).filter(|_| !self.cloud.boots(node))
+    pub fn new(situation: &'a Situation<'a>, cloud: &'a CloudPlan<'a>, steps: &'a mut Steps) -> Self {
+        Self { situation, cloud, steps, prepared: BTreeMap::new() }
     }
 
-    fn need(&self, node: &Node, renderer: &Renderer) -> Result<Need, Problem> {
-        let Situation { blueprint, state, .. } = self.situation;
-        if !self.situation.is_founded() {
-            let founder = safety::founder(blueprint, *state, &self.cloud.kept);
-            return Ok(if founder.is_some_and(|founder| founder.name == node.name) { Need::Found } else { Need::Join });
-        }
-        let facts = match self.facts(node) {
-            _ if !self.situation.membership.contains(&node.name) => return Ok(Need::Join),
-            Some(facts) if facts.unit == Unit::Active => facts,
-            Some(facts) if node.role() == Role::Server && facts.ca.is_none() => return Ok(Need::Join),
-            _ => return Ok(Need::Resume),
-        };
-
-        let changes = renderer.changes(node, facts)?.with_blanks();
-        let files = changes.files.iter().map(|managed| managed.file.path.clone()).collect();
-        // The files cannot show yet what is about to be made anew.
-        let is_new = |key| node.role() == Role::Server && self.cloud.ready_after.contains_key(&key);
-        Ok(match () {
-            () if changes.need_restart() || facts.needs_restart || is_new(keys::bucket_key()) => Need::Restart(files),
-            () if !changes.is_empty() || is_new(keys::credential()) => Need::Push(files),
-            () => Need::Nothing,
-        })
-    }
-
-    fn refuse_unsafe_restarts(&self, needs: &[(&Node, Need)], findings: &mut Findings) {
-        let servers = || needs.iter().filter(|(node, _)| node.role() == Role::Server);
-        // One that this plan starts or joins will be healthy by then, or the restart does not run.
-        let healthy = |node: &Node, need: &Need| match need {
-            Need::Join => true,
-            Need::Resume => self.facts(node).is_some() || self.cloud.boots(node),
-            _ => self.facts(node).is_some_and(|facts| facts.etcd_healthy),
-        };
-        let lost = self.situation.membership.lost_servers().map(|name| (name, false));
-        let health = servers().map(|(node, need)| (node.name.as_str(), healthy(node, need))).chain(lost).collect();
-        let restarting = servers().filter(|(_, need)| matches!(need, Need::Restart(_)));
-        if let Err(refusal) = restarting.into_iter().try_for_each(|(node, _)| safety::may_restart(&node.name, &health))
-        {
-            findings.error(refusal.into());
-        }
-    }
-
-    fn prepare_all(&mut self) {
-        let (nodes, jump_host) = (&self.situation.blueprint.nodes, self.cloud.jump_host);
-        let (jump, others): (Vec<_>, Vec<_>) =
-            nodes.iter().partition(|node| jump_host.is_some_and(|it| it.name == node.name));
+    pub fn prepare_all(&mut self, nodes: &[&'a Node]) {
+        let (jump, others): (Vec<_>, Vec<_>) = nodes.iter().copied().partition(|node| self.cloud.jump_host.is_some_and(|it| it.name == node.name));
         let mut way_in = self.way_in();
         for node in jump {
             way_in = self.reach(node, &way_in);
@@ -145,24 +97,24 @@ impl<'a> Planner<'a> {
             self.reach(node, &way_in);
         }
         for node in nodes {
-            if self.facts(node).is_none_or(|facts| facts.preparation != Preparation::Done) {
-                let step = self.add(Action::Prepare(node.name.clone()), node, &[]);
-                self.prepared.insert(&node.name, vec![step]);
+            let facts = self.situation.seen.facts(&node.name).filter(|_| !self.cloud.boots(node));
+            if facts.is_none_or(|facts| facts.preparation != Preparation::Done) {
+                self.then(node, [Action::Prepare(node.name.clone())], &[]);
             }
         }
 
         // A node's files name these, so they are needed from here on, and no sooner.
         let (blueprint, topology) = (self.situation.blueprint, &self.situation.blueprint.topology);
-        let addresses = topology.front_key().into_iter().chain(topology.api_address.clone());
-        let mut named = self.cloud.after(addresses.chain(logins()));
+        let mut named = self.cloud.after(topology.front_key().into_iter().chain(topology.api_address.clone()));
+        named.extend([Kind::Credential, Kind::BucketKey, Kind::Bucket].into_iter().flat_map(|kind| self.cloud.after_all(kind)));
         if blueprint.cluster.manifests.iter().any(|manifest| manifest.uses(BuiltIn::IngressAddress)) {
-            named.extend(
-                self.cloud.after(topology.ingress_address.clone().into_iter().chain([keys::ingress_balancer()])),
-            );
+            named.extend(self.cloud.after(topology.ingress_address.clone().into_iter().chain([keys::ingress_balancer()])));
         }
-        named.extend(self.cloud.after_all(Kind::Interface).filter(|_| blueprint.cluster.network.is_public()));
+        if blueprint.cluster.network.is_public() {
+            named.extend(self.cloud.after_all(Kind::Interface).chain(self.cloud.cleared.values().copied()));
+        }
         for node in nodes {
-            let own = self.cloud.after(node.address());
+            let own = self.cloud.after(node.address().into_iter().chain(node.volumes().map(|(key, _)| key)));
             self.prepared.entry(&node.name).or_default().extend(named.iter().chain(&own));
         }
     }
@@ -184,82 +136,129 @@ impl<'a> Planner<'a> {
     fn reach(&mut self, node: &'a Node, way_in: &[StepId]) -> Vec<StepId> {
         let record = self.situation.state.and_then(|state| state.nodes.get(&node.name));
         let mut after = [way_in, &self.cloud.after([node.machine(), node.interface()])].concat();
-        if self.facts(node).is_none() || !record.is_some_and(|record| matches!(record.host_key, HostKey::Own(_))) {
+        let answers = self.situation.seen.facts(&node.name).is_some() && !self.cloud.boots(node);
+        if !answers || !record.is_some_and(|record| matches!(record.host_key, HostKey::Own(_))) {
             after = vec![self.steps.add(Action::Reach(node.name.clone()), after)];
         }
         self.prepared.insert(&node.name, after.clone());
         after
     }
 
-    fn add(&mut self, action: Action, node: &Node, after: &[StepId]) -> StepId {
-        let prepared = self.prepared.get(node.name.as_str()).into_iter().flatten();
-        self.steps.add(action, prepared.chain(after).copied())
+    /// Adds steps for a node, which come after all of its earlier ones. Returns what follows needs.
+    pub fn then(&mut self, node: &'a Node, actions: impl IntoIterator<Item = Action>, after: &[StepId]) -> Vec<StepId> {
+        let earlier = self.prepared.entry(&node.name).or_default();
+        *earlier = self.steps.chain(actions, [earlier.as_slice(), after].concat());
+        earlier.clone()
     }
 
     /// Members come back together: none is ready before most are, and they need no VIP for it.
-    fn found_or_resume(&mut self, needs: &[(&Node, Need)]) -> Vec<StepId> {
+    fn found_or_resume(&mut self, all: &[Needs<'a>]) -> Vec<StepId> {
         let mut quorum = Vec::new();
-        for (node, need) in needs {
-            let action = match need {
-                Need::Found => Action::Found(node.name.clone()),
-                Need::Resume => Action::Resume(node.name.clone()),
+        for needs in all.iter().filter(|needs| needs.is_server()) {
+            let action = match needs.need {
+                Need::Found => Action::Found,
+                Need::Resume => Action::Resume,
                 _ => continue,
             };
-            let step = self.add(action, node, &[]);
-            quorum.extend((node.role() == Role::Server).then_some(step));
+            quorum.extend(self.then(needs.node, needs.before.iter().cloned().chain([action(needs.node.name.clone())]), &[]));
         }
         quorum
     }
 
-    fn await_endpoint(&mut self, needs: &[(&Node, Need)], quorum: &[StepId]) -> Option<StepId> {
+    fn await_endpoint(&mut self, all: &[Needs], quorum: &[StepId]) -> Option<StepId> {
         let ca = self.situation.state.and_then(State::ca);
-        let held = ca.is_some()
-            && self.situation.seen.cluster.as_ref().is_some_and(|cluster| cluster.endpoint_ca.as_ref() == ca);
-        let joining = needs.iter().any(|(_, need)| matches!(need, Need::Join));
+        let held = ca.is_some() && self.situation.seen.cluster.as_ref().is_some_and(|it| it.endpoint_ca.as_ref() == ca);
+        let joining = all.iter().any(|needs| needs.need == Need::Join);
         let topology = &self.situation.blueprint.topology;
-        let way_in = [self.way_in(), self.cloud.after(topology.front_key())].concat();
+        let way_in = [self.way_in(), self.cloud.after(topology.front_key()), self.cloud.cleared.values().copied().collect()].concat();
         (!held && (joining || self.cloud.moves_to_vip(self.situation.blueprint)))
             .then(|| self.steps.add(Action::AwaitEndpoint(topology.front), [quorum, &way_in].concat()))
     }
 
-    /// Returns the steps after which all servers are members.
-    fn join_all(&mut self, needs: &[(&Node, Need)], quorum: Vec<StepId>) -> Vec<StepId> {
-        let mut turn = quorum.clone();
-        for (node, _) in needs.iter().filter(|(_, need)| matches!(need, Need::Join)) {
-            let join = Action::Join(node.name.clone());
-            match node.role() {
-                // etcd takes one learner at a time.
-                Role::Server => turn = vec![self.add(join, node, &turn)],
-                Role::Agent => _ = self.add(join, node, &quorum),
-            }
+    /// A snapshot brings back the Nodes of its time.
+    fn forget_strangers(&mut self, quorum: &[StepId]) -> Vec<StepId> {
+        let Some(state) = self.situation.state.filter(|state| matches!(state.stage(), Some(Stage::Rejoin { .. }))) else {
+            return Vec::new();
+        };
+        let registered = self.situation.seen.cluster.iter().flat_map(|cluster| cluster.nodes.keys());
+        let strangers = registered.filter(|name| !state.is_enrolled(name));
+        strangers.map(|name| self.steps.add(Action::Ask(Task::Forget(name.clone())), quorum.iter().copied())).collect()
+    }
+
+    /// What comes before any server changes: dead members gone, a snapshot, and new releases on every disk.
+    fn safeguard(&mut self, all: &[Needs<'a>], quorum: &[StepId]) -> Vec<StepId> {
+        let Situation { roster, blueprint, state, .. } = *self.situation;
+        let dead = roster.dead.iter().filter(|it| it.role == Role::Server);
+        let mut after = [quorum, &dead.filter_map(|it| self.cloud.cleared.get(&it.name).copied()).collect::<Vec<_>>()].concat();
+        let era = state.and_then(|state| state.history.current());
+        let purpose = match era.filter(|era| era.version != blueprint.pins.rke2_version) {
+            Some(_) if all.iter().any(Needs::is_server) => Some("before-upgrade"),
+            _ => roster.leaving.iter().any(|it| it.role == Role::Server).then_some("before-removal"),
+        };
+        after = self.steps.chain(purpose.map(|purpose| Action::Snapshot(purpose.to_owned())), after);
+        for needs in all.iter().filter(|needs| needs.upgrades) {
+            let task = Task::Stage(needs.node.template.rke2_version);
+            after.extend(self.then(needs.node, [Action::Do { node: needs.node.name.clone(), task }], &[]));
+        }
+        after
+    }
+
+    /// Returns the pushes that all later steps wait for. On a public network, a member admits a new
+    /// node only once it has its address; and a server that restarts with an old token dies.
+    fn push_all(&mut self, all: &[Needs<'a>]) -> Vec<StepId> {
+        let admits_joiners = self.situation.blueprint.cluster.network.is_public() && all.iter().any(|it| it.need == Need::Join);
+        let come_first = admits_joiners || self.situation.state.and_then(State::stage) == Some(&Stage::SpreadToken);
+        let mut pushes = Vec::new();
+        for needs in all {
+            let files = match &needs.need {
+                // The new version's add-ons arrive with it.
+                Need::Push(files) if come_first || !needs.upgrades => files,
+                Need::Restart(files) if come_first && !files.is_empty() => files,
+                _ => continue,
+            };
+            pushes.extend(self.then(needs.node, [Action::Push { node: needs.node.name.clone(), files: files.clone() }], &[]));
+        }
+        if come_first { pushes } else { Vec::new() }
+    }
+
+    /// etcd takes one learner at a time. Returns the steps after which all servers are members.
+    fn join_servers(&mut self, all: &[Needs<'a>], mut turn: Vec<StepId>) -> Vec<StepId> {
+        for needs in all.iter().filter(|needs| needs.is_server() && needs.need == Need::Join) {
+            turn = self.then(needs.node, needs.before.iter().cloned().chain([Action::Join(needs.node.name.clone())]), &turn);
         }
         turn
     }
 
-    /// Returns the steps that a join must wait for: on a public network, a member admits a new
-    /// node only once it has its address.
-    fn push_all(&mut self, needs: &[(&Node, Need)]) -> Vec<StepId> {
-        let admits_joiners = self.situation.blueprint.cluster.network.is_public()
-            && needs.iter().any(|(_, need)| matches!(need, Need::Join));
-        let mut before_joins = Vec::new();
-        for (node, need) in needs {
-            let files = match need {
-                Need::Push(files) => files,
-                Need::Restart(files) if admits_joiners => files,
+    fn join_agents(&mut self, all: &[Needs<'a>], after: &[StepId]) {
+        for needs in all.iter().filter(|needs| !needs.is_server()) {
+            let action = match needs.need {
+                Need::Join => Action::Join,
+                Need::Resume => Action::Resume,
                 _ => continue,
             };
-            let step = self.add(Action::Push { node: node.name.clone(), files: files.clone() }, node, &[]);
-            before_joins.extend(admits_joiners.then_some(step));
+            self.then(needs.node, needs.before.iter().cloned().chain([action(needs.node.name.clone())]), after);
         }
-        before_joins
     }
 
-    /// Restarts take turns, servers first, so that a bad setting stops at one node.
-    fn restart_all(&mut self, needs: Vec<(&Node, Need)>, mut turn: Vec<StepId>) {
-        for (node, need) in needs {
-            if let Need::Restart(files) = need {
-                turn = vec![self.add(Action::Restart { node: node.name.clone(), files }, node, &turn)];
-            }
+    /// Restarts take turns, so that a bad setting stops at one node. Agents are upgraded later, as
+    /// they are drained for it.
+    fn restart_all(&mut self, all: &[Needs<'a>], role: Role, mut turn: Vec<StepId>) -> Vec<StepId> {
+        for needs in all.iter().filter(|needs| needs.node.role() == role) {
+            let (node, name) = (needs.node, needs.node.name.clone());
+            let restart = match &needs.need {
+                _ if needs.upgrades && needs.is_server() => super::roll::out_of_service(self.situation, node, Action::Upgrade(name)),
+                Need::Restart(files) if !needs.upgrades || !needs.before.is_empty() => vec![Action::Restart { node: name, files: files.clone() }],
+                _ => continue,
+            };
+            let before = needs.before.iter().filter(|_| matches!(needs.need, Need::Restart(_))).cloned();
+            turn = self.then(node, before.chain(restart), &turn);
+        }
+        turn
+    }
+
+    fn touch_all(&mut self, all: &[Needs<'a>], after: &[StepId]) {
+        for needs in all.iter().filter(|needs| !needs.afterwards.is_empty()) {
+            self.then(needs.node, needs.afterwards.clone(), after);
         }
     }
 }

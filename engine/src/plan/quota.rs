@@ -9,18 +9,28 @@ use crate::blueprint::keys;
 use crate::cloud::{Disk, Flavor, Key, Kind, Limits, Measure, Spec};
 use crate::problem::{Findings, Problem};
 
-/// How much more of each measure a plan takes. What it deletes first counts against that.
+const SHORTFALL: &str = "over quota for";
+
+/// How much more of each measure a plan has taken so far, and the most that it ever has. What it
+/// deletes first counts against that.
 #[derive(Default)]
-struct Demand(BTreeMap<Measure, i64>);
+struct Demand {
+    now: BTreeMap<Measure, i64>,
+    peak: BTreeMap<Measure, i64>,
+}
+
+pub(super) fn is_shortfall(problem: &Problem) -> bool {
+    problem.message.starts_with(SHORTFALL)
+}
 
 pub(super) fn check(situation: &Situation, steps: &Steps, findings: &mut Findings) {
     let Some(account) = &situation.blueprint.account else { return };
     let demand = demand(situation, steps);
     for quota in &account.quotas {
-        let needed = demand.0.get(&quota.measure).and_then(|needed| u64::try_from(*needed).ok()).unwrap_or(0);
+        let needed = demand.peak.get(&quota.measure).and_then(|needed| u64::try_from(*needed).ok()).unwrap_or(0);
         if needed > quota.left() {
             let message = format!(
-                "over quota for {}: {needed} needed, {} in use, limit {}",
+                "{SHORTFALL} {}: {needed} needed, {} in use, limit {}",
                 quota.label, quota.in_use, quota.limit
             );
             let hint = format!(
@@ -57,22 +67,28 @@ fn demand(situation: &Situation, steps: &Steps) -> Demand {
                     wanted.rules.difference(&actual.rules).for_each(|_| demand.add(Measure::Rules, 1));
                 }
             }
+            Action::Update { key, spec: Spec::Volume(wanted), .. } => {
+                inventory.volume(key).iter().for_each(|actual| demand.count_volume(&actual.disk, -1));
+                demand.count_volume(&wanted.disk, 1);
+            }
             _ => {}
         }
     }
-    if demand.0.get(&Measure::PlacementGroupMembers).is_some_and(|joining| *joining > 0) {
+    if demand.peak.get(&Measure::PlacementGroupMembers).is_some_and(|joining| *joining > 0) {
         let templates = blueprint.nodes.iter().map(|node| &node.template);
         let sizes = templates.filter_map(|it| Some(keys::placement_group(&it.pool, it.placement?))).counts();
         let largest = sizes.into_values().max().unwrap_or(0);
-        demand.0.insert(Measure::PlacementGroupMembers, i64::try_from(largest).unwrap_or(i64::MAX));
+        demand.peak.insert(Measure::PlacementGroupMembers, i64::try_from(largest).unwrap_or(i64::MAX));
     }
     demand
 }
 
 impl Demand {
     fn add(&mut self, measure: Measure, amount: i64) {
-        let total = self.0.entry(measure).or_default();
+        let total = self.now.entry(measure.clone()).or_default();
         *total = total.saturating_add(amount);
+        let peak = self.peak.entry(measure).or_default();
+        *peak = (*total).max(*peak);
     }
 
     fn count<Link>(&mut self, spec: &Spec<Link>, flavor: Option<&Flavor>, limits: &Limits, sign: i64) {
@@ -118,7 +134,7 @@ impl Demand {
             self.add(Measure::Volumes(volume_type.clone()), sign);
             self.add(Measure::VolumeGib(volume_type), size);
         }
-        let largest = self.0.entry(Measure::LargestVolumeGib).or_default();
+        let largest = self.peak.entry(Measure::LargestVolumeGib).or_default();
         *largest = size.max(*largest);
     }
 }

@@ -3,15 +3,17 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::amend::amend;
+use super::roster::{Renewal, Way};
 use super::wanted::Wanted;
-use super::{Action, Situation, StepId, Steps, disposal, safety, teardown, wanted};
+use super::{Action, Refit, Situation, StepId, Steps, disposal, roll, safety, teardown, wanted};
 use crate::blueprint::{Blueprint, CredentialSource, Node, WayIn, borrowed, keys};
-use crate::cloud::{BucketKeySpec, Delegation, Inventory, Key, Kind, Spec, Status};
+use crate::cloud::{BucketKeySpec, Delegation, Inventory, Key, Kind, Resource, Role, Spec, Status};
 use crate::problem::{Findings, Problem};
 use crate::secret::Secret;
-use crate::state::StoredCredential;
+use crate::state::{Stage, StoredCredential};
 
 /// What the steps on nodes build on.
+#[derive(Default)]
 pub(super) struct CloudPlan<'a> {
     /// What exists, less what is to be deleted.
     pub kept: Inventory,
@@ -19,6 +21,16 @@ pub(super) struct CloudPlan<'a> {
     pub ready_after: BTreeMap<Key, StepId>,
     /// The server that a moving address will lead to. With none, it stays on the VIP.
     pub jump_host: Option<&'a Node>,
+    /// The step after which a dead member is gone.
+    pub cleared: BTreeMap<String, StepId>,
+    /// What is made in a node's turn, and the load balancers with all members that they ever have.
+    pub deferred: Wanted,
+    /// The ports that exist before any node's turn.
+    pub ports: BTreeSet<Key>,
+    /// The placement groups that only leaving machines are in.
+    pub spent_groups: Vec<Key>,
+    /// The machines that are changed in place.
+    booting: BTreeSet<String>,
 }
 
 impl CloudPlan<'_> {
@@ -37,7 +49,7 @@ impl CloudPlan<'_> {
 
     /// Whether a machine is about to be made or started, or is still being so.
     pub fn boots(&self, node: &Node) -> bool {
-        self.kept.get(&node.machine()).is_none_or(|machine| machine.status != Status::Ready)
+        self.booting.contains(&node.name) || self.kept.get(&node.machine()).is_none_or(|machine| machine.status != Status::Ready)
     }
 }
 
@@ -51,16 +63,20 @@ pub(super) fn plan<'a>(
     let jump_host = jump_host(situation);
     let mut wanted = wanted::resources(blueprint, inventory, jump_host);
     let mut doomed = disposal::doomed(situation, &wanted, findings);
+    let mut cloud = CloudPlan { kept: inventory.clone(), jump_host, ..CloudPlan::default() };
+    cloud.defer(situation, &mut wanted, &mut doomed);
+    let mut renewing = Vec::new();
     if only_regain_access {
         keep_to_way_in(situation, &mut wanted, &mut doomed);
     } else {
         add_logins_and_bucket(situation, &mut wanted, &mut doomed, findings);
+        cloud.clear_the_dead(situation, steps);
+        renewing = cloud.renew(situation, &mut wanted, steps);
     }
 
-    let leaving = inventory.iter().chain(inventory.attached_addresses());
+    let leaving = inventory.iter().chain(inventory.attached_addresses()).filter(|it| cloud.kept.get(&it.key()).is_some());
     let leaving = leaving.filter_map(|resource| Some((resource, Some(doomed.get(&resource.key())?.clone()))));
-    let deletions = teardown::delete(leaving.collect(), inventory, steps);
-    let mut cloud = CloudPlan { kept: inventory.clone(), ready_after: BTreeMap::new(), jump_host };
+    let deletions = teardown::delete(leaving.collect(), inventory, &cloud.cleared.values().copied().collect::<Vec<_>>(), steps);
     doomed.keys().for_each(|key| cloud.kept.remove(key));
     let loans = borrowed::loans(&blueprint.cluster, &blueprint.profile);
 
@@ -71,6 +87,8 @@ pub(super) fn plan<'a>(
         let mut after = cloud.after(spec.links());
         after.extend(prerequisites(blueprint, &key, &cloud));
         after.extend(deletions.iter().filter(|(gone, _)| takes_place_of(&key, gone)).map(|(_, step)| *step));
+        after.extend(keys::machine_of(&key).and_then(|node| cloud.cleared.get(node)));
+        after.extend(renewing.iter().filter(|_| key.kind == Kind::Machine));
         let action = match cloud.kept.get(&key) {
             // Offline, where nothing of the user's is seen.
             None if loans.iter().any(|loan| loan.key == key) => {
@@ -85,6 +103,84 @@ pub(super) fn plan<'a>(
         cloud.ready_after.extend(action.map(|action| (key, steps.add(action, after))));
     }
     cloud
+}
+
+impl CloudPlan<'_> {
+    /// Sets aside what is not for the first part of the plan to touch.
+    fn defer(&mut self, situation: &Situation, wanted: &mut Wanted, doomed: &mut BTreeMap<Key, String>) {
+        let (roster, inventory) = (situation.roster, &situation.seen.inventory);
+        let is_untouched = |key: &Key| keys::machine_of(key).is_some_and(|node| roster.untouched.contains(node));
+        doomed.retain(|key, _| !is_untouched(key));
+        wanted.retain(|key, _| !is_untouched(key));
+        let is_later = |key: &Key, _: &mut _| match keys::machine_of(key).filter(|node| roster.defers(node)) {
+            // On a public network, members must know a successor's address before it joins.
+            Some(_) if key.kind == Kind::Interface && situation.blueprint.cluster.network.is_public() => false,
+            Some(node) if roster.is_leaving(node) => key.kind == Kind::Machine || !is_data_or_port(node, key, inventory),
+            successor => successor.is_some(),
+        };
+        self.deferred = wanted.extract_if(.., is_later).collect();
+        if !roster.leaving.is_empty() {
+            self.spent_groups = doomed.extract_if(.., |key, _| key.kind == Kind::PlacementGroup).map(|(key, _)| key).collect();
+        }
+
+        let existing = inventory.of_kind(Kind::Interface).map(Resource::key);
+        let is_dead = |key: &Key| roster.dead.iter().any(|it| it.name == key.name && !it.keeps_name());
+        self.ports = existing.filter(|key| !is_dead(key) && !doomed.contains_key(key)).collect();
+        self.ports.extend(wanted.keys().filter(|key| key.kind == Kind::Interface).cloned());
+        for (key, spec) in wanted.iter_mut().filter(|(key, _)| key.kind == Kind::LoadBalancer) {
+            // A member that is to go serves until its turn.
+            let members = inventory.get(key).map(|balancer| balancer.spec.links()).unwrap_or_default();
+            let staying = inventory.of_kind(Kind::Interface).filter(|port| members.contains(&port.id));
+            let staying = staying.filter(|port| roster.is_leaving(&port.name) || roster.untouched.contains(&port.name));
+            let staying = staying.map(Resource::key).collect();
+            let throughout = wanted::change_members(spec, |listener| &listener.members | &staying);
+            *spec = wanted::with_members_among(&throughout, &self.ports);
+            self.deferred.insert(key.clone(), throughout);
+        }
+    }
+
+    fn clear_the_dead(&mut self, situation: &Situation, steps: &mut Steps) {
+        // etcd takes one change of its members at a time.
+        let mut turn = Vec::new();
+        for departure in &situation.roster.dead {
+            let is_server = departure.role == Role::Server;
+            let (cleared, deleted) = roll::clear(situation, departure, if is_server { turn.clone() } else { Vec::new() }, steps);
+            deleted.iter().for_each(|key| self.kept.remove(key));
+            self.cleared.insert(departure.name.clone(), cleared);
+            turn.extend(is_server.then_some(cleared));
+        }
+    }
+
+    /// Returns the steps after which the old machines are gone, for those that get a new one.
+    fn renew(&mut self, situation: &Situation, wanted: &mut Wanted, steps: &mut Steps) -> Vec<StepId> {
+        let mut deletions = Vec::new();
+        for (name, Renewal { way, reason }) in &situation.roster.renewals {
+            let key = Kind::Machine.key(name);
+            let Some(machine) = self.kept.get(&key).cloned() else { continue };
+            let works = situation.seen.facts(name).is_some_and(|facts| facts.etcd_healthy);
+            let mut actions = Vec::from_iter(works.then(|| Action::Snapshot("before-renewal".to_owned())));
+            self.booting.insert(name.clone());
+            match *way {
+                Way::NewMachine => {
+                    actions.push(Action::Delete { resource: machine, reason: Some(reason.clone()) });
+                    deletions.extend(steps.chain(actions, Vec::new()));
+                    self.kept.remove(&key);
+                }
+                Way::InPlace { resizes, rebuilds } => {
+                    let rebuild = wanted.remove(&key).filter(|_| rebuilds).map(|spec| Refit::Rebuild(spec.into()));
+                    let refits = resizes.then_some(Refit::Resize).into_iter().chain(rebuild);
+                    actions.extend(refits.map(|how| Action::Refit { node: name.clone(), how }));
+                    self.ready_after.extend(steps.chain(actions, Vec::new()).pop().map(|last| (key, last)));
+                }
+            }
+        }
+        deletions
+    }
+}
+
+/// What a node keeps when it gets a new machine.
+fn is_data_or_port(node: &str, key: &Key, inventory: &Inventory) -> bool {
+    key.kind != Kind::Volume || (*key != keys::volume(node, keys::RKE2_VOLUME) && inventory.get(key).is_some())
 }
 
 /// While nothing is known of the cluster, nothing comes or goes but the way in.
@@ -124,8 +220,8 @@ fn add_logins_and_bucket(
         doomed.insert(key, "its secret was never saved".to_owned());
     };
     let stored = state.and_then(|state| state.credential.as_ref());
-    if blueprint.credential == CredentialSource::Issued && is_missing(situation, stored, &keys::credential()) {
-        issue(keys::credential(), Spec::Credential);
+    if blueprint.credential == CredentialSource::Issued && is_missing(situation, stored) {
+        issue(keys::credential(state), Spec::Credential);
     }
     if !blueprint.uses_bucket(state) {
         return;
@@ -136,8 +232,8 @@ fn add_logins_and_bucket(
     if let Some(failure) = seen.object_store_failure.clone().filter(|_| is_set_up) {
         return findings.warn(failure.hint("the plan takes the bucket and its key to be as they were"));
     }
-    if needs_key && is_missing(situation, store.and_then(|store| store.key.as_ref()), &keys::bucket_key()) {
-        issue(keys::bucket_key(), Spec::BucketKey(BucketKeySpec { secret: Secret::placeholder("S3 secret key") }));
+    if needs_key && is_missing(situation, store.and_then(|store| store.key.as_ref())) {
+        issue(keys::bucket_key(state), Spec::BucketKey(BucketKeySpec { secret: Secret::placeholder("S3 secret key") }));
     }
     if store.is_some_and(|store| store.bucket.is_some()) && seen.inventory.bucket().is_none() {
         let problem = Problem::new("the bucket was deleted outside rke2w, with the snapshots in it");
@@ -147,25 +243,28 @@ fn add_logins_and_bucket(
 }
 
 /// Whether a login that rke2w issues has yet to be issued, or was revoked.
-fn is_missing(situation: &Situation, stored: Option<&StoredCredential>, key: &Key) -> bool {
+fn is_missing(situation: &Situation, stored: Option<&StoredCredential>) -> bool {
     let Some(holder) = stored.and_then(|stored| stored.issued_to.as_ref()) else { return true };
+    if let Some(Stage::RotateCredentials { old }) = situation.state.and_then(|state| state.stage()) {
+        return stored.is_some_and(|stored| old.contains(stored));
+    }
     // Only its own user can see whether it still exists.
     let user = situation.blueprint.account.as_ref().map(|account| &account.identity);
     user.is_some_and(|user| user.user_id == holder.user_id && user.delegation == Delegation::Create)
-        && situation.seen.inventory.id(key) != Some(&holder.resource)
+        && situation.seen.inventory.iter().all(|resource| resource.id != holder.resource)
 }
 
 /// What a resource needs beyond those that it names.
 fn prerequisites(blueprint: &Blueprint, key: &Key, cloud: &CloudPlan) -> Vec<StepId> {
     // Only trying shows whether a login may make a credential, so nothing is made before it.
-    let mut after = cloud.after([keys::credential()]);
+    let mut after = cloud.after_all(Kind::Credential).collect::<Vec<_>>();
     let network = &blueprint.cluster.network;
     match key.kind {
-        Kind::Bucket => after.extend(cloud.after([keys::bucket_key()])),
+        Kind::Bucket => after.extend(cloud.after_all(Kind::BucketKey)),
         Kind::Interface if network.vip.is_none() => after.extend(cloud.after([keys::vip()])),
         Kind::Address => after.extend(cloud.after([keys::router()])),
         Kind::Machine => {
-            after.extend(cloud.after([keys::router(), keys::bucket_key(), keys::bucket()]));
+            after.extend(cloud.after([keys::router(), keys::bucket()]).into_iter().chain(cloud.after_all(Kind::BucketKey)));
             // There the firewall in its user-data names every other machine.
             if network.is_public() {
                 after.extend(cloud.after_all(Kind::Interface));
@@ -185,10 +284,16 @@ fn takes_place_of(new: &Key, gone: &Key) -> bool {
 fn jump_host<'a>(situation: &Situation<'a>) -> Option<&'a Node> {
     let (blueprint, inventory) = (situation.blueprint, &situation.seen.inventory);
     let WayIn::Moving(address) = &blueprint.topology.way_in else { return None };
+    if let Some(Stage::Reset { on, .. }) = situation.state.and_then(|state| state.stage()) {
+        return blueprint.node(on);
+    }
     let destination = inventory.destination(address);
     if situation.is_founded() && destination == Some(keys::vip()) {
         return None;
     }
-    let current = blueprint.servers().find(|server| destination == Some(server.interface()));
-    current.or_else(|| safety::founder(blueprint, situation.state, inventory))
+    let living = || blueprint.servers().filter(|server| !situation.roster.is_dead(&server.name));
+    let current = living().find(|server| destination == Some(server.interface()));
+    let member = || living().find(|server| situation.is_founded() && situation.membership.contains(&server.name));
+    let answering = || living().find(|it| situation.seen.facts(&it.name).is_some_and(|facts| facts.etcd_healthy));
+    current.or_else(answering).or_else(member).or_else(|| safety::founder(blueprint, situation.state, inventory))
 }

@@ -4,9 +4,13 @@
 use std::collections::BTreeMap;
 
 use crate::blueprint::{Blueprint, Node};
-use crate::cloud::{Id, Inventory, Kind};
+use crate::cloud::{Id, Inventory, Kind, Role};
 use crate::problem::Problem;
+use crate::spec::Rke2Version;
 use crate::state::{Foundation, State};
+
+/// Kubernetes lets a kubelet be this many minors behind the API server.
+const KUBELET_SKEW: u32 = 3;
 
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub enum Refusal {
@@ -16,15 +20,35 @@ pub enum Refusal {
     FounderRemains { founder: String },
     #[error("restarting {server} would leave {healthy} of {members} etcd members healthy, and quorum takes {quorum}")]
     QuorumAtRisk { server: String, healthy: usize, members: usize, quorum: usize },
+    #[error("removing {server} would leave {healthy} of {members} etcd members healthy, and quorum takes {quorum}")]
+    RemovalCostsQuorum { server: String, healthy: usize, members: usize, quorum: usize },
+    #[error("{lost} of {members} servers are lost, so etcd cannot have quorum, and rke2w founds no second cluster")]
+    QuorumLost { lost: usize, members: usize },
+    #[error("{agent} is the last agent that takes workloads, so DNS would stop with it")]
+    LastAgent { agent: String },
+    #[error("{node} would go from {from} to {to}, and Kubernetes upgrades one minor at a time")]
+    SkippedMinor { node: String, from: Rke2Version, to: Rke2Version },
+    #[error("{node} would go from {from} to {to}, and Kubernetes cannot go back a minor")]
+    Downgrade { node: String, from: Rke2Version, to: Rke2Version },
+    #[error("{agent} at {version} cannot work with a server at {server}")]
+    Skew { agent: String, version: Rke2Version, server: Rke2Version },
 }
 
 impl From<Refusal> for Problem {
     fn from(refusal: Refusal) -> Self {
         let hint = match refusal {
             Refusal::AlreadyFounded | Refusal::FounderRemains { .. } => "run `rke2w apply` again, which looks afresh",
-            Refusal::QuorumAtRisk { .. } => {
-                "bring the other servers back first: apply without the change, then with it"
+            Refusal::QuorumAtRisk { .. } | Refusal::RemovalCostsQuorum { .. } => {
+                "bring the other servers back first: apply without the change, or `rke2w replace` the one that is down"
             }
+            Refusal::QuorumLost { lost, members } if lost < members => {
+                "`rke2w restore --quorum` goes on from a server that is left, and `rke2w restore SNAPSHOT` from a snapshot"
+            }
+            Refusal::QuorumLost { .. } => "`rke2w snapshot list` shows what `rke2w restore SNAPSHOT` can bring back",
+            Refusal::LastAgent { .. } => "add another untainted agent first; for that, the quota must have room",
+            Refusal::SkippedMinor { .. } => "set `rke2_version` to a release of the next minor, apply, and go on from there",
+            Refusal::Downgrade { .. } => "to go back, restore the snapshot from before the upgrade, which reinstalls its version",
+            Refusal::Skew { .. } => "agents may be up to three minors older than every server, and never newer",
         };
         Problem::new(refusal).hint(hint)
     }
@@ -56,13 +80,64 @@ fn remaining_founder<'a>(foundation: &'a Foundation, inventory: &Inventory) -> O
 
 /// Whether a server may be restarted, given which members are known to be healthy.
 pub fn may_restart(server: &str, health: &BTreeMap<&str, bool>) -> Result<(), Refusal> {
-    let (members, quorum) = (health.len(), health.len() / 2 + 1);
+    let (members, quorum) = (health.len(), quorum(health.len()));
     let healthy = health.iter().filter(|(name, healthy)| **healthy && **name != server).count();
     // A lone server has no quorum to keep, and one that is down already costs none.
     if members == 1 || healthy >= quorum || health.get(server) == Some(&false) {
         return Ok(());
     }
-    Err(Refusal::QuorumAtRisk { server: server.to_owned(), healthy, members, quorum })
+    refuse(Refusal::QuorumAtRisk { server: server.to_owned(), healthy, members, quorum })
+}
+
+pub fn quorum(members: usize) -> usize {
+    members / 2 + 1
+}
+
+/// Whether a server may leave etcd. One that looks down may only be out of sight, so the same holds for it.
+pub fn may_remove(server: &str, health: &BTreeMap<&str, bool>) -> Result<(), Refusal> {
+    let others = || health.iter().filter(|(name, _)| **name != server);
+    let (members, healthy) = (others().count(), others().filter(|(_, healthy)| **healthy).count());
+    if healthy >= quorum(members) {
+        return Ok(());
+    }
+    refuse(Refusal::RemovalCostsQuorum { server: server.to_owned(), healthy, members, quorum: quorum(members) })
+}
+
+/// Whether an agent may be drained, given those that are Ready for any workload.
+pub fn may_drain(agent: &str, serving: &[&str]) -> Result<(), Refusal> {
+    if serving == [agent] { refuse(Refusal::LastAgent { agent: agent.to_owned() }) } else { Ok(()) }
+}
+
+/// Whether a node may change its version. A server moves one minor at a time.
+pub fn may_upgrade(node: &str, role: Role, from: Rke2Version, to: Rke2Version) -> Result<(), Refusal> {
+    let node = node.to_owned();
+    match to.minor().checked_sub(from.minor()) {
+        None => refuse(Refusal::Downgrade { node, from, to }),
+        Some(2..) if role == Role::Server => refuse(Refusal::SkippedMinor { node, from, to }),
+        Some(_) => Ok(()),
+    }
+}
+
+/// Whether an agent may run beside these servers.
+pub fn may_run(agent: &str, version: Rke2Version, servers: impl IntoIterator<Item = Rke2Version>) -> Result<(), Refusal> {
+    let is_at_odds = |server: &Rke2Version| !matches!(server.minor().checked_sub(version.minor()), Some(..=KUBELET_SKEW));
+    servers.into_iter().find(is_at_odds).map_or(Ok(()), |server| refuse(Refusal::Skew { agent: agent.to_owned(), version, server }))
+}
+
+#[cfg(not(test))]
+fn refuse(refusal: Refusal) -> Result<(), Refusal> {
+    Err(refusal)
+}
+
+#[cfg(test)]
+thread_local! {
+    /// The rule that a test does without, to show that the simulation notices.
+    pub static WAIVED: std::cell::Cell<fn(&Refusal) -> bool> = const { std::cell::Cell::new(|_| false) };
+}
+
+#[cfg(test)]
+fn refuse(refusal: Refusal) -> Result<(), Refusal> {
+    if WAIVED.get()(&refusal) { Ok(()) } else { Err(refusal) }
 }
 
 #[cfg(test)]

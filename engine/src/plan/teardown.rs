@@ -9,7 +9,7 @@ use crate::cloud::{Id, Inventory, Key, Kind, Resource};
 pub fn destroy(inventory: &Inventory) -> Steps {
     let mut steps = Steps::default();
     let all = inventory.iter().chain(inventory.attached_addresses());
-    delete(all.map(|resource| (resource, None)).collect(), inventory, &mut steps);
+    delete(all.map(|resource| (resource, None)).collect(), inventory, &[], &mut steps);
     steps
 }
 
@@ -18,6 +18,7 @@ pub fn destroy(inventory: &Inventory) -> Steps {
 pub(super) fn delete(
     mut doomed: Vec<(&Resource, Option<String>)>,
     inventory: &Inventory,
+    after: &[StepId],
     steps: &mut Steps,
 ) -> BTreeMap<Key, StepId> {
     doomed.sort_by_key(|(resource, _)| std::cmp::Reverse(resource.spec.kind()));
@@ -35,7 +36,7 @@ pub(super) fn delete(
             true => Action::Detach(resource.clone()),
             false => Action::Delete { resource: resource.clone(), reason },
         };
-        let step = steps.add(action, holders.flatten().copied());
+        let step = steps.add(action, holders.flatten().chain(after).copied());
         of_kind.entry(kind).or_default().push(step);
         for link in resource.spec.links() {
             linking.entry((kind, link)).or_default().push(step);

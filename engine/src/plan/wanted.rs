@@ -184,3 +184,14 @@ fn machine(blueprint: &Blueprint, node: &Node) -> Vec<(Key, Spec<Key>)> {
     };
     volumes.chain(group).chain([(node.machine(), Spec::Machine(machine))]).collect()
 }
+
+/// A load balancer that leads only to those of its members that are among `ports`.
+pub(super) fn with_members_among(spec: &Spec<Key>, ports: &BTreeSet<Key>) -> Spec<Key> {
+    change_members(spec, |listener| &listener.members & ports)
+}
+
+pub(super) fn change_members(spec: &Spec<Key>, members: impl Fn(&Listener<Key>) -> BTreeSet<Key>) -> Spec<Key> {
+    let Spec::LoadBalancer(balancer) = spec else { return spec.clone() };
+    let listeners = balancer.listeners.iter().map(|it| Listener { members: members(it), ..it.clone() }).collect();
+    Spec::LoadBalancer(LoadBalancerSpec { listeners, ..balancer.clone() })
+}

@@ -7,10 +7,10 @@ use itertools::Itertools;
 
 use super::blanks::Blanks;
 use super::{API_PORT, SSH_PORT, SUPERVISOR_PORT};
-use crate::blueprint::{Blueprint, Node, WayIn, keys};
-use crate::cloud::{Inventory, Key, PortRange, Role, Rule, Source, Traffic};
+use crate::blueprint::{Blueprint, WayIn, keys};
+use crate::cloud::{Inventory, Key, Kind, PortRange, Role, Rule, Source, Traffic};
 use crate::spec::{ClientGroup, Cluster, Peer, Rke2Value};
-use crate::state::Front;
+use crate::state::{Front, State};
 
 const SERVERS: Peers = Peers::Nodes(&[Role::Server]);
 const NODES: Peers = Peers::Nodes(&Role::ALL);
@@ -185,25 +185,29 @@ pub fn bastion_rules(cluster: &Cluster) -> BTreeSet<Rule<Key>> {
 }
 
 /// The file that a node's UFW is loaded from.
-pub(super) fn host_rules(blueprint: &Blueprint, inventory: &Inventory, role: Role, blanks: &mut Blanks) -> String {
+pub(super) fn host_rules(blueprint: &Blueprint, state: Option<&State>, inventory: &Inventory, role: Role, blanks: &mut Blanks) -> String {
     let network = &blueprint.cluster.network;
     let anywhere = || vec![Ipv4Net::default().to_string()];
     // In a private subnet a host does not tell a role by its address, so a new node needs no new
     // rule. A public network is shared with strangers, so there each machine is named.
-    let mut neighbours = |machines: &mut dyn Iterator<Item = &Node>| match network.is_public() {
-        true => machines
-            .map(|machine| format!("{}/32", blanks.fill(inventory.ip(&machine.interface()), "a machine's address")))
+    let mut neighbours = |machines: &mut dyn Iterator<Item = &String>| match network.is_public() {
+        true => (machines.sorted().dedup())
+            .map(|name| format!("{}/32", blanks.fill(inventory.ip(&Kind::Interface.key(name)), "a machine's address")))
             .collect(),
         false => vec![blanks.fill(blueprint.subnet, "subnet")],
     };
+    // One that is about to leave is a node until it has.
+    let present = state.into_iter().flat_map(|state| &state.nodes);
+    let present = present.filter(|(name, _)| inventory.get(&Kind::Interface.key(*name)).is_some());
+    let nodes = blueprint.nodes.iter().map(|it| (&it.name, it.role())).chain(present.map(|(name, it)| (name, it.role)));
     let mut lines = Vec::new();
     for Admission { purpose, traffic, from } in admissions(blueprint, role) {
         let sources = match from {
             // The groups alone filter SSH, so that a changed home address never locks the user out.
             Peers::Operators(_) if blueprint.pins.security_groups => anywhere(),
             Peers::Operators(cidrs) | Peers::Networks(cidrs) => cidrs.iter().sorted().map(IpNet::to_string).collect(),
-            Peers::Nodes(roles) => neighbours(&mut blueprint.nodes.iter().filter(|it| roles.contains(&it.role()))),
-            Peers::Bastion => neighbours(&mut blueprint.bastion.iter()),
+            Peers::Nodes(roles) => neighbours(&mut nodes.clone().filter(|(_, role)| roles.contains(role)).map(|(name, _)| name)),
+            Peers::Bastion => neighbours(&mut blueprint.bastion.iter().map(|it| &it.name)),
             Peers::Balancers => neighbours(&mut std::iter::empty()),
             // Only the cloud knows who is in a group.
             Peers::Clients(_) => anywhere(),

@@ -4,6 +4,7 @@
 
 mod addons;
 mod blanks;
+mod causes;
 mod egress;
 pub mod firewall;
 pub mod first_boot;
@@ -20,7 +21,8 @@ use std::collections::BTreeMap;
 use itertools::Itertools;
 use serde::Serialize;
 
-pub use self::addons::addon_name;
+pub use self::addons::{KUBE_VIP_POD, addon_name};
+pub use self::causes::setting_behind;
 use self::blanks::Blanks;
 #[cfg(test)]
 pub use self::egress::AWAITING_EGRESS;
@@ -251,7 +253,7 @@ impl<'a> Renderer<'a> {
     }
 
     fn host_rules(&self, node: &Node, blanks: &mut Blanks) -> String {
-        firewall::host_rules(self.blueprint, self.inventory, node.role(), blanks)
+        firewall::host_rules(self.blueprint, self.state, self.inventory, node.role(), blanks)
     }
 
     /// The address that nodes join through.
@@ -269,8 +271,11 @@ impl<'a> Renderer<'a> {
     }
 
     fn authorized_keys(&self, node: &Node, blanks: &mut Blanks) -> Vec<String> {
-        let own = blanks.fill(self.state.map(|state| &state.client_key.public), "rke2w's own public key");
-        [own].into_iter().chain(node.template.authorized_keys.iter().map(ToString::to_string)).collect()
+        let own = match self.state {
+            Some(state) => state.client_keys().map(ToString::to_string).collect(),
+            None => vec![blanks.leave("rke2w's own public key")],
+        };
+        own.into_iter().chain(node.template.authorized_keys.iter().map(ToString::to_string)).collect()
     }
 }
 

@@ -7,13 +7,14 @@ use super::blanks::Blanks;
 use super::{Effect, ManagedFile, Renderer, SUPERVISOR_PORT, snapshots, yaml};
 use crate::blueprint::Node;
 use crate::cloud::{Detail, Role};
+use crate::node::Digest;
 use crate::problem::Problem;
-use crate::secret::mask;
+use crate::secret::{Secret, mask};
 use crate::spec::{Pool, Rke2Value};
 use crate::state::State;
 
 const FOLDER: &str = "/etc/rancher/rke2/config.yaml.d";
-pub(super) const CONTROL_PLANE: &str = "node-role.kubernetes.io/control-plane";
+const PASSWORD: &str = "/etc/rancher/node/password";
 
 /// Telemetry and RuntimeClasses. A version that lacks a chart ignores its name.
 const UNWANTED: [&str; 2] = ["rke2-security-responder", "rke2-runtimeclasses"];
@@ -23,6 +24,8 @@ const INGRESS_KEY: &str = "ingress-controller";
 pub(super) fn files(renderer: &Renderer, node: &Node, blanks: &mut Blanks) -> Result<Vec<ManagedFile>, Problem> {
     let mut files = vec![
         drop_in("10-node", &node_config(renderer, node, blanks), Effect::Restart)?,
+        drop_in("15-registration", &registration(renderer, node), Effect::Live)?,
+        ManagedFile::private(PASSWORD, password(renderer.state, node, blanks), Effect::Live),
         drop_in("50-user", &user_config(&node.template.pool, renderer.state.is_none()), Effect::Restart)?,
     ];
     if node.role() == Role::Server {
@@ -40,28 +43,25 @@ pub(super) fn drop_in(name: &str, config: &Value, effect: Effect) -> Result<Mana
     Ok(ManagedFile::private(format!("{FOLDER}/{name}.yaml"), yaml(config)?, effect))
 }
 
-fn node_config(renderer: &Renderer, node: &Node, blanks: &mut Blanks) -> Value {
-    let pool = &node.template.pool;
-    let mut labels = pool.labels.iter().map(|(key, value)| format!("{key}={value}")).collect_vec();
-    let mut taints = pool.taints.iter().map(ToString::to_string).collect_vec();
-    if node.role() == Role::Server {
-        labels.push("node.kubernetes.io/exclude-from-external-load-balancers=true".to_owned());
-        if !renderer.blueprint.cluster.workloads_on_servers
-            && pool.taints.iter().all(|taint| taint.key != CONTROL_PLANE)
-        {
-            taints.push(format!("{CONTROL_PLANE}=true:NoSchedule"));
-        }
-    }
+/// RKE2 reads these only when the Node first registers. Later they change through the API.
+fn registration(renderer: &Renderer, node: &Node) -> Value {
+    let labels = node.labels().iter().map(|(key, value)| format!("{key}={value}")).collect_vec();
+    let lists = [("node-label", labels), ("node-taint", renderer.blueprint.taints(node))];
+    lists.into_iter().filter(|(_, list)| !list.is_empty()).map(|(key, list)| (key.to_owned(), json!(list))).collect()
+}
 
+/// RKE2 would make one up, and the cluster would then reject the name on any other root disk: after
+/// a rebuild, or in a snapshot from before a replacement.
+fn password(state: Option<&State>, node: &Node, blanks: &mut Blanks) -> String {
+    let derived = state.map(|state| Secret::new(Digest::of(format!("{} {}", state.node_secret.expose(), node.name)).0));
+    blanks.fill(derived.as_ref().map(Secret::expose), "node password") + "\n"
+}
+
+fn node_config(renderer: &Renderer, node: &Node, blanks: &mut Blanks) -> Value {
     let mut config = Map::new();
     config.insert("node-name".into(), json!(node.name));
     // Left to itself, a server that holds the VIP could choose that.
     config.insert("node-ip".into(), json!(blanks.fill(renderer.inventory.ip(&node.interface()), "private address")));
-    for (key, list) in [("node-label", labels), ("node-taint", taints)] {
-        if !list.is_empty() {
-            config.insert(key.into(), json!(list));
-        }
-    }
     if renderer.addons.cloud_controller {
         config.insert("cloud-provider-name".into(), json!("external"));
         // Without its ID the controller goes by name, and fails beside a cluster of the same name.

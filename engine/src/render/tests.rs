@@ -39,7 +39,7 @@ fn files(more: &str, node: &str) -> BTreeMap<String, String> {
 }
 
 fn host_rules(more: &str, role: Role) -> String {
-    firewall::host_rules(&blueprint(more), &Inventory::default(), role, &mut Blanks::default())
+    firewall::host_rules(&blueprint(more), None, &Inventory::default(), role, &mut Blanks::default())
 }
 
 fn read(text: &str) -> Value {

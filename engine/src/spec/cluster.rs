@@ -34,6 +34,10 @@ pub struct Cluster {
     /// Servers get no taint of rke2w's.
     pub workloads_on_servers: bool,
     pub timeouts: Timeouts,
+    /// How many agents an upgrade takes out at a time.
+    pub max_unavailable: u32,
+    /// No server and no data is deleted without a flag that says so.
+    pub protect: bool,
     /// Servers first. Each has the cluster's own settings folded in.
     pub pools: Vec<Pool>,
     pub origin: Origin,
@@ -75,6 +79,8 @@ pub struct Timeouts {
     pub prepare: Duration,
     /// For RKE2 to start on a node, and for the cluster to become ready.
     pub ready: Duration,
+    /// For a node's pods to be evicted.
+    pub drain: Duration,
 }
 
 #[derive(Debug, Clone)]

@@ -65,6 +65,13 @@ impl Partitions {
     }
 }
 
+impl DataVolume {
+    /// What only a new machine can change. Its size can grow under a running one.
+    pub fn build(&self) -> String {
+        format!("{} {}", self.name, usage(self.mount.as_deref()))
+    }
+}
+
 impl Display for DataVolume {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} {} {}", self.name, self.disk, usage(self.mount.as_deref()))
@@ -141,7 +148,7 @@ impl Disks {
             return Err(not_a("a name for a volume or partition", &name)
                 .hint(format!("use at most {MAX_NAME_LENGTH} lower-case letters and digits, a letter first")));
         }
-        if name == "rke2" || self.names.contains(&name) {
+        if name == "rke2" || name == "boot" || self.names.contains(&name) {
             return Err(Problem::new(format!("the name `{name}` is taken"))
                 .hint("give each volume and partition of a pool its own; `rke2` is that of `rke2_volume`"));
         }

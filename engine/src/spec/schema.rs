@@ -5,7 +5,8 @@ use std::time::Duration;
 use super::outside::Files;
 use super::pool::{Shared, kubelet_config, pools, system_user};
 use super::reader::{Field, Read, list_of};
-use super::values::{flag, name, provider_options, text, timeout};
+use super::rules::MAX_NODES;
+use super::values::{flag, name, number, provider_options, text, timeout};
 use super::{Cluster, Origin, Rke2Version, SecretSource, SuppliedCredential, Timeouts};
 use super::{access, addons, balancers, bastion, control_plane, machine, manifests, network};
 use super::{registries, snapshots, ssh_keys};
@@ -17,6 +18,7 @@ const TIMEOUTS: Timeouts = Timeouts {
     ssh: Duration::from_mins(10),
     prepare: Duration::from_mins(20),
     ready: Duration::from_mins(15),
+    drain: Duration::from_mins(10),
 };
 
 /// Where a key could not be read, the cluster has a stand-in, and the report has an error.
@@ -56,7 +58,12 @@ pub fn cluster(field: &Field, files: &Files) -> Read<Cluster> {
             egress: super::Egress::read(table, files),
             addons: addons::read(table),
             workloads_on_servers: table.or_default("workloads_on_servers", flag),
-            timeouts: table.optional("timeouts", timeouts).unwrap_or(TIMEOUTS),
+            timeouts: Timeouts {
+                drain: table.optional("agent_removal_timeout", timeout).unwrap_or(TIMEOUTS.drain),
+                ..table.optional("timeouts", timeouts).unwrap_or(TIMEOUTS)
+            },
+            max_unavailable: table.optional("max_unavailable", number(1..=MAX_NODES)).unwrap_or(1),
+            protect: table.or_default("protect", flag),
             pools: [servers, agents].into_iter().flatten().flatten().collect(),
             origin: Origin::default(),
         }
@@ -88,5 +95,6 @@ fn timeouts(field: &Field) -> Read<Timeouts> {
         ssh: table.optional("ssh", timeout).unwrap_or(TIMEOUTS.ssh),
         prepare: table.optional("prepare", timeout).unwrap_or(TIMEOUTS.prepare),
         ready: table.optional("ready", timeout).unwrap_or(TIMEOUTS.ready),
+        ..TIMEOUTS
     })
 }

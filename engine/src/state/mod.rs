@@ -2,6 +2,7 @@
 
 mod file;
 mod key;
+mod operation;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::Ipv4Addr;
@@ -11,6 +12,7 @@ use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
 pub use self::file::{FileStore, write_private};
+pub use self::operation::{History, Operation, SnapshotChoice, Stage};
 use crate::cloud::{BucketAccess, Credential, Id, Kind, Owner, Role, Trust};
 use crate::node::{Digest, KeyPair, Login, PublicKey};
 use crate::problem::Problem;
@@ -40,6 +42,14 @@ pub struct State {
     pub agent_token: Secret,
     /// The engine's own SSH key.
     pub client_key: KeyPair,
+    /// Its successor, which nodes are given before it is used.
+    pub next_client_key: Option<KeyPair>,
+    /// Nodes' passwords come from this, so that a name keeps its own on a new machine.
+    pub node_secret: Secret,
+    /// How often the credential and the S3 key have been rotated.
+    pub login_generation: u32,
+    pub history: History,
+    pub operation: Option<Operation>,
     pub credential: Option<StoredCredential>,
     pub object_store: ObjectStore,
     pub bastion: Option<BastionRecord>,
@@ -191,8 +201,20 @@ pub struct NodeRecord {
     pub authorized_keys: Vec<PublicKey>,
     /// What the machine was made with.
     pub built_with: Settings,
-    /// The names of its volumes.
-    pub volumes: Vec<String>,
+    pub image: Id,
+    pub zone: Option<String>,
+    pub rke2_version: Rke2Version,
+    /// What its file systems were last grown to, in GiB, by volume.
+    pub sizes: BTreeMap<String, u32>,
+    /// The keys of the labels, and the taints, that rke2w gave its Node.
+    pub labels: BTreeSet<String>,
+    pub taints: BTreeSet<String>,
+    /// rke2w began to drain it, and must see that through or undo it.
+    pub cordoned: bool,
+    /// There is no way back: its member, its machine and its Node go, and then this record.
+    pub retired: bool,
+    /// The mark of a rebuild that is under way.
+    pub rebuild: Option<String>,
     /// The ranges from which the firewall in its user-data admits SSH.
     pub first_admits: Vec<IpNet>,
     /// What its Node registers with, saved before it is sent any secret. A machine without this
@@ -219,6 +241,11 @@ impl State {
             server_token: generate_secret()?,
             agent_token: generate_secret()?,
             client_key: generate_key_pair()?,
+            next_client_key: None,
+            node_secret: generate_secret()?,
+            login_generation: 0,
+            history: History::default(),
+            operation: None,
             credential: None,
             object_store: ObjectStore::default(),
             bastion: None,
@@ -234,10 +261,19 @@ impl State {
         }
     }
 
-    /// The servers that may be members of etcd.
+    /// The servers that may be members of etcd, and are to stay so.
     pub fn members(&self) -> impl Iterator<Item = &str> {
-        let is_member = |record: &NodeRecord| record.role == Role::Server && record.enrolled_with.is_some();
+        let is_member = |record: &NodeRecord| record.role == Role::Server && record.enrolled_with.is_some() && !record.retired;
         self.nodes.iter().filter(move |(_, record)| is_member(record)).map(|(name, _)| name.as_str())
+    }
+
+    pub fn stage(&self) -> Option<&Stage> {
+        self.operation.as_ref().map(|operation| &operation.stage)
+    }
+
+    /// The engine's public keys that machines must admit.
+    pub fn client_keys(&self) -> impl Iterator<Item = &PublicKey> {
+        std::iter::once(&self.client_key).chain(&self.next_client_key).map(|pair| &pair.public)
     }
 
     /// Whether a node may hold secrets or data.
@@ -259,6 +295,10 @@ impl NodeRecord {
 
 pub fn generate_secret() -> Result<Secret, Problem> {
     random::<32>().map(|bytes| Secret::new(hex::encode(bytes)))
+}
+
+pub fn generate_mark(purpose: &str) -> Result<String, Problem> {
+    random::<4>().map(|bytes| format!("{purpose}-{}", hex::encode(bytes)))
 }
 
 pub fn generate_key_pair() -> Result<KeyPair, Problem> {

@@ -2,10 +2,9 @@
 
 use itertools::Itertools;
 
-use crate::blueprint::{Blueprint, CredentialSource};
+use crate::blueprint::{Blueprint, CONTROL_PLANE, CredentialSource};
 use crate::cloud::{AddonContext, Credential, Id, Inventory, Owner, Role, Services, Toleration};
 use crate::render::blanks::Blanks;
-use crate::render::rke2_config::CONTROL_PLANE;
 use crate::secret::Secret;
 use crate::spec::Rke2Value;
 use crate::state::State;

@@ -21,7 +21,7 @@ use crate::state::Front;
 
 const MANIFESTS: &str = "/var/lib/rancher/rke2/server/manifests";
 const HELM: &str = "helm.cattle.io/v1";
-const STATIC_PODS: &str = "/var/lib/rancher/rke2/agent/pod-manifests";
+pub const KUBE_VIP_POD: &str = "/var/lib/rancher/rke2/agent/pod-manifests/kube-vip.yaml";
 
 pub(super) fn files(renderer: &Renderer, blanks: &mut Blanks) -> Result<Vec<ManagedFile>, Problem> {
     let (addons, cluster) = (&renderer.addons, &renderer.blueprint.cluster);
@@ -41,7 +41,7 @@ pub(super) fn files(renderer: &Renderer, blanks: &mut Blanks) -> Result<Vec<Mana
     let mut files = Vec::new();
     if renderer.blueprint.topology.front == Front::Vip {
         let kube_vip = yaml(&kube_vip::pod(renderer.blueprint, renderer.endpoint(blanks)))?;
-        files.push(ManagedFile::private(format!("{STATIC_PODS}/kube-vip.yaml"), kube_vip, Effect::Live));
+        files.push(ManagedFile::private(KUBE_VIP_POD, kube_vip, Effect::Live));
     }
     for (name, object) in objects {
         files.push(manifest(&format!("rke2w-{name}"), yaml(&object)?));

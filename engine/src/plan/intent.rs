@@ -1,0 +1,18 @@
+//! What the user asks of a run, beyond what `cluster.yaml` says.
+
+use super::Scope;
+
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Intent {
+    pub scope: Scope,
+    /// The only pool whose nodes may change.
+    pub pool: Option<String>,
+    /// A drain may override a disruption budget.
+    pub accepts_downtime: bool,
+    /// `protect` does not hold.
+    pub unprotects: bool,
+    /// Nodes that boot an older build of their image are replaced.
+    pub wants_new_images: bool,
+    /// A node to replace, though nothing about it has changed.
+    pub replace: Option<String>,
+}

@@ -1,0 +1,89 @@
+//! What takes more than one plan, and how far it has come; and what opens the cluster's snapshots.
+
+use serde::{Deserialize, Serialize};
+
+use super::StoredCredential;
+use crate::secret::Secret;
+use crate::spec::Rke2Version;
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Operation {
+    /// Nodes do each of its tasks once, by this.
+    pub mark: String,
+    pub stage: Stage,
+    /// Something was done that only finishing puts right. Until then any other command drops it.
+    pub is_committed: bool,
+    /// The version of a restored snapshot, which holds instead of the file's until the end.
+    pub version: Option<Rke2Version>,
+}
+
+/// Each is one plan.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Stage {
+    Reboot { nodes: Vec<String> },
+    /// Always on one server, which alone can tell whether it has happened.
+    RotateToken { on: String, token: Secret },
+    SpreadToken,
+    RotateCredentials { old: Vec<StoredCredential> },
+    RenewCertificates,
+    FetchKubeconfig,
+    RotateEncryptionKey { on: String },
+    SpreadEncryptionKey { first: String },
+    AddSshKey,
+    DropSshKey,
+    /// `token` is the one to end with.
+    Reset { on: String, from: Option<SnapshotChoice>, token: Secret },
+    Rejoin { on: String, token: Secret },
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct SnapshotChoice {
+    pub name: String,
+    pub in_bucket: bool,
+}
+
+impl Stage {
+    /// The command that it is a part of.
+    pub fn command(&self) -> String {
+        match self {
+            Self::Reboot { .. } => "reboot",
+            Self::RotateToken { .. } | Self::SpreadToken => "rotate token",
+            Self::RotateCredentials { .. } => "rotate credentials",
+            Self::RenewCertificates | Self::FetchKubeconfig => "rotate certificates",
+            Self::RotateEncryptionKey { .. } | Self::SpreadEncryptionKey { .. } => "rotate encryption-key",
+            Self::AddSshKey | Self::DropSshKey => "rotate ssh-key",
+            Self::Reset { .. } | Self::Rejoin { .. } => "restore",
+        }
+        .to_owned()
+    }
+}
+
+/// The tokens and versions that the cluster has had, oldest first. A snapshot opens only with the
+/// token of its time, so none is ever forgotten.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct History(Vec<Era>);
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Era {
+    /// In Unix seconds by a server's clock, as in the names of snapshots. It begins just after.
+    since: i64,
+    pub token: Secret,
+    pub version: Rke2Version,
+}
+
+impl History {
+    pub fn note(&mut self, now: jiff::Timestamp, token: &Secret, version: Rke2Version) {
+        if self.current().is_none_or(|era| (&era.token, era.version) != (token, version)) {
+            self.0.push(Era { since: now.as_second(), token: token.clone(), version });
+        }
+    }
+
+    pub fn current(&self) -> Option<&Era> {
+        self.0.last()
+    }
+
+    pub fn at(&self, time: jiff::Timestamp) -> Option<&Era> {
+        self.0.iter().rfind(|era| era.since < time.as_second())
+    }
+}
