@@ -28,7 +28,7 @@ const INTERRUPTED: [u32; 3] = [75, 129, 143];
 pub struct Command {
     /// Completes "could not".
     action: &'static str,
-    script: &'static str,
+    script: String,
     arguments: Vec<String>,
     input: Vec<u8>,
     timeout: Duration,
@@ -42,14 +42,18 @@ struct Outcome {
 }
 
 impl Command {
-    pub fn new(action: &'static str, script: &'static str) -> Self {
-        Self { action, script, arguments: Vec::new(), input: Vec::new(), timeout: TIMEOUT }
+    pub fn new(action: &'static str, script: &str) -> Self {
+        Self { action, script: script.to_owned(), arguments: Vec::new(), input: Vec::new(), timeout: TIMEOUT }
     }
 
     /// Never a secret: every user of the node can read a command line.
     pub fn argument(mut self, argument: impl Display) -> Self {
         self.arguments.push(argument.to_string());
         self
+    }
+
+    pub fn arguments(self, arguments: impl IntoIterator<Item = impl Display>) -> Self {
+        arguments.into_iter().fold(self, Self::argument)
     }
 
     pub fn input(self, input: Vec<u8>) -> Self {

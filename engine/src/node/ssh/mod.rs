@@ -4,9 +4,11 @@ mod archive;
 mod bastion;
 mod command;
 mod connection;
+mod drain;
 mod pool;
 mod report;
 pub mod session;
+mod tasks;
 
 use std::net::SocketAddr;
 use std::time::Duration;
@@ -18,7 +20,9 @@ pub use self::bastion::UserKeys;
 use self::command::Command;
 use self::connection::Dialer;
 use self::pool::Pool;
-use super::{ClusterFacts, Guard, KeyPair, Log, NodeError, NodeFacts, NodeFile, Nodes, PublicKey, Target};
+use super::{
+    ClusterFacts, Guard, KeyPair, Log, NodeError, NodeFacts, NodeFile, Nodes, PublicKey, Target, Task, TaskState,
+};
 use crate::cloud::Role;
 use crate::problem::Problem;
 use crate::secret::{Secret, mask};
@@ -130,6 +134,10 @@ impl Nodes for Ssh {
 
     async fn start(&self, node: &Target, role: Role) -> Result<(), NodeError> {
         self.tell(node, Command::new("start RKE2", include_str!("scripts/start.sh")).argument(role)).await
+    }
+
+    async fn perform(&self, node: &Target, task: &Task) -> Result<TaskState, NodeError> {
+        self.ask(node, tasks::command(task, &node.name), report::task).await
     }
 
     async fn read_kubeconfig(&self, server: &Target) -> Result<Secret, NodeError> {

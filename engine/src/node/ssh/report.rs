@@ -3,8 +3,36 @@
 
 use std::collections::BTreeMap;
 
-use crate::node::{ClusterFacts, Digest, KubeNode, NodeFacts, Preparation, PublicKey, Unit};
+use jiff::Timestamp;
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+
+use super::drain;
+use crate::node::{ClusterFacts, Digest, KubeNode, NodeFacts, Preparation, PublicKey, TaskState, Unit};
 use crate::secret::mask;
+
+const UNINITIALIZED: &str = "node.cloudprovider.kubernetes.io/uninitialized";
+
+/// In the order of `scripts/inspect-cluster.sh`, which puts what may be missing in a list.
+#[derive(Deserialize)]
+struct NodeRow {
+    name: String,
+    ready: String,
+    voter: String,
+    unschedulable: String,
+    version: String,
+    provider_id: String,
+    labels: Vec<BTreeMap<String, String>>,
+    taints: Vec<Vec<Taint>>,
+}
+
+#[derive(Deserialize)]
+struct Taint {
+    key: String,
+    #[serde(default)]
+    value: String,
+    effect: String,
+}
 
 pub fn node(output: &str) -> Option<NodeFacts> {
     let optional_digest = |name| fact(output, name).map_or(Some(None), |text| digest(text).map(Some));
@@ -18,6 +46,10 @@ pub fn node(output: &str) -> Option<NodeFacts> {
         firewall: optional_digest("firewall")?,
         ca: optional_digest("ca")?,
         etcd_healthy: fact(output, "etcd-healthy").is_some(),
+        has_database: fact(output, "database").is_some(),
+        now: time(fact(output, "now")?)?,
+        certificates_expire: fact(output, "certificates-expire").map_or(Some(None), |text| time(text).map(Some))?,
+        marks: facts(output, "mark").map(mask).collect(),
     })
 }
 
@@ -26,10 +58,19 @@ pub fn cluster(output: &str) -> Option<Option<ClusterFacts>> {
     if fact(output, "api").is_none() {
         return Some(None);
     }
-    let nodes: BTreeMap<_, _> = facts(output, "node").map(kube_node).collect::<Option<_>>()?;
+    let nodes: BTreeMap<_, _> = rows(output, "node")?.into_iter().map(kube_node).collect();
     let applied = |(name, checksum): (&str, &str)| Some((name.to_owned(), digest(checksum)?));
     let manifests = facts(output, "manifest").map(first_word).filter_map(applied).collect();
     Some(Some(ClusterFacts { nodes, manifests, endpoint_ca: fact(output, "vip-ca").and_then(digest) }))
+}
+
+pub fn task(output: &str) -> Option<TaskState> {
+    if fact(output, "done").is_some() {
+        return Some(TaskState::Done);
+    }
+    let what = fact(output, "waiting")?;
+    let obstacles = drain::obstacles(&rows(output, "pod")?, &rows(output, "budget")?);
+    Some(TaskState::Waiting(mask(obstacles.as_deref().unwrap_or(what))))
 }
 
 pub fn host_key(output: &str) -> Option<PublicKey> {
@@ -57,10 +98,31 @@ fn unit(text: &str) -> Option<Unit> {
     }
 }
 
-fn kube_node(text: &str) -> Option<(String, KubeNode)> {
-    let (name, columns) = first_word(text);
-    let [ready, voter, taint] = columns.split(',').collect::<Vec<_>>()[..] else { return None };
-    Some((name.to_owned(), KubeNode { ready: ready == "True", initialized: taint.is_empty(), voter: voter == "True" }))
+fn kube_node(row: NodeRow) -> (String, KubeNode) {
+    let written = |Taint { key, value, effect }: &Taint| match value.as_str() {
+        "" => format!("{key}:{effect}"),
+        _ => format!("{key}={value}:{effect}"),
+    };
+    let node = KubeNode {
+        ready: row.ready == "True",
+        initialized: row.taints.iter().flatten().all(|taint| taint.key != UNINITIALIZED),
+        voter: row.voter == "True",
+        cordoned: row.unschedulable == "true",
+        version: mask(&row.version),
+        provider_id: Some(row.provider_id).filter(|id| !id.is_empty()),
+        labels: row.labels.into_iter().flatten().collect(),
+        taints: row.taints.iter().flatten().map(written).collect(),
+    };
+    (row.name, node)
+}
+
+fn time(seconds: &str) -> Option<Timestamp> {
+    Timestamp::from_second(seconds.parse().ok()?).ok()
+}
+
+/// The facts of one name that are JSON.
+fn rows<T: DeserializeOwned>(output: &str, name: &str) -> Option<Vec<T>> {
+    facts(output, name).map(|text| serde_json::from_str(text).ok()).collect()
 }
 
 /// From a line of `sha256sum`.
@@ -91,7 +153,8 @@ mod tests {
         let [a, b, c] = ["a", "b", "c"].map(Digest::of);
         let output = format!(
             "Welcome!\npreparation done\nversion v1.37.1+rke2r1\nneeds-restart\nunit active\n\
-             file {}  /etc/two  spaces\nfirewall {}  -\nca {}  -\netcd-healthy\n",
+             file {}  /etc/two  spaces\nfirewall {}  -\nca {}  -\netcd-healthy\n\
+             database\nnow 100\ncertificates-expire 200\nmark a-1\nmark b-2\n",
             a.0, b.0, c.0
         );
         let expected = NodeFacts {
@@ -103,13 +166,17 @@ mod tests {
             firewall: Some(b),
             ca: Some(c),
             etcd_healthy: true,
+            has_database: true,
+            now: Timestamp::from_second(100).unwrap(),
+            certificates_expire: Timestamp::from_second(200).ok(),
+            marks: ["a-1".into(), "b-2".into()].into(),
         };
         assert_eq!(node(&output), Some(expected));
     }
 
     #[test]
     fn reads_a_node_on_its_way() {
-        let facts = node("preparation running installing RKE2\nunit starting 0 \n").unwrap();
+        let facts = node("now 1\npreparation running installing RKE2\nunit starting 0 \n").unwrap();
         assert_eq!(facts.preparation, Preparation::Running("installing RKE2".into()));
         assert_eq!(facts.unit, Unit::Starting { restarts: 0, rejection: None });
         assert_eq!((facts.ca, facts.firewall, facts.etcd_healthy, facts.needs_restart), (None, None, false, false));
@@ -118,13 +185,13 @@ mod tests {
     #[test]
     fn a_rejection_shows_no_secret() {
         let _token = Secret::new("token-in-a-journal");
-        let facts = node("preparation done\nunit starting 3 token-in-a-journal: not authorized\n").unwrap();
+        let facts = node("now 1\npreparation done\nunit starting 3 token-in-a-journal: not authorized\n").unwrap();
         assert_eq!(facts.unit, Unit::Starting { restarts: 3, rejection: Some("<secret>: not authorized".into()) });
     }
 
     #[test]
     fn nonsense_is_not_taken_for_absence() {
-        for output in ["", "preparation done\n", "preparation done\nunit stopped\nca \n"] {
+        for output in ["", "now 1\npreparation done\n", "now 1\npreparation done\nunit stopped\nca \n"] {
             assert_eq!(node(output), None, "{output:?}");
         }
         assert_eq!(cluster("api\nnode a True\n"), None);
@@ -133,17 +200,53 @@ mod tests {
     #[test]
     fn reads_a_cluster() {
         let ca = Digest::of("ca");
-        let facts = cluster(&format!(
-            "api\nnode a True,True,\nnode b ,,NoSchedule\nmanifest m {0}\nmanifest bad \nvip-ca {0}  -\n",
-            ca.0
-        ));
-        let nodes = [
-            ("a".into(), KubeNode { ready: true, initialized: true, voter: true }),
-            ("b".into(), KubeNode { ready: false, initialized: false, voter: false }),
-        ];
+        let rows = r#"api
+node ["a","True","True","true","v1.37.1+rke2r1","openstack:///1",[{"k":"v"}],[[{"key":"t","value":"1","effect":"NoExecute"}]]]
+node ["b","","","","","",[],[[{"key":"node.cloudprovider.kubernetes.io/uninitialized","effect":"NoSchedule"}]]]
+node ["c","False","","","","",[],[]]"#;
+        let facts = cluster(&format!("{rows}\nmanifest m {0}\nmanifest bad \nvip-ca {0}  -\n", ca.0));
+        let a = KubeNode {
+            ready: true,
+            initialized: true,
+            voter: true,
+            cordoned: true,
+            version: "v1.37.1+rke2r1".into(),
+            provider_id: Some("openstack:///1".into()),
+            labels: [("k".into(), "v".into())].into(),
+            taints: ["t=1:NoExecute".into()].into(),
+        };
+        let b = KubeNode { taints: [format!("{UNINITIALIZED}:NoSchedule")].into(), ..KubeNode::default() };
+        let c = KubeNode { initialized: true, ..KubeNode::default() };
+        let nodes = [("a".into(), a), ("b".into(), b), ("c".into(), c)].into();
         let manifests = [("m".to_owned(), ca.clone())].into();
-        assert_eq!(facts, Some(Some(ClusterFacts { nodes: nodes.into(), manifests, endpoint_ca: Some(ca) })));
+        assert_eq!(facts, Some(Some(ClusterFacts { nodes, manifests, endpoint_ca: Some(ca) })));
         assert_eq!(cluster("api\n\n"), Some(Some(ClusterFacts::default())));
         assert_eq!(cluster(""), Some(None));
+    }
+
+    #[test]
+    fn a_task_is_over_only_when_it_says_so() {
+        assert_eq!(task("Welcome!\ndone\n"), Some(TaskState::Done));
+        assert_eq!(task("waiting the machine\n"), Some(TaskState::Waiting("the machine".into())));
+        assert_eq!(task("Welcome!\n"), None);
+    }
+
+    #[test]
+    fn a_drain_names_the_pods_and_their_budgets() {
+        let output = r#"
+pod ["kube-system","cilium-x","DaemonSet","",[{"app":"web"}]]
+pod ["kube-system","etcd-a","Node","",[]]
+pod ["shop","bare","","",[]]
+pod ["shop","old","ReplicaSet","2026-01-01T00:00:00Z",[{"app":"web"}]]
+pod ["shop","web-1","ReplicaSet","",[{"app":"web","tier":"front"}]]
+budget ["shop","by-label",[{"matchLabels":{"app":"web"}}]]
+budget ["shop","by-rule",[{"matchExpressions":[{"key":"tier","operator":"In","values":["front"]},{"key":"x","operator":"DoesNotExist"}]}]]
+budget ["shop","others",[{"matchExpressions":[{"key":"app","operator":"Exists"},{"key":"app","operator":"NotIn","values":["web"]}]}]]
+budget ["shop","nobody",[]]
+budget ["elsewhere","everybody",[{}]]
+waiting the drain: timed out"#;
+        let expected =
+            "pods to leave: shop/web-1 (PodDisruptionBudget by-label, by-rule), shop/bare, shop/old (terminating)";
+        assert_eq!(task(output), Some(TaskState::Waiting(expected.into())));
     }
 }

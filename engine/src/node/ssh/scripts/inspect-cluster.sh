@@ -9,16 +9,24 @@ kubeconfig=/etc/rancher/rke2/rke2.yaml
 # RKE2 writes both at its first start.
 [[ -e $kubectl && -e $kubeconfig ]] || exit 0
 
-columns='{range .items[*]}node {.metadata.name}'
-columns+=' {.status.conditions[?(@.type=="Ready")].status}'
-columns+=',{.status.conditions[?(@.type=="EtcdIsVoter")].status}'
-columns+=',{.spec.taints[?(@.key=="node.cloudprovider.kubernetes.io/uninitialized")].effect}{"\n"}{end}'
+# Each line is JSON: what may be missing is in quotes or brackets.
+columns='{range .items[*]}node ["{.metadata.name}"'
+columns+=',"{.status.conditions[?(@.type=="Ready")].status}"'
+columns+=',"{.status.conditions[?(@.type=="EtcdIsVoter")].status}"'
+columns+=',"{.spec.unschedulable}","{.status.nodeInfo.kubeletVersion}","{.spec.providerID}"'
+columns+=',[{.metadata.labels}],[{.spec.taints}]]{"\n"}{end}'
+
+is_admin_expired() {
+  [[ $(awk '$1 == "client-certificate-data:" { print $2 }' "$kubeconfig" | base64 --decode |
+    openssl x509 -checkend 0 2>/dev/null) == 'Certificate will expire' ]]
+}
 
 # The request timeout is for each request, and kubectl tries discovery several times.
 if ! answer=$(timeout 20 "$kubectl" --kubeconfig "$kubeconfig" --request-timeout 10s \
   get nodes --output "jsonpath=$columns" 2>&1); then
-  incurable='[Pp]ermission denied|certificate has expired|must be logged in|error loading config file'
-  [[ $answer =~ $incurable ]] || exit 0
+  incurable='[Pp]ermission denied|must be logged in|error loading config file'
+  # Expired certificates are for the engine to renew, which an error would keep it from.
+  [[ $answer =~ $incurable ]] && ! is_admin_expired || exit 0
   echo "$answer" >&2
   exit 1
 fi

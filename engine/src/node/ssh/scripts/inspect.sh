@@ -1,5 +1,5 @@
 #!/bin/bash
-# Prints what the engine knows about a node, a fact a line, and changes nothing.
+# Prints what the engine knows about a node, a fact a line, and changes nothing but a cache of its own.
 # It runs every few seconds, so it starts few processes.
 set -euo pipefail
 
@@ -93,6 +93,29 @@ for path in "$data/server/tls/server-ca.crt" "$data/agent/server-ca.crt"; do
   echo "ca $(sha256sum <"$path")"
   break
 done
+
+echo "now $EPOCHSECONDS"
+[[ ! -d $data/server/db/etcd/member/wal ]] || echo 'database'
+
+shopt -s nullglob
+for path in "$state"/marks/*; do
+  [[ -e /run/rke2w/pending/${path##*/} ]] || echo "mark ${path##*/}"
+done
+
+# Each takes a run of openssl, so they are read again only when one has changed.
+certificates=("$data"/server/tls/{,etcd/,kube-controller-manager/,kube-scheduler/}*.crt "$data"/agent/*.crt)
+if ((${#certificates[@]} > 0)) && versions=$(stat --printf '%i:%.Z,' "${certificates[@]}" 2>/dev/null); then
+  cache=/run/rke2w/certificates cached='' first=''
+  [[ ! -s $cache ]] || read -r cached first <"$cache" || cached=''
+  if [[ $cached != "$versions" ]]; then
+    first=$(for path in "${certificates[@]}"; do openssl x509 -noout -enddate -in "$path" 2>/dev/null || true; done |
+      cut --delimiter = --fields 2 | date --file - +%s | sort --numeric-sort)
+    first=${first%%$'\n'*}
+    # A full /run must not hide the node.
+    { mkdir -p "${cache%/*}" && echo "$versions $first" >"$cache"; } 2>/dev/null || true
+  fi
+  [[ -z $first ]] || echo "certificates-expire $first"
+fi
 
 if [[ -d $data/server/db ]]; then
   health=$(curl --silent --noproxy '*' --max-time 3 http://127.0.0.1:2381/health) || true

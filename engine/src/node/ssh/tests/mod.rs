@@ -3,6 +3,7 @@
 mod bastion;
 mod server;
 mod session;
+mod tasks;
 
 use std::io::Read as _;
 

@@ -1,12 +1,16 @@
 #!/bin/bash
-# Installs a release of RKE2 under /usr/local, and starts nothing. usage: install-rke2 VERSION
+# Installs a release of RKE2 under /usr/local, and starts nothing. With `stage` it only downloads,
+# so that a later run needs no network. usage: install-rke2 VERSION [stage|install]
 set -euo pipefail
 
-version=$1
+version=$1 verb=${2:-install}
 binary=/usr/local/bin/rke2
 record=/var/lib/rke2w/rke2-version
-# On the binary's file system, so that each file arrives by a rename.
+images=/var/lib/rancher/rke2/agent/images
+# On the file systems that they are for, so that each file arrives by a rename.
 work=/usr/local/.rke2w-install
+staged=/usr/local/.rke2w-staged/$version
+staged_images=/var/lib/rancher/rke2/.rke2w-staged/$version
 
 # shellcheck source=/dev/null
 [[ ! -e /etc/rke2w/egress.conf ]] || . /etc/rke2w/egress.conf
@@ -21,12 +25,13 @@ esac
 
 is_wanted() { [[ $("$1" --version 2>/dev/null) == "rke2 version $version "* ]]; }
 
-install_release() {
-  local archive=rke2.linux-$arch.tar.gz expected file
+stage_release() {
+  local archive=rke2.linux-$arch.tar.gz expected
 
   trap 'rm -rf "$work"' EXIT
-  rm -rf "$work"
-  mkdir -p "$work/tree"
+  rm -rf "$work" "${staged%/*}" "${staged_images%/*}"
+  mkdir -p "$work/tree" "${staged%/*}"
+  [[ -z ${RKE2_MIRROR_IMAGES:-} ]] || "${0%/*}/install-images" "$release" "$arch" "$staged_images"
   "${0%/*}/download" "$release/sha256sum-$arch.txt" "$work/sums"
   "${0%/*}/download" "$release/$archive" "$work/$archive"
   expected=$(awk -v name="$archive" '$2 == name { print $1 }' "$work/sums")
@@ -38,17 +43,35 @@ install_release() {
   tar --extract --gzip --no-same-owner --file "$work/$archive" --directory "$work/tree"
   is_wanted "$work/tree/bin/rke2" || { echo "$archive holds no working RKE2 $version" >&2; exit 1; }
   sync --file-system "$work"
+  mv -T "$work/tree" "$staged"
+}
+
+install_staged() {
+  local file
+
+  # From here on, an RKE2 that runs is behind its files.
+  [[ ! -e $binary ]] || install -D -m 644 /dev/null /run/rke2w/needs-restart
+  if [[ -d $staged_images ]]; then
+    mkdir -p "$images"
+    find "$staged_images" -type f -exec mv -f --target-directory "$images" {} +
+  fi
   # The binary goes last, as it is the sign that the rest is there.
   while IFS= read -rd '' file; do
     mkdir -p "$(dirname "/usr/local/$file")"
-    mv -f "$work/tree/$file" "/usr/local/$file"
-  done < <(find "$work/tree" ! -type d ! -path "$work/tree/bin/rke2" -printf '%P\0')
+    mv -f "$staged/$file" "/usr/local/$file"
+  done < <(find "$staged" ! -type d ! -path "$staged/bin/rke2" -printf '%P\0')
   mkdir -p "${binary%/*}"
-  mv -f "$work/tree/bin/rke2" "$binary"
+  mv -f "$staged/bin/rke2" "$binary"
+  rm -rf "${staged%/*}" "${staged_images%/*}"
 }
 
-[[ -z ${RKE2_MIRROR_IMAGES:-} ]] || "${0%/*}/install-images" "$release" "$arch"
-is_wanted "$binary" || install_release
+if ! is_wanted "$binary"; then
+  [[ -e $staged/bin/rke2 ]] || stage_release
+  [[ $verb != stage ]] || exit 0
+  install_staged
+elif [[ ${RKE2_MIRROR_IMAGES:-} ]]; then
+  "${0%/*}/install-images" "$release" "$arch"
+fi
 systemctl daemon-reload
 
 # Spares each inspection a run of the binary. It holds while both have the same time.

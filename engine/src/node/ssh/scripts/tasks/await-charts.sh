@@ -1,0 +1,37 @@
+#!/bin/bash
+# Waits for the Helm jobs of releases, and for what they roll out. usage: await-charts RELEASE...
+# shellcheck source-path=SCRIPTDIR
+. prelude.sh
+
+(($# > 0)) || finish
+
+look_at_jobs() {
+  local release
+  ask --namespace kube-system get jobs --output \
+    'jsonpath={range .items[*]}{.metadata.name} {.status.conditions[?(@.type=="Complete")].status} {.metadata.deletionTimestamp} {.metadata.uid}{"\n"}{end}'
+  for release; do
+    grep "^helm-install-$release True  " <<<"$answer" >/dev/null || waiting "the job helm-install-$release"
+  done
+  jobs=$(grep --fixed-strings --file <(printf 'helm-install-%s \n' "$@") <<<"$answer")
+}
+
+# RKE2 replaces a job a moment after its HelmChart changes, and nothing says that it is about to.
+look_at_jobs "$@"
+earlier=$jobs
+sleep 5
+look_at_jobs "$@"
+[[ $jobs == "$earlier" ]] || waiting 'a new Helm job'
+
+# Of each pair, a DaemonSet has the one and the other kinds the other.
+columns='{.metadata.annotations.meta\.helm\.sh/release-name},{.kind} {.metadata.namespace}/{.metadata.name}'
+columns+=',{.metadata.generation},{.status.observedGeneration},{.spec.replicas}{.status.desiredNumberScheduled}'
+columns+=',{.status.replicas}{.status.currentNumberScheduled},{.status.updatedReplicas}{.status.updatedNumberScheduled}'
+columns+=',{.status.availableReplicas}{.status.numberAvailable}'
+ask get deployments,daemonsets,statefulsets --all-namespaces --selector app.kubernetes.io/managed-by=Helm \
+  --output "jsonpath={range .items[*]}$columns"'{"\n"}{end}'
+while IFS=, read -r release workload generation observed wanted present updated available; do
+  [[ $release && " $* " == *" $release "* ]] || continue
+  ((observed >= generation && present == updated && updated >= wanted && available >= wanted)) ||
+    waiting "$workload to roll out: ${updated:-0} of ${wanted:-0} pods are new, and ${available:-0} available"
+done <<<"$answer"
+finish

@@ -1,0 +1,69 @@
+# shellcheck shell=bash disable=SC2154
+# Runs a task's function `work` in a unit of its own, until its function `is_over` holds.
+# The unit runs the whole script again, with the same arguments and input. Those and its log are in
+# a folder that is in memory and root's alone, so the journal gets none of them.
+
+arguments=("$@")
+
+# usage: carry_on NAME WHAT_IT_WAITS_FOR
+carry_on() {
+  local name
+  name=$1-$(cksum <<<"${arguments[*]}")
+  name=${name% *}
+  folder=/run/rke2w/tasks/$name
+  local unit=rke2w-task-$name.service
+
+  if [[ ${RKE2W_DETACHED:-} ]]; then
+    trap 'rm -rf "$folder/input" "$folder/private"' EXIT
+    work
+    touch "$folder.ended"
+    rm -rf "$folder"
+    exit
+  fi
+
+  exec 9>/run/rke2w/tasks.lock
+  flock --wait 10 9 || waiting 'another task'
+  if ! is_running "$unit"; then
+    conclude
+    launch "$unit"
+  fi
+  exec 9>&-
+  while is_running "$unit"; do
+    ((SECONDS < 10)) || waiting "$2"
+    sleep 0.5
+  done
+  conclude
+  waiting "$2"
+}
+
+# A failure is told once, so the next call starts afresh.
+conclude() {
+  if is_over; then
+    rm -rf "$folder" "$folder.ended"
+    finish
+  elif [[ -e $folder/log ]]; then
+    tail --lines 20 "$folder/log" >&2
+    [[ -s $folder/log ]] || echo 'its work was stopped' >&2
+    rm -rf "$folder"
+    exit 1
+  fi
+}
+
+launch() {
+  (
+    umask 077
+    mkdir -p "$folder/private"
+    cat >"$folder/input"
+    # The engine's loader has the script's text in $script.
+    printf 'set -- %s\n%s\n' "${arguments[*]@Q}" "$script" >"$folder/script"
+  )
+  # With RKE2's own proxy, and the cgroups that its containerd needs.
+  systemd-run --quiet --collect --unit "$1" --service-type exec \
+    --setenv RKE2W_DETACHED=yes --setenv LC_ALL=C --setenv HOME=/root \
+    --property EnvironmentFile=-/etc/default/rke2-server --property Delegate=yes \
+    --property "StandardInput=file:$folder/input" --property "StandardOutput=append:$folder/log" \
+    bash "$folder/script"
+}
+
+# The `is_over` of work that leaves no other trace. It holds once for each run of the work.
+has_just_ended() { rm "$folder.ended" 2>/dev/null; }

@@ -1,0 +1,49 @@
+# shellcheck shell=bash disable=SC2034
+# What all tasks share. The engine puts it in the place of the line that sources it.
+# A task ends by printing `done` or `waiting WHAT`, or it fails with its reason on standard error.
+set -euo pipefail
+
+state=/var/lib/rke2w
+data=/var/lib/rancher/rke2
+config=/etc/rancher/rke2/config.yaml
+rke2=/usr/local/bin/rke2
+
+mkdir -p /run/rke2w
+
+finish() { echo 'done'; exit 0; }
+waiting() { echo "waiting $*"; exit 0; }
+die() { echo "$*" >&2; exit 1; }
+
+has_mark() { [[ -e $state/marks/$1 ]]; }
+
+set_mark() {
+  mkdir -p "$state/marks"
+  # A power cut must not keep the mark and lose the work.
+  [[ ! -d $data ]] || sync --file-system "$data"
+  touch "$state/marks/$1"
+  sync "$state/marks"
+}
+
+is_running() { [[ ! $(systemctl is-active "$1") =~ ^(inactive|failed)$ ]]; }
+
+has_address() { [[ $(ip -oneline -4 address show to "$1/32") ]]; }
+
+drop_address() {
+  local device address
+  ip -oneline -4 address show to "$1/32" | while read -r _ device _ address _; do
+    ip address delete "$address" dev "$device" || ! has_address "$1"
+  done
+}
+
+kubectl() { timeout "${patience:-10}" "$data/bin/kubectl" --kubeconfig /etc/rancher/rke2/rke2.yaml "$@"; }
+
+# Runs kubectl into $answer. The task fails for what no waiting cures, and waits for all else.
+ask() {
+  answer=$(kubectl "$@" 2>&1) || refused
+}
+
+refused() {
+  local incurable='\((Invalid|BadRequest)\)|is invalid|invalid (label|taint)|[Pp]ermission denied|error loading config file'
+  [[ ! $answer =~ $incurable ]] || die "$answer"
+  waiting "the Kubernetes API${answer:+: ${answer##*$'\n'}}"
+}

@@ -1,0 +1,54 @@
+#!/bin/bash
+# Makes a halted server the only member of etcd, with its own data or a snapshot's.
+# Standard input has the keys for RKE2 that hold secrets. usage: reset MARK [local|bucket NAME]
+# shellcheck source-path=SCRIPTDIR
+. prelude.sh
+. detach.sh
+
+mark=$1 place=${2:-} name=${3:-}
+
+is_over() { has_mark "$mark"; }
+
+# A copy of the configuration without `server:`, with which RKE2 refuses to reset.
+write_config() {
+  mkdir -p "$1.d"
+  if [[ -e $config ]]; then cp "$config" "$1"; else echo '{}' >"$1"; fi
+  cp "$config.d"/*.yaml "$1.d"
+  rm -f "$1.d/30-join.yaml"
+  cat >"$1.d/99-reset.yaml"
+}
+
+# What the unit does before RKE2 starts, which on a new machine it never has.
+prepare_host() {
+  ! findmnt --fstab --mountpoint "$data" >/dev/null || mountpoint --quiet "$data" || mount "$data"
+  [[ ! -e /etc/sysusers.d/rke2w-etcd.conf ]] || systemd-sysusers /etc/sysusers.d/rke2w-etcd.conf
+  [[ ! -e /etc/sysctl.d/60-rke2w-cis.conf ]] || /usr/lib/systemd/systemd-sysctl /etc/sysctl.d/60-rke2w-cis.conf
+}
+
+work() {
+  local options=() status=0
+  ! is_running rke2-server.service || die 'RKE2 is running, so its data was left alone'
+  prepare_host
+  case $place in
+    local)
+      [[ -f $data/server/db/snapshots/$name ]] || die "this server has no snapshot $name"
+      options=("--cluster-reset-restore-path=$data/server/db/snapshots/$name" --etcd-s3=false)
+      ;;
+    bucket) options=("--cluster-reset-restore-path=$name") ;;
+    *) [[ -d $data/server/db/etcd/member/wal ]] || die 'this server has no database to rebuild etcd from' ;;
+  esac
+  write_config "$folder/private/config.yaml"
+
+  # An earlier try may have left its containers, and the flag that forbids a second reset.
+  /usr/local/bin/rke2-killall.sh &>/dev/null
+  rm -f "$data/server/db/reset-flag"
+  timeout --kill-after 30 3600 "$rke2" server --config "$folder/private/config.yaml" --cluster-reset "${options[@]}" ||
+    status=$?
+  /usr/local/bin/rke2-killall.sh &>/dev/null
+  ((status == 0)) || die "the reset ended with status $status"
+  # RKE2 also exits with 0 when it is told to stop.
+  grep --quiet 'cluster membership has been reset' "$folder/log" || die 'RKE2 ended before it had reset etcd'
+  set_mark "$mark"
+}
+
+carry_on reset "etcd to be ${place:+restored from }${name:-reset}"
