@@ -5,7 +5,9 @@ mod balancer;
 mod catalog;
 mod error;
 mod inventory;
+mod leftover;
 mod profile;
+mod refit;
 mod resource;
 
 use async_trait::async_trait;
@@ -15,7 +17,9 @@ pub use self::balancer::*;
 pub use self::catalog::*;
 pub use self::error::*;
 pub use self::inventory::Inventory;
+pub use self::leftover::*;
 pub use self::profile::*;
+pub use self::refit::*;
 pub use self::resource::*;
 use crate::problem::Problem;
 use crate::secret::Secret;
@@ -41,6 +45,10 @@ pub trait Cloud: Send + Sync {
     async fn create(&self, owner: &Owner, key: &str, spec: &Spec) -> Result<Resource, CloudError>;
     async fn update(&self, owner: &Owner, current: &Resource, spec: &Spec) -> Result<Resource, CloudError>;
     async fn delete(&self, owner: &Owner, current: &Resource) -> Result<Deletion, CloudError>;
+    /// Takes a refit's next step, and says whether it is over.
+    async fn refit(&self, machine: &Id, refit: &Refit, mark: &str) -> Result<bool, CloudError>;
+    async fn list_leftovers(&self, owner: &Owner) -> Result<Vec<Leftover>, CloudError>;
+    async fn delete_leftover(&self, leftover: &Leftover) -> Result<Deletion, CloudError>;
     async fn read_console(&self, machine: &Id) -> Result<Option<String>, CloudError>;
 }
 

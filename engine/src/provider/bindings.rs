@@ -23,9 +23,10 @@ pub mod wit {
         Host, HttpError, Request as HttpRequest, Response as HttpResponse, add_to_linker as link_host,
     };
     pub use super::rke2w::provider::resources::{
-        AddressSpec, BootVolume, BucketAccess, BucketKeySpec, Detail, HealthCheck, InterfaceSpec, Kind, Listener,
-        LoadBalancerSpec, MachineSpec, NetworkReference, NetworkSpec, Owner, Placement, PortRange, Reference, Resource,
-        RouterSpec, Rule, RuleSetSpec, Source, Spec, Status, Traffic, VolumeSpec,
+        AddressSpec, BootVolume, BucketAccess, BucketKeySpec, Detail, HealthCheck, InterfaceSpec, Kind, Leftover,
+        LeftoverKind, Listener, LoadBalancerSpec, MachineSpec, NetworkReference, NetworkSpec, Owner, Placement,
+        PortRange, Rebuild, Reference, Refit, Resource, RouterSpec, Rule, RuleSetSpec, Source, Spec, Status, Traffic,
+        VolumeSpec,
     };
     pub use super::rke2w::provider::types::{
         Error, ErrorKind, Flavor, FlavorAccess, OptionValue, ProviderOption, Role,

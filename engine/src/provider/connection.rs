@@ -15,8 +15,8 @@ use super::sandbox::{Fault, Host, Line, Part};
 use super::session::{Grant, Session, unix_time};
 use super::text::Console;
 use crate::cloud::{
-    Catalog, CatalogQuery, Cloud, CloudError, Deletion, ErrorKind, Id, Identity, Kind, Owner, Quota, Reference,
-    Resource, Spec,
+    Catalog, CatalogQuery, Cloud, CloudError, Deletion, ErrorKind, Id, Identity, Kind, Leftover, Owner, Quota,
+    Reference, Refit, Resource, Spec,
 };
 use crate::problem::Problem;
 
@@ -207,6 +207,30 @@ impl Cloud for Connection {
         let (owner, current) = (&wit::Owner::lower(owner), &wit::Resource::lower(current));
         self.call("delete", Effect::Converges, |driver, store, session| async move {
             driver.call_delete(store, &session, owner, current).await
+        })
+        .await
+    }
+
+    async fn refit(&self, machine: &Id, refit: &Refit, mark: &str) -> Result<bool, CloudError> {
+        let refit = &wit::Refit::lower(refit);
+        self.call("refit-machine", Effect::Converges, |driver, store, session| async move {
+            driver.call_refit_machine(store, &session, &machine.0, refit, mark).await
+        })
+        .await
+    }
+
+    async fn list_leftovers(&self, owner: &Owner) -> Result<Vec<Leftover>, CloudError> {
+        let owner = &wit::Owner::lower(owner);
+        self.call("list-leftovers", Effect::Reads, |driver, store, session| async move {
+            driver.call_list_leftovers(store, &session, owner).await
+        })
+        .await
+    }
+
+    async fn delete_leftover(&self, leftover: &Leftover) -> Result<Deletion, CloudError> {
+        let leftover = &wit::Leftover::lower(leftover);
+        self.call("delete-leftover", Effect::Converges, |driver, store, session| async move {
+            driver.call_delete_leftover(store, &session, leftover).await
         })
         .await
     }

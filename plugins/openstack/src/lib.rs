@@ -15,7 +15,7 @@ use rke2w_sdk::driver::{
     AddonContext, Addons, Catalog, CatalogQuery, Deletion, Login, LoginError, LoginSources, Quota, Session,
 };
 use rke2w_sdk::http::Host;
-use rke2w_sdk::resources::{Kind, Owner, Reference, Resource, Spec};
+use rke2w_sdk::resources::{Kind, Leftover, Owner, Reference, Refit, Resource, Spec};
 use rke2w_sdk::{Driver, Error, Result, host};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -64,6 +64,18 @@ impl Driver for OpenStack {
 
     fn delete(session: Vec<u8>, owner: Owner, current: Resource) -> Result<Deletion> {
         Cluster::new(resume(&session)?, owner).delete(&current)
+    }
+
+    fn refit_machine(session: Vec<u8>, machine: String, refit: Refit, mark: String) -> Result<bool> {
+        resources::refit_machine(&resume(&session)?, &machine, &refit, &mark)
+    }
+
+    fn list_leftovers(session: Vec<u8>, owner: Owner) -> Result<Vec<Leftover>> {
+        resources::list_leftovers(&resume(&session)?, &owner)
+    }
+
+    fn delete_leftover(session: Vec<u8>, leftover: Leftover) -> Result<Deletion> {
+        resources::delete_leftover(&resume(&session)?, &leftover)
     }
 
     fn read_console(session: Vec<u8>, machine: String) -> Result<Option<String>> {

@@ -15,6 +15,8 @@ convert! { lower:
     NetworkReference = NetworkReference { network, subnet }
     Reference = Reference [Network(network), PublicNetwork(name), Address(ip), Firewall(name)]
     NetworkSpec = NetworkSpec { cidr, first_dynamic_address, dns_servers, mtu }
+    Rebuild = Rebuild { image, user_data }
+    Refit = Refit [Resize(flavor), Rebuild(rebuild), GrowBootVolume(size)]
 }
 
 convert! { lift:
@@ -51,6 +53,8 @@ convert! { both:
     Detail = Detail [
         None, PublicIp(address), DevicePaths(paths), ProviderId(id), Secret(secret), Bucket(access), Interface(id),
     ]
+    LeftoverKind = LeftoverKind [LoadBalancer, Address, Firewall, Volume(spec)]
+    Leftover = Leftover { id, name, kind }
 }
 
 /// A network that lacks its subnet, or was given an IPv6 resolver by hand, must still be listed:

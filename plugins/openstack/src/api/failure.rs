@@ -3,7 +3,7 @@
 use rke2w_sdk::{Error, ErrorKind};
 use serde_json::Value;
 
-use super::{Reply, Service};
+use super::{COMPUTE_MICROVERSION, Reply, Service};
 
 const HIDDEN: &str = "[hidden]";
 const MAX_MESSAGE_CHARS: usize = 600;
@@ -26,7 +26,10 @@ impl Reply<'_> {
         let hint = match (kind, service, status) {
             (ErrorKind::OverQuota, ..) => Some("free some of the quota, or ask the cloud for more"),
             (ErrorKind::Forbidden, ..) => Some("check the roles that the login has in the project"),
-            (_, Service::Compute, 406) => Some("rke2w needs OpenStack Stein (Nova 2.67) or newer"),
+            (_, Service::Compute, 406) if self.call.microversion == Some(COMPUTE_MICROVERSION) => {
+                Some("rke2w needs OpenStack Stein (Nova 2.67) or newer")
+            }
+            (_, Service::Compute | Service::Volume, 406) => Some("this takes a newer OpenStack than the cloud runs"),
             (_, Service::LoadBalancer, 400)
                 if words.contains("Unknown attribute") && words.contains("allowed_cidrs") =>
             {

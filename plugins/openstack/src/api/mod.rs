@@ -95,6 +95,8 @@ impl<'a> Api<'a> {
             attempt: format!("cannot {}", purpose.as_ref()),
             post_repeat: Repeat::MakesTwin,
             secret: "",
+            // Cinder refuses a request that carries Nova's version.
+            microversion: (service == Service::Compute).then_some(COMPUTE_MICROVERSION),
             base: self.url(service).map(String::as_str),
         }
     }
@@ -119,6 +121,7 @@ pub struct Call<'a> {
     attempt: String,
     post_repeat: Repeat,
     secret: &'a str,
+    microversion: Option<&'static str>,
     /// What paths are appended to. None where the region lacks the service.
     base: Option<&'a str>,
 }
@@ -133,6 +136,12 @@ impl<'a> Call<'a> {
     /// Keeps a part of the request out of errors, should the cloud echo it.
     pub fn hiding(mut self, secret: &'a str) -> Self {
         self.secret = secret;
+        self
+    }
+
+    /// Asks for a later version of the API, such as `volume 3.42`, than rke2w needs otherwise.
+    pub fn needing(mut self, microversion: &'static str) -> Self {
+        self.microversion = Some(microversion);
         self
     }
 
@@ -193,9 +202,8 @@ impl<'a> Call<'a> {
         if !token.is_empty() {
             request = request.with_header("x-auth-token", token);
         }
-        // Cinder refuses a request that carries Nova's version.
-        if self.service == Service::Compute {
-            request = request.with_header("openstack-api-version", COMPUTE_MICROVERSION);
+        if let Some(microversion) = self.microversion {
+            request = request.with_header("openstack-api-version", microversion);
         }
         // One replica's listing may lag, and an empty one decides whether a bucket is kept.
         if self.service == Service::ObjectStore && method == "GET" {

@@ -11,13 +11,13 @@ use crate::api::{Api, Service};
 pub const FLOATING_IPS: Collection = Collection { path: "/floatingips", member: "floatingips", noun: "floating IP" };
 
 #[derive(Deserialize)]
-struct FloatingIp {
-    id: String,
-    description: Option<String>,
+pub struct FloatingIp {
+    pub id: String,
+    pub description: Option<String>,
     status: String,
-    floating_ip_address: String,
+    pub floating_ip_address: String,
     floating_network_id: String,
-    port_id: Option<String>,
+    pub port_id: Option<String>,
 }
 
 impl Described for FloatingIp {

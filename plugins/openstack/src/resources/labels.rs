@@ -7,7 +7,7 @@ use rke2w_sdk::{Error, Result};
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::marks::Marks;
+use super::marks::{Marks, REBUILD, RESIZE};
 
 /// Nova takes 50, and one is the mark.
 const MOST_TAGS: usize = 49;
@@ -53,6 +53,15 @@ impl Labels {
             return Err(refuse(format!("cannot have the metadata {name:?}"), rule));
         }
         Ok(Self { tags, metadata })
+    }
+
+    /// Takes over what refits have noted on the server.
+    pub fn keep_notes(&mut self, current: &Self) {
+        for name in [REBUILD, RESIZE] {
+            if let Some(note) = current.metadata.get(name) {
+                self.metadata[name] = note.clone();
+            }
+        }
     }
 
     pub fn users_tags(&self, marks: &Marks) -> Vec<String> {

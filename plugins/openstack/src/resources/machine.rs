@@ -18,19 +18,19 @@ use crate::profile::USER_DATA_BYTES;
 const CONSOLE_LINES: u32 = 100;
 
 #[derive(Deserialize)]
-struct Server {
+pub struct Server {
     id: String,
-    status: String,
+    pub status: String,
     #[serde(flatten)]
-    labels: Labels,
+    pub labels: Labels,
     key_name: Option<String>,
-    flavor: Value,
+    pub flavor: Value,
     /// An object, or `""` for a server that boots from a volume.
     image: Value,
     #[serde(default)]
     fault: Value,
     #[serde(rename = "OS-EXT-STS:task_state")]
-    task: Option<String>,
+    pub task: Option<String>,
     #[serde(rename = "OS-EXT-AZ:availability_zone")]
     zone: Option<String>,
     #[serde(rename = "os-extended-volumes:volumes_attached", default)]
@@ -44,6 +44,19 @@ struct Attachment {
 }
 
 impl Server {
+    pub fn boots_from_volume(&self) -> bool {
+        !self.image.is_object()
+    }
+
+    /// The volumes that go with it, as its boot volume does.
+    pub fn own_volumes(&self) -> impl Iterator<Item = &str> {
+        self.attachments.iter().filter(|it| it.delete_on_termination).map(|it| it.id.as_str())
+    }
+
+    pub fn fault(&self) -> &str {
+        self.fault["message"].as_str().unwrap_or("Nova reports ERROR, and no fault")
+    }
+
     /// The action that makes it run again, if it is at rest.
     fn wake_action(&self) -> Option<&'static str> {
         match (self.status.as_str(), &self.task) {
@@ -60,10 +73,7 @@ impl Server {
             (_, Some(task @ ("deleting" | "powering-on" | "unshelving"))) => Status::Pending(task.to_owned()),
             // A live migration does not interrupt it.
             ("ACTIVE" | "MIGRATING", _) => Status::Ready,
-            ("ERROR", _) => {
-                let fault = self.fault["message"].as_str();
-                Status::Failed(fault.unwrap_or("Nova reports ERROR, and no fault").to_owned())
-            }
+            ("ERROR", _) => Status::Failed(self.fault().to_owned()),
             _ if self.wake_action().is_some() => Status::Stopped,
             (word, _) => Status::Pending(word.to_owned()),
         }
@@ -109,10 +119,15 @@ pub fn list(Cluster { api, marks }: &Cluster) -> Result<Vec<Resource>> {
 }
 
 pub fn create(cluster: &Cluster, key: &str, mut spec: MachineSpec) -> Result<Resource> {
-    let user_data = std::mem::take(&mut spec.user_data);
-    refuse_early(&cluster.api, key, &spec, user_data.len())?;
+    let attempt = format!("cannot create the server {key}");
+    let user_data = encode_user_data(&attempt, &std::mem::take(&mut spec.user_data))?;
+    // Nova would only fail at this later.
+    if spec.boot_volume.is_some() && !cluster.api.has(Service::Volume) {
+        let region = &cluster.api.session.region;
+        return Err(Error::invalid(format!("{attempt}: {region} has no volume service (Cinder)"))
+            .with_hint("use a flavor with a disk of its own, and no boot volume"));
+    }
     let labels = Labels::new(&cluster.marks, key, &spec)?;
-    let user_data = BASE64.encode(user_data);
 
     let mut server = json!({
         "name": key,
@@ -143,20 +158,15 @@ pub fn create(cluster: &Cluster, key: &str, mut spec: MachineSpec) -> Result<Res
     Ok(resource(&id, key, spec, Status::Pending("BUILD".into())))
 }
 
-/// What Nova would refuse with the user-data in its message, or only fail at later.
-fn refuse_early(api: &Api, key: &str, spec: &MachineSpec, user_data_bytes: usize) -> Result<()> {
-    let attempt = format!("cannot create the server {key}");
-    if user_data_bytes > USER_DATA_BYTES as usize {
+/// Nova would refuse too much with the user-data in its message.
+pub fn encode_user_data(attempt: &str, user_data: &[u8]) -> Result<String> {
+    let bytes = user_data.len();
+    if bytes > USER_DATA_BYTES as usize {
         return Err(Error::invalid(format!(
-            "{attempt}: its user-data has {user_data_bytes} bytes, and Nova takes {USER_DATA_BYTES}"
+            "{attempt}: its user-data has {bytes} bytes, and Nova takes {USER_DATA_BYTES}"
         )));
     }
-    if spec.boot_volume.is_some() && !api.has(Service::Volume) {
-        let region = &api.session.region;
-        return Err(Error::invalid(format!("{attempt}: {region} has no volume service (Cinder)"))
-            .with_hint("use a flavor with a disk of its own, and no boot volume"));
-    }
-    Ok(())
+    Ok(BASE64.encode(user_data))
 }
 
 fn block_devices(spec: &MachineSpec) -> Value {
@@ -188,10 +198,11 @@ fn block_devices(spec: &MachineSpec) -> Value {
 
 /// Sets its tags and metadata, and starts it.
 pub fn update(cluster: &Cluster, current: &Resource, spec: &MachineSpec) -> Result<Resource> {
-    let wanted = Labels::new(&cluster.marks, &current.key, spec)?;
+    let mut wanted = Labels::new(&cluster.marks, &current.key, spec)?;
     let call = cluster.call(Service::Compute, "update the server", &current.key).repeat(Repeat::Harmless);
     let path = format!("/servers/{}", current.id);
     let mut server: Server = call.get(&path)?.field("server")?;
+    wanted.keep_notes(&server.labels);
     // Nova refuses both for a shelved server, which has to be woken first.
     if server.wake_action() != Some("unshelve") {
         if server.labels.tags != wanted.tags {

@@ -7,6 +7,10 @@ use serde_json::{Value, json};
 const CLUSTER: &str = "rke2w.cluster";
 const KEY: &str = "rke2w.key";
 const NAME: &str = "rke2w.name";
+/// The mark of a server's last rebuild.
+pub const REBUILD: &str = "rke2w.rebuild";
+/// The flavor or size that was asked for. Without it, an attempt that fell back would leave no trace.
+pub const RESIZE: &str = "rke2w.resize";
 const CLUSTER_HEADER: &str = "x-container-meta-rke2w-cluster";
 const KEY_HEADER: &str = "x-container-meta-rke2w-key";
 const NAME_HEADER: &str = "x-container-meta-rke2w-name";
@@ -51,7 +55,7 @@ impl Marks {
     }
 
     pub fn is_metadata_key(name: &str) -> bool {
-        [CLUSTER, KEY, NAME].contains(&name)
+        [CLUSTER, KEY, NAME, REBUILD, RESIZE].contains(&name)
     }
 
     /// What Cinder narrows a listing by.

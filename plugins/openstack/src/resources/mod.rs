@@ -7,11 +7,13 @@ mod credential;
 mod firewall;
 mod interface;
 mod labels;
+mod leftovers;
 mod load_balancer;
 mod machine;
 mod marks;
 mod network;
 mod placement_group;
+mod refit;
 mod router;
 mod rule_set;
 #[cfg(test)]
@@ -25,11 +27,13 @@ use rke2w_sdk::{Error, ErrorKind, Result};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
+pub use self::leftovers::{delete as delete_leftover, list as list_leftovers};
 pub use self::load_balancer::count as count_load_balancers;
 pub use self::machine::read_console;
 use self::marks::Marks;
 pub use self::marks::unique_name;
 pub use self::network::NetworkId;
+pub use self::refit::advance as refit_machine;
 use crate::api::{Api, Call, Service};
 
 /// One cluster's part of a project.
@@ -88,10 +92,11 @@ impl<'a> Cluster<'a> {
             Spec::Interface(spec) => interface::update(self, &current, &spec),
             Spec::LoadBalancer(spec) => load_balancer::update(self, &current, &spec),
             Spec::Address(spec) => address::update(self, &current, &spec),
+            Spec::Volume(spec) => volume::update(self, &current, &spec),
             Spec::Machine(spec) => machine::update(self, &current, &spec),
             Spec::Credential | Spec::Bucket | Spec::Firewall => Ok(current),
             Spec::PlacementGroup(_) if spec == current.spec => Ok(current),
-            Spec::BucketKey(_) | Spec::PlacementGroup(_) | Spec::Volume(_) => {
+            Spec::BucketKey(_) | Spec::PlacementGroup(_) => {
                 Err(Error::invalid(format!("cannot change {} in place", self.marks.name(&current.key))))
             }
         }

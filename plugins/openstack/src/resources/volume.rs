@@ -1,37 +1,59 @@
-//! Cinder's volumes, other than those that Nova makes to boot from.
+//! Cinder's volumes.
 
 use rke2w_sdk::driver::Deletion;
-use rke2w_sdk::http::escape;
+use rke2w_sdk::http::{Repeat, escape};
 use rke2w_sdk::resources::{Detail, Resource, Spec, Status, VolumeSpec};
-use rke2w_sdk::{ErrorKind, Result};
+use rke2w_sdk::{Error, ErrorKind, Result};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
+use super::marks::RESIZE;
 use super::{Cluster, deletion};
-use crate::api::{Service, unless};
+use crate::api::{Api, Call, Service, unless};
+
+/// The oldest that extends an attached volume. Pike, of 2017, has it.
+const EXTEND_MICROVERSION: &str = "volume 3.42";
 
 #[derive(Deserialize)]
-struct Volume {
-    id: String,
-    status: String,
+pub struct Volume {
+    pub id: String,
+    pub name: Option<String>,
+    pub status: String,
     size: u32,
     volume_type: Option<String>,
     availability_zone: Option<String>,
-    metadata: Value,
+    pub metadata: Value,
+    #[serde(default)]
+    bootable: Value,
 }
 
 impl Volume {
+    pub fn read(call: &Call, id: &str) -> Result<Self> {
+        call.get(&format!("/volumes/{id}"))?.field("volume")
+    }
+
+    pub fn is_bootable(&self) -> bool {
+        self.bootable == "true"
+    }
+
+    pub fn spec(&self) -> VolumeSpec {
+        VolumeSpec { size_gib: self.size, volume_type: self.volume_type.clone(), zone: self.availability_zone.clone() }
+    }
+
+    /// The size that Cinder was asked for, and has not given it.
+    fn owed_size(&self) -> Option<u32> {
+        self.metadata[RESIZE].as_str()?.parse().ok().filter(|asked| *asked > self.size)
+    }
+
     fn to_resource(&self, key: &str) -> Resource {
         Resource {
             id: self.id.clone(),
             key: key.to_owned(),
-            spec: Spec::Volume(VolumeSpec {
-                size_gib: self.size,
-                volume_type: self.volume_type.clone(),
-                zone: self.availability_zone.clone(),
-            }),
+            spec: Spec::Volume(self.spec()),
             status: match self.status.as_str() {
-                "available" | "in-use" | "backing-up" => Status::Ready,
+                // One that did not grow has its data, so it must not count as failed. An update says why.
+                "available" | "in-use" | "error_extending" if self.owed_size().is_some() => Status::Incomplete,
+                "available" | "in-use" | "error_extending" | "backing-up" => Status::Ready,
                 word if word.starts_with("error") => {
                     Status::Failed(format!("Cinder reports the volume {} in {word}", self.id))
                 }
@@ -39,6 +61,39 @@ impl Volume {
             },
             detail: Detail::DevicePaths(device_paths(&self.id)),
         }
+    }
+
+    /// Takes the next step towards a size, and says whether it has that.
+    pub fn grow(&mut self, api: &Api, size: u32) -> Result<bool> {
+        let purpose = format!("grow the volume {} to {size} GiB", self.id);
+        let call = api.call(Service::Volume, &purpose).repeat(Repeat::Harmless).needing(EXTEND_MICROVERSION);
+        let path = format!("/volumes/{}", self.id);
+        let is_extending = self.status == "extending";
+        let fell_short = self.owed_size().filter(|_| !is_extending);
+        if fell_short.is_some() {
+            call.delete(&format!("{path}/metadata/{RESIZE}"))?;
+            self.metadata[RESIZE].take();
+        }
+        if self.size >= size {
+            return Ok(true);
+        }
+        if self.status == "error_extending" {
+            return Err(Error::invalid(format!("cannot {purpose}: Cinder reports it in error_extending"))
+                .with_hint("its data is intact: ask the cloud's support to reset its state"));
+        }
+        // Cinder's scheduler puts a volume back as it was where its back end has no room.
+        if fell_short == Some(size) {
+            return Err(Error::invalid(format!("cannot {purpose}: Cinder left it at {} GiB", self.size))
+                .with_hint("`openstack volume message list` says why; the next run tries again"));
+        }
+        if !is_extending {
+            call.post(&format!("{path}/action"), json!({"os-extend": {"new_size": size}}))?;
+            self.status = "extending".into();
+        }
+        if self.owed_size().is_none() {
+            call.post(&format!("{path}/metadata"), json!({"metadata": {RESIZE: size.to_string()}}))?;
+        }
+        Ok(false)
     }
 }
 
@@ -53,14 +108,18 @@ fn device_paths(id: &str) -> Vec<String> {
     names.iter().map(|name| format!("/dev/disk/by-id/{name}")).collect()
 }
 
-pub fn list(Cluster { api, marks }: &Cluster) -> Result<Vec<Resource>> {
+/// Cinder may ignore the filter, so the caller checks the metadata too.
+pub fn having(api: &Api, metadata_filter: &str) -> Result<Vec<Volume>> {
     if !api.has(Service::Volume) {
         return Ok(Vec::new());
     }
-    let path = format!("/volumes/detail?metadata={}", escape(&marks.metadata_filter()));
-    let volumes: Vec<Volume> = api.call(Service::Volume, "list volumes").list(&path, "volumes")?;
+    let path = format!("/volumes/detail?metadata={}", escape(metadata_filter));
+    api.call(Service::Volume, "list volumes").list(&path, "volumes")
+}
+
+pub fn list(Cluster { api, marks }: &Cluster) -> Result<Vec<Resource>> {
     let own = |volume: &Volume| Some(volume.to_resource(marks.key_in_metadata(&volume.metadata)?));
-    Ok(volumes.iter().filter_map(own).collect())
+    Ok(having(api, &marks.metadata_filter())?.iter().filter_map(own).collect())
 }
 
 pub fn create(cluster: &Cluster, key: &str, spec: &VolumeSpec) -> Result<Resource> {
@@ -76,17 +135,36 @@ pub fn create(cluster: &Cluster, key: &str, spec: &VolumeSpec) -> Result<Resourc
     Ok(volume.to_resource(key))
 }
 
+/// Grows it.
+pub fn update(cluster: &Cluster, current: &Resource, spec: &VolumeSpec) -> Result<Resource> {
+    let mut volume = Volume::read(&cluster.call(Service::Volume, "read the volume", &current.key), &current.id)?;
+    let name = cluster.marks.name(&current.key);
+    let differs = |wanted: &Option<String>, actual: &Option<String>| wanted.is_some() && wanted != actual;
+    if differs(&spec.volume_type, &volume.volume_type) || differs(&spec.zone, &volume.availability_zone) {
+        return Err(Error::invalid(format!("cannot change the type or zone of the volume {name} in place")));
+    }
+    if spec.size_gib < volume.size {
+        return Err(Error::invalid(format!("cannot shrink the volume {name}, which has {} GiB", volume.size)));
+    }
+    volume.grow(&cluster.api, spec.size_gib)?;
+    Ok(volume.to_resource(&current.key))
+}
+
 pub fn delete(cluster: &Cluster, current: &Resource) -> Result<Deletion> {
-    let call = cluster.call(Service::Volume, "delete the volume", &current.key);
-    let path = format!("/volumes/{}", current.id);
-    let refusal = match call.delete(&path) {
+    remove(&cluster.call(Service::Volume, "delete the volume", &current.key), &current.id)
+}
+
+pub fn remove(call: &Call, id: &str) -> Result<Deletion> {
+    let refusal = match call.delete(&format!("/volumes/{id}")) {
         Err(error) if error.kind == ErrorKind::InUse => error,
         other => return other.map(deletion),
     };
-    // Cinder refuses a volume that it is already deleting in the same words as an attached one.
-    match unless(&[ErrorKind::NotFound], call.get(&path))? {
+    // Cinder has the same words for one that it is deleting, one that is attached and one with snapshots.
+    let volume = unless(&[ErrorKind::NotFound], Volume::read(call, id))?;
+    match volume.as_ref().map(|volume| volume.status.as_str()) {
         None => Ok(Deletion::Done),
-        Some(reply) if reply.field::<Volume>("volume")?.status == "deleting" => Ok(Deletion::Pending),
+        Some("deleting") => Ok(Deletion::Pending),
+        Some("available") => Err(refusal.with_hint("rke2w deletes no snapshot of a volume: delete those first")),
         Some(_) => Err(refusal),
     }
 }

@@ -15,19 +15,21 @@ use serde_json::{Value, json};
 use self::change::{Change, Members};
 use self::graph::Graph;
 use super::{Cluster, NetworkId, deletion};
-use crate::api::{Api, Service};
+use crate::api::{Api, Call, Service};
 
 const PATH: &str = "/lbaas/loadbalancers";
 
 #[derive(Deserialize)]
-struct Balancer {
-    id: String,
+pub struct Balancer {
+    pub id: String,
+    pub name: Option<String>,
+    pub tags: Option<Vec<String>>,
     description: Option<String>,
     provisioning_status: String,
     vip_network_id: String,
     vip_subnet_id: Option<String>,
     vip_address: Option<String>,
-    vip_port_id: Option<String>,
+    pub vip_port_id: Option<String>,
 }
 
 impl Balancer {
@@ -56,7 +58,7 @@ impl Balancer {
     }
 }
 
-fn all(api: &Api) -> Result<Vec<Balancer>> {
+pub fn all(api: &Api) -> Result<Vec<Balancer>> {
     let path = format!("{PATH}?project_id={}", api.session.project_id);
     let mut balancers: Vec<Balancer> =
         api.call(Service::LoadBalancer, "list load balancers").list(&path, "loadbalancers")?;
@@ -124,10 +126,13 @@ pub fn update(cluster: &Cluster, current: &Resource, spec: &LoadBalancerSpec) ->
     Ok(Resource { status: Status::Pending("PENDING_UPDATE".into()), ..resource })
 }
 
-/// Its port in Neutron goes with it.
 pub fn delete(cluster: &Cluster, current: &Resource) -> Result<Deletion> {
-    let call = cluster.call(Service::LoadBalancer, "delete the load balancer", &current.key);
-    match call.delete(&format!("{PATH}/{}?cascade=true", current.id)) {
+    remove(&cluster.call(Service::LoadBalancer, "delete the load balancer", &current.key), &current.id)
+}
+
+/// Its port in Neutron goes with it.
+pub fn remove(call: &Call, id: &str) -> Result<Deletion> {
+    match call.delete(&format!("{PATH}/{id}?cascade=true")) {
         Err(error) if error.kind == ErrorKind::InUse && error.message.contains("PENDING_DELETE") => {
             Ok(Deletion::Pending)
         }

@@ -1,0 +1,95 @@
+//! What the cloud controller and Cinder's CSI driver made. Both write the cluster's unique name
+//! on it, and only the whole of that name counts.
+
+use rke2w_sdk::Result;
+use rke2w_sdk::driver::Deletion;
+use rke2w_sdk::resources::{Leftover, LeftoverKind, Owner};
+use serde::Deserialize;
+use serde_json::json;
+
+use super::address::{FLOATING_IPS, FloatingIp};
+use super::firewall::GROUPS;
+use super::load_balancer::{self, Balancer};
+use super::volume::{self, Volume};
+use super::{Collection, unique_name};
+use crate::api::{Api, Service};
+
+const SERVICE_PREFIX: &str = "kube_service_";
+const VOLUME_CLUSTER: &str = "cinder.csi.openstack.org/cluster";
+const CLAIM_NAMESPACE: &str = "csi.storage.k8s.io/pvc/namespace";
+const CLAIM_NAME: &str = "csi.storage.k8s.io/pvc/name";
+
+#[derive(Deserialize)]
+struct Group {
+    id: String,
+    name: String,
+    description: Option<String>,
+}
+
+pub fn list(api: &Api, owner: &Owner) -> Result<Vec<Leftover>> {
+    let cluster = &unique_name(owner);
+    let project = &[("project_id", &*api.session.project_id)];
+    let balancers = if api.has(Service::LoadBalancer) { load_balancer::all(api)? } else { Vec::new() };
+    let balancers: Vec<_> = balancers.iter().filter_map(|it| Some((service_of(it, cluster)?, it))).collect();
+    let addresses: Vec<FloatingIp> = FLOATING_IPS.having(api, project)?;
+    let groups: Vec<Group> = GROUPS.having(api, project)?;
+    let volumes = volume::having(api, &json!({VOLUME_CLUSTER: cluster}).to_string())?;
+
+    let mut leftovers = Vec::new();
+    for (service, balancer) in balancers {
+        let own = addresses.iter().filter(|address| goes_with(address, balancer, &service, cluster));
+        leftovers.extend(own.map(|it| leftover(&it.id, &it.floating_ip_address, LeftoverKind::Address)));
+        leftovers.push(leftover(&balancer.id, &service, LeftoverKind::LoadBalancer));
+    }
+    leftovers.extend(groups.iter().filter_map(|group| firewall(group, cluster)));
+    leftovers.extend(volumes.iter().filter(|volume| volume.metadata[VOLUME_CLUSTER] == *cluster).map(claim));
+    Ok(leftovers)
+}
+
+fn leftover(id: &str, name: &str, kind: LeftoverKind) -> Leftover {
+    Leftover { id: id.to_owned(), name: name.to_owned(), kind }
+}
+
+/// The Service that this cluster's controller made it for, as `namespace/name`. Each Service that
+/// shares a balancer tags it, and like the controller, rke2w leaves one that another cluster uses.
+fn service_of(balancer: &Balancer, cluster: &str) -> Option<String> {
+    let ours = format!("{SERVICE_PREFIX}{cluster}_");
+    let service = balancer.name.as_ref()?.strip_prefix(&ours)?;
+    let is_shared =
+        balancer.tags.iter().flatten().any(|tag| tag.starts_with(SERVICE_PREFIX) && !tag.starts_with(&ours));
+    (!is_shared).then(|| service.replacen('_', "/", 1))
+}
+
+/// The annotation `keep-floatingip` leaves no mark in the cloud. What shows that an address was
+/// kept is that it outlived its Service: it leads nowhere, or to the balancer of another.
+fn goes_with(address: &FloatingIp, balancer: &Balancer, service: &str, cluster: &str) -> bool {
+    let made_for_it = format!("Floating IP for Kubernetes external service {service} from cluster {cluster}");
+    address.description == Some(made_for_it) && address.port_id.is_some() && address.port_id == balancer.vip_port_id
+}
+
+fn firewall(group: &Group, cluster: &str) -> Option<Leftover> {
+    let rest = group.description.as_ref()?.strip_prefix("Security Group for ")?;
+    let (service, maker) = rest.split_once(" Service LoadBalancer in cluster ")?;
+    (maker == cluster && group.name.starts_with("lb-sg-")).then(|| leftover(&group.id, service, LeftoverKind::Firewall))
+}
+
+fn claim(volume: &Volume) -> Leftover {
+    let name = match [CLAIM_NAMESPACE, CLAIM_NAME].map(|key| volume.metadata[key].as_str()) {
+        [Some(namespace), Some(name)] => format!("{namespace}/{name}"),
+        _ => volume.name.clone().unwrap_or_else(|| volume.id.clone()),
+    };
+    leftover(&volume.id, &name, LeftoverKind::Volume(volume.spec()))
+}
+
+pub fn delete(api: &Api, Leftover { id, name, kind }: &Leftover) -> Result<Deletion> {
+    let call = |service, noun| api.call(service, format!("delete the {noun} {name}"));
+    let in_neutron = |Collection { path, noun, .. }| {
+        call(Service::Network, noun).delete(&format!("{path}/{id}")).map(|_| Deletion::Done)
+    };
+    match kind {
+        LeftoverKind::LoadBalancer => load_balancer::remove(&call(Service::LoadBalancer, "load balancer of"), id),
+        LeftoverKind::Address => in_neutron(FLOATING_IPS),
+        LeftoverKind::Firewall => in_neutron(GROUPS),
+        LeftoverKind::Volume(_) => volume::remove(&call(Service::Volume, "volume of"), id),
+    }
+}
