@@ -63,23 +63,21 @@ impl Run<'_> {
         self.explain(result.await, &first, Log::Rke2(Role::Server)).await
     }
 
-    pub async fn await_ready(&self, note: Note<'_>) -> Result<(), Problem> {
-        let members = self.members();
+    pub async fn await_ready(&self, names: &[String], note: Note<'_>) -> Result<(), Problem> {
+        let nodes: Vec<_> = names.iter().map(|name| self.node(name)).try_collect()?;
+        let members = self.members().into_iter().filter(|member| names.contains(member)).collect_vec();
         let mut laggard = None;
         let result = until(self.timeouts.ready, note, async || {
             let cluster = self.inspect_cluster().await?;
             let health = self.etcd_health(&members).await;
+            let version = |name: &str| self.state().nodes.get(name).map(|record| record.rke2_version.to_string());
             let lacks = |name: &str, role| match cluster.nodes.get(name) {
                 _ if health.get(name) == Some(&false) => Some("has no healthy etcd member"),
+                Some(node) if version(name).is_some_and(|it| it != node.version) => Some("still runs another version"),
                 Some(node) => node.lacks(role),
                 None => Some("has not registered"),
             };
-            let waiting = self
-                .blueprint
-                .nodes
-                .iter()
-                .filter_map(|node| Some((node, lacks(&node.name, node.role())?)))
-                .collect_vec();
+            let waiting = nodes.iter().filter_map(|node| Some((*node, lacks(&node.name, node.role())?))).collect_vec();
             laggard = waiting.first().map(|(node, _)| *node);
             let mut reasons =
                 waiting.iter().take(NAMED_LAGGARDS).map(|(node, lack)| format!("{} {lack}", node.name)).collect_vec();
@@ -122,19 +120,24 @@ impl Run<'_> {
             })
     }
 
-    async fn inspect_cluster(&self) -> Result<ClusterFacts, Setback> {
+    pub async fn inspect_cluster(&self) -> Result<ClusterFacts, Setback> {
         let supervisor = self.supervisor()?;
         self.ask_a_member(async |target| self.nodes.inspect_cluster(target, supervisor).await).await
     }
 
     /// Without those that are lost.
-    fn members(&self) -> Vec<String> {
-        let servers = self.blueprint.servers().filter(|server| self.state().is_enrolled(&server.name));
-        servers.map(|server| server.name.clone()).collect()
+    pub fn members(&self) -> Vec<String> {
+        let has_parts = |name: &&str| {
+            [Kind::Machine, Kind::Interface].iter().all(|it| self.inventory().get(&it.key(*name)).is_some())
+        };
+        self.state().members().filter(has_parts).map(str::to_owned).collect()
     }
 
     /// The first answer of any member, each asked at its own address under its own key.
-    async fn ask_a_member<T>(&self, ask: impl AsyncFn(&Target) -> Result<Option<T>, NodeError>) -> Result<T, Setback> {
+    pub async fn ask_a_member<T>(
+        &self,
+        ask: impl AsyncFn(&Target) -> Result<Option<T>, NodeError>,
+    ) -> Result<T, Setback> {
         let members = self.members();
         let mut setback = Setback::not_yet("the Kubernetes API does not answer");
         for member in members {

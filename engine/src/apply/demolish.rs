@@ -106,10 +106,17 @@ impl Operator {
         let (mut deletable, mut kept_buckets) = (seen.inventory, Vec::new());
         // Only its own user can revoke a credential, and not with a restricted login.
         if self.cloud.identity().delegation != Delegation::Create {
-            deletable.remove(&keys::credential());
+            deletable
+                .of_kind(Kind::Credential)
+                .map(Resource::key)
+                .collect_vec()
+                .iter()
+                .for_each(|key| deletable.remove(key));
         }
-        let credential = self.out_of_reach("credential", state.credential.as_ref(), deletable.get(&keys::credential()));
-        let key = self.out_of_reach("S3 key", state.object_store.key.as_ref(), deletable.get(&keys::bucket_key()));
+        let credential =
+            self.out_of_reach("credential", state.credential.as_ref(), deletable.of_kind(Kind::Credential).next());
+        let key =
+            self.out_of_reach("S3 key", state.object_store.key.as_ref(), deletable.of_kind(Kind::BucketKey).next());
         let mut warnings = credential.into_iter().chain(key).collect_vec();
 
         match (seen.object_store_failure, &state.object_store.bucket, fate) {

@@ -11,10 +11,10 @@ use super::run::Run;
 use super::wait::{Setback, until};
 use crate::blueprint::Node;
 use crate::cloud::Role;
-use crate::node::{Guard, Log, NodeError, NodeFacts, Preparation, Unit};
+use crate::node::{Guard, Log, NodeError, NodeFacts, Preparation, Task, Unit};
 use crate::plan::safety;
 use crate::problem::Problem;
-use crate::state::{Foundation, HostKey};
+use crate::state::{Foundation, HostKey, NodeRecord};
 
 /// sshd may answer before cloud-init has installed the keys. For longer than this, a refusal is real.
 const FIRST_CONTACT_GRACE: Duration = Duration::from_secs(90);
@@ -26,10 +26,10 @@ impl Run<'_> {
     /// Waits for SSH, then replaces the host key from the user-data before any secret is sent.
     pub async fn reach(&self, node: &Node, note: Note<'_>) -> Result<(), Problem> {
         let mut first_refusal = None;
+        let is_new = || self.state().nodes.get(&node.name).is_some_and(|it| !matches!(it.host_key, HostKey::Own(_)));
         let result = until(self.timeouts.ssh, note, async || match self.secure_host_key(node).await {
             Err(Setback::Final(problem))
-                if !self.state().is_enrolled(&node.name)
-                    && first_refusal.get_or_insert_with(Instant::now).elapsed() < FIRST_CONTACT_GRACE =>
+                if is_new() && first_refusal.get_or_insert_with(Instant::now).elapsed() < FIRST_CONTACT_GRACE =>
             {
                 Err(Setback::Passing { problem, pause: None })
             }
@@ -55,7 +55,7 @@ impl Run<'_> {
             Some(HostKey::SingleUse(pair)) => {
                 let offered = self.nodes.offer_host_key(&self.target(&node.name)?).await?;
                 let pending = HostKey::Pending { single_use: pair.public, offered: offered.clone() };
-                self.save_record(node, |record| record.host_key = pending)?;
+                self.save_record(&node.name, |record| record.host_key = pending)?;
                 offered
             }
             Some(HostKey::Pending { offered, .. }) => offered,
@@ -66,7 +66,7 @@ impl Run<'_> {
         // Only a connection that the new key alone vouches for confirms the switch.
         target.login.host_keys = vec![offered.clone()];
         self.nodes.inspect(&target).await?;
-        Ok(self.save_record(node, |record| record.host_key = HostKey::Own(offered))?)
+        Ok(self.save_record(&node.name, |record| record.host_key = HostKey::Own(offered))?)
     }
 
     pub async fn prepare(&self, node: &Node, note: Note<'_>) -> Result<(), Problem> {
@@ -95,7 +95,11 @@ impl Run<'_> {
 
     /// Brings the node's files and firewall up to date, and sends nothing if they are.
     pub async fn configure(&self, node: &Node, note: Note<'_>) -> Result<(), Problem> {
-        self.save_record(node, |record| record.enrolled_with = Some(self.blueprint.enrolment(node)))?;
+        self.save_record(&node.name, |record| {
+            if record.enrolled_with.replace(self.blueprint.enrolment(node)).is_none() {
+                self.note_labels(node, record);
+            }
+        })?;
         let guard = if self.blueprint.pins.security_groups { Guard::Unneeded } else { Guard::Revert };
         until(self.timeouts.ssh, note, async || {
             let target = self.target(&node.name)?;
@@ -112,7 +116,7 @@ impl Run<'_> {
             Ok(())
         })
         .await?;
-        self.save_record(node, |record| record.authorized_keys.clone_from(&node.template.authorized_keys))
+        self.save_record(&node.name, |record| record.authorized_keys.clone_from(&node.template.authorized_keys))
     }
 
     pub async fn withdraw(&self, server: &Node, note: Note<'_>) -> Result<(), Problem> {
@@ -131,12 +135,16 @@ impl Run<'_> {
         self.save(|state| state.foundation = Foundation::Founding { node: node.name.clone(), machine })?;
 
         self.configure(node, note).await?;
+        let begun = self.look_at(&node.name, note).await?.now;
         let ca = self
             .start(node, note)
             .await?
             .ca
             .ok_or_else(|| Problem::new("RKE2 is running, but has no certificate authority"))?;
-        self.save(|state| state.foundation = Foundation::Founded { ca, founder: node.name.clone() })?;
+        self.save(|state| {
+            state.foundation = Foundation::Founded { ca, founder: node.name.clone() };
+            state.history.note(begun, &state.server_token, node.template.rke2_version);
+        })?;
         // Now it gets its `server:` line, so that with a blank disk it could never found again.
         self.configure(node, note).await
     }
@@ -146,19 +154,43 @@ impl Run<'_> {
         if self.state().ca().is_none() {
             return Err(Problem::new("there is no cluster to join yet").hint("run `rke2w apply` again"));
         }
+        if !self.state().is_enrolled(&node.name) {
+            self.check_skew(node)?;
+            self.fill_data_volumes(node, note).await?;
+        }
         self.configure(node, note).await?;
-        self.start(node, note).await.map(drop)
+        self.start(node, note).await?;
+        let is_only_server = self.state().members().eq([node.name.as_str()]);
+        if is_only_server { self.register_anew(node, note).await } else { Ok(()) }
     }
 
-    async fn start(&self, node: &Node, note: Note<'_>) -> Result<NodeFacts, Problem> {
-        let (name, role) = (node.name.as_str(), node.role());
-        let before = until(self.timeouts.ssh, note, async || Ok(self.inspect(name).await?)).await?;
-        let _turn = match role == Role::Server && before.needs_restart && before.unit == Unit::Active {
-            true => Some(self.take_restart_turn(name).await?),
-            false => None,
-        };
-        until(self.timeouts.ssh, note, async || Ok(self.nodes.start(&self.target(name)?, role).await?)).await?;
+    /// One from an earlier machine may have grown since its file system was made.
+    async fn fill_data_volumes(&self, node: &Node, note: Note<'_>) -> Result<(), Problem> {
+        let mounted = node.template.pool.host.data_volumes.iter().filter(|volume| volume.mount.is_some());
+        let sizes: BTreeMap<_, _> = mounted.map(|volume| (volume.name.clone(), volume.disk.size_gib)).collect();
+        if sizes.is_empty() { Ok(()) } else { self.run_on(&node.name, &Task::GrowFileSystems(sizes), note).await }
+    }
 
+    pub fn note_labels(&self, node: &Node, record: &mut NodeRecord) {
+        record.labels = node.labels().into_keys().collect();
+        record.taints = self.blueprint.taints(node).into_iter().collect();
+    }
+
+    pub async fn start(&self, node: &Node, note: Note<'_>) -> Result<NodeFacts, Problem> {
+        let before = self.look_at(&node.name, note).await?;
+        let launch = async || {
+            let start = async || Ok(self.nodes.start(&self.target(&node.name)?, node.role()).await?);
+            until(self.timeouts.ssh, note, start).await
+        };
+        if before.needs_restart && before.unit == Unit::Active {
+            return self.interrupt(node, launch(), note).await;
+        }
+        launch().await?;
+        self.await_running(node, note).await
+    }
+
+    pub async fn await_running(&self, node: &Node, note: Note<'_>) -> Result<NodeFacts, Problem> {
+        let (name, role) = (node.name.as_str(), node.role());
         let mut earlier_restarts = None;
         let result = until(self.timeouts.ready, note, async || {
             let facts = self.inspect(name).await?;
@@ -196,18 +228,15 @@ impl Run<'_> {
         }
     }
 
-    async fn take_restart_turn(&self, server: &str) -> Result<tokio::sync::MutexGuard<'_, ()>, Problem> {
-        let turn = self.restart_turn.lock().await;
-        let members = self.state().members().map(str::to_owned).collect::<Vec<_>>();
-        safety::may_restart(server, &self.etcd_health(&members).await)?;
-        Ok(turn)
-    }
-
     /// A member that does not answer counts as unhealthy.
     pub async fn etcd_health<'m>(&self, members: &'m [String]) -> BTreeMap<&'m str, bool> {
         let probe =
             async |name: &'m String| (name.as_str(), self.inspect(name).await.is_ok_and(|facts| facts.etcd_healthy));
         join_all(members.iter().map(probe)).await.into_iter().collect()
+    }
+
+    pub async fn look_at(&self, node: &str, note: Note<'_>) -> Result<NodeFacts, Problem> {
+        until(self.timeouts.ssh, note, async || Ok(self.inspect(node).await?)).await
     }
 
     pub async fn inspect(&self, node: &str) -> Result<NodeFacts, NodeError> {

@@ -7,7 +7,7 @@ use crate::cloud::{BucketKeySpec, Credential, Detail, Key, Resource, Spec};
 use crate::problem::Problem;
 use crate::secret::{Secret, mask};
 use crate::spec::SnapshotStore;
-use crate::state::{Holder, StoredCredential, generate_secret};
+use crate::state::{Holder, Stage, StoredCredential, generate_secret};
 
 impl Run<'_> {
     pub async fn issue_credential(&self, key: &Key, note: Note<'_>) -> Result<(), Problem> {
@@ -40,8 +40,9 @@ impl Run<'_> {
         }
         let Some(made) = self.create_unless_refused(key, &Spec::Bucket, note).await? else {
             // A key can be as strong as its owner, so none is left lying about.
-            if let Ok(idle) = self.existing(&keys::bucket_key()) {
-                self.delete(&idle, note).await?;
+            let idle = self.existing(&keys::bucket_key(Some(&self.state())));
+            if let Ok(idle) = idle {
+                self.resources.delete(&idle, note).await?;
             }
             return self.save(|state| state.object_store.key = None);
         };
@@ -56,6 +57,11 @@ impl Run<'_> {
             matches!(self.blueprint.cluster.snapshots.store, SnapshotStore::Cloud { is_required: true, .. });
         let refusal = match self.resources.try_create(key, spec, note).await.map_err(|problem| problem.hint(ways))? {
             Ok(made) => return Ok(Some(made)),
+            Err(refusal) if matches!(self.state().stage(), Some(Stage::RotateCredentials { .. })) => {
+                let problem = Problem::from(refusal).during("the old S3 key stays in use");
+                self.warnings.borrow_mut().push(problem.hint("rotate again under a login that may make S3 keys"));
+                return Ok(None);
+            }
             Err(refusal) if is_required => return Err(Problem::from(refusal).hint(ways)),
             Err(refusal) => mask(&refusal.message),
         };

@@ -2,16 +2,20 @@
 
 mod cluster;
 mod demolish;
+mod disrupt;
 mod enrol;
 mod issue;
 mod observe;
+mod operation;
 mod progress;
 mod provision;
 pub mod reach;
+mod refit;
 mod resources;
 mod route;
 mod run;
 mod schedule;
+mod tasks;
 #[cfg(test)]
 mod tests;
 mod wait;
@@ -23,14 +27,18 @@ use std::sync::Arc;
 use itertools::Itertools;
 
 pub use self::demolish::{Demolition, Keepsake, SnapshotFate};
+pub use self::operation::{Errand, Rotation, TakenSnapshot};
 pub use self::progress::{Outcome, Progress};
 use self::run::Run;
 use crate::cloud::{Cloud, Knowledge};
 use crate::node::{KeyPair, Nodes};
-use crate::plan::{self, Observation, Plan, Scope};
+use crate::plan::{self, Action, Impact, Intent, Observation, Plan};
 use crate::problem::{Findings, Problem};
 use crate::spec::{Cluster, Secrets};
 use crate::state::{Site, State, Store};
+
+/// A restore with a rotation after it takes four, and regaining access one more each time.
+const MOST_PLANS: usize = 10;
 
 /// Opens the way to a cluster's nodes, given the engine's key.
 pub type Dial = dyn Fn(&KeyPair) -> Result<Arc<dyn Nodes>, Problem>;
@@ -40,7 +48,7 @@ pub struct Operator {
     pub cluster: Cluster,
     /// What reading `cluster.yaml` warned of.
     pub findings: Findings,
-    pub scope: Scope,
+    pub intent: Intent,
     pub provider: String,
     pub knowledge: Arc<dyn Knowledge>,
     pub cloud: Arc<dyn Cloud>,
@@ -67,9 +75,13 @@ pub struct Applied {
 }
 
 impl Operator {
-    /// Looks at the cloud and the nodes, and plans. Changes nothing.
+    /// Looks at the cloud and the nodes, and plans what `apply` would do. Changes nothing.
     pub async fn propose(&self) -> Result<Proposal, Findings> {
-        let state = self.load_state()?;
+        self.propose_for(&Errand::Apply, &self.intent).await
+    }
+
+    async fn propose_for(&self, errand: &Errand, intent: &Intent) -> Result<Proposal, Findings> {
+        let mut state = self.load_state()?;
         let found = observe::loans(self, state.as_ref()).await?;
         let (account, seen) = futures::try_join!(
             observe::account(self, state.as_ref(), found.clone()),
@@ -77,9 +89,66 @@ impl Operator {
         )?;
         let mut findings = self.findings.clone();
         findings.warnings.extend(state.is_none().then(|| self.hint_at_renaming()).flatten());
-        let plan =
-            plan::plan(&self.cluster, &*self.knowledge, Some(account), state.as_ref(), &seen, self.scope, findings)?;
-        Ok(Proposal { plan, state, seen })
+        // An image is pinned until the user asks for its newest build.
+        state.iter_mut().filter(|_| intent.wants_new_images).for_each(|state| state.pins.images.clear());
+        let plan = |state: Option<&State>| {
+            plan::plan(&self.cluster, &*self.knowledge, Some(account.clone()), state, &seen, intent, findings.clone())
+        };
+
+        let before = state.clone().map(|state| State { operation: None, ..state });
+        let is_new = match &mut state {
+            Some(state) => operation::begin(errand, &self.cluster, state, &seen)?,
+            None if *errand == Errand::Apply && intent.replace.is_none() => false,
+            None => return Err(self.no_state().into()),
+        };
+        if is_new
+            && errand.needs_converged_cluster()
+            && !plan(before.as_ref())?.steps.iter().all(|it| it.action.is_passive())
+        {
+            let problem = Problem::new("the cluster is not as its file says, and a rotation would change that too");
+            return Err(problem.hint("run `rke2w apply` first").into());
+        }
+        if let Some(operation) = state.as_ref().and_then(|it| it.operation.as_ref()).filter(|_| !intent.is_for_all()) {
+            let problem = Problem::new(format!("`rke2w {}` is half done", operation.command()));
+            return Err(problem.hint("run `rke2w apply` with no --pool or --machines-only, which finishes it").into());
+        }
+        Ok(Proposal { plan: plan(state.as_ref())?, state, seen })
+    }
+
+    /// Plans and runs until nothing more follows. `approve` is given each plan, and whether the
+    /// user has yet to agree to what it does.
+    pub async fn pursue(
+        &self,
+        mut errand: Errand,
+        mut approve: impl FnMut(&mut Plan, bool) -> Result<Box<dyn Progress>, Problem>,
+    ) -> Result<(Plan, Applied), Findings> {
+        let (mut intent, mut warnings) = (self.intent.clone(), Vec::new());
+        let (mut is_agreed, mut was_shut_out) = (false, false);
+        for _ in 0..MOST_PLANS {
+            let mut proposal = self.propose_for(&errand, &intent).await?;
+            let plan = &mut proposal.plan;
+            if was_shut_out && plan.only_regains_access {
+                return Err(Problem::new("a server answered, and then none did")
+                    .hint("run the same command again")
+                    .into());
+            }
+            let is_news = !is_agreed || plan.effects.iter().any(|effect| effect.impact >= Impact::Replace);
+            let progress = approve(plan, is_news)?;
+            let plan = plan.clone();
+            let applied = self.apply(proposal, &*progress).await?;
+            warnings.extend(applied.warnings);
+
+            let is_unfinished = plan.operation.is_some() && self.load_state()?.is_some_and(|it| it.operation.is_some());
+            if !is_unfinished && (!plan.continues || plan.steps.is_empty()) {
+                return Ok((plan, Applied { warnings, ..applied }));
+            }
+            (errand, was_shut_out, is_agreed) =
+                (Errand::Continue, plan.only_regains_access, is_agreed || !plan.continues);
+            intent.replace.take_if(|_| !plan.continues);
+        }
+        Err(Problem::new(format!("the cluster has not settled after {MOST_PLANS} plans"))
+            .hint("`rke2w status` says why")
+            .into())
     }
 
     pub async fn apply(&self, proposal: Proposal, progress: &dyn Progress) -> Result<Applied, Findings> {
@@ -93,8 +162,27 @@ impl Operator {
             None => State::generate(&self.cluster.name, self.site(), plan.blueprint.pins.clone())?,
         };
         let run = Run::begin(self, &plan.blueprint, state, seen)?;
-        schedule::run(&plan.steps, progress, async |action, note| run.perform(action, note).await).await?;
+        let result = schedule::run(&plan.steps, progress, async |action, note| run.perform(action, note).await).await;
+        result.map_err(|failure| Findings { warnings: Vec::from_iter(way_on(&plan)), ..failure })?;
         Ok(Applied { api: run.api(), warnings: run.warnings.take() })
+    }
+
+    /// A node's full name, given with or without the cluster's in front.
+    pub fn node_named(&self, name: &str) -> Result<String, Problem> {
+        let recorded = self.load_state()?.ok_or_else(|| self.no_state())?.nodes.into_keys();
+        let servers =
+            self.cluster.nodes().filter(|(_, pool, _)| pool.role == crate::cloud::Role::Server).map(|(name, ..)| name);
+        let known = recorded.chain(servers).collect_vec();
+        let forms = [name.to_owned(), format!("{}-{name}", self.cluster.name)];
+        forms.into_iter().find(|form| known.contains(form)).ok_or_else(|| {
+            let hint = crate::blueprint::choose_from(name, known.iter().map(String::as_str));
+            Problem::new(format!("the cluster has no node `{name}`")).hint(hint)
+        })
+    }
+
+    fn no_state(&self) -> Problem {
+        Problem::new(format!("there is no state of a cluster {}", self.cluster.name))
+            .hint("create it with `rke2w apply`, or bring the `.rke2w` folder from where it was created")
     }
 
     /// For a cluster that has no state, where others do.
@@ -132,4 +220,20 @@ impl Operator {
                 "use the login, region and provider that created it; for a second cluster, use another name or folder",
             ))
     }
+}
+
+/// How to go on from a plan that has failed half-way, and how to go back.
+fn way_on(plan: &Plan) -> Option<Problem> {
+    if let Some(command) = &plan.operation {
+        return Some(
+            Problem::new(format!("`rke2w {command}` is not finished")).hint("mend the cause, and run it again"),
+        );
+    }
+    let upgrades = plan.steps.iter().any(|step| matches!(step.action, Action::Upgrade(_)));
+    upgrades.then(|| {
+        Problem::new("the upgrade has stopped, and each node runs either version").hint(
+            "to go on, mend the cause and run `rke2w apply`; to go back, `rke2w restore` the snapshot before-upgrade-… \
+             that `rke2w snapshot list` shows, which also reinstalls the old version",
+        )
+    })
 }

@@ -77,7 +77,7 @@ pub(super) fn kubeconfig(operator: &Operator) -> Option<Destination> {
 
 pub(super) async fn cluster(operator: &Operator, state: Option<&State>, found: &Found) -> Result<Observation, Problem> {
     let mut seen = Observation { kubeconfig: kubeconfig(operator), ..cloud(operator, state, found).await? };
-    let Some(state) = state.filter(|_| operator.scope == Scope::Cluster) else { return Ok(seen) };
+    let Some(state) = state.filter(|_| operator.intent.scope == Scope::Cluster) else { return Ok(seen) };
 
     let nodes = (operator.dial)(&state.client_key)?;
     let topology = Topology::of(&operator.cluster, state.pins.front);
@@ -97,7 +97,7 @@ pub(super) async fn cluster(operator: &Operator, state: Option<&State>, found: &
     let routes = Routes { answering: answering.as_deref(), ..routes };
     seen.nodes = doors.into_iter().chain(probe(routes, others).await).collect();
 
-    for server in state.members() {
+    for server in state.members().sorted_by_key(|name| !seen.facts(name).is_some_and(|it| it.etcd_healthy)) {
         if seen.cluster.is_none() && seen.facts(server).is_some_and(|facts| facts.unit == Unit::Active) {
             let inspect = async { nodes.inspect_cluster(&routes.target(server)?, routes.supervisor()?).await };
             seen.cluster = match inspect.await {

@@ -9,7 +9,7 @@ use crate::cloud::{InterfaceSpec, Key, Kind, Resource, Spec, UserData};
 use crate::plan::reconciled;
 use crate::problem::Problem;
 use crate::render::{firewall, first_boot};
-use crate::state::{BastionRecord, HostKey, NodeRecord, generate_key_pair};
+use crate::state::{BastionRecord, HostKey, NodeRecord, State, StoredCredential, generate_key_pair};
 
 impl Run<'_> {
     pub async fn create(&self, key: &Key, planned: &Spec<Key>, note: Note<'_>) -> Result<(), Problem> {
@@ -50,12 +50,22 @@ impl Run<'_> {
     }
 
     pub async fn delete(&self, resource: &Resource, note: Note<'_>) -> Result<(), Problem> {
+        let is_in_use =
+            |it: &StoredCredential| it.issued_to.as_ref().is_some_and(|holder| holder.resource == resource.id);
+        // A key whose successor was refused stays.
+        if self.state().stage().is_some() && self.state().object_store.key.as_ref().is_some_and(is_in_use) {
+            return Ok(());
+        }
         self.resources.delete(resource, note).await?;
         self.forget(resource);
-        match resource.spec.kind() {
-            Kind::Machine => self.save(|state| _ = state.nodes.remove(&resource.name)),
-            _ => Ok(()),
+        // A member is one until it has been retired and forgotten.
+        let is_member = |state: &State| {
+            state.nodes.get(&resource.name).is_some_and(|it| it.retired) || outlives_machine(state, &resource.name)
+        };
+        if resource.spec.kind() == Kind::Machine && !is_member(&self.state()) {
+            self.save(|state| _ = state.nodes.remove(&resource.name))?;
         }
+        Ok(())
     }
 
     /// What a resource is to become, given what it is.
@@ -81,7 +91,7 @@ impl Run<'_> {
     }
 
     /// Saves a new machine's host key, and renders the user-data that holds it.
-    fn register(&self, name: &str) -> Result<UserData, Problem> {
+    pub fn register(&self, name: &str) -> Result<UserData, Problem> {
         let machine = match self.blueprint.bastion.as_ref().filter(|bastion| bastion.name == name) {
             Some(bastion) => self.register_bastion(bastion).map(|()| bastion),
             None => self.node(name).and_then(|node| self.register_node(node).map(|()| node)),
@@ -95,7 +105,7 @@ impl Run<'_> {
         let record = BastionRecord {
             user: bastion.template.user.clone(),
             host_key: earlier.map_or_else(generate_key_pair, Ok)?,
-            built_with: self.blueprint.bastion_build(bastion),
+            built_with: self.blueprint.bastion_build(bastion, &self.state()),
         };
         self.save(|state| state.bastion = Some(record))
     }
@@ -107,18 +117,42 @@ impl Run<'_> {
             Some(key @ HostKey::SingleUse(_)) => key,
             _ => HostKey::SingleUse(generate_key_pair()?),
         };
-        let record = NodeRecord {
+        let mut record = NodeRecord {
             role: node.role(),
             user: node.template.user.clone(),
             host_key,
             authorized_keys: node.template.authorized_keys.clone(),
             built_with: node.build(),
-            volumes: node.template.volumes.keys().cloned().collect(),
+            image: node.template.image_id.clone(),
+            zone: node.zone.clone(),
+            rke2_version: node.template.rke2_version,
+            sizes: node.sizes(),
+            labels: Default::default(),
+            taints: Default::default(),
+            cordoned: false,
+            retired: false,
+            rebuild: None,
             first_admits: firewall::operators(self.blueprint, node.role()),
             enrolled_with: None,
         };
-        self.save(|state| _ = state.nodes.insert(node.name.clone(), record))
+        self.save(|state| {
+            if let Some(old) = state.nodes.get(&node.name).filter(|_| outlives_machine(state, &node.name)).cloned() {
+                // Its volumes are the old ones, and no larger than they were.
+                record
+                    .sizes
+                    .iter_mut()
+                    .for_each(|(name, size)| *size = old.sizes.get(name).map_or(*size, |old| *old.min(size)));
+                let NodeRecord { labels, taints, rebuild, enrolled_with, .. } = old;
+                record = NodeRecord { labels, taints, rebuild, enrolled_with, ..record };
+            }
+            state.nodes.insert(node.name.clone(), record);
+        })
     }
+}
+
+/// A server's membership is on its volume.
+fn outlives_machine(state: &State, node: &str) -> bool {
+    state.ca().is_some() && state.members().any(|member| member == node)
 }
 
 fn missing(key: &Key) -> Problem {

@@ -46,10 +46,7 @@ pub struct Host {
 
 impl Operator {
     pub async fn look_up(&self) -> Result<Live, Problem> {
-        let state = self.load_state()?.ok_or_else(|| {
-            Problem::new(format!("there is no state of a cluster {}", self.cluster.name))
-                .hint("create it with `rke2w apply`, or bring the `.rke2w` folder from where it was created")
-        })?;
+        let state = self.load_state()?.ok_or_else(|| self.no_state())?;
         let inventory = observe::cloud(self, Some(&state), &observe::loans(self, Some(&state)).await?).await?.inventory;
 
         let written = self.cluster.nodes().map(|(name, pool, _)| (name, Some(pool.name.clone())));
@@ -146,7 +143,7 @@ mod tests {
     use std::sync::Arc;
 
     use super::*;
-    use crate::model::Model;
+    use crate::model::{Model, Silence};
     use crate::plan::Scope;
     use crate::state::{HostKey, generate_key_pair};
 
@@ -159,7 +156,7 @@ agents: [{ name: pool, flavor: a2-ram4-disk0, boot_volume: { size: 6 } }]
     async fn built(scope: Scope) -> (Arc<Model>, Operator) {
         let model = Model::new();
         let operator = model.operator(FILE, scope);
-        operator.apply(operator.propose().await.unwrap(), &*model).await.unwrap();
+        operator.apply(operator.propose().await.unwrap(), &Silence).await.unwrap();
         model.world().changes.clear();
         (model, operator)
     }

@@ -55,9 +55,11 @@ impl Routes<'_> {
 
     fn exposed_server(&self) -> Result<&str, NodeError> {
         let exposed = || self.topology.exposed_servers.iter().map(String::as_str);
+        let is_staying = |name: &&str| self.state.nodes.get(*name).is_some_and(|record| !record.retired);
+        let exposed = || exposed().filter(is_staying);
         let runs =
             |name: &&str| self.inventory.get(&Kind::Machine.key(*name)).is_some_and(|it| it.status == Status::Ready);
-        let answering = exposed().find(|name| Some(*name) == self.answering);
+        let answering = exposed().find(|name| Some(*name) == self.answering && runs(name));
         answering.or_else(|| exposed().find(runs)).ok_or_else(|| no_way("no server with a floating IP is running"))
     }
 

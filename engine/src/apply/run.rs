@@ -80,7 +80,18 @@ impl<'a> Run<'a> {
                 self.join(self.node(node)?, note).await
             }
             Action::Push { node, .. } => self.configure(self.node(node)?, note).await,
-            Action::AwaitReady => self.await_ready(note).await,
+            Action::Upgrade(node) => self.upgrade(self.node(node)?, note).await,
+            Action::Reboot { node, mark } => self.reboot(self.node(node)?, mark, note).await,
+            Action::Renew { node, mark } => self.renew(self.node(node)?, mark, note).await,
+            Action::Reset(node) => self.reset(self.node(node)?, note).await,
+            Action::Refit { node, how } => self.refit(self.node(node)?, how, note).await,
+            Action::Drain(node) => self.drain(node, note).await,
+            Action::Retire(node) => self.retire(node, note).await,
+            Action::Snapshot(purpose) => self.snapshot(purpose, note).await,
+            Action::Do { node, task } => self.run_on(node, task, note).await,
+            Action::Ask(task) => self.ask(task, note).await,
+            Action::Advance(_) => self.advance(note).await,
+            Action::AwaitReady(nodes) => self.await_ready(nodes, note).await,
             Action::AwaitManifests => self.await_manifests(note).await,
             Action::Withdraw { node, .. } => self.withdraw(self.node(node)?, note).await,
             Action::WriteKubeconfig => self.write_kubeconfig(note).await,
@@ -102,8 +113,8 @@ impl<'a> Run<'a> {
         Ok(())
     }
 
-    pub fn save_record(&self, node: &Node, change: impl FnOnce(&mut NodeRecord)) -> Result<(), Problem> {
-        self.save(|state| _ = state.nodes.get_mut(&node.name).map(change))
+    pub fn save_record(&self, node: &str, change: impl FnOnce(&mut NodeRecord)) -> Result<(), Problem> {
+        self.save(|state| _ = state.nodes.get_mut(node).map(change))
     }
 
     pub fn inventory(&self) -> Ref<'_, Inventory> {

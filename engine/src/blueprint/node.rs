@@ -56,7 +56,9 @@ impl Node {
     /// that a new build under that name replaces nothing.
     pub fn build(&self) -> Settings {
         let Template { pool, .. } = &*self.template;
-        let text = |disk: Option<&Disk>| disk.map(|it| it.volume_type.clone().unwrap_or("any type".into())).unwrap_or_default();
+        let text = |disk: Option<&Disk>| {
+            disk.map(|it| it.volume_type.clone().unwrap_or("any type".into())).unwrap_or_default()
+        };
         let placement = match pool.machine.placement {
             usual if usual == MachineSettings::default_placement(pool.role) => String::new(),
             chosen => chosen.map_or("any".to_owned(), |placement| placement.to_string()),

@@ -1,37 +1,49 @@
 //! `rke2w apply`
 
+use std::net::Ipv4Addr;
+
 use super::project::{Extent, Project};
 use super::view::progress::Display;
 use super::{Common, terminal, view};
-use crate::apply::{Applied, Operator};
+use crate::apply::{Errand, Operator, Progress};
 use crate::plan::{Plan, Scope};
 use crate::problem::{Findings, Problem};
 use crate::render::kubeconfig;
 
 #[derive(clap::Args)]
 pub struct Args {
+    #[command(flatten)]
+    approval: Approval,
+    #[command(flatten)]
+    extent: Extent,
+}
+
+#[derive(clap::Args)]
+pub struct Approval {
     /// Go ahead without asking
     #[arg(short, long)]
     yes: bool,
-    #[command(flatten)]
-    extent: Extent,
+    /// Go ahead with the plan of this digest, and refuse any other
+    #[arg(long, value_name = "DIGEST")]
+    expect: Option<String>,
+}
+
+impl Approval {
+    pub fn asking_unless(yes: bool) -> Self {
+        Self { yes, expect: None }
+    }
 }
 
 pub async fn run(args: &Args, common: &Common) -> Result<(), Findings> {
     let project = Project::load(&common.source)?;
     let store = project.store()?;
     let _lock = store.lock()?;
-    let operator = project.operator(store, args.extent.reach.scope()).await?;
+    let operator = project.operator(store, args.extent.intent()).await?;
 
-    let (mut plan, mut applied) = round(&operator, args, common, false).await?;
-    if plan.only_regains_access {
-        (plan, applied) = round(&operator, args, common, true).await?;
-    }
+    let (plan, address) =
+        pursue(&operator, Errand::Apply, &args.approval, common, |plan| args.extent.trim(&mut plan.steps)).await?;
 
-    let address = applied.api;
-    terminal::warn(applied.warnings.clone());
-    plan.warnings.extend(applied.warnings);
-    let is_whole = operator.scope == Scope::Cluster;
+    let is_whole = operator.intent.scope == Scope::Cluster;
     let kubeconfig = (is_whole && !args.extent.no_kubeconfig).then(|| operator.kubeconfig.to_string_lossy());
     if common.json {
         let mut result = view::json::plan(&plan);
@@ -57,26 +69,35 @@ pub async fn run(args: &Args, common: &Common) -> Result<(), Findings> {
     })?)
 }
 
-/// Looks, shows the plan, asks, and runs it.
-async fn round(
+/// Shows each plan, asks, and runs it. Returns the last one, and the address of the API.
+pub async fn pursue(
     operator: &Operator,
-    args: &Args,
+    errand: Errand,
+    approval: &Approval,
     common: &Common,
-    had_access: bool,
-) -> Result<(Plan, Applied), Findings> {
-    let mut proposal = operator.propose().await?;
-    args.extent.trim(&mut proposal.plan.steps);
-    let plan = proposal.plan.clone();
-    if had_access && plan.only_regains_access {
-        return Err(Problem::new("a server answered, and then none did").hint("run `rke2w apply` again").into());
-    }
-    terminal::show(&view::plan::plan(&plan).text(), common.json)?;
-    if !args.yes && !plan.steps.is_empty() {
-        terminal::confirm("Apply this plan?")?;
-    }
-    if !had_access {
-        terminal::explain_ctrl_c("apply");
-    }
-    let applied = operator.apply(proposal, &Display::new(&plan.steps, common.verbose)).await?;
-    Ok((plan, applied))
+    trim: impl Fn(&mut Plan),
+) -> Result<(Plan, Option<Ipv4Addr>), Findings> {
+    let mut is_first = true;
+    let approve = |plan: &mut Plan, is_news: bool| {
+        trim(plan);
+        terminal::show(&view::plan::plan(plan).text(), common.json)?;
+        if let Some(expected) = approval.expect.as_ref().filter(|it| is_news && **it != plan.digest()) {
+            let problem =
+                Problem::new(format!("this plan's digest is {}, not {expected}, so it was not run", plan.digest()));
+            return Err(
+                problem.hint("the file or the cluster has changed since: review this plan, and pass its digest")
+            );
+        }
+        if is_news && !approval.yes && approval.expect.is_none() && !plan.steps.is_empty() {
+            terminal::confirm("Apply this plan?")?;
+        }
+        if std::mem::take(&mut is_first) {
+            terminal::explain_ctrl_c("apply");
+        }
+        Ok(Box::new(Display::new(&plan.steps, common.verbose)) as Box<dyn Progress>)
+    };
+    let (mut plan, applied) = operator.pursue(errand, approve).await?;
+    terminal::warn(applied.warnings.clone());
+    plan.warnings.extend(applied.warnings);
+    Ok((plan, applied.api))
 }

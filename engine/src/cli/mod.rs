@@ -3,6 +3,7 @@
 mod apply;
 mod completions;
 mod destroy;
+mod errands;
 mod files;
 mod flavors;
 mod init;
@@ -69,6 +70,8 @@ enum Command {
     Render(render::Args),
     /// Create the cluster, finish it, or bring it up to date
     Apply(apply::Args),
+    #[command(flatten)]
+    Errand(errands::Command),
     /// Delete all that rke2w made for the cluster
     Destroy(destroy::Args),
     /// Print the cluster's addresses and IDs, or an Ansible inventory
@@ -117,6 +120,7 @@ fn run(command: &Command, common: &Common) -> Result<ExitCode, Findings> {
         Command::Plan(args) => return plan::run(args, common),
         Command::Render(args) => render::run(args, common)?,
         Command::Apply(args) => online(apply::run(args, common))?,
+        Command::Errand(command) => online(errands::run(command, common))?,
         Command::Destroy(args) => online(destroy::run(args, common))?,
         Command::Output(args) => online(output::run(args, common))?,
         Command::Kubeconfig(args) => online(kubeconfig::run(args, common))?,

@@ -35,10 +35,10 @@ pub fn run(args: &Args, common: &Common) -> Result<ExitCode, Findings> {
     if args.format == Format::Markdown {
         common.refuse_json("`--format markdown` prints Markdown")?;
     }
-    let (project, scope) = (Project::load(&common.source)?, args.extent.reach.scope());
+    let (project, intent) = (Project::load(&common.source)?, args.extent.intent());
     let mut plan = match args.offline {
-        true => project.plan_offline(scope)?,
-        false => online(async { Ok(project.operator(project.store()?, scope).await?.propose().await?.plan) })?,
+        true => project.plan_offline(intent)?,
+        false => online(async { Ok(project.operator(project.store()?, intent).await?.propose().await?.plan) })?,
     };
     args.extent.trim(&mut plan.steps);
     match args.format {

@@ -10,7 +10,7 @@ use crate::apply::Operator;
 use crate::apply::reach::Live;
 use crate::blueprint::Blueprint;
 use crate::node::ssh::{Ssh, UserKeys};
-use crate::plan::{self, Observation, Plan, Scope, Steps};
+use crate::plan::{self, Intent, Observation, Plan, Scope, Steps};
 use crate::problem::{Findings, Problem};
 use crate::provider::{LoginOptions, Plugins, Provider};
 use crate::spec::{self, Cluster, Depth, Outside, Secrets};
@@ -50,17 +50,51 @@ impl Reach {
     }
 }
 
+/// What a run may do that it otherwise refuses.
+#[derive(clap::Args)]
+pub struct Consent {
+    /// Evict pods even against their disruption budgets
+    #[arg(long)]
+    accept_downtime: bool,
+    /// Delete servers and data volumes, though the file says `protect: true`
+    #[arg(long)]
+    unprotect: bool,
+}
+
+impl Consent {
+    pub fn intent(&self) -> Intent {
+        Intent { accepts_downtime: self.accept_downtime, unprotects: self.unprotect, ..Intent::default() }
+    }
+}
+
 /// What `plan` and `apply` cover.
 #[derive(clap::Args)]
 pub struct Extent {
     #[command(flatten)]
-    pub reach: Reach,
+    reach: Reach,
+    /// Change the nodes of this pool only
+    #[arg(long, value_name = "NAME")]
+    pool: Option<String>,
+    /// Replace the nodes that boot an older build of their image
+    #[arg(long)]
+    new_images: bool,
     /// Leave the kubeconfig on the servers; `rke2w kubeconfig` fetches it
     #[arg(long)]
     pub no_kubeconfig: bool,
+    #[command(flatten)]
+    consent: Consent,
 }
 
 impl Extent {
+    pub fn intent(&self) -> Intent {
+        Intent {
+            scope: self.reach.scope(),
+            pool: self.pool.clone(),
+            wants_new_images: self.new_images,
+            ..self.consent.intent()
+        }
+    }
+
     /// Takes out the steps that the user does without.
     pub fn trim(&self, steps: &mut Steps) {
         if self.no_kubeconfig {
@@ -107,8 +141,16 @@ impl<'a> Project<'a> {
         Ok(Self { source, cluster, provider: Arc::new(provider), findings })
     }
 
-    pub fn plan_offline(&self, scope: Scope) -> Result<Plan, Findings> {
-        plan::plan(&self.cluster, &*self.provider, None, None, &Observation::default(), scope, self.findings.clone())
+    pub fn plan_offline(&self, intent: impl Into<Intent>) -> Result<Plan, Findings> {
+        plan::plan(
+            &self.cluster,
+            &*self.provider,
+            None,
+            None,
+            &Observation::default(),
+            &intent.into(),
+            self.findings.clone(),
+        )
     }
 
     pub fn store(&self) -> Result<FileStore, Problem> {
@@ -140,12 +182,12 @@ impl<'a> Project<'a> {
         }
     }
 
-    pub async fn log_in(&self, store: FileStore, scope: Scope) -> Result<Operator, Problem> {
+    pub async fn log_in(&self, store: FileStore, intent: impl Into<Intent>) -> Result<Operator, Problem> {
         let user_keys = self.user_keys();
         Ok(Operator {
             cluster: self.cluster.clone(),
             findings: self.findings.clone(),
-            scope,
+            intent: intent.into(),
             provider: self.provider.name(),
             knowledge: self.provider.clone(),
             cloud: Arc::new(self.provider.connect(self.login_options()).await?),
@@ -157,9 +199,9 @@ impl<'a> Project<'a> {
     }
 
     /// Logs in for a command that configures nodes, and so needs the user's own secrets too.
-    pub async fn operator(&self, store: FileStore, scope: Scope) -> Result<Operator, Findings> {
+    pub async fn operator(&self, store: FileStore, intent: Intent) -> Result<Operator, Findings> {
         let secrets = Secrets::read(&self.cluster, &Computer)?;
-        Ok(Operator { secrets, ..self.log_in(store, scope).await? })
+        Ok(Operator { secrets, ..self.log_in(store, intent).await? })
     }
 }
 

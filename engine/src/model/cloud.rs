@@ -58,7 +58,43 @@ impl World {
     /// Deletes a machine at once, as somebody at the cloud's console would.
     pub fn lose(&mut self, name: &str) {
         self.objects.retain(|object| object.resource.key() != Kind::Machine.key(name));
-        self.machines.remove(name);
+        self.unplug(name);
+    }
+
+    fn rke2_volume(&self, node: &str) -> Option<Id> {
+        self.resources(Kind::Volume).find(|volume| volume.name == format!("{node}-rke2")).map(|it| it.id.clone())
+    }
+
+    /// A server's data stays on its volume.
+    fn unplug(&mut self, name: &str) {
+        let database =
+            self.machines.remove(name).and_then(|machine| machine.database).filter(|_| name.contains("server"));
+        self.shelved.extend(self.rke2_volume(name).zip(database));
+    }
+
+    fn boot(&mut self, name: &str, address: Ipv4Addr, user_data: &UserData) {
+        let database = self.rke2_volume(name).and_then(|volume| self.shelved.remove(&volume));
+        self.machines.insert(name.to_owned(), Machine { database, ..Machine::boot(address, user_data) });
+    }
+
+    fn refit(&mut self, id: &Id, refit: &Refit, mark: &str) -> Result<bool, CloudError> {
+        let name = self.resources(Kind::Machine).find(|machine| machine.id == *id).unwrap().name.clone();
+        let machine = self.machines.get_mut(&name).unwrap();
+        match refit {
+            Refit::Rebuild(_) if self.refuses_rebuilds => return refuse(ErrorKind::Invalid, "it boots from a volume"),
+            Refit::Rebuild(rebuild) if !machine.marks.contains(mark) => {
+                let address = machine.address;
+                self.unplug(&name);
+                self.boot(&name, address, &rebuild.user_data);
+                self.machines.get_mut(&name).unwrap().marks.insert(mark.to_owned());
+            }
+            Refit::Resize(flavor) if machine.marks.insert(flavor.to_string()) => {
+                machine.powered_on = Some(Instant::now())
+            }
+            _ => return Ok(true),
+        }
+        self.resource_mut(&Kind::Machine.key(name)).status = Status::Ready;
+        Ok(false)
     }
 
     pub(super) fn advance_cloud(&mut self) {
@@ -122,7 +158,7 @@ impl World {
                     _ => None,
                 };
                 let address = self.resources(Kind::Interface).find_map(ip).unwrap();
-                self.machines.insert(name.to_owned(), Machine::boot(address, &std::mem::take(&mut machine.user_data)));
+                self.boot(name, address, &std::mem::take(&mut machine.user_data));
                 (building, Detail::ProviderId(format!("model:///{id}")))
             }
             _ => (Status::Ready, Detail::None),
@@ -188,7 +224,7 @@ impl World {
         if doomed.spec.kind() == Kind::Machine {
             (object.leaving, object.changed, object.resource.status) =
                 (true, Instant::now(), Status::Pending("deleting".into()));
-            self.machines.remove(&doomed.name);
+            self.unplug(&doomed.name);
             return Ok(Deletion::Pending);
         }
         self.objects.retain(|object| object.resource.id != doomed.id);
@@ -202,15 +238,32 @@ impl Cloud for Model {
         &self.identity
     }
 
-    async fn read_catalog(&self, _: &CatalogQuery) -> Result<Catalog, CloudError> {
+    async fn read_catalog(&self, query: &CatalogQuery) -> Result<Catalog, CloudError> {
         let flavor = |name: &str, cores| LiveFlavor {
             id: Id(format!("id-{name}")),
             flavor: Flavor { name: name.into(), cores, memory_mib: 4096, disk_gib: 0, gpus: None },
         };
-        let name = "Ubuntu 26.04 LTS Resolute Raccoon".into();
+        let image = |id: String, name: &str| Image {
+            id: Id(id),
+            name: name.into(),
+            created: "2026-04-23".into(),
+            min_disk_gib: 0,
+        };
+        let mut images =
+            vec![image(format!("id-image-{}", self.world().image_builds), "Ubuntu 26.04 LTS Resolute Raccoon")];
+        images.push(image("id-debian".into(), "Debian 13"));
+        // An older build is hidden, and found by its ID alone.
+        images.extend(
+            query
+                .images
+                .iter()
+                .filter(|it| it.starts_with("id-image") && **it != images[0].id.0)
+                .map(|it| image(it.clone(), "hidden"))
+                .collect::<Vec<_>>(),
+        );
         Ok(Catalog {
             flavors: vec![flavor("a2-ram4-disk0", 2), flavor("a4-ram16-disk0", 4)],
-            images: vec![Image { id: Id("id-image".into()), name, created: "2026-04-23".into(), min_disk_gib: 0 }],
+            images,
             external_networks: vec![ExternalNetwork { id: Id("id-external".into()), name: "ext-floating1".into() }],
             zones: vec!["dc3-a-04".into(), "dc3-a-09".into(), "dc3-a-10".into()],
             volume_types: vec!["CEPH_1_perf1".into()],
@@ -220,7 +273,7 @@ impl Cloud for Model {
     }
 
     async fn read_quotas(&self) -> Result<Vec<Quota>, CloudError> {
-        Ok(Vec::new())
+        Ok(self.world().quotas.clone())
     }
 
     async fn list(&self, owner: &Owner, kind: Kind) -> Result<Vec<Resource>, CloudError> {
@@ -254,6 +307,18 @@ impl Cloud for Model {
 
     async fn delete(&self, _: &Owner, current: &Resource) -> Result<Deletion, CloudError> {
         self.change(format!("delete {}", current.key()), |world| world.delete(current)).await
+    }
+
+    async fn refit(&self, machine: &Id, refit: &Refit, mark: &str) -> Result<bool, CloudError> {
+        self.change("refit".to_owned(), |world| world.refit(machine, refit, mark)).await
+    }
+
+    async fn list_leftovers(&self, _: &Owner) -> Result<Vec<Leftover>, CloudError> {
+        Ok(Vec::new())
+    }
+
+    async fn delete_leftover(&self, leftover: &Leftover) -> Result<Deletion, CloudError> {
+        panic!("the model has no {leftover:?}")
     }
 
     async fn read_console(&self, machine: &Id) -> Result<Option<String>, CloudError> {

@@ -1,6 +1,6 @@
 //! One of the model's machines.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io::read_to_string;
 use std::net::Ipv4Addr;
 
@@ -8,9 +8,10 @@ use flate2::read::GzDecoder;
 use serde_yaml::Value;
 use tokio::time::Instant;
 
-use super::{BOOT, INSTALL};
+use super::{BOOT, Database, INSTALL};
 use crate::cloud::{Role, UserData};
 use crate::node::{Digest, Preparation, PublicKey};
+use crate::spec::Rke2Version;
 
 pub struct Machine {
     pub address: Ipv4Addr,
@@ -25,8 +26,16 @@ pub struct Machine {
     /// RKE2's role, and when its unit was last started.
     pub unit: Option<(Role, Instant)>,
     pub needs_restart: bool,
-    /// Which of the world's clusters it belongs to.
-    pub cluster: Option<usize>,
+    pub database: Option<Database>,
+    /// Its unit has got into the cluster since it was last started.
+    pub has_arrived: bool,
+    pub version: Rke2Version,
+    pub running_version: Rke2Version,
+    pub staged: Option<Rke2Version>,
+    pub marks: BTreeSet<String>,
+    /// It runs, and the cluster sees it, but SSH does not.
+    pub is_deaf: bool,
+    pub certificates_expire: Option<jiff::Timestamp>,
     pub rejection: Option<String>,
     pub(super) made: Instant,
 }
@@ -34,11 +43,20 @@ pub struct Machine {
 impl Machine {
     pub(super) fn boot(address: Ipv4Addr, user_data: &UserData) -> Self {
         let user_data = read_to_string(GzDecoder::new(user_data.0.as_slice())).unwrap();
-        let config: Value = serde_yaml::from_str(&user_data).unwrap();
+        let after = |key: &str| Some(user_data.split_once(key)?.1.lines().next()?.trim_matches(['\'', '"', ' ']));
+        let version = after("RKE2_VERSION=").map_or(Rke2Version::DEFAULT, |version| version.parse().unwrap());
+        let host_key = user_data
+            .split_once("ed25519_public:")
+            .unwrap()
+            .1
+            .split_whitespace()
+            .skip_while(|it| !it.contains("ssh-"))
+            .take(2);
+        let host_key = host_key.map(|word| word.trim_matches('"')).collect::<Vec<_>>().join(" ");
         Self {
             address,
             powered_on: Some(Instant::now()),
-            host_key: config["ssh_keys"]["ed25519_public"].as_str().unwrap().parse().unwrap(),
+            host_key: host_key.parse().unwrap(),
             user_data,
             offered_key: None,
             failures: 0,
@@ -46,7 +64,14 @@ impl Machine {
             firewall: None,
             unit: None,
             needs_restart: false,
-            cluster: None,
+            database: None,
+            has_arrived: false,
+            version,
+            running_version: version,
+            staged: None,
+            marks: BTreeSet::new(),
+            is_deaf: false,
+            certificates_expire: None,
             rejection: None,
             made: Instant::now(),
         }
@@ -70,7 +95,10 @@ impl Machine {
     /// The last value of one of RKE2's keys.
     pub fn setting(&self, key: &str) -> Option<Value> {
         let drop_ins = self.files.iter().filter(|(path, _)| path.starts_with("/etc/rancher/rke2/config.yaml.d/"));
-        drop_ins.rev().find_map(|(_, text)| serde_yaml::from_str::<Value>(text).unwrap().get(key).cloned())
+        drop_ins
+            .rev()
+            .filter(|(_, text)| text.contains(key))
+            .find_map(|(_, text)| serde_yaml::from_str::<Value>(text).unwrap().get(key).cloned())
     }
 
     pub fn text_setting(&self, key: &str) -> Option<String> {

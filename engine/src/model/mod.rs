@@ -6,18 +6,22 @@ mod machine;
 mod nodes;
 mod reach;
 mod rke2;
+mod tasks;
+mod watch;
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, LazyLock, Mutex, MutexGuard};
 use std::time::Duration;
 
 use tokio::sync::Notify;
+use tokio::time::Instant;
 
 use self::cloud::Object;
 pub use self::machine::Machine;
-use self::rke2::Etcd;
+pub use self::rke2::{Database, Etcd, Snapshot};
 use crate::apply::{Operator, Outcome, Progress};
-use crate::cloud::{Delegation, Identity, Kind, Owner};
+use crate::cloud::{Delegation, Id, Identity, Kind, Owner, Quota};
+use crate::node::KubeNode;
 use crate::plan::{Scope, Step};
 use crate::problem::{Findings, Problem};
 use crate::provider::Provider;
@@ -41,7 +45,20 @@ pub struct World {
     pub clusters: Vec<Etcd>,
     pub state: Option<State>,
     /// The Nodes that the API lists. They outlive their machines.
-    pub registered: std::collections::BTreeSet<String>,
+    pub registered: BTreeMap<String, KubeNode>,
+    /// The data on volumes whose machines are gone.
+    pub shelved: BTreeMap<Id, Database>,
+    pub snapshots: Vec<Snapshot>,
+    /// The nodes with a pod that its budget holds in place.
+    pub budgeted: Vec<String>,
+    /// What rke2w did that it must never do.
+    pub violations: Vec<String>,
+    pub quotas: Vec<Quota>,
+    /// The cloud cannot rebuild a machine.
+    pub refuses_rebuilds: bool,
+    /// The default image has been built this many more times.
+    pub image_builds: u32,
+    born: Option<Instant>,
     /// Each call that changed something, such as `push demo-server-1`.
     pub changes: Vec<String>,
     /// The user's address, which the rule sets must admit for SSH.
@@ -91,6 +108,7 @@ impl Model {
     /// The world as it is now.
     pub fn world(&self) -> MutexGuard<'_, World> {
         let mut world = self.world.lock().unwrap();
+        world.born.get_or_insert_with(Instant::now);
         world.advance_cloud();
         world.advance_rke2();
         world
@@ -103,7 +121,7 @@ impl Model {
             secrets: spec::literal_secrets(&cluster),
             cluster,
             findings: Findings::default(),
-            scope,
+            intent: scope.into(),
             provider: "infomaniak".into(),
             knowledge: INFOMANIAK.clone(),
             cloud: self.clone(),
@@ -152,11 +170,17 @@ impl Model {
 
     fn change_now<T>(&self, what: String, change: impl FnOnce(&mut World) -> T) -> Option<T> {
         self.survives().then_some(())?;
-        let result = change(&mut self.world());
-        self.world().changes.push(what);
+        let mut world = self.world();
+        let before = world.vitals();
+        let result = change(&mut world);
+        world.watch(&what, &before);
+        world.changes.push(what);
+        drop(world);
         self.survives().then_some(result)
     }
 }
+
+pub struct Silence;
 
 impl Store for Model {
     fn load(&self) -> Result<Option<State>, Problem> {
@@ -191,7 +215,7 @@ impl Store for Model {
     }
 }
 
-impl Progress for Model {
+impl Progress for Silence {
     fn started(&self, _: &Step) {}
     fn waiting(&self, _: &Step, _: &str) {}
     fn ended(&self, _: &Step, _: Outcome) {}

@@ -15,7 +15,7 @@ use crate::state::generate_key_pair;
 
 impl World {
     fn ca(&self, name: &str) -> Option<&str> {
-        Some(&self.clusters[self.machines[name].cluster?].ca)
+        Some(&self.clusters[self.machines[name].database?.cluster].ca)
     }
 }
 
@@ -33,19 +33,26 @@ impl Nodes for Model {
         self.look(|world| {
             world.connect(node)?;
             let (machine, is_active) = (&world.machines[&node.name], world.is_active(&node.name));
+            let preparation = machine.preparation();
             Ok(NodeFacts {
-                preparation: machine.preparation(),
-                rke2_version: None,
+                has_database: preparation == Preparation::Done
+                    && machine.database.is_some()
+                    && node.name.contains("server"),
+                rke2_version: (preparation == Preparation::Done).then(|| machine.version.to_string()),
+                preparation,
                 unit: match machine.unit {
                     None => Unit::Stopped,
                     Some(_) if is_active => Unit::Active,
                     Some(_) => Unit::Starting { restarts: 0, rejection: machine.rejection.clone() },
                 },
-                needs_restart: machine.needs_restart,
+                needs_restart: machine.needs_restart && machine.unit.is_some(),
                 files: machine.files.iter().map(|(path, text)| (path.clone(), Digest::of(text))).collect(),
                 firewall: machine.firewall.clone(),
                 ca: world.ca(&node.name).map(Digest::of),
-                etcd_healthy: is_active && matches!(machine.unit, Some((Role::Server, _))),
+                etcd_healthy: is_active && machine.is_server(),
+                now: world.now(),
+                certificates_expire: machine.certificates_expire,
+                marks: machine.marks.clone(),
             })
         })
         .await
@@ -53,23 +60,37 @@ impl Nodes for Model {
 
     async fn inspect_cluster(&self, server: &Target, endpoint: SocketAddr) -> Result<Option<ClusterFacts>, NodeError> {
         self.look(|world| {
-            let cluster = world.connect(server)?.cluster.filter(|_| world.is_active(&server.name));
-            Ok(cluster.map(|cluster| {
-                let node = |name: &String| KubeNode {
-                    ready: world.is_active(name),
-                    initialized: true,
-                    voter: world.clusters[cluster].members.contains(name),
+            let database = world.connect(server)?.database.filter(|_| world.is_active(&server.name));
+            Ok(database.map(|database| {
+                let node = |(name, node): (&String, &KubeNode)| {
+                    let voter = world.clusters[database.cluster].members.contains(name);
+                    (name.clone(), KubeNode { ready: world.is_active(name), voter, ..node.clone() })
                 };
                 let applied = |(path, text): (&String, &String)| {
                     let name = path.strip_prefix("/var/lib/rancher/rke2/server/manifests/")?.strip_suffix(".yaml")?;
-                    (!text.contains("kind: Unknown")).then(|| (name.to_owned(), Digest::of(text)))
+                    (name.starts_with("user-") && !text.contains("kind: Unknown"))
+                        .then(|| (name.to_owned(), Digest::of(text)))
                 };
                 ClusterFacts {
-                    nodes: world.registered.iter().map(|name| (name.clone(), node(name))).collect(),
+                    nodes: world.registered.iter().map(node).collect(),
                     manifests: world.machines[&server.name].files.iter().filter_map(applied).collect(),
                     endpoint_ca: world.server_at(endpoint.ip()).and_then(|holder| world.ca(holder)).map(Digest::of),
                 }
             }))
+        })
+        .await
+    }
+
+    async fn perform(&self, node: &Target, task: &Task) -> Result<TaskState, NodeError> {
+        self.look(|world| world.connect(node).map(drop)).await?;
+        let what = crate::plan::Action::Do { node: node.name.clone(), task: task.clone() }.verb();
+        let subject = match task {
+            Task::Drain { node, .. } | Task::Uncordon(node) | Task::RemoveMember(node) | Task::Forget(node) => node,
+            _ => &node.name,
+        };
+        self.change(format!("{what} {subject}"), |world| {
+            world.connect(node)?;
+            world.perform(&node.name, task)
         })
         .await
     }
@@ -113,12 +134,13 @@ impl Nodes for Model {
         self.on("start", node, |machine| {
             if std::mem::take(&mut machine.needs_restart) || machine.unit.is_none() {
                 (machine.unit, machine.rejection) = (Some((role, Instant::now())), None);
+                (machine.running_version, machine.has_arrived) = (machine.version, false);
             }
         })
         .await?;
         let world = self.world();
         let is_joining =
-            |machine: &&Machine| matches!(machine.unit, Some((Role::Server, _))) && machine.cluster.is_none();
+            |machine: &&Machine| matches!(machine.unit, Some((Role::Server, _))) && machine.database.is_none();
         assert!(world.machines.values().filter(is_joining).count() <= 1, "etcd takes one learner at a time");
         Ok(())
     }

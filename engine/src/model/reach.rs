@@ -69,7 +69,8 @@ impl World {
         let wrong_key = |address| NodeError::WrongHostKey { address, fingerprint: "SHA256:model".into() };
         let reach = |ip: IpAddr, from: Option<&Machine>, has_route: bool| {
             let name = self.machine_at(ip).filter(|_| has_route || self.interface_at(ip).is_none());
-            name.filter(|name| self.admits_ssh(&self.machines[*name], from)).ok_or_else(silence)
+            name.filter(|name| !self.machines[*name].is_deaf && self.admits_ssh(&self.machines[*name], from))
+                .ok_or_else(silence)
         };
         let name = match &target.jump {
             None => reach(target.address.ip(), None, self.has_route)?,

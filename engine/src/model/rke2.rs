@@ -1,44 +1,103 @@
 //! How the model's RKE2 founds, joins and elects, traps included.
 
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use serde_yaml::Value;
+
 use super::{JOIN, Machine, World};
 use crate::cloud::Role;
-use crate::node::Digest;
+use crate::node::{Digest, KubeNode};
+use crate::render::KUBE_VIP_POD;
+use crate::spec::Rke2Version;
 
+/// A reset makes a new one, with the same CA.
+#[derive(Clone)]
 pub struct Etcd {
     pub ca: String,
     pub members: Vec<String>,
-    server_token: String,
-    agent_token: String,
+    pub server_token: String,
+    pub agent_token: String,
+}
+
+/// What a node keeps of the cluster that it has joined.
+#[derive(Debug, Clone, Copy)]
+pub struct Database {
+    pub cluster: usize,
+}
+
+#[derive(Clone)]
+pub struct Snapshot {
+    pub name: String,
+    pub taken: Timestamp,
+    pub version: Rke2Version,
+    pub etcd: Etcd,
+    pub nodes: BTreeMap<String, KubeNode>,
 }
 
 impl Machine {
     /// Its unit has had the time to come up.
-    fn is_running(&self) -> bool {
-        self.is_up() && self.unit.is_some_and(|(_, since)| since.elapsed() >= JOIN)
+    pub(super) fn is_running(&self) -> bool {
+        self.is_up() && self.rejection.is_none() && self.unit.is_some_and(|(_, since)| since.elapsed() >= JOIN)
+    }
+
+    pub(super) fn is_server(&self) -> bool {
+        matches!(self.unit, Some((Role::Server, _)))
+    }
+
+    fn texts(&self, key: &str) -> Vec<String> {
+        let list = self.setting(key).and_then(|list| list.as_sequence().cloned()).unwrap_or_default();
+        list.iter().filter_map(Value::as_str).map(str::to_owned).collect()
+    }
+
+    /// Labels, taints and the provider ID count at the first registration only.
+    fn registration(&self) -> KubeNode {
+        let pair = |text: &String| text.split_once('=').map(|(key, value)| (key.to_owned(), value.to_owned()));
+        KubeNode {
+            initialized: true,
+            labels: self.texts("node-label").iter().filter_map(pair).collect(),
+            taints: self.texts("node-taint").into_iter().collect(),
+            provider_id: self
+                .texts("kubelet-arg")
+                .iter()
+                .find_map(|it| Some(it.strip_prefix("provider-id=")?.to_owned())),
+            ..KubeNode::default()
+        }
     }
 }
 
 impl World {
+    pub fn now(&self) -> Timestamp {
+        Timestamp::constant(1_800_000_000, 0) + self.born.unwrap().elapsed()
+    }
+
     pub(super) fn advance_rke2(&mut self) {
-        let is_blank =
-            |machine: &Machine| machine.cluster.is_none() && machine.is_running() && machine.rejection.is_none();
-        let blank = self.machines.iter().filter(|(_, machine)| is_blank(machine)).map(|(name, _)| name.clone());
-        for name in blank.collect::<Vec<_>>() {
-            let outcome = match self.machines[&name].text_setting("server") {
-                None => Some(Ok(self.found(&name))),
-                Some(server) => self
-                    .server_at(url::Url::parse(&server).unwrap().host_str().unwrap().parse().unwrap())
-                    .and_then(|holder| self.machines[holder].cluster)
-                    .map(|cluster| self.join(&name, cluster)),
-            };
+        let is_arriving = |machine: &Machine| machine.is_running() && !machine.has_arrived;
+        let arriving = self.machines.iter().filter(|(_, machine)| is_arriving(machine)).map(|(name, _)| name.clone());
+        for name in arriving.collect::<Vec<_>>() {
+            let Some(outcome) = self.arrive(&name) else { continue };
             let machine = self.machines.get_mut(&name).unwrap();
-            self.registered.extend(matches!(outcome, Some(Ok(_))).then_some(name));
             match outcome {
-                Some(Ok(cluster)) => machine.cluster = Some(cluster),
-                Some(Err(rejection)) => machine.rejection = Some(rejection.to_owned()),
-                None => {}
+                Ok(cluster) => {
+                    (machine.database, machine.has_arrived) = (Some(Database { cluster }), true);
+                    let node = self.registered.entry(name).or_insert_with(|| machine.registration());
+                    node.version = machine.running_version.to_string();
+                }
+                Err(rejection) => machine.rejection = Some(rejection.to_owned()),
             }
         }
+    }
+
+    /// What becomes of a unit that has just started, or nothing while it must wait.
+    fn arrive(&mut self, name: &str) -> Option<Result<usize, &'static str>> {
+        let machine = &self.machines[name];
+        if let Some(Database { cluster }) = machine.database.filter(|_| machine.is_server()) {
+            let has_token = machine.text_setting("token")?.ends_with(&self.clusters[cluster].server_token);
+            return Some(if has_token { Ok(cluster) } else { Err("encrypted with different token") });
+        }
+        let Some(server) = machine.text_setting("server") else { return Some(Ok(self.found(name))) };
+        let through = self.server_at(url::Url::parse(&server).unwrap().host_str().unwrap().parse().unwrap())?;
+        self.join(name, self.machines[through].database?.cluster)
     }
 
     /// A blank server with no `server:` founds a cluster, without asking.
@@ -53,39 +112,50 @@ impl World {
         self.clusters.len() - 1
     }
 
-    fn join(&mut self, name: &str, cluster: usize) -> Result<usize, &'static str> {
-        let (machine, etcd) = (&self.machines[name], &mut self.clusters[cluster]);
-        let is_server = matches!(machine.unit, Some((Role::Server, _)));
+    fn join(&mut self, name: &str, cluster: usize) -> Option<Result<usize, &'static str>> {
+        let (machine, etcd) = (&self.machines[name], &self.clusters[cluster]);
+        let is_server = machine.is_server();
         let (user, password) = if is_server { ("server", &etcd.server_token) } else { ("node", &etcd.agent_token) };
         if machine.text_setting("token") != Some(format!("K10{}::{user}:{password}", Digest::of(&etcd.ca).0)) {
-            return Err("not authorized");
+            return Some(Err("not authorized"));
         }
-        if self.registered.contains(name) {
-            return Err("Node password rejected");
+        if is_server && etcd.members.iter().any(|member| member == name) {
+            return Some(Err("duplicate node name found"));
         }
-        if etcd.members.iter().any(|member| member == name) {
-            return Err("duplicate node name found");
+        // etcd takes no learner while a member is down.
+        if is_server && !etcd.members.iter().all(|member| self.is_active(member)) {
+            return None;
         }
-        etcd.members.extend(is_server.then(|| name.to_owned()));
-        Ok(cluster)
+        self.clusters[cluster].members.extend(is_server.then(|| name.to_owned()));
+        Some(Ok(cluster))
+    }
+
+    pub(super) fn has_quorum(&self, cluster: usize) -> bool {
+        let votes = |name: &&String| {
+            let is_of_it = |machine: &Machine| machine.database.is_some_and(|it| it.cluster == cluster);
+            self.machines.get(*name).is_some_and(|machine| machine.is_running() && is_of_it(machine))
+        };
+        let members = &self.clusters[cluster].members;
+        members.iter().filter(votes).count() > members.len() / 2
     }
 
     /// Whether a node is part of a cluster that works. A server's etcd is healthy just then.
     pub fn is_active(&self, name: &str) -> bool {
-        let is_running = |name: &str| self.machines.get(name).is_some_and(Machine::is_running);
-        let members =
-            self.machines.get(name).and_then(|machine| machine.cluster).map(|cluster| &self.clusters[cluster].members);
-        is_running(name)
-            && members.is_some_and(|members| members.iter().filter(|it| is_running(it)).count() > members.len() / 2)
+        let Some(machine) = self.machines.get(name).filter(|it| it.is_running() && it.has_arrived) else {
+            return false;
+        };
+        match machine.database {
+            Some(Database { cluster }) if machine.is_server() => {
+                self.clusters[cluster].members.iter().any(|member| member == name) && self.has_quorum(cluster)
+            }
+            _ => self.has_quorum(self.clusters.len() - 1),
+        }
     }
 
     /// No quorum, no VIP.
     pub fn vip_holder(&self) -> Option<&str> {
-        let has_kube_vip =
-            |machine: &Machine| machine.files.keys().any(|path| path.ends_with("pod-manifests/kube-vip.yaml"));
-        self.machines
-            .iter()
-            .find(|(name, machine)| has_kube_vip(machine) && self.is_active(name))
-            .map(|(name, _)| name.as_str())
+        let holder =
+            self.machines.iter().find(|(name, it)| it.files.contains_key(KUBE_VIP_POD) && self.is_active(name));
+        holder.map(|(name, _)| name.as_str())
     }
 }

@@ -83,6 +83,11 @@ pub struct KubeNode {
 }
 
 impl KubeNode {
+    /// Whether a pod with no toleration can start here.
+    pub fn takes_workloads(&self) -> bool {
+        self.ready && !self.cordoned && self.taints.iter().all(|taint| taint.ends_with(":PreferNoSchedule"))
+    }
+
     /// What keeps it from being a full member, if anything.
     pub fn lacks(&self, role: crate::cloud::Role) -> Option<&'static str> {
         match self {

@@ -8,15 +8,31 @@ use crate::state::Front;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Action {
-    Create { key: Key, spec: Spec<Key> },
-    Update { key: Key, spec: Spec<Key>, change: String },
+    Create {
+        key: Key,
+        spec: Spec<Key>,
+    },
+    Update {
+        key: Key,
+        spec: Spec<Key>,
+        change: String,
+    },
     /// Waits for what an earlier run asked for.
-    Await { key: Key, spec: Spec<Key> },
-    Delete { resource: Resource, reason: Option<String> },
+    Await {
+        key: Key,
+        spec: Spec<Key>,
+    },
+    Delete {
+        resource: Resource,
+        reason: Option<String>,
+    },
     /// Gives back a floating IP of the user's.
     Detach(Resource),
     /// Changes a machine, which keeps its ID.
-    Refit { node: String, how: Refit },
+    Refit {
+        node: String,
+        how: Refit,
+    },
     /// Waits for any server to answer, and tries a moving address on each in turn.
     FindWayIn,
     /// Waits for SSH, and replaces the single-use host key.
@@ -29,12 +45,24 @@ pub enum Action {
     Join(String),
     /// Brings back a node that has been a member before.
     Resume(String),
-    Push { node: String, files: Vec<String> },
-    Restart { node: String, files: Vec<String> },
+    Push {
+        node: String,
+        files: Vec<String>,
+    },
+    Restart {
+        node: String,
+        files: Vec<String>,
+    },
     /// Installs the staged release, and restarts.
     Upgrade(String),
-    Reboot { node: String, mark: Mark },
-    Renew { node: String, mark: Mark },
+    Reboot {
+        node: String,
+        mark: Mark,
+    },
+    Renew {
+        node: String,
+        mark: Mark,
+    },
     Drain(String),
     /// The point of no return for a node that goes.
     Retire(String),
@@ -43,7 +71,10 @@ pub enum Action {
     /// On the first server that answers, under a name that starts with this.
     Snapshot(String),
     /// On this node.
-    Do { node: String, task: Task },
+    Do {
+        node: String,
+        task: Task,
+    },
     /// On any server that stays, through the API.
     Ask(Task),
     /// Waits until these nodes are Ready, and healthy in etcd if they are servers.
@@ -51,7 +82,10 @@ pub enum Action {
     /// Waits until RKE2 has applied the user's manifests.
     AwaitManifests,
     /// Empties manifests that are no longer wanted, upon which RKE2 deletes their objects.
-    Withdraw { node: String, files: Vec<String> },
+    Withdraw {
+        node: String,
+        files: Vec<String>,
+    },
     /// Records that a stage of an operation is over. The text says what follows.
     Advance(&'static str),
     WriteKubeconfig,
@@ -114,10 +148,14 @@ impl Action {
     /// The node that this is done to.
     pub fn node(&self) -> Option<&str> {
         match self {
-            Self::Reach(node) | Self::Prepare(node) | Self::Found(node) | Self::Join(node) | Self::Resume(node) => Some(node),
+            Self::Reach(node) | Self::Prepare(node) | Self::Found(node) | Self::Join(node) | Self::Resume(node) => {
+                Some(node)
+            }
             Self::Upgrade(node) | Self::Drain(node) | Self::Retire(node) | Self::Reset(node) => Some(node),
             Self::Push { node, .. } | Self::Restart { node, .. } | Self::Withdraw { node, .. } => Some(node),
-            Self::Refit { node, .. } | Self::Reboot { node, .. } | Self::Renew { node, .. } | Self::Do { node, .. } => Some(node),
+            Self::Refit { node, .. } | Self::Reboot { node, .. } | Self::Renew { node, .. } | Self::Do { node, .. } => {
+                Some(node)
+            }
             Self::Ask(Task::Uncordon(node) | Task::RemoveMember(node) | Task::Forget(node)) => Some(node),
             Self::Ask(Task::Relabel(relabelling)) => Some(&relabelling.node),
             Self::AwaitReady(nodes) if nodes.len() == 1 => nodes.first().map(String::as_str),

@@ -15,14 +15,16 @@ pub(super) struct Change<'a> {
 pub(super) fn between<'a>(before: &'a Settings, now: &'a Settings) -> Vec<Change<'a>> {
     let value = |settings: &'a Settings, name| settings.get(name).map_or("nothing", String::as_str);
     let names = before.keys().chain(now.keys()).collect::<BTreeSet<_>>();
-    let changes = names.into_iter().map(|name| Change { setting: name, from: value(before, name), to: value(now, name) });
+    let changes =
+        names.into_iter().map(|name| Change { setting: name, from: value(before, name), to: value(now, name) });
     changes.filter(|change| change.from != change.to).collect()
 }
 
 /// The settings for which a node needs a new machine.
 pub(super) fn outdated(node: &Node, record: &NodeRecord, intent: &Intent) -> BTreeSet<String> {
     let build = node.build();
-    let mut settings: BTreeSet<_> = between(&record.built_with, &build).iter().map(|it| it.setting.to_owned()).collect();
+    let mut settings: BTreeSet<_> =
+        between(&record.built_with, &build).iter().map(|it| it.setting.to_owned()).collect();
     let sizes = node.sizes();
     for name in [keys::BOOT_VOLUME, keys::RKE2_VOLUME] {
         let Some((now, before)) = sizes.get(name).zip(record.sizes.get(name)) else { continue };

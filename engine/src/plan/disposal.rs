@@ -64,11 +64,13 @@ fn review_node(situation: &Situation, node: &Node, findings: &mut Findings) -> V
     let record = situation.state.and_then(|state| state.nodes.get(&node.name));
     let machine = inventory.get(&node.machine());
     // Once there is a cluster, a volume of the user's may hold data, whatever became of its machine.
-    let is_spare = |volume: &Resource| !situation.is_founded() || volume.key() == keys::volume(&node.name, keys::RKE2_VOLUME);
+    let is_spare =
+        |volume: &Resource| !situation.is_founded() || volume.key() == keys::volume(&node.name, keys::RKE2_VOLUME);
     let volumes = node.volumes().filter_map(|(key, disk)| Some((inventory.get(&key)?, disk)));
     let (spare, precious): (Vec<_>, Vec<_>) = volumes.partition(|(volume, _)| is_spare(volume));
     for (volume, _) in precious.iter().filter(|(volume, disk)| is_outgrown(situation, node, volume, disk)) {
-        let problem = Problem::new(format!("the {} holds data, so it cannot shrink, or change its type or zone", volume.key()));
+        let problem =
+            Problem::new(format!("the {} holds data, so it cannot shrink, or change its type or zone", volume.key()));
         let place = situation.blueprint.cluster.origin.place(&format!("{}.data_volumes", node.template.pool.path));
         findings.error(problem.at(place).hint("set it back; a volume of another name can have other settings"));
     }
@@ -77,7 +79,10 @@ fn review_node(situation: &Situation, node: &Node, findings: &mut Findings) -> V
 
     let reason = match (record, machine) {
         (None, Some(_)) => {
-            let problem = Problem::new(format!("the state does not know the machine {}, so it has no host key for it", node.name));
+            let problem = Problem::new(format!(
+                "the state does not know the machine {}, so it has no host key for it",
+                node.name
+            ));
             findings.error(problem.hint("use the newest copy of the `.rke2w` folder"));
             None
         }
@@ -92,8 +97,12 @@ fn review_node(situation: &Situation, node: &Node, findings: &mut Findings) -> V
             .or_else(|| missing.map(|part| format!("its {} is gone", part.kind)))
             .or_else(|| difference::reason_to_replace(node, record, situation.intent))
             .or_else(|| (record.sizes != node.sizes()).then(|| "a volume's size changed".to_owned()))
-            .or_else(|| (record.rke2_version != node.template.rke2_version).then(|| "`rke2_version` changed".to_owned()))
-            .or_else(|| shuts_us_out(situation, node, record).then(|| "`access` changed before first contact".to_owned())),
+            .or_else(|| {
+                (record.rke2_version != node.template.rke2_version).then(|| "`rke2_version` changed".to_owned())
+            })
+            .or_else(|| {
+                shuts_us_out(situation, node, record).then(|| "`access` changed before first contact".to_owned())
+            }),
         (_, None) => spare.iter().find_map(|(volume, disk)| {
             let is_outgrown = is_outgrown(situation, node, volume, disk);
             failure(volume).or_else(|| is_outgrown.then(|| "its size, type or zone changed".to_owned()))

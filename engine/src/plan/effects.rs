@@ -42,13 +42,19 @@ pub(super) fn of(situation: &Situation, steps: &Steps) -> Vec<Effect> {
         all.insert(&departure.name, vec![effect]);
     }
     for (name, renewal) in &situation.roster.renewals {
-        let impact = if matches!(renewal.way, Way::InPlace { rebuilds: false, .. }) { Impact::Reboot } else { Impact::Replace };
-        all.insert(name, vec![(impact, format!("{}; it keeps its data, and the API is down meanwhile", renewal.reason))]);
+        let impact =
+            if matches!(renewal.way, Way::InPlace { rebuilds: false, .. }) { Impact::Reboot } else { Impact::Replace };
+        all.insert(
+            name,
+            vec![(impact, format!("{}; it keeps its data, and the API is down meanwhile", renewal.reason))],
+        );
     }
     let decided = all.keys().copied().collect_vec();
 
     for action in steps.iter().map(|step| &step.action) {
-        let Some(node) = action.node().filter(|it| situation.membership.contains(it) && !decided.contains(it)) else { continue };
+        let Some(node) = action.node().filter(|it| situation.membership.contains(it) && !decided.contains(it)) else {
+            continue;
+        };
         let causes = |files: &[String], otherwise: &str| match files {
             [] => vec![otherwise.to_owned()],
             files => files.iter().map(|path| setting_behind(path).to_owned()).collect(),
@@ -70,7 +76,11 @@ pub(super) fn of(situation: &Situation, steps: &Steps) -> Vec<Effect> {
     }
     let effect = |(node, effects): (&str, Vec<(Impact, String)>)| {
         let impact = effects.iter().map(|(impact, _)| *impact).max()?;
-        Some(Effect { node: node.to_owned(), impact, cause: effects.into_iter().map(|(_, cause)| cause).unique().join(", ") })
+        Some(Effect {
+            node: node.to_owned(),
+            impact,
+            cause: effects.into_iter().map(|(_, cause)| cause).unique().join(", "),
+        })
     };
     all.into_iter().filter_map(effect).collect()
 }
@@ -93,6 +103,8 @@ pub(super) fn check_protection(situation: &Situation, steps: &Steps, findings: &
     let precious = precious.collect_vec();
     if !precious.is_empty() {
         let problem = Problem::new(format!("the cluster is protected, and the plan deletes {}", precious.join(", ")));
-        findings.error(problem.at(situation.blueprint.cluster.origin.place("protect")).hint("pass --unprotect to go ahead"));
+        findings.error(
+            problem.at(situation.blueprint.cluster.origin.place("protect")).hint("pass --unprotect to go ahead"),
+        );
     }
 }

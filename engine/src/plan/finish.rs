@@ -45,11 +45,17 @@ pub(super) fn plan(
         etcd && registered.is_some_and(|registered| registered.lacks(node.role()).is_none())
     };
     let everything = [servers.as_slice(), &agents].concat();
-    let nodes = || needs.iter().map(|needs| needs.node).filter(|node| !situation.roster.is_leaving(&node.name) || node.role() == Role::Server);
+    let nodes = || {
+        needs
+            .iter()
+            .map(|needs| needs.node)
+            .filter(|node| !situation.roster.is_leaving(&node.name) || node.role() == Role::Server)
+    };
     let ready = (!everything.is_empty() || !nodes().all(is_ready))
         .then(|| steps.add(Action::AwaitReady(nodes().map(|node| node.name.clone()).collect()), everything));
 
-    let are_applied = !needs.iter().any(Needs::is_server) || renderer.unapplied(seen.cluster.as_ref().unwrap_or(&Default::default()))?.is_empty();
+    let are_applied = !needs.iter().any(Needs::is_server)
+        || renderer.unapplied(seen.cluster.as_ref().unwrap_or(&Default::default()))?.is_empty();
     let applied =
         (!are_applied).then(|| steps.add_behind(Action::AwaitManifests, servers.clone(), Vec::from_iter(ready)));
     withdraw(situation, renderer, &[servers.as_slice(), applied.as_slice()].concat(), steps, findings)?;
@@ -65,7 +71,11 @@ pub(super) fn plan(
     let server = blueprint.topology.api(*state, &cloud.kept).map(kubeconfig::server_url);
     let destination = server.zip(state.and_then(State::ca).cloned()).map(|(server, ca)| Destination { server, ca });
     if is_outdated || destination.is_none() || destination != seen.kubeconfig {
-        let behind = if is_outdated || !situation.roster.leaving.is_empty() { steps.ids().collect() } else { Vec::from_iter(ready) };
+        let behind = if is_outdated || !situation.roster.leaving.is_empty() {
+            steps.ids().collect()
+        } else {
+            Vec::from_iter(ready)
+        };
         steps.add_behind(Action::WriteKubeconfig, servers, behind);
     }
     Ok(())

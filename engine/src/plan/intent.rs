@@ -16,3 +16,15 @@ pub struct Intent {
     /// A node to replace, though nothing about it has changed.
     pub replace: Option<String>,
 }
+
+impl Intent {
+    pub fn is_for_all(&self) -> bool {
+        self.scope == Scope::Cluster && self.pool.is_none()
+    }
+}
+
+impl From<Scope> for Intent {
+    fn from(scope: Scope) -> Self {
+        Self { scope, ..Self::default() }
+    }
+}

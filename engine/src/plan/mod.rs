@@ -43,6 +43,8 @@ use crate::render::{Renderer, first_boot};
 use crate::spec::{Cluster, Origin};
 use crate::state::{Operation, Stage, State};
 
+/// The start of the name of the last snapshot of the old version.
+pub const BEFORE_UPGRADE: &str = "before-upgrade";
 /// RKE2 renews a certificate at a start from this long before its end.
 const CERTIFICATE_NOTICE: jiff::SignedDuration = jiff::SignedDuration::from_hours(120 * 24);
 
@@ -225,12 +227,13 @@ fn attempt(
     effects::check_protection(&situation, &steps, &mut findings);
     findings.checkpoint()?;
 
-    let (effects, charts, addon_versions) = (effects::of(&situation, &steps), renderer.charts().to_vec(), renderer.addon_versions());
+    let (effects, charts, addon_versions) =
+        (effects::of(&situation, &steps), renderer.charts().to_vec(), renderer.addon_versions());
     blueprint.pins.addon_versions = addon_versions;
     Ok(Plan {
         uses_bucket: blueprint.uses_bucket(state),
         continues: only_regains_access || roster.postpones,
-        operation: operation.map(|operation| operation.stage.command()),
+        operation: operation.map(Operation::command),
         warnings: findings.warnings,
         blueprint,
         steps,

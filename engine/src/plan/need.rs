@@ -6,7 +6,7 @@ use super::resources::CloudPlan;
 use super::{Action, Situation, safety};
 use crate::blueprint::{Node, keys};
 use crate::cloud::{Detail, Kind, Role};
-use crate::node::{NodeFacts, Relabelling, Task, Unit};
+use crate::node::{NodeFacts, Preparation, Relabelling, Task, Unit};
 use crate::problem::{Findings, Problem};
 use crate::render::Renderer;
 use crate::state::Stage;
@@ -43,7 +43,13 @@ impl<'a> Needs<'a> {
             let is_working = roster.is_leaving(&node.name) && situation.seen.facts(&node.name).is_some();
             !roster.untouched.contains(&node.name) && (!roster.defers(&node.name) || is_working)
         };
-        situation.blueprint.nodes.iter().filter(is_present).map(|node| Self::of(node, situation, cloud, renderer)).collect()
+        situation
+            .blueprint
+            .nodes
+            .iter()
+            .filter(is_present)
+            .map(|node| Self::of(node, situation, cloud, renderer))
+            .collect()
     }
 
     fn of(node: &'a Node, situation: &Situation<'a>, cloud: &CloudPlan, renderer: &Renderer) -> Result<Self, Problem> {
@@ -66,20 +72,25 @@ impl<'a> Needs<'a> {
                 let is_new = |kind| is_server && cloud.after_all(kind).next().is_some();
                 let is_behind = changes.need_restart() || facts.needs_restart || is_new(Kind::BucketKey);
                 match () {
-                    () if (is_behind && !is_leaving) || !before.is_empty() || is_stale(node, situation, cloud) => Need::Restart(files),
+                    () if (is_behind && !is_leaving) || !before.is_empty() || is_stale(node, situation, cloud) => {
+                        Need::Restart(files)
+                    }
                     () if !changes.is_empty() || is_new(Kind::Credential) => Need::Push(files),
                     () => Need::Nothing,
                 }
             }
-            (_, Some(facts)) if is_server && !facts.has_database => Need::Join,
+            (_, Some(facts)) if is_server && is_blank(facts, situation) => Need::Join,
             _ => Need::Resume,
         };
 
         let version = node.template.rke2_version;
-        let runs_another = facts.and_then(|facts| facts.rke2_version.as_ref()).is_some_and(|it| *it != version.to_string());
+        let runs_another =
+            facts.and_then(|facts| facts.rke2_version.as_ref()).is_some_and(|it| *it != version.to_string());
         let gets_new_root = situation.roster.renewals.get(name).is_some_and(|renewal| renewal.way.has_new_root());
         // A server that is to be replaced is upgraded first, so that no agent is ever ahead of it.
-        let upgrades = record.is_some_and(|it| it.rke2_version != version || runs_another) && !gets_new_root && (is_server || !is_leaving);
+        let upgrades = record.is_some_and(|it| it.rke2_version != version || runs_another)
+            && !gets_new_root
+            && (is_server || !is_leaving);
         let afterwards = if is_leaving { Vec::new() } else { touches(node, situation) };
         Ok(Self { node, facts, need, upgrades, before, afterwards })
     }
@@ -98,6 +109,11 @@ impl<'a> Needs<'a> {
     }
 }
 
+/// Whether a server has no data to resume with. Before it is prepared, its volume is not mounted.
+fn is_blank(facts: &NodeFacts, situation: &Situation) -> bool {
+    !facts.has_database && facts.preparation == Preparation::Done && situation.membership.servers().nth(1).is_some()
+}
+
 /// Its Node is of another machine: one from before a snapshot, or before the only server's renewal.
 fn is_stale(node: &Node, situation: &Situation, cloud: &CloudPlan) -> bool {
     let registered = situation.registered(&node.name).and_then(|it| it.provider_id.as_ref());
@@ -108,14 +124,18 @@ fn is_stale(node: &Node, situation: &Situation, cloud: &CloudPlan) -> bool {
 fn preliminaries(node: &Node, situation: &Situation, cloud: &CloudPlan, facts: Option<&NodeFacts>) -> Vec<Action> {
     let is_agent = node.role() == Role::Agent;
     // A member's Node would take its membership along, so the only one registers anew by itself.
-    let is_forgotten = is_stale(node, situation, cloud) && (is_agent || facts.is_some_and(|it| !it.has_database));
-    let operation = situation.state.and_then(|state| state.operation.as_ref()).filter(|operation| match operation.stage {
-        // Their watches have missed the step back in time.
-        Stage::Rejoin { .. } => is_agent,
-        Stage::SpreadEncryptionKey { .. } => !is_agent,
-        _ => false,
-    });
-    let mark = operation.map(|it| format!("{}-restart", it.mark)).filter(|mark| facts.is_none_or(|it| !it.marks.contains(mark)));
+    let is_forgotten =
+        is_stale(node, situation, cloud) && (is_agent || facts.is_some_and(|it| is_blank(it, situation)));
+    let operation =
+        situation.state.and_then(|state| state.operation.as_ref()).filter(|operation| match operation.stage {
+            // Their watches have missed the step back in time.
+            Stage::Rejoin { .. } => is_agent,
+            Stage::SpreadEncryptionKey { .. } => !is_agent,
+            _ => false,
+        });
+    let mark = operation
+        .map(|it| format!("{}-restart", it.mark))
+        .filter(|mark| facts.is_none_or(|it| !it.marks.contains(mark)));
     let forget = is_forgotten.then(|| Action::Ask(Task::Forget(node.name.clone())));
     let fall_behind = mark.map(|mark| Action::Do { node: node.name.clone(), task: Task::FallBehind(mark) });
     // The mark comes first: should the run end between the two, a Node that is gone is not stale.
@@ -125,11 +145,13 @@ fn preliminaries(node: &Node, situation: &Situation, cloud: &CloudPlan, facts: O
 /// The changes that restart nothing and are no file.
 fn touches(node: &Node, situation: &Situation) -> Vec<Action> {
     let name = || node.name.clone();
-    let Some(record) = situation.membership.members.get(&*node.name).filter(|_| !situation.roster.is_dead(&node.name)) else {
+    let Some(record) = situation.membership.members.get(&*node.name).filter(|_| !situation.roster.is_dead(&node.name))
+    else {
         return Vec::new();
     };
     let mut actions = Vec::new();
-    let grown: BTreeMap<_, _> = node.sizes().into_iter().filter(|(name, size)| record.sizes.get(name).is_some_and(|it| it < size)).collect();
+    let grown: BTreeMap<_, _> =
+        node.sizes().into_iter().filter(|(name, size)| record.sizes.get(name).is_some_and(|it| it < size)).collect();
     if let Some(size) = grown.get(keys::BOOT_VOLUME) {
         actions.push(Action::Refit { node: name(), how: super::Refit::GrowBootVolume(*size) });
     }
@@ -137,16 +159,24 @@ fn touches(node: &Node, situation: &Situation) -> Vec<Action> {
 
     let (labels, taints) = (node.labels(), situation.blueprint.taints(node));
     let registered = situation.registered(&node.name);
-    let lacks_label = |key, value| !record.labels.contains(key) || registered.is_some_and(|it| it.labels.get(key) != Some(value));
+    let lacks_label =
+        |key, value| !record.labels.contains(key) || registered.is_some_and(|it| it.labels.get(key) != Some(value));
     let lacks_taint = |taint| !record.taints.contains(taint) || registered.is_some_and(|it| !it.taints.contains(taint));
     let relabelling = Relabelling {
         node: name(),
-        set_labels: labels.iter().filter(|(key, value)| lacks_label(*key, *value)).map(|(key, value)| (key.clone(), value.clone())).collect(),
+        set_labels: labels
+            .iter()
+            .filter(|(key, value)| lacks_label(*key, *value))
+            .map(|(key, value)| (key.clone(), value.clone()))
+            .collect(),
         remove_labels: record.labels.iter().filter(|key| !labels.contains_key(*key)).cloned().collect(),
         set_taints: taints.iter().filter(|taint| lacks_taint(*taint)).cloned().collect(),
         remove_taints: record.taints.iter().filter(|taint| !taints.contains(taint)).cloned().collect(),
     };
-    actions.extend((relabelling != Relabelling { node: name(), ..Default::default() }).then_some(Action::Ask(Task::Relabel(relabelling))));
+    actions.extend(
+        (relabelling != Relabelling { node: name(), ..Default::default() })
+            .then_some(Action::Ask(Task::Relabel(relabelling))),
+    );
     actions.extend(record.cordoned.then(|| Action::Ask(Task::Uncordon(name()))));
     actions
 }
@@ -155,7 +185,8 @@ fn touches(node: &Node, situation: &Situation) -> Vec<Action> {
 pub(super) fn refuse_unsafe(all: &[Needs], situation: &Situation, cloud: &CloudPlan, findings: &mut Findings) {
     let (roster, servers) = (situation.roster, || all.iter().filter(|needs| needs.is_server()));
     let others = situation.membership.servers().filter(|name| !roster.is_dead(name));
-    let mut health: BTreeMap<_, _> = others.map(|name| (name, situation.seen.facts(name).is_some_and(|it| it.etcd_healthy))).collect();
+    let mut health: BTreeMap<_, _> =
+        others.map(|name| (name, situation.seen.facts(name).is_some_and(|it| it.etcd_healthy))).collect();
     health.extend(servers().map(|needs| (needs.node.name.as_str(), needs.will_be_healthy(cloud))));
 
     let restarting = servers().filter(|needs| needs.upgrades || matches!(needs.need, Need::Restart(_)));

@@ -61,7 +61,9 @@ pub(super) fn plan(
 pub(super) fn report_failed_probes(situation: &Situation, findings: &mut Findings) {
     let failures = situation.seen.nodes.iter().filter_map(|(name, probe)| Some((name, probe.as_ref().err()?)));
     // Before enrolment a machine may simply still be booting.
-    for (name, error) in failures.filter(|(name, _)| situation.membership.contains(name) && !situation.is_being_rebuilt(name)) {
+    for (name, error) in
+        failures.filter(|(name, _)| situation.membership.contains(name) && !situation.is_being_rebuilt(name))
+    {
         match error {
             NodeError::Unreachable(cause) => findings.warn(Problem::new(format!("{name} does not answer: {cause}"))),
             error => findings.error(Problem::from(error.clone()).during(name)),
@@ -88,7 +90,8 @@ impl<'a> Planner<'a> {
     }
 
     pub fn prepare_all(&mut self, nodes: &[&'a Node]) {
-        let (jump, others): (Vec<_>, Vec<_>) = nodes.iter().copied().partition(|node| self.cloud.jump_host.is_some_and(|it| it.name == node.name));
+        let (jump, others): (Vec<_>, Vec<_>) =
+            nodes.iter().copied().partition(|node| self.cloud.jump_host.is_some_and(|it| it.name == node.name));
         let mut way_in = self.way_in();
         for node in jump {
             way_in = self.reach(node, &way_in);
@@ -106,9 +109,13 @@ impl<'a> Planner<'a> {
         // A node's files name these, so they are needed from here on, and no sooner.
         let (blueprint, topology) = (self.situation.blueprint, &self.situation.blueprint.topology);
         let mut named = self.cloud.after(topology.front_key().into_iter().chain(topology.api_address.clone()));
-        named.extend([Kind::Credential, Kind::BucketKey, Kind::Bucket].into_iter().flat_map(|kind| self.cloud.after_all(kind)));
+        named.extend(
+            [Kind::Credential, Kind::BucketKey, Kind::Bucket].into_iter().flat_map(|kind| self.cloud.after_all(kind)),
+        );
         if blueprint.cluster.manifests.iter().any(|manifest| manifest.uses(BuiltIn::IngressAddress)) {
-            named.extend(self.cloud.after(topology.ingress_address.clone().into_iter().chain([keys::ingress_balancer()])));
+            named.extend(
+                self.cloud.after(topology.ingress_address.clone().into_iter().chain([keys::ingress_balancer()])),
+            );
         }
         if blueprint.cluster.network.is_public() {
             named.extend(self.cloud.after_all(Kind::Interface).chain(self.cloud.cleared.values().copied()));
@@ -160,7 +167,11 @@ impl<'a> Planner<'a> {
                 Need::Resume => Action::Resume,
                 _ => continue,
             };
-            quorum.extend(self.then(needs.node, needs.before.iter().cloned().chain([action(needs.node.name.clone())]), &[]));
+            quorum.extend(self.then(
+                needs.node,
+                needs.before.iter().cloned().chain([action(needs.node.name.clone())]),
+                &[],
+            ));
         }
         quorum
     }
@@ -170,14 +181,17 @@ impl<'a> Planner<'a> {
         let held = ca.is_some() && self.situation.seen.cluster.as_ref().is_some_and(|it| it.endpoint_ca.as_ref() == ca);
         let joining = all.iter().any(|needs| needs.need == Need::Join);
         let topology = &self.situation.blueprint.topology;
-        let way_in = [self.way_in(), self.cloud.after(topology.front_key()), self.cloud.cleared.values().copied().collect()].concat();
+        let way_in =
+            [self.way_in(), self.cloud.after(topology.front_key()), self.cloud.cleared.values().copied().collect()]
+                .concat();
         (!held && (joining || self.cloud.moves_to_vip(self.situation.blueprint)))
             .then(|| self.steps.add(Action::AwaitEndpoint(topology.front), [quorum, &way_in].concat()))
     }
 
     /// A snapshot brings back the Nodes of its time.
     fn forget_strangers(&mut self, quorum: &[StepId]) -> Vec<StepId> {
-        let Some(state) = self.situation.state.filter(|state| matches!(state.stage(), Some(Stage::Rejoin { .. }))) else {
+        let Some(state) = self.situation.state.filter(|state| matches!(state.stage(), Some(Stage::Rejoin { .. })))
+        else {
             return Vec::new();
         };
         let registered = self.situation.seen.cluster.iter().flat_map(|cluster| cluster.nodes.keys());
@@ -189,10 +203,11 @@ impl<'a> Planner<'a> {
     fn safeguard(&mut self, all: &[Needs<'a>], quorum: &[StepId]) -> Vec<StepId> {
         let Situation { roster, blueprint, state, .. } = *self.situation;
         let dead = roster.dead.iter().filter(|it| it.role == Role::Server);
-        let mut after = [quorum, &dead.filter_map(|it| self.cloud.cleared.get(&it.name).copied()).collect::<Vec<_>>()].concat();
+        let mut after =
+            [quorum, &dead.filter_map(|it| self.cloud.cleared.get(&it.name).copied()).collect::<Vec<_>>()].concat();
         let era = state.and_then(|state| state.history.current());
         let purpose = match era.filter(|era| era.version != blueprint.pins.rke2_version) {
-            Some(_) if all.iter().any(Needs::is_server) => Some("before-upgrade"),
+            Some(_) if all.iter().any(Needs::is_server) => Some(super::BEFORE_UPGRADE),
             _ => roster.leaving.iter().any(|it| it.role == Role::Server).then_some("before-removal"),
         };
         after = self.steps.chain(purpose.map(|purpose| Action::Snapshot(purpose.to_owned())), after);
@@ -206,7 +221,8 @@ impl<'a> Planner<'a> {
     /// Returns the pushes that all later steps wait for. On a public network, a member admits a new
     /// node only once it has its address; and a server that restarts with an old token dies.
     fn push_all(&mut self, all: &[Needs<'a>]) -> Vec<StepId> {
-        let admits_joiners = self.situation.blueprint.cluster.network.is_public() && all.iter().any(|it| it.need == Need::Join);
+        let admits_joiners =
+            self.situation.blueprint.cluster.network.is_public() && all.iter().any(|it| it.need == Need::Join);
         let come_first = admits_joiners || self.situation.state.and_then(State::stage) == Some(&Stage::SpreadToken);
         let mut pushes = Vec::new();
         for needs in all {
@@ -216,7 +232,11 @@ impl<'a> Planner<'a> {
                 Need::Restart(files) if come_first && !files.is_empty() => files,
                 _ => continue,
             };
-            pushes.extend(self.then(needs.node, [Action::Push { node: needs.node.name.clone(), files: files.clone() }], &[]));
+            pushes.extend(self.then(
+                needs.node,
+                [Action::Push { node: needs.node.name.clone(), files: files.clone() }],
+                &[],
+            ));
         }
         if come_first { pushes } else { Vec::new() }
     }
@@ -224,7 +244,11 @@ impl<'a> Planner<'a> {
     /// etcd takes one learner at a time. Returns the steps after which all servers are members.
     fn join_servers(&mut self, all: &[Needs<'a>], mut turn: Vec<StepId>) -> Vec<StepId> {
         for needs in all.iter().filter(|needs| needs.is_server() && needs.need == Need::Join) {
-            turn = self.then(needs.node, needs.before.iter().cloned().chain([Action::Join(needs.node.name.clone())]), &turn);
+            turn = self.then(
+                needs.node,
+                needs.before.iter().cloned().chain([Action::Join(needs.node.name.clone())]),
+                &turn,
+            );
         }
         turn
     }
@@ -246,8 +270,12 @@ impl<'a> Planner<'a> {
         for needs in all.iter().filter(|needs| needs.node.role() == role) {
             let (node, name) = (needs.node, needs.node.name.clone());
             let restart = match &needs.need {
-                _ if needs.upgrades && needs.is_server() => super::roll::out_of_service(self.situation, node, Action::Upgrade(name)),
-                Need::Restart(files) if !needs.upgrades || !needs.before.is_empty() => vec![Action::Restart { node: name, files: files.clone() }],
+                _ if needs.upgrades && needs.is_server() => {
+                    super::roll::out_of_service(self.situation, node, Action::Upgrade(name))
+                }
+                Need::Restart(files) if !needs.upgrades || !needs.before.is_empty() => {
+                    vec![Action::Restart { node: name, files: files.clone() }]
+                }
                 _ => continue,
             };
             let before = needs.before.iter().filter(|_| matches!(needs.need, Need::Restart(_))).cloned();

@@ -51,7 +51,8 @@ fn rank(node: &Node, grounds: &Grounds) -> u8 {
         return 0;
     }
     let record = grounds.state.and_then(|state| state.nodes.get(&node.name));
-    let is_outdated = record.is_some_and(|record| difference::reason_to_replace(node, record, grounds.intent).is_some());
+    let is_outdated =
+        record.is_some_and(|record| difference::reason_to_replace(node, record, grounds.intent).is_some());
     match (grounds.membership.contains(&node.name), is_outdated) {
         _ if grounds.membership.lost.contains_key(node.name.as_str()) => 5,
         (true, false) => 1,

@@ -17,15 +17,22 @@ use crate::state::{Front, Operation, Stage};
 const DONE: &str = "record that it is done";
 
 /// The steps of a stage that must not be mixed with any other change. Returns whether it is one.
-pub(super) fn plan_alone(situation: &Situation, operation: &Operation, steps: &mut Steps, findings: &mut Findings) -> bool {
+pub(super) fn plan_alone(
+    situation: &Situation,
+    operation: &Operation,
+    steps: &mut Steps,
+    findings: &mut Findings,
+) -> bool {
     let Operation { mark, stage, .. } = operation;
-    let has_mark = |name: &str, mark: &String| situation.seen.facts(name).is_some_and(|facts| facts.marks.contains(mark));
+    let has_mark =
+        |name: &str, mark: &String| situation.seen.facts(name).is_some_and(|facts| facts.marks.contains(mark));
     let rotate = |on: &String, task, next| {
         let snapshot = (!operation.is_committed).then(|| Action::Snapshot("before-rotation".to_owned()));
         snapshot.into_iter().chain([Action::Do { node: on.clone(), task }, Action::Advance(next)]).collect::<Vec<_>>()
     };
     let members = || situation.blueprint.nodes.iter().filter(|node| situation.membership.contains(&node.name));
-    let health = situation.membership.servers().map(|it| (it, situation.seen.facts(it).is_some_and(|it| it.etcd_healthy)));
+    let health =
+        situation.membership.servers().map(|it| (it, situation.seen.facts(it).is_some_and(|it| it.etcd_healthy)));
     let health: BTreeMap<_, _> = health.collect();
     let mut refuse_unsafe = |node: &Node| {
         if let (Role::Server, Err(refusal)) = (node.role(), safety::may_restart(&node.name, &health)) {
@@ -43,8 +50,11 @@ pub(super) fn plan_alone(situation: &Situation, operation: &Operation, steps: &m
         }
         Stage::Reboot { nodes } => {
             let is_cordoned = |name: &str| situation.membership.members.get(name).is_some_and(|record| record.cordoned);
-            let pending = members().filter(|it| nodes.contains(&it.name) && (!has_mark(&it.name, mark) || is_cordoned(&it.name)));
-            let reboot = |node: &Node| roll::out_of_service(situation, node, Action::Reboot { node: node.name.clone(), mark: mark.clone() });
+            let pending =
+                members().filter(|it| nodes.contains(&it.name) && (!has_mark(&it.name, mark) || is_cordoned(&it.name)));
+            let reboot = |node: &Node| {
+                roll::out_of_service(situation, node, Action::Reboot { node: node.name.clone(), mark: mark.clone() })
+            };
             pending.inspect(|node| refuse_unsafe(node)).flat_map(reboot).chain([Action::Advance(DONE)]).collect()
         }
         Stage::RenewCertificates => {
@@ -52,7 +62,8 @@ pub(super) fn plan_alone(situation: &Situation, operation: &Operation, steps: &m
             let pending = members().filter(|node| !has_mark(&node.name, mark) || !runs(&node.name));
             let renew = |node: &Node| Action::Renew { node: node.name.clone(), mark: mark.clone() };
             // With no quorum to keep, none comes up before most have.
-            let (together, in_turn): (Vec<_>, Vec<_>) = pending.partition(|it| it.role() == Role::Server && !health.values().any(|it| *it));
+            let (together, in_turn): (Vec<_>, Vec<_>) =
+                pending.partition(|it| it.role() == Role::Server && !health.values().any(|it| *it));
             after = together.into_iter().map(|node| steps.add(renew(node), [])).collect();
             in_turn.iter().filter(|_| after.is_empty()).for_each(|node| refuse_unsafe(node));
             in_turn.into_iter().map(renew).chain([Action::Advance("go on to fetch a new kubeconfig")]).collect()
@@ -64,7 +75,13 @@ pub(super) fn plan_alone(situation: &Situation, operation: &Operation, steps: &m
 }
 
 /// What follows the ordinary steps of a stage.
-pub(super) fn conclude(situation: &Situation, renderer: &Renderer, after: Vec<StepId>, steps: &mut Steps, findings: &mut Findings) {
+pub(super) fn conclude(
+    situation: &Situation,
+    renderer: &Renderer,
+    after: Vec<StepId>,
+    steps: &mut Steps,
+    findings: &mut Findings,
+) {
     let Some(state) = situation.state.filter(|_| !situation.roster.postpones) else { return };
     let snapshot = || Action::Snapshot("after-rotation".to_owned());
     let actions = match state.stage() {
@@ -80,11 +97,16 @@ pub(super) fn conclude(situation: &Situation, renderer: &Renderer, after: Vec<St
             for holder in old.iter().filter_map(|stored| stored.issued_to.as_ref()) {
                 let login = situation.blueprint.account.as_ref().map(|account| &account.identity.user_id);
                 match situation.seen.inventory.iter().find(|resource| resource.id == holder.resource) {
-                    Some(it) => actions.push(Action::Delete { resource: it.clone(), reason: Some("it is replaced".to_owned()) }),
+                    Some(it) => {
+                        actions.push(Action::Delete { resource: it.clone(), reason: Some("it is replaced".to_owned()) })
+                    }
                     None if login == Some(&holder.user_id) => {}
                     None => findings.warn(
-                        Problem::new(format!("this login cannot revoke {}, which is {}'s", holder.resource, holder.user_name))
-                            .hint("have that user delete it, or delete the user"),
+                        Problem::new(format!(
+                            "this login cannot revoke {}, which is {}'s",
+                            holder.resource, holder.user_name
+                        ))
+                        .hint("have that user delete it, or delete the user"),
                     ),
                 }
             }
@@ -104,14 +126,12 @@ pub(super) fn roster_for_reset(blueprint: &mut Blueprint, grounds: &Grounds) -> 
     let names = recorded.chain(blueprint.nodes.iter().map(|node| &node.name));
     roster.untouched = names.filter(|name| !is_restored(name)).cloned().collect();
     for (name, reason) in grounds.membership.lost.iter().filter(|(name, _)| is_restored(name)) {
-        let is_whole = grounds.membership.members.get(name).is_some_and(|record| record.retired)
-            && grounds.seen.inventory.get(&Kind::Machine.key(*name)).is_some_and(|it| it.status == Status::Ready);
-        if !is_whole {
-            roster.renewals.insert((*name).to_owned(), Renewal { way: Way::NewMachine, reason: reason.clone() });
-        }
+        roster.renewals.insert((*name).to_owned(), Renewal { way: Way::NewMachine, reason: reason.clone() });
     }
     let is_there = |node: &Node| grounds.seen.inventory.get(&node.interface()).is_some();
-    blueprint.nodes.retain(|node| !roster.untouched.contains(&node.name) || (node.role() == Role::Agent && is_there(node)));
+    blueprint
+        .nodes
+        .retain(|node| !roster.untouched.contains(&node.name) || (node.role() == Role::Agent && is_there(node)));
     roster
 }
 
@@ -119,7 +139,8 @@ pub(super) fn roster_for_reset(blueprint: &mut Blueprint, grounds: &Grounds) -> 
 pub(super) fn plan_reset(situation: &Situation, cloud: &CloudPlan, operation: &Operation, on: &str, steps: &mut Steps) {
     let (blueprint, inventory) = (situation.blueprint, &situation.seen.inventory);
     let servers = blueprint.servers().collect::<Vec<_>>();
-    let vip = blueprint.topology.endpoint(situation.state, inventory).filter(|_| blueprint.topology.front == Front::Vip);
+    let vip =
+        blueprint.topology.endpoint(situation.state, inventory).filter(|_| blueprint.topology.front == Front::Vip);
     let task = |node: &str, task| Action::Do { node: node.to_owned(), task };
     let mut planner = Planner::new(situation, cloud, steps);
     planner.prepare_all(&servers);
@@ -129,9 +150,11 @@ pub(super) fn plan_reset(situation: &Situation, cloud: &CloudPlan, operation: &O
     for server in &servers {
         staged.extend(planner.then(server, [task(&server.name, Task::Stage(server.template.rke2_version))], &[]));
     }
-    let is_running = |name: &&str| inventory.get(&Kind::Machine.key(*name)).is_some_and(|it| it.status == Status::Ready);
+    let is_running =
+        |name: &&str| inventory.get(&Kind::Machine.key(*name)).is_some_and(|it| it.status == Status::Ready);
     let unwanted = situation.membership.servers().filter(|name| blueprint.node(name).is_none()).filter(is_running);
-    let mut halted: Vec<_> = unwanted.map(|name| planner.steps.add(task(name, Task::Halt(vip)), staged.clone())).collect();
+    let mut halted: Vec<_> =
+        unwanted.map(|name| planner.steps.add(task(name, Task::Halt(vip)), staged.clone())).collect();
     for server in &servers {
         let tasks = [Task::Halt(vip), Task::Install(server.template.rke2_version)];
         halted.extend(planner.then(server, tasks.map(|it| task(&server.name, it)), &staged));

@@ -29,10 +29,8 @@ pub(super) fn check(situation: &Situation, steps: &Steps, findings: &mut Finding
     for quota in &account.quotas {
         let needed = demand.peak.get(&quota.measure).and_then(|needed| u64::try_from(*needed).ok()).unwrap_or(0);
         if needed > quota.left() {
-            let message = format!(
-                "{SHORTFALL} {}: {needed} needed, {} in use, limit {}",
-                quota.label, quota.in_use, quota.limit
-            );
+            let message =
+                format!("{SHORTFALL} {}: {needed} needed, {} in use, limit {}", quota.label, quota.in_use, quota.limit);
             let hint = format!(
                 "free some, make the cluster smaller, or have the limit raised to {}",
                 quota.in_use.saturating_add(needed)

@@ -49,7 +49,8 @@ impl CloudPlan<'_> {
 
     /// Whether a machine is about to be made or started, or is still being so.
     pub fn boots(&self, node: &Node) -> bool {
-        self.booting.contains(&node.name) || self.kept.get(&node.machine()).is_none_or(|machine| machine.status != Status::Ready)
+        self.booting.contains(&node.name)
+            || self.kept.get(&node.machine()).is_none_or(|machine| machine.status != Status::Ready)
     }
 }
 
@@ -74,9 +75,11 @@ pub(super) fn plan<'a>(
         renewing = cloud.renew(situation, &mut wanted, steps);
     }
 
-    let leaving = inventory.iter().chain(inventory.attached_addresses()).filter(|it| cloud.kept.get(&it.key()).is_some());
+    let leaving =
+        inventory.iter().chain(inventory.attached_addresses()).filter(|it| cloud.kept.get(&it.key()).is_some());
     let leaving = leaving.filter_map(|resource| Some((resource, Some(doomed.get(&resource.key())?.clone()))));
-    let deletions = teardown::delete(leaving.collect(), inventory, &cloud.cleared.values().copied().collect::<Vec<_>>(), steps);
+    let deletions =
+        teardown::delete(leaving.collect(), inventory, &cloud.cleared.values().copied().collect::<Vec<_>>(), steps);
     doomed.keys().for_each(|key| cloud.kept.remove(key));
     let loans = borrowed::loans(&blueprint.cluster, &blueprint.profile);
 
@@ -115,12 +118,15 @@ impl CloudPlan<'_> {
         let is_later = |key: &Key, _: &mut _| match keys::machine_of(key).filter(|node| roster.defers(node)) {
             // On a public network, members must know a successor's address before it joins.
             Some(_) if key.kind == Kind::Interface && situation.blueprint.cluster.network.is_public() => false,
-            Some(node) if roster.is_leaving(node) => key.kind == Kind::Machine || !is_data_or_port(node, key, inventory),
+            Some(node) if roster.is_leaving(node) => {
+                key.kind == Kind::Machine || !is_data_or_port(node, key, inventory)
+            }
             successor => successor.is_some(),
         };
         self.deferred = wanted.extract_if(.., is_later).collect();
         if !roster.leaving.is_empty() {
-            self.spent_groups = doomed.extract_if(.., |key, _| key.kind == Kind::PlacementGroup).map(|(key, _)| key).collect();
+            self.spent_groups =
+                doomed.extract_if(.., |key, _| key.kind == Kind::PlacementGroup).map(|(key, _)| key).collect();
         }
 
         let existing = inventory.of_kind(Kind::Interface).map(Resource::key);
@@ -144,7 +150,8 @@ impl CloudPlan<'_> {
         let mut turn = Vec::new();
         for departure in &situation.roster.dead {
             let is_server = departure.role == Role::Server;
-            let (cleared, deleted) = roll::clear(situation, departure, if is_server { turn.clone() } else { Vec::new() }, steps);
+            let (cleared, deleted) =
+                roll::clear(situation, departure, if is_server { turn.clone() } else { Vec::new() }, steps);
             deleted.iter().for_each(|key| self.kept.remove(key));
             self.cleared.insert(departure.name.clone(), cleared);
             turn.extend(is_server.then_some(cleared));
@@ -264,7 +271,9 @@ fn prerequisites(blueprint: &Blueprint, key: &Key, cloud: &CloudPlan) -> Vec<Ste
         Kind::Interface if network.vip.is_none() => after.extend(cloud.after([keys::vip()])),
         Kind::Address => after.extend(cloud.after([keys::router()])),
         Kind::Machine => {
-            after.extend(cloud.after([keys::router(), keys::bucket()]).into_iter().chain(cloud.after_all(Kind::BucketKey)));
+            after.extend(
+                cloud.after([keys::router(), keys::bucket()]).into_iter().chain(cloud.after_all(Kind::BucketKey)),
+            );
             // There the firewall in its user-data names every other machine.
             if network.is_public() {
                 after.extend(cloud.after_all(Kind::Interface));

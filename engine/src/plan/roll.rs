@@ -15,7 +15,12 @@ use crate::problem::Findings;
 
 /// Takes a member out of the cluster and the cloud, in the order that etcd and node passwords need.
 /// Returns the last step, and what was deleted.
-pub(super) fn clear(situation: &Situation, departure: &Departure, after: Vec<StepId>, steps: &mut Steps) -> (StepId, Vec<Key>) {
+pub(super) fn clear(
+    situation: &Situation,
+    departure: &Departure,
+    after: Vec<StepId>,
+    steps: &mut Steps,
+) -> (StepId, Vec<Key>) {
     let (name, inventory) = (&departure.name, &situation.seen.inventory);
     let member = (departure.role == Role::Server).then(|| Action::Ask(Task::RemoveMember(name.clone())));
     let retired = steps.chain([Action::Retire(name.clone())].into_iter().chain(member), after);
@@ -32,7 +37,8 @@ pub(super) fn clear(situation: &Situation, departure: &Departure, after: Vec<Ste
     };
     let parts = inventory.iter().filter(goes).map(|part| (part, Some(departure.reason.clone()))).collect();
     let deletions = teardown::delete(parts, inventory, &retired, steps);
-    let forgotten = steps.add(Action::Ask(Task::Forget(name.clone())), retired.into_iter().chain(deletions.values().copied()));
+    let forgotten =
+        steps.add(Action::Ask(Task::Forget(name.clone())), retired.into_iter().chain(deletions.values().copied()));
     (forgotten, deletions.into_keys().collect())
 }
 
@@ -47,12 +53,18 @@ pub(super) fn is_drained(situation: &Situation, node: &Node) -> bool {
 /// `work`, with the node drained around it if that helps.
 pub(super) fn out_of_service(situation: &Situation, node: &Node, work: Action) -> Vec<Action> {
     let name = || node.name.clone();
-    let (drain, uncordon) = is_drained(situation, node).then(|| (Action::Drain(name()), Action::Ask(Task::Uncordon(name())))).unzip();
+    let (drain, uncordon) =
+        is_drained(situation, node).then(|| (Action::Drain(name()), Action::Ask(Task::Uncordon(name())))).unzip();
     drain.into_iter().chain([work, Action::AwaitReady(vec![name()])]).chain(uncordon).collect()
 }
 
 /// As many at a time as the user allows, but never all that take workloads.
-pub(super) fn upgrade_agents(situation: &Situation, agents: &[&Node], mut turn: Vec<StepId>, steps: &mut Steps) -> Vec<StepId> {
+pub(super) fn upgrade_agents(
+    situation: &Situation,
+    agents: &[&Node],
+    mut turn: Vec<StepId>,
+    steps: &mut Steps,
+) -> Vec<StepId> {
     let untainted = situation.blueprint.nodes.iter().filter(|node| node.template.pool.takes_workloads());
     let untainted = untainted.count();
     let batch = (situation.blueprint.cluster.max_unavailable as usize).min(untainted.saturating_sub(1)).max(1);
@@ -78,7 +90,13 @@ pub(super) struct Roll<'a> {
 
 impl<'a> Roll<'a> {
     /// Returns the steps after which all that leave are gone.
-    pub fn plan(situation: &'a Situation, cloud: &'a CloudPlan, after: Vec<StepId>, steps: &'a mut Steps, findings: &mut Findings) -> Vec<StepId> {
+    pub fn plan(
+        situation: &'a Situation,
+        cloud: &'a CloudPlan,
+        after: Vec<StepId>,
+        steps: &'a mut Steps,
+        findings: &mut Findings,
+    ) -> Vec<StepId> {
         let (blueprint, roster) = (situation.blueprint, situation.roster);
         let leaving_servers = roster.leaving.iter().filter(|it| it.role == Role::Server).map(|it| it.name.clone());
         let servers = blueprint.servers().map(|it| it.name.clone()).chain(leaving_servers).unique().collect();
@@ -137,7 +155,9 @@ impl<'a> Roll<'a> {
         let blueprint = self.situation.blueprint;
         let WayIn::Moving(key) = &blueprint.topology.way_in else { return };
         let must_move = self.door.as_ref().map_or(self.servers.len() == 2, |door| door == leaving);
-        let Some(door) = self.servers.iter().find(|server| *server != leaving).filter(|_| must_move).cloned() else { return };
+        let Some(door) = self.servers.iter().find(|server| *server != leaving).filter(|_| must_move).cloned() else {
+            return;
+        };
         let spec = wanted::address(blueprint, Kind::Interface.key(&door));
         self.then([Action::Update { key: key.clone(), spec, change: format!("move it to {door}") }]);
         self.door = Some(door);
@@ -150,8 +170,12 @@ impl<'a> Roll<'a> {
             let exists = self.cloud.kept.get(key).is_some_and(|it| !matches!(it.status, Status::Failed(_)));
             if !exists || deleted.contains(key) {
                 let links = spec.links();
-                let after = made.iter().filter(|(key, _)| links.contains(key)).map(|(_, step)| *step).chain(before.clone());
-                made.push((key, self.steps.add(Action::Create { key: key.clone(), spec: spec.clone() }, after.collect_vec())));
+                let after =
+                    made.iter().filter(|(key, _)| links.contains(key)).map(|(_, step)| *step).chain(before.clone());
+                made.push((
+                    key,
+                    self.steps.add(Action::Create { key: key.clone(), spec: spec.clone() }, after.collect_vec()),
+                ));
             }
         }
         self.turn = made.into_iter().map(|(_, step)| step).collect();
@@ -168,7 +192,11 @@ impl<'a> Roll<'a> {
         for (key, spec) in self.cloud.deferred.iter().filter(|(_, spec)| matches!(spec, Spec::LoadBalancer(_))) {
             if spec.links().contains(&port) {
                 let change = format!("{} {node}", if self.ports.contains(&port) { "add" } else { "take out" });
-                self.then([Action::Update { key: key.clone(), spec: wanted::with_members_among(spec, &self.ports), change }]);
+                self.then([Action::Update {
+                    key: key.clone(),
+                    spec: wanted::with_members_among(spec, &self.ports),
+                    change,
+                }]);
             }
         }
     }
@@ -177,7 +205,12 @@ impl<'a> Roll<'a> {
     fn tidy_up(&mut self) {
         let (blueprint, inventory) = (self.situation.blueprint, &self.situation.seen.inventory);
         let groups = self.cloud.spent_groups.iter().filter_map(|key| inventory.get(key));
-        self.then(groups.map(|group| Action::Delete { resource: group.clone(), reason: Some("no longer in the file".to_owned()) }));
+        self.then(
+            groups.map(|group| Action::Delete {
+                resource: group.clone(),
+                reason: Some("no longer in the file".to_owned()),
+            }),
+        );
         if self.situation.roster.leaving.is_empty() || !blueprint.cluster.network.is_public() {
             return;
         }

@@ -65,7 +65,9 @@ impl Roster {
         numbering::adopt(blueprint, grounds);
         check_request(blueprint, grounds, findings);
         let prefix = grounds.intent.pool.as_ref().map(|pool| format!("{}-{pool}-", blueprint.cluster.name));
-        let is_in_scope = |name: &str| prefix.as_ref().is_none_or(|it| name.strip_prefix(it).is_some_and(|rest| rest.parse::<u32>().is_ok()));
+        let is_in_scope = |name: &str| {
+            prefix.as_ref().is_none_or(|it| name.strip_prefix(it).is_some_and(|rest| rest.parse::<u32>().is_ok()))
+        };
 
         for (&name, &record) in grounds.membership.members.iter().sorted_by_key(|(_, record)| record.role) {
             match is_in_scope(name) {
@@ -77,7 +79,8 @@ impl Roster {
         roster.untouched.extend(others);
         roster.hold_back(grounds, findings);
         blueprint.nodes.retain(|node| {
-            let is_whole = grounds.membership.contains(&node.name) && !grounds.membership.lost.contains_key(&*node.name);
+            let is_whole =
+                grounds.membership.contains(&node.name) && !grounds.membership.lost.contains_key(&*node.name);
             is_whole || !roster.untouched.contains(&node.name)
         });
 
@@ -106,7 +109,13 @@ impl Roster {
         self.leaving.iter().any(|departure| departure.successor.as_deref() == Some(node))
     }
 
-    fn review(&mut self, blueprint: &Blueprint, grounds: &Grounds, member: (&str, &NodeRecord), findings: &mut Findings) {
+    fn review(
+        &mut self,
+        blueprint: &Blueprint,
+        grounds: &Grounds,
+        member: (&str, &NodeRecord),
+        findings: &mut Findings,
+    ) {
         let ((name, record), node) = (member, blueprint.node(member.0));
         let damage = grounds.membership.lost.get(name).cloned();
         let reason = match node {
@@ -125,15 +134,21 @@ impl Roster {
         if let Some(node) = node.filter(|_| is_only_server && cannot_wait) {
             match renewal(node, record, grounds) {
                 Ok(way) => _ = self.renewals.insert(name.to_owned(), Renewal { way, reason }),
-                Err(problem) => findings.error(problem.during(format!("the only server, {name}, cannot be renewed ({reason})"))),
+                Err(problem) => {
+                    findings.error(problem.during(format!("the only server, {name}, cannot be renewed ({reason})")))
+                }
             }
             return;
         }
-        let departure = Departure { name: name.to_owned(), role: record.role, reason, successor: node.map(|it| it.name.clone()) };
+        let departure =
+            Departure { name: name.to_owned(), role: record.role, reason, successor: node.map(|it| it.name.clone()) };
         // Silence alone is no death: the cluster must have lost sight of it too.
-        let registered = grounds.seen.cluster.as_ref().map(|cluster| cluster.nodes.get(name).is_some_and(|it| it.ready));
-        let is_stopped = grounds.seen.inventory.get(&Kind::Machine.key(name)).is_some_and(|it| it.status == Status::Stopped);
-        let works = grounds.seen.facts(name).is_some_and(|it| it.unit == crate::node::Unit::Active) || registered == Some(true);
+        let registered =
+            grounds.seen.cluster.as_ref().map(|cluster| cluster.nodes.get(name).is_some_and(|it| it.ready));
+        let is_stopped =
+            grounds.seen.inventory.get(&Kind::Machine.key(name)).is_some_and(|it| it.status == Status::Stopped);
+        let works =
+            grounds.seen.facts(name).is_some_and(|it| it.unit == crate::node::Unit::Active) || registered == Some(true);
         let is_down = registered.is_some() && (is_stopped || !works);
         if damage.is_some() || is_down { self.dead.push(departure) } else { self.leaving.push(departure) }
     }
@@ -143,21 +158,27 @@ impl Roster {
         let (membership, seen) = (grounds.membership, grounds.seen);
         if grounds.intent.scope == Scope::MachinesOnly {
             let departures = self.dead.drain(..).chain(self.leaving.drain(..)).map(|it| (it.name, it.reason));
-            for (name, reason) in departures.chain(std::mem::take(&mut self.renewals).into_iter().map(|(name, it)| (name, it.reason))) {
+            for (name, reason) in
+                departures.chain(std::mem::take(&mut self.renewals).into_iter().map(|(name, it)| (name, it.reason)))
+            {
                 let problem = Problem::new(format!("{name} stays as it is ({reason}), as changing that takes SSH"));
                 findings.warn(problem.hint("run `rke2w apply` without --machines-only"));
                 self.untouched.insert(name);
             }
             return;
         }
-        let mut health = membership.servers().map(|name| (name, seen.facts(name).is_some_and(|it| it.etcd_healthy))).collect();
+        let mut health =
+            membership.servers().map(|name| (name, seen.facts(name).is_some_and(|it| it.etcd_healthy))).collect();
         let mut dead_servers = self.dead.iter().filter(|departure| departure.role == Role::Server);
         let can_clear = seen.cluster.is_some()
-            && dead_servers.all(|it| safety::may_remove(&it.name, &health).is_ok() && BTreeMap::remove(&mut health, &*it.name).is_some());
+            && dead_servers.all(|it| {
+                safety::may_remove(&it.name, &health).is_ok() && BTreeMap::remove(&mut health, &*it.name).is_some()
+            });
         if self.dead.is_empty() || can_clear {
             return;
         }
-        let (members, lost) = (membership.servers().count(), membership.servers().filter(|it| membership.lost.contains_key(it)).count());
+        let (members, lost) =
+            (membership.servers().count(), membership.servers().filter(|it| membership.lost.contains_key(it)).count());
         if self.renewals.is_empty() && members - lost < safety::quorum(members) && !grounds.is_shut_out() {
             findings.error(safety::Refusal::QuorumLost { lost, members }.into());
         }
@@ -174,7 +195,9 @@ fn check_request(blueprint: &Blueprint, grounds: &Grounds, findings: &mut Findin
     let (cluster, members) = (&blueprint.cluster, &grounds.membership.members);
     let pools = || cluster.pools.iter().map(|pool| pool.name.as_str());
     let has_members = |pool: &str| members.keys().any(|name| name.starts_with(&format!("{}-{pool}-", cluster.name)));
-    if let Some(pool) = grounds.intent.pool.as_ref().filter(|pool| !pools().contains(&pool.as_str()) && !has_members(pool)) {
+    if let Some(pool) =
+        grounds.intent.pool.as_ref().filter(|pool| !pools().contains(&pool.as_str()) && !has_members(pool))
+    {
         findings.error(Problem::new(format!("there is no pool `{pool}`")).hint(choose_from(pool, pools())));
     }
     if grounds.intent.pool.is_some() && grounds.state.and_then(|state| state.ca()).is_none() {
@@ -187,7 +210,11 @@ fn give_spare_number(departure: &mut Departure, blueprint: &mut Blueprint, groun
     let Some(node) = blueprint.node(&departure.name).filter(|node| node.role() == Role::Agent) else { return };
     let pool = &node.template.pool;
     let has_stand_in = blueprint.nodes.iter().any(|it| it.name != node.name && it.template.pool.takes_workloads());
-    let has_data = pool.host.data_volumes.iter().any(|it| grounds.seen.inventory.get(&keys::volume(&node.name, &it.name)).is_some());
+    let has_data = pool
+        .host
+        .data_volumes
+        .iter()
+        .any(|it| grounds.seen.inventory.get(&keys::volume(&node.name, &it.name)).is_some());
     if has_data || (has_stand_in && (pool.machine.floating_ips || blueprint.cluster.network.is_public())) {
         return;
     }
@@ -208,17 +235,22 @@ fn renewal(node: &Node, record: &NodeRecord, grounds: &Grounds) -> Result<Way, P
     if !works(node.interface()) || !works(keys::volume(&node.name, keys::RKE2_VOLUME)) {
         return match (works(node.machine()) && works(node.interface()), record.sizes.contains_key(keys::RKE2_VOLUME)) {
             (true, false) if !rebuilds => Ok(Way::InPlace { resizes, rebuilds }),
-            (true, false) => Err(Problem::new("it has no `rke2_volume`, so etcd would go with its root disk").hint(grow_first)),
+            (true, false) => {
+                Err(Problem::new("it has no `rke2_volume`, so etcd would go with its root disk").hint(grow_first))
+            }
             _ => Err(Problem::new("rke2w founds no second cluster in its place")
                 .hint("`rke2w snapshot list` shows what `rke2w restore SNAPSHOT` can bring back")),
         };
     }
-    let is_tied_to_zone = inventory.volume(&keys::volume(&node.name, keys::RKE2_VOLUME)).and_then(|it| it.zone.as_ref()).is_some_and(|zone| {
-        record.zone.as_ref() == Some(zone) && node.zone.as_ref().is_some_and(|wanted| wanted != zone)
-    });
+    let is_tied_to_zone =
+        inventory.volume(&keys::volume(&node.name, keys::RKE2_VOLUME)).and_then(|it| it.zone.as_ref()).is_some_and(
+            |zone| record.zone.as_ref() == Some(zone) && node.zone.as_ref().is_some_and(|wanted| wanted != zone),
+        );
     if changed.contains("rke2_volume") || is_tied_to_zone {
         return Err(Problem::new("its `rke2_volume` holds etcd, and cannot change that way").hint(grow_first));
     }
-    let moves = ["boot_volume", "zones", "placement", "data_volumes", "provider_options"].iter().any(|it| changed.contains(*it));
+    let moves = ["boot_volume", "zones", "placement", "data_volumes", "provider_options"]
+        .iter()
+        .any(|it| changed.contains(*it));
     Ok(if moves || !works(node.machine()) { Way::NewMachine } else { Way::InPlace { resizes, rebuilds } })
 }

@@ -46,8 +46,12 @@ impl From<Refusal> for Problem {
             }
             Refusal::QuorumLost { .. } => "`rke2w snapshot list` shows what `rke2w restore SNAPSHOT` can bring back",
             Refusal::LastAgent { .. } => "add another untainted agent first; for that, the quota must have room",
-            Refusal::SkippedMinor { .. } => "set `rke2_version` to a release of the next minor, apply, and go on from there",
-            Refusal::Downgrade { .. } => "to go back, restore the snapshot from before the upgrade, which reinstalls its version",
+            Refusal::SkippedMinor { .. } => {
+                "set `rke2_version` to a release of the next minor, apply, and go on from there"
+            }
+            Refusal::Downgrade { .. } => {
+                "to go back, restore the snapshot from before the upgrade, which reinstalls its version"
+            }
             Refusal::Skew { .. } => "agents may be up to three minors older than every server, and never newer",
         };
         Problem::new(refusal).hint(hint)
@@ -119,9 +123,17 @@ pub fn may_upgrade(node: &str, role: Role, from: Rke2Version, to: Rke2Version) -
 }
 
 /// Whether an agent may run beside these servers.
-pub fn may_run(agent: &str, version: Rke2Version, servers: impl IntoIterator<Item = Rke2Version>) -> Result<(), Refusal> {
-    let is_at_odds = |server: &Rke2Version| !matches!(server.minor().checked_sub(version.minor()), Some(..=KUBELET_SKEW));
-    servers.into_iter().find(is_at_odds).map_or(Ok(()), |server| refuse(Refusal::Skew { agent: agent.to_owned(), version, server }))
+pub fn may_run(
+    agent: &str,
+    version: Rke2Version,
+    servers: impl IntoIterator<Item = Rke2Version>,
+) -> Result<(), Refusal> {
+    let is_at_odds =
+        |server: &Rke2Version| !matches!(server.minor().checked_sub(version.minor()), Some(..=KUBELET_SKEW));
+    servers
+        .into_iter()
+        .find(is_at_odds)
+        .map_or(Ok(()), |server| refuse(Refusal::Skew { agent: agent.to_owned(), version, server }))
 }
 
 #[cfg(not(test))]

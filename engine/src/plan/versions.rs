@@ -18,20 +18,28 @@ pub(super) fn check(situation: &Situation, findings: &mut Findings) {
     };
     let members = || membership.members.iter().map(|(name, record)| (*name, *record));
     let servers = members().filter(|(_, record)| record.role == Role::Server);
-    let (before, after): (Vec<_>, Vec<_>) = servers.map(|(name, it)| (it.rke2_version, wanted(name, it.rke2_version))).unzip();
+    let (before, after): (Vec<_>, Vec<_>) =
+        servers.map(|(name, it)| (it.rke2_version, wanted(name, it.rke2_version))).unzip();
     let joining = blueprint.servers().map(|server| server.template.rke2_version);
     let after = after.into_iter().chain(joining).unique().collect_vec();
 
     // A new server is held to what the old ones may become.
     let servers = blueprint.servers().filter(|server| !roster.untouched.contains(&server.name));
     let of_servers = servers.cartesian_product(&before).map(|(node, from)| (node, *from));
-    let agents = blueprint.nodes.iter().filter(|node| node.role() == Role::Agent && !roster.untouched.contains(&node.name));
+    let agents =
+        blueprint.nodes.iter().filter(|node| node.role() == Role::Agent && !roster.untouched.contains(&node.name));
     let of_agents = agents.filter_map(|node| Some((node, membership.members.get(&*node.name)?.rke2_version)));
-    let upgrade = of_servers.chain(of_agents).try_for_each(|(it, from)| safety::may_upgrade(&it.name, it.role(), from, it.template.rke2_version));
+    let upgrade = of_servers
+        .chain(of_agents)
+        .try_for_each(|(it, from)| safety::may_upgrade(&it.name, it.role(), from, it.template.rke2_version));
 
     // An agent has its old version until the servers are done, and its new one afterwards.
     let old = members().filter(|(_, it)| it.role == Role::Agent).map(|(name, it)| (name, it.rke2_version));
-    let new = blueprint.nodes.iter().filter(|it| it.role() == Role::Agent).map(|it| (it.name.as_str(), wanted(&it.name, it.template.rke2_version)));
+    let new = blueprint
+        .nodes
+        .iter()
+        .filter(|it| it.role() == Role::Agent)
+        .map(|it| (it.name.as_str(), wanted(&it.name, it.template.rke2_version)));
     let skew = old.chain(new).try_for_each(|(name, version)| safety::may_run(name, version, after.iter().copied()));
 
     let place = blueprint.cluster.origin.place("rke2_version");

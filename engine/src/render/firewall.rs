@@ -185,7 +185,13 @@ pub fn bastion_rules(cluster: &Cluster) -> BTreeSet<Rule<Key>> {
 }
 
 /// The file that a node's UFW is loaded from.
-pub(super) fn host_rules(blueprint: &Blueprint, state: Option<&State>, inventory: &Inventory, role: Role, blanks: &mut Blanks) -> String {
+pub(super) fn host_rules(
+    blueprint: &Blueprint,
+    state: Option<&State>,
+    inventory: &Inventory,
+    role: Role,
+    blanks: &mut Blanks,
+) -> String {
     let network = &blueprint.cluster.network;
     let anywhere = || vec![Ipv4Net::default().to_string()];
     // In a private subnet a host does not tell a role by its address, so a new node needs no new
@@ -206,7 +212,9 @@ pub(super) fn host_rules(blueprint: &Blueprint, state: Option<&State>, inventory
             // The groups alone filter SSH, so that a changed home address never locks the user out.
             Peers::Operators(_) if blueprint.pins.security_groups => anywhere(),
             Peers::Operators(cidrs) | Peers::Networks(cidrs) => cidrs.iter().sorted().map(IpNet::to_string).collect(),
-            Peers::Nodes(roles) => neighbours(&mut nodes.clone().filter(|(_, role)| roles.contains(role)).map(|(name, _)| name)),
+            Peers::Nodes(roles) => {
+                neighbours(&mut nodes.clone().filter(|(_, role)| roles.contains(role)).map(|(name, _)| name))
+            }
             Peers::Bastion => neighbours(&mut blueprint.bastion.iter().map(|it| &it.name)),
             Peers::Balancers => neighbours(&mut std::iter::empty()),
             // Only the cloud knows who is in a group.

@@ -22,8 +22,8 @@ use itertools::Itertools;
 use serde::Serialize;
 
 pub use self::addons::{KUBE_VIP_POD, addon_name};
-pub use self::causes::setting_behind;
 use self::blanks::Blanks;
+pub use self::causes::setting_behind;
 #[cfg(test)]
 pub use self::egress::AWAITING_EGRESS;
 use self::first_boot::FirstBoot;

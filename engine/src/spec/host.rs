@@ -67,7 +67,10 @@ impl HostSettings {
             ("image_prebuilt", self.image_prebuilt.then(|| "true".to_owned())),
             ("cloud_config", (!keys.is_empty()).then(|| format!("{keys} ({digest:.8})"))),
             ("partitions", self.partitions.as_ref().map(ToString::to_string)),
-            ("data_volumes", (!self.data_volumes.is_empty()).then(|| self.data_volumes.iter().map(DataVolume::build).join(", "))),
+            (
+                "data_volumes",
+                (!self.data_volumes.is_empty()).then(|| self.data_volumes.iter().map(DataVolume::build).join(", ")),
+            ),
         ];
         all.into_iter().filter_map(|(name, value)| Some((name, value?))).collect()
     }

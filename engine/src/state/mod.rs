@@ -263,8 +263,20 @@ impl State {
 
     /// The servers that may be members of etcd, and are to stay so.
     pub fn members(&self) -> impl Iterator<Item = &str> {
-        let is_member = |record: &NodeRecord| record.role == Role::Server && record.enrolled_with.is_some() && !record.retired;
+        let is_member =
+            |record: &NodeRecord| record.role == Role::Server && record.enrolled_with.is_some() && !record.retired;
         self.nodes.iter().filter(move |(_, record)| is_member(record)).map(|(name, _)| name.as_str())
+    }
+
+    pub fn is_founder(&self, server: &str) -> bool {
+        matches!(&self.foundation, Foundation::Founded { founder, .. } if founder == server)
+    }
+
+    /// Names the server that others join through, where no address is shared.
+    pub fn found_on(&mut self, server: &str) {
+        if let Foundation::Founded { founder, .. } = &mut self.foundation {
+            server.clone_into(founder);
+        }
     }
 
     pub fn stage(&self) -> Option<&Stage> {

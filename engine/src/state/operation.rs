@@ -15,26 +15,46 @@ pub struct Operation {
     pub is_committed: bool,
     /// The version of a restored snapshot, which holds instead of the file's until the end.
     pub version: Option<Rke2Version>,
+    /// For a restore, what follows that word in its command.
+    pub restores: Option<String>,
 }
 
 /// Each is one plan.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Stage {
-    Reboot { nodes: Vec<String> },
+    Reboot {
+        nodes: Vec<String>,
+    },
     /// Always on one server, which alone can tell whether it has happened.
-    RotateToken { on: String, token: Secret },
+    RotateToken {
+        on: String,
+        token: Secret,
+    },
     SpreadToken,
-    RotateCredentials { old: Vec<StoredCredential> },
+    RotateCredentials {
+        old: Vec<StoredCredential>,
+    },
     RenewCertificates,
     FetchKubeconfig,
-    RotateEncryptionKey { on: String },
-    SpreadEncryptionKey { first: String },
+    RotateEncryptionKey {
+        on: String,
+    },
+    SpreadEncryptionKey {
+        first: String,
+    },
     AddSshKey,
     DropSshKey,
     /// `token` is the one to end with.
-    Reset { on: String, from: Option<SnapshotChoice>, token: Secret },
-    Rejoin { on: String, token: Secret },
+    Reset {
+        on: String,
+        from: Option<SnapshotChoice>,
+        token: Secret,
+    },
+    Rejoin {
+        on: String,
+        token: Secret,
+    },
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -43,9 +63,19 @@ pub struct SnapshotChoice {
     pub in_bucket: bool,
 }
 
-impl Stage {
-    /// The command that it is a part of.
+impl Operation {
+    pub fn new(stage: Stage, is_committed: bool) -> Self {
+        Self { mark: String::new(), stage, is_committed, version: None, restores: None }
+    }
+
+    /// The command that began it.
     pub fn command(&self) -> String {
+        self.restores.as_ref().map_or_else(|| self.stage.command().to_owned(), |source| format!("restore {source}"))
+    }
+}
+
+impl Stage {
+    fn command(&self) -> &'static str {
         match self {
             Self::Reboot { .. } => "reboot",
             Self::RotateToken { .. } | Self::SpreadToken => "rotate token",
@@ -55,7 +85,6 @@ impl Stage {
             Self::AddSshKey | Self::DropSshKey => "rotate ssh-key",
             Self::Reset { .. } | Self::Rejoin { .. } => "restore",
         }
-        .to_owned()
     }
 }
 

@@ -99,7 +99,7 @@ async fn a_manifest_is_withdrawn_only_once_the_others_are_applied() {
         let mut operator = model.operator(&file(1, 1), Scope::Cluster);
         operator.cluster.manifests =
             vec![Manifest { name: name.into(), contents: format!("kind: {kind}"), values: None }];
-        operator.apply(operator.propose().await?, &*model).await
+        operator.apply(operator.propose().await?, &Silence).await
     };
     let old = || {
         model.world().machines["demo-server-1"].files["/var/lib/rancher/rke2/server/manifests/user-old.yaml"].clone()

@@ -48,7 +48,7 @@ async fn a_containerd_template_and_a_profile_can_be_taken_back() {
     let (model, yaml) = (Model::new(), file(1, 1) + "rke2_config: { profile: cis }\ncontainerd_template: c.tmpl");
     let mut operator = model.operator(&file(1, 1), Scope::Cluster);
     operator.cluster = crate::spec::from_files(&yaml, &[("site/c.tmpl", "[mine]\r\n")]);
-    operator.apply(operator.propose().await.unwrap(), &*model).await.unwrap();
+    operator.apply(operator.propose().await.unwrap(), &Silence).await.unwrap();
     let template = holders(&model, "[mine]\n");
     assert_eq!((template.len(), holders(&model, "kernel.panic").len()), (1, 1));
 
@@ -67,7 +67,7 @@ async fn a_manifest_counts_as_applied_with_its_values() {
         &(file(1, 1) + "manifests: [{ path: a.yaml, values: {} }]"),
         &[("site/a.yaml", manifest)],
     );
-    let outcome = operator.apply(operator.propose().await.unwrap(), &*model).await;
+    let outcome = operator.apply(operator.propose().await.unwrap(), &Silence).await;
     assert!(outcome.is_ok() && operator.propose().await.unwrap().plan.steps.is_empty());
     assert_eq!(holders(&model, "\"api\": \"https://203.0.113.").len(), 1);
 }

@@ -7,6 +7,9 @@ mod egress;
 mod failures;
 mod interruptions;
 mod networks;
+mod operations;
+mod rolls;
+mod simulation;
 mod snapshots;
 
 use std::os::unix::fs::PermissionsExt;
@@ -16,11 +19,11 @@ use std::time::Duration;
 use itertools::Itertools;
 use tokio::time::{Instant, sleep};
 
-use super::{Keepsake, SnapshotFate};
+use super::{Errand, Keepsake, Operator, Rotation, SnapshotFate, TakenSnapshot};
 use crate::blueprint::{Account, Blueprint, keys};
 use crate::cloud::{Cloud, Id, Identity, Kind, Spec, Status, Trust};
-use crate::model::{self, Model};
-use crate::plan::Scope;
+use crate::model::{self, Model, Silence};
+use crate::plan::{Intent, Scope};
 use crate::problem::{Findings, Problem};
 use crate::spec::{Manifest, Secrets};
 use crate::state::{Foundation, generate_key_pair};
@@ -37,13 +40,14 @@ agents: [{{ name: pool, count: {agents}, {machine} }}]
 }
 
 async fn apply_in(scope: Scope, model: &Arc<Model>, yaml: &str) -> Result<(), Findings> {
-    let operator = model.operator(yaml, scope);
-    let mut proposal = operator.propose().await?;
-    if proposal.plan.only_regains_access {
-        operator.apply(proposal, &**model).await?;
-        proposal = operator.propose().await?;
-    }
-    operator.apply(proposal, &**model).await.map(drop)
+    pursue(model, yaml, scope.into(), Errand::Apply).await
+}
+
+async fn pursue(model: &Arc<Model>, yaml: &str, intent: Intent, errand: Errand) -> Result<(), Findings> {
+    let operator = Operator { intent, ..model.operator(yaml, Scope::Cluster) };
+    let result = operator.pursue(errand, |_, _| Ok(Box::new(Silence))).await.map(drop);
+    assert_eq!(model.world().violations, [""; 0]);
+    result
 }
 
 async fn apply(model: &Arc<Model>, yaml: &str) -> Result<(), Findings> {
@@ -57,7 +61,7 @@ async fn destroy(model: &Arc<Model>) -> Result<(), Findings> {
 async fn demolish(model: &Arc<Model>, fate: SnapshotFate) -> Result<Option<Keepsake>, Findings> {
     let operator = model.operator(&file(1, 1), Scope::Cluster);
     match operator.propose_demolition(fate).await? {
-        Some(demolition) => operator.demolish(demolition, &**model).await,
+        Some(demolition) => operator.demolish(demolition, &Silence).await,
         None => Ok(None),
     }
 }
@@ -82,7 +86,8 @@ async fn failure(model: &Arc<Model>, yaml: &str) -> Problem {
 async fn assert_whole(model: &Arc<Model>, yaml: &str, servers: usize) {
     assert_eq!(steps(model, yaml).await, [""; 0]);
     let world = model.world();
-    assert_eq!(world.clusters.iter().map(|etcd| etcd.members.len()).collect_vec(), [servers]);
+    assert_eq!((world.clusters.last().unwrap().members.len(), &*world.clusters.last().unwrap().ca), (servers, "CA 0"));
+    assert!(world.registered.iter().all(|(name, node)| world.machines.contains_key(name) && !node.cordoned));
     for (name, machine) in world.machines.iter().filter(|(name, _)| *name != "demo-bastion") {
         assert!(world.is_active(name) && machine.setting("server").is_some(), "{name}");
     }

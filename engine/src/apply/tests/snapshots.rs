@@ -46,7 +46,7 @@ async fn a_refusal_keeps_them_on_the_servers_until_keys_are_supplied() {
         let (model, yaml) = (Model::new(), file(1, 1));
         model.world().forbidden = vec![refused];
         let operator = model.operator(&yaml, Scope::Cluster);
-        let applied = operator.apply(operator.propose().await.unwrap(), &*model).await.unwrap();
+        let applied = operator.apply(operator.propose().await.unwrap(), &Silence).await.unwrap();
         assert!(applied.warnings[0].hint.as_ref().unwrap().contains("etcd_snapshots.s3.access_key"));
         let made = changes(&model, "create");
         let position = |kind: Kind| made.iter().position(|it| it.starts_with(&format!("create {kind}"))).unwrap();
@@ -83,7 +83,7 @@ async fn destroy_keeps_them_with_their_token_until_told_otherwise() {
     let operator = model.operator(&file(1, 1), Scope::Cluster);
     let demolition = operator.propose_demolition(SnapshotFate::Keep).await.unwrap().unwrap();
     model.world().take_snapshot();
-    assert!(operator.demolish(demolition, &*model).await.unwrap().is_some());
+    assert!(operator.demolish(demolition, &Silence).await.unwrap().is_some());
     let left = || model.world().objects.iter().map(|object| object.resource.spec.kind()).collect_vec();
     assert_eq!(left(), [Kind::Bucket]);
     assert_eq!(model.world().retired[0].server_token, token);

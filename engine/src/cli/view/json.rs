@@ -18,6 +18,8 @@ pub fn plan(plan: &Plan) -> Value {
         "offline": blueprint.account.is_none(),
         "security_groups": blueprint.pins.security_groups,
         "nodes": list(&blueprint.nodes, node),
+        "changes": list(&plan.effects, |it| json!({ "node": it.node, "effect": it.impact, "cause": mask(&it.cause) })),
+        "digest": blueprint.account.as_ref().map(|_| plan.digest()),
         "steps": list(plan.steps.iter(), step),
         "warnings": list(&plan.warnings, problem),
         "cost": {

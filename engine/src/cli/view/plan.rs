@@ -8,7 +8,7 @@ use super::{counted, markdown, settings, topology};
 use crate::apply::Demolition;
 use crate::blueprint::{Blueprint, Node};
 use crate::cloud::{Identity, Key, Kind, Role, Spec};
-use crate::plan::{Action, Plan, Step, Steps, cost};
+use crate::plan::{Action, Effect, Impact, Plan, Step, Steps, cost};
 use crate::problem::Problem;
 
 /// More like things than this are shown as their first, their last and a count.
@@ -24,6 +24,7 @@ pub fn plan(plan: &Plan) -> Page {
     if plan.only_regains_access {
         lead.push("No server answers. This plan only regains access; the rest is planned after it.".to_owned());
     }
+    lead.extend(plan.operation.iter().map(|command| format!("This is a stage of `rke2w {command}`.")));
     Page {
         title: format!("Cluster {} on {}{region}", blueprint.cluster.name, blueprint.profile.title),
         lead,
@@ -35,12 +36,13 @@ pub fn plan(plan: &Plan) -> Page {
                 "Settings",
                 Body::table([("Part", Left), ("Setting", Left)], settings::settings(blueprint, plan.uses_bucket)),
             ),
+            Section::new("Changes to nodes", effects(&plan.effects)),
             Section::new("Resources", resources(&plan.steps)),
             Section::new("Order", order(&plan.steps, blueprint)),
             cost(blueprint),
             warnings(&plan.warnings),
         ],
-        summary: Some(summary(&plan.steps)),
+        summary: Some(summary(plan)),
     }
 }
 
@@ -113,6 +115,20 @@ fn software(plan: &Plan) -> Body {
     Body::table([("Part", Left), ("Name and version", Left)], rows)
 }
 
+fn effects(effects: &[Effect]) -> Body {
+    let row = |effect: &Effect| {
+        let impact = match effect.impact {
+            Impact::Live => "pushed live",
+            Impact::Restart => "restarts RKE2",
+            Impact::Reboot => "reboots",
+            Impact::Replace => "is replaced",
+            Impact::Remove => "is removed",
+        };
+        [effect.node.clone(), impact.to_owned(), effect.cause.clone()]
+    };
+    Body::table([("Node", Left), ("Effect", Left), ("Cause", Left)], effects.iter().map(row))
+}
+
 fn resources(steps: &Steps) -> Body {
     let rows = steps.iter().filter_map(|step| {
         let (sign, detail) = match &step.action {
@@ -173,6 +189,7 @@ fn order(steps: &Steps, blueprint: &Blueprint) -> Body {
     let phase = |step: &&Step| match &step.action {
         Action::Create { .. } | Action::Update { .. } | Action::Await { .. } | Action::Detach(_) => ("cloud", None),
         Action::Join(_) => ("join", is_server(step)),
+        Action::AwaitReady(nodes) => ("await-ready", Some(nodes.len() == 1)),
         other => (other.verb(), None),
     };
     let phases = steps.iter().chunk_by(phase);
@@ -193,7 +210,7 @@ fn order(steps: &Steps, blueprint: &Blueprint) -> Body {
                 action if action.resource().is_some() => {
                     format!("bring up {}, each as soon as it can be", counted(group.len(), "resource"))
                 }
-                action @ (Action::Join(_) | Action::Restart { .. }) if in_turn => {
+                action @ (Action::Join(_) | Action::Restart { .. } | Action::Renew { .. }) if in_turn => {
                     format!("{}, one at a time", action.sentence(&targets))
                 }
                 action => action.sentence(&targets),
@@ -239,12 +256,19 @@ fn warnings(warnings: &[Problem]) -> Section {
     Section::new("Warnings", Body::Warnings(warnings.to_vec()))
 }
 
-fn summary(steps: &Steps) -> String {
+fn summary(plan: &Plan) -> String {
+    let steps = &plan.steps;
     if steps.is_empty() {
         return "Nothing to do.".to_owned();
     }
     let count = |verb| steps.iter().filter(|step| step.action.verb() == verb).count();
     let nodes = steps.iter().filter_map(|step| step.action.node()).unique().count();
     let nodes = if nodes == 0 { String::new() } else { format!("; {} to configure", counted(nodes, "node")) };
-    format!("Plan: {} to create, {} to change, {} to delete{nodes}.", count("create"), count("update"), count("delete"))
+    let digest = plan.blueprint.account.iter().map(|_| format!(" Its digest is {}.", plan.digest())).join("");
+    format!(
+        "Plan: {} to create, {} to change, {} to delete{nodes}.{digest}",
+        count("create"),
+        count("update"),
+        count("delete")
+    )
 }

@@ -1,0 +1,249 @@
+//! Beginning an operation, and going from one of its stages to the next.
+
+use jiff::Timestamp;
+
+use crate::blueprint::{choose_from, keys};
+use crate::cloud::{Kind, Role, Status};
+use crate::plan::Observation;
+use crate::problem::Problem;
+use crate::spec::Cluster;
+use crate::state::{Operation, SnapshotChoice, Stage, State, generate_key_pair, generate_mark, generate_secret};
+
+/// What a command asks for, beyond the file.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub enum Errand {
+    /// What the file says, and the rest of an operation that must not be left half done.
+    #[default]
+    Apply,
+    /// The next plan of the same run.
+    Continue,
+    Reboot(Option<String>),
+    Rotate(Rotation),
+    /// With no snapshot, from the data that a server has.
+    Restore {
+        snapshot: Option<TakenSnapshot>,
+        on: Option<String>,
+    },
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+pub enum Rotation {
+    /// The servers' token, which encrypts the cluster's keys
+    Token,
+    /// The cloud credential and the S3 key, which then belong to this login
+    Credentials,
+    /// RKE2's certificates on every node, expired or not
+    Certificates,
+    /// The key that Secrets are encrypted with
+    EncryptionKey,
+    /// rke2w's own SSH key
+    SshKey,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct TakenSnapshot {
+    pub choice: SnapshotChoice,
+    pub taken: Timestamp,
+    /// The servers that have a copy.
+    pub on_servers: Vec<String>,
+}
+
+impl Errand {
+    /// Whether its restarts would carry out any edit of the file along the way.
+    pub(super) fn needs_converged_cluster(&self) -> bool {
+        matches!(self, Self::Rotate(rotation) if *rotation != Rotation::Certificates)
+    }
+
+    fn continues(&self, operation: &Operation) -> bool {
+        match (self, &operation.stage) {
+            (Self::Continue, _) => true,
+            (Self::Apply, _) => operation.is_committed,
+            (Self::Reboot(node), Stage::Reboot { nodes }) => node.as_ref().is_none_or(|it| nodes.iter().eq([it])),
+            (Self::Rotate(Rotation::Token), Stage::RotateToken { .. } | Stage::SpreadToken)
+            | (Self::Rotate(Rotation::Credentials), Stage::RotateCredentials { .. })
+            | (Self::Rotate(Rotation::Certificates), Stage::RenewCertificates | Stage::FetchKubeconfig)
+            | (
+                Self::Rotate(Rotation::EncryptionKey),
+                Stage::RotateEncryptionKey { .. } | Stage::SpreadEncryptionKey { .. },
+            )
+            | (Self::Rotate(Rotation::SshKey), Stage::AddSshKey | Stage::DropSshKey) => true,
+            (Self::Restore { snapshot, on }, stage) => {
+                let is_same_host = !matches!((on, stage), (Some(asked), Stage::Reset { on, .. }) if asked != on);
+                is_same_host && operation.restores == Some(source(snapshot.as_ref()))
+            }
+            _ => false,
+        }
+    }
+}
+
+fn source(snapshot: Option<&TakenSnapshot>) -> String {
+    snapshot.map_or("--quorum".to_owned(), |snapshot| snapshot.choice.name.clone())
+}
+
+/// Makes the state that of a cluster in the operation that is asked for. Returns whether that is a new one.
+pub(super) fn begin(
+    errand: &Errand,
+    cluster: &Cluster,
+    state: &mut State,
+    seen: &Observation,
+) -> Result<bool, Problem> {
+    let earlier = match state.operation.take() {
+        Some(operation) if errand.continues(&operation) => {
+            state.operation = Some(operation);
+            return Ok(false);
+        }
+        earlier => earlier.filter(|operation| operation.is_committed),
+    };
+    if let Some(earlier) = earlier.as_ref().filter(|_| !matches!(errand, Errand::Restore { .. })) {
+        let problem = Problem::new(format!("`rke2w {}` is half done", earlier.command()));
+        return Err(problem.hint("run `rke2w apply`, which finishes it"));
+    }
+    let mut operation = match errand {
+        Errand::Apply | Errand::Continue => return Ok(false),
+        _ if state.ca().is_none() => return Err(Problem::new("the cluster is not finished").hint("run `rke2w apply`")),
+        Errand::Reboot(node) => {
+            let nodes = node.clone().map_or_else(|| state.nodes.keys().cloned().collect(), |node| vec![node]);
+            Operation::new(Stage::Reboot { nodes }, false)
+        }
+        Errand::Rotate(rotation) => begin_rotation(*rotation, cluster, state, seen)?,
+        Errand::Restore { snapshot, on } => {
+            begin_restore(snapshot.as_ref(), on.as_deref(), earlier, cluster, state, seen)?
+        }
+    };
+    operation.mark = generate_mark("operation")?;
+    state.operation = Some(operation);
+    Ok(true)
+}
+
+fn begin_rotation(
+    rotation: Rotation,
+    cluster: &Cluster,
+    state: &mut State,
+    seen: &Observation,
+) -> Result<Operation, Problem> {
+    let healthy = state.members().find(|name| seen.facts(name).is_some_and(|facts| facts.etcd_healthy));
+    let on =
+        healthy.map(str::to_owned).ok_or_else(|| Problem::new("no server is healthy").hint("`rke2w status` says why"));
+    Ok(match rotation {
+        Rotation::Token => Operation::new(Stage::RotateToken { on: on?, token: generate_secret()? }, false),
+        Rotation::EncryptionKey => Operation::new(Stage::RotateEncryptionKey { on: on? }, false),
+        Rotation::Certificates => Operation::new(Stage::RenewCertificates, false),
+        Rotation::SshKey => {
+            state.next_client_key = Some(generate_key_pair()?);
+            Operation::new(Stage::AddSshKey, true)
+        }
+        Rotation::Credentials => {
+            let credential = state.credential.take_if(|_| cluster.cloud_credential.is_none());
+            let key = state.object_store.key.clone().filter(|_| cluster.snapshots.supplied_key().is_none());
+            let old: Vec<_> = credential.into_iter().chain(key).collect();
+            if old.is_empty() {
+                return Err(Problem::new("rke2w has made no credential for this cluster").hint(
+                    "put new ones in `cloud_credential` and `etcd_snapshots.s3`, apply, and revoke the old ones",
+                ));
+            }
+            state.login_generation += 1;
+            Operation::new(Stage::RotateCredentials { old }, true)
+        }
+    })
+}
+
+/// All that could refuse does so here, before anything is stopped.
+fn begin_restore(
+    snapshot: Option<&TakenSnapshot>,
+    on: Option<&str>,
+    earlier: Option<Operation>,
+    cluster: &Cluster,
+    state: &mut State,
+    seen: &Observation,
+) -> Result<Operation, Problem> {
+    let era = snapshot.map_or(state.history.current(), |snapshot| state.history.at(snapshot.taken)).cloned();
+    let era = era.ok_or_else(|| {
+        Problem::new("the snapshot is older than this cluster, so the token that opens it is unknown")
+            .hint("`rke2w snapshot list` shows those of this cluster")
+    })?;
+    if snapshot.is_none()
+        && earlier.is_none()
+        && state.members().any(|it| seen.facts(it).is_some_and(|it| it.etcd_healthy))
+    {
+        return Err(Problem::new("etcd has quorum").hint("`rke2w apply` repairs the servers that are down"));
+    }
+    for record in state.nodes.values_mut() {
+        (record.retired, record.rebuild) = (record.retired && record.role == Role::Agent, None);
+    }
+    let on = restoring_server(snapshot, on, cluster, state, seen)?;
+
+    let token = match earlier.map(|operation| operation.stage) {
+        Some(Stage::Reset { token, .. } | Stage::Rejoin { token, .. } | Stage::RotateToken { token, .. }) => token,
+        _ => state.server_token.clone(),
+    };
+    state.server_token = era.token;
+    let from = snapshot.map(|snapshot| snapshot.choice.clone());
+    Ok(Operation {
+        version: Some(era.version),
+        restores: Some(source(snapshot)),
+        ..Operation::new(Stage::Reset { on, from, token }, true)
+    })
+}
+
+/// Of the servers that have the data, one that answers, or else one that has a machine.
+fn restoring_server(
+    snapshot: Option<&TakenSnapshot>,
+    asked: Option<&str>,
+    cluster: &Cluster,
+    state: &State,
+    seen: &Observation,
+) -> Result<String, Problem> {
+    let exists = |key| seen.inventory.get(&key).is_some_and(|it| !matches!(it.status, Status::Failed(_)));
+    let has_machine = |name: &str| exists(Kind::Machine.key(name));
+    let has_disk = |name: &str| has_machine(name) || exists(keys::volume(name, keys::RKE2_VOLUME));
+    let has_data = |name: &&str| match snapshot {
+        Some(snapshot) => {
+            snapshot.choice.in_bucket || (snapshot.on_servers.iter().any(|it| it == name) && has_disk(name))
+        }
+        None => seen.facts(name).map_or(has_disk(name), |facts| facts.has_database),
+    };
+    let able = state.members().filter(|name| cluster.nodes().any(|(wanted, ..)| wanted == *name)).filter(has_data);
+    let able: Vec<_> = able.collect();
+    let best = able.iter().copied().min_by_key(|name| (seen.facts(name).is_none(), !has_machine(name)));
+    match (asked, best) {
+        (_, None) => Err(Problem::new("no server of the file has that data")
+            .hint("`rke2w snapshot list` shows the snapshots in the bucket, which any server can restore")),
+        (Some(asked), _) if !able.contains(&asked) => {
+            Err(Problem::new(format!("{asked} is no server that has that data"))
+                .hint(choose_from(asked, able.iter().copied())))
+        }
+        (asked, Some(best)) => Ok(asked.unwrap_or(best).to_owned()),
+    }
+}
+
+/// Ends the current stage. `now` is by a server's clock, and `is_wanted` tells the file's nodes.
+pub(super) fn advance(state: &mut State, now: Timestamp, is_wanted: impl Fn(&str) -> bool) {
+    let Some(operation) = state.operation.take() else { return };
+    let version =
+        operation.version.or(state.history.current().map(|era| era.version)).unwrap_or(state.pins.rke2_version);
+    let stage = match operation.stage {
+        Stage::RotateToken { token, .. } => {
+            state.server_token = token;
+            state.history.note(now, &state.server_token, version);
+            Stage::SpreadToken
+        }
+        Stage::RotateEncryptionKey { on } => Stage::SpreadEncryptionKey { first: on },
+        Stage::RenewCertificates => Stage::FetchKubeconfig,
+        Stage::AddSshKey => {
+            state.client_key = state.next_client_key.take().unwrap_or_else(|| state.client_key.clone());
+            Stage::DropSshKey
+        }
+        Stage::Reset { on, token, .. } => {
+            state.history.note(now, &state.server_token, version);
+            state.found_on(&on);
+            // The reset has put them out of etcd, and they are not to come back.
+            let unwanted =
+                state.nodes.iter_mut().filter(|(name, record)| record.role == Role::Server && !is_wanted(name));
+            unwanted.for_each(|(_, record)| record.enrolled_with = None);
+            Stage::Rejoin { on, token }
+        }
+        Stage::Rejoin { on, token } if token != state.server_token => Stage::RotateToken { on, token },
+        _ => return,
+    };
+    state.operation = Some(Operation { stage, ..operation });
+}

@@ -1,0 +1,103 @@
+//! `rke2w replace`, `reboot`, `rotate` and `restore`: plans for what the file cannot say.
+
+use super::apply::{Approval, pursue};
+use super::project::{Consent, Project};
+use super::{Common, terminal, view};
+use crate::apply::{Errand, Operator, Rotation, TakenSnapshot};
+use crate::problem::{Findings, Problem, nearest};
+use crate::state::SnapshotChoice;
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// Give a node a new machine, with the same safe steps as for a new image
+    Replace {
+        /// The node's name, with or without the cluster's in front
+        node: String,
+        #[command(flatten)]
+        options: Options,
+    },
+    /// Drain and reboot a node, or all of them in turn
+    Reboot {
+        node: Option<String>,
+        #[command(flatten)]
+        options: Options,
+    },
+    /// Give the cluster a new secret, with no node replaced
+    Rotate {
+        secret: Rotation,
+        #[command(flatten)]
+        options: Options,
+    },
+    /// Take the cluster back to a snapshot, or bring it back from lost quorum
+    Restore {
+        /// A name that `rke2w snapshot list` shows
+        #[arg(required_unless_present = "quorum")]
+        snapshot: Option<String>,
+        /// Go on from the data of a server that is left, with no snapshot
+        #[arg(long, conflicts_with = "snapshot")]
+        quorum: bool,
+        /// The server to start from [default: one that has the data]
+        #[arg(long, value_name = "NODE")]
+        on: Option<String>,
+        #[command(flatten)]
+        options: Options,
+    },
+}
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// Go ahead without asking
+    #[arg(short, long)]
+    yes: bool,
+    #[command(flatten)]
+    consent: Consent,
+}
+
+pub async fn run(command: &Command, common: &Common) -> Result<(), Findings> {
+    let (Command::Replace { options, .. }
+    | Command::Reboot { options, .. }
+    | Command::Rotate { options, .. }
+    | Command::Restore { options, .. }) = command;
+    let project = Project::load(&common.source)?;
+    let store = project.store()?;
+    let _lock = store.lock()?;
+    let mut operator = project.operator(store, options.consent.intent()).await?;
+
+    let (errand, outcome) = match command {
+        Command::Replace { node, .. } => {
+            let node = operator.node_named(node)?;
+            operator.intent.replace = Some(node.clone());
+            (Errand::Apply, format!("{node} is replaced"))
+        }
+        Command::Reboot { node, .. } => (
+            Errand::Reboot(node.as_ref().map(|node| operator.node_named(node)).transpose()?),
+            "The reboot is done".into(),
+        ),
+        Command::Rotate { secret, .. } => (Errand::Rotate(*secret), "The rotation is done".into()),
+        Command::Restore { snapshot, on, .. } => {
+            let on = on.as_ref().map(|node| operator.node_named(node)).transpose()?;
+            let snapshot = match snapshot {
+                Some(name) => Some(find_snapshot(&project, &mut operator, name).await?),
+                None => None,
+            };
+            (Errand::Restore { snapshot, on }, "The cluster is restored".into())
+        }
+    };
+    let (plan, _) = pursue(&operator, errand, &Approval::asking_unless(options.yes), common, |_| {}).await?;
+    Ok(match common.json {
+        true => terminal::print_json(&view::json::plan(&plan)),
+        false => terminal::print(&format!("\n{outcome}.\n")),
+    }?)
+}
+
+async fn find_snapshot(project: &Project<'_>, operator: &mut Operator, name: &str) -> Result<TakenSnapshot, Findings> {
+    operator.secrets = project.secrets_for_restore()?;
+    let all = operator.list_snapshots(&operator.look_up().await?).await?;
+    let Some(found) = all.iter().find(|snapshot| snapshot.name == name) else {
+        let guess = nearest(name, all.iter().map(|it| it.name.as_str())).map(|it| format!("did you mean `{it}`? "));
+        let problem = Problem::new(format!("neither the bucket nor a server that answers has a snapshot `{name}`"));
+        return Err(problem.hint(format!("{}`rke2w snapshot list` shows them", guess.unwrap_or_default())).into());
+    };
+    let choice = SnapshotChoice { name: name.to_owned(), in_bucket: found.in_bucket };
+    Ok(TakenSnapshot { choice, taken: found.taken, on_servers: found.on_servers.clone() })
+}

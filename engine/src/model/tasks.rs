@@ -1,0 +1,109 @@
+//! How the model's nodes do the second day's tasks, and what they refuse.
+
+use tokio::time::Instant;
+
+use super::{Database, Snapshot, World};
+use crate::node::{NodeError, SnapshotSource, Task, TaskState};
+use crate::render::KUBE_VIP_POD;
+
+fn fail<T>(output: &str) -> Result<T, NodeError> {
+    Err(NodeError::Failed { action: "do the task", output: output.to_owned() })
+}
+
+impl World {
+    pub(super) fn perform(&mut self, name: &str, task: &Task) -> Result<TaskState, NodeError> {
+        let (is_active, now) = (self.is_active(name), self.now());
+        let machine = self.machines.get_mut(name).unwrap();
+        let mut is_first = |mark: &String| machine.marks.insert(mark.clone());
+        match task {
+            Task::Stage(version) => machine.staged = Some(*version),
+            Task::Install(version) if machine.version == *version => {}
+            Task::Install(version) if machine.staged != Some(*version) => return fail("it is not staged"),
+            Task::Install(version) => (machine.version, machine.needs_restart) = (*version, machine.unit.is_some()),
+            Task::GrowFileSystems(_) => {}
+            Task::Reboot(mark) if is_first(mark) => {
+                (machine.powered_on, machine.has_arrived, machine.needs_restart) = (Some(Instant::now()), false, false);
+                return Ok(TaskState::Waiting("rebooting".into()));
+            }
+            Task::FallBehind(mark) if is_first(mark) => machine.needs_restart = true,
+            Task::SetDataAside(mark) if is_first(mark) => machine.database = None,
+            Task::RenewCertificates(mark) if is_first(mark) => {
+                (machine.unit, machine.certificates_expire) = (None, None)
+            }
+            Task::Reboot(_) | Task::FallBehind(_) | Task::SetDataAside(_) | Task::RenewCertificates(_) => {}
+            Task::YieldVip(_) => _ = machine.files.remove(KUBE_VIP_POD),
+            Task::Halt(_) => machine.unit = None,
+            Task::Reset { mark, .. } if machine.marks.contains(mark) => {}
+            Task::Reset { mark, token, from } => self.reset(name, mark, token.expose(), from.as_ref())?,
+            _ if !is_active => return Ok(TaskState::Waiting("the API does not answer".into())),
+            Task::Reregister(_) => {
+                machine.unit = None;
+                self.registered.remove(name);
+            }
+            Task::RotateEncryptionKey(mark) | Task::Defragment(mark) => _ = is_first(mark),
+            Task::SaveSnapshot { mark, .. } => {
+                let (name, version) = (format!("{mark}-{name}-{}", now.as_second()), machine.running_version);
+                let etcd = self.clusters[machine.database.unwrap().cluster].clone();
+                self.snapshots.push(Snapshot { name, taken: now, version, etcd, nodes: self.registered.clone() });
+            }
+            _ => return Ok(self.through_api(self.machines[name].database.unwrap().cluster, task)),
+        }
+        Ok(TaskState::Done)
+    }
+
+    fn through_api(&mut self, cluster: usize, task: &Task) -> TaskState {
+        match task {
+            Task::RotateToken(token) => token.expose().clone_into(&mut self.clusters[cluster].server_token),
+            Task::Drain { node, overrides_budgets } => {
+                self.registered.entry(node.clone()).and_modify(|it| it.cordoned = true);
+                if self.budgeted.contains(node) && !overrides_budgets {
+                    return TaskState::Waiting("the pod shop/db-0 is held by the budget db".into());
+                }
+            }
+            Task::Uncordon(node) => _ = self.registered.entry(node.clone()).and_modify(|it| it.cordoned = false),
+            Task::RemoveMember(node) => self.clusters[cluster].members.retain(|member| member != node),
+            Task::Forget(node) => {
+                self.registered.remove(node);
+                self.clusters[cluster].members.retain(|member| member != node);
+            }
+            Task::Relabel(change) => {
+                let Some(node) = self.registered.get_mut(&change.node) else {
+                    return TaskState::Waiting("no such Node".into());
+                };
+                node.labels.retain(|key, _| !change.remove_labels.contains(key));
+                node.taints.retain(|taint| !change.remove_taints.contains(taint));
+                node.labels.extend(change.set_labels.clone());
+                node.taints.extend(change.set_taints.clone());
+            }
+            _ => {}
+        }
+        TaskState::Done
+    }
+
+    fn reset(&mut self, name: &str, mark: &str, token: &str, from: Option<&SnapshotSource>) -> Result<(), NodeError> {
+        let machine = &self.machines[name];
+        assert!(machine.unit.is_none(), "{name} is reset while it runs");
+        let (mut etcd, nodes) = match from {
+            None => (
+                self.clusters[machine.database.expect("a reset with no data founds a cluster").cluster].clone(),
+                self.registered.clone(),
+            ),
+            Some(SnapshotSource::Local(wanted) | SnapshotSource::Bucket { name: wanted, .. }) => {
+                let snapshot = self.snapshots.iter().find(|snapshot| snapshot.name == *wanted).unwrap();
+                if machine.version.minor() < snapshot.version.minor() {
+                    return fail("the snapshot is of a newer minor");
+                }
+                (snapshot.etcd.clone(), snapshot.nodes.clone())
+            }
+        };
+        if etcd.server_token != token {
+            return fail("bootstrap data already found and encrypted with different token");
+        }
+        (etcd.members, self.registered) = (vec![name.to_owned()], nodes);
+        self.clusters.push(etcd);
+        let machine = self.machines.get_mut(name).unwrap();
+        machine.database = Some(Database { cluster: self.clusters.len() - 1 });
+        machine.marks.insert(mark.to_owned());
+        Ok(())
+    }
+}

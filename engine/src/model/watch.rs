@@ -1,0 +1,61 @@
+//! What rke2w must never do, checked after each change that it makes.
+
+use std::collections::BTreeMap;
+
+use itertools::{Itertools, MinMaxResult};
+
+use super::World;
+use crate::state::Stage;
+
+pub(super) struct Vitals {
+    /// The number of members, if they have quorum.
+    quorum_of: Option<usize>,
+    serving_agents: usize,
+    server_minors: BTreeMap<String, u32>,
+}
+
+impl World {
+    pub(super) fn vitals(&self) -> Vitals {
+        let latest = self.clusters.len().checked_sub(1).filter(|latest| self.has_quorum(*latest));
+        let is_serving = |(name, node): &(&String, &crate::node::KubeNode)| {
+            !name.contains("server") && !node.cordoned && node.taints.is_empty() && self.is_active(name)
+        };
+        let servers = self.machines.iter().filter(|(_, machine)| machine.is_server());
+        Vitals {
+            quorum_of: latest.map(|latest| self.clusters[latest].members.len()),
+            serving_agents: self.registered.iter().filter(is_serving).count(),
+            server_minors: servers.map(|(name, machine)| (name.clone(), machine.running_version.minor())).collect(),
+        }
+    }
+
+    pub(super) fn watch(&mut self, change: &str, before: &Vitals) {
+        let now = self.vitals();
+        let operation = self.state.as_ref().and_then(|state| state.operation.as_ref());
+        // A restore stops the cluster, and takes it back in time, on purpose.
+        let is_resetting = operation.is_some_and(|it| matches!(it.stage, Stage::Reset { .. }));
+        let is_restoring = operation.is_some_and(|it| it.version.is_some());
+
+        let founded = self.clusters.iter().map(|etcd| &etcd.ca).unique().count();
+        let working = (0..self.clusters.len()).filter(|cluster| self.has_quorum(*cluster)).count();
+        let has_no_stand_in = before.quorum_of == Some(1);
+        let (oldest, newest) = match now.server_minors.values().chain(before.server_minors.values()).minmax() {
+            MinMaxResult::MinMax(oldest, newest) => (*oldest, *newest),
+            MinMaxResult::OneElement(only) => (*only, *only),
+            MinMaxResult::NoElements => (u32::MAX, 0),
+        };
+        let went_back = now.server_minors.iter().any(|(name, minor)| before.server_minors.get(name) > Some(minor));
+        let started =
+            change.strip_prefix("start ").and_then(|name| self.machines.get(name)).filter(|it| !it.is_server());
+        let is_ahead =
+            started.is_some_and(|agent| now.server_minors.values().any(|it| agent.running_version.minor() > *it));
+
+        let faults = [
+            (founded > 1 || working > 1, "a second cluster"),
+            (before.quorum_of.is_some() && now.quorum_of.is_none() && !has_no_stand_in && !is_resetting, "lost quorum"),
+            ((newest.saturating_sub(oldest) > 1 || went_back || is_ahead) && !is_restoring, "a forbidden skew"),
+            (change.starts_with("drain") && before.serving_agents > 0 && now.serving_agents == 0, "no agent for DNS"),
+        ];
+        let faults = faults.into_iter().filter(|(is_so, _)| *is_so).map(|(_, fault)| format!("{fault}, by `{change}`"));
+        self.violations.extend(faults);
+    }
+}
