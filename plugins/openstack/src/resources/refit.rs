@@ -2,7 +2,7 @@
 
 use rke2w_sdk::http::{Repeat, escape};
 use rke2w_sdk::resources::{Rebuild, Refit};
-use rke2w_sdk::{Error, ErrorKind, Result};
+use rke2w_sdk::{Error, Result};
 use serde_json::{Value, json};
 
 use super::machine::{Server, encode_user_data};
@@ -61,7 +61,7 @@ impl Refitting<'_> {
     fn confirm_resize(&self) -> Result<()> {
         match self.act(&self.call(), json!({"confirmResize": null})) {
             // It stays in VERIFY_RESIZE, with no task, while Nova carries out a confirmation.
-            Err(error) if error.kind == ErrorKind::InUse || error.message.contains("has not been resized") => Ok(()),
+            Err(error) if error.message.contains("has not been resized") => Ok(()),
             other => other,
         }
     }

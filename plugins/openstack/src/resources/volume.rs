@@ -68,10 +68,12 @@ impl Volume {
         let purpose = format!("grow the volume {} to {size} GiB", self.id);
         let call = api.call(Service::Volume, &purpose).repeat(Repeat::Harmless).needing(EXTEND_MICROVERSION);
         let path = format!("/volumes/{}", self.id);
+        // Cinder's routes would take the end of the key for a format, so the note is never deleted.
+        let note = |size: u32| call.post(&format!("{path}/metadata"), json!({"metadata": {RESIZE: size.to_string()}}));
         let is_extending = self.status == "extending";
         let fell_short = self.owed_size().filter(|_| !is_extending);
         if fell_short.is_some() {
-            call.delete(&format!("{path}/metadata/{RESIZE}"))?;
+            note(self.size)?;
             self.metadata[RESIZE].take();
         }
         if self.size >= size {
@@ -91,7 +93,7 @@ impl Volume {
             self.status = "extending".into();
         }
         if self.owed_size().is_none() {
-            call.post(&format!("{path}/metadata"), json!({"metadata": {RESIZE: size.to_string()}}))?;
+            note(size)?;
         }
         Ok(false)
     }

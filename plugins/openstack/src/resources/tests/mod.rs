@@ -1,5 +1,7 @@
 mod buckets;
+mod leftovers;
 mod references;
+mod refits;
 
 use rke2w_sdk::resources::{
     BootVolume, InterfaceSpec, MachineSpec, NetworkSpec, Placement, PortRange, RouterSpec, Rule, RuleSetSpec, Source,
