@@ -1,6 +1,7 @@
 //! `rke2w replace`, `reboot`, `rotate` and `restore`: plans for what the file cannot say.
 
 use super::apply::{Approval, pursue};
+use super::files::Computer;
 use super::project::{Consent, Project};
 use super::{Common, terminal, view};
 use crate::apply::{Errand, Operator, Rotation, TakenSnapshot};
@@ -77,7 +78,7 @@ pub async fn run(command: &Command, common: &Common) -> Result<(), Findings> {
         Command::Restore { snapshot, on, .. } => {
             let on = on.as_ref().map(|node| operator.node_named(node)).transpose()?;
             let snapshot = match snapshot {
-                Some(name) => Some(find_snapshot(&project, &mut operator, name).await?),
+                Some(name) => Some(find_snapshot(&mut operator, name).await?),
                 None => None,
             };
             (Errand::Restore { snapshot, on }, "The cluster is restored".into())
@@ -90,8 +91,8 @@ pub async fn run(command: &Command, common: &Common) -> Result<(), Findings> {
     }?)
 }
 
-async fn find_snapshot(project: &Project<'_>, operator: &mut Operator, name: &str) -> Result<TakenSnapshot, Findings> {
-    operator.secrets = project.secrets_for_restore()?;
+async fn find_snapshot(operator: &mut Operator, name: &str) -> Result<TakenSnapshot, Findings> {
+    operator.secrets.add_bucket_keys(&operator.cluster, &Computer);
     let all = operator.list_snapshots(&operator.look_up().await?).await?;
     let Some(found) = all.iter().find(|snapshot| snapshot.name == name) else {
         let guess = nearest(name, all.iter().map(|it| it.name.as_str())).map(|it| format!("did you mean `{it}`? "));

@@ -10,6 +10,7 @@ use crate::cloud::*;
 use crate::node::KeyPair;
 use crate::secret::Secret;
 
+#[derive(Clone)]
 pub struct Object {
     pub owner: Owner,
     pub resource: Resource,
@@ -228,6 +229,7 @@ impl World {
             return Ok(Deletion::Pending);
         }
         self.objects.retain(|object| object.resource.id != doomed.id);
+        self.shelved.remove(&doomed.id);
         Ok(Deletion::Done)
     }
 }

@@ -13,6 +13,7 @@ use crate::cloud::{Role, UserData};
 use crate::node::{Digest, Preparation, PublicKey};
 use crate::spec::Rke2Version;
 
+#[derive(Clone)]
 pub struct Machine {
     pub address: Ipv4Addr,
     pub user_data: String,

@@ -37,7 +37,7 @@ pub const JOIN: Duration = Duration::from_secs(40);
 /// The real components: they are pure, and compiling them is the slow part.
 pub static INFOMANIAK: LazyLock<Arc<Provider>> = LazyLock::new(|| Arc::new(Provider::load("infomaniak").unwrap()));
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct World {
     pub objects: Vec<Object>,
     pub machines: BTreeMap<String, Machine>,
@@ -53,6 +53,9 @@ pub struct World {
     pub budgeted: Vec<String>,
     /// What rke2w did that it must never do.
     pub violations: Vec<String>,
+    /// There must never be fewer, once there were as many.
+    pub wanted_data_volumes: usize,
+    pub is_being_destroyed: bool,
     pub quotas: Vec<Quota>,
     /// The cloud cannot rebuild a machine.
     pub refuses_rebuilds: bool,
@@ -103,6 +106,13 @@ impl Model {
             killed: Notify::new(),
             folder: tempfile::tempdir().unwrap(),
         })
+    }
+
+    /// Another one, that goes its own way from here.
+    pub fn copy(&self) -> Arc<Self> {
+        let copy = Self::new();
+        *copy.world() = self.world().clone();
+        copy
     }
 
     /// The world as it is now.

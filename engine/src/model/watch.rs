@@ -12,6 +12,8 @@ pub(super) struct Vitals {
     quorum_of: Option<usize>,
     serving_agents: usize,
     server_minors: BTreeMap<String, u32>,
+    copies_of_etcd: usize,
+    data_volumes: usize,
 }
 
 impl World {
@@ -23,12 +25,18 @@ impl World {
         let servers = self.machines.iter().filter(|(_, machine)| machine.is_server());
         Vitals {
             quorum_of: latest.map(|latest| self.clusters[latest].members.len()),
+            copies_of_etcd: self.shelved.len()
+                + self.machines.iter().filter(|(name, it)| name.contains("server") && it.database.is_some()).count(),
+            data_volumes: self.resources(crate::cloud::Kind::Volume).filter(|it| it.name.ends_with("-data")).count(),
             serving_agents: self.registered.iter().filter(is_serving).count(),
             server_minors: servers.map(|(name, machine)| (name.clone(), machine.running_version.minor())).collect(),
         }
     }
 
     pub(super) fn watch(&mut self, change: &str, before: &Vitals) {
+        if self.is_being_destroyed {
+            return;
+        }
         let now = self.vitals();
         let operation = self.state.as_ref().and_then(|state| state.operation.as_ref());
         // A restore stops the cluster, and takes it back in time, on purpose.
@@ -49,7 +57,11 @@ impl World {
         let is_ahead =
             started.is_some_and(|agent| now.server_minors.values().any(|it| agent.running_version.minor() > *it));
 
+        let has_lost_volume = now.data_volumes < before.data_volumes.min(self.wanted_data_volumes);
+        let has_lost_etcd = before.copies_of_etcd > 0 && now.copies_of_etcd == 0;
+
         let faults = [
+            (has_lost_volume || has_lost_etcd, "lost data"),
             (founded > 1 || working > 1, "a second cluster"),
             (before.quorum_of.is_some() && now.quorum_of.is_none() && !has_no_stand_in && !is_resetting, "lost quorum"),
             ((newest.saturating_sub(oldest) > 1 || went_back || is_ahead) && !is_restoring, "a forbidden skew"),

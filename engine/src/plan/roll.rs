@@ -6,8 +6,7 @@ use itertools::Itertools;
 
 use super::resources::CloudPlan;
 use super::roster::Departure;
-use super::safety::Refusal;
-use super::{Action, Situation, StepId, Steps, teardown, wanted};
+use super::{Action, Situation, StepId, Steps, safety, teardown, wanted};
 use crate::blueprint::{Node, WayIn, keys};
 use crate::cloud::{Key, Kind, Resource, Role, Spec, Status};
 use crate::node::Task;
@@ -123,9 +122,10 @@ impl<'a> Roll<'a> {
     }
 
     fn refuse_last_agent(&self, departure: &Departure, findings: &mut Findings) {
-        let mut untainted = self.situation.blueprint.nodes.iter().filter(|node| node.template.pool.takes_workloads());
-        if departure.role == Role::Agent && untainted.all(|node| node.name == departure.name) {
-            findings.error(Refusal::LastAgent { agent: departure.name.clone() }.into());
+        let untainted = self.situation.blueprint.nodes.iter().filter(|node| node.template.pool.takes_workloads());
+        let serving = untainted.map(|node| node.name.as_str()).chain([departure.name.as_str()]).unique().collect_vec();
+        if let (Role::Agent, Err(refusal)) = (departure.role, safety::may_drain(&departure.name, &serving)) {
+            findings.error(refusal.into());
         }
     }
 

@@ -230,13 +230,12 @@ fn renewal(node: &Node, record: &NodeRecord, grounds: &Grounds) -> Result<Way, P
     let mut changed = difference::outdated(node, record, grounds.intent);
     let resizes = changed.remove("flavor");
     let rebuilds = !changed.is_empty() || record.rebuild.is_some() || !resizes;
-    let grow_first = "set the servers' `count` to 3 with this change, and shrink again afterwards";
 
     if !works(node.interface()) || !works(keys::volume(&node.name, keys::RKE2_VOLUME)) {
         return match (works(node.machine()) && works(node.interface()), record.sizes.contains_key(keys::RKE2_VOLUME)) {
-            (true, false) if !rebuilds => Ok(Way::InPlace { resizes, rebuilds }),
-            (true, false) => {
-                Err(Problem::new("it has no `rke2_volume`, so etcd would go with its root disk").hint(grow_first))
+            (true, has_volume @ false) => {
+                rebuilds.then(|| safety::may_wipe_root(has_volume)).transpose()?;
+                Ok(Way::InPlace { resizes, rebuilds })
             }
             _ => Err(Problem::new("rke2w founds no second cluster in its place")
                 .hint("`rke2w snapshot list` shows what `rke2w restore SNAPSHOT` can bring back")),
@@ -247,7 +246,7 @@ fn renewal(node: &Node, record: &NodeRecord, grounds: &Grounds) -> Result<Way, P
             |zone| record.zone.as_ref() == Some(zone) && node.zone.as_ref().is_some_and(|wanted| wanted != zone),
         );
     if changed.contains("rke2_volume") || is_tied_to_zone {
-        return Err(Problem::new("its `rke2_volume` holds etcd, and cannot change that way").hint(grow_first));
+        return Err(Problem::new("its `rke2_volume` holds etcd, and cannot change that way").hint(safety::GROW_FIRST));
     }
     let moves = ["boot_volume", "zones", "placement", "data_volumes", "provider_options"]
         .iter()

@@ -12,6 +12,8 @@ use crate::state::{Foundation, State};
 /// Kubernetes lets a kubelet be this many minors behind the API server.
 const KUBELET_SKEW: u32 = 3;
 
+pub(super) const GROW_FIRST: &str = "set the servers' `count` to 3 with this change, and shrink again afterwards";
+
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub enum Refusal {
     #[error("the cluster is founded already, and a second founding would split it")]
@@ -24,6 +26,8 @@ pub enum Refusal {
     RemovalCostsQuorum { server: String, healthy: usize, members: usize, quorum: usize },
     #[error("{lost} of {members} servers are lost, so etcd cannot have quorum, and rke2w founds no second cluster")]
     QuorumLost { lost: usize, members: usize },
+    #[error("it has no `rke2_volume`, so etcd would go with its root disk")]
+    OnlyCopy,
     #[error("{agent} is the last agent that takes workloads, so DNS would stop with it")]
     LastAgent { agent: String },
     #[error("{node} would go from {from} to {to}, and Kubernetes upgrades one minor at a time")]
@@ -45,6 +49,7 @@ impl From<Refusal> for Problem {
                 "`rke2w restore --quorum` goes on from a server that is left, and `rke2w restore SNAPSHOT` from a snapshot"
             }
             Refusal::QuorumLost { .. } => "`rke2w snapshot list` shows what `rke2w restore SNAPSHOT` can bring back",
+            Refusal::OnlyCopy => GROW_FIRST,
             Refusal::LastAgent { .. } => "add another untainted agent first; for that, the quota must have room",
             Refusal::SkippedMinor { .. } => {
                 "set `rke2_version` to a release of the next minor, apply, and go on from there"
@@ -67,7 +72,7 @@ pub fn founder<'a>(blueprint: &'a Blueprint, state: Option<&State>, inventory: &
 /// Whether a machine may start RKE2 with no `server:`.
 pub fn may_found(foundation: &Foundation, machine: &Id, inventory: &Inventory) -> Result<(), Refusal> {
     match (foundation, remaining_founder(foundation, inventory)) {
-        (Foundation::Founded { .. }, _) => Err(Refusal::AlreadyFounded),
+        (Foundation::Founded { .. }, _) => refuse(Refusal::AlreadyFounded),
         (_, Some((founder, id))) if id != machine => Err(Refusal::FounderRemains { founder: founder.to_owned() }),
         _ => Ok(()),
     }
@@ -105,6 +110,11 @@ pub fn may_remove(server: &str, health: &BTreeMap<&str, bool>) -> Result<(), Ref
         return Ok(());
     }
     refuse(Refusal::RemovalCostsQuorum { server: server.to_owned(), healthy, members, quorum: quorum(members) })
+}
+
+/// Whether the only server may get a new root disk.
+pub fn may_wipe_root(has_rke2_volume: bool) -> Result<(), Refusal> {
+    if has_rke2_volume { Ok(()) } else { refuse(Refusal::OnlyCopy) }
 }
 
 /// Whether an agent may be drained, given those that are Ready for any workload.

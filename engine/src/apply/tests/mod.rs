@@ -60,6 +60,7 @@ async fn destroy(model: &Arc<Model>) -> Result<(), Findings> {
 
 async fn demolish(model: &Arc<Model>, fate: SnapshotFate) -> Result<Option<Keepsake>, Findings> {
     let operator = model.operator(&file(1, 1), Scope::Cluster);
+    model.world().is_being_destroyed = true;
     match operator.propose_demolition(fate).await? {
         Some(demolition) => operator.demolish(demolition, &Silence).await,
         None => Ok(None),
