@@ -59,12 +59,15 @@ fn balancers_follow_the_file() {
         nothing,
         &[
             (
-                &|file, _| file["load_balancers"] = json!({ "api": true, "ingress": { "http_port": 30080 } }),
+                &|file, _| {
+                    file["load_balancers"] =
+                        json!({ "api": true, "ingress": { "http_port": 30080, "allow": ["192.0.2.8", "192.0.2.9"] } })
+                },
                 &|made, api| {
                     assert_eq!(made["floatingips"].iter().filter(|ip| ip["port_id"].is_string()).count(), 3);
                     assert_eq!(
                         ports_and_members(api),
-                        [&[(80, vec![30080], 0), (443, vec![443], 0)], &api_ports[..]].concat()
+                        [&[(80, vec![30080], 2), (443, vec![443], 2)], &api_ports[..]].concat()
                     );
                 },
             ),

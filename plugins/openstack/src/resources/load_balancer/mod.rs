@@ -79,7 +79,10 @@ pub fn list(Cluster { api, marks }: &Cluster) -> Result<Vec<Resource>> {
     Ok(keys.iter().zip(&balancers).map(|(key, it)| it.to_resource(key, graph.to_listeners(&it.id))).collect())
 }
 
-pub fn create(cluster: &Cluster, key: &str, spec: LoadBalancerSpec) -> Result<Resource> {
+pub fn create(cluster: &Cluster, key: &str, mut spec: LoadBalancerSpec) -> Result<Resource> {
+    // Octavia may check an allow-list against an address that it has yet to choose, answer 500 and
+    // leak the port. Such a listener comes with an update instead, so it is never open meanwhile.
+    spec.listeners.retain(|listener| spec.address.is_some() || listener.allowed.is_empty());
     let name = cluster.marks.name(key);
     let members = Members::read(cluster, &spec)?;
     let listeners = spec.listeners.iter().map(|listener| change::whole_listener(&name, listener, &members));
