@@ -4,6 +4,7 @@ mod apply;
 mod blueprint;
 mod cli;
 mod cloud;
+mod conformance;
 #[cfg(test)]
 mod model;
 mod node;

@@ -9,6 +9,7 @@ mod harness;
 mod json;
 
 mod apply;
+mod authors;
 mod commands;
 mod credentials;
 mod destroy;

@@ -85,7 +85,9 @@ fn a_login_is_not_used() {
 #[test]
 fn every_example_validates_plans_and_renders() {
     let examples = files_under(&repository().join("examples"));
-    let names = examples.keys().filter_map(|path| path.strip_suffix("/cluster.yaml")).collect_vec();
+    let names = examples.keys().filter_map(|path| path.strip_suffix("/cluster.yaml"));
+    // The providers among them must be built first, which `authors` does.
+    let names = names.filter(|name| !name.starts_with("providers/")).collect_vec();
     assert!(["infomaniak", "openstack", "ovh"].iter().all(|name| names.contains(name)), "{names:?}");
 
     for name in names {

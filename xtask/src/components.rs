@@ -1,13 +1,14 @@
-//! Builds the providers under `plugins/` into the components under `engine/builtin/`.
+//! Builds the providers under `plugins/` into the components under `engine/builtin/`, and writes
+//! what else follows from their sources.
 
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, ensure};
-use wit_component::ComponentEncoder;
+use anyhow::{Context, Error, Result, ensure};
 
 use crate::sources::{self, Provider};
 use crate::toolchain::{TARGET, Toolchain};
+use crate::{component, kit, reference};
 
 pub const FOLDER: &str = "engine/builtin";
 pub const HASH_FILE: &str = "sources.sha256";
@@ -25,60 +26,66 @@ pub const PROFILE: [&str; 9] = [
     "overflow-checks=false",
 ];
 
-/// A file of `engine/builtin/`, as it should be.
+/// A generated file, as it should be.
 struct Artifact {
-    name: String,
+    /// From the workspace.
+    path: String,
     bytes: Vec<u8>,
 }
 
+impl Artifact {
+    fn built_in(name: &str, bytes: Vec<u8>) -> Self {
+        Self { path: format!("{FOLDER}/{name}"), bytes }
+    }
+
+    fn is_in(&self, workspace: &Path) -> bool {
+        fs::read(workspace.join(&self.path)).is_ok_and(|found| found == self.bytes)
+    }
+}
+
 pub fn write(workspace: &Path) -> Result<()> {
-    for Artifact { name, bytes } in build(workspace)? {
-        let path = workspace.join(FOLDER).join(&name);
+    for artifact @ Artifact { path, bytes } in &build(workspace)? {
         // An untouched file spares the engine a rebuild.
-        if !holds(&path, &bytes) {
-            fs::write(&path, &bytes).with_context(|| format!("cannot write {FOLDER}/{name}"))?;
+        if !artifact.is_in(workspace) {
+            fs::write(workspace.join(path), bytes).with_context(|| format!("cannot write {path}"))?;
         }
-        println!("{FOLDER}/{name}: {} bytes", bytes.len());
+        println!("{path}: {} bytes", bytes.len());
     }
     Ok(())
 }
 
 pub fn check(workspace: &Path) -> Result<()> {
-    let stale: Vec<String> = build(workspace)?
-        .into_iter()
-        .filter(|artifact| !holds(&workspace.join(FOLDER).join(&artifact.name), &artifact.bytes))
-        .map(|artifact| artifact.name)
-        .collect();
-    ensure!(
-        stale.is_empty(),
-        "{FOLDER} differs from a fresh build in {}: run `cargo xtask components`",
-        stale.join(", ")
-    );
+    ensure_fresh(workspace, build(workspace)?)?;
     println!("{FOLDER} is what its sources build");
     Ok(())
 }
 
-fn holds(path: &Path, bytes: &[u8]) -> bool {
-    fs::read(path).is_ok_and(|found| found == bytes)
+fn ensure_fresh(workspace: &Path, artifacts: Vec<Artifact>) -> Result<()> {
+    let stale: Vec<String> = artifacts.into_iter().filter(|it| !it.is_in(workspace)).map(|it| it.path).collect();
+    ensure!(stale.is_empty(), "a fresh build differs in {}: run `cargo xtask components`", stale.join(", "));
+    Ok(())
+}
+
+/// All that needs no WebAssembly toolchain.
+fn derive(workspace: &Path) -> Result<Vec<Artifact>> {
+    Ok(vec![
+        Artifact::built_in(HASH_FILE, format!("{}\n", sources::hash(workspace)?).into_bytes()),
+        Artifact::built_in("kit.tar", kit::archive(workspace)?),
+        Artifact { path: "docs/wit.md".to_owned(), bytes: reference::page(workspace)?.into_bytes() },
+    ])
 }
 
 fn build(workspace: &Path) -> Result<Vec<Artifact>> {
     let toolchain = Toolchain::find()?;
     let providers = sources::providers(workspace)?;
-    let mut artifacts =
-        vec![Artifact { name: HASH_FILE.to_owned(), bytes: format!("{}\n", sources::hash(workspace)?).into_bytes() }];
+    let mut artifacts = derive(workspace)?;
     let modules = compile(workspace, &toolchain, &providers)?;
-    for provider in &providers {
-        let module = modules.join(format!("{}.wasm", provider.package().replace('-', "_")));
-        let module = fs::read(&module).with_context(|| format!("cannot read {}", module.display()))?;
-        artifacts.push(Artifact {
-            name: format!("{}.wasm", provider.name),
-            bytes: ComponentEncoder::default()
-                .validate(true)
-                .module(&module)?
-                .encode()
-                .with_context(|| format!("cannot make a component of {}", provider.name))?,
-        });
+    for provider @ Provider { name } in &providers {
+        let module = sources::read(&modules.join(format!("{}.wasm", provider.package().replace('-', "_"))))?;
+        let manifest = sources::read(&workspace.join("plugins").join(name).join("plugin.toml"))?;
+        let bytes = component::wrap(&module, &manifest).map_err(Error::msg);
+        let bytes = bytes.with_context(|| format!("cannot make a component of {name}"))?;
+        artifacts.push(Artifact::built_in(&format!("{name}.wasm"), bytes));
     }
     Ok(artifacts)
 }
@@ -132,14 +139,9 @@ mod tests {
     use super::*;
 
     #[test]
-    fn the_components_are_built_from_these_sources() {
+    fn the_generated_files_are_made_from_these_sources() {
         let workspace = crate::workspace().unwrap();
-        let recorded = fs::read_to_string(workspace.join(FOLDER).join(HASH_FILE)).unwrap();
-        assert_eq!(
-            recorded.trim(),
-            sources::hash(workspace).unwrap(),
-            "plugins/, wit/ or their dependencies have changed: run `cargo xtask components`"
-        );
+        ensure_fresh(workspace, derive(workspace).unwrap()).unwrap();
     }
 
     #[test]

@@ -1,6 +1,10 @@
 //! The project's build tasks, run as `cargo xtask`.
 
+#[path = "../../engine/src/cli/plugin/component.rs"]
+mod component;
 mod components;
+mod kit;
+mod reference;
 mod sources;
 mod toolchain;
 
@@ -11,8 +15,8 @@ use anyhow::{Context, Result, bail};
 
 const USAGE: &str = "usage: cargo xtask components [--check]
 
-Rebuilds the built-in providers in engine/builtin. With --check it writes nothing there, and
-fails if the rebuilt bytes differ.";
+Rebuilds the built-in providers and the kit of `plugin new` in engine/builtin, and docs/wit.md.
+With --check it writes none of them, and fails if the rebuilt bytes differ.";
 
 fn main() -> ExitCode {
     match run() {

@@ -12,6 +12,8 @@ use walkdir::WalkDir;
 use crate::components::PROFILE;
 use crate::toolchain::{self, TARGET, VERSION};
 
+const WRAPPER: &str = include_str!("../../engine/src/cli/plugin/component.rs");
+
 /// A folder of `plugins/` that has a `plugin.toml`.
 pub struct Provider {
     pub name: String,
@@ -41,10 +43,14 @@ pub fn providers(workspace: &Path) -> Result<Vec<Provider>> {
 }
 
 pub fn hash(workspace: &Path) -> Result<String> {
-    let mut lines = vec![VERSION.to_owned(), PROFILE.join(" ")];
+    let mut lines = vec![VERSION.to_owned(), PROFILE.join(" "), WRAPPER.to_owned()];
     lines.extend(dependencies(workspace)?);
     lines.extend(files(workspace)?);
     Ok(hex::encode(Sha256::digest(lines.join("\n"))))
+}
+
+pub fn read(path: &Path) -> Result<Vec<u8>> {
+    fs::read(path).with_context(|| format!("cannot read {}", path.display()))
 }
 
 /// The hash and path of each source file.
@@ -55,7 +61,7 @@ fn files(workspace: &Path) -> Result<Vec<String>> {
             let path = entry?.into_path();
             let is_source = path.extension().is_some_and(|end| end == "rs" || end == "toml" || end == "wit");
             if is_source {
-                let bytes = fs::read(&path).with_context(|| format!("cannot read {}", path.display()))?;
+                let bytes = read(&path)?;
                 let name = path.strip_prefix(workspace)?.display();
                 lines.push(format!("{} {name}", hex::encode(Sha256::digest(bytes))));
             }

@@ -1,5 +1,6 @@
 //! Looking at a cluster and carrying out plans: all of the engine's waiting, retrying and saving.
 
+pub mod bench;
 mod cluster;
 mod demolish;
 mod enrol;

@@ -78,7 +78,7 @@ enum Command {
     Ssh(ssh::Args),
     /// Print a configuration for OpenSSH, with the nodes' host keys pinned
     SshConfig,
-    /// Install, list and inspect providers that are not built in
+    /// Install, inspect and write providers that are not built in
     #[command(subcommand)]
     Plugin(plugin::Command),
     /// Print a shell's completion script
@@ -119,7 +119,7 @@ fn run(command: &Command, common: &Common) -> Result<ExitCode, Findings> {
         Command::Kubeconfig(args) => online(kubeconfig::run(args, common))?,
         Command::Ssh(args) => return online(ssh::run(args, common)),
         Command::SshConfig => online(ssh_config::run(common))?,
-        Command::Plugin(command) => plugin::run(command, common)?,
+        Command::Plugin(command) => return plugin::run(command, common),
         Command::Completions(args) => completions::run(args, common)?,
     }
     Ok(ExitCode::SUCCESS)

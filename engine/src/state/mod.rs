@@ -213,7 +213,7 @@ impl State {
     /// The state of a cluster that is about to be created, with a fresh ID and fresh secrets.
     pub fn generate(cluster_name: &str, site: Site, pins: Pins) -> Result<Self, Problem> {
         Ok(Self {
-            owner: Owner { cluster_id: hex::encode(random::<6>()?), cluster_name: cluster_name.to_owned() },
+            owner: Owner::generate(cluster_name)?,
             site,
             pins,
             server_token: generate_secret()?,
@@ -254,6 +254,12 @@ impl NodeRecord {
             HostKey::Own(key) => vec![key.clone()],
         };
         Login { user: self.user.clone(), host_keys }
+    }
+}
+
+impl Owner {
+    pub fn generate(cluster_name: &str) -> Result<Self, Problem> {
+        Ok(Self { cluster_id: hex::encode(random::<6>()?), cluster_name: cluster_name.to_owned() })
     }
 }
 

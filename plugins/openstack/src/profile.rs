@@ -5,8 +5,7 @@ use rke2w_sdk::profile::{Capabilities, Defaults, Description, Finding, Limits, O
 
 use crate::OpenStack;
 
-/// Nova takes 65,535 characters of base64.
-pub const USER_DATA_BYTES: u32 = 49_149;
+pub const USER_DATA_BYTES: u32 = Limits::OPENSTACK.user_data_bytes;
 
 impl Profile for OpenStack {
     fn describe(region: Option<String>) -> Description {
@@ -15,24 +14,8 @@ impl Profile for OpenStack {
             region,
             zones: Vec::new(),
             capabilities: Capabilities::FULL,
-            defaults: Defaults {
-                endpoint: None,
-                image: None,
-                external_network: None,
-                public_network: None,
-                api_load_balancer: false,
-                s3: None,
-                volume_type: None,
-                dns_servers: Vec::new(),
-                mtu: None,
-            },
-            // The least that a cloud takes, so that no plan which fits is refused.
-            limits: Limits {
-                user_data_bytes: USER_DATA_BYTES,
-                interfaces_per_network: 1,
-                interfaces_per_router: 1,
-                rules_per_firewall: 2,
-            },
+            defaults: Defaults::NONE,
+            limits: Limits::OPENSTACK,
             rate_limits: Vec::new(),
             prices: None,
             flavors: Vec::new(),

@@ -1,42 +1,27 @@
-//! A stand-in for the host in tests: it expects exactly the requests that it was given, in order.
-
-use std::cell::RefCell;
-use std::collections::VecDeque;
+//! The SDK's stand-in for the host, with JSON and a session.
 
 use rke2w_sdk::http::{HttpError, Request, Response, Transport};
+use rke2w_sdk::testing;
 use serde_json::Value;
 
 use crate::api::{Api, Session};
 
 pub const ORIGIN: &str = "https://cloud.test";
 
-#[derive(Default)]
-pub struct Script {
-    expected: RefCell<VecDeque<(String, Response)>>,
-    sent: RefCell<Vec<Request>>,
-}
+pub struct Script(testing::Script);
 
 impl Script {
     pub fn new() -> Self {
-        Self::default()
+        Self(testing::Script::at(ORIGIN))
     }
 
     /// Answers a request such as `GET /compute/limits`. A text is sent as it is.
-    pub fn on(mut self, request: &str, status: u16, body: Value) -> Self {
-        let response = Response {
-            status,
-            headers: Vec::new(),
-            body: body.as_str().map_or(body.to_string(), str::to_owned).into_bytes(),
-        };
-        self.expected.get_mut().push_back((request.into(), response));
-        self
+    pub fn on(self, request: &str, status: u16, body: Value) -> Self {
+        Self(self.0.on(request, status, body.as_str().map_or(body.to_string(), str::to_owned)))
     }
 
-    /// Adds a header to the last answer.
-    pub fn header(mut self, name: &str, value: &str) -> Self {
-        let (_, response) = self.expected.get_mut().back_mut().unwrap();
-        response.headers.push((name.into(), value.into()));
-        self
+    pub fn header(self, name: &str, value: &str) -> Self {
+        Self(self.0.header(name, value))
     }
 
     pub fn api(&self) -> Api<'_> {
@@ -59,7 +44,7 @@ impl Script {
     }
 
     pub fn request(&self, index: usize) -> Request {
-        self.sent.borrow()[index].clone()
+        self.0.request(index)
     }
 
     pub fn body(&self, index: usize) -> Value {
@@ -69,18 +54,6 @@ impl Script {
 
 impl Transport for Script {
     fn send(&self, request: &Request) -> Result<Response, HttpError> {
-        let line = format!("{} {}", request.method, request.url.strip_prefix(ORIGIN).unwrap());
-        let (expected, response) = self.expected.borrow_mut().pop_front().expect(&line);
-        assert_eq!(line, expected);
-        self.sent.borrow_mut().push(request.clone());
-        Ok(response)
-    }
-}
-
-impl Drop for Script {
-    fn drop(&mut self) {
-        if !std::thread::panicking() {
-            assert_eq!(self.expected.get_mut().front().map(|(line, _)| line), None);
-        }
+        self.0.send(request)
     }
 }

@@ -1,7 +1,7 @@
 //! The generated bindings. A driver exports both halves, which together make `driver-provider`,
 //! so that one `Profile` trait and one set of types serve both worlds.
 
-#![allow(unsafe_code)]
+#![allow(unsafe_code, missing_docs)]
 
 pub mod profile {
     wit_bindgen::generate!({

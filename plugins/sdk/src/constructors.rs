@@ -1,6 +1,7 @@
 //! Short ways to make the records that every provider makes often.
 
-use crate::profile::{Capabilities, Finding, PoolRequest, Severity, Subject, VolumeRequest};
+use crate::profile::{Capabilities, Defaults, Finding, Limits, PoolRequest, Severity, Subject, VolumeRequest};
+use crate::resources::{Detail, Resource, Spec, Status};
 use crate::{Error, ErrorKind};
 
 impl Error {
@@ -12,6 +13,11 @@ impl Error {
     /// The error of a request that can never succeed as it stands.
     pub fn invalid(message: impl Into<String>) -> Self {
         Self::new(ErrorKind::Invalid, message)
+    }
+
+    /// The error for something that this provider cannot do, such as `volumes`.
+    pub fn unsupported(what: &str) -> Self {
+        Self::invalid(format!("this provider does not support {what}")).with_hint("take that out of cluster.yaml")
     }
 
     /// Says what the user can do about it.
@@ -43,6 +49,49 @@ impl Capabilities {
         load_balancers: true,
         buckets: true,
     };
+
+    /// A cloud that has machines alone.
+    pub const NONE: Self = Self {
+        networks: false,
+        routers: false,
+        firewalls: false,
+        floating_addresses: false,
+        interfaces: false,
+        volumes: false,
+        zonal_volumes: false,
+        placement_groups: false,
+        load_balancers: false,
+        buckets: false,
+    };
+}
+
+impl Defaults {
+    /// All is left to `cluster.yaml`, the login and the cloud.
+    pub const NONE: Self = Self {
+        endpoint: None,
+        image: None,
+        external_network: None,
+        public_network: None,
+        api_load_balancer: false,
+        s3: None,
+        volume_type: None,
+        dns_servers: Vec::new(),
+        mtu: None,
+    };
+}
+
+impl Limits {
+    /// Nova takes 65,535 characters of base64. The overheads are the least that any OpenStack has,
+    /// so that no plan which fits is refused.
+    pub const OPENSTACK: Self =
+        Self { user_data_bytes: 49_149, interfaces_per_network: 1, interfaces_per_router: 1, rules_per_firewall: 2 };
+}
+
+impl Resource {
+    /// A resource that can be used, and has no detail.
+    pub fn ready(id: String, key: &str, spec: Spec) -> Self {
+        Self { id, key: key.to_owned(), spec, status: Status::Ready, detail: Detail::None }
+    }
 }
 
 impl PoolRequest {

@@ -78,6 +78,22 @@ impl Response {
         let seconds = self.header("retry-after")?.trim().parse().ok()?;
         (seconds > 0).then_some(seconds)
     }
+
+    /// Classifies a failure by what its status means in HTTP. Where a cloud means something else,
+    /// as many do for a quota, its driver must tell that first.
+    pub fn classify(&self, message: String, repeat: Repeat) -> Error {
+        let kind = match self.status {
+            401 => ErrorKind::Unauthorized,
+            403 => ErrorKind::Forbidden,
+            404 | 410 => ErrorKind::NotFound,
+            409 | 423 => ErrorKind::InUse,
+            429 => ErrorKind::Throttled,
+            501 => ErrorKind::Invalid,
+            408 | 500.. => repeat.when_in_doubt(),
+            _ => ErrorKind::Invalid,
+        };
+        Error { retry_after_seconds: self.retry_after_seconds(), ..Error::new(kind, message) }
+    }
 }
 
 impl HttpError {

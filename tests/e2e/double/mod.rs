@@ -21,8 +21,8 @@ mod world;
 use std::sync::{Arc, Mutex, MutexGuard};
 
 pub use self::fault::Fault;
-pub use self::http::Request;
-use self::http::{Refusal, Reply, Service};
+use self::http::{Refusal, Service};
+pub use self::http::{Reply, Request};
 pub use self::listener::{Listener, cryptography};
 pub use self::world::World;
 

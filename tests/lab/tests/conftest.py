@@ -1,7 +1,7 @@
 import pytest
 
 from cluster import disposable
-from harness import Project, run
+from harness import BRIDGE, Project, run
 from site_builder import Site
 
 
@@ -33,3 +33,11 @@ def cluster(tmp_path, demo):
 def small(cluster):
     cluster.shrink()
     return cluster
+
+
+@pytest.fixture
+def no_nodes():
+    """What `lab up --no-nodes` does."""
+    (BRIDGE / "no-nodes").touch()
+    yield
+    (BRIDGE / "no-nodes").unlink()

@@ -2,18 +2,8 @@
 
 import re
 
-import pytest
-
 from cluster import Cluster
-from harness import BRIDGE, CHECKOUT, Project, run
-
-
-@pytest.fixture
-def no_nodes():
-    """What `lab up --no-nodes` does."""
-    (BRIDGE / "no-nodes").touch()
-    yield
-    (BRIDGE / "no-nodes").unlink()
+from harness import CHECKOUT, Project, run
 
 
 def test_the_lifecycle_test_passes_on_the_real_thing(no_nodes, monkeypatch):

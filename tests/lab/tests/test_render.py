@@ -104,7 +104,8 @@ def judge(tmp_path_factory):
 
 
 @pytest.fixture(
-    scope="module", params=sorted(path.name for path in (CHECKOUT / "examples").iterdir())
+    scope="module",
+    params=sorted(file.parent.name for file in CHECKOUT.glob("examples/*/cluster.yaml")),
 )
 def rendered(request, tmp_path_factory):
     """For each node, its user-data and all its files by path, from first boot and the push."""

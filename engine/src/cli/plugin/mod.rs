@@ -1,10 +1,16 @@
 //! `rke2w plugin`
 
+mod build;
+mod component;
 mod inspect;
 mod install;
 mod list;
+mod new;
 mod remove;
 mod review;
+mod test;
+
+use std::process::ExitCode;
 
 use super::{Common, online};
 use crate::problem::Findings;
@@ -19,13 +25,23 @@ pub enum Command {
     Inspect(inspect::Args),
     /// Withdraw your acceptance of a plugin, and delete its copies and its pin
     Remove(remove::Args),
+    /// Start a provider of your own, as a Rust project
+    New(new::Args),
+    /// Build a provider's project into a .wasm, and print its path
+    Build(build::Args),
+    /// Check that a provider keeps to the interface, offline or against its cloud
+    Test(test::Args),
 }
 
-pub fn run(command: &Command, common: &Common) -> Result<(), Findings> {
+pub fn run(command: &Command, common: &Common) -> Result<ExitCode, Findings> {
     match command {
         Command::Install(args) => online(install::run(args, common)),
         Command::List => list::run(common),
         Command::Inspect(args) => online(inspect::run(args, common)),
         Command::Remove(args) => remove::run(args, common),
-    }
+        Command::New(args) => new::run(args, common),
+        Command::Build(args) => build::run(args, common),
+        Command::Test(args) => return test::run(args, common),
+    }?;
+    Ok(ExitCode::SUCCESS)
 }

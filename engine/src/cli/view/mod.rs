@@ -1,5 +1,6 @@
 //! How things look. Text from a cloud, a node or a provider is masked here, on its way out.
 
+pub mod conformance;
 pub mod flavors;
 pub mod json;
 mod markdown;

@@ -130,7 +130,13 @@ pub fn find(api: &Api, reference: &NetworkReference) -> Result<Vec<Resource>> {
         let subnets: Vec<Subnet> = SUBNETS.having(api, &[("network_id", &id)])?;
         found.extend(subnets.iter().filter(is_meant).map(|subnet| resource(&name, &id, mtu, Some(subnet))));
     }
-    Ok(found)
+    match (NetworkId::parse(&reference.network), &reference.subnet) {
+        // The ID that this driver gave it.
+        (NetworkId { network, subnet: Some(subnet) }, None) if found.is_empty() => {
+            find(api, &NetworkReference { network: network.into(), subnet: Some(subnet.into()) })
+        }
+        _ => Ok(found),
+    }
 }
 
 /// Its subnets may be hidden, and nothing needs them.

@@ -1,0 +1,82 @@
+//! The WIT's `driver`, with defaults for what a cloud may lack.
+
+use crate::driver::{
+    AddonContext, Addons, Catalog, CatalogQuery, Deletion, Guest, Login, LoginError, LoginSources, Quota, Session,
+};
+use crate::resources::{Kind, Owner, Reference, Resource, Spec};
+use crate::{Error, Result};
+
+/// A cloud's API. `wit/driver.wit` has the whole contract of each function.
+///
+/// A call makes its requests and returns: the engine orders, waits and retries. Each runs in a
+/// fresh instance, so what a later one needs goes into the `data` of the login and the session.
+pub trait Driver {
+    /// Picks one login from the user's files and variables, with no network.
+    fn select_login(sources: LoginSources) -> Result<Login, LoginError>;
+
+    /// Logs in, given a login's `data`.
+    fn authenticate(login: Vec<u8>) -> Result<Session>;
+
+    /// Lists what the project can use. Here and below, `session` is a session's `data`.
+    fn read_catalog(session: Vec<u8>, query: CatalogQuery) -> Result<Catalog>;
+
+    /// Lists all of a cluster's resources of one kind, and nobody else's. Of a kind that the cloud
+    /// lacks there are none.
+    fn list_resources(session: Vec<u8>, owner: Owner, kind: Kind) -> Result<Vec<Resource>>;
+
+    /// Creates a resource, marked with its owner and key by the very request that makes it.
+    fn create(session: Vec<u8>, owner: Owner, key: String, spec: Spec) -> Result<Resource>;
+
+    /// Brings a listed resource to `spec`, and can run twice.
+    fn update(session: Vec<u8>, owner: Owner, current: Resource, spec: Spec) -> Result<Resource>;
+
+    /// Deletes a listed resource, and can run twice.
+    fn delete(session: Vec<u8>, owner: Owner, current: Resource) -> Result<Deletion>;
+
+    /// Lists the project's quotas. By default none is known, so no plan is held to one.
+    fn read_quotas(_session: Vec<u8>) -> Result<Vec<Quota>> {
+        Ok(Vec::new())
+    }
+
+    /// Looks up something of the user's own. By default that is not supported.
+    fn find(_session: Vec<u8>, _reference: Reference) -> Result<Vec<Resource>> {
+        Err(Error::unsupported("networks, addresses and firewalls that exist already"))
+    }
+
+    /// The end of a machine's console. By default the cloud keeps none.
+    fn read_console(_session: Vec<u8>, _machine: String) -> Result<Option<String>> {
+        Ok(None)
+    }
+
+    /// Supplies the cloud controller and the like, with no network. By default there are none.
+    fn supply_addons(context: AddonContext) -> Result<Addons> {
+        if !context.load_balancer_settings.is_empty() || context.storage_classes.is_some_and(|all| !all.is_empty()) {
+            return Err(Error::unsupported("`load_balancer_settings` and storage classes"));
+        }
+        Ok(Addons { cloud_controller: false, charts: Vec::new(), secrets: Vec::new(), files: Vec::new() })
+    }
+}
+
+macro_rules! forward {
+    ($($function:ident($($argument:ident: $type:ty),*) -> $answer:ty;)*) => {
+        impl<T: Driver> Guest for T {
+            $(fn $function($($argument: $type),*) -> $answer {
+                <T as Driver>::$function($($argument),*)
+            })*
+        }
+    };
+}
+
+forward! {
+    select_login(sources: LoginSources) -> Result<Login, LoginError>;
+    authenticate(login: Vec<u8>) -> Result<Session>;
+    read_catalog(session: Vec<u8>, query: CatalogQuery) -> Result<Catalog>;
+    read_quotas(session: Vec<u8>) -> Result<Vec<Quota>>;
+    list_resources(session: Vec<u8>, owner: Owner, kind: Kind) -> Result<Vec<Resource>>;
+    find(session: Vec<u8>, reference: Reference) -> Result<Vec<Resource>>;
+    create(session: Vec<u8>, owner: Owner, key: String, spec: Spec) -> Result<Resource>;
+    update(session: Vec<u8>, owner: Owner, current: Resource, spec: Spec) -> Result<Resource>;
+    delete(session: Vec<u8>, owner: Owner, current: Resource) -> Result<Deletion>;
+    read_console(session: Vec<u8>, machine: String) -> Result<Option<String>>;
+    supply_addons(context: AddonContext) -> Result<Addons>;
+}
