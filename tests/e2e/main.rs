@@ -19,6 +19,7 @@ mod logins;
 mod offline;
 mod plugins;
 mod preflight;
+mod schema;
 mod secrets;
 mod snapshots;
 mod transport;
