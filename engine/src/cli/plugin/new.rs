@@ -44,7 +44,7 @@ pub fn run(args: &Args, common: &Common) -> Result<(), Findings> {
     Ok(match common.json {
         true => terminal::print_json(&json!({ "name": name, "files": written })),
         false => terminal::print(&format!(
-            "Wrote the provider {name} in {}. Its README.md says what to change. Then, in that folder:\n\n  rke2w plugin build\n  rke2w plugin test {name}.wasm\n",
+            "Wrote the provider {name} in {}\nIts README.md says what to change. Then, in that folder:\n\n  rke2w plugin build\n  rke2w plugin test {name}.wasm\n",
             folder.display()
         )),
     }?)
