@@ -82,7 +82,7 @@ enum Command {
     Ssh(ssh::Args),
     /// Print a configuration for OpenSSH, with the nodes' host keys pinned
     SshConfig,
-    /// Install, list and inspect providers that are not built in
+    /// Install, inspect and write providers that are not built in
     #[command(subcommand)]
     Plugin(plugin::Command),
     /// Print the JSON Schema of cluster.yaml, for editors
@@ -126,7 +126,7 @@ fn run(command: &Command, common: &Common) -> Result<ExitCode, Findings> {
         Command::Kubeconfig(args) => online(kubeconfig::run(args, common))?,
         Command::Ssh(args) => return online(ssh::run(args, common)),
         Command::SshConfig => online(ssh_config::run(common))?,
-        Command::Plugin(command) => plugin::run(command, common)?,
+        Command::Plugin(command) => return plugin::run(command, common),
         Command::Schema => schema::run()?,
         Command::Completions(args) => completions::run(args, common)?,
     }
