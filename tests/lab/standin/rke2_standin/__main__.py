@@ -6,7 +6,7 @@ import sys
 import threading
 import traceback
 
-from . import agent, config, server, snapshots, vip
+from . import agent, config, crictl, reset, rotations, server, snapshots, vip
 from .host import VERSION, FatalError, log
 
 
@@ -22,18 +22,31 @@ def main(arguments: list[str]) -> None:
         case ["--version" | "-v"]:
             print(f"rke2 version {VERSION} (stand-in)")
         case ["server", *flags]:
-            server.run(config.load("server", flags))
+            settings = config.load("server", flags)
+            (reset.run if settings.flag("cluster-reset") else server.run)(settings)
         case ["agent", *flags]:
             agent.run(config.load("agent", flags))
         case ["etcd-snapshot", "save" | "ls" | "list" | "delete" | "prune" as operation, *words]:
             snapshots.command(operation, words)
+        case ["token", "rotate", *words]:
+            rotations.rotate_token(words)
+        case ["certificate", "rotate", *words]:
+            rotations.rotate_certificates(words)
+        case ["certificate", "check", *words]:
+            rotations.check_certificates(words)
+        case ["secrets-encrypt", "rotate-keys", *words]:
+            rotations.rotate_keys(words)
+        case ["secrets-encrypt", "status", *words]:
+            rotations.encryption_status(words)
+        case ["standin-crictl", *words]:
+            crictl.run(words)
         case ["standin-kube-vip", manifest, node_name]:
             signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))  # to release the Lease
             vip.run(manifest, node_name)
         case [command, *_]:
             raise FatalError(f"rke2 {command} is not in the stand-in")
         case _:
-            raise FatalError("usage: rke2 server | agent | etcd-snapshot | --version")
+            raise FatalError("usage: rke2 COMMAND | --version")
 
 
 if __name__ == "__main__":

@@ -19,7 +19,7 @@ def run(config: Config) -> None:
     for key in ("token", "server"):
         if not config.text(key):
             raise FatalError(f"--{key} is required")
-    host.link_kubectl()
+    host.link_programs()
     token = Token.parse(config.text("token"), "node")
     known: list[str] = json.loads(KNOWN_SERVERS.read_text()) if KNOWN_SERVERS.exists() else []
     # With servers known from an earlier run, `server:` need not answer.

@@ -52,6 +52,14 @@ DEFAULTS = CRITICAL | {
     "write-kubeconfig-mode": "0600",
 }
 
+# These count only where neither a file nor a flag has the key.
+VARIABLES = {
+    "token": "RKE2_TOKEN",
+    "server": "RKE2_URL",
+    "etcd-s3-access-key": "AWS_ACCESS_KEY_ID",
+    "etcd-s3-secret-key": "AWS_SECRET_ACCESS_KEY",
+}
+
 CIS_SYSCTLS = (
     "vm.overcommit_memory=1",
     "vm.panic_on_oom=0",
@@ -61,7 +69,7 @@ CIS_SYSCTLS = (
 
 # To accept one of these and do nothing would let a test pass that proves nothing.
 ABSENT = re.compile(
-    r"cluster-reset.*|etcd-snapshot-reconcile-interval|datastore-.*|data-dir|with-node-id"
+    r"etcd-snapshot-reconcile-interval|datastore-.*|data-dir|with-node-id"
     r"|(agent-)?token-file|disable-(agent|apiserver|controller-manager|etcd)"
     r"|write-kubeconfig(-group|-name)?|(advertise|bind)-address"
 )
@@ -118,6 +126,9 @@ def read(role: Role, given: dict[str, list[str]]) -> Config:
     for key, items in given.items():
         check(role, key, items, "the command line")
         values[key] = values.get(key, []) + items
+    for key, variable in VARIABLES.items():
+        if key not in values and variable in os.environ:
+            values[key] = [os.environ[variable]]
     return Config({key: items for key, items in values.items() if items})
 
 
@@ -131,6 +142,10 @@ def load(role: Role, words: list[str]) -> Config:
     if config.text("server") and not config.text("server").startswith("https://"):
         raise FatalError(
             f"only https:// URLs are supported, invalid scheme: {config.text('server')}"
+        )
+    if config.text("cluster-reset-restore-path") and not config.flag("cluster-reset"):
+        raise FatalError(
+            "invalid flag use; --cluster-reset required with --cluster-reset-restore-path"
         )
     check_profile(role, config.text("profile"))
     log("info", f"Starting rke2 {role} {host.VERSION} (stand-in)")

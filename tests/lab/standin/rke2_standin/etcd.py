@@ -2,19 +2,36 @@
 
 import secrets
 from dataclasses import dataclass
+from pathlib import Path
 
 from . import pki, pods
 from .config import Config
-from .host import DATA, FatalError, Json, log, remembered, until_done, write
+from .host import DATA, TOOLS, FatalError, Json, log, remembered, run, until_done, write
 from .web import Client, StatusError, tls
 
 DIRECTORY = DATA / "server/db/etcd"
 INITIAL_CLUSTER = DIRECTORY / "initial-cluster"
+NAME = DIRECTORY / "name"
+RESET_FLAG = DATA / "server/db/reset-flag"
 LOCAL = "https://127.0.0.1:2379"
 
 
 def has_database() -> bool:
     return (DIRECTORY / "member/wal").is_dir()
+
+
+def new_name(config: Config) -> str:
+    return f"{config.node_name}-{secrets.token_hex(4)}"
+
+
+def peer_url(config: Config) -> str:
+    return f"https://{config.node_ip}:2380"
+
+
+def control(*words: str | Path, url: str = LOCAL, stdin: str = "") -> str:
+    identity = (f"--cacert={pki.ETCD_CA}", f"--cert={pki.ETCD}", f"--key={pki.key_of(pki.ETCD)}")
+    flags = identity if url.startswith("https:") else ()
+    return run(TOOLS / "etcdctl", f"--endpoints={url}", *flags, *words, stdin=stdin)
 
 
 @dataclass(frozen=True)
@@ -33,11 +50,9 @@ class Etcd:
     def __init__(self, config: Config) -> None:
         self.config = config
         self.context = tls(pki.ETCD_CA.read_text(), pki.ETCD)
-        self.peer_url = f"https://{config.node_ip}:2380"
+        self.peer_url = peer_url(config)
         DIRECTORY.mkdir(0o700, parents=True, exist_ok=True)
-        self.name = remembered(
-            DIRECTORY / "name", lambda: f"{config.node_name}-{secrets.token_hex(4)}"
-        )
+        self.name = remembered(NAME, lambda: new_name(config))
 
     def call(self, method: str, body: Json | None = None, url: str = LOCAL) -> Json:
         return Client(url, self.context, timeout=5).call("POST", f"/v3/{method}", body or {})

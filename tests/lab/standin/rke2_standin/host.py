@@ -14,6 +14,9 @@ from typing import Any, TypeVar
 
 DATA = Path("/var/lib/rancher/rke2")
 KUBECONFIG = Path("/etc/rancher/rke2/rke2.yaml")
+CRICTL_CONFIG = DATA / "agent/etc/crictl.yaml"
+CRI_SOCKET = "unix:///run/k3s/containerd/containerd.sock"
+RKE2 = Path(__file__).parents[4] / "bin/rke2"
 TOOLS = Path("/opt/rke2-standin/bin")
 VERSION = (Path(__file__).parents[1] / "VERSION").read_text()
 
@@ -68,13 +71,15 @@ def addresses(interface: str) -> list[str]:
     return [address["local"] for link in links for address in link["addr_info"]]
 
 
-def link_kubectl() -> None:
+def link_programs() -> None:
     if not (TOOLS / "kubectl").exists():
         raise FatalError(f"the stand-in needs the lab's Kubernetes programs in {TOOLS}")
     link = DATA / "bin/kubectl"
     link.parent.mkdir(parents=True, exist_ok=True)
     if not link.is_symlink():
         link.symlink_to(TOOLS / "kubectl")
+    write(DATA / "bin/crictl", f'#!/bin/sh\nexec {RKE2} standin-crictl "$@"\n', 0o755)
+    write(CRICTL_CONFIG, f"runtime-endpoint: {CRI_SOCKET}\n")
 
 
 def notify_ready(message: str) -> None:

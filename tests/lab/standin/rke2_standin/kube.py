@@ -35,14 +35,14 @@ def holds(thing: Json, kind: str) -> bool:
     return condition(thing, kind).get("status") == "True"
 
 
-def condition_patch(node: Json, kind: str, status: bool, reason: str, message: str) -> Json | None:
+def condition_patch(thing: Json, kind: str, status: bool, reason: str, message: str) -> Json | None:
     """The status patch that sets one condition, unless it is set already."""
     wanted = {"type": kind, "status": str(status), "reason": reason, "message": message}
-    if wanted.items() <= condition(node, kind).items():
+    if wanted.items() <= condition(thing, kind).items():
         return None
-    others = [other for other in node["status"].get("conditions", []) if other["type"] != kind]
+    others = [other for other in thing["status"].get("conditions", []) if other["type"] != kind]
     times = {"lastHeartbeatTime": now(), "lastTransitionTime": now()}
-    return {"metadata": unchanged(node), "status": {"conditions": [*others, wanted | times]}}
+    return {"metadata": unchanged(thing), "status": {"conditions": [*others, wanted | times]}}
 
 
 def fits(node: Json, selector: Json, tolerations: list[Json]) -> bool:

@@ -1,4 +1,4 @@
-"""What a kubelet shows the API server: a Node, its Lease and its readiness. It runs no pod."""
+"""What a kubelet shows the API server: a Node, its Lease, and pods that are only said to run."""
 
 import os
 import re
@@ -7,13 +7,12 @@ from collections.abc import Callable
 from http import HTTPStatus
 from pathlib import Path
 
-from . import kube
+from . import kube, pki
 from .config import Config
-from .host import DATA, VERSION, FatalError, Json, every, remembered, until_done, write
+from .host import VERSION, FatalError, Json, every, remembered, until_done, write
 from .web import Client, StatusError
 
 PASSWORD = Path("/etc/rancher/node/password")
-IDENTITY = DATA / "agent/client-kubelet.crt"
 LEASES = "/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases"
 
 
@@ -37,9 +36,9 @@ def register(config: Config, supervisor: Callable[[], Client]) -> Path:
             ) from error
 
     granted = until_done("Waiting to retrieve agent configuration; server is not ready", attempt, 5)
-    write(IDENTITY, granted["crt"])
-    write(IDENTITY.with_suffix(".key"), granted["key"])
-    return IDENTITY
+    write(pki.KUBELET, granted["crt"])
+    write(pki.key_of(pki.KUBELET), granted["key"])
+    return pki.KUBELET
 
 
 def first_registration(config: Config) -> Json:
@@ -83,6 +82,7 @@ class Kubelet:
             lambda: self.api.find(self.path) or self.api.call("POST", kube.NODES, node),
         )
         every(4, "Failed to update node status", self.heartbeat)
+        every(4, "Failed to sync pods", self.sync_pods)
 
     def heartbeat(self) -> None:
         # Like a kubelet, this does not register again if its Node is deleted.
@@ -101,6 +101,19 @@ class Kubelet:
             self.api.call("PATCH", f"{self.path}/status", patch)
         if node["status"]["nodeInfo"]["kubeletVersion"] != VERSION:
             self.api.call("PATCH", f"{self.path}/status", {"status": self.description()})
+
+    def sync_pods(self) -> None:
+        for pod in self.api.items(
+            f"/api/v1/pods?fieldSelector=spec.nodeName={self.config.node_name}"
+        ):
+            path = "/api/v1/namespaces/{namespace}/pods/{name}".format_map(pod["metadata"])
+            if "deletionTimestamp" in pod["metadata"]:
+                self.api.call("DELETE", f"{path}?gracePeriodSeconds=0")
+            elif not self.problem and (
+                patch := kube.condition_patch(pod, "Ready", True, "Pretended", "nothing runs")
+            ):
+                patch["status"]["phase"] = "Running"
+                self.api.call("PATCH", f"{path}/status", patch)
 
     def description(self) -> Json:
         return {

@@ -1,5 +1,6 @@
 """Keeps etcd's members and the servers' Nodes in step."""
 
+import time
 from contextlib import suppress
 
 from . import kube, pods
@@ -13,6 +14,8 @@ REMOVE = "etcd.rke2.cattle.io/remove"
 REMOVED = "etcd.rke2.cattle.io/removed-node-name"
 ROLE = "node-role.kubernetes.io/etcd"
 FINALIZER = "wrangler.cattle.io/managed-etcd-controller"
+# The leader's server polls where RKE2's watches, so it gets a head start.
+RETIREMENT_SECONDS = 8
 
 
 class Membership:
@@ -54,6 +57,16 @@ class Membership:
                     pods.withdraw(*pods.OWN)
                     self.known = []
                 return
+
+    def retire_if_asked(self) -> None:
+        """RKE2 does not wait to see whether the member has gone, or could."""
+        node = self.api.find(f"{kube.NODES}/{self.etcd.config.node_name}")
+        metadata = node["metadata"] if node else {}
+        is_leaving = metadata.get("annotations", {}).get(REMOVE) == "true"
+        if not node or is_leaving or "deletionTimestamp" in metadata:
+            log("info", "Local Node deleted or removed from etcd cluster, cleaning up static pods")
+            time.sleep(RETIREMENT_SECONDS)
+            pods.withdraw(*pods.OWN)
 
     def reconcile(self, node: Json) -> None:
         metadata = node["metadata"]

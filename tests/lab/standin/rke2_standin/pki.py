@@ -32,6 +32,12 @@ SERVING = TLS / "serving-kube-apiserver.crt"
 ADMIN = TLS / "client-admin.crt"
 ETCD = TLS / "etcd/server-client.crt"
 PEER = TLS / "etcd/peer-server-client.crt"
+KUBELET = DATA / "agent/client-kubelet.crt"
+LEAVES = (SERVING, ADMIN, ETCD, PEER, KUBELET)
+
+RENEWAL_SECONDS = 120 * 24 * 3600
+# For tests: while this file has a Unix time, each start signs leaves that end then.
+EXPIRY = Path("/etc/rke2-standin/certificates-expire")
 
 
 def key_of(certificate: Path) -> Path:
@@ -56,6 +62,10 @@ def load_key(pem: str) -> ec.EllipticCurvePrivateKey:
     return key
 
 
+def load(certificate: Path) -> x509.Certificate:
+    return x509.load_pem_x509_certificate(certificate.read_bytes())
+
+
 def alternative_name(name: str) -> x509.GeneralName:
     try:
         return x509.IPAddress(ip_address(name))
@@ -69,14 +79,17 @@ def certify(key: str, subject: str, ca: Path | None, hosts: tuple[str, ...] = ()
     public = load_key(key).public_key()
     signer = load_key(key_of(ca).read_text() if ca else key)
     start = datetime.now(UTC) - timedelta(hours=1)
+    end = start + timedelta(days=365 if ca else 3650)
+    if ca and EXPIRY.exists():
+        end = datetime.fromtimestamp(int(EXPIRY.read_text()), UTC)
     builder = (
         x509.CertificateBuilder()
         .subject_name(name)
-        .issuer_name(x509.load_pem_x509_certificate(ca.read_bytes()).subject if ca else name)
+        .issuer_name(load(ca).subject if ca else name)
         .public_key(public)
         .serial_number(x509.random_serial_number())
         .not_valid_before(start)
-        .not_valid_after(start + timedelta(days=365 if ca else 3650))
+        .not_valid_after(end)
         .add_extension(x509.BasicConstraints(ca=not ca, path_length=None), critical=True)
     )
     if ca:
@@ -97,8 +110,25 @@ def create_authorities() -> None:
             write(path, certify(key, f"CN=rke2-{name}-ca@{int(time.time())}", None), 0o644)
 
 
+def is_due(path: Path, ca: Path, hosts: tuple[str, ...]) -> bool:
+    if EXPIRY.exists() or not path.exists():
+        return True
+    leaf = load(path)
+    names = {
+        name
+        for extension in leaf.extensions
+        if isinstance(extension.value, x509.SubjectAlternativeName)
+        for name in extension.value
+    }
+    return (
+        leaf.not_valid_after_utc.timestamp() - time.time() < RENEWAL_SECONDS
+        or leaf.issuer != load(ca).subject
+        or names != set(map(alternative_name, hosts))
+    )
+
+
 def issue_certificates(config: Config) -> None:
-    """Signs this server's certificates anew, and writes the administrator's kubeconfig."""
+    """Signs the certificates that are due, and writes the administrator's kubeconfig."""
     own = ("localhost", "127.0.0.1", config.node_name, config.node_ip)
     service = (
         str(ip_network(config.items("service-cidr")[0], strict=False)[1]),
@@ -113,7 +143,8 @@ def issue_certificates(config: Config) -> None:
         (ETCD, "CN=etcd-server", ETCD_CA, own),
         (PEER, "CN=etcd-peer", PEER_CA, own),
     ):
-        write(path, certify(remembered(key_of(path), new_key), subject, ca, hosts), 0o644)
+        if is_due(path, ca, hosts):
+            write(path, certify(remembered(key_of(path), new_key), subject, ca, hosts), 0o644)
 
     def embed(path: Path) -> str:
         return b64encode(path.read_bytes()).decode()

@@ -6,21 +6,23 @@ from pathlib import Path
 
 import yaml
 
-from .host import DATA, TOOLS, Json, run, write
+from .host import DATA, RKE2, TOOLS, Json, run, write
 
 MANIFESTS = DATA / "agent/pod-manifests"
 OWN = ("etcd", "kube-apiserver", "kube-controller-manager")
-RKE2 = Path(__file__).parents[4] / "bin/rke2"
 
 lock = threading.Lock()
 
 
 def declare(program: str, flags: dict[str, object]) -> None:
     arguments = [f"--{name}={value}" for name, value in flags.items()]
+    # A pod restarts when a file that it reads has changed.
+    files = [value for value in flags.values() if isinstance(value, Path) and value.is_file()]
+    digest = sha256(b"".join(file.read_bytes() for file in files)).hexdigest()
     pod = {
         "apiVersion": "v1",
         "kind": "Pod",
-        "metadata": {"name": program, "namespace": "kube-system"},
+        "metadata": {"name": program, "namespace": "kube-system", "annotations": {"files": digest}},
         "spec": {"containers": [{"name": program, "image": program, "args": arguments}]},
     }
     write(MANIFESTS / f"{program}.yaml", yaml.safe_dump(pod))
@@ -40,6 +42,11 @@ def command(path: Path, pod: Json, node_name: str) -> list[str]:
     raise ValueError(f"the image {container['image']} is not in the stand-in")
 
 
+def running() -> set[str]:
+    # Cheaper, every few seconds, than asking systemctl.
+    return {path.name for path in Path("/run/systemd/transient").glob("rke2-pod-*.service")}
+
+
 def sync(node_name: str) -> None:
     """Stops the pods whose file has gone or changed, and starts those that do not run."""
     with lock:
@@ -52,11 +59,10 @@ def sync(node_name: str) -> None:
                 wanted[unit] = command(path, pod, node_name)
             except (OSError, yaml.YAMLError, LookupError, TypeError, ValueError) as error:
                 problems.append(f"{path}: {error!r}")
-        # Cheaper, every few seconds, than asking systemctl.
-        running = {path.name for path in Path("/run/systemd/transient").glob("rke2-pod-*.service")}
-        for unit in running - wanted.keys():
+        present = running()
+        for unit in present - wanted.keys():
             run("systemctl", "stop", unit)
-        for unit in wanted.keys() - running:
+        for unit in wanted.keys() - present:
             options = ("--collect", "--expand-environment=no", "--property=TimeoutStopSec=5")
             run("systemd-run", f"--unit={unit}", f"--description={unit}", *options, *wanted[unit])
     if problems:

@@ -33,7 +33,8 @@ class Bucket:
     options: dict[str, str] = field(repr=False)
 
     @classmethod
-    def open(cls, config: Config, api: Client) -> "Bucket":
+    def open(cls, config: Config, api: Client | None) -> "Bucket":
+        """A restore has no API."""
         keys = [key for key in config.values if key.startswith(PREFIX)]
         options = {key.removeprefix(PREFIX): config.text(key) for key in keys}
         name = options.pop("config-secret", "")
@@ -41,6 +42,8 @@ class Bucket:
         if not any(v != DEFAULTS.get(PREFIX + key, "") for key, v in options.items()):
             if not name:
                 raise OSError("s3 configuration was not set")
+            if not api:
+                raise OSError("cannot use s3 config secret when restoring snapshot")
             bucket = cls(from_secret(api, name))
         else:
             if name:
@@ -71,6 +74,9 @@ class Bucket:
     def upload(self, file: Path, metadata: dict[str, str]) -> None:
         headers = [w for k, v in metadata.items() for w in ("--header", f"x-amz-meta-{k}: {v}")]
         self.request(quote(self.key(file.name)), "--upload-file", str(file), *headers)
+
+    def download(self, name: str, file: Path) -> None:
+        self.request(quote(self.key(name)), "--output", str(file))
 
     def delete(self, name: str) -> None:
         self.request(quote(self.key(name)), "--request", "DELETE")

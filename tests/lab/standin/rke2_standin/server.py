@@ -1,15 +1,26 @@
 """`rke2 server`: founds, joins or resumes a cluster, and runs its control plane."""
 
-import re
-import secrets
 import signal
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 
-from . import addons, charts, host, kube, manifests, passwords, pki, pods
+from . import (
+    addons,
+    bootstrap,
+    charts,
+    encryption,
+    host,
+    kube,
+    manifests,
+    passwords,
+    pki,
+    pods,
+    tokens,
+)
 from .config import Config
-from .etcd import LOCAL, Etcd, has_database
+from .encryption import Encryption
+from .etcd import LOCAL, RESET_FLAG, Etcd, has_database
 from .host import DATA, KUBECONFIG, FatalError, Json, every, log, until_done, write
 from .kubelet import Kubelet, register
 from .membership import Membership
@@ -18,35 +29,41 @@ from .supervisor import Supervisor
 from .tokens import Token
 from .web import Client, tls
 
-TOKEN = DATA / "server/token"
 CONTROLLERS = (
     "clusterrole-aggregation",
+    "disruption",
     "garbagecollector",
     "namespace",
     "nodeipam",
     "nodelifecycle",
+    "podgc",
     "serviceaccount",
 )
 
 
 def run(config: Config) -> None:
-    host.link_kubectl()
-    token = server_token(config)
+    host.link_programs()
+    RESET_FLAG.unlink(missing_ok=True)
+    token = tokens.of_server(config)
     agent_token = Token(
         "node", Token.parse(config.text("agent-token"), "node").password or token.password
     )
     etcd = prepare_member(config, token)
     ca = pki.SERVER_CA.read_text()
-    write(TOKEN, token.secure(ca) + "\n")
     for_agents = agent_token if config.text("agent-token") else token
     write(DATA / "server/agent-token", for_agents.secure(ca) + "\n")
 
     api = Client("https://127.0.0.1:6443", tls(ca, pki.ADMIN))
     snapshots = Snapshots(config.node_name, api, token)
-    snapshots.schedule(config)
-    Supervisor(config, etcd, api, token, agent_token, snapshots).listen()
+    encrypted = Encryption(config.node_name, api)
+    Supervisor(config, etcd, api, token, agent_token, snapshots, encrypted).listen()
     membership = Membership(etcd, api)
     start_etcd(etcd, membership)
+    until_done(
+        "Failed to reconcile with local datastore", lambda: bootstrap.reconcile(token, agent_token)
+    )
+    write(tokens.SERVER, token.secure(ca) + "\n")
+    snapshots.schedule(config)
     declare_api_server(config)
     until_done("Waiting for API server to become available", lambda: api.text("GET", "/readyz"))
     until_done("Waiting to create CRDs", lambda: manifests.create_definitions(api))
@@ -62,22 +79,9 @@ def run(config: Config) -> None:
     identity = register(config, lambda: supervisor)
     Kubelet(config, Client(api.url, tls(ca, identity)), supervisor).start()
     until_done("Waiting to set etcd node labels and annotations", membership.mark_own_node)
+    until_done("Waiting to set the encryption annotation", encrypted.annotate)
+    every(2, "Watching the local Node", membership.retire_if_asked)
     signal.pause()
-
-
-def server_token(config: Config) -> Token:
-    saved = Token.parse(TOKEN.read_text().strip(), "server").password if TOKEN.exists() else ""
-    given = Token.parse(config.text("token"), "server")
-    if re.fullmatch(r"[a-z0-9]{6}\.[a-z0-9]{16}", given.password):
-        raise FatalError(
-            "failed to normalize server token; must be in format "
-            "K10<CA-HASH>::<USERNAME>:<PASSWORD> or <PASSWORD>"
-        )
-    if has_database() and saved and given.password not in ("", saved):
-        raise FatalError("bootstrap data already found and encrypted with different token")
-    if config.text("server") and not (given.password or saved):
-        raise FatalError("token is required to join a cluster")
-    return Token("server", given.password or saved or secrets.token_hex(16), given.ca_hash)
 
 
 def prepare_member(config: Config, token: Token) -> Etcd:
@@ -90,6 +94,7 @@ def prepare_member(config: Config, token: Token) -> Etcd:
     elif token.ca_hash and not pki.SERVER_CA.exists():
         raise FatalError("a first server takes only a short token: its CA does not exist yet")
     pki.create_authorities()
+    encryption.create()
     pki.issue_certificates(config)
     etcd = Etcd(config)
     if peers is not None:
@@ -103,25 +108,23 @@ def fetch_bootstrap(config: Config, token: Token) -> list[str]:
     """Saves the cluster's authorities, and returns where its etcd answers."""
     try:
         supervisor, _ = token.connect(config.text("server"))
-        bootstrap = supervisor.call("GET", "/v1-rke2/server-bootstrap")
+        offered = supervisor.call("GET", "/v1-rke2/server-bootstrap")
     except OSError as error:
         raise FatalError(
             f"starting kubernetes: preparing server: failed to validate token: {error}"
         ) from error
-    if different := [k for k, v in config.critical().items() if bootstrap["critical"][k] != v]:
+    if different := [k for k, v in config.critical().items() if offered["critical"][k] != v]:
         log("warning", f"critical configuration mismatched: {', '.join(different)}")
         raise FatalError(
             "starting kubernetes: preparing server: failed to validate server configuration: "
             "critical configuration value mismatch between servers"
         )
-    for path in pki.SHARED:
-        write(path, bootstrap["files"][str(path)], 0o644 if path.suffix == ".crt" else 0o600)
-    return list(bootstrap["etcd"])
+    bootstrap.to_disk(offered["files"])
+    return list(offered["etcd"])
 
 
 def start_etcd(etcd: Etcd, membership: Membership) -> None:
-    """etcd lives through a restart of the unit; the API server does not."""
-    pods.withdraw("kube-apiserver")
+    """etcd lives through a restart of the unit, unless its certificates have changed."""
     etcd.declare()
     sync = partial(pods.sync, etcd.config.node_name)
     with suppress(OSError):  # the loop below reports it
@@ -132,6 +135,10 @@ def start_etcd(etcd: Etcd, membership: Membership) -> None:
 
 
 def declare_api_server(config: Config) -> None:
+    """Each start of the unit restarts it."""
+    pods.withdraw("kube-apiserver")
+    with suppress(OSError):  # the loop of static pods reports it
+        pods.sync(config.node_name)
     flags: dict[str, object] = {
         "advertise-address": config.node_ip,
         "allow-privileged": "true",
@@ -140,6 +147,8 @@ def declare_api_server(config: Config) -> None:
         "client-ca-file": pki.CLIENT_CA,
         "enable-admission-plugins": "NodeRestriction",
         "enable-priority-and-fairness": "false",
+        "encryption-provider-config": encryption.CONFIG,
+        "encryption-provider-config-automatic-reload": "true",
         "etcd-cafile": pki.ETCD_CA,
         "etcd-certfile": pki.ETCD,
         "etcd-keyfile": pki.key_of(pki.ETCD),

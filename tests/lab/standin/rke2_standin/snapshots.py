@@ -11,11 +11,10 @@ from hashlib import sha256
 from pathlib import Path
 
 from . import config as configuration
-from . import pki
+from . import etcd, tokens
 from .config import Config
 from .cron import Schedule
-from .etcd import LOCAL
-from .host import DATA, TOOLS, FatalError, Json, every, log, run
+from .host import DATA, FatalError, Json, every, log
 from .s3 import Bucket, NoSecretError
 from .tokens import Token
 from .web import Client
@@ -74,12 +73,7 @@ class Snapshots:
         name = f"{config.text('etcd-snapshot-name')}-{self.node}-{round(time.time())}"
         file = folder(config) / name
         file.parent.mkdir(0o700, parents=True, exist_ok=True)
-        identity = (
-            f"--cacert={pki.ETCD_CA}",
-            f"--cert={pki.ETCD}",
-            f"--key={pki.key_of(pki.ETCD)}",
-        )
-        run(TOOLS / "etcdctl", f"--endpoints={LOCAL}", *identity, "snapshot", "save", file)
+        etcd.control("snapshot", "save", file)
         if not config.flag("etcd-snapshot-compress"):
             return file
         with zipfile.ZipFile(f"{file}.zip", "w", zipfile.ZIP_DEFLATED) as archive:
@@ -90,7 +84,7 @@ class Snapshots:
     def upload(self, config: Config, file: Path) -> None:
         try:
             bucket = Bucket.open(config, self.api)
-            bucket.upload(file, {"rke2-node-name": self.node, "rke2-token-hash": self.token_hash})
+            bucket.upload(file, {"rke2-node-name": self.node, "rke2-token-hash": self.token.digest})
         except OSError as error:
             log("warning", f"Unable to upload snapshot {file.name} to S3: {error}")
             if not isinstance(error, NoSecretError):
@@ -152,12 +146,8 @@ class Snapshots:
         except NoSecretError:
             return None
 
-    @property
-    def token_hash(self) -> str:
-        return sha256(self.token.password.encode()).hexdigest()[:12]
-
     def record(self, file: Json) -> None:
-        file["metadata"]["annotations"] = {TOKEN_HASH: self.token_hash}
+        file["metadata"]["annotations"] = {TOKEN_HASH: self.token.digest}
         self.forget(file["metadata"]["name"])
         self.api.call("POST", FILES, file)
 
@@ -208,7 +198,7 @@ def command(operation: str, words: list[str]) -> None:
         raise FatalError("no snapshots given for removal")
     if operation != "delete" and names:
         raise FatalError("this command does not take any arguments")
-    token = Token.parse((DATA / "server/token").read_text().strip(), "server")
+    token = Token.parse(tokens.SERVER.read_text().strip(), "server")
     supervisor, _ = token.connect("https://127.0.0.1:9345")
     supervisor.timeout = 600
     reply = supervisor.call(

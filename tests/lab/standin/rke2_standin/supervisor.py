@@ -1,17 +1,20 @@
 """The supervisor on port 9345. Only /cacerts and /ping speak RKE2's own protocol."""
 
 import json
+import secrets
 import ssl
 import threading
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
-from . import addons, passwords, pki, snapshots
+from . import addons, bootstrap, passwords, pki, rotations, snapshots, tokens
 from .config import Config
+from .encryption import Encryption
 from .etcd import Etcd
-from .host import Json
+from .host import Json, until_done, write
 from .snapshots import Snapshots
 from .tokens import Token
 from .web import Client
@@ -25,6 +28,7 @@ class Supervisor:
     server_token: Token
     agent_token: Token
     snapshots: Snapshots
+    encryption: Encryption
 
     def answer(self, path: str, authorization: str, body: Json) -> tuple[HTTPStatus, str | Json]:
         if path == "/cacerts":
@@ -34,16 +38,22 @@ class Supervisor:
         is_server = authorization == self.server_token.authorization
         if not is_server and authorization != self.agent_token.authorization:
             return HTTPStatus.UNAUTHORIZED, "not authorized"
+        commands: dict[str, Callable[[Json], Json]] = {
+            snapshots.PATH: self.snapshots.answer,
+            rotations.TOKEN_PATH: self.rotate_token,
+            rotations.ROTATE_KEYS_PATH: self.rotate_keys,
+            rotations.STATUS_PATH: lambda _: self.encryption.status(),
+        }
         match path:
             case "/v1-rke2/server-bootstrap" if is_server:
                 return HTTPStatus.OK, {
                     "critical": self.config.critical(),
-                    "files": {str(file): file.read_text() for file in pki.SHARED},
+                    "files": bootstrap.from_disk(),
                     "etcd": [m.client_url for m in self.etcd.members() if not m.is_learner],
                 }
-            case snapshots.PATH if is_server:
+            case _ if is_server and path in commands:
                 try:
-                    return HTTPStatus.OK, self.snapshots.answer(body)
+                    return HTTPStatus.OK, commands[path](body)
                 except OSError as error:
                     return HTTPStatus.INTERNAL_SERVER_ERROR, str(error)
             case "/v1-rke2/register":
@@ -58,6 +68,26 @@ class Supervisor:
             case "/v1-rke2/network":
                 return HTTPStatus.OK, {"problem": addons.network_problem(self.api, self.config)}
         return HTTPStatus.FORBIDDEN, "forbidden"
+
+    def rotate_token(self, request: Json) -> Json:
+        """Callers are still checked against the token that this server started with."""
+        new = Token.parse(request["new"] or secrets.token_hex(16), "server")
+        agent = self.agent_token if self.config.text("agent-token") else Token("node", new.password)
+        bootstrap.rotate(self.snapshots.token, new, agent)
+        write(tokens.SERVER, new.secure(pki.SERVER_CA.read_text()) + "\n")
+        self.snapshots.token = new
+        return {}
+
+    def rotate_keys(self, _: Json) -> Json:
+        reencrypt = self.encryption.begin_rotation()
+
+        def finish() -> None:
+            reencrypt()
+            until_done("Failed to save the new key", lambda: bootstrap.save(self.snapshots.token))
+            until_done("Failed to set the encryption annotation", self.encryption.annotate)
+
+        threading.Thread(target=finish, daemon=True).start()
+        return {}
 
     def listen(self) -> None:
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)

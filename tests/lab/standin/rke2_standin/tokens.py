@@ -1,12 +1,16 @@
 """Join tokens, short and secure."""
 
 import re
+import secrets
 from base64 import b64encode
 from dataclasses import dataclass, field
 from hashlib import sha256
 
-from .host import FatalError
+from .config import Config
+from .host import DATA, FatalError
 from .web import Client, tls
+
+SERVER = DATA / "server/token"
 
 
 @dataclass(frozen=True)
@@ -30,6 +34,10 @@ class Token:
         return f"K10{sha256(ca.encode()).hexdigest()}::{self.user}:{self.password}"
 
     @property
+    def digest(self) -> str:
+        return sha256(self.password.encode()).hexdigest()[:12]
+
+    @property
     def authorization(self) -> str:
         return "Basic " + b64encode(f"{self.user}:{self.password}".encode()).decode()
 
@@ -46,3 +54,16 @@ class Token:
                 f"{self.ca_hash} != {found}"
             )
         return Client(url, tls(ca), {"Authorization": self.authorization}), ca
+
+
+def of_server(config: Config) -> Token:
+    saved = Token.parse(SERVER.read_text().strip(), "server").password if SERVER.exists() else ""
+    given = Token.parse(config.text("token"), "server")
+    if re.fullmatch(r"[a-z0-9]{6}\.[a-z0-9]{16}", given.password):
+        raise FatalError(
+            "failed to normalize server token; must be in format "
+            "K10<CA-HASH>::<USERNAME>:<PASSWORD> or <PASSWORD>"
+        )
+    if config.text("server") and not (given.password or saved):
+        raise FatalError("token is required to join a cluster")
+    return Token("server", given.password or saved or secrets.token_hex(16), given.ca_hash)
