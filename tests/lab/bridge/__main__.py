@@ -27,6 +27,7 @@ class Bridge:
         self._equipment = equipment
         self._fabric = Fabric(Namespace(node("namespace")), state)
         self._machines: dict[str, Machine] = {}
+        self._rebuilt_for: dict[str, str | None] = {}
         self._volumes: set[str] = set()
         # A node takes seconds to start or stop, which must not hold up a floating IP.
         self._workers = ThreadPoolExecutor(max_workers=16)
@@ -44,6 +45,9 @@ class Bridge:
 
         for server in machines.keys() - self._busy.keys() - failed:
             machine, wanted = machines[server], cloud.servers.get(server)
+            if wanted and wanted.last_rebuild != self._rebuilt_for.get(server):
+                self._rebuilt_for[server] = wanted.last_rebuild
+                machine.rebuild(self._database.first_boot(server))
             if wanted is None:
                 self._busy[server] = self._workers.submit(self._remove, server)
             elif not machine.matches(wanted):

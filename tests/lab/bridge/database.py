@@ -28,6 +28,9 @@ from bridge.model import (
 
 Row = tuple[Any, ...]
 
+# The tasks during which Nova has shut an active server down.
+HALTED = ("rebuild_block_device_mapping", "rebuild_spawning", "resize_migrated", "resize_finish")
+
 
 class Database:
     def __init__(self, port: int) -> None:
@@ -86,20 +89,24 @@ class Database:
             WHERE NOT m.deleted AND NOT m.boot_index <=> 0 AND m.connection_info IS NOT NULL"""
         )
         rows = self._rows(
-            """SELECT i.uuid, i.display_name, i.vm_state, m.value FROM nova.instances i
+            """SELECT i.uuid, i.display_name, i.vm_state, i.task_state, m.value, r.value
+            FROM nova.instances i
             LEFT JOIN nova.instance_system_metadata m
               ON m.instance_uuid = i.uuid AND m.key = 'lab_reboot' AND NOT m.deleted
+            LEFT JOIN nova.instance_system_metadata r
+              ON r.instance_uuid = i.uuid AND r.key = 'lab_rebuild' AND NOT r.deleted
             WHERE NOT i.deleted AND i.launched_at IS NOT NULL"""
         )
         return {
             server: Server(
                 id=server,
                 name=name,
-                powered=state in ("active", "resized"),
+                powered=state in ("active", "resized") and task not in HALTED,
                 last_reboot=Reboot(reboot, hard=reboot.startswith("HARD")) if reboot else None,
+                last_rebuild=rebuild,
                 volumes=dict(volumes[server]),
             )
-            for server, name, state, reboot in rows
+            for server, name, state, task, reboot, rebuild in rows
         }
 
     def _ports(self) -> list[Port]:

@@ -58,6 +58,11 @@ class Machine:
             self._node("start")
             self._powered = True
 
+    def rebuild(self, first_boot: FirstBoot) -> None:
+        """The next `follow` makes a fresh root, with the same port and volumes."""
+        self._first_boot = first_boot
+        self._exists = False
+
     def delete(self) -> None:
         if self.name in (line.split()[0] for line in node("list").splitlines()):
             self._node("rm")

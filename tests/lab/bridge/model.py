@@ -107,13 +107,15 @@ class Server:
     name: str
     powered: bool
     last_reboot: Reboot | None
+    # The id of that request.
+    last_rebuild: str | None
     # The size in GiB of each attached volume but the boot volume.
     volumes: dict[str, int]
 
 
 @dataclass(frozen=True)
 class FirstBoot:
-    """What a server is given once, when it is created."""
+    """What a server is given when it is created or rebuilt."""
 
     hostname: str
     zone: str

@@ -1,5 +1,6 @@
 """The bridge must refuse what a cloud refuses, or the product's tests prove little."""
 
+import base64
 from types import SimpleNamespace
 
 import pytest
@@ -225,3 +226,34 @@ def test_a_volumes_data_outlives_its_server(lab, demo):
     demo.nova.delete(f"{attachments}/{volume}")
     lab.site.await_volume(volume, "available")
     wait_for("the disk to go", lambda: on_node("two", f"ls {device}", check=False).returncode)
+
+
+@pytest.mark.soak
+def test_a_server_is_resized_and_rebuilt_and_its_volume_grows(lab, demo):
+    volume = lab.site.volume()
+    device = f"/dev/disk/by-id/virtio-{volume[:20]}"
+    server = lab.site.server("refit", "192.168.42.15", volume=volume)
+    lab.site.await_boot(server)
+    on_node("refit", f"mkfs.ext4 -q {device}; mount {device} /mnt; touch /mnt/kept /root/old; sync")
+
+    demo.cinder.post(f"/volumes/{volume}/action", {"os-extend": {"new_size": 3}})
+    size = f"blockdev --getsize64 {device}"
+    wait_for("the disk to grow", lambda: int(on_node("refit", size).stdout) == 3 << 30)
+
+    boot, flavors = boot_id("refit"), demo.nova.get("/flavors")["flavors"]
+    (larger,) = (flavor["id"] for flavor in flavors if flavor["name"] == "a2-ram4-disk0")
+    demo.act(server.id, "resize", "VERIFY_RESIZE", {"flavorRef": larger})
+    demo.act(server.id, "confirmResize", "ACTIVE")
+    assert boot_id("refit") != boot
+    on_node("refit", "test -e /root/old")
+
+    image = demo.glance.get("/images")["images"][1]["id"]
+    user_data = base64.b64encode(b"#cloud-config\nruncmd: [touch /root/new]\n").decode()
+    demo.nova.request(
+        "POST",
+        f"/servers/{server.id}/action",
+        json={"rebuild": {"imageRef": image, "user_data": user_data}},
+        headers={"OpenStack-API-Version": "compute 2.93"},
+    )
+    lab.site.await_boot(server)
+    on_node("refit", f"mount {device} /mnt; ls /mnt/kept /root/new; test ! -e /root/old")

@@ -3,6 +3,7 @@
 from typing import Any
 
 from nova import context, objects
+from nova.compute import task_states
 from nova.virt import fake
 
 
@@ -25,6 +26,14 @@ class Driver(fake.FakeDriverWithoutFakeNodes):
         # For the bridge: Nova itself keeps no record of whether a reboot was hard or soft.
         instance.system_metadata["lab_reboot"] = f"{reboot_type} {context.request_id}"
         super().reboot(context, instance, network_info, reboot_type, **kwargs)
+
+    def spawn(self, context: Any, instance: Any, *args: Any, **kwargs: Any) -> None:
+        # For the bridge. The base class also spawns to finish a resize.
+        if instance.task_state == task_states.REBUILD_SPAWNING:
+            instance.system_metadata["lab_rebuild"] = context.request_id
+        elif instance.task_state == task_states.RESIZE_FINISH:
+            instance.system_metadata["lab_reboot"] = f"SOFT {context.request_id}"
+        super().spawn(context, instance, *args, **kwargs)
 
     def attach_interface(self, context: Any, instance: Any, image_meta: Any, vif: Any) -> None:
         # The base class refuses a port that a deleted server once used.
