@@ -12,17 +12,21 @@ import yaml
 from bridge.network import CLIENT
 from harness import CHECKOUT, on_node, run, settle
 from rke2w_lab.cloud import wait_for
+from rke2w_lab.seed import IMAGES
 
 DATA = "/var/lib/rancher/rke2"
 APPLY_SECONDS = 1800
+OLD_IMAGE, NEW_IMAGE = IMAGES
 SERVER, AGENT = "demo-server-1", "demo-pool-1"
 
 
 class Cluster:
     def __init__(self, folder, example="infomaniak"):
+        """A cluster that is in the folder already is taken as it is."""
         self.folder = folder / "cluster"
         leftovers = shutil.ignore_patterns(".rke2w", "*.rke2.yaml")
-        shutil.copytree(CHECKOUT / "examples" / example, self.folder, ignore=leftovers)
+        if not self.folder.exists():
+            shutil.copytree(CHECKOUT / "examples" / example, self.folder, ignore=leftovers)
         self.file = self.folder / "cluster.yaml"
         spec = yaml.safe_load(self.file.read_text())
         self.kubeconfig = self.folder / f"{spec['name']}.rke2.yaml"
@@ -73,9 +77,9 @@ class Cluster:
                 apply.kill()
         assert apply.returncode == -signal.SIGKILL, f"apply ended before {what}"
 
-    def kubectl(self, *arguments, check=True):
+    def kubectl(self, *arguments, **process):
         options = ("--kubeconfig", self.kubeconfig, "--cache-dir", self.folder.parent / "kube")
-        return run("kubectl", *options, "--request-timeout=10s", *arguments, check=check)
+        return run("kubectl", *options, "--request-timeout=10s", *arguments, **process)
 
     def objects(self, kind):
         return json.loads(self.kubectl("get", kind, "-A", "-o", "json").stdout)["items"]
@@ -87,6 +91,12 @@ class Cluster:
             for condition in node["status"]["conditions"]
             if (condition["type"], condition["status"]) == ("Ready", "True")
         )
+
+    def identity(self):
+        """The CA that the kubeconfig trusts, and the UID of kube-system."""
+        (entry,) = yaml.safe_load(self.kubeconfig.read_text())["clusters"]
+        uid = self.kubectl("get", "namespace", "kube-system", "-o", "jsonpath={.metadata.uid}")
+        return [entry["cluster"]["certificate-authority-data"], uid.stdout]
 
     def _command(self, *arguments):
         return ["rke2w", *arguments, "--provider", self.provider, "-f", self.file]

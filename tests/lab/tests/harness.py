@@ -112,6 +112,27 @@ class Project:
         wait_for(f"{action} to end", done)
         settle()
 
+    def lose(self, *names):
+        """Deletes servers behind rke2w's back, one after the other."""
+        for name in names:
+            path = f"/servers/{self.servers()[name]['id']}"
+            self.nova.delete(path)
+            wait_for(f"{name} to go", lambda path=path: self.nova.gone(path))
+            settle()
+
+    def discard_volume(self, volume):
+        """Once its server has let go of it, unless it went with that server."""
+        path = f"/volumes/{volume}"
+
+        def is_gone():
+            listed = self.cinder.get("/volumes/detail")["volumes"]
+            status = next((each["status"] for each in listed if each["id"] == volume), None)
+            if status == "available":
+                self.cinder.delete(path)
+            return status is None
+
+        wait_for(f"{path} to go", is_gone)
+
     def inventory(self):
         """The ids of everything that the account can see, by kind."""
         credentials = f"/users/{self.login.user_id}/application_credentials"
