@@ -7,7 +7,7 @@ state=/var/lib/rke2w
 data=/var/lib/rancher/rke2
 binary=/usr/local/bin/rke2
 rejections='Node password rejected|duplicate node name found|critical configuration value mismatch'
-rejections+='|token CA hash does not match|encrypted with different token|failed to normalize (server )?token'
+rejections+='|token CA hash does not match|newer than datastore|encrypted with different token|failed to normalize (server )?token'
 rejections+='|(level=fatal|Waiting to retrieve).*not authorized|level=fatal.*401 Unauthorized'
 
 # In this order, so that whatever ends while we look has left its traces for the later ones.

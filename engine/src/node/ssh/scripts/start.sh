@@ -12,7 +12,11 @@ verb=start
 if [[ -e $behind ]]; then
   verb=restart
   # A try with the old files must not leave its rejection among the new lines of the journal.
-  [[ $(systemctl is-active "$unit") != activating ]] || systemctl stop "$unit"
+  if [[ $(systemctl is-active "$unit") == activating ]]; then
+    systemctl stop "$unit"
+    # After a try with an old token, this file makes RKE2 refuse the right one too. etcd has a copy.
+    rm -f /var/lib/rancher/rke2/server/cred/passwd
+  fi
 fi
 echo "$EPOCHREALTIME" >/run/rke2w/started
 # The unit has no timeout, so a blocking start might never return.

@@ -49,7 +49,7 @@ for each in "${wanted[@]}"; do
     disk=$root_disk
   else
     [[ -b /dev/disk/rke2w/$name ]] || die "this machine has no volume $name: check that it is attached"
-    disk=/sys/class/block/$(basename "$(readlink -f "/dev/disk/rke2w/$name")")
+    disk=/sys/dev/block/$(stat --dereference --format %Hr:%Lr "/dev/disk/rke2w/$name")
   fi
   # A virtio disk learns of its new size by itself, and a SCSI disk when it is asked.
   [[ ! -w $disk/device/rescan ]] || echo 1 >"$disk/device/rescan"
