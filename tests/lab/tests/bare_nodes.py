@@ -75,6 +75,12 @@ spec: {{minAvailable: 1, selector: {{matchLabels: {{app: guarded}}}}}}
 """
 
 
+def can_grow_mounted_ext4():
+    """It takes CAP_SYS_RESOURCE, which a node has only if the host has it."""
+    bounds = Path("/proc/self/status").read_text().partition("CapBnd:")[2].split()[0]
+    return bool(int(bounds, 16) >> 24 & 1)
+
+
 def lab(*arguments, stdin="", check=True):
     env = {"RKE2W_LAB_NODE_DIR": str(STATE / "standin"), "RKE2W_LAB_NODE_IMAGE": str(IMAGE)}
     done = subprocess.run(
@@ -108,8 +114,7 @@ class Node:
         folder = Path(path).parent
         self.sh(f"mkdir -p {folder}; cat >{folder}/.new; mv {folder}/.new {path}", stdin=text)
 
-    def start(self, **changes):
-        """Restarts on the usual settings and these changes. `logs` looks only at what follows."""
+    def configure(self):
         config = {"node-name": self.name, "node-ip": self.ip, "cloud-provider-name": "external"}
         if self.role == "server":
             config |= {
@@ -123,10 +128,14 @@ class Node:
                 "ingress-controller": "none",
             }
             self.put("/etc/rancher/rke2/config.yaml.d/20-vip.yml", f"tls-san+: {VIP}")
+        self.put("/etc/rancher/rke2/config.yaml.d/10-base.yaml", yaml.safe_dump(config))
+
+    def start(self, **changes):
+        """Restarts on the usual settings and these changes. `logs` looks only at what follows."""
+        self.configure()
         self.sh(f"systemctl stop rke2-{self.role}")
         self.since = int(time.time()) + 1
         changes = {key.replace("_", "-"): value for key, value in changes.items()}
-        self.put("/etc/rancher/rke2/config.yaml.d/10-base.yaml", yaml.safe_dump(config))
         self.put("/etc/rancher/rke2/config.yaml.d/30-test.yaml", yaml.safe_dump(changes))
         self.sh(f"sleep 1; systemctl enable --now --no-block rke2-{self.role}")
 

@@ -4,6 +4,7 @@ import time
 
 import pytest
 
+from bare_nodes import can_grow_mounted_ext4
 from cluster import AGENT, DATA, NEW_IMAGE, OLD_IMAGE, SERVER, assert_whole
 from harness import on_node
 from rke2w_lab.cloud import wait_for
@@ -42,7 +43,19 @@ def test_a_lone_server_is_resized_and_rebuilt_with_its_data(small, demo):
     on_node(SERVER, "test ! -e /root/on-the-old-root")
 
 
-def test_a_volume_grows_labels_and_taints_change_and_nodes_reboot(small, demo):
+@pytest.mark.skipif(not can_grow_mounted_ext4(), reason="the host lacks CAP_SYS_RESOURCE")
+def test_a_volume_grows_with_its_file_system(small, demo):
+    small.apply()
+    before, boot = demo.inventory(), boot_id(AGENT)
+    with small.edited() as spec:
+        spec["agents"][0]["rke2_volume"]["size"] = 12
+    small.apply()
+    assert int(on_node(AGENT, f"findmnt -bno SIZE {DATA}").stdout) > 11 << 30
+    assert (demo.inventory(), boot_id(AGENT)) == (before, boot)
+    assert_whole(small, servers=1)
+
+
+def test_labels_and_taints_change_and_nodes_reboot(small, demo):
     with small.edited() as spec:
         spec["agents"][0] |= {"labels": {"old": "yes"}, "taints": ["old=yes:PreferNoSchedule"]}
     small.apply()
@@ -50,12 +63,10 @@ def test_a_volume_grows_labels_and_taints_change_and_nodes_reboot(small, demo):
 
     with small.edited() as spec:
         spec["agents"][0] |= {"labels": {"new": "yes"}, "taints": ["new=yes:PreferNoSchedule"]}
-        spec["agents"][0]["rke2_volume"]["size"] = 12
     small.apply()
     (node,) = (node for node in small.objects("nodes") if node["metadata"]["name"] == AGENT)
     assert node["metadata"]["labels"].keys() & {"old", "new"} == {"new"}
     assert [taint["key"] for taint in node["spec"]["taints"]] == ["new"]
-    assert int(on_node(AGENT, f"findmnt -bno SIZE {DATA}").stdout) > 11 << 30
     assert set(map(boot_id, NODES)) == boots
 
     small.rke2w("reboot", "--yes", "--accept-downtime")

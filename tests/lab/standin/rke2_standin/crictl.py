@@ -1,4 +1,4 @@
-"""As much of `crictl` as it takes to find the static pods, stop one, and run etcd's `etcdctl`."""
+"""As much of `crictl` as it takes to find the static pods and run etcd's `etcdctl`."""
 
 import argparse
 import os
@@ -20,9 +20,12 @@ def parse(words: list[str]) -> argparse.Namespace:
     listing = verbs.add_parser("ps")
     listing.add_argument("--quiet", "-q", action="store_true", required=True)
     listing.add_argument("--name", default="")
-    listing.add_argument("--label", default="io.kubernetes.container.name=")
+    listing.add_argument("--label", choices=["io.kubernetes.pod.namespace=kube-system"])
     listing.add_argument("--state", type=str.lower, choices=["running"])
-    verbs.add_parser("stop").add_argument("container")
+    inspection = verbs.add_parser("inspect")
+    inspection.add_argument("--output", choices=["go-template"], required=True)
+    inspection.add_argument("--template", choices=["{{.info.pid}}"], required=True)
+    inspection.add_argument("container")
     execution = verbs.add_parser("exec")
     execution.add_argument("container")
     execution.add_argument("command", nargs=argparse.REMAINDER)
@@ -40,16 +43,13 @@ def run(words: list[str]) -> None:
     names = {key: unit.removeprefix("rke2-pod-").rpartition("-")[0] for key, unit in units.items()}
 
     if given.verb == "ps":
-        label, _, wanted = given.label.partition("=")
-        if label != "io.kubernetes.container.name":
-            raise FatalError(f"the label {label} is not in the stand-in")
         for container, name in names.items():
-            if re.search(given.name, name) and wanted in ("", name):
+            if re.search(given.name, name):
                 print(container)
     elif given.container not in units:
         raise FatalError(f'container "{given.container}" not found')
-    elif given.verb == "stop":
-        host.run("systemctl", "stop", units[given.container])
+    elif given.verb == "inspect":
+        print(host.run("systemctl", "show", "--value", "-pMainPID", units[given.container]).strip())
     elif (names[given.container], given.command[:1]) == ("etcd", ["etcdctl"]):
         os.execve(TOOLS / "etcdctl", given.command, {})
     else:

@@ -22,27 +22,27 @@ def options(words: list[str], *known: str) -> dict[str, str]:
     return {flag: values[-1] for flag, values in flags.items()}
 
 
-def ask(given: dict[str, str], path: str, body: Json | None = None) -> Json:
+def ask(given: dict[str, str], method: str, path: str, body: Json | None = None) -> Json:
     text = given.get("token") or os.environ.get("RKE2_TOKEN") or tokens.SERVER.read_text().strip()
     supervisor, _ = Token.parse(text, "server").connect("https://127.0.0.1:9345")
     supervisor.timeout = 70
-    return supervisor.call("POST", path, body)
+    return supervisor.call(method, path, body)
 
 
 def rotate_token(words: list[str]) -> None:
     given = options(words, "token", "new-token")
-    ask(given, TOKEN_PATH, {"new": given.get("new-token", "")})
+    ask(given, "PUT", TOKEN_PATH, {"newToken": given.get("new-token", "")})
     print("Token rotated, restart rke2 nodes with new token")
 
 
 def rotate_keys(words: list[str]) -> None:
-    ask(options(words, "token"), ROTATE_KEYS_PATH)
+    ask(options(words, "token"), "PUT", ROTATE_KEYS_PATH)
     print("keys rotated, reencryption started")
 
 
 def encryption_status(words: list[str]) -> None:
     given = options(words, "token", "output", "o")
-    status = ask(given, STATUS_PATH)
+    status = ask(given, "GET", STATUS_PATH)
     if given.get("output", given.get("o")) == "json":
         print(json.dumps(status, indent="\t"))
         return

@@ -125,6 +125,8 @@ def fetch_bootstrap(config: Config, token: Token) -> list[str]:
 
 def start_etcd(etcd: Etcd, membership: Membership) -> None:
     """etcd lives through a restart of the unit, unless its certificates have changed."""
+    if not any("kube-apiserver" in unit for unit in pods.running()):
+        pods.withdraw("kube-apiserver")  # or a boot would start it twice
     etcd.declare()
     sync = partial(pods.sync, etcd.config.node_name)
     with suppress(OSError):  # the loop below reports it

@@ -1,4 +1,4 @@
-"""The supervisor on port 9345. Only /cacerts and /ping speak RKE2's own protocol."""
+"""The supervisor on port 9345. Only /cacerts, /ping and /v1-rke2/token are as RKE2's."""
 
 import json
 import secrets
@@ -71,7 +71,7 @@ class Supervisor:
 
     def rotate_token(self, request: Json) -> Json:
         """Callers are still checked against the token that this server started with."""
-        new = Token.parse(request["new"] or secrets.token_hex(16), "server")
+        new = Token.parse(request["newToken"] or secrets.token_hex(16), "server")
         agent = self.agent_token if self.config.text("agent-token") else Token("node", new.password)
         bootstrap.rotate(self.snapshots.token, new, agent)
         write(tokens.SERVER, new.secure(pki.SERVER_CA.read_text()) + "\n")
@@ -118,8 +118,7 @@ class Supervisor:
                 self.end_headers()
                 self.wfile.write(payload)
 
-            def do_POST(self) -> None:
-                self.do_GET()
+            do_POST = do_PUT = do_GET
 
         server = ThreadingHTTPServer(("", 9345), Handler)
         # Each handshake runs in its request's thread, so a silent client holds up no other.

@@ -103,6 +103,7 @@ class Election:
 
 
 def run(manifest: str, node_name: str) -> None:
+    Path("/proc/self/comm").write_text("kube-vip")
     env = settings(yaml.safe_load(Path(manifest).read_bytes()), node_name)
     address, election = Address(env), Election(env)
     deadline, pause = int(env.get("vip_renewdeadline", "10")), int(env.get("vip_retryperiod", "2"))
