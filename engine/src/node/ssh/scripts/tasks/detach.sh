@@ -7,11 +7,12 @@ arguments=("$@")
 
 # usage: carry_on NAME WHAT_IT_WAITS_FOR
 carry_on() {
-  local name
-  name=$1-$(cksum <<<"${arguments[*]}")
-  name=${name% *}
-  folder=/run/rke2w/tasks/$name
-  local unit=rke2w-task-$name.service
+  # `work` sees these instead of a script's own variables of the same names.
+  local task_id task_unit
+  task_id=$1-$(cksum <<<"${arguments[*]}")
+  task_id=${task_id% *}
+  folder=/run/rke2w/tasks/$task_id
+  task_unit=rke2w-task-$task_id.service
 
   if [[ ${RKE2W_DETACHED:-} ]]; then
     trap 'rm -rf "$folder/input" "$folder/private"' EXIT
@@ -23,12 +24,12 @@ carry_on() {
 
   exec 9>/run/rke2w/tasks.lock
   flock --wait 10 9 || waiting 'another task'
-  if ! is_running "$unit"; then
+  if ! is_running "$task_unit"; then
     conclude
-    launch "$unit"
+    launch "$task_unit"
   fi
   exec 9>&-
-  while is_running "$unit"; do
+  while is_running "$task_unit"; do
     ((SECONDS < 10)) || waiting "$2"
     sleep 0.5
   done
