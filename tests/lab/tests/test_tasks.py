@@ -241,6 +241,8 @@ def test_quorum_is_rebuilt_from_one_member_and_the_other_joins_afresh():
     perform(SECOND, "set-data-aside", "quorum")
     assert inspect(SECOND, "database") == []
     join(SECOND)
+    SECOND.kubectl("create configmap through-the-second")
+    assert FIRST.get("configmap through-the-second") == SECOND.get("configmap through-the-second")
 
 
 def test_the_leader_is_removed_and_forgotten():

@@ -1,5 +1,6 @@
 """`rke2 server --cluster-reset`: makes this server etcd's only member, from a snapshot or not."""
 
+import shutil
 import socket
 import subprocess
 import time
@@ -37,6 +38,14 @@ def run(config: Config) -> None:
             old = DIRECTORY.rename(f"{DIRECTORY}-old-{int(time.time())}")
             log("info", f"Pre-restore etcd database moved to {old}")
         host.run(TOOLS / "etcdctl", "snapshot", "restore", snapshot, *member)
+    elif etcd.has_database():
+        # The lab's etcd may keep writes that a forced start cuts from its log. A member that
+        # replayed that log would then hold other data, so the log starts afresh.
+        run_alone(member, token)
+        forced = DIRECTORY.rename(f"{DIRECTORY}-forced")
+        database = forced / "member/snap/db"
+        host.run(TOOLS / "etcdctl", "snapshot", "restore", "--skip-hash-check", database, *member)
+        shutil.rmtree(forced)
     write(NAME, name)
     write(INITIAL_CLUSTER, f"{name}={peer_url}")
     write(RESET_FLAG, "")
