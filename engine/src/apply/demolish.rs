@@ -1,13 +1,14 @@
-//! `destroy`: all that the cluster owns goes, but for its snapshots and what opens them.
+//! `destroy`: all that the cluster owns goes, but for its claims' volumes, its snapshots and what opens them.
 
 use std::path::PathBuf;
 
 use itertools::Itertools;
 
 use super::resources::Resources;
+use super::sweep::{self, KeptVolume, Sweep, VolumeFate};
 use super::{Operator, Progress, observe, schedule};
 use crate::blueprint::{borrowed, keys};
-use crate::cloud::{Delegation, Inventory, Kind, Resource};
+use crate::cloud::{Delegation, Inventory, Kind, Leftover, Resource};
 use crate::plan::{Action, Steps, teardown};
 use crate::problem::{Findings, Problem};
 use crate::state::{State, StoredCredential};
@@ -24,7 +25,9 @@ pub struct Demolition {
     pub warnings: Vec<Problem>,
     /// The buckets whose snapshots stay, and with them the tokens that open them.
     pub kept_buckets: Vec<String>,
+    pub kept_volumes: Vec<KeptVolume>,
     fate: SnapshotFate,
+    volume_fate: VolumeFate,
     state: State,
 }
 
@@ -45,14 +48,20 @@ struct Remains {
 impl Operator {
     /// Lists what the cluster owns. With no state, there is nothing that rke2w knows to be its own.
     /// Once no cluster of this name lives, deleting snapshots is about those that one left behind.
-    pub async fn propose_demolition(&self, fate: SnapshotFate) -> Result<Option<Demolition>, Problem> {
+    pub async fn propose_demolition(
+        &self,
+        fate: SnapshotFate,
+        volume_fate: VolumeFate,
+    ) -> Result<Option<Demolition>, Problem> {
         let state = match (self.load_state()?, fate) {
             (None, SnapshotFate::Delete) => self.retired()?.into_iter().next(),
             (live, _) => live,
         };
         let Some(state) = state else { return Ok(None) };
-        let Remains { deletable, kept_buckets, warnings } = self.remains(&state, fate).await?;
-        Ok(Some(Demolition { steps: teardown::destroy(&deletable), warnings, kept_buckets, fate, state }))
+        let (Remains { deletable, kept_buckets, warnings }, Sweep { doomed, kept_volumes, warnings: more }) =
+            futures::try_join!(self.remains(&state, fate), self.survey_leftovers(&state.owner, volume_fate))?;
+        let (steps, warnings) = (sweep::weave(&teardown::destroy(&deletable), &doomed), [warnings, more].concat());
+        Ok(Some(Demolition { steps, warnings, kept_buckets, kept_volumes, fate, volume_fate, state }))
     }
 
     /// Deletes the cluster. The state goes last, once a listing has shown that nothing is left.
@@ -61,7 +70,7 @@ impl Operator {
         demolition: Demolition,
         progress: &dyn Progress,
     ) -> Result<Option<Keepsake>, Findings> {
-        let Demolition { steps, fate, state, .. } = demolition;
+        let Demolition { steps, fate, volume_fate, state, .. } = demolition;
         let resources = Resources::new(&*self.cloud, state.owner.clone(), self.cluster.timeouts.cloud);
         schedule::run(&steps, progress, async |action, note| match action {
             Action::Delete { resource, .. } if resource.spec.kind() == Kind::Bucket && fate == SnapshotFate::Keep => {
@@ -72,13 +81,15 @@ impl Operator {
                 }
             }
             Action::Delete { resource, .. } => resources.delete(resource, note).await,
+            Action::Sweep(leftover) => self.sweep(&state.owner, leftover, note).await,
             Action::Detach(address) => resources.detach(address, note).await.map(drop),
             other => Err(Problem::new(format!("`{other}` is no part of destroying a cluster"))),
         })
         .await?;
 
-        let Remains { deletable, kept_buckets, .. } = self.remains(&state, fate).await?;
-        let left = deletable.iter().map(Resource::key).join(", ");
+        let (Remains { deletable, kept_buckets, .. }, Sweep { doomed, .. }) =
+            futures::try_join!(self.remains(&state, fate), self.survey_leftovers(&state.owner, volume_fate))?;
+        let left = deletable.iter().map(Resource::key).chain(doomed.iter().map(Leftover::key)).join(", ");
         if !left.is_empty() {
             return Err(Problem::new(format!("the cloud still lists: {left}"))
                 .hint("run `rke2w destroy` again")

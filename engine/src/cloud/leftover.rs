@@ -1,8 +1,6 @@
 //! What a cluster's add-ons made in the cloud.
 
-use std::fmt::{self, Display};
-
-use super::{Id, Kind, VolumeSpec};
+use super::{Id, Key, Kind, VolumeSpec};
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Leftover {
@@ -20,19 +18,22 @@ pub enum LeftoverKind {
 }
 
 impl Leftover {
-    /// The kind of rke2w's own resources that it is like.
-    pub fn like(&self) -> Kind {
-        match self.kind {
+    /// What it is called in a plan. Two may share that.
+    pub fn key(&self) -> Key {
+        let kind = match self.kind {
             LeftoverKind::LoadBalancer => Kind::LoadBalancer,
             LeftoverKind::Address => Kind::Address,
             LeftoverKind::Firewall => Kind::Firewall,
             LeftoverKind::Volume(_) => Kind::Volume,
-        }
+        };
+        kind.key(&self.name)
     }
-}
 
-impl Display for Leftover {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} {}", self.like(), self.name)
+    /// Why `destroy` deletes it.
+    pub fn reason(&self) -> String {
+        match &self.kind {
+            LeftoverKind::Volume(volume) => format!("a claim's, {}, with all data on it", volume.disk),
+            _ => "made for a Service".to_owned(),
+        }
     }
 }

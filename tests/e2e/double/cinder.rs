@@ -6,7 +6,7 @@ use super::http::{Answer, Refusal, Request, no_body, refuse, reply};
 use super::keystone;
 use super::seed::VOLUME_TYPE;
 use super::world::{POLLS, World, shown};
-use crate::json::Fields;
+use crate::json::{Fields, merged};
 
 const NEWEST: u32 = 71;
 
@@ -19,7 +19,7 @@ pub fn answer(world: &mut World, request: &Request, path: &[&str]) -> Answer {
         return reply(300, json!({ "versions": [version] }));
     }
     let project = &keystone::caller(world, request)?.project;
-    check_microversion(request)?;
+    let minor = microversion(request)?;
     let path = match path {
         ["v3"] => return reply(200, json!({ "versions": [version] })),
         ["v3", in_url, rest @ ..] if in_url == project => rest,
@@ -43,15 +43,27 @@ pub fn answer(world: &mut World, request: &Request, path: &[&str]) -> Answer {
         ("POST", ["volumes"]) => {
             reply(202, json!({ "volume": shown(create(world, project, &request.body["volume"])?) }))
         }
+        ("POST", ["volumes", id, "metadata"]) => {
+            let metadata = merged(volume(world, project, id)?["metadata"].take(), &request.body["metadata"]);
+            if !metadata.as_object().unwrap().values().all(Value::is_string) {
+                return refuse(400, "badRequest", "Invalid input for field/attribute metadata.");
+            }
+            world.update("volumes", id, json!({ "metadata": metadata }));
+            reply(200, json!({ "metadata": metadata }))
+        }
+        ("POST", ["volumes", id, "action"]) => {
+            let size = request.body["os-extend"]["new_size"].as_i64().ok_or_else(Refusal::unknown_route)?;
+            extend(world, &volume(world, project, id)?, size, minor)
+        }
         ("DELETE", ["volumes", id]) => delete(world, project, id),
         _ => Err(Refusal::unknown_route()),
     }
 }
 
-fn check_microversion(request: &Request) -> Result<(), Refusal> {
-    let Some(header) = request.header("openstack-api-version") else { return Ok(()) };
+fn microversion(request: &Request) -> Result<u32, Refusal> {
+    let Some(header) = request.header("openstack-api-version") else { return Ok(0) };
     match header.strip_prefix("volume 3.").and_then(|minor| minor.parse::<u32>().ok()) {
-        Some(0..=NEWEST) => Ok(()),
+        Some(minor @ 0..=NEWEST) => Ok(minor),
         Some(minor) => refuse(406, "computeFault", format!("Version 3.{minor} is not supported by the API.")),
         None => refuse(400, "badRequest", format!("API Version String {header} is of invalid format.")),
     }
@@ -122,15 +134,8 @@ pub fn create(world: &mut World, project: &str, wanted: &Value) -> Result<Value,
     if let Some(zone) = wanted["availability_zone"].as_str().filter(|zone| *zone != "nova") {
         return refuse(400, "badRequest", format!("Availability zone '{zone}' is invalid."));
     }
-    let (count, used) = usage(world, project);
-    if world.exceeds(project, "gigabytes", used + size) {
-        let limit = world.limit(project, "gigabytes");
-        let message = format!(
-            "VolumeSizeExceedsAvailableQuota: Requested volume or snapshot exceeds allowed gigabytes quota. \
-             Requested {size}G, quota is {limit}G and {used}G has been consumed."
-        );
-        return refuse(413, "overLimit", message);
-    }
+    check_gigabytes(world, project, size)?;
+    let (count, _) = usage(world, project);
     if world.exceeds(project, "volumes", count + 1) {
         let limit = world.limit(project, "volumes");
         let message = format!("Maximum number of volumes allowed ({limit}) exceeded for quota 'volumes'.");
@@ -144,6 +149,35 @@ pub fn create(world: &mut World, project: &str, wanted: &Value) -> Result<Value,
         "_project": project, "_polls": POLLS,
     });
     Ok(world.insert("volumes", volume))
+}
+
+fn check_gigabytes(world: &World, project: &str, more: i64) -> Result<(), Refusal> {
+    let (_, used) = usage(world, project);
+    if world.exceeds(project, "gigabytes", used + more) {
+        let limit = world.limit(project, "gigabytes");
+        let message = format!(
+            "VolumeSizeExceedsAvailableQuota: Requested volume or snapshot exceeds allowed gigabytes quota. \
+             Requested {more}G, quota is {limit}G and {used}G has been consumed."
+        );
+        return refuse(413, "overLimit", message);
+    }
+    Ok(())
+}
+
+fn extend(world: &mut World, volume: &Value, size: i64, minor: u32) -> Answer {
+    let (id, status, current) = (volume.id(), volume.text("status"), volume.number("size"));
+    if size <= current {
+        let sizes = format!("(current: {current}, extended: {size})");
+        return refuse(400, "badRequest", format!("New size for extend must be greater than current size. {sizes}."));
+    }
+    if status != "available" && (status != "in-use" || minor < 42) {
+        let message = format!("Volume {id} status must be '{{'status': 'available'}}' to extend, currently {status}.");
+        return refuse(400, "badRequest", message);
+    }
+    check_gigabytes(world, volume.text("_project"), size - current)?;
+    let outcome = json!({ "status": status, "size": if world.is_full { current } else { size } });
+    world.update("volumes", id, json!({ "status": "extending", "_outcome": outcome, "_polls": POLLS }));
+    no_body(202)
 }
 
 fn delete(world: &mut World, project: &str, id: &str) -> Answer {
@@ -164,6 +198,7 @@ pub fn start_deleting(world: &mut World, id: &str) {
 pub fn finish(world: &mut World, volume: &Value) {
     match volume.text("status") {
         "creating" => world.update("volumes", volume.id(), json!({ "status": "available" })),
+        "extending" => world.update("volumes", volume.id(), volume["_outcome"].clone()),
         "deleting" => world.remove("volumes", "id", volume.id()),
         _ => {}
     }

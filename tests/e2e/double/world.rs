@@ -24,6 +24,8 @@ pub struct World {
     pub doomed_servers: BTreeMap<String, String>,
     /// Load balancers of these names end in `ERROR`, once each.
     pub doomed_balancers: BTreeSet<String>,
+    /// The scheduler finds no host for a resize, and no room for a volume to grow.
+    pub is_full: bool,
     /// No server leaves `BUILD`.
     pub builds_hang: bool,
     /// The operator's policy forbids making application credentials.
@@ -47,6 +49,7 @@ impl World {
             page_size: 1000,
             newest_nova: 96,
             doomed_servers: BTreeMap::new(),
+            is_full: false,
             builds_hang: false,
             credentials_forbidden: false,
             newest_octavia: 27,

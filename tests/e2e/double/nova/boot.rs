@@ -43,7 +43,7 @@ pub fn create(world: &mut World, caller: &Caller, body: &Value, minor: Minor) ->
     }
     let group = body["os:scheduler_hints"]["group"].as_str();
     check_group(world, project, group)?;
-    check_quotas(world, project, &flavor)?;
+    check_quotas(world, project, 1, flavor.number("vcpus"), flavor.number("ram"))?;
 
     let devices = wanted.list("block_device_mapping_v2");
     for device in devices.iter().filter(|device| device["source_type"] == "volume") {
@@ -58,7 +58,7 @@ pub fn create(world: &mut World, caller: &Caller, body: &Value, minor: Minor) ->
         "OS-EXT-AZ:availability_zone": zone.unwrap_or_default(), "OS-EXT-STS:task_state": "scheduling",
         "OS-EXT-STS:vm_state": "building", "OS-EXT-STS:power_state": 0, "os-extended-volumes:volumes_attached": [],
         "_project": project, "_polls": POLLS, "_flavor": flavor, "_group": group, "_request": wanted,
-        "_tags": wanted.list("tags"),
+        "_tags": wanted.list("tags"), "_fresh_disks": 0,
     });
     let server = world.insert("servers", server);
     let accepted = json!({ "id": server["id"], "security_groups": [{ "name": "default" }], "adminPass": "unused" });
@@ -79,13 +79,19 @@ fn check_schema(wanted: &Value, minor: Minor) -> Result<(), Refusal> {
     {
         return invalid(key, "None is not of type 'string'");
     }
+    check_user_data(wanted)?;
+    check_labels(wanted)
+}
+
+pub fn check_user_data(wanted: &Value) -> Result<(), Refusal> {
+    let invalid = |field: &str, why: &str| invalid(wanted, field, why);
     if wanted.text("user_data").len() > 65_535 {
         return invalid("user_data", "It is too long");
     }
     if BASE64_STANDARD.decode(wanted.text("user_data")).is_err() {
         return invalid("user_data", "It is not a 'base64'");
     }
-    check_labels(wanted)
+    Ok(())
 }
 
 fn invalid(wanted: &Value, field: &str, why: &str) -> Result<(), Refusal> {
@@ -176,10 +182,10 @@ fn check_group(world: &World, project: &str, group: Option<&str>) -> Result<(), 
     Ok(())
 }
 
-fn check_quotas(world: &World, project: &str, flavor: &Value) -> Result<(), Refusal> {
-    for (quota, needed) in [("cores", flavor.number("vcpus")), ("instances", 1), ("ram", flavor.number("ram"))] {
+pub fn check_quotas(world: &World, project: &str, instances: i64, cores: i64, ram: i64) -> Result<(), Refusal> {
+    for (quota, needed) in [("cores", cores), ("instances", instances), ("ram", ram)] {
         let (used, limit) = (in_use(world, project, quota), world.limit(project, quota));
-        if world.exceeds(project, quota, used + needed) {
+        if needed > 0 && world.exceeds(project, quota, used + needed) {
             let figures = format!("Requested {needed}, but already used {used} of {limit} {quota}");
             return refuse(403, "forbidden", format!("Quota exceeded for {quota}: {figures}"));
         }

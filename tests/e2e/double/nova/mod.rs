@@ -2,6 +2,7 @@
 
 mod boot;
 mod key_pairs;
+mod refit;
 mod servers;
 
 use serde_json::{Value, json};
@@ -36,6 +37,10 @@ pub fn answer(world: &mut World, request: &Request, path: &[&str]) -> Answer {
             let flavors = world.rows("flavors").iter().map(|flavor| merged(flavor.clone(), &extra)).collect();
             request.page(flavors, usize::MAX, world.page_size)?.with_links(&world.url, "flavors")
         }
+        ("GET", ["flavors", id]) => match world.find("flavors", "id", id) {
+            Some(flavor) => reply(200, json!({ "flavor": flavor })),
+            None => refuse(404, "itemNotFound", format!("Flavor {id} could not be found.")),
+        },
         ("GET", ["os-availability-zone"]) => {
             let zones =
                 ZONES.map(|name| json!({ "zoneName": name, "zoneState": { "available": true }, "hosts": null }));

@@ -2,17 +2,17 @@
 
 use serde_json::{Value, json};
 
-use super::{Minor, bad_request, boot, check_keys};
+use super::{Minor, bad_request, boot, check_keys, refit};
 use crate::double::cinder;
 use crate::double::http::{Answer, Refusal, Request, no_body, refuse, reply};
 use crate::double::seed::ZONES;
 use crate::double::world::{POLLS, World, shown};
-use crate::json::Fields;
+use crate::json::{Fields, merged};
 
-const TASK: &str = "OS-EXT-STS:task_state";
-const STATE: &str = "OS-EXT-STS:vm_state";
+pub const TASK: &str = "OS-EXT-STS:task_state";
+pub const STATE: &str = "OS-EXT-STS:vm_state";
 const ZONE: &str = "OS-EXT-AZ:availability_zone";
-const VOLUMES: &str = "os-extended-volumes:volumes_attached";
+pub const VOLUMES: &str = "os-extended-volumes:volumes_attached";
 
 pub fn answer(world: &mut World, request: &Request, project: &str, path: &[&str], minor: Minor) -> Answer {
     if request.method == "GET" {
@@ -44,9 +44,21 @@ pub fn answer(world: &mut World, request: &Request, project: &str, path: &[&str]
             let server = server(id)?;
             relabel(world, &server, field, &request.body)
         }
+        ("POST", [id, "metadata"]) => {
+            let server = server(id)?;
+            let metadata = merged(server["metadata"].clone(), &request.body["metadata"]);
+            relabel(world, &server, "metadata", &json!({ "metadata": metadata }))
+        }
+        ("DELETE", [id, "metadata", key]) => {
+            let mut server = server(id)?;
+            if server["metadata"].as_object_mut().unwrap().remove(*key).is_none() {
+                return refuse(404, "itemNotFound", "Metadata item was not found");
+            }
+            relabel(world, &server, "metadata", &json!({ "metadata": server["metadata"] })).and(no_body(204))
+        }
         ("POST", [id, "action"]) => {
             let server = server(id)?;
-            act(world, &server, &request.body)
+            act(world, &server, &request.body, minor)
         }
         _ => Err(Refusal::unknown_route()),
     }
@@ -104,13 +116,16 @@ fn relabel(world: &mut World, server: &Value, field: &str, body: &Value) -> Answ
     reply(200, body.clone())
 }
 
-fn act(world: &mut World, server: &Value, body: &Value) -> Answer {
+fn act(world: &mut World, server: &Value, body: &Value, minor: Minor) -> Answer {
     let (id, state) = (server.id(), server.text(STATE));
     let conflict = |message| refuse(409, "conflictingRequest", message);
     let action = body.as_object().and_then(|body| body.keys().next()).map(String::as_str);
     let task = match (action, state) {
         (Some("os-getConsoleOutput"), "active") => return reply(200, json!({ "output": "FAKE CONSOLE OUTPUT" })),
         (Some("os-getConsoleOutput"), _) => return conflict(format!("Instance {id} is not ready")),
+        (Some("resize"), _) => return refit::resize(world, server, &body["resize"]),
+        (Some("confirmResize"), _) => return refit::confirm_resize(world, server),
+        (Some("rebuild"), _) => return refit::rebuild(world, server, &body["rebuild"], minor),
         (Some("os-start"), "stopped") if server[TASK].is_null() => "powering-on",
         (Some("os-stop"), "active") if server[TASK].is_null() => "powering-off",
         (Some(action @ ("os-start" | "os-stop")), _) => {
@@ -127,19 +142,24 @@ pub fn finish(world: &mut World, server: &Value) {
         "deleting" => vanish(world, server),
         "powering-on" => settle(world, server, "ACTIVE", "active", 1),
         "powering-off" => settle(world, server, "SHUTOFF", "stopped", 4),
+        "resize_prep" => refit::finish_resize(world, server),
+        "rebuilding" => refit::finish_rebuild(world, server),
+        _ if server[STATE] == "resized" => refit::come_to_rest(world, server),
         _ if world.builds_hang => world.update("servers", server.id(), json!({ "_polls": 1 })),
         _ => match build(world, server) {
             Ok(()) => settle(world, server, "ACTIVE", "active", 1),
-            Err(message) => {
-                let fault = json!({ "code": 500, "message": message, "created": server["created"] });
-                world.update("servers", server.id(), json!({ "fault": fault }));
-                settle(world, server, "ERROR", "error", 0);
-            }
+            Err(message) => fail(world, server, &message),
         },
     }
 }
 
-fn settle(world: &mut World, server: &Value, status: &str, state: &str, power: u8) {
+pub fn fail(world: &mut World, server: &Value, message: &str) {
+    let fault = json!({ "code": 500, "message": message, "created": server["created"] });
+    world.update("servers", server.id(), json!({ "fault": fault }));
+    settle(world, server, "ERROR", "error", 0);
+}
+
+pub fn settle(world: &mut World, server: &Value, status: &str, state: &str, power: u8) {
     let fields = json!({ "status": status, STATE: state, TASK: null, "OS-EXT-STS:power_state": power });
     world.update("servers", server.id(), fields);
 }
@@ -208,8 +228,11 @@ fn vanish(world: &mut World, server: &Value) {
     for device in server["_request"].list("block_device_mapping_v2") {
         world.update("volumes", device.text("uuid"), json!({ "status": "available", "attachments": [] }));
     }
-    for volume in server.list(VOLUMES).iter().filter(|volume| volume["delete_on_termination"] == true) {
-        cinder::start_deleting(world, volume.id());
+    for volume in server.list(VOLUMES) {
+        match volume["delete_on_termination"] == true {
+            true => cinder::start_deleting(world, volume.id()),
+            false => world.update("volumes", volume.id(), json!({ "status": "available", "attachments": [] })),
+        }
     }
     for port in world.select("ports", "device_id", server.id()) {
         world.update("ports", port.id(), json!({ "device_id": "", "device_owner": "", "status": "DOWN" }));

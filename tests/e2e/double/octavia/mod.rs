@@ -20,9 +20,7 @@ pub fn answer(world: &mut World, request: &Request, path: &[&str]) -> Answer {
     let project = &keystone::caller(world, request)?.project;
     let (method, body) = (request.method.as_str(), &request.body);
     if method == "GET" && path.first() == Some(&BALANCERS) {
-        for balancer in world.count_down(BALANCERS) {
-            finish(world, &balancer);
-        }
+        poll(world);
     }
     match (method, path) {
         ("GET", ["quotas", id]) if id == project => {
@@ -104,6 +102,8 @@ fn delete(world: &mut World, request: &Request, balancer: &Value) -> Answer {
         return invalid(format!("Validation failure: Cannot delete Load Balancer {id} - it has children"));
     }
     if let state @ ("PENDING_CREATE" | "PENDING_UPDATE" | "PENDING_DELETE") = balancer.text(STATUS) {
+        // A client may wait by asking again.
+        poll(world);
         return refuse(409, "Client", format!("Invalid state {state} of loadbalancer resource {id}"));
     }
     world.update(BALANCERS, id, json!({ STATUS: "PENDING_DELETE", "_polls": POLLS }));
@@ -118,6 +118,12 @@ fn occupy(world: &mut World, id: &str) -> Outcome<Value> {
     }
     world.update(BALANCERS, id, json!({ STATUS: "PENDING_UPDATE", "_polls": POLLS }));
     Ok(balancer)
+}
+
+fn poll(world: &mut World) {
+    for balancer in world.count_down(BALANCERS) {
+        finish(world, &balancer);
+    }
 }
 
 fn finish(world: &mut World, balancer: &Value) {
