@@ -16,6 +16,7 @@ mod resources;
 mod route;
 mod run;
 mod schedule;
+mod sweep;
 mod tasks;
 #[cfg(test)]
 mod tests;
@@ -31,6 +32,7 @@ pub use self::demolish::{Demolition, Keepsake, SnapshotFate};
 pub use self::operation::{Errand, Rotation, TakenSnapshot};
 pub use self::progress::{Outcome, Progress};
 use self::run::Run;
+pub use self::sweep::{KeptVolume, VolumeFate};
 use crate::cloud::{Cloud, Knowledge};
 use crate::node::{KeyPair, Nodes};
 use crate::plan::{self, Action, Impact, Intent, Observation, Plan};

@@ -71,6 +71,10 @@ impl<'a> Run<'a> {
             Action::Await { key, spec } => self.settle(self.existing(key)?, spec, note).await,
             Action::Delete { resource, .. } => self.delete(resource, note).await,
             Action::Detach(address) => self.detach(address, note).await,
+            Action::Sweep(leftover) => {
+                let owner = self.state().owner.clone();
+                self.operator.sweep(&owner, leftover, note).await
+            }
             Action::FindWayIn => self.find_way_in(note).await,
             Action::Reach(node) => self.reach(self.node(node)?, note).await,
             Action::Prepare(node) => self.prepare(self.node(node)?, note).await,

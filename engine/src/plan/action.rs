@@ -2,7 +2,7 @@
 
 use std::fmt::{self, Display};
 
-use crate::cloud::{Key, Resource, Spec};
+use crate::cloud::{Key, Leftover, Resource, Spec};
 use crate::node::{Mark, Task};
 use crate::state::Front;
 
@@ -28,6 +28,8 @@ pub enum Action {
     },
     /// Gives back a floating IP of the user's.
     Detach(Resource),
+    /// Deletes something that the cluster's add-ons made.
+    Sweep(Leftover),
     /// Changes a machine, which keeps its ID.
     Refit {
         node: String,
@@ -106,7 +108,7 @@ impl Action {
             Self::Create { .. } => "create",
             Self::Update { .. } => "update",
             Self::Await { .. } => "await",
-            Self::Delete { .. } => "delete",
+            Self::Delete { .. } | Self::Sweep(_) => "delete",
             Self::Detach(_) => "detach",
             Self::Refit { how: Refit::Resize, .. } => "resize",
             Self::Refit { how: Refit::Rebuild(_), .. } => "rebuild",
@@ -141,6 +143,7 @@ impl Action {
         match self {
             Self::Create { key, .. } | Self::Update { key, .. } | Self::Await { key, .. } => Some(key.clone()),
             Self::Delete { resource, .. } | Self::Detach(resource) => Some(resource.key()),
+            Self::Sweep(leftover) => Some(leftover.key()),
             _ => None,
         }
     }
@@ -171,7 +174,7 @@ impl Action {
     /// Says what this does, to `targets`, which may be several of its like.
     pub fn sentence(&self, targets: &str) -> String {
         let pattern = match self {
-            Self::Create { .. } | Self::Update { .. } | Self::Delete { .. } | Self::Detach(_) => {
+            Self::Create { .. } | Self::Update { .. } | Self::Delete { .. } | Self::Detach(_) | Self::Sweep(_) => {
                 return format!("{} {targets}", self.verb());
             }
             Self::Await { .. } => "wait for {}",
@@ -230,6 +233,7 @@ fn words(task: &Task) -> (&'static str, &'static str) {
         Task::RotateToken(_) => ("rotate-token", "encrypt the cluster's keys with a new token, on {}"),
         Task::RotateEncryptionKey(_) => ("rotate-encryption-key", "encrypt all Secrets with a new key, on {}"),
         Task::SaveSnapshot { .. } => ("snapshot", "save a snapshot on {}"),
+        Task::DeleteSnapshots(_) => ("delete-snapshots", "delete snapshots on {}"),
         Task::Defragment(_) => ("defragment", "defragment etcd on {}"),
         Task::Drain { .. } => ("drain", "drain {}"),
         Task::Uncordon(_) => ("uncordon", "uncordon {}"),

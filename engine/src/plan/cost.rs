@@ -6,7 +6,7 @@ use indexmap::IndexMap;
 
 use super::wanted;
 use crate::blueprint::Blueprint;
-use crate::cloud::{Inventory, Kind, MonthlyPrice};
+use crate::cloud::{Disk, Inventory, Kind, MonthlyPrice, Prices};
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Item {
@@ -72,6 +72,10 @@ pub fn items(blueprint: &Blueprint) -> Vec<Item> {
         monthly: price.map(|price| Money(price.0.saturating_mul(quantity))),
     };
     lines.into_iter().map(item).collect()
+}
+
+pub fn of_disk(prices: &Prices, disk: &Disk) -> Option<Money> {
+    Some(Money(prices.volumes.get(disk.volume_type.as_ref()?)?.0.saturating_mul(disk.size_gib.into())))
 }
 
 /// The sum of the items whose price is known, if there are any.

@@ -19,7 +19,7 @@ use std::time::Duration;
 use itertools::Itertools;
 use tokio::time::{Instant, sleep};
 
-use super::{Errand, Keepsake, Operator, Rotation, SnapshotFate, TakenSnapshot};
+use super::{Errand, Keepsake, Operator, Rotation, SnapshotFate, TakenSnapshot, VolumeFate};
 use crate::blueprint::{Account, Blueprint, keys};
 use crate::cloud::{Cloud, Id, Identity, Kind, Spec, Status, Trust};
 use crate::model::{self, Model, Silence};
@@ -61,7 +61,7 @@ async fn destroy(model: &Arc<Model>) -> Result<(), Findings> {
 async fn demolish(model: &Arc<Model>, fate: SnapshotFate) -> Result<Option<Keepsake>, Findings> {
     let operator = model.operator(&file(1, 1), Scope::Cluster);
     model.world().is_being_destroyed = true;
-    match operator.propose_demolition(fate).await? {
+    match operator.propose_demolition(fate, VolumeFate::Keep).await? {
         Some(demolition) => operator.demolish(demolition, &Silence).await,
         None => Ok(None),
     }

@@ -81,7 +81,7 @@ async fn destroy_keeps_them_with_their_token_until_told_otherwise() {
     let token = model.world().state.clone().unwrap().server_token;
     // The first one arrives after the plan was made.
     let operator = model.operator(&file(1, 1), Scope::Cluster);
-    let demolition = operator.propose_demolition(SnapshotFate::Keep).await.unwrap().unwrap();
+    let demolition = operator.propose_demolition(SnapshotFate::Keep, VolumeFate::Keep).await.unwrap().unwrap();
     model.world().take_snapshot();
     assert!(operator.demolish(demolition, &Silence).await.unwrap().is_some());
     let left = || model.world().objects.iter().map(|object| object.resource.spec.kind()).collect_vec();

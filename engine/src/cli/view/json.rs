@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::apply::Keepsake;
+use crate::apply::{Keepsake, KeptVolume};
 use crate::blueprint::Node;
 use crate::plan::{Action, Plan, Step, Steps, cost};
 use crate::problem::{Findings, Problem};
@@ -32,8 +32,25 @@ pub fn plan(plan: &Plan) -> Value {
     })
 }
 
-pub fn demolition(cluster: &str, steps: &Steps, warnings: &[Problem]) -> Value {
-    json!({ "cluster": cluster, "steps": list(steps.iter(), step), "warnings": list(warnings, problem), "kept": null })
+pub fn demolition(cluster: &str, steps: &Steps, volumes: &[KeptVolume], warnings: &[Problem]) -> Value {
+    json!({
+        "cluster": cluster,
+        "steps": list(steps.iter(), step),
+        "warnings": list(warnings, problem),
+        "kept": null,
+        "kept_volumes": list(volumes, kept_volume),
+    })
+}
+
+fn kept_volume(KeptVolume { id, name, disk, monthly }: &KeptVolume) -> Value {
+    json!({
+        "id": id,
+        "name": mask(name),
+        "size_gib": disk.size_gib,
+        "type": disk.volume_type,
+        "monthly": monthly.as_ref().map(|(money, _)| money.rounded()),
+        "currency": monthly.as_ref().map(|(_, currency)| currency),
+    })
 }
 
 pub fn keepsake(keepsake: Option<&Keepsake>) -> Value {
@@ -68,6 +85,7 @@ fn node(node: &Node) -> Value {
 fn step(step: &Step) -> Value {
     let reason = match &step.action {
         Action::Update { change, .. } => Some(mask(change)),
+        Action::Sweep(leftover) => Some(mask(&leftover.reason())),
         Action::Delete { reason, .. } => reason.as_deref().map(mask),
         Action::Push { files, .. } | Action::Restart { files, .. } | Action::Withdraw { files, .. } => {
             Some(files.join(", "))

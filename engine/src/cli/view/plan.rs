@@ -5,7 +5,7 @@ use itertools::Itertools;
 
 use super::page::{Body, Page, Section};
 use super::{counted, markdown, settings, topology};
-use crate::apply::Demolition;
+use crate::apply::{Demolition, KeptVolume};
 use crate::blueprint::{Blueprint, Node};
 use crate::cloud::{Identity, Key, Kind, Role, Spec};
 use crate::plan::{Action, Effect, Impact, Plan, Step, Steps, cost};
@@ -51,16 +51,29 @@ pub fn markdown(of: &Plan) -> String {
 }
 
 pub fn demolition(name: &str, identity: &Identity, demolition: &Demolition) -> Page {
-    let deleted = demolition.steps.iter().filter(|step| matches!(step.action, Action::Delete { .. })).count();
+    let deleted = demolition.steps.iter().filter(|step| step.action.verb() == "delete").count();
     Page {
         title: format!("Cluster {name} in project {}, region {}", identity.project_name, identity.region),
         lead: Vec::new(),
-        sections: vec![Section::new("Resources", resources(&demolition.steps)), warnings(&demolition.warnings)],
+        sections: vec![
+            Section::new("Resources", resources(&demolition.steps)),
+            kept_volumes(&demolition.kept_volumes),
+            warnings(&demolition.warnings),
+        ],
         summary: Some(match demolition.kept_buckets.join(" and ").as_str() {
             "" => format!("Plan: {deleted} to delete, and then the state."),
             kept => format!("Plan: {deleted} to delete. The snapshots in {kept} stay, with the tokens that open them."),
         }),
     }
+}
+
+fn kept_volumes(volumes: &[KeptVolume]) -> Section {
+    let rows = volumes.iter().map(|KeptVolume { id, name, disk, monthly }| {
+        let monthly = monthly.as_ref().map_or("unknown".to_owned(), |(money, currency)| format!("{money} {currency}"));
+        [name.clone(), id.to_string(), disk.to_string(), monthly]
+    });
+    let body = Body::table([("Claim", Left), ("ID", Left), ("Disk", Left), ("Monthly", Right)], rows);
+    Section::new("Volumes that stay, and their monthly cost (--delete-volumes deletes them)", body)
 }
 
 /// `3 servers and 1 agent`.
@@ -135,6 +148,7 @@ fn resources(steps: &Steps) -> Body {
             Action::Create { spec, .. } => ("+", describe(spec)),
             Action::Update { change, .. } => ("~", change.clone()),
             Action::Await { .. } => ("~", "wait until it is ready".to_owned()),
+            Action::Sweep(leftover) => ("-", leftover.reason()),
             Action::Detach(_) => ("~", "detach it".to_owned()),
             Action::Delete { resource, .. } if resource.holds_objects() => ("-", "with all snapshots in it".to_owned()),
             Action::Delete { resource, reason } => {
