@@ -1,6 +1,8 @@
 //! Looking at a cluster and carrying out plans: all of the engine's waiting, retrying and saving.
 
+pub mod checkup;
 mod cluster;
+mod defrag;
 mod demolish;
 mod enrol;
 mod issue;
@@ -12,8 +14,10 @@ mod resources;
 mod route;
 mod run;
 mod schedule;
+pub mod snapshots;
 #[cfg(test)]
 mod tests;
+mod visit;
 mod wait;
 
 use std::net::Ipv4Addr;
@@ -46,6 +50,7 @@ pub struct Operator {
     pub cloud: Arc<dyn Cloud>,
     pub secrets: Secrets,
     pub dial: Box<Dial>,
+    pub buckets: Arc<dyn snapshots::Buckets>,
     pub store: Arc<dyn Store>,
     pub kubeconfig: PathBuf,
 }

@@ -111,7 +111,7 @@ impl Live {
         }
     }
 
-    fn routes(&self) -> Routes<'_> {
+    pub(super) fn routes(&self) -> Routes<'_> {
         Routes { topology: &self.topology, state: &self.state, inventory: &self.inventory, answering: None }
     }
 

@@ -3,18 +3,22 @@
 mod apply;
 mod completions;
 mod destroy;
+mod etcd;
 mod files;
 mod flavors;
 mod init;
 mod kubeconfig;
+mod logs;
 mod output;
 mod plan;
 mod plugin;
 mod project;
 mod render;
 mod schema;
+mod snapshot;
 mod ssh;
 mod ssh_config;
+mod status;
 mod terminal;
 mod validate;
 mod view;
@@ -71,6 +75,16 @@ enum Command {
     Apply(apply::Args),
     /// Delete all that rke2w made for the cluster
     Destroy(destroy::Args),
+    /// Show the cluster's health, and the next command for anything wrong
+    Status,
+    /// Print the end of a node's log
+    Logs(logs::Args),
+    /// Save, list and prune etcd's snapshots
+    #[command(subcommand)]
+    Snapshot(snapshot::Command),
+    /// Look after etcd
+    #[command(subcommand)]
+    Etcd(etcd::Command),
     /// Print the cluster's addresses and IDs, or an Ansible inventory
     Output(output::Args),
     /// Fetch a fresh admin kubeconfig
@@ -118,6 +132,10 @@ fn run(command: &Command, common: &Common) -> Result<ExitCode, Findings> {
         Command::Render(args) => render::run(args, common)?,
         Command::Apply(args) => online(apply::run(args, common))?,
         Command::Destroy(args) => online(destroy::run(args, common))?,
+        Command::Status => return online(status::run(common)),
+        Command::Logs(args) => online(logs::run(args, common))?,
+        Command::Snapshot(command) => online(snapshot::run(command, common))?,
+        Command::Etcd(command) => online(etcd::run(command, common))?,
         Command::Output(args) => online(output::run(args, common))?,
         Command::Kubeconfig(args) => online(kubeconfig::run(args, common))?,
         Command::Ssh(args) => return online(ssh::run(args, common)),

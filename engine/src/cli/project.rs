@@ -8,6 +8,7 @@ use super::files::{self, Computer};
 use super::terminal;
 use crate::apply::Operator;
 use crate::apply::reach::Live;
+use crate::apply::snapshots::S3;
 use crate::blueprint::Blueprint;
 use crate::node::ssh::{Ssh, UserKeys};
 use crate::plan::{self, Observation, Plan, Scope, Steps};
@@ -151,6 +152,7 @@ impl<'a> Project<'a> {
             cloud: Arc::new(self.provider.connect(self.login_options()).await?),
             secrets: Secrets::default(),
             dial: Box::new(move |key| Ok(Arc::new(Ssh::new(key, user_keys.clone())?))),
+            buckets: Arc::new(S3),
             store: Arc::new(store),
             kubeconfig: self.source.folder().join(format!("{}.rke2.yaml", self.cluster.name)),
         })

@@ -108,6 +108,7 @@ impl Model {
             knowledge: INFOMANIAK.clone(),
             cloud: self.clone(),
             dial: Box::new(move |_| Ok(nodes.clone())),
+            buckets: self.clone(),
             store: self.clone(),
             kubeconfig: self.folder.path().join("demo.rke2.yaml"),
         }

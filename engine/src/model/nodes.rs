@@ -27,6 +27,18 @@ impl Model {
     }
 }
 
+#[async_trait(?Send)]
+impl crate::apply::snapshots::Buckets for Model {
+    async fn list(
+        &self,
+        _: &crate::render::snapshots::Bucket,
+        _: &str,
+        _: &crate::cloud::Credential,
+    ) -> Result<Vec<SnapshotFile>, crate::problem::Problem> {
+        Ok(Vec::new())
+    }
+}
+
 #[async_trait]
 impl Nodes for Model {
     async fn inspect(&self, node: &Target) -> Result<NodeFacts, NodeError> {
@@ -46,6 +58,10 @@ impl Nodes for Model {
                 firewall: machine.firewall.clone(),
                 ca: world.ca(&node.name).map(Digest::of),
                 etcd_healthy: is_active && matches!(machine.unit, Some((Role::Server, _))),
+                has_database: false,
+                now: jiff::Timestamp::UNIX_EPOCH,
+                certificates_expire: None,
+                marks: Default::default(),
             })
         })
         .await
@@ -59,6 +75,7 @@ impl Nodes for Model {
                     ready: world.is_active(name),
                     initialized: true,
                     voter: world.clusters[cluster].members.contains(name),
+                    ..KubeNode::default()
                 };
                 let applied = |(path, text): (&String, &String)| {
                     let name = path.strip_prefix("/var/lib/rancher/rke2/server/manifests/")?.strip_suffix(".yaml")?;
@@ -72,6 +89,14 @@ impl Nodes for Model {
             }))
         })
         .await
+    }
+
+    async fn survey(&self, server: &Target, _: Option<std::net::Ipv4Addr>) -> Result<Survey, NodeError> {
+        self.look(|world| world.connect(server).map(|_| Survey::default())).await
+    }
+
+    async fn list_snapshots(&self, server: &Target) -> Result<Vec<SnapshotFile>, NodeError> {
+        self.look(|world| world.connect(server).map(|_| Vec::new())).await
     }
 
     async fn offer_host_key(&self, node: &Target) -> Result<PublicKey, NodeError> {
@@ -121,6 +146,10 @@ impl Nodes for Model {
             |machine: &&Machine| matches!(machine.unit, Some((Role::Server, _))) && machine.cluster.is_none();
         assert!(world.machines.values().filter(is_joining).count() <= 1, "etcd takes one learner at a time");
         Ok(())
+    }
+
+    async fn perform(&self, _: &Target, task: &Task) -> Result<TaskState, NodeError> {
+        panic!("the model cannot {task:?}")
     }
 
     async fn read_kubeconfig(&self, server: &Target) -> Result<Secret, NodeError> {

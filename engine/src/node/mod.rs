@@ -3,15 +3,17 @@
 mod facts;
 mod keys;
 pub mod ssh;
+mod survey;
 mod task;
 
-use std::net::SocketAddr;
+use std::net::{Ipv4Addr, SocketAddr};
 
 use async_trait::async_trait;
 use sha2::{Digest as _, Sha256};
 
 pub use self::facts::*;
 pub use self::keys::{KeyPair, PublicKey};
+pub use self::survey::*;
 pub use self::task::*;
 use crate::cloud::Role;
 use crate::secret::Secret;
@@ -25,6 +27,12 @@ pub trait Nodes: Send + Sync {
     /// Asks a server's Kubernetes API about the cluster, and tries `endpoint`, the supervisor's
     /// address behind the VIP. `None` means that the API does not answer yet.
     async fn inspect_cluster(&self, server: &Target, endpoint: SocketAddr) -> Result<Option<ClusterFacts>, NodeError>;
+
+    /// Asks a server about etcd, the add-ons and the VIP. It is too heavy for polling.
+    async fn survey(&self, server: &Target, vip: Option<Ipv4Addr>) -> Result<Survey, NodeError>;
+
+    /// The snapshots on a server's own disk, whether RKE2 runs or not.
+    async fn list_snapshots(&self, server: &Target) -> Result<Vec<SnapshotFile>, NodeError>;
 
     /// Has the node make a host key, unless one is waiting already, without using it yet.
     async fn offer_host_key(&self, node: &Target) -> Result<PublicKey, NodeError>;
@@ -111,6 +119,14 @@ pub enum Log {
     /// cloud-init's output, and that of the preparation which it starts.
     Preparation,
     Rke2(Role),
+    /// For a person who asked, where the others are for an error to quote.
+    MoreOfPreparation {
+        lines: u16,
+    },
+    MoreOfRke2 {
+        role: Role,
+        lines: u16,
+    },
 }
 
 /// A file for a node. It may hold secrets, so it has no `Debug`.

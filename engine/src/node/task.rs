@@ -35,7 +35,11 @@ pub enum Task {
     /// Its snapshots stay where they are.
     SetDataAside(Mark),
     /// Makes a halted server the only member of etcd, and leaves it halted.
-    Reset { mark: Mark, token: Secret, from: Option<SnapshotSource> },
+    Reset {
+        mark: Mark,
+        token: Secret,
+        from: Option<SnapshotSource>,
+    },
     /// Has the only member of etcd delete its own Node, and keep its membership, so that it
     /// registers anew with this machine's provider ID. It leaves RKE2 stopped.
     Reregister(String),
@@ -47,13 +51,21 @@ pub enum Task {
     RotateEncryptionKey(Mark),
     /// It is over once the snapshot `<mark>-<node>-<time>` exists, and with `in_bucket` once it is
     /// there too. An upload that failed is an error.
-    SaveSnapshot { mark: Mark, in_bucket: bool },
+    SaveSnapshot {
+        mark: Mark,
+        in_bucket: bool,
+    },
+    /// Deletes snapshots, by name, from this server and from the bucket.
+    DeleteSnapshots(Vec<String>),
     /// Defragments this server's etcd member.
     Defragment(Mark),
 
     // The rest are done on a server, through its API.
     /// Cordons a Node and evicts its pods. While it waits, it names the pods and budgets in the way.
-    Drain { node: String, overrides_budgets: bool },
+    Drain {
+        node: String,
+        overrides_budgets: bool,
+    },
     Uncordon(String),
     /// Has another server lead if this one does, and removes its member from etcd, be it running or
     /// dead, with a Node or without. It is over once etcd lists no member of that node.

@@ -30,6 +30,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use self::bindings::wit;
 pub use self::connection::Connection;
 use self::convert::{Lift, Lower};
+pub use self::gate::client;
 use self::manifest::Manifest;
 pub use self::package::{Checksum, Package};
 use self::plugins::Consent;

@@ -9,20 +9,20 @@ use url::{Position, Url};
 use super::blanks::Blanks;
 use super::{Effect, ManagedFile, Renderer, rke2_config};
 use crate::blueprint::Blueprint;
-use crate::cloud::{BucketAccess, Role, S3Service, Trust};
+use crate::cloud::{BucketAccess, Defaults, Role, S3Service, Trust};
 use crate::problem::Problem;
-use crate::spec::{SnapshotStore, merged};
-use crate::state::State;
+use crate::spec::{SnapshotStore, UsersBucket, merged};
+use crate::state::{CloudAccess, State};
 
 const CA_FILE: &str = "/etc/rke2w/s3-ca.pem";
 
-struct Bucket {
+pub struct Bucket {
     /// Unknown until it is made.
-    endpoint: Option<Url>,
-    name: String,
-    region: Option<String>,
-    path_style: Option<bool>,
-    trust: Trust,
+    pub endpoint: Option<Url>,
+    pub name: String,
+    pub region: Option<String>,
+    pub path_style: Option<bool>,
+    pub trust: Trust,
 }
 
 /// Each cluster has its own, or clusters would prune each other's snapshots.
@@ -80,16 +80,10 @@ fn key<'a>(blueprint: &'a Blueprint, state: Option<&'a State>) -> Option<(&'a st
 fn bucket(renderer: &Renderer, blanks: &mut Blanks) -> Result<Option<Bucket>, Problem> {
     let Renderer { blueprint, state, inventory, .. } = *renderer;
     Ok(Some(match &blueprint.cluster.snapshots.store {
-        SnapshotStore::Users(bucket) => Bucket {
-            endpoint: Some(bucket.endpoint.clone()),
-            name: bucket.name.clone(),
-            region: bucket.region.clone(),
-            path_style: bucket.path_style,
-            trust: Trust { ca_certificates: bucket.ca.clone(), insecure: false },
-        },
+        SnapshotStore::Users(bucket) => users_bucket(bucket),
         _ if !blueprint.uses_bucket(state) => return Ok(None),
         _ => match inventory.bucket().or(state.and_then(|state| state.object_store.bucket.as_ref())) {
-            Some(bucket) => clouds_bucket(blueprint, bucket)?,
+            Some(bucket) => clouds_bucket(&blueprint.profile.defaults, blueprint.pins.cloud_access.as_ref(), bucket)?,
             None => {
                 let name = blanks.leave("bucket");
                 Bucket { endpoint: None, name, region: None, path_style: Some(true), trust: Trust::default() }
@@ -98,8 +92,21 @@ fn bucket(renderer: &Renderer, blanks: &mut Blanks) -> Result<Option<Bucket>, Pr
     }))
 }
 
-fn clouds_bucket(blueprint: &Blueprint, bucket: &BucketAccess) -> Result<Bucket, Problem> {
-    let (defaults, access) = (&blueprint.profile.defaults, blueprint.pins.cloud_access.as_ref());
+pub fn users_bucket(bucket: &UsersBucket) -> Bucket {
+    Bucket {
+        endpoint: Some(bucket.endpoint.clone()),
+        name: bucket.name.clone(),
+        region: bucket.region.clone(),
+        path_style: bucket.path_style,
+        trust: Trust { ca_certificates: bucket.ca.clone(), insecure: false },
+    }
+}
+
+pub fn clouds_bucket(
+    defaults: &Defaults,
+    access: Option<&CloudAccess>,
+    bucket: &BucketAccess,
+) -> Result<Bucket, Problem> {
     // A login at another URL is to another cloud, whose keys are not for the profile's S3.
     let origin = |url: Option<&String>| Some(Url::parse(url?).ok()?.origin());
     let is_profiles_cloud = origin(defaults.endpoint.as_ref()) == origin(access.map(|access| &access.endpoint));

@@ -64,7 +64,7 @@ use self::reader::Field;
 pub use self::registries::{Auth, Registries, Registry};
 use self::report::Report;
 pub use self::secrets::{SecretSource, Secrets};
-pub use self::snapshots::{SnapshotStore, Snapshots};
+pub use self::snapshots::{S3Key, SnapshotStore, Snapshots, UsersBucket};
 pub use self::template::{BuiltIn, Filling};
 #[cfg(test)]
 pub use self::tests::{from_files, from_text, literal_secrets};

@@ -29,6 +29,13 @@ impl Secrets {
         findings.checkpoint().map(|()| secrets)
     }
 
+    /// Adds the keys to the bucket that are at hand, the one for restores too.
+    pub fn add_bucket_keys(&mut self, cluster: &Cluster, outside: &dyn Outside) {
+        let keys = cluster.snapshots.restore_key.iter().chain(cluster.snapshots.supplied_key());
+        let sources = keys.flat_map(|key| [&key.id, &key.secret]);
+        self.0.extend(sources.filter_map(|source| Some((source.clone(), source.read(outside).ok()?))));
+    }
+
     pub fn get(&self, wanted: &SecretSource) -> Option<&Secret> {
         self.0.iter().find(|(source, _)| source == wanted).map(|(_, secret)| secret)
     }

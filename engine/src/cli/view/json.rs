@@ -76,7 +76,7 @@ fn step(step: &Step) -> Value {
     json!({ "id": step.id, "action": step.action.verb(), "target": step.action.target(), "reason": reason, "after": after })
 }
 
-fn problem(problem: &Problem) -> Value {
+pub(super) fn problem(problem: &Problem) -> Value {
     json!({
         "message": mask(&problem.message),
         "hint": problem.hint.as_deref().map(mask),

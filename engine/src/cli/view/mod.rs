@@ -9,7 +9,9 @@ pub mod plan;
 pub mod problem;
 pub mod progress;
 mod settings;
+pub mod snapshots;
 pub mod starter;
+pub mod status;
 mod topology;
 
 /// Fixed, so that the output is the same on every run.

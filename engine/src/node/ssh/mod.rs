@@ -10,7 +10,7 @@ mod report;
 pub mod session;
 mod tasks;
 
-use std::net::SocketAddr;
+use std::net::{Ipv4Addr, SocketAddr};
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -21,7 +21,8 @@ use self::command::Command;
 use self::connection::Dialer;
 use self::pool::Pool;
 use super::{
-    ClusterFacts, Guard, KeyPair, Log, NodeError, NodeFacts, NodeFile, Nodes, PublicKey, Target, Task, TaskState,
+    ClusterFacts, Guard, KeyPair, Log, NodeError, NodeFacts, NodeFile, Nodes, PublicKey, SnapshotFile, Survey, Target,
+    Task, TaskState,
 };
 use crate::cloud::Role;
 use crate::problem::Problem;
@@ -97,6 +98,15 @@ impl Nodes for Ssh {
         self.ask(server, command.argument(endpoint), report::cluster).await
     }
 
+    async fn survey(&self, server: &Target, vip: Option<Ipv4Addr>) -> Result<Survey, NodeError> {
+        self.ask(server, tasks::survey(vip), report::survey).await
+    }
+
+    async fn list_snapshots(&self, server: &Target) -> Result<Vec<SnapshotFile>, NodeError> {
+        let command = Command::new("list the snapshots", include_str!("scripts/list-snapshots.sh"));
+        self.ask(server, command, report::snapshots).await
+    }
+
     async fn offer_host_key(&self, node: &Target) -> Result<PublicKey, NodeError> {
         let command = Command::new("make a host key", include_str!("scripts/offer-host-key.sh"));
         self.ask(node, command, report::host_key).await
@@ -146,12 +156,14 @@ impl Nodes for Ssh {
     }
 
     async fn read_log(&self, node: &Target, log: Log) -> Result<String, NodeError> {
+        let preparation = Command::new("read the preparation's log", include_str!("scripts/preparation-log.sh"));
+        let script = r#"journalctl --quiet --no-pager --unit "rke2-$1" --lines "$2" --output "$3""#;
+        let journal = Command::new("read RKE2's journal", script);
         let command = match log {
-            Log::Preparation => Command::new("read the preparation's log", include_str!("scripts/preparation-log.sh")),
-            Log::Rke2(role) => {
-                let script = r#"journalctl --quiet --no-pager --unit "rke2-$1" --lines 40 --output cat"#;
-                Command::new("read RKE2's journal", script).argument(role)
-            }
+            Log::Preparation => preparation.arguments([10, 30]),
+            Log::MoreOfPreparation { lines } => preparation.arguments([lines / 2, lines.div_ceil(2)]),
+            Log::Rke2(role) => journal.argument(role).argument(40).argument("cat"),
+            Log::MoreOfRke2 { role, lines } => journal.argument(role).argument(lines).argument("short-iso"),
         };
         self.pool.run(node, &command).await.map(|lines| mask(&lines))
     }

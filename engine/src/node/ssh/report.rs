@@ -8,7 +8,10 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
 use super::drain;
-use crate::node::{ClusterFacts, Digest, KubeNode, NodeFacts, Preparation, PublicKey, TaskState, Unit};
+use crate::node::{
+    Addon, ClusterFacts, Digest, KubeNode, Member, NodeFacts, Preparation, PublicKey, SnapshotFile, Survey, TaskState,
+    Unit,
+};
 use crate::secret::mask;
 
 const UNINITIALIZED: &str = "node.cloudprovider.kubernetes.io/uninitialized";
@@ -71,6 +74,35 @@ pub fn task(output: &str) -> Option<TaskState> {
     let what = fact(output, "waiting")?;
     let obstacles = drain::obstacles(&rows(output, "pod")?, &rows(output, "budget")?);
     Some(TaskState::Waiting(mask(obstacles.as_deref().unwrap_or(what))))
+}
+
+pub fn survey(output: &str) -> Option<Survey> {
+    let member = |(node, is_learner, is_leader)| Member { node, is_learner, is_leader };
+    let members: Vec<_> = rows(output, "member")?.into_iter().map(member).collect();
+    // A count that is missing is an empty list.
+    let workloads: Vec<(String, Vec<u32>, Vec<u32>)> = rows(output, "workload")?;
+    let addon = |(job, complete): (String, String)| {
+        let name = job.strip_prefix("helm-install-")?.to_owned();
+        let own = || workloads.iter().filter(|(release, ..)| *release == name);
+        let wanted_pods = own().flat_map(|(_, wanted, _)| wanted).sum();
+        // A rollout has more for a while, which makes up for no other workload's lack.
+        let available_pods = own().flat_map(|(_, wanted, available)| wanted.min(available)).sum();
+        Some(Addon { name, is_installed: complete == "True", wanted_pods, available_pods })
+    };
+    Some(Survey {
+        holds_vip: fact(output, "holds-vip").is_some(),
+        members: Some(members).filter(|members| !members.is_empty()),
+        addons: rows(output, "job")?.into_iter().filter_map(addon).collect(),
+    })
+}
+
+pub fn snapshots(output: &str) -> Option<Vec<SnapshotFile>> {
+    let file = |text| {
+        let (size, rest) = first_word(text);
+        let (written, name) = first_word(rest);
+        Some(SnapshotFile { name: name.to_owned(), size: size.parse().ok()?, written: time(written)? })
+    };
+    facts(output, "snapshot").map(file).collect()
 }
 
 pub fn host_key(output: &str) -> Option<PublicKey> {
@@ -222,6 +254,34 @@ node ["c","False","","","","",[],[]]"#;
         assert_eq!(facts, Some(Some(ClusterFacts { nodes, manifests, endpoint_ca: Some(ca) })));
         assert_eq!(cluster("api\n\n"), Some(Some(ClusterFacts::default())));
         assert_eq!(cluster(""), Some(None));
+    }
+
+    #[test]
+    fn reads_a_survey() {
+        let output = r#"holds-vip
+member ["a",false,true]
+member ["",true,false]
+job ["helm-install-dns","True"]
+job ["helm-install-csi",""]
+job ["backup","True"]
+workload ["dns",[2],[3]]
+workload ["dns",[1],[]]
+workload ["other",[9],[9]]"#;
+        let member = |node: &str, is_learner, is_leader| Member { node: node.into(), is_learner, is_leader };
+        let addons = vec![
+            Addon { name: "dns".into(), is_installed: true, wanted_pods: 3, available_pods: 2 },
+            Addon { name: "csi".into(), is_installed: false, wanted_pods: 0, available_pods: 0 },
+        ];
+        let members = Some(vec![member("a", false, true), member("", true, false)]);
+        assert_eq!(survey(output), Some(Survey { holds_vip: true, members, addons }));
+        assert_eq!(survey(""), Some(Survey::default()));
+    }
+
+    #[test]
+    fn reads_snapshots() {
+        let file = SnapshotFile { name: "a b".into(), size: 7, written: Timestamp::from_second(60).unwrap() };
+        assert_eq!(snapshots("snapshot 7 60 a b\n"), Some(vec![file]));
+        assert_eq!(snapshots("snapshot a\n"), None);
     }
 
     #[test]

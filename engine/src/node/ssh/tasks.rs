@@ -1,5 +1,7 @@
 //! The script and the arguments of each [`Task`].
 
+use std::net::Ipv4Addr;
+
 use itertools::Itertools;
 use serde_json::json;
 
@@ -20,7 +22,7 @@ const LIBRARIES: [(&str, &str); 3] = [
     (". etcd.sh\n", include_str!("scripts/tasks/etcd.sh")),
 ];
 
-pub fn with_libraries(script: &str) -> String {
+fn with_libraries(script: &str) -> String {
     LIBRARIES.iter().fold(script.to_owned(), |script, (line, library)| script.replacen(line, library, 1))
 }
 
@@ -51,6 +53,7 @@ pub fn command(task: &Task, own_name: &str) -> Command {
         }
         Task::SaveSnapshot { mark, in_bucket } => Command::new("save a snapshot", script!("save-snapshot"))
             .arguments([mark, own_name, if *in_bucket { "s3" } else { "file" }]),
+        Task::DeleteSnapshots(names) => Command::new("delete snapshots", script!("delete-snapshots")).arguments(names),
         Task::Defragment(mark) => Command::new("defragment etcd", script!("defragment")).argument(mark),
         Task::Drain { node, overrides_budgets } => Command::new("drain the node", script!("drain"))
             .argument(node)
@@ -63,6 +66,11 @@ pub fn command(task: &Task, own_name: &str) -> Command {
             Command::new("wait for the add-ons", script!("await-charts")).arguments(releases)
         }
     }
+}
+
+/// It is no task, but it shares their libraries.
+pub fn survey(vip: Option<Ipv4Addr>) -> Command {
+    Command::new("survey the server", script!("survey")).arguments(vip)
 }
 
 fn reset(mark: &str, token: &Secret, from: Option<&SnapshotSource>) -> Command {

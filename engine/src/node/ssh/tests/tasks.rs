@@ -37,6 +37,7 @@ async fn each_task_gets_its_arguments() {
         (Task::RotateEncryptionKey(word()), "a"),
         (Task::SaveSnapshot { mark: word(), in_bucket: true }, "a demo-server-1 s3"),
         (Task::SaveSnapshot { mark: word(), in_bucket: false }, "a demo-server-1 file"),
+        (Task::DeleteSnapshots(vec![word(), "b".into()]), "a b"),
         (Task::Defragment(word()), "a"),
         (Task::Drain { node: word(), overrides_budgets: false }, "a"),
         (Task::Drain { node: word(), overrides_budgets: true }, "a --disable-eviction"),

@@ -1,9 +1,10 @@
 #!/bin/bash
-# Downloads RKE2's image archives to where it imports them from. usage: install-images RELEASE_URL ARCH
+# Downloads RKE2's image archives to FOLDER, or to where it imports them from.
+# usage: install-images RELEASE_URL ARCH [FOLDER]
 set -euo pipefail
 
 release=$1 arch=$2
-folder=/var/lib/rancher/rke2/agent/images
+folder=${3:-/var/lib/rancher/rke2/agent/images}
 # On the same file system, but not in that folder: RKE2 would import half an archive.
 work=/var/lib/rancher/rke2/.rke2w-images
 
