@@ -1,7 +1,9 @@
 //! Looking at a cluster and carrying out plans: all of the engine's waiting, retrying and saving.
 
 pub mod bench;
+pub mod checkup;
 mod cluster;
+mod defrag;
 mod demolish;
 mod disrupt;
 mod enrol;
@@ -16,10 +18,12 @@ mod resources;
 mod route;
 mod run;
 mod schedule;
+pub mod snapshots;
 mod sweep;
 mod tasks;
 #[cfg(test)]
 mod tests;
+mod visit;
 mod wait;
 
 use std::net::Ipv4Addr;
@@ -57,6 +61,7 @@ pub struct Operator {
     pub cloud: Arc<dyn Cloud>,
     pub secrets: Secrets,
     pub dial: Box<Dial>,
+    pub buckets: Arc<dyn snapshots::Buckets>,
     pub store: Arc<dyn Store>,
     pub kubeconfig: PathBuf,
 }

@@ -27,6 +27,18 @@ impl Model {
     }
 }
 
+#[async_trait(?Send)]
+impl crate::apply::snapshots::Buckets for Model {
+    async fn list(
+        &self,
+        _: &crate::render::snapshots::Bucket,
+        _: &str,
+        _: &crate::cloud::Credential,
+    ) -> Result<Vec<SnapshotFile>, crate::problem::Problem> {
+        Ok(Vec::new())
+    }
+}
+
 #[async_trait]
 impl Nodes for Model {
     async fn inspect(&self, node: &Target) -> Result<NodeFacts, NodeError> {
@@ -93,6 +105,14 @@ impl Nodes for Model {
             world.perform(&node.name, task)
         })
         .await
+    }
+
+    async fn survey(&self, server: &Target, _: Option<std::net::Ipv4Addr>) -> Result<Survey, NodeError> {
+        self.look(|world| world.connect(server).map(|_| Survey::default())).await
+    }
+
+    async fn list_snapshots(&self, server: &Target) -> Result<Vec<SnapshotFile>, NodeError> {
+        self.look(|world| world.connect(server).map(|_| Vec::new())).await
     }
 
     async fn offer_host_key(&self, node: &Target) -> Result<PublicKey, NodeError> {

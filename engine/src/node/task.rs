@@ -55,6 +55,8 @@ pub enum Task {
         mark: Mark,
         in_bucket: bool,
     },
+    /// Deletes snapshots, by name, from this server and from the bucket.
+    DeleteSnapshots(Vec<String>),
     /// Defragments this server's etcd member.
     Defragment(Mark),
 
