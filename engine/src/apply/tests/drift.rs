@@ -66,25 +66,17 @@ async fn a_lost_node_does_not_stand_in_the_way_in() {
     model.world().lose("demo-server-1");
     model.world().home = Some([192, 0, 2, 7].into());
     let moved = |servers| file(servers, 2).replace("198.51.100.0/24", "192.0.2.7/32");
-    apply(&model, &moved(3)).await.unwrap();
-    assert_eq!([changes(&model, "create"), changes(&model, "delete")].concat(), [""; 0]);
-    let plan = model.operator(&moved(3), Scope::Cluster).propose().await.unwrap().plan;
-    assert!(
-        plan.steps.is_empty() && plan.warnings.iter().filter(|it| it.message.contains("deleted outside")).count() == 2
-    );
-    assert!(failure(&model, &moved(5)).await.message.contains("while etcd counts the lost demo-server-1"));
-
-    model.world().registered.remove("demo-pool-1");
-    apply(&model, &moved(3)).await.unwrap();
-    assert!(model.world().is_active("demo-pool-1"));
-    assert_eq!(changes(&model, "delete"), ["delete volume demo-pool-1-rke2"]);
+    apply(&model, &moved(5)).await.unwrap();
+    assert_converged(&model, &moved(5), 5).await;
+    assert_eq!(changes(&model, "remove-member"), ["remove-member demo-server-1"]);
 }
 
 #[tokio::test(start_paused = true)]
 async fn with_every_server_lost_nothing_is_founded() {
-    let model = built(&file(1, 1)).await;
+    let yaml = file(1, 1).replacen(", rke2_volume: { size: 8 }", "", 1);
+    let model = built(&yaml).await;
     model.world().lose("demo-server-1");
-    assert!(failure(&model, &file(1, 1)).await.message.contains("every server of the cluster is gone"));
+    assert!(failure(&model, &yaml).await.message.contains("founds no second cluster"));
     assert_eq!(model.world().changes, [""; 0]);
 }
 
@@ -97,9 +89,10 @@ async fn a_kubeconfig_without_its_state_is_no_reason_for_a_second_cluster() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_failed_member_is_left_alone_and_the_rest_can_grow() {
+async fn a_failed_member_is_replaced_and_the_rest_can_grow() {
     let model = built(&file(1, 1)).await;
     model.world().resource_mut(&Kind::Machine.key("demo-pool-1")).status = Status::Failed("its host died".into());
     apply(&model, &file(1, 2)).await.unwrap();
-    assert!(model.world().is_active("demo-pool-2") && changes(&model, "delete").is_empty());
+    assert_eq!(changes(&model, "delete machine"), ["delete machine demo-pool-1"]);
+    assert_converged(&model, &file(1, 2), 1).await;
 }

@@ -49,15 +49,9 @@ async fn a_new_key_and_a_withdrawn_manifest_restart_nothing() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn refuses_what_would_delete_or_rebuild_a_live_node() {
+async fn refuses_what_cannot_change_on_a_live_cluster() {
     let model = built(&file(3, 2)).await;
     let cases = [
-        (file(3, 1), "demo-pool-2 is in the cluster but no longer in the file"),
-        (file(3, 2).replacen("a2-ram4", "a4-ram16", 1), "cannot change `flavor` from a2-ram4-disk0 to a4-ram16-disk0"),
-        (
-            file(3, 2).replace("name: pool,", "name: pool, labels: { a: b },"),
-            "cannot change `labels` from nothing to a=b",
-        ),
         (file(3, 2) + "network: { pod_cidr: 10.44.0.0/16 }", "cannot change `network.pod_cidr`"),
         (file(3, 2) + "rke2_config: { cluster-domain: other }", "cannot change `rke2_config.cluster-domain`"),
         (file(3, 2) + "network: { vip: 192.168.42.5 }", "`network.vip` cannot change"),
