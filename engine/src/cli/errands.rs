@@ -4,6 +4,7 @@ use super::apply::{Approval, pursue};
 use super::files::Computer;
 use super::project::{Consent, Project};
 use super::{Common, terminal, view};
+use crate::apply::snapshots::Listing;
 use crate::apply::{Errand, Operator, Rotation, TakenSnapshot};
 use crate::problem::{Findings, Problem, nearest};
 use crate::state::SnapshotChoice;
@@ -93,12 +94,20 @@ pub async fn run(command: &Command, common: &Common) -> Result<(), Findings> {
 
 async fn find_snapshot(operator: &mut Operator, name: &str) -> Result<TakenSnapshot, Findings> {
     operator.secrets.add_bucket_keys(&operator.cluster, &Computer);
-    let all = operator.list_snapshots(&operator.look_up().await?).await?;
+    let Listing { snapshots: all, bucket_failure, .. } =
+        operator.look_for_snapshots(&operator.look_up().await?).await?;
     let Some(found) = all.iter().find(|snapshot| snapshot.name == name) else {
+        if let Some(failure) = bucket_failure {
+            return Err(failure.into());
+        }
         let guess = nearest(name, all.iter().map(|it| it.name.as_str())).map(|it| format!("did you mean `{it}`? "));
         let problem = Problem::new(format!("neither the bucket nor a server that answers has a snapshot `{name}`"));
         return Err(problem.hint(format!("{}`rke2w snapshot list` shows them", guess.unwrap_or_default())).into());
     };
+    // Without the key that can read, the restore would fail only once the servers are stopped.
+    for key in operator.cluster.snapshots.restore_key.iter().filter(|_| found.in_bucket) {
+        key.id.read(&Computer).and(key.secret.read(&Computer))?;
+    }
     let choice = SnapshotChoice { name: name.to_owned(), in_bucket: found.in_bucket };
     Ok(TakenSnapshot { choice, taken: found.taken, on_servers: found.on_servers.clone() })
 }

@@ -60,13 +60,14 @@ impl<'a> Trial<'a> {
             found.insert(loan.key, matches);
         }
         let account = Some(Account { identity, catalog, quotas, found, secrets: Secrets::default() });
-        let plan = plan::plan(&cluster, knowledge, account, None, &seen, Scope::MachinesOnly, Findings::default())
-            .map_err(|Findings { errors, .. }| {
-                // The place would be in a file that the user never wrote.
-                let errors =
-                    errors.into_iter().map(|problem| problem.at(None).during("cannot plan the trial")).collect();
-                Findings { errors, warnings: Vec::new() }
-            })?;
+        let plan =
+            plan::plan(&cluster, knowledge, account, None, &seen, &Scope::MachinesOnly.into(), Findings::default())
+                .map_err(|Findings { errors, .. }| {
+                    // The place would be in a file that the user never wrote.
+                    let errors =
+                        errors.into_iter().map(|problem| problem.at(None).during("cannot plan the trial")).collect();
+                    Findings { errors, warnings: Vec::new() }
+                })?;
         Ok(Self { cloud, owner: Owner::generate(CLUSTER_NAME)?, plan, borrowed: seen.inventory })
     }
 

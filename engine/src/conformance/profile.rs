@@ -190,6 +190,6 @@ impl Subject<'_> {
 
     fn plan(&self, sample: &Sample) -> Result<Plan, Findings> {
         let (cluster, nothing) = (sample.read()?, Observation::default());
-        plan::plan(&cluster, self.knowledge, None, None, &nothing, Scope::Cluster, Findings::default())
+        plan::plan(&cluster, self.knowledge, None, None, &nothing, &Scope::Cluster.into(), Findings::default())
     }
 }

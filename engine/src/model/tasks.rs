@@ -33,7 +33,6 @@ impl World {
             Task::Reboot(_) | Task::FallBehind(_) | Task::SetDataAside(_) | Task::RenewCertificates(_) => {}
             Task::YieldVip(_) => _ = machine.files.remove(KUBE_VIP_POD),
             Task::Halt(_) => machine.unit = None,
-            Task::Reset { mark, .. } if machine.marks.contains(mark) => {}
             Task::Reset { mark, token, from } => self.reset(name, mark, token.expose(), from.as_ref())?,
             _ if !is_active => return Ok(TaskState::Waiting("the API does not answer".into())),
             Task::Reregister(_) => {
@@ -82,6 +81,9 @@ impl World {
 
     fn reset(&mut self, name: &str, mark: &str, token: &str, from: Option<&SnapshotSource>) -> Result<(), NodeError> {
         let machine = &self.machines[name];
+        if machine.marks.contains(mark) {
+            return Ok(());
+        }
         assert!(machine.unit.is_none(), "{name} is reset while it runs");
         let (mut etcd, nodes) = match from {
             None => (

@@ -97,7 +97,7 @@ fn refusals(more: &str) -> Vec<String> {
         None,
         None,
         &nothing,
-        crate::plan::Scope::Cluster,
+        &crate::plan::Intent::default(),
         Findings::default(),
     );
     plan.unwrap_err().errors.into_iter().map(|problem| problem.message).collect()

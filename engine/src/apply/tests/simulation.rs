@@ -130,7 +130,7 @@ async fn play(seed: u32, beginnings: &mut Beginnings) -> Ending {
     }
     // This rule is a record in the state, which the planner goes by too.
     if WAIVED.get()(&Refusal::AlreadyFounded) {
-        model.world().state.as_mut().unwrap().foundation = Foundation::default();
+        model.world().state.as_mut().unwrap().foundation = Foundation::NotBegun;
     }
     let result = attempt(&model, shape, Intent::default()).await;
     Ending { story, shape, model, result }
@@ -174,7 +174,7 @@ async fn happen(event: &Event, shape: &mut Shape, model: &Arc<Model>) -> String 
     };
     let node = match node {
         Some(_) if machines.is_empty() => return "nothing".to_owned(),
-        node => node.map_or("", |index| index.get(&machines)),
+        node => node.map_or("", |index| index.get(&machines).as_str()),
     };
     match *event {
         Event::Servers(count) => shape.servers = count,

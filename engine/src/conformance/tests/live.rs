@@ -72,6 +72,18 @@ impl Cloud for Driver {
         self.model.read_quotas().await
     }
 
+    async fn refit(&self, _: &Id, _: &Refit, _: &str) -> Result<bool, CloudError> {
+        refusal()
+    }
+
+    async fn list_leftovers(&self, _: &Owner) -> Result<Vec<Leftover>, CloudError> {
+        Ok(Vec::new())
+    }
+
+    async fn delete_leftover(&self, _: &Leftover) -> Result<Deletion, CloudError> {
+        refusal()
+    }
+
     async fn list(&self, owner: &Owner, kind: Kind) -> Result<Vec<Resource>, CloudError> {
         let is_listed = |(its, resource): &&(Owner, Resource)| {
             let is_own = its == owner || self.fault == Fault::ListsForAnybody(kind);

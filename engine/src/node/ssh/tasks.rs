@@ -52,7 +52,7 @@ pub fn command(task: &Task, own_name: &str) -> Command {
             Command::new("rotate the encryption key", script!("rotate-encryption-key")).argument(mark)
         }
         Task::SaveSnapshot { mark, in_bucket } => Command::new("save a snapshot", script!("save-snapshot"))
-            .arguments([mark, own_name, if *in_bucket { "s3" } else { "file" }]),
+            .arguments([mark.as_str(), own_name, if *in_bucket { "s3" } else { "file" }]),
         Task::DeleteSnapshots(names) => Command::new("delete snapshots", script!("delete-snapshots")).arguments(names),
         Task::Defragment(mark) => Command::new("defragment etcd", script!("defragment")).argument(mark),
         Task::Drain { node, overrides_budgets } => Command::new("drain the node", script!("drain"))
