@@ -74,7 +74,7 @@ impl Run<'_> {
         let mut may_resume = true;
         let result = until(self.timeouts.prepare, note, async || {
             let facts = self.inspect(&node.name).await?;
-            let files = self.render(|renderer| renderer.files_to_prepare(node, &facts)?.complete())?;
+            let files = self.render(|renderer| renderer.files_to_prepare(&facts)?.complete())?;
             if !files.is_empty() {
                 self.nodes.push(&self.target(&node.name)?, &files, false).await?;
             }

@@ -6,7 +6,7 @@ use std::collections::BTreeSet;
 use super::need::Needs;
 use super::resources::CloudPlan;
 use super::roll::{self, Roll};
-use super::{Action, Situation, Step, StepId, Steps, operation, wanted};
+use super::{Action, CERTIFICATE_NOTICE, Situation, Step, StepId, Steps, operation, wanted};
 use crate::blueprint::{Node, keys};
 use crate::cloud::Role;
 use crate::problem::{Findings, Problem};
@@ -69,8 +69,8 @@ pub(super) fn plan(
     let is_outdated = state.and_then(State::stage) == Some(&Stage::FetchKubeconfig)
         || (blueprint.cluster.network.is_public() && situation.roster.departures().any(|it| it.role == Role::Server));
     let server = blueprint.topology.api(*state, &cloud.kept).map(kubeconfig::server_url);
-    let destination = server.zip(state.and_then(State::ca).cloned()).map(|(server, ca)| Destination { server, ca });
-    if is_outdated || destination.is_none() || destination != seen.kubeconfig {
+    let works = |it: &Destination| Some(&it.server) == server.as_ref() && !can_be_prolonged(it, situation);
+    if is_outdated || !seen.kubeconfig.as_ref().is_some_and(works) {
         let behind = if is_outdated || !situation.roster.leaving.is_empty() {
             steps.ids().collect()
         } else {
@@ -79,6 +79,14 @@ pub(super) fn plan(
         steps.add_behind(Action::WriteKubeconfig, servers, behind);
     }
     Ok(())
+}
+
+/// Whether a kubeconfig is near its end, or past it, and each server has one that lasts longer.
+fn can_be_prolonged(kubeconfig: &Destination, situation: &Situation) -> bool {
+    let servers = situation.membership.servers().filter_map(|name| situation.seen.facts(name));
+    let first_end = servers.filter_map(|facts| Some((facts.certificates_expire?, facts.now))).min();
+    let ends = kubeconfig.expires.zip(first_end);
+    ends.is_some_and(|(own, (theirs, now))| own < theirs && own.duration_since(now) < CERTIFICATE_NOTICE)
 }
 
 fn withdraw(

@@ -4,6 +4,7 @@ use std::net::Ipv4Addr;
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
+use jiff::Timestamp;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -35,11 +36,13 @@ struct NamedUser {
     user: Value,
 }
 
-/// Where a kubeconfig leads.
-#[derive(Debug, Clone, PartialEq, Eq)]
+/// Where a kubeconfig leads, and until when.
+#[derive(Debug, Clone)]
 pub struct Destination {
     pub server: String,
     pub ca: Digest,
+    /// None if it logs in without a certificate.
+    pub expires: Option<Timestamp>,
 }
 
 pub fn server_url(address: Ipv4Addr) -> String {
@@ -67,8 +70,15 @@ pub fn for_user(admin: &Secret, cluster: &str, address: Ipv4Addr) -> Result<Secr
 
 /// Only this is compared, so that a user's `kubectl config set-context` is no drift.
 pub fn destination(text: &str) -> Option<Destination> {
-    let (endpoint, _) = parse(text)?;
-    Some(Destination { server: endpoint.server, ca: Digest::of(BASE64_STANDARD.decode(endpoint.ca).ok()?) })
+    let (endpoint, user) = parse(text)?;
+    let ca = Digest::of(BASE64_STANDARD.decode(endpoint.ca).ok()?);
+    Some(Destination { server: endpoint.server, ca, expires: expiry(&user) })
+}
+
+fn expiry(user: &Value) -> Option<Timestamp> {
+    let chain = BASE64_STANDARD.decode(user.get("client-certificate-data")?.as_str()?).ok()?;
+    let (_, leaf) = x509_parser::pem::parse_x509_pem(&chain).ok()?;
+    Timestamp::from_second(leaf.parse_x509().ok()?.validity().not_after.timestamp()).ok()
 }
 
 fn parse(text: &str) -> Option<(Endpoint, Value)> {

@@ -41,6 +41,27 @@ async fn writes_a_private_kubeconfig_named_after_the_cluster() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn an_expired_kubeconfig_is_written_anew_once_the_servers_have_a_better_one() {
+    let (yaml, key) = (file(1, 1), rcgen::KeyPair::generate().unwrap());
+    let model = built(&yaml).await;
+    let mut expired = rcgen::CertificateParams::default();
+    expired.not_after = rcgen::date_time_ymd(2026, 1, 1);
+    let certificate =
+        base64::Engine::encode(&base64::prelude::BASE64_STANDARD, expired.self_signed(&key).unwrap().pem());
+    let path = model.operator(&yaml, Scope::Cluster).kubeconfig;
+    let text = std::fs::read_to_string(&path).unwrap();
+    std::fs::write(path, text.replace("client-key-data: a2V5", &format!("client-certificate-data: {certificate}")))
+        .unwrap();
+
+    for (end, wanted) in [("2026-01-01T00:00Z", &[][..]), ("2028-01-01T00:00Z", &["write the kubeconfig"])] {
+        model.world().machines.values_mut().for_each(|it| it.certificates_expire = end.parse().ok());
+        assert_eq!(steps(&model, &yaml).await, wanted);
+    }
+    apply(&model, &yaml).await.unwrap();
+    assert_converged(&model, &yaml, 1).await;
+}
+
+#[tokio::test(start_paused = true)]
 async fn secrets_reach_only_those_who_need_them() {
     let model = built(&file(3, 1)).await;
     let world = model.world();

@@ -51,7 +51,7 @@ fn a_mirror_serves_rke2_and_the_providers_charts() {
     );
 
     let prebuilt = files("image_prebuilt: true\nmirror: { rke2: 'https://m', images: true }", "demo-pool-1");
-    assert!(prebuilt["egress.conf"].contains("RKE2_MIRROR_IMAGES=''"));
+    assert!(prebuilt["egress.conf"].contains("RKE2_MIRROR='https://m'"), "an upgrade downloads from there");
 }
 
 #[test]

@@ -69,7 +69,7 @@ if ! is_wanted "$binary"; then
   [[ -e $staged/bin/rke2 ]] || stage_release
   [[ $verb != stage ]] || exit 0
   install_staged
-elif [[ ${RKE2_MIRROR_IMAGES:-} ]]; then
+elif [[ ${RKE2_MIRROR_IMAGES:-} && -z ${PREBUILT:-} ]]; then
   "${0%/*}/install-images" "$release" "$arch"
 fi
 systemctl daemon-reload

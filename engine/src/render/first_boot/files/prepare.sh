@@ -74,7 +74,7 @@ if [[ -e /etc/rke2w/runcmd ]]; then
 fi
 
 stage 'installing RKE2'
-"$here/install-rke2" "$RKE2_VERSION"
+PREBUILT=${PREBUILT:-} "$here/install-rke2" "$RKE2_VERSION"
 
 if [[ ${GPU_TOOLKIT:-} ]]; then
   stage 'installing the GPU driver and toolkit'
