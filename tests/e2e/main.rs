@@ -7,6 +7,8 @@
 mod double;
 mod harness;
 mod json;
+mod lab;
+mod vendor;
 
 mod apply;
 mod authors;

@@ -15,7 +15,7 @@ pub struct Fault {
 }
 
 #[derive(Debug, Clone, Copy)]
-pub(super) enum Effect {
+pub enum Effect {
     Refuse(u16),
     LoseReply(u16),
     ExpireTokens,
@@ -50,7 +50,7 @@ impl Fault {
         self.on_turns(1..=usize::MAX)
     }
 
-    pub(super) fn meet(&mut self, request: &Request) -> Option<Effect> {
+    pub fn meet(&mut self, request: &Request) -> Option<Effect> {
         if !request.is(self.method, self.path) {
             return None;
         }
@@ -58,7 +58,7 @@ impl Fault {
         self.turns.contains(&self.matched).then_some(self.effect)
     }
 
-    pub(super) fn has_struck(&self) -> bool {
+    pub fn has_struck(&self) -> bool {
         self.matched >= *self.turns.start()
     }
 }

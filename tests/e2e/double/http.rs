@@ -22,6 +22,8 @@ pub enum Service {
 pub struct Request {
     pub method: String,
     pub body: Value,
+    /// The body as it was sent.
+    pub bytes: Vec<u8>,
     /// What it was answered.
     pub status: u16,
     uri: Uri,
@@ -29,14 +31,18 @@ pub struct Request {
 }
 
 impl Request {
-    pub(super) fn new(method: &Method, uri: &Uri, headers: HeaderMap, body: &[u8]) -> Self {
+    pub(super) fn new(method: &Method, uri: &Uri, headers: HeaderMap, bytes: &[u8]) -> Self {
         let is_json = headers.get("content-type").is_some_and(|kind| kind.as_bytes().starts_with(b"application/json"));
-        let body = serde_json::from_slice(body).ok().filter(|_| is_json).unwrap_or_default();
-        Self { method: method.to_string(), body, status: 0, uri: uri.clone(), headers }
+        let body = serde_json::from_slice(bytes).ok().filter(|_| is_json).unwrap_or_default();
+        Self { method: method.to_string(), body, bytes: bytes.to_vec(), status: 0, uri: uri.clone(), headers }
     }
 
     pub fn line(&self) -> String {
         format!("{} {}", self.method, self.uri)
+    }
+
+    pub fn path(&self) -> &str {
+        self.uri.path()
     }
 
     pub fn is(&self, method: &str, part_of_path: &str) -> bool {
@@ -77,11 +83,11 @@ impl Request {
         (service, path[1..].to_vec())
     }
 
-    pub(super) fn query(&self) -> Vec<(String, String)> {
+    pub fn query(&self) -> Vec<(String, String)> {
         form_urlencoded::parse(self.uri.query().unwrap_or_default().as_bytes()).into_owned().collect()
     }
 
-    pub(super) fn parameter(&self, name: &str) -> Option<String> {
+    pub fn parameter(&self, name: &str) -> Option<String> {
         self.query().into_iter().find(|(key, _)| key == name).map(|(_, value)| value)
     }
 
@@ -126,7 +132,7 @@ pub type Answer = Result<Reply, Refusal>;
 pub struct Reply {
     pub status: u16,
     pub headers: Vec<(String, String)>,
-    body: String,
+    pub body: String,
 }
 
 pub fn reply(status: u16, body: Value) -> Answer {
@@ -147,7 +153,7 @@ impl Reply {
         Self::html(status, format!("<html><body><h1>{}</h1></body></html>", StatusCode::from_u16(status).unwrap()))
     }
 
-    fn html(status: u16, body: String) -> Self {
+    pub fn html(status: u16, body: String) -> Self {
         Self { status, headers: vec![("content-type".into(), "text/html".into())], body }
     }
 }

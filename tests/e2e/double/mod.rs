@@ -20,7 +20,7 @@ mod world;
 
 use std::sync::{Arc, Mutex, MutexGuard};
 
-pub use self::fault::Fault;
+pub use self::fault::{Effect, Fault};
 use self::http::{Refusal, Service};
 pub use self::http::{Reply, Request};
 pub use self::listener::{Listener, cryptography};
@@ -116,12 +116,12 @@ impl State {
         }
         let reply = match striking {
             None => self.route(&request),
-            Some(fault::Effect::Refuse(status)) => Reply::from_proxy(status),
-            Some(fault::Effect::LoseReply(status)) => {
+            Some(Effect::Refuse(status)) => Reply::from_proxy(status),
+            Some(Effect::LoseReply(status)) => {
                 self.route(&request);
                 Reply::from_proxy(status)
             }
-            Some(fault::Effect::ExpireTokens) => {
+            Some(Effect::ExpireTokens) => {
                 self.world.clear("tokens");
                 self.route(&request)
             }
