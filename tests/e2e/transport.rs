@@ -15,7 +15,7 @@ fn scene_with_tls() -> (Double, User) {
 #[test]
 fn a_private_authority_is_trusted_only_when_named() {
     let (cloud, mut user) = scene_with_tls();
-    user.plan().fails().says("certificate");
+    user.plan().fails().says("certificate").says("OS_CACERT");
 
     let another = Double::start_with_tls();
     user.write("another.pem", another.authority.as_ref().unwrap());

@@ -70,7 +70,10 @@ impl Operator {
         demolition: Demolition,
         progress: &dyn Progress,
     ) -> Result<Option<Keepsake>, Findings> {
-        let Demolition { steps, fate, volume_fate, state, .. } = demolition;
+        let Demolition { steps, fate, volume_fate, mut state, .. } = demolition;
+        // They go with the state.
+        let kept = std::mem::take(&mut state.interfaces);
+        let is_kept = |it: &Resource| it.spec.kind() == Kind::Interface && kept.contains_key(&it.name);
         let resources = Resources::new(&*self.cloud, state.owner.clone(), self.cluster.timeouts.cloud);
         schedule::run(&steps, progress, async |action, note| match action {
             Action::Delete { resource, .. } if resource.spec.kind() == Kind::Bucket && fate == SnapshotFate::Keep => {
@@ -80,6 +83,7 @@ impl Operator {
                     _ => Ok(()),
                 }
             }
+            Action::Delete { resource, .. } if is_kept(resource) => Ok(()),
             Action::Delete { resource, .. } => resources.delete(resource, note).await,
             Action::Sweep(leftover) => self.sweep(&state.owner, leftover, note).await,
             Action::Detach(address) => resources.detach(address, note).await.map(drop),

@@ -95,6 +95,7 @@ impl Run<'_> {
 
     /// Brings the node's files and firewall up to date, and sends nothing if they are.
     pub async fn configure(&self, node: &Node, note: Note<'_>) -> Result<(), Problem> {
+        self.discard_user_data(node, note).await?;
         self.save_record(&node.name, |record| {
             if record.enrolled_with.replace(self.blueprint.enrolment(node)).is_none() {
                 self.note_labels(node, record);

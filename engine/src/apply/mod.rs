@@ -10,6 +10,7 @@ mod enrol;
 mod issue;
 mod observe;
 mod operation;
+mod preflight;
 mod progress;
 mod provision;
 pub mod reach;
@@ -34,6 +35,7 @@ use itertools::Itertools;
 
 pub use self::demolish::{Demolition, Keepsake, SnapshotFate};
 pub use self::operation::{Errand, Rotation, TakenSnapshot};
+pub use self::preflight::preflight;
 pub use self::progress::{Outcome, Progress};
 use self::run::Run;
 pub use self::sweep::{KeptVolume, VolumeFate};
@@ -120,7 +122,9 @@ impl Operator {
             let problem = Problem::new(format!("`rke2w {}` is half done", operation.command()));
             return Err(problem.hint("run `rke2w apply` with no --pool or --machines-only, which finishes it").into());
         }
-        Ok(Proposal { plan: plan(state.as_ref())?, state, seen })
+        let plan = plan(state.as_ref())?;
+        preflight(&*self.cloud, &plan, &seen.inventory).await?;
+        Ok(Proposal { plan, state, seen })
     }
 
     /// Plans and runs until nothing more follows. `approve` is given each plan, and whether the

@@ -50,7 +50,12 @@ pub(super) async fn find(operator: &Operator, references: BTreeMap<Key, Referenc
 
 /// What the cloud has, with nothing yet of the nodes.
 pub(super) async fn cloud(operator: &Operator, state: Option<&State>, found: &Found) -> Result<Observation, Problem> {
+    let has = operator.knowledge.describe(Some(&operator.cloud.identity().region))?.capabilities;
     let list = async |kind: Kind| {
+        if kind == Kind::Interface && !has.interfaces {
+            let kept = state.into_iter().flat_map(|state| &state.interfaces);
+            return Ok(kept.map(|(name, spec)| blueprint::kept_interface(name, spec.clone())).collect());
+        }
         let is_optional = kind == Kind::LoadBalancer || kind.is_for_snapshots();
         let Some(state) = state.filter(|state| !is_optional || state.pins.ever.kinds.contains(&kind)) else {
             return Ok(Vec::new());

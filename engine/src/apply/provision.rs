@@ -4,7 +4,7 @@ use ipnet::Ipv4Net;
 
 use super::progress::Note;
 use super::run::Run;
-use crate::blueprint::{Node, keys};
+use crate::blueprint::{Node, kept_interface, keys};
 use crate::cloud::{InterfaceSpec, Key, Kind, Resource, Spec, UserData};
 use crate::plan::reconciled;
 use crate::problem::Problem;
@@ -22,12 +22,19 @@ impl Run<'_> {
             Spec::Interface(interface) => self.allow_vip(key, interface),
             _ => {}
         }
+        if let (true, Spec::Interface(interface)) = (self.blueprint.keeps(key.kind), &spec) {
+            let assigned = self.blueprint.assign_address(interface.clone(), &self.inventory())?;
+            return self.keep_interface(key, assigned);
+        }
         let resource = self.resources.create(key, &spec, note).await?;
         self.settle(resource, planned, note).await
     }
 
     pub async fn update(&self, key: &Key, planned: &Spec<Key>, note: Note<'_>) -> Result<(), Problem> {
         let (current, target) = (self.existing(key)?, self.target_of(planned)?);
+        if let (true, Spec::Interface(interface)) = (self.blueprint.keeps(key.kind), target(&current)) {
+            return self.keep_interface(key, interface);
+        }
         let is_borrowed = self.inventory().is_borrowed(key);
         let resource = match is_borrowed {
             true => self.resources.attach(&current, &target(&current), note).await?,
@@ -37,6 +44,12 @@ impl Run<'_> {
             self.nodes.disconnect().await;
         }
         self.settle(resource, planned, note).await
+    }
+
+    fn keep_interface(&self, key: &Key, interface: InterfaceSpec) -> Result<(), Problem> {
+        self.save(|state| _ = state.interfaces.insert(key.name.clone(), interface.clone()))?;
+        self.remember(kept_interface(&key.name, interface));
+        Ok(())
     }
 
     pub async fn settle(&self, resource: Resource, planned: &Spec<Key>, note: Note<'_>) -> Result<(), Problem> {
@@ -56,7 +69,10 @@ impl Run<'_> {
         if self.state().stage().is_some() && self.state().object_store.key.as_ref().is_some_and(is_in_use) {
             return Ok(());
         }
-        self.resources.delete(resource, note).await?;
+        match self.blueprint.keeps(resource.spec.kind()) {
+            true => self.save(|state| _ = state.interfaces.remove(&resource.name))?,
+            false => self.resources.delete(resource, note).await?,
+        }
         self.forget(resource);
         // A member is one until it has been retired and forgotten.
         let is_member = |state: &State| {

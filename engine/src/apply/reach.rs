@@ -132,9 +132,9 @@ impl Live {
 }
 
 /// The flavors that a project has. It takes no cluster.
-pub async fn read_flavors(cloud: &dyn Cloud) -> Result<Vec<LiveFlavor>, Problem> {
-    let catalog =
-        until(CATALOG_PATIENCE, Note::SILENT, async || Ok(cloud.read_catalog(&CatalogQuery::default()).await?)).await;
+pub async fn read_flavors(cloud: &dyn Cloud, names: &[String]) -> Result<Vec<LiveFlavor>, Problem> {
+    let query = CatalogQuery { flavors: names.to_vec(), ..CatalogQuery::default() };
+    let catalog = until(CATALOG_PATIENCE, Note::SILENT, async || Ok(cloud.read_catalog(&query).await?)).await;
     Ok(catalog.map_err(|problem| problem.during("cannot read the catalog"))?.flavors)
 }
 

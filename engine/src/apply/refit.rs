@@ -4,7 +4,7 @@ use super::progress::Note;
 use super::run::Run;
 use super::wait::until;
 use crate::blueprint::Node;
-use crate::cloud::{self, CloudError, ErrorKind, Id, Key, Rebuild, Spec};
+use crate::cloud::{self, CloudError, Detail, ErrorKind, Id, Key, Rebuild, Spec};
 use crate::plan::Refit;
 use crate::problem::Problem;
 use crate::state::generate_mark;
@@ -22,6 +22,16 @@ impl Run<'_> {
             }
             Refit::Rebuild(spec) => self.rebuild(node, spec, note).await,
         }
+    }
+
+    /// For a machine that has booted from it.
+    pub async fn discard_user_data(&self, node: &Node, note: Note<'_>) -> Result<(), Problem> {
+        let machine = self.inventory().get(&node.machine()).cloned();
+        if let Some(machine) = machine.filter(|machine| machine.detail == Detail::HoldsUserData) {
+            self.drive(&machine.id, &cloud::Refit::DiscardUserData, "", note).await??;
+            self.remember(cloud::Resource { detail: Detail::None, ..machine });
+        }
+        Ok(())
     }
 
     async fn rebuild(&self, node: &Node, spec: &Spec<Key>, note: Note<'_>) -> Result<(), Problem> {
@@ -51,17 +61,25 @@ impl Run<'_> {
         note: Note<'_>,
     ) -> Result<Result<(), CloudError>, Problem> {
         let machine = self.existing(&node.machine())?;
-        let result = until(self.timeouts.cloud, note, async || {
-            match self.operator.cloud.refit(&machine.id, refit, mark).await {
-                Ok(true) => Ok(Ok(())),
-                Ok(false) => Err(super::wait::Setback::not_yet("the cloud is working on it")),
-                Err(refusal @ CloudError { kind: ErrorKind::Invalid, .. }) => Ok(Err(refusal)),
-                Err(error) => Err(error.into()),
-            }
-        });
-        let result = result.await?;
+        let result = self.drive(&machine.id, refit, mark, note).await?;
         self.nodes.disconnect().await;
         self.resources.look_again(&machine, note).await?.into_iter().for_each(|machine| self.remember(machine));
         Ok(result)
+    }
+
+    async fn drive(
+        &self,
+        machine: &Id,
+        refit: &cloud::Refit,
+        mark: &str,
+        note: Note<'_>,
+    ) -> Result<Result<(), CloudError>, Problem> {
+        until(self.timeouts.cloud, note, async || match self.operator.cloud.refit(machine, refit, mark).await {
+            Ok(true) => Ok(Ok(())),
+            Ok(false) => Err(super::wait::Setback::not_yet("the cloud is working on it")),
+            Err(refusal @ CloudError { kind: ErrorKind::Invalid, .. }) => Ok(Err(refusal)),
+            Err(error) => Err(error.into()),
+        })
+        .await
     }
 }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use itertools::Itertools;
 
 use super::{Sources, choose_from, keys, review};
-use crate::cloud::{Disk, Flavor, FlavorAccess, Id, Image, MonthlyPrice, Offer, Options, Placement};
+use crate::cloud::{Addressing, Disk, Flavor, FlavorAccess, Id, Image, MonthlyPrice, Offer, Options, Placement};
 use crate::node::PublicKey;
 use crate::problem::{Findings, Problem};
 use crate::spec::{MachineSettings, Pool, Rke2Version, Zones};
@@ -41,6 +41,9 @@ pub struct Template {
     /// To take in turn. With none, the cloud chooses.
     pub zones: Vec<String>,
     pub options: Options,
+    /// Those of the options, as written, that only a new machine can change.
+    pub build_options: Options,
+    pub addressing: Option<Addressing>,
     /// What the catalog has against a new machine. It is no matter for those that exist, which
     /// outlive their image and their flavor.
     pub obstacles: Findings,
@@ -85,6 +88,8 @@ impl Template {
             placement: chooser.placement(),
             zones: chooser.zones(),
             options: review::options(sources, pool, chooser.findings),
+            build_options: review::build_options(sources, pool),
+            addressing: sources.cluster.network.addresses.as_ref().map(|addresses| addresses.addressing.clone()),
             obstacles: chooser.obstacles,
         })
     }
@@ -224,6 +229,12 @@ impl<'a> Chooser<'a> {
 
     fn authorized_keys(&mut self, pins: &mut Pins) -> Vec<PublicKey> {
         let mut keys = self.sources.cluster.authorized_keys.clone();
+        if self.pool.machine.marks.key_pair.is_some() && !self.sources.profile.capabilities.key_pairs {
+            let problem =
+                self.problem("key_pair", format!("{} has no key pairs for rke2w", self.sources.profile.title));
+            self.findings.error(problem.hint("put the key under `ssh.authorized_keys`"));
+            return keys;
+        }
         let (Some(name), Some(catalog)) = (&self.pool.machine.marks.key_pair, self.sources.catalog()) else {
             return keys;
         };

@@ -2,6 +2,7 @@
 //! the live catalog, else by the profile. Offline there is simply less to go by.
 
 mod addons;
+mod addressing;
 pub mod borrowed;
 pub mod keys;
 mod machine;
@@ -16,6 +17,7 @@ use std::sync::Arc;
 use ipnet::{IpNet, Ipv4Net};
 use itertools::Itertools;
 
+pub use self::addressing::kept_interface;
 pub use self::machine::Template;
 pub use self::node::Node;
 pub use self::site::{CredentialSource, snapshots_stay_on_servers};
@@ -123,6 +125,7 @@ impl Blueprint {
         pins.addon_versions.extend(chosen);
         addons::check(&sources, pins.rke2_version, findings);
         borrowed::check(&sources, findings);
+        addressing::check(&sources, findings);
         network::check(&sources, &topology, pins.security_groups, findings);
         site::check_snapshots(&sources, findings);
         let subnet = network::subnet(&sources, findings);
@@ -226,6 +229,7 @@ pub fn catalog_query(cluster: &Cluster, profile: &Description, state: Option<&St
     CatalogQuery {
         images: names.flat_map(|name| [pinned(&name), Some(name)]).flatten().unique().collect(),
         key_pairs: cluster.machine_pools().any(|pool| pool.machine.marks.key_pair.is_some()),
+        flavors: cluster.machine_pools().map(|pool| pool.flavor.clone()).unique().collect(),
     }
 }
 

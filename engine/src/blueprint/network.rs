@@ -42,6 +42,7 @@ pub(super) fn layout(sources: &Sources, front: Front, findings: &mut Findings) -
     };
     let layout = settings([
         ("network.existing", id_if(matches!(network.lan, Lan::Existing(_)), "network.existing")),
+        ("network.existing.subnet", network.addresses.as_ref().map(|it| it.subnet.to_string()).unwrap_or_default()),
         ("network.public", id_if(network.is_public(), "network.public")),
         ("network.floating_ip", floating_ip),
         ("load_balancers.api", (front == Front::Balancer).to_string()),
@@ -49,7 +50,7 @@ pub(super) fn layout(sources: &Sources, front: Front, findings: &mut Findings) -
 
     let Some(state) = sources.state else { return layout };
     let api = ["network.floating_ip", "load_balancers.api"].into_iter().filter(|_| state.members().next().is_some());
-    for setting in ["network.existing", "network.public"].into_iter().chain(api) {
+    for setting in ["network.existing", "network.existing.subnet", "network.public"].into_iter().chain(api) {
         if pinned(setting).as_ref() != layout.get(setting) {
             let undo = pinned(setting).map_or("remove it".to_owned(), |value| format!("set it back to {value}"));
             let problem = sources.problem(setting, format!("`{setting}` cannot change on a cluster that exists"));
@@ -62,6 +63,9 @@ pub(super) fn layout(sources: &Sources, front: Front, findings: &mut Findings) -
 /// The nodes' private range, where there is one and it is known.
 pub(super) fn subnet(sources: &Sources, findings: &mut Findings) -> Option<Ipv4Net> {
     let network = &sources.cluster.network;
+    if let Some(addresses) = &network.addresses {
+        return Some(addresses.subnet);
+    }
     let subnet = match (&network.lan, sources.borrowed(&keys::existing_network()).map(|it| &it.spec)) {
         (Lan::Existing(_), Some(Spec::Network(found))) => found.cidr,
         _ => return network.own_subnet(),
@@ -125,7 +129,8 @@ fn check_capabilities(sources: &Sources, topology: &Topology, findings: &mut Fin
         findings.error(sources.problem(path, format!("{place} has no {what}")).hint(hint));
     };
     match &cluster.network.lan {
-        _ if !has.interfaces => return refuse("region", "ports, which the cluster needs", "choose another region"),
+        // `addressing::check` says what to write instead.
+        Lan::Own { .. } | Lan::Public(_) if !has.interfaces && !has.networks => return,
         Lan::Own { .. } if !has.networks || !has.routers => {
             let hint =
                 "set `network: { public: true }` to put the nodes on its public network, or choose another region";
@@ -171,7 +176,15 @@ fn check_without_groups(sources: &Sources, topology: &Topology, findings: &mut F
 
 /// A cluster that makes no router and no floating IP can do without one.
 pub(super) fn external_network(sources: &Sources, topology: &Topology, findings: &mut Findings) -> Option<Id> {
-    let network = &sources.cluster.network;
+    let (network, has) = (&sources.cluster.network, sources.profile.capabilities);
+    if !has.routers && !has.floating_addresses {
+        if network.external.is_some() {
+            let problem =
+                sources.problem("network.external", format!("{} has no external networks", sources.profile.title));
+            findings.error(problem.hint("remove `external`"));
+        }
+        return None;
+    }
     let is_needed = network.own_subnet().is_some() || new_addresses(sources.cluster, topology).next().is_some();
     let addresses = [&topology.api_address, &topology.ingress_address].into_iter().flatten();
     let borrowed = addresses.filter_map(|key| match &sources.borrowed(key)?.spec {

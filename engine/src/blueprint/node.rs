@@ -55,7 +55,7 @@ impl Node {
     /// What only a new machine can change. An image counts by the name that the user wrote, so
     /// that a new build under that name replaces nothing.
     pub fn build(&self) -> Settings {
-        let Template { pool, .. } = &*self.template;
+        let Template { pool, build_options, addressing, .. } = &*self.template;
         let text = |disk: Option<&Disk>| {
             disk.map(|it| it.volume_type.clone().unwrap_or("any type".into())).unwrap_or_default()
         };
@@ -78,8 +78,9 @@ impl Node {
             ("boot_volume", text(self.template.boot_volume.as_ref())),
             ("rke2_volume", text(self.template.volumes.get(keys::RKE2_VOLUME))),
             ("placement", placement),
+            ("network", addressing.iter().join("")),
             ("gpu", gpu.map(|package| [&package.name].into_iter().chain(&package.version).join("=")).join(", ")),
-            ("provider_options", pool.provider_options.iter().map(|(key, value)| format!("{key}={value}")).join(", ")),
+            ("provider_options", build_options.iter().map(|(key, value)| format!("{key}={value}")).join(", ")),
         ]);
         settings.extend(pool.host.build().into_iter().map(|(name, value)| (name.to_owned(), value)));
         settings

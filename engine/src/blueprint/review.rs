@@ -67,6 +67,11 @@ pub(super) fn options(sources: &Sources, pool: &Pool, findings: &mut Findings) -
     options
 }
 
+pub(super) fn build_options(sources: &Sources, pool: &Pool) -> Options {
+    let replaces = |name: &String| sources.profile.options.iter().any(|option| option.name == *name && option.replaces);
+    pool.provider_options.clone().into_iter().filter(|(name, _)| replaces(name)).collect()
+}
+
 fn pool_request(sources: &Sources, pool: &Pool, findings: &mut Findings) -> PoolRequest {
     PoolRequest {
         name: pool.name.clone(),
@@ -81,6 +86,7 @@ fn pool_request(sources: &Sources, pool: &Pool, findings: &mut Findings) -> Pool
         rke2_volume: pool.rke2_volume.clone(),
         data_volumes: pool.host.data_volumes.iter().map(|volume| volume.disk.clone()).collect(),
         options: options(sources, pool, findings),
+        tags: pool.machine.marks.tags.clone(),
     }
 }
 
@@ -94,6 +100,8 @@ fn path_of(sources: &Sources, subject: &Subject) -> String {
         Subject::BootVolume(pool) => (pool, "boot_volume"),
         Subject::Rke2Volume(pool) => (pool, "rke2_volume"),
         Subject::DataVolumes(pool) => (pool, "data_volumes"),
+        Subject::Tags(pool) => (pool, "tags"),
+        Subject::ProviderOption((pool, name)) => (pool, &*format!("provider_options.{name}")),
     };
     let pool = sources.cluster.pools.iter().find(|it| it.name == *pool);
     pool.map(|pool| format!("{}.{key}", pool.path)).unwrap_or_default()

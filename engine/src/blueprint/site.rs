@@ -23,6 +23,13 @@ pub enum CredentialSource {
 }
 
 pub(super) fn credential(sources: &Sources, findings: &mut Findings) -> CredentialSource {
+    if !sources.profile.capabilities.credentials {
+        if sources.cluster.cloud_credential.is_some() {
+            let message = format!("no add-on logs in to {}, so this can have no effect", sources.profile.title);
+            findings.error(sources.problem("cloud_credential", message).hint("remove `cloud_credential`"));
+        }
+        return CredentialSource::Unneeded;
+    }
     if let Some(written) = &sources.cluster.cloud_credential {
         let secret = sources.account.and_then(|account| account.secrets.get(&written.secret).cloned());
         let secret = secret.unwrap_or_else(|| Secret::placeholder("cloud credential"));
@@ -57,7 +64,7 @@ pub(super) fn cloud_access(sources: &Sources, findings: &mut Findings) -> Option
             CloudAccess { user_id: login.user_id.clone(), endpoint: login.endpoint.clone(), trust: login.trust.clone() }
         }
     };
-    if access.trust.insecure {
+    if access.trust.insecure && sources.profile.capabilities.credentials {
         let problem = Problem::new("the cluster's add-ons do not check the cloud's certificate, as its login did not");
         findings.warn(problem.hint("give that login the cloud's CA file instead, and apply"));
     }

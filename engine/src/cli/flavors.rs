@@ -42,7 +42,7 @@ pub fn run(args: &Args, common: &Common) -> Result<(), Findings> {
                 problem.hint(hint)
             })?;
             let region = cloud.identity().region.clone();
-            Ok((Some(region), Some(reach::read_flavors(&cloud).await?)))
+            Ok((Some(region), Some(reach::read_flavors(&cloud, &args.names).await?)))
         })?,
     };
 

@@ -36,6 +36,7 @@ pub struct ExternalNetwork {
 pub struct CatalogQuery {
     pub images: Vec<String>,
     pub key_pairs: bool,
+    pub flavors: Vec<String>,
 }
 
 /// Something of the user's that a cluster uses without owning it.

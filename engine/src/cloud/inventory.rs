@@ -60,7 +60,16 @@ impl Inventory {
 
     /// A planned spec as the cloud takes it, or the first resource that it still lacks.
     pub fn resolve(&self, spec: &Spec<Key>) -> Result<Spec, Key> {
-        spec.relink(|key| self.get(key).map(|resource| resource.link().clone()).ok_or_else(|| key.clone()))
+        let mut resolved =
+            spec.relink(|key| self.get(key).map(|resource| resource.link().clone()).ok_or_else(|| key.clone()))?;
+        if let (Spec::Machine(machine), Spec::Machine(planned)) = (&mut resolved, spec) {
+            let attachment = |key| match &self.get(key)?.spec {
+                Spec::Interface(interface) => Some(interface.clone()),
+                _ => None,
+            };
+            machine.attachments = planned.interfaces.iter().filter_map(attachment).collect();
+        }
+        Ok(resolved)
     }
 
     pub fn id(&self, key: &Key) -> Option<&Id> {

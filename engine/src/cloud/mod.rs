@@ -40,6 +40,10 @@ pub trait Cloud: Send + Sync {
     fn identity(&self) -> &Identity;
     async fn read_catalog(&self, query: &CatalogQuery) -> Result<Catalog, CloudError>;
     async fn read_quotas(&self) -> Result<Vec<Quota>, CloudError>;
+    /// What would keep these changes from working.
+    async fn preflight(&self, _changes: &[Change]) -> Result<Vec<CloudError>, CloudError> {
+        Ok(Vec::new())
+    }
     async fn list(&self, owner: &Owner, kind: Kind) -> Result<Vec<Resource>, CloudError>;
     async fn find(&self, reference: &Reference) -> Result<Vec<Resource>, CloudError>;
     async fn create(&self, owner: &Owner, key: &str, spec: &Spec) -> Result<Resource, CloudError>;
@@ -50,6 +54,13 @@ pub trait Cloud: Send + Sync {
     async fn list_leftovers(&self, owner: &Owner) -> Result<Vec<Leftover>, CloudError>;
     async fn delete_leftover(&self, leftover: &Leftover) -> Result<Deletion, CloudError>;
     async fn read_console(&self, machine: &Id) -> Result<Option<String>, CloudError>;
+}
+
+/// One thing that a plan will do.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Change {
+    Create(Spec),
+    Delete(Spec),
 }
 
 /// Who is logged in, and where.

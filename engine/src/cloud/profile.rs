@@ -1,6 +1,6 @@
 //! What is known about a cloud without asking it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::{self, Display};
 use std::time::Duration;
 
@@ -24,6 +24,8 @@ pub struct Capabilities {
     pub placement_groups: bool,
     pub load_balancers: bool,
     pub buckets: bool,
+    pub credentials: bool,
+    pub key_pairs: bool,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -121,6 +123,7 @@ pub struct OptionDeclaration {
     pub name: String,
     pub value_type: OptionType,
     pub help: String,
+    pub replaces: bool,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -176,6 +179,7 @@ pub struct PoolRequest {
     pub rke2_volume: Option<Disk>,
     pub data_volumes: Vec<Disk>,
     pub options: Options,
+    pub tags: BTreeSet<String>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -197,6 +201,9 @@ pub enum Subject {
     BootVolume(String),
     Rke2Volume(String),
     DataVolumes(String),
+    Tags(String),
+    /// The pool, and the key.
+    ProviderOption((String, String)),
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

@@ -9,6 +9,7 @@ pub enum Refit {
     Rebuild(Rebuild),
     /// To this many GiB.
     GrowBootVolume(u32),
+    DiscardUserData,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]

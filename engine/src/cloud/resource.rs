@@ -8,6 +8,7 @@ use std::fmt::{self, Display};
 use std::net::Ipv4Addr;
 
 use ipnet::{IpNet, Ipv4Net};
+use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
 use super::{Disk, LoadBalancerSpec, Options};
@@ -190,7 +191,8 @@ pub struct RuleSetSpec<Link = Id> {
     pub rules: BTreeSet<Rule<Link>>,
 }
 
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(bound(deserialize = "Link: Deserialize<'de> + Ord"))]
 pub struct InterfaceSpec<Link = Id> {
     pub network: Link,
     pub address: Option<Ipv4Addr>,
@@ -223,6 +225,21 @@ impl fmt::Debug for UserData {
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Addressing {
+    pub prefix_length: u32,
+    pub gateway: Ipv4Addr,
+    pub dns_servers: Vec<Ipv4Addr>,
+    pub search_domains: Vec<String>,
+}
+
+impl Display for Addressing {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "gateway {}, DNS {}", self.gateway, self.dns_servers.iter().join(", "))?;
+        self.search_domains.iter().try_for_each(|domain| write!(f, " for {domain}"))
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
 pub struct MachineSpec<Link = Id> {
     /// Its ID when creating, and its name in a listing.
     pub flavor: String,
@@ -238,6 +255,9 @@ pub struct MachineSpec<Link = Id> {
     /// Empty in a plan, as it names volumes that may not exist yet, and in a listing.
     pub user_data: UserData,
     pub options: Options,
+    /// Empty in a plan: `Inventory::resolve` fills it in.
+    pub attachments: Vec<InterfaceSpec>,
+    pub addressing: Option<Addressing>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -277,6 +297,7 @@ pub enum Detail {
     Bucket(BucketAccess),
     /// The one that a load balancer has its address on.
     Interface(Id),
+    HoldsUserData,
 }
 
 /// A resource that exists.
@@ -369,6 +390,8 @@ impl<Link> Spec<Link> {
                 metadata: machine.metadata.clone(),
                 user_data: machine.user_data.clone(),
                 options: machine.options.clone(),
+                attachments: machine.attachments.clone(),
+                addressing: machine.addressing.clone(),
             }),
         })
     }

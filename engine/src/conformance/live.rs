@@ -7,10 +7,11 @@ use itertools::Itertools;
 use serde_json::json;
 use tokio::sync::watch;
 
-use super::sample::{CLUSTER_NAME, DISK_GIB, Sample, has_private_network, smallest};
+use super::sample::{CLUSTER_NAME, DISK_GIB, Sample, has_private_network, needs_static_addresses, smallest};
 use super::{Check, expect};
 use crate::apply::bench::{Bench, read};
-use crate::blueprint::{Account, borrowed};
+use crate::apply::preflight;
+use crate::blueprint::{Account, borrowed, kept_interface};
 use crate::cloud::{Catalog, CatalogQuery, Cloud, Description, Detail, Flavor, Identity, Inventory, Key, Kind};
 use crate::cloud::{Knowledge, Owner, Resource, Spec};
 use crate::plan::{self, Action, Observation, Plan, Scope, reconciled, teardown};
@@ -27,6 +28,7 @@ pub const ROUNDS: usize = 2;
 pub struct Choices {
     pub flavor: Option<String>,
     pub image: Option<String>,
+    pub network: Option<String>,
 }
 
 /// A trial that has made nothing yet.
@@ -45,13 +47,17 @@ impl<'a> Trial<'a> {
         let mut profile = knowledge.describe(Some(&identity.region))?;
         profile.capabilities.volumes &= identity.services.volumes;
         profile.capabilities.load_balancers &= identity.services.load_balancers;
-        let image = choices.image.or(profile.defaults.image.clone()).ok_or_else(|| {
+        let image = choices.image.clone().or(profile.defaults.image.clone()).ok_or_else(|| {
             Problem::new(format!("{} has no default image", profile.title)).hint("name one of the cloud's with --image")
         })?;
-        let query = CatalogQuery { images: vec![image.clone()], key_pairs: false };
+        let query = CatalogQuery {
+            images: vec![image.clone()],
+            key_pairs: false,
+            flavors: Vec::from_iter(choices.flavor.clone()),
+        };
         let catalog = read(async || cloud.read_catalog(&query).await).await?;
         let quotas = read(async || cloud.read_quotas().await).await?;
-        let cluster = fullest_cluster(&profile, &catalog, choices.flavor, &image)?;
+        let cluster = fullest_cluster(&profile, &catalog, choices, &image)?;
 
         let (mut found, mut seen) = (borrowed::Found::new(), Observation::default());
         for loan in borrowed::loans(&cluster, &profile) {
@@ -68,6 +74,7 @@ impl<'a> Trial<'a> {
                         errors.into_iter().map(|problem| problem.at(None).during("cannot plan the trial")).collect();
                     Findings { errors, warnings: Vec::new() }
                 })?;
+        preflight(cloud, &plan, &seen.inventory).await?;
         Ok(Self { cloud, owner: Owner::generate(CLUSTER_NAME)?, plan, borrowed: seen.inventory })
     }
 
@@ -85,7 +92,7 @@ impl<'a> Trial<'a> {
 
     /// What each round makes, in order.
     pub fn keys(&self) -> impl Iterator<Item = &Key> {
-        self.plan.steps.created().map(|(key, _)| key)
+        self.plan.steps.created().map(|(key, _)| key).filter(|key| !self.plan.blueprint.keeps(key.kind))
     }
 
     /// Whatever fails, and once `stop` is true, it deletes what it made before it returns.
@@ -112,7 +119,8 @@ impl<'a> Trial<'a> {
     /// The kinds that a real run lists, and those that the trial makes.
     fn kinds(&self) -> impl Iterator<Item = Kind> {
         let is_optional = |kind: Kind| kind == Kind::LoadBalancer || kind.is_for_snapshots();
-        Kind::ALL.into_iter().filter(move |kind| !is_optional(*kind) || self.keys().any(|key| key.kind == *kind))
+        let kinds = Kind::ALL.into_iter().filter(|kind| !self.plan.blueprint.keeps(*kind));
+        kinds.filter(move |kind| !is_optional(*kind) || self.keys().any(|key| key.kind == *kind))
     }
 
     async fn list(&self, owner: &Owner, kind: Kind) -> Result<Vec<Resource>, Problem> {
@@ -137,7 +145,7 @@ impl<'a> Trial<'a> {
 fn fullest_cluster(
     profile: &Description,
     catalog: &Catalog,
-    flavor: Option<String>,
+    Choices { flavor, network, .. }: Choices,
     image: &str,
 ) -> Result<Cluster, Findings> {
     let (has, flavors) = (profile.capabilities, || catalog.flavors.iter().map(|live| &live.flavor));
@@ -150,6 +158,18 @@ fn fullest_cluster(
         catalog.images.iter().filter(|it| it.name == image || it.id.0 == image).map(|it| it.min_disk_gib).max();
 
     let mut sample = Sample::new(profile, flavor, image, root_gib.unwrap_or(0));
+    match (needs_static_addresses(has), network) {
+        (true, Some(network)) => sample = sample.on_network(&network),
+        (false, None) => {}
+        (true, None) => {
+            return Err(Problem::new("the machines need a network that exists").hint("name one with --network").into());
+        }
+        (false, Some(_)) => {
+            return Err(Problem::new("the trial chooses its own network on this cloud")
+                .hint("leave --network out")
+                .into());
+        }
+    }
     if has.volumes {
         sample = sample.with_pools("rke2_volume", json!({ "size": DISK_GIB }));
     }
@@ -178,10 +198,15 @@ impl Round<'_> {
             result.ok()
         };
         let wanted = self.trial.plan.steps.created().collect_vec();
+        let blueprint = &self.trial.plan.blueprint;
         for (key, planned) in &wanted {
+            if let (true, Ok(Spec::Interface(spec))) = (blueprint.keeps(key.kind), self.made.resolve(planned)) {
+                self.made.put(kept_interface(&key.name, blueprint.assign_address(spec, &self.made).ok()?));
+                continue;
+            }
             report(format!("the {key} is created and found"), self.create(key, planned).await)?;
         }
-        for (key, planned) in &wanted {
+        for (key, planned) in wanted.iter().filter(|(key, _)| !blueprint.keeps(key.kind)) {
             if let Some(spec) = self.made.resolve(planned).ok().and_then(expect::changed) {
                 report(format!("the {key} is changed"), self.change(key, &spec).await)?;
             }
@@ -266,7 +291,9 @@ impl Round<'_> {
         let doomed =
             doomed.into_iter().chain(self.made.iter().cloned()).unique_by(|it| (it.spec.kind(), it.id.clone()));
         for step in teardown::destroy(&doomed.collect()).iter() {
-            if let Action::Delete { resource, .. } = &step.action {
+            if let Action::Delete { resource, .. } = &step.action
+                && !trial.plan.blueprint.keeps(resource.spec.kind())
+            {
                 report(Check::new(format!("the {} is deleted", resource.key()), self.delete(resource).await.err()));
             }
         }

@@ -86,7 +86,6 @@ impl Subject<'_> {
         let (has, defaults) = (self.profile.capabilities, &self.profile.defaults);
         problems([
             (has.routers && !has.networks, "it has `routers` and no `networks`"),
-            (has.firewalls && !has.interfaces, "it has `firewalls` and no `interfaces` to be their members"),
             (has.floating_addresses && !has.interfaces, "it has `floating-addresses` and no `interfaces` to lead to"),
             (has.load_balancers && !has.interfaces, "it has `load-balancers` and no `interfaces` to lead to"),
             (has.zonal_volumes && !has.volumes, "it has `zonal-volumes` and no `volumes`"),
@@ -150,6 +149,7 @@ impl Subject<'_> {
             rke2_volume: None,
             data_volumes: Vec::new(),
             options: Options::new(),
+            tags: Default::default(),
         };
         let pools = Role::ALL.map(pool).into();
         Request { region: region.clone(), subnet: None, firewalls: capabilities.firewalls, pools }

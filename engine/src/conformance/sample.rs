@@ -11,6 +11,7 @@ use crate::spec::{self, Cluster, Depth, Outside};
 
 pub const CLUSTER_NAME: &str = "conformance";
 pub const DISK_GIB: u32 = 10;
+const ANY_NETWORK: &str = "any";
 
 /// A `cluster.yaml`. It starts as the least that the cloud allows: one server and one agent.
 #[derive(Clone)]
@@ -37,8 +38,20 @@ impl Sample {
         match (has_private_network(profile.capabilities), profile.capabilities.floating_addresses) {
             (true, true) => sample,
             (true, false) => sample.with("network", json!({ "floating_ip": false })),
+            (false, _) if needs_static_addresses(profile.capabilities) => sample.on_network(ANY_NETWORK),
             (false, _) => sample.with("network", json!({ "public": true })),
         }
+    }
+
+    /// With addresses from a range for documentation, so that its machines reach nobody.
+    pub fn on_network(self, name: &str) -> Self {
+        let network = json!({
+            "existing": { "network": name, "subnet": "203.0.113.0/24" },
+            "addresses": ["203.0.113.10-203.0.113.29"],
+            "gateway": "203.0.113.1",
+            "dns_servers": ["203.0.113.1"],
+        });
+        self.with("network", network)
     }
 
     pub fn with(mut self, key: &str, value: Value) -> Self {
@@ -68,6 +81,10 @@ impl Sample {
 
 pub fn has_private_network(has: Capabilities) -> bool {
     has.networks && has.routers
+}
+
+pub fn needs_static_addresses(has: Capabilities) -> bool {
+    !has.interfaces && !has.networks
 }
 
 /// Nothing exists but the sample's own text.

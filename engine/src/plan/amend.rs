@@ -72,10 +72,11 @@ pub fn reconciled(wanted: Spec, current: &Resource, ours: &Inventory, ever: &Eve
         }
         (Spec::Machine(wanted), Spec::Machine(actual)) => {
             let foreign = actual.metadata.clone().into_iter().filter(|(key, _)| !ever.metadata_keys.contains(key));
+            let base = if current.status == Status::Incomplete { wanted.clone() } else { actual.clone() };
             Spec::Machine(MachineSpec {
                 tags: &(&actual.tags - &ever.tags) | &wanted.tags,
                 metadata: foreign.chain(wanted.metadata).collect(),
-                ..actual.clone()
+                ..base
             })
         }
         (Spec::Volume(wanted), Spec::Volume(actual)) => {

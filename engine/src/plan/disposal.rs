@@ -122,8 +122,13 @@ fn failure(resource: &Resource) -> Option<String> {
 
 fn is_outgrown(situation: &Situation, node: &Node, volume: &Resource, wanted: &Disk) -> bool {
     let Spec::Volume(actual) = &volume.spec else { return false };
+    // The cloud may not be able to tell yet.
+    if matches!(volume.status, Status::Pending(_)) && actual.disk.volume_type.is_none() {
+        return false;
+    }
     let other_type = wanted.volume_type.is_some() && wanted.volume_type != actual.disk.volume_type;
-    let other_zone = situation.blueprint.profile.capabilities.zonal_volumes && node.zone != actual.zone;
+    let other_zone =
+        situation.blueprint.profile.capabilities.zonal_volumes && actual.zone.is_some() && node.zone != actual.zone;
     wanted.size_gib < actual.disk.size_gib || other_type || other_zone
 }
 

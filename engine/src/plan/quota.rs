@@ -24,9 +24,9 @@ pub(super) fn is_shortfall(problem: &Problem) -> bool {
 }
 
 pub(super) fn check(situation: &Situation, steps: &Steps, findings: &mut Findings) {
-    let Some(account) = &situation.blueprint.account else { return };
+    let addresses = situation.blueprint.address_quota(&situation.seen.inventory);
     let demand = demand(situation, steps);
-    for quota in &account.quotas {
+    for quota in situation.blueprint.account.iter().flat_map(|account| &account.quotas).chain(&addresses) {
         let needed = demand.peak.get(&quota.measure).and_then(|needed| u64::try_from(*needed).ok()).unwrap_or(0);
         if needed > quota.left() {
             let message =

@@ -202,6 +202,8 @@ mod tests {
             metadata: Default::default(),
             user_data: Default::default(),
             options: Default::default(),
+            attachments: Vec::new(),
+            addressing: None,
         };
         let first_exists = Inventory::from_iter([Resource {
             id: first.clone(),

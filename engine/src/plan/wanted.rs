@@ -181,6 +181,8 @@ fn machine(blueprint: &Blueprint, node: &Node) -> Vec<(Key, Spec<Key>)> {
         metadata: marks.metadata.clone(),
         user_data: UserData::default(),
         options: template.options.clone(),
+        attachments: Vec::new(),
+        addressing: template.addressing.clone(),
     };
     volumes.chain(group).chain([(node.machine(), Spec::Machine(machine))]).collect()
 }

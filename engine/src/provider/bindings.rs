@@ -10,7 +10,7 @@ wasmtime::component::bindgen!({
 /// The generated names, in one flat place.
 pub mod wit {
     pub use super::exports::rke2w::provider::driver::{
-        AddonContext, Addons, Catalog, CatalogQuery, Chart, Credential, Delegation, Deletion, ExternalNetwork,
+        AddonContext, Addons, Catalog, CatalogQuery, Change, Chart, Credential, Delegation, Deletion, ExternalNetwork,
         Guest as Driver, GuestIndices as DriverIndices, Image, LiveFlavor, Login, LoginError, LoginFile, LoginSources,
         Measure, MissingSecret, NodeFile, Quota, Secret, Services, Session, StorageClass, Tls, Toleration,
     };
@@ -23,10 +23,10 @@ pub mod wit {
         Host, HttpError, Request as HttpRequest, Response as HttpResponse, add_to_linker as link_host,
     };
     pub use super::rke2w::provider::resources::{
-        AddressSpec, BootVolume, BucketAccess, BucketKeySpec, Detail, HealthCheck, InterfaceSpec, Kind, Leftover,
-        LeftoverKind, Listener, LoadBalancerSpec, MachineSpec, NetworkReference, NetworkSpec, Owner, Placement,
-        PortRange, Rebuild, Reference, Refit, Resource, RouterSpec, Rule, RuleSetSpec, Source, Spec, Status, Traffic,
-        VolumeSpec,
+        AddressSpec, Addressing, BootVolume, BucketAccess, BucketKeySpec, Detail, HealthCheck, InterfaceSpec, Kind,
+        Leftover, LeftoverKind, Listener, LoadBalancerSpec, MachineSpec, NetworkReference, NetworkSpec, Owner,
+        Placement, PortRange, Rebuild, Reference, Refit, Resource, RouterSpec, Rule, RuleSetSpec, Source, Spec, Status,
+        Traffic, VolumeSpec,
     };
     pub use super::rke2w::provider::types::{
         Error, ErrorKind, Flavor, FlavorAccess, OptionValue, ProviderOption, Role,

@@ -15,7 +15,7 @@ use super::sandbox::{Fault, Host, Line, Part};
 use super::session::{Grant, Session, unix_time};
 use super::text::Console;
 use crate::cloud::{
-    Catalog, CatalogQuery, Cloud, CloudError, Deletion, ErrorKind, Id, Identity, Kind, Leftover, Owner, Quota,
+    Catalog, CatalogQuery, Change, Cloud, CloudError, Deletion, ErrorKind, Id, Identity, Kind, Leftover, Owner, Quota,
     Reference, Refit, Resource, Spec,
 };
 use crate::problem::Problem;
@@ -168,6 +168,15 @@ impl Cloud for Connection {
             driver.call_read_quotas(store, &session).await
         })
         .await
+    }
+
+    async fn preflight(&self, changes: &[Change]) -> Result<Vec<CloudError>, CloudError> {
+        let changes = &changes.iter().map(wit::Change::lower).collect::<Vec<_>>();
+        let obstacles = self.call("preflight", Effect::Reads, |driver, store, session| async move {
+            driver.call_preflight(store, &session, changes).await
+        });
+        let obstacles: Vec<CloudError> = obstacles.await?;
+        Ok(obstacles.into_iter().map(|obstacle| self.driver.part.attribute(obstacle, None)).collect())
     }
 
     async fn list(&self, owner: &Owner, kind: Kind) -> Result<Vec<Resource>, CloudError> {

@@ -163,6 +163,12 @@ impl Lower<cloud::Options> for Vec<wit::ProviderOption> {
     }
 }
 
+impl Lift<wit::Error> for CloudError {
+    fn lift(wit: wit::Error) -> Result<Self, Malformed> {
+        Ok(error(wit))
+    }
+}
+
 pub fn error(error: wit::Error) -> CloudError {
     CloudError {
         kind: match error.kind {

@@ -8,7 +8,7 @@ use reqwest::header::{self, HeaderMap, HeaderName, HeaderValue};
 use reqwest::{Client, ClientBuilder, Method, Response, StatusCode};
 use url::Url;
 
-use super::bindings::wit::HttpError::{Denied, NoReply, NotSent};
+use super::bindings::wit::HttpError::{Denied, NoReply, NotSent, Untrusted};
 use super::bindings::wit::{HttpError, HttpRequest, HttpResponse};
 use super::pace::Pace;
 use super::policy::Policy;
@@ -139,10 +139,9 @@ pub async fn body_within(response: &mut Response, most_mib: u64) -> reqwest::Res
 fn classify(url: &Url, error: &reqwest::Error) -> HttpError {
     let (host, cause) = (url.authority(), root_cause(error));
     match causes(error).find_map(|cause| cause.downcast_ref()) {
-        Some(rustls::Error::InvalidCertificate(_)) => Denied(format!(
-            "the certificate of {host} is not trusted ({cause}); if the cloud has its own authority, \
-             name that file with `cacert` in clouds.yaml or with OS_CACERT"
-        )),
+        Some(rustls::Error::InvalidCertificate(_)) => {
+            Untrusted(format!("the certificate of {host} is not trusted ({cause})"))
+        }
         Some(rustls::Error::AlertReceived(rustls::AlertDescription::CertificateRequired)) => {
             Denied(format!("{host} asks for a client certificate; name it with `cert` and `key` in clouds.yaml"))
         }

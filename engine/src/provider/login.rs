@@ -12,7 +12,7 @@ use super::gate::{self, Gate};
 use super::pace::Pace;
 use super::policy::{HostPattern, Policy};
 use super::sources::Sources;
-use super::{LoginOptions, Provider, convert, text};
+use super::{LoginOptions, Provider, convert, pinning, text};
 use crate::cloud::{Knowledge, Trust};
 use crate::problem::Problem;
 use crate::secret::{Secret, mask};
@@ -112,6 +112,13 @@ async fn select(
 /// Applies a login's TLS settings to a client.
 fn secure(mut client: ClientBuilder, tls: &wit::Tls, sources: &Sources) -> Result<(ClientBuilder, Trust), Problem> {
     let mut trust = Trust { ca_certificates: None, insecure: tls.insecure };
+    if let Some(fingerprint) = &tls.fingerprint {
+        if tls.ca_file.is_some() || tls.client_identity.is_some() || tls.insecure {
+            let problem = Problem::new("it has a certificate's fingerprint, and other settings for TLS beside it");
+            return Err(problem.hint("keep either the fingerprint or those"));
+        }
+        return Ok((client.tls_backend_preconfigured(pinning::trust_only(fingerprint)?), trust));
+    }
     if let Some(path) = &tls.ca_file {
         let unusable = || Problem::new(format!("{path} is not a file of certificates")).hint("give them as PEM");
         let pem = only_certificates(&sources.read_named(path)?).ok_or_else(unusable)?;

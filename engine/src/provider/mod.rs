@@ -12,6 +12,7 @@ mod manifest;
 mod off_limits;
 mod pace;
 mod package;
+mod pinning;
 mod plugins;
 mod policy;
 mod private;

@@ -237,7 +237,7 @@ impl Line {
         let sent_before = self.sent.swap(true, Ordering::Relaxed);
         let outcome = self.gate.send(request).await;
         match &outcome {
-            Err(wit::HttpError::Denied(_) | wit::HttpError::NotSent(_)) => {
+            Err(wit::HttpError::Denied(_) | wit::HttpError::Untrusted(_) | wit::HttpError::NotSent(_)) => {
                 self.sent.store(sent_before, Ordering::Relaxed);
             }
             Ok(response) if (400..500).contains(&response.status) => {}
@@ -245,8 +245,12 @@ impl Line {
                 self.changed.fetch_or(!reads, Ordering::Relaxed);
             }
         }
-        if let Err(wit::HttpError::Denied(cause) | wit::HttpError::NotSent(cause) | wit::HttpError::NoReply(cause)) =
-            &outcome
+        if let Err(
+            wit::HttpError::Denied(cause)
+            | wit::HttpError::Untrusted(cause)
+            | wit::HttpError::NotSent(cause)
+            | wit::HttpError::NoReply(cause),
+        ) = &outcome
         {
             *self.failure.lock().unwrap_or_else(PoisonError::into_inner) = Some(text::message(cause));
         }

@@ -6,6 +6,7 @@
 
 mod access;
 mod addons;
+mod addresses;
 mod balancers;
 mod bastion;
 mod cloud_config;
@@ -47,6 +48,7 @@ pub use self::access::{Access, AccessRule, ClientGroup, Peer};
 #[cfg(test)]
 pub use self::addons::OUR_CILIUM_VALUES;
 pub use self::addons::{AddonSettings, COREDNS, KUBE_VIP, METRICS_SERVER};
+pub use self::addresses::AddressRange;
 pub use self::balancers::{Ingress, LoadBalancers, Tuning};
 pub use self::bastion::Bastion;
 pub use self::cloud_config::append;

@@ -6,6 +6,7 @@ use std::ops::RangeInclusive;
 use ipnet::{IpNet, Ipv4Net};
 use itertools::Itertools;
 
+use super::addresses::{self, StaticAddresses};
 use super::reader::{Field, Read, list_of};
 use super::report::Report;
 use super::values::{flag, not_a, text};
@@ -31,6 +32,8 @@ const POD_PREFIX_OF_A_NODE: u8 = 24;
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Network {
     pub lan: Lan,
+    /// Those that rke2w may give to machines on an existing network.
+    pub addresses: Option<StaticAddresses>,
     /// The servers' shared address. With none, the cloud chooses.
     pub vip: Option<Ipv4Addr>,
     pub floating_ip: FloatingIp,
@@ -63,6 +66,7 @@ impl Default for Network {
     fn default() -> Self {
         Self {
             lan: Lan::Own { subnet: SUBNET, dns_servers: None },
+            addresses: None,
             vip: Some(nth(SUBNET, VIP_OFFSET)),
             floating_ip: FloatingIp::New,
             external: None,
@@ -93,16 +97,20 @@ pub fn first_dynamic_address(subnet: Ipv4Net) -> Ipv4Addr {
 pub fn network(field: &Field) -> Read<Network> {
     field.table(|table| {
         let subnet = table.optional("subnet", own_range).unwrap_or(SUBNET);
-        let own = Lan::Own { subnet, dns_servers: table.optional("dns_servers", list_of(address)) };
+        let dns_servers = table.optional("dns_servers", list_of(address));
+        let own = Lan::Own { subnet, dns_servers: dns_servers.clone() };
         let (existing, public) = (table.optional("existing", existing), table.or_default("public", public));
         let (vip, floating_ip) = (table.optional("vip", address), table.optional("floating_ip", floating_ip));
         let lan = public.or(existing).unwrap_or(own);
+        let addresses = addresses::read(table, &lan, dns_servers);
         Network {
             vip: vip.or(matches!(lan, Lan::Own { .. }).then(|| nth(subnet, VIP_OFFSET))),
             floating_ip: floating_ip.unwrap_or(match lan {
                 Lan::Public(_) => FloatingIp::None,
+                _ if addresses.is_some() => FloatingIp::None,
                 _ => FloatingIp::New,
             }),
+            addresses,
             lan,
             external: table.optional("external", text),
             pod_cidr: table.optional("pod_cidr", own_range).unwrap_or(POD_CIDR),
@@ -142,6 +150,7 @@ pub fn floating_ip(field: &Field) -> Read<FloatingIp> {
 /// Checks the networks against each other, and that they have room for `nodes`.
 pub fn check(network: &Network, nodes: u32, report: &Report) {
     refuse_idle_keys(network, report);
+    addresses::check(network, report);
     let Network { pod_cidr, service_cidr, .. } = *network;
     let subnet = network.own_subnet().filter(|_| report.is_read("network.subnet"));
     let ranges = [("network.pod_cidr", pod_cidr), ("network.service_cidr", service_cidr)];
@@ -180,6 +189,7 @@ pub fn check(network: &Network, nodes: u32, report: &Report) {
 fn refuse_idle_keys(network: &Network, report: &Report) {
     let (idle, cause): (&[&str], _) = match network.lan {
         Lan::Own { .. } => return,
+        Lan::Existing(_) if report.is_written("network.addresses") => (&["subnet"], "this is `existing.subnet` here"),
         Lan::Existing(_) => (&["subnet", "dns_servers"], "rke2w changes nothing of an existing network"),
         Lan::Public(_) => (
             &["subnet", "dns_servers", "existing", "vip", "external", "floating_ip"],
@@ -236,7 +246,7 @@ fn own_range(field: &Field) -> Read<Ipv4Net> {
     }
 }
 
-fn address(field: &Field) -> Read<Ipv4Addr> {
+pub fn address(field: &Field) -> Read<Ipv4Addr> {
     let text = field.text()?;
     text.parse().map_err(|_| not_a("an IPv4 address", text).hint("write four numbers with dots, and no `/`"))
 }

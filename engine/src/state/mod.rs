@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 
 pub use self::file::{FileStore, write_private};
 pub use self::operation::{History, Operation, SnapshotChoice, Stage};
-use crate::cloud::{BucketAccess, Credential, Id, Kind, Owner, Role, Trust};
+use crate::cloud::{BucketAccess, Credential, Id, InterfaceSpec, Kind, Owner, Role, Trust};
 use crate::node::{Digest, KeyPair, Login, PublicKey};
 use crate::problem::Problem;
 use crate::secret::Secret;
@@ -56,6 +56,9 @@ pub struct State {
     pub foundation: Foundation,
     /// By name. A record is saved before its machine is asked for.
     pub nodes: BTreeMap<String, NodeRecord>,
+    /// By name, on a cloud that has none of its own.
+    #[serde(default)]
+    pub interfaces: BTreeMap<String, InterfaceSpec>,
 }
 
 /// Where the cluster lives. Under any other login it would look as if nothing existed.
@@ -251,6 +254,7 @@ impl State {
             bastion: None,
             foundation: Foundation::NotBegun,
             nodes: BTreeMap::new(),
+            interfaces: BTreeMap::new(),
         })
     }
 

@@ -77,6 +77,7 @@ fn what_the_tables_lack_is_unconfirmed() {
             rke2_volume: None,
             data_volumes: vec![VolumeRequest { size_gib: 8, volume_type: Some(volume_type.into()) }],
             options: Vec::new(),
+            tags: Vec::new(),
         };
         let findings = Infomaniak::check(Request {
             region: Some(region.into()),

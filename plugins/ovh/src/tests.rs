@@ -19,6 +19,7 @@ fn findings(region: &str, change: impl Fn(&mut Request)) -> Vec<(Severity, Subje
             rke2_volume: None,
             data_volumes: Vec::new(),
             options: Vec::new(),
+            tags: Vec::new(),
         }],
     };
     change(&mut request);

@@ -48,6 +48,8 @@ impl Capabilities {
         placement_groups: true,
         load_balancers: true,
         buckets: true,
+        credentials: true,
+        key_pairs: true,
     };
 
     /// A cloud that has machines alone.
@@ -62,6 +64,8 @@ impl Capabilities {
         placement_groups: false,
         load_balancers: false,
         buckets: false,
+        credentials: false,
+        key_pairs: false,
     };
 }
 

@@ -1,7 +1,8 @@
 //! The WIT's `driver`, with defaults for what a cloud may lack.
 
 use crate::driver::{
-    AddonContext, Addons, Catalog, CatalogQuery, Deletion, Guest, Login, LoginError, LoginSources, Quota, Session,
+    AddonContext, Addons, Catalog, CatalogQuery, Change, Deletion, Guest, Login, LoginError, LoginSources, Quota,
+    Session,
 };
 use crate::resources::{Kind, Leftover, Owner, Reference, Refit, Resource, Spec};
 use crate::{Error, Result};
@@ -35,6 +36,11 @@ pub trait Driver {
 
     /// Lists the project's quotas. By default none is known, so no plan is held to one.
     fn read_quotas(_session: Vec<u8>) -> Result<Vec<Quota>> {
+        Ok(Vec::new())
+    }
+
+    /// Says what would keep a plan from working, and no quota tells. By default nothing is known.
+    fn preflight(_session: Vec<u8>, _changes: Vec<Change>) -> Result<Vec<Error>> {
         Ok(Vec::new())
     }
 
@@ -88,6 +94,7 @@ forward! {
     authenticate(login: Vec<u8>) -> Result<Session>;
     read_catalog(session: Vec<u8>, query: CatalogQuery) -> Result<Catalog>;
     read_quotas(session: Vec<u8>) -> Result<Vec<Quota>>;
+    preflight(session: Vec<u8>, changes: Vec<Change>) -> Result<Vec<Error>>;
     list_resources(session: Vec<u8>, owner: Owner, kind: Kind) -> Result<Vec<Resource>>;
     find(session: Vec<u8>, reference: Reference) -> Result<Vec<Resource>>;
     create(session: Vec<u8>, owner: Owner, key: String, spec: Spec) -> Result<Resource>;

@@ -100,7 +100,7 @@ impl HttpError {
     /// Classifies the lack of a response. `attempt` reads like `cannot list networks`.
     pub fn classify(self, attempt: &str, repeat: Repeat) -> Error {
         let (kind, cause) = match self {
-            Self::Denied(cause) => (ErrorKind::Invalid, cause),
+            Self::Denied(cause) | Self::Untrusted(cause) => (ErrorKind::Invalid, cause),
             Self::NotSent(cause) => (ErrorKind::Transient, cause),
             Self::NoReply(cause) => (repeat.when_in_doubt(), cause),
         };

@@ -235,6 +235,7 @@ mod tests {
                 rke2_volume: None,
                 data_volumes: Vec::new(),
                 options: Vec::new(),
+                tags: Vec::new(),
             };
             let request = Request { region: Some(region.into()), subnet: None, firewalls: true, pools: vec![pool] };
             Sky::check(request).into_iter().map(|finding| finding.message).collect::<Vec<_>>()

@@ -38,7 +38,7 @@ pub fn select(sources: &LoginSources) -> Result<Login, LoginError> {
     Ok(Login {
         origin: format!("the token in {TOKEN}"),
         endpoint: url.clone(),
-        tls: Tls { ca_file: None, client_identity: None, insecure: false },
+        tls: Tls { ca_file: None, client_identity: None, insecure: false, fingerprint: None },
         secrets: vec![token.clone()],
         data: json!({ "url": url.trim_end_matches('/'), "token": token, "region": sources.region }).to_string().into(),
     })

@@ -48,6 +48,8 @@ impl Machine {
             metadata: self.metadata.into_iter().collect(),
             user_data: Vec::new(),
             options: Vec::new(),
+            attachments: Vec::new(),
+            addressing: None,
         };
         Resource { status, ..Resource::ready(self.id, &self.key.unwrap_or_default(), Spec::Machine(spec)) }
     }

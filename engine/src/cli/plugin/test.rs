@@ -30,6 +30,9 @@ pub struct Args {
     /// Their image [default: the provider's]
     #[arg(long, value_name = "NAME", requires = "live")]
     image: Option<String>,
+    /// Their network, on a cloud that makes none and hands out no addresses
+    #[arg(long, value_name = "NAME", requires = "live")]
+    network: Option<String>,
     /// A further host that the driver may reach; can be repeated
     #[arg(long, value_name = "HOST", requires = "live")]
     allow_host: Vec<String>,
@@ -66,7 +69,7 @@ async fn live(
 ) -> Result<(), Findings> {
     let (region, allow_hosts) = (args.region.clone(), args.allow_host.clone());
     let cloud = provider.connect(LoginOptions { region, allow_hosts, ..common.source.login_options() }).await?;
-    let choices = Choices { flavor: args.flavor.clone(), image: args.image.clone() };
+    let choices = Choices { flavor: args.flavor.clone(), image: args.image.clone(), network: args.network.clone() };
     let trial = Trial::prepare(provider, &cloud, choices).await?;
     terminal::show(&view::conformance::notice(&trial), common.json)?;
     if !args.yes {

@@ -68,6 +68,11 @@ pub fn network(blueprint: &Blueprint) -> Vec<Row> {
 
     let rows = [
         Some(row("nodes", lan(blueprint))),
+        cluster
+            .network
+            .addresses
+            .as_ref()
+            .and_then(|it| parts("addresses", [listed("", &it.ranges), Some(it.addressing.to_string())])),
         parts("API", [Some(api), listed("from", &access.api)]),
         parts("SSH", [Some(ssh), listed("from", &access.ssh)]),
         cluster.load_balancers.ingress.as_ref().and_then(ingress),

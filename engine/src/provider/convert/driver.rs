@@ -27,7 +27,8 @@ convert! { lift:
 }
 
 convert! { lower:
-    CatalogQuery = CatalogQuery { images, key_pairs }
+    CatalogQuery = CatalogQuery { images, key_pairs, flavors }
+    Change = Change [Create(spec), Delete(spec)]
     Toleration = Toleration { key, value, effect }
     StorageClass = StorageClass { name, volume_type, retain, is_default }
 }

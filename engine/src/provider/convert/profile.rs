@@ -7,7 +7,7 @@ use super::{Lift, Lower, Malformed, cloud, text, wit};
 convert! { lift:
     Capabilities = Capabilities {
         networks, routers, firewalls, floating_addresses, interfaces, volumes, zonal_volumes, placement_groups,
-        load_balancers, buckets,
+        load_balancers, buckets, credentials, key_pairs,
     }
     S3Service = S3Service { endpoint, region }
     Defaults = Defaults {
@@ -15,7 +15,7 @@ convert! { lift:
     }
     Limits = Limits { user_data_bytes, interfaces_per_network, interfaces_per_router, rules_per_firewall }
     OptionType = OptionType [Flag, Number, Text, Texts]
-    OptionDeclaration = OptionDeclaration { name, value_type, help }
+    OptionDeclaration = OptionDeclaration { name, value_type, help, replaces }
     Description = Description {
         title, region, zones, capabilities, defaults, limits, rate_limits, prices, flavors, options,
     }
@@ -23,6 +23,7 @@ convert! { lift:
     Offer = Offer { flavor, access, price }
     Subject = Subject [
         Cluster, Region, Subnet, Flavor(pool), Zones(pool), BootVolume(pool), Rke2Volume(pool), DataVolumes(pool),
+        Tags(pool), ProviderOption(key),
     ]
     Severity = Severity [Error, Warning, Unconfirmed]
     Finding = Finding { severity, subject, message, hint }
@@ -30,7 +31,9 @@ convert! { lift:
 
 convert! { lower:
     VolumeRequest = Disk { size_gib, volume_type }
-    PoolRequest = PoolRequest { name, role, count, flavor, zones, boot_volume, rke2_volume, data_volumes, options }
+    PoolRequest = PoolRequest {
+        name, role, count, flavor, zones, boot_volume, rke2_volume, data_volumes, options, tags,
+    }
     Request = Request { region, subnet, firewalls, pools }
 }
 

@@ -16,7 +16,7 @@ convert! { lower:
     Reference = Reference [Network(network), PublicNetwork(name), Address(ip), Firewall(name)]
     NetworkSpec = NetworkSpec { cidr, first_dynamic_address, dns_servers, mtu }
     Rebuild = Rebuild { image, user_data }
-    Refit = Refit [Resize(flavor), Rebuild(rebuild), GrowBootVolume(size)]
+    Refit = Refit [Resize(flavor), Rebuild(rebuild), GrowBootVolume(size), DiscardUserData]
 }
 
 convert! { lift:
@@ -43,8 +43,9 @@ convert! { both:
     BootVolume = Disk { size_gib, volume_type }
     MachineSpec = MachineSpec {
         flavor, image, boot_volume, zone, interfaces, volumes, placement_group, key_pair, tags, metadata, user_data,
-        options,
+        options, attachments, addressing,
     }
+    Addressing = Addressing { prefix_length, gateway, dns_servers, search_domains }
     Spec = Spec [
         Credential, BucketKey(spec), Bucket, Network(spec), Router(spec), Firewall, RuleSet(spec),
         PlacementGroup(placement), Interface(spec), LoadBalancer(spec), Address(spec), Volume(spec), Machine(spec),
@@ -52,6 +53,7 @@ convert! { both:
     Status = Status [Ready, Pending(word), Incomplete, Stopped, Failed(fault)]
     Detail = Detail [
         None, PublicIp(address), DevicePaths(paths), ProviderId(id), Secret(secret), Bucket(access), Interface(id),
+        HoldsUserData,
     ]
     LeftoverKind = LeftoverKind [LoadBalancer, Address, Firewall, Volume(spec)]
     Leftover = Leftover { id, name, kind }

@@ -37,6 +37,7 @@ pub fn request(method: &str, url: &str) -> HttpRequest {
 async fn outcome(gate: &Gate, request: HttpRequest) -> String {
     match gate.send(request).await {
         Ok(response) => format!("{} {}", response.status, String::from_utf8_lossy(&response.body)),
+        Err(HttpError::Untrusted(text)) => format!("untrusted: {text}"),
         Err(Denied(text)) => format!("denied: {text}"),
         Err(NotSent(text)) => format!("not sent: {text}"),
         Err(NoReply(text)) => format!("no reply: {text}"),
@@ -147,7 +148,7 @@ async fn checks_certificates() {
     });
 
     let refused = outcome(&gate(&url, &[]), request("GET", &url)).await;
-    assert!(refused.starts_with("denied: the certificate of") && refused.contains("OS_CACERT"), "{refused}");
+    assert!(refused.starts_with("untrusted: the certificate of"), "{refused}");
     assert_eq!(outcome(&gate_with(trusting, &url, &[]), request("GET", &url)).await, "200 ok");
 
     let plain = site().await.replace("http:", "https:");

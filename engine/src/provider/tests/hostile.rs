@@ -242,7 +242,7 @@ async fn no_text_keeps_its_escapes() {
     assert_clean_lines(log_in(asking, &url).await.err().map(|problem| (problem.message, problem.hint)).unwrap());
     let cloud = log_in(forge, &url).await.unwrap();
     assert_clean_lines(cloud.identity());
-    assert_clean_lines(cloud.read_catalog(&CatalogQuery { images: Vec::new(), key_pairs: true }).await.unwrap());
+    assert_clean_lines(cloud.read_catalog(&CatalogQuery { key_pairs: true, ..CatalogQuery::default() }).await.unwrap());
     assert_clean_lines(cloud.read_quotas().await.unwrap());
     assert_clean_lines(cloud.list(&owner(), Kind::Volume).await.unwrap());
     let console = cloud.read_console(&Id("1".into())).await.unwrap().unwrap();

@@ -5,7 +5,7 @@ mod paging;
 #[cfg(test)]
 mod tests;
 
-use rke2w_sdk::http::{Repeat, Request, Response, Transport};
+use rke2w_sdk::http::{HttpError, Repeat, Request, Response, Transport};
 use rke2w_sdk::{Error, ErrorKind, Result};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -15,6 +15,8 @@ pub use self::paging::Named;
 
 /// The oldest that can give a boot volume a type. Stein, of 2019, has it.
 const COMPUTE_MICROVERSION: &str = "compute 2.67";
+const OWN_AUTHORITY: &str =
+    "if the cloud has its own authority, name that file with `cacert` in clouds.yaml or with OS_CACERT";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Service {
@@ -184,7 +186,10 @@ impl<'a> Call<'a> {
             "POST" => self.post_repeat,
             _ => Repeat::Harmless,
         };
-        let response = (self.api.transport).send(request).map_err(|error| error.classify(&self.attempt, repeat))?;
+        let response = (self.api.transport).send(request).map_err(|error| {
+            let hint = matches!(error, HttpError::Untrusted(_)).then(|| OWN_AUTHORITY.to_owned());
+            Error { hint, ..error.classify(&self.attempt, repeat) }
+        })?;
         let reply =
             Reply { call: self, repeat, body: serde_json::from_slice(&response.body).unwrap_or_default(), response };
         if reply.response.is_success() { Ok(reply) } else { Err(reply.failure()) }

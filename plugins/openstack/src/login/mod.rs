@@ -191,5 +191,6 @@ fn tls(Chosen { origin, settings }: &Chosen) -> Result<Tls> {
         ca_file: settings.get("cacert").map(str::to_owned),
         client_identity,
         insecure: flag("insecure")? == Some(true) || flag("verify")? == Some(false),
+        fingerprint: None,
     })
 }

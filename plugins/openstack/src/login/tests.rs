@@ -179,6 +179,7 @@ fn a_vendors_profile_and_tls_settings_are_read() {
         ca_file: Some("~/ca.pem".into()),
         client_identity: Some(("c.pem".into(), "c.pem".into())),
         insecure: true,
+        fingerprint: None,
     };
     assert_eq!(login.tls, tls);
 }

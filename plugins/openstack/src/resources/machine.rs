@@ -95,6 +95,8 @@ impl Server {
             metadata: self.labels.users_metadata(),
             user_data: Vec::new(),
             options: Vec::new(),
+            attachments: Vec::new(),
+            addressing: None,
         };
         resource(&self.id, key, spec, self.status())
     }

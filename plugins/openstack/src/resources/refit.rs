@@ -26,11 +26,13 @@ pub fn advance(api: &Api, id: &str, refit: &Refit, mark: &str) -> Result<bool> {
         Refit::Resize(_) => "resize",
         Refit::Rebuild(_) => "rebuild",
         Refit::GrowBootVolume(_) => "grow the boot volume of",
+        Refit::DiscardUserData => "discard the user-data of",
     };
     let it = Refitting { api, purpose: format!("{action} the server {id}"), path: format!("/servers/{id}") };
     let server: Server = it.call().get(&it.path)?.field("server")?;
     match refit {
         Refit::GrowBootVolume(size) => it.boot_volume(&server)?.grow(api, *size),
+        Refit::DiscardUserData => Err(Error::unsupported("discarding user-data")),
         _ if server.task.is_some() => Ok(false),
         _ if server.status == "VERIFY_RESIZE" => it.confirm_resize().map(|()| false),
         Refit::Resize(flavor) => it.resize(&server, flavor),

@@ -47,6 +47,8 @@ fn machine_spec() -> MachineSpec {
         metadata: Vec::new(),
         user_data: b"key".into(),
         options: Vec::new(),
+        attachments: Vec::new(),
+        addressing: None,
     }
 }
 
