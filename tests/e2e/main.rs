@@ -21,6 +21,7 @@ mod logins;
 mod offline;
 mod plugins;
 mod preflight;
+mod proxmox;
 mod schema;
 mod secrets;
 mod snapshots;

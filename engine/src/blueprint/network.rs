@@ -130,7 +130,7 @@ fn check_capabilities(sources: &Sources, topology: &Topology, findings: &mut Fin
     };
     match &cluster.network.lan {
         // `addressing::check` says what to write instead.
-        Lan::Own { .. } | Lan::Public(_) if !has.interfaces && !has.networks => return,
+        Lan::Own { .. } | Lan::Public(_) if has.needs_static_addresses() => return,
         Lan::Own { .. } if !has.networks || !has.routers => {
             let hint =
                 "set `network: { public: true }` to put the nodes on its public network, or choose another region";

@@ -28,6 +28,13 @@ pub struct Capabilities {
     pub key_pairs: bool,
 }
 
+impl Capabilities {
+    /// Machines can only join a network of the user's, with addresses from `cluster.yaml`.
+    pub fn needs_static_addresses(self) -> bool {
+        !self.interfaces && !self.networks
+    }
+}
+
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct S3Service {
     pub endpoint: String,

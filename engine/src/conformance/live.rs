@@ -7,7 +7,7 @@ use itertools::Itertools;
 use serde_json::json;
 use tokio::sync::watch;
 
-use super::sample::{CLUSTER_NAME, DISK_GIB, Sample, has_private_network, needs_static_addresses, smallest};
+use super::sample::{CLUSTER_NAME, DISK_GIB, Sample, has_private_network, smallest};
 use super::{Check, expect};
 use crate::apply::bench::{Bench, read};
 use crate::apply::preflight;
@@ -158,7 +158,7 @@ fn fullest_cluster(
         catalog.images.iter().filter(|it| it.name == image || it.id.0 == image).map(|it| it.min_disk_gib).max();
 
     let mut sample = Sample::new(profile, flavor, image, root_gib.unwrap_or(0));
-    match (needs_static_addresses(has), network) {
+    match (has.needs_static_addresses(), network) {
         (true, Some(network)) => sample = sample.on_network(&network),
         (false, None) => {}
         (true, None) => {

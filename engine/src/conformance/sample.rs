@@ -38,7 +38,7 @@ impl Sample {
         match (has_private_network(profile.capabilities), profile.capabilities.floating_addresses) {
             (true, true) => sample,
             (true, false) => sample.with("network", json!({ "floating_ip": false })),
-            (false, _) if needs_static_addresses(profile.capabilities) => sample.on_network(ANY_NETWORK),
+            (false, _) if profile.capabilities.needs_static_addresses() => sample.on_network(ANY_NETWORK),
             (false, _) => sample.with("network", json!({ "public": true })),
         }
     }
@@ -81,10 +81,6 @@ impl Sample {
 
 pub fn has_private_network(has: Capabilities) -> bool {
     has.networks && has.routers
-}
-
-pub fn needs_static_addresses(has: Capabilities) -> bool {
-    !has.interfaces && !has.networks
 }
 
 /// Nothing exists but the sample's own text.

@@ -15,10 +15,11 @@ use crate::problem::Problem;
 
 pub const LARGEST_MIB: u64 = 32;
 
-const BUILT_IN: [(&str, &[u8]); 3] = [
+const BUILT_IN: [(&str, &[u8]); 4] = [
     ("infomaniak", include_bytes!("../../builtin/infomaniak.wasm")),
     ("openstack", include_bytes!("../../builtin/openstack.wasm")),
     ("ovh", include_bytes!("../../builtin/ovh.wasm")),
+    ("proxmox", include_bytes!("../../builtin/proxmox.wasm")),
 ];
 
 pub fn built_in_names() -> impl Iterator<Item = &'static str> + Clone {

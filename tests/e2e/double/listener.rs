@@ -7,6 +7,7 @@ use axum::body::Bytes;
 use axum::http::{HeaderMap, Method, Uri};
 use rcgen::{BasicConstraints, CertificateParams, DnType, IsCa, Issuer, KeyPair};
 use rustls::pki_types::PrivatePkcs8KeyDer;
+use sha2::{Digest, Sha256};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::runtime::Runtime;
 use tokio_rustls::TlsAcceptor;
@@ -24,6 +25,8 @@ pub fn cryptography() -> rustls::crypto::CryptoProvider {
 pub struct Listener {
     pub url: String,
     pub authority: Option<String>,
+    /// The SHA-256 of its own certificate.
+    pub fingerprint: Option<String>,
     socket: Option<TcpListener>,
     tls: Option<TlsAcceptor>,
     runtime: Runtime,
@@ -50,14 +53,15 @@ impl Listener {
             .with_no_client_auth()
             .with_single_cert(vec![certificate.der().clone()], PrivatePkcs8KeyDer::from(key.serialize_der()).into())
             .unwrap();
-        Self::bind("https", Some(pem), Some(Arc::new(config).into()))
+        let fingerprint = Some(hex::encode(Sha256::digest(certificate.der())));
+        Self { fingerprint, ..Self::bind("https", Some(pem), Some(Arc::new(config).into())) }
     }
 
     fn bind(scheme: &str, authority: Option<String>, tls: Option<TlsAcceptor>) -> Self {
         let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build().unwrap();
         let socket = runtime.block_on(TcpListener::bind("127.0.0.1:0")).unwrap();
         let url = format!("{scheme}://{}", socket.local_addr().unwrap());
-        Self { url, authority, socket: Some(socket), tls, runtime }
+        Self { url, authority, fingerprint: None, socket: Some(socket), tls, runtime }
     }
 
     pub fn serve(&mut self, answer: impl Fn(Request) -> Reply + Clone + Send + Sync + 'static) {

@@ -12,6 +12,15 @@ const ROOT_DISK_GIB: u32 = 20;
 /// Where a profile has no names of its own: the usual ones, for the user to correct.
 const GUESSED_IMAGE: &str = "Ubuntu 24.04";
 const GUESSED_FLAVOR: &str = "m1.medium";
+const GUESSED_NETWORK: &str = "
+# Put in your own network, and addresses that nothing else there uses.
+network:
+  existing: { network: NAME, subnet: 192.0.2.0/24 }
+  addresses: [192.0.2.20-192.0.2.39]
+  vip: 192.0.2.10
+  gateway: 192.0.2.1
+  dns_servers: [192.0.2.1]
+";
 
 pub struct Starter<'a> {
     pub name: &'a str,
@@ -53,6 +62,7 @@ impl Starter<'_> {
             Some(key) => format!("ssh:\n  authorized_keys:\n    - {}", scalar(&key.to_string())),
             None => "# ssh:\n#   authorized_keys: [./keys/me.pub]".to_owned(),
         };
+        let network = if self.profile.capabilities.needs_static_addresses() { GUESSED_NETWORK } else { "" };
         let zones = if self.profile.zones.len() > 1 { "    zones: all\n" } else { "" };
         let (server, agent) = (self.machine(self.server.as_ref()), self.machine(self.agent.as_ref()));
         format!(
@@ -68,7 +78,7 @@ provider: {provider}
 {region}
 
 {image}
-
+{network}
 # Who may reach SSH. The Kubernetes API admits the same, unless `api` gives others.
 access:
 {allowed}
@@ -108,7 +118,11 @@ agents:
             Problem::new("there is no public key in ~/.ssh, so only `rke2w ssh` will reach the nodes")
                 .hint("for plain SSH, add yours under `ssh.authorized_keys`")
         });
-        [image, flavor, key].into_iter().flatten()
+        let network = self.profile.capabilities.needs_static_addresses().then(|| {
+            Problem::new(format!("{title} makes no network, so `network` is only an example"))
+                .hint("put in the one that the machines are to join")
+        });
+        [image, flavor, network, key].into_iter().flatten()
     }
 
     fn machine(&self, flavor: Option<&Flavor>) -> String {

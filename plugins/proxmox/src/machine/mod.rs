@@ -1,0 +1,125 @@
+//! A machine: its seed, and then the VM that boots from that.
+//!
+//! Proxmox shows no mark of a VM until its disk is copied, which can take minutes. So `create` only
+//! uploads the seed, whose name has the marks, and each `update` takes the machine one step on.
+
+mod build;
+mod notes;
+mod refit;
+mod survey;
+
+use rke2w_sdk::driver::Deletion;
+use rke2w_sdk::resources::{MachineSpec, Owner, Resource, Spec, Status};
+use rke2w_sdk::{Error, Result};
+
+pub use self::refit::refit;
+use self::survey::{Machine, Survey, Vm};
+use crate::api::{Api, Form};
+use crate::datacenter::Datacenter;
+use crate::marks::{self, Name};
+use crate::options::Options;
+use crate::seed;
+use crate::task::{self, not_yet};
+
+/// How long a system has to shut down, before its power is cut.
+const SHUTDOWN_SECONDS: u32 = 30;
+
+pub fn list(api: &Api, owner: &Owner) -> Result<Vec<Resource>> {
+    let survey = Survey::of_cluster(api, owner)?;
+    Ok(survey.machines.iter().map(|machine| machine.resource(&owner.cluster_id)).collect())
+}
+
+pub fn host_of(spec: &MachineSpec) -> Result<&str> {
+    spec.zone.as_deref().ok_or_else(|| Error::invalid("the machine has no host").with_hint("name one under `zones`"))
+}
+
+pub fn create(api: &Api, owner: &Owner, key: &str, spec: &MachineSpec) -> Result<Resource> {
+    let (datacenter, options) = (Datacenter::read(api)?, Options::read(&spec.options)?);
+    let storage = datacenter.storage(host_of(spec)?, &options.iso_datastore, "iso")?;
+    seed::upload(api, storage, Name { cluster: &owner.cluster_id, key }, spec)?;
+    let status = Status::Pending("that it has the cloud-init image".into());
+    Ok(Machine { key: key.into(), seed: None, vm: None, status }.resource(&owner.cluster_id))
+}
+
+pub fn update(api: &Api, owner: &Owner, current: Resource, spec: &MachineSpec) -> Result<Resource> {
+    let name = Name { cluster: &owner.cluster_id, key: &current.key };
+    let survey = Survey::of_machine(api, name)?;
+    let machine = survey.only()?;
+    let status = match (&machine.status, &machine.vm) {
+        // Only for one that the engine too saw incomplete is `spec` whole.
+        (Status::Incomplete, _) if current.status == Status::Incomplete => {
+            let doing = build::Build::new(api, &survey.datacenter, owner, machine, spec)?.advance()?;
+            Status::Pending(format!("that it is {doing}"))
+        }
+        (Status::Ready, Some(vm)) => {
+            relabel(api, name, vm, spec)?;
+            return Ok(Resource { spec: Spec::Machine(spec.clone()), ..machine.resource(name.cluster) });
+        }
+        (Status::Stopped, Some(vm)) => {
+            relabel(api, name, vm, spec)?;
+            start(api, vm)?;
+            Status::Pending("that it is starting".into())
+        }
+        (status, _) => status.clone(),
+    };
+    Ok(Resource { status, ..machine.resource(name.cluster) })
+}
+
+/// Sets the user's tags and metadata.
+fn relabel(api: &Api, name: Name, vm: &Vm, spec: &MachineSpec) -> Result<()> {
+    let volumes = vm.guest.tags().filter_map(marks::volume_in);
+    api.put(&format!("{}/config", vm.guest.path()), labels(name, vm, spec, volumes)?)
+}
+
+fn labels<'a>(name: Name, vm: &Vm, spec: &MachineSpec, volumes: impl Iterator<Item = &'a str>) -> Result<Form> {
+    let config = vm.config()?;
+    let own = volumes.map(marks::volume_tag).chain([name.mark(vm.guest.vmid)]);
+    let tags: Vec<_> = spec.tags.iter().cloned().chain(own).collect();
+    let form = Form::new().with("tags", tags.join(";")).with_any("digest", config.get("digest"));
+    Ok(form.with("description", notes::with_metadata(config.notes(), &spec.metadata)))
+}
+
+fn start(api: &Api, vm: &Vm) -> Result<()> {
+    task::watch(api, &api.post::<String>(&format!("{}/status/start", vm.guest.path()), Form::new())?).map(drop)
+}
+
+fn shut_down(api: &Api, vm: &Vm) -> Result<()> {
+    let form = Form::new().with("timeout", SHUTDOWN_SECONDS).with("forceStop", 1);
+    api.post::<String>(&format!("{}/status/shutdown", vm.guest.path()), form).map(drop)
+}
+
+/// Only what bears the mark now is deleted, wherever it is, and never what has an ID that once was ours.
+pub fn delete(api: &Api, owner: &Owner, key: &str) -> Result<Deletion> {
+    let survey = Survey::of_machine(api, Name { cluster: &owner.cluster_id, key })?;
+    let mut deletion = Deletion::Done;
+    for machine in &survey.machines {
+        if let Status::Pending(what) = &machine.status {
+            return Err(not_yet(format!("Proxmox reports {what}")));
+        }
+        if let Some(vm) = &machine.vm {
+            if vm.config()?.get("protection") == Some("1") {
+                let error = Error::invalid(format!("the VM {} is protected", vm.guest.vmid));
+                return Err(error.with_hint("turn that off under its options, if it is to go"));
+            }
+            if vm.is_running() {
+                if !vm.is_busy {
+                    shut_down(api, vm)?;
+                }
+                return Err(not_yet(format!("the VM {} is shutting down", vm.guest.vmid)));
+            }
+        }
+        // The seed goes first: alone, it would pass for a machine that is yet to be made.
+        if let Some(seed) = &machine.seed
+            && task::delete(api, &seed.path)? == Deletion::Pending
+        {
+            return Err(not_yet("its cloud-init image is being deleted"));
+        }
+        // `purge` takes it out of HA and of backup jobs.
+        if let Some(vm) = &machine.vm
+            && task::delete(api, &format!("{}?purge=1", vm.guest.path()))? == Deletion::Pending
+        {
+            deletion = Deletion::Pending;
+        }
+    }
+    Ok(deletion)
+}

@@ -1,0 +1,53 @@
+//! Changes to a VM that exists.
+
+use rke2w_sdk::driver::Deletion;
+use rke2w_sdk::resources::Refit;
+use rke2w_sdk::{Error, Result};
+
+use super::build::SEED_SLOT;
+use super::survey::{Survey, Vm};
+use super::{shut_down, start};
+use crate::api::{Api, Form};
+use crate::datacenter::GIB;
+use crate::marks::Name;
+use crate::task::{self, not_yet};
+use crate::{flavor, seed, volume};
+
+/// Takes the next step, and says whether the refit is over.
+pub fn refit(api: &Api, id: &str, refit: &Refit) -> Result<bool> {
+    let name = Name::of_id(id).ok_or_else(|| Error::invalid(format!("{id} is no machine of this driver's")))?;
+    let survey = Survey::of_machine(api, name)?;
+    let machine = survey.only()?;
+    let vm = machine.vm.as_ref().ok_or_else(|| not_yet("the machine has no VM yet"))?;
+    let config = vm.config()?;
+    match refit {
+        Refit::Rebuild(_) => Err(Error::unsupported("rebuilding a machine")),
+        _ if vm.is_busy => Ok(false),
+        Refit::Resize(flavor) => resize(api, vm, flavor),
+        Refit::GrowBootVolume(size) => match config.root().filter(|root| root.bytes() < u64::from(*size) * GIB) {
+            Some(root) => volume::resize(api, &vm.guest, root.slot, *size),
+            None => Ok(true),
+        },
+        Refit::DiscardUserData => {
+            // A drive cannot be unplugged from a running VM, but it can be emptied.
+            if config.drives().any(|drive| seed::name_in(drive.volid()).is_some()) {
+                api.put::<()>(&format!("{}/config", vm.guest.path()), Form::new().with(SEED_SLOT, "none,media=cdrom"))?;
+            }
+            machine.seed.as_ref().map_or(Ok(true), |seed| Ok(task::delete(api, &seed.path)? == Deletion::Done))
+        }
+    }
+}
+
+fn resize(api: &Api, vm: &Vm, flavor: &str) -> Result<bool> {
+    let (config, flavor) = (vm.config()?, flavor::parse(flavor)?);
+    match ((config.cores(), config.memory_mib()) == (flavor.cores, flavor.memory_mib), vm.is_running()) {
+        (true, true) => return Ok(true),
+        (false, true) => shut_down(api, vm)?,
+        (false, false) => {
+            let size = Form::new().with("sockets", 1).with("cores", flavor.cores).with("memory", flavor.memory_mib);
+            api.put(&format!("{}/config", vm.guest.path()), size)?
+        }
+        (true, false) => start(api, vm)?,
+    }
+    Ok(false)
+}

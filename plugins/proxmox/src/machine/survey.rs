@@ -1,0 +1,183 @@
+//! Finding a cluster's machines, and how far along each is.
+
+use rke2w_sdk::resources::{BootVolume, Detail, MachineSpec, Owner, Resource, Spec, Status};
+use rke2w_sdk::{Error, Result};
+use serde::Deserialize;
+
+use super::notes;
+use crate::api::{Api, flag};
+use crate::config::Config;
+use crate::datacenter::{Datacenter, Guest, gibibytes};
+use crate::flavor;
+use crate::marks::{self, Name};
+use crate::seed::{self, Seed};
+use crate::task::{self, Task, not_yet};
+
+/// The tasks that end in a seed or a VM, and cannot be told by either before that.
+const MAKING: [&str; 3] = ["imgcopy", "qmclone", "qmcreate"];
+/// Those that change a VM. An open console is a task too, and changes nothing.
+const CHANGING: [&str; 8] =
+    ["qmconfig", "qmcreate", "qmdestroy", "qmreboot", "qmshutdown", "qmstart", "qmstop", "resize"];
+
+pub struct Survey {
+    pub datacenter: Datacenter,
+    pub machines: Vec<Machine>,
+}
+
+pub struct Machine {
+    pub key: String,
+    pub seed: Option<Seed>,
+    pub vm: Option<Vm>,
+    pub status: Status,
+}
+
+pub struct Vm {
+    pub guest: Guest,
+    /// None while its host is down.
+    live: Option<(Config, Power)>,
+    /// It has its tag, which comes with all of its settings.
+    pub is_set_up: bool,
+    pub is_busy: bool,
+}
+
+#[derive(Deserialize)]
+struct Power {
+    status: String,
+    ha: Ha,
+}
+
+#[derive(Deserialize)]
+struct Ha {
+    #[serde(default, deserialize_with = "flag")]
+    managed: bool,
+}
+
+impl Survey {
+    pub fn of_cluster(api: &Api, owner: &Owner) -> Result<Self> {
+        Self::take(api, &owner.cluster_id, &owner.cluster_name, |_| true)
+    }
+
+    pub fn of_machine(api: &Api, name: Name) -> Result<Self> {
+        Self::take(api, name.cluster, name.key, |key| key == name.key)
+    }
+
+    /// A VM with no tag is looked into if its name starts with `prefix`, or is not known yet.
+    fn take(api: &Api, cluster: &str, prefix: &str, is_wanted: impl Fn(&str) -> bool) -> Result<Self> {
+        // In this order, a task that ends meanwhile is seen running, or has left its VM.
+        let earlier = Datacenter::read(api)?;
+        let tasks = task::recent(api, &earlier)?;
+        let mut seeds = seed::list(api, &earlier, cluster)?;
+        seeds.retain(|seed| is_wanted(&seed.key));
+        let datacenter = Datacenter::read(api)?;
+
+        let mut machines = Vec::new();
+        for guest in datacenter.guests.iter().filter(|guest| !guest.template) {
+            let tagged = guest.tags().find_map(|tag| marks::key_in(tag, cluster, guest.vmid));
+            if !tagged.map_or_else(|| guest.name.as_ref().is_none_or(|name| name.starts_with(prefix)), &is_wanted) {
+                continue;
+            }
+            let config = datacenter.is_online(&guest.host).then(|| Config::read(api, guest)).transpose()?;
+            let mut lines = config.iter().flat_map(|config| config.notes().lines());
+            let key = tagged.or_else(|| lines.find_map(|line| marks::key_in(line, cluster, guest.vmid)));
+            let Some(key) = key.filter(|key| is_wanted(key)).map(str::to_owned) else { continue };
+
+            let power = config.as_ref().map(|_| api.get(&format!("{}/status/current", guest.path()))).transpose()?;
+            let id = guest.vmid.to_string();
+            let own: Vec<_> = tasks.iter().filter(|task| task.id == id && CHANGING.contains(&&*task.kind)).collect();
+            let is_busy = own.iter().any(|task| task.is_running());
+            let vm = Vm { guest: guest.clone(), live: config.zip(power), is_set_up: tagged.is_some(), is_busy };
+            let seed = seeds.iter().position(|seed| seed.key == key).map(|place| seeds.remove(place));
+            machines.push(Machine { status: vm.status(seed.as_ref(), &own), key, seed, vm: Some(vm) });
+        }
+        for seed in seeds {
+            let status = status_without_vm(&seed, &tasks, &api.access.user);
+            machines.push(Machine { key: seed.key.clone(), seed: Some(seed), vm: None, status });
+        }
+        Ok(Self { datacenter, machines })
+    }
+
+    pub fn only(&self) -> Result<&Machine> {
+        match self.machines.as_slice() {
+            [machine] => Ok(machine),
+            [] => Err(not_yet("Proxmox does not list the machine")),
+            _ => Err(Error::invalid("several VMs or cloud-init images have the machine's mark")
+                .with_hint("delete the one that is not in use")),
+        }
+    }
+}
+
+/// A clone's task does not name the VM that it makes, so each of this user's may be this machine's.
+fn status_without_vm(seed: &Seed, tasks: &[Task], user: &str) -> Status {
+    let making = || tasks.iter().filter(|task| task.user == user && MAKING.contains(&&*task.kind));
+    if let Some(task) = making().find(|task| task.is_running()) {
+        return Status::Pending(format!("a task {}", task.kind));
+    }
+    let mut since = making().filter(|task| task.kind != "imgcopy" && task.starttime >= seed.since);
+    since.find_map(Task::fault).map_or(Status::Incomplete, Status::Failed)
+}
+
+impl Vm {
+    pub fn config(&self) -> Result<&Config> {
+        let (config, _) = self.live.as_ref().ok_or_else(|| not_yet(format!("the host {} is down", self.guest.host)))?;
+        Ok(config)
+    }
+
+    pub fn is_running(&self) -> bool {
+        self.live.as_ref().is_some_and(|(_, power)| power.status == "running")
+    }
+
+    pub fn has_ha(&self) -> bool {
+        self.live.as_ref().is_some_and(|(_, power)| power.ha.managed)
+    }
+
+    /// One whose seed is gone may hold data. It never counts as failed, which would have it replaced.
+    fn status(&self, seed: Option<&Seed>, tasks: &[&Task]) -> Status {
+        let Some((config, _)) = &self.live else {
+            return Status::Pending(format!("that its host {} is down", self.guest.host));
+        };
+        let awaits_seed = config.drives().any(|drive| seed::name_in(drive.volid()).is_some());
+        match (seed, config.get("lock")) {
+            _ if self.is_running() => Status::Ready,
+            (_, Some(lock)) if lock != "suspended" => Status::Pending(format!("a lock for `{lock}`")),
+            _ if self.is_busy => Status::Pending("a task at work on it".into()),
+            (Some(seed), _) => {
+                let last = tasks.first().filter(|task| task.starttime >= seed.since);
+                last.and_then(|task| task.fault()).map_or(Status::Incomplete, Status::Failed)
+            }
+            (None, _) if awaits_seed => Status::Failed("its cloud-init image is gone".into()),
+            (None, _) => Status::Stopped,
+        }
+    }
+}
+
+impl Machine {
+    pub fn resource(&self, cluster: &str) -> Resource {
+        let (guest, config) = (self.vm.as_ref().map(|vm| &vm.guest), self.vm.as_ref().and_then(|vm| vm.config().ok()));
+        let root = config.and_then(Config::root);
+        let tags = guest.into_iter().flat_map(Guest::tags).filter(|tag| !tag.starts_with(marks::PREFIX));
+        let spec = MachineSpec {
+            flavor: config.map(|config| flavor::name(config.cores(), config.memory_mib())).unwrap_or_default(),
+            image: String::new(),
+            boot_volume: root
+                .map(|root| BootVolume { size_gib: gibibytes(root.bytes()), volume_type: Some(root.storage().into()) }),
+            zone: guest.map(|guest| guest.host.clone()).or_else(|| self.seed.as_ref()?.host.clone()),
+            interfaces: Vec::new(),
+            volumes: Vec::new(),
+            placement_group: None,
+            key_pair: None,
+            tags: tags.map(Into::into).collect(),
+            metadata: config.map(|config| notes::metadata(config.notes())).unwrap_or_default(),
+            user_data: Vec::new(),
+            options: Vec::new(),
+            attachments: Vec::new(),
+            addressing: None,
+        };
+        Resource {
+            id: Name { cluster, key: &self.key }.id(),
+            key: self.key.clone(),
+            spec: Spec::Machine(spec),
+            status: self.status.clone(),
+            detail: if self.seed.is_some() { Detail::HoldsUserData } else { Detail::None },
+        }
+    }
+}

@@ -1,0 +1,66 @@
+//! How a cluster's things are known. All marks are valid as tags, which hold no `=`, `:` or `/`.
+
+use sha2::{Digest, Sha256};
+
+pub const PREFIX: &str = "rke2w.";
+const VOLUME_TAG: &str = "rke2w.volume.";
+
+/// One resource of one cluster.
+#[derive(Clone, Copy)]
+pub struct Name<'a> {
+    pub cluster: &'a str,
+    pub key: &'a str,
+}
+
+impl<'a> Name<'a> {
+    /// A VM's own ID will not do for a machine's: it is chosen late, and used again.
+    pub fn id(self) -> String {
+        format!("{}.{}", self.cluster, self.key)
+    }
+
+    pub fn of_id(id: &'a str) -> Option<Self> {
+        id.split_once('.').map(|(cluster, key)| Self { cluster, key })
+    }
+
+    /// A VM has it as a tag and as a line of its notes. It holds the VM's ID, as a copy that
+    /// somebody makes inherits both.
+    pub fn mark(self, vmid: u32) -> String {
+        format!("{PREFIX}{}.{vmid}", self.id())
+    }
+
+    /// What numbers that must not change are taken from.
+    pub fn digest(self) -> [u8; 32] {
+        Sha256::digest(self.id()).into()
+    }
+}
+
+/// The key in a mark, if that is this cluster's for this VM.
+pub fn key_in<'a>(mark: &'a str, cluster: &str, vmid: u32) -> Option<&'a str> {
+    let name = Name::of_id(mark.trim().strip_prefix(PREFIX)?.strip_suffix(&format!(".{vmid}"))?)?;
+    (name.cluster == cluster).then_some(name.key)
+}
+
+/// A VM names its volumes in tags, which can be read while its host is down.
+pub fn volume_tag(key: &str) -> String {
+    format!("{VOLUME_TAG}{key}")
+}
+
+pub fn volume_in(tag: &str) -> Option<&str> {
+    tag.strip_prefix(VOLUME_TAG)
+}
+
+pub fn hex(bytes: &[u8], separator: &str) -> String {
+    bytes.iter().map(|byte| format!("{byte:02x}")).collect::<Vec<_>>().join(separator)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_mark_holds_for_one_cluster_and_one_vm() {
+        let mark = Name { cluster: "abc", key: "demo-server-1" }.mark(1100);
+        assert_eq!(key_in(&format!("{mark}\r"), "abc", 1100), Some("demo-server-1"));
+        assert_eq!([key_in(&mark, "ab", 1100), key_in(&mark, "abc", 100), key_in(&mark, "abc", 1101)], [None; 3]);
+    }
+}

@@ -1,0 +1,74 @@
+//! What is known of any Proxmox with no login.
+
+use std::slice;
+
+use rke2w_sdk::profile::{
+    Capabilities, Defaults, Description, Finding, Limits, Offer, PoolRequest, RateLimit, Request, Severity, Subject,
+};
+use rke2w_sdk::types::FlavorAccess;
+use rke2w_sdk::{Error, Profile};
+
+use crate::options::{self, Options};
+use crate::{Proxmox, flavor, marks, task};
+
+impl Profile for Proxmox {
+    fn describe(region: Option<String>) -> Description {
+        Description {
+            title: "Proxmox VE".into(),
+            region,
+            zones: Vec::new(),
+            // A zone is a host, and most disks are on one.
+            capabilities: Capabilities { volumes: true, zonal_volumes: true, ..Capabilities::NONE },
+            defaults: Defaults::NONE,
+            limits: Limits {
+                // An image could hold more than one request of a driver may.
+                user_data_bytes: 1 << 20,
+                interfaces_per_network: 0,
+                interfaces_per_router: 0,
+                rules_per_firewall: 0,
+            },
+            rate_limits: vec![RateLimit { service: task::SERVICE.into(), requests: 8, period_seconds: 1 }],
+            prices: None,
+            flavors: flavor::COMMON.map(Into::into).into(),
+            options: options::declarations(),
+        }
+    }
+
+    fn find_offer(_region: Option<String>, flavor: String) -> Option<Offer> {
+        Some(Offer { flavor: flavor::parse(&flavor).ok()?, access: FlavorAccess::Open, price: None })
+    }
+
+    fn check(request: Request) -> Vec<Finding> {
+        let no_storage = Finding::new(
+            Severity::Warning,
+            Subject::Cluster,
+            "rke2w installs no storage driver on Proxmox VE, so claims stay pending",
+            "list one under `manifests`, such as Longhorn on the pools' `data_volumes`",
+        );
+        request.pools.iter().flat_map(flaws).chain([no_storage]).collect()
+    }
+}
+
+fn flaws(pool: &PoolRequest) -> Vec<Finding> {
+    let name = || pool.name.clone();
+    let mut flaws = Vec::from_iter(flavor::parse(&pool.flavor).err().map(|error| (Subject::Flavor(name()), error)));
+    for option in &pool.options {
+        let subject = Subject::ProviderOption((name(), option.name.clone()));
+        flaws.extend(Options::read(slice::from_ref(option)).err().map(|error| (subject, error)));
+    }
+    for tag in pool.tags.iter().filter(|tag| !is_tag(tag)) {
+        let hint = format!("use a-z, 0-9 and _, then also + . and -, and do not start with `{}`", marks::PREFIX);
+        flaws.push((Subject::Tags(name()), Error::invalid(format!("`{tag}` cannot be a VM's tag")).with_hint(hint)));
+    }
+    let finding =
+        |(subject, Error { message, hint, .. })| Finding { severity: Severity::Error, subject, message, hint };
+    flaws.into_iter().map(finding).collect()
+}
+
+/// By default Proxmox turns capitals to lower case, so that such a tag would never be listed.
+fn is_tag(tag: &str) -> bool {
+    let is_plain = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '_';
+    tag.starts_with(is_plain)
+        && tag.chars().all(|c| is_plain(c) || "+.-".contains(c))
+        && !tag.starts_with(marks::PREFIX)
+}

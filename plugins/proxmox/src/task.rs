@@ -1,0 +1,90 @@
+//! What a host does in the background.
+
+use rke2w_sdk::driver::Deletion;
+use rke2w_sdk::http::{Request, escape};
+use rke2w_sdk::{Error, ErrorKind, Result};
+use serde::Deserialize;
+
+use crate::api::{Api, may_pass};
+use crate::datacenter::Datacenter;
+
+/// The profile's rate limit on this service spaces the looks at a task.
+pub const SERVICE: &str = "tasks";
+const LOOKS: usize = 20;
+
+#[derive(Deserialize)]
+pub struct Task {
+    #[serde(rename = "type")]
+    pub kind: String,
+    /// Of the VM that it is about. A clone has its template's.
+    #[serde(default)]
+    pub id: String,
+    pub user: String,
+    pub starttime: u64,
+    endtime: Option<u64>,
+    status: Option<String>,
+}
+
+#[derive(Deserialize)]
+struct Progress {
+    #[serde(rename = "type")]
+    kind: String,
+    exitstatus: Option<String>,
+}
+
+impl Task {
+    pub fn is_running(&self) -> bool {
+        self.endtime.is_none()
+    }
+
+    /// Why it failed, unless another try may succeed.
+    pub fn fault(&self) -> Option<String> {
+        let words =
+            self.status.as_ref().filter(|words| !self.is_running() && !is_success(words) && !may_pass(words))?;
+        Some(format!("the task {} failed: {words}", self.kind))
+    }
+}
+
+fn is_success(words: &str) -> bool {
+    words == "OK" || words.starts_with("WARNINGS: ")
+}
+
+/// The newest of each host come first.
+pub fn recent(api: &Api, datacenter: &Datacenter) -> Result<Vec<Task>> {
+    let mut tasks = Vec::new();
+    for host in datacenter.online_hosts() {
+        tasks.extend(api.get::<Vec<Task>>(&format!("/nodes/{}/tasks?source=all&limit=200", host.name))?);
+    }
+    Ok(tasks)
+}
+
+/// Whether a short task is over. Only the task can say why it failed, and its ID does not outlive
+/// this call, so it gets a few seconds.
+pub fn watch(api: &Api, upid: &str) -> Result<bool> {
+    let host = upid.split(':').nth(1).unwrap_or_default();
+    let request = api.request("GET", &format!("/nodes/{host}/tasks/{}/status", escape(upid)));
+    for _ in 0..LOOKS {
+        let Progress { kind, exitstatus } = api.exchange(Request { service: SERVICE.into(), ..request.clone() })?;
+        match exitstatus {
+            None => {}
+            Some(words) if is_success(&words) => return Ok(true),
+            Some(words) => {
+                let class = if may_pass(&words) { ErrorKind::InUse } else { ErrorKind::Invalid };
+                let error = Error::new(class, format!("the task {kind} on {host} failed: {words}"));
+                return Err(error.with_hint(format!("`pvenode task log {upid}` there shows more")));
+            }
+        }
+    }
+    Ok(false)
+}
+
+/// Deletes what is at `path`, by a task or at once.
+pub fn delete(api: &Api, path: &str) -> Result<Deletion> {
+    let is_over = api.delete::<Option<String>>(path)?.map_or(Ok(true), |upid| watch(api, &upid))?;
+    Ok(if is_over { Deletion::Done } else { Deletion::Pending })
+}
+
+/// Has the engine call again.
+pub fn not_yet(reason: impl Into<String>) -> Error {
+    Error::new(ErrorKind::InUse, reason)
+}

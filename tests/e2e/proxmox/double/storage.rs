@@ -1,0 +1,98 @@
+//! What is on a storage.
+
+use serde_json::json;
+use sha2::{Digest, Sha256};
+
+use super::call::{Answer, Call, Refusal, die};
+use super::world::{GIB, Item, STORAGES, World, owner, place};
+
+pub fn answer(world: &mut World, method: &str, (host, name): (&str, &str), path: &[&str], call: &Call) -> Answer {
+    let object = format!("/storage/{name}");
+    match (method, path) {
+        ("GET", ["content"]) => {
+            world.check(&object, "Datastore.Audit")?;
+            let is_wanted = |volid: &str| {
+                let content = volid.split([':', '/']).nth(1).filter(|_| owner(volid).is_none()).unwrap_or("images");
+                let is_visible = owner(volid).is_none_or(|id| world.vms.contains_key(&id))
+                    || world.may(&object, "Datastore.Allocate");
+                volid.starts_with(&format!("{name}:"))
+                    && call.get("content").is_none_or(|wanted| wanted == content)
+                    && call.number("vmid").ok().is_none_or(|id| owner(volid) == Some(id))
+                    && is_visible
+            };
+            let items = world.items.iter().filter(|(at, _)| **at == place(host, &at.1) && is_wanted(&at.1));
+            let format = |volid: &str| ["iso", "qcow2"].into_iter().find(|it| volid.ends_with(it)).unwrap_or("raw");
+            let entry = |((_, id), item): (&(_, String), &Item)| json!({ "volid": id, "format": format(id), "size": item.size, "ctime": item.ctime });
+            Ok(items.map(entry).collect())
+        }
+        ("POST", ["content"]) => {
+            let size = call.require("size")?.strip_suffix('G').and_then(|size| size.parse::<u64>().ok());
+            let size = size.ok_or_else(|| Refusal::parameter("size", "unable to parse size"))? * GIB;
+            Ok(world.allocate(host, name, call.number("vmid")?, call.require("filename")?, size)?.into())
+        }
+        ("POST", ["upload"]) => {
+            world.check(&object, "Datastore.AllocateTemplate")?;
+            supports(name, call.require("content")?)?;
+            let file =
+                call.require("filename")?.replace(|c: char| !c.is_ascii_alphanumeric() && !"_.-".contains(c), "_");
+            if !file.ends_with(".iso") {
+                return Err(Refusal::parameter("filename", "wrong file extension"));
+            }
+            let (at, contents) = (place(host, &format!("{name}:iso/{file}")), call.upload.clone());
+            let is_whole = call.get("checksum").is_none_or(|sum| sum == hex::encode(Sha256::digest(&contents)));
+            world.fork((host, "imgcopy", ""), None, move |world| match is_whole {
+                true => Ok(_ = world
+                    .items
+                    .insert(at, Item { size: contents.len() as u64, ctime: world.now, contents, serial: None })),
+                false => die("checksum mismatch"),
+            })
+        }
+        ("DELETE", ["content", volid]) => {
+            world.check(&object, "Datastore.Allocate")?;
+            let at = place(host, volid);
+            world.fork((host, "imgdel", name), None, move |world| {
+                world.items.remove(&at).map_or_else(|| die(format!("no such volume '{}'", at.1)), |_| Ok(()))
+            })
+        }
+        _ => Err(Refusal::no_route()),
+    }
+}
+
+/// Gives the storage's type.
+pub fn supports(name: &str, content: &str) -> Result<&'static str, Refusal> {
+    match STORAGES.iter().find(|(known, ..)| *known == name) {
+        Some((_, kind, contents, _)) if contents.split(',').any(|it| it == content) => Ok(kind),
+        Some(_) => die(format!("storage '{name}' does not support '{content}' content")),
+        None => die(format!("storage '{name}' does not exist")),
+    }
+}
+
+impl World {
+    fn allocate(&mut self, host: &str, storage: &str, vmid: u32, name: &str, size: u64) -> Result<String, Refusal> {
+        self.check(&format!("/storage/{storage}"), "Datastore.AllocateSpace")?;
+        let volid = match supports(storage, "images")? {
+            "nfs" if name.ends_with(".raw") => format!("{storage}:{vmid}/{name}"),
+            "nfs" => return die(format!("unable to parse volume filename '{name}'")),
+            _ if name.starts_with(&format!("vm-{vmid}-")) => format!("{storage}:{name}"),
+            _ => return die(format!("illegal name '{name}' - should be 'vm-{vmid}-*'")),
+        };
+        if self.items.contains_key(&place(host, &volid)) {
+            return die(format!("disk image '{volid}' already exists"));
+        }
+        self.items.insert(place(host, &volid), Item { size, ctime: self.now, ..Item::default() });
+        Ok(volid)
+    }
+
+    /// A disk that goes with its VM.
+    pub(super) fn own_disk(
+        &mut self,
+        host: &str,
+        storage: &str,
+        vmid: u32,
+        name: &str,
+        size: u64,
+    ) -> Result<String, Refusal> {
+        let format = if supports(storage, "images")? == "nfs" { ".raw" } else { "" };
+        self.allocate(host, storage, vmid, &format!("vm-{vmid}-{name}{format}"), size)
+    }
+}

@@ -1,0 +1,88 @@
+//! The binary and its driver for Proxmox VE, against a stand-in for that.
+
+mod double;
+mod faults;
+mod lifecycle;
+mod logins;
+mod refusals;
+
+use std::collections::BTreeSet;
+use std::fs;
+
+use serde_json::Value;
+
+use self::double::Double;
+use crate::harness::{User, repository};
+
+/// The example, with one agent.
+fn cluster(servers: u32) -> Value {
+    let example = fs::read(repository().join("examples/proxmox/cluster.yaml")).unwrap();
+    let mut cluster: Value = serde_yaml::from_slice(&example).unwrap();
+    cluster["servers"][0]["count"] = servers.into();
+    cluster["agents"][0]["count"] = 1.into();
+    cluster["timeouts"]["cloud"] = "3m".into();
+    cluster
+}
+
+/// Has the machines cloned from a template on shared storage.
+fn from_template(cluster: &mut Value) {
+    cluster["image"] = "debian-13".into();
+    for role in ["servers", "agents"] {
+        cluster[role][0]["boot_volume"]["type"] = "ceph".into();
+    }
+    cluster["servers"][0]["rke2_volume"]["type"] = "nas".into();
+}
+
+struct Scene {
+    cloud: Double,
+    user: User,
+    /// What the cloud held at first.
+    before: BTreeSet<String>,
+}
+
+impl Scene {
+    fn new(servers: u32) -> Self {
+        Self::on(Double::start(), servers)
+    }
+
+    fn on(cloud: Double, servers: u32) -> Self {
+        let mut user = User::with(&cluster(servers));
+        user.variables.extend(cloud.variables());
+        Self { before: cloud.operate(|world| world.inventory()), cloud, user }
+    }
+
+    fn made(&self) -> Vec<String> {
+        self.cloud.operate(|world| world.inventory()).difference(&self.before).cloned().collect()
+    }
+
+    #[track_caller]
+    fn destroy_leaves_nothing(&self) {
+        self.user.destroy().succeeds();
+        assert_eq!(self.cloud.operate(|world| world.inventory()), self.before);
+    }
+}
+
+#[test]
+fn the_driver_passes_its_test() {
+    let Scene { cloud, user, before } = Scene::new(1);
+    user.run("plugin test proxmox").succeeds().says("ok it plans three servers and three agents");
+    let live = format!("plugin test proxmox --live --yes --image {}", double::CLOUD_IMAGE);
+    user.run(&live).fails().says("--network");
+    let outcome = user.run(&format!("{live} --network vmbr0")).succeeds();
+    outcome.says("ok round 2: the volume ").says("ok round 2: the machine conformance-server-1 is changed");
+    assert_eq!(cloud.operate(|world| world.inventory()), before);
+}
+
+#[test]
+fn init_says_what_is_left_to_fill_in() {
+    let user = User::new();
+    user.run("init --provider proxmox").succeeds().says("`network` is only an example");
+    user.run("plan --offline").succeeds().says("192.0.2.20-192.0.2.39").never_says("credential");
+}
+
+#[test]
+#[ignore = "the lab runs it"]
+fn serve_for_the_lab() {
+    let cloud = Double::start();
+    crate::lab::serve(cloud.variables(), || cloud.scene());
+}
