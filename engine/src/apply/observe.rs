@@ -11,7 +11,7 @@ use super::progress::Note;
 use super::route::Routes;
 use super::wait::until;
 use crate::blueprint::borrowed::{self, Found};
-use crate::blueprint::{self, Account, Topology, WayIn};
+use crate::blueprint::{self, Account, Topology};
 use crate::cloud::{CloudError, Inventory, Key, Kind, Reference, Status};
 use crate::node::{NodeError, Unit};
 use crate::plan::{Observation, Scope};
@@ -80,7 +80,7 @@ pub(super) async fn cluster(operator: &Operator, state: Option<&State>, found: &
     let Some(state) = state.filter(|_| operator.intent.scope == Scope::Cluster) else { return Ok(seen) };
 
     let nodes = (operator.dial)(&state.client_key)?;
-    let topology = Topology::of(&operator.cluster, state.pins.front);
+    let topology = Topology::of(&operator.cluster, state.pins.front, state.pins.public_machines);
     let routes = Routes { topology: &topology, state, inventory: &seen.inventory, answering: None };
     let is_running = |name: &&String| {
         seen.inventory.get(&Kind::Machine.key(*name)).is_some_and(|machine| machine.status == Status::Ready)
@@ -90,7 +90,7 @@ pub(super) async fn cluster(operator: &Operator, state: Option<&State>, found: &
         join_all(names.into_iter().map(async |name| (name.clone(), inspect(name).await))).await
     };
     // Where there are several doors, the rest go through one that opens.
-    let is_door = |name: &&String| topology.way_in == WayIn::ExposedServers && topology.exposed_servers.contains(name);
+    let is_door = |name: &&String| topology.doors(state).any(|door| door == *name);
     let (doors, others) = state.nodes.keys().filter(is_running).partition(is_door);
     let doors = probe(routes, doors).await;
     let answering = doors.iter().find(|(_, facts)| facts.is_ok()).map(|(name, _)| name.clone());

@@ -49,6 +49,7 @@ impl Operator {
         let state = self.load_state()?.ok_or_else(|| self.no_state())?;
         let inventory = observe::cloud(self, Some(&state), &observe::loans(self, Some(&state)).await?).await?.inventory;
 
+        let topology = Topology::of(&self.cluster, state.pins.front, state.pins.public_machines);
         let written = self.cluster.nodes().map(|(name, pool, _)| (name, Some(pool.name.clone())));
         let names = written.chain(state.nodes.keys().map(|name| (name.clone(), None)));
         let hosts = names.unique_by(|(name, _)| name.clone()).filter_map(|(name, pool)| {
@@ -56,11 +57,11 @@ impl Operator {
             let machine = inventory.id(&Kind::Machine.key(&name))?.clone();
             let address = inventory.ip(&Kind::Interface.key(&name));
             let public_address =
-                inventory.ip(&Kind::Address.key(&name)).or(address.filter(|_| self.cluster.network.is_public()));
+                inventory.ip(&topology.public_key(&name)).or(address.filter(|_| self.cluster.network.is_public()));
             Some(Host { name, role: record.role, pool, user: record.user.clone(), machine, address, public_address })
         });
         let hosts = hosts.sorted_by_key(|host| host.role).collect();
-        let (topology, snapshots) = (Topology::of(&self.cluster, state.pins.front), self.snapshots_url(&state));
+        let snapshots = self.snapshots_url(&state);
         Ok(Live { state, inventory, topology, snapshots, hosts })
     }
 

@@ -26,11 +26,9 @@ impl Routes<'_> {
     pub fn target(self, node: &str) -> Result<Target, NodeError> {
         let login = self.state.nodes.get(node).ok_or_else(|| no_way("it has no machine"))?.login();
         let own = self.inventory.ip(&Kind::Interface.key(node)).ok_or_else(|| no_way("it has no address"))?;
-        let (address, jump) = match self.topology.way_in {
-            WayIn::ExposedServers if self.topology.exposed_servers.iter().any(|server| server == node) => {
-                (self.door(&Kind::Address.key(node))?, None)
-            }
-            _ => ((own, SSH_PORT).into(), self.jump()?),
+        let (address, jump) = match self.topology.doors(self.state).any(|door| door == node) {
+            true => (self.door(&self.topology.public_key(node))?, None),
+            false => ((own, SSH_PORT).into(), self.jump()?),
         };
         Ok(Target { name: node.to_owned(), address, login, jump })
     }
@@ -46,7 +44,7 @@ impl Routes<'_> {
                 (address.clone(), vec![login])
             }
             WayIn::ExposedServers => {
-                (Kind::Address.key(self.exposed_server()?), servers.map(NodeRecord::login).collect())
+                (self.topology.public_key(self.exposed_server()?), servers.map(NodeRecord::login).collect())
             }
             WayIn::Moving(address) => (address.clone(), servers.map(NodeRecord::login).collect()),
         };
@@ -54,13 +52,13 @@ impl Routes<'_> {
     }
 
     fn exposed_server(&self) -> Result<&str, NodeError> {
-        let exposed = || self.topology.exposed_servers.iter().map(String::as_str);
+        let exposed = || self.topology.doors(self.state);
         let is_staying = |name: &&str| self.state.nodes.get(*name).is_some_and(|record| !record.retired);
         let exposed = || exposed().filter(is_staying);
         let runs =
             |name: &&str| self.inventory.get(&Kind::Machine.key(*name)).is_some_and(|it| it.status == Status::Ready);
         let answering = exposed().find(|name| Some(*name) == self.answering && runs(name));
-        answering.or_else(|| exposed().find(runs)).ok_or_else(|| no_way("no server with a floating IP is running"))
+        answering.or_else(|| exposed().find(runs)).ok_or_else(|| no_way("no server with a public address is running"))
     }
 
     /// A floating IP of the user's may lead to a stranger, so it counts only once it leads here.

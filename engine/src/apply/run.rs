@@ -50,6 +50,7 @@ impl<'a> Run<'a> {
         }
         operator.store.save(&state)?;
         let timeouts = operator.cluster.timeouts;
+        let answering = blueprint.topology.doors(&state).find(|server| seen.facts(server).is_some()).map(str::to_owned);
         Ok(Self {
             operator,
             blueprint,
@@ -58,7 +59,7 @@ impl<'a> Run<'a> {
             nodes: (operator.dial)(&state.client_key)?,
             restart_turn: tokio::sync::Mutex::default(),
             warnings: RefCell::default(),
-            answering: blueprint.topology.exposed_servers.iter().find(|server| seen.facts(server).is_some()).cloned(),
+            answering,
             state: state.into(),
             inventory: seen.inventory.into(),
         })

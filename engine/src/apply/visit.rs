@@ -12,7 +12,6 @@ use super::progress::Note;
 use super::reach::{Host, Live};
 use super::route::Routes;
 use super::wait::{Setback, until};
-use crate::blueprint::WayIn;
 use crate::cloud::{Kind, Role, Status};
 use crate::node::{Log, Mark, NodeError, NodeFacts, Nodes, Preparation, Survey, Target, Task, TaskState, Unit};
 use crate::problem::Problem;
@@ -41,7 +40,7 @@ impl Operator {
         // Where there are several doors, the rest go through one that opens.
         let topology = &live.topology;
         let is_door =
-            |host: &&Host| topology.way_in == WayIn::ExposedServers && topology.exposed_servers.contains(&host.name);
+            |host: &&Host| topology.doors(&live.state).any(|door| door == host.name);
         let (doors, others): (Vec<_>, Vec<_>) = live.hosts.iter().partition(is_door);
         for hosts in [doors, others.into_iter().filter(|host| chosen(host)).collect()] {
             let found =
@@ -81,8 +80,8 @@ impl Operator {
 
 impl Visit<'_> {
     pub fn target(&self, node: &str) -> Result<Target, NodeError> {
-        let answering = self.live.topology.exposed_servers.iter().find(|name| self.answer(name).is_some());
-        Routes { answering: answering.map(String::as_str), ..self.live.routes() }.target(node)
+        let answering = self.live.topology.doors(&self.live.state).find(|name| self.answer(name).is_some());
+        Routes { answering, ..self.live.routes() }.target(node)
     }
 
     pub fn answer(&self, node: &str) -> Option<&NodeFacts> {

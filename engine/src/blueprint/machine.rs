@@ -224,6 +224,11 @@ impl<'a> Chooser<'a> {
 
     fn authorized_keys(&mut self, pins: &mut Pins) -> Vec<PublicKey> {
         let mut keys = self.sources.cluster.authorized_keys.clone();
+        if self.pool.machine.marks.key_pair.is_some() && !self.sources.profile.capabilities.key_pairs {
+            let problem = self.problem("key_pair", format!("rke2w uses no key pairs on {}", self.sources.profile.title));
+            self.findings.error(problem.hint("list the key under `ssh.authorized_keys`"));
+            return keys;
+        }
         let (Some(name), Some(catalog)) = (&self.pool.machine.marks.key_pair, self.sources.catalog()) else {
             return keys;
         };
@@ -251,7 +256,12 @@ impl<'a> Chooser<'a> {
 
     fn placement(&mut self) -> Option<Placement> {
         let wanted = self.pool.machine.placement?;
-        if self.sources.profile.capabilities.placement_groups {
+        let has = self.sources.profile.capabilities;
+        if has.placement_groups && !has.affinity && matches!(wanted, Placement::PreferTogether | Placement::Together) {
+            let message = format!("{} cannot keep machines on one host", self.sources.profile.title);
+            self.findings.error(self.problem("placement", message).hint("choose `apart` or `any`"));
+        }
+        if has.placement_groups {
             return Some(wanted);
         }
         if Some(wanted) != MachineSettings::default_placement(self.pool.role) {

@@ -7,6 +7,7 @@ pub mod keys;
 mod machine;
 mod network;
 mod node;
+mod public_machines;
 mod review;
 mod site;
 mod topology;
@@ -100,7 +101,7 @@ impl Blueprint {
         }
         let sources = Sources { cluster, knowledge, profile: &profile, account: account.as_ref(), state };
 
-        let topology = Topology::of(cluster, network::front(&sources));
+        let topology = Topology::of(cluster, network::front(&sources), profile.capabilities.public_machines);
         let mut pins = Pins {
             rke2_version: servers_version(&sources),
             default_image: default_image(&profile, state),
@@ -109,6 +110,7 @@ impl Blueprint {
             key_pairs: sources.pins().map(|pins| pins.key_pairs.clone()).unwrap_or_default(),
             external_network: network::external_network(&sources, &topology, findings),
             front: topology.front,
+            public_machines: topology.public_machines,
             layout: network::layout(&sources, topology.front, findings),
             ever: ever(&sources, topology.front),
             security_groups: site::security_groups(&sources, findings),
@@ -157,6 +159,11 @@ impl Blueprint {
     /// The nodes, and the bastion.
     pub fn machines(&self) -> impl Iterator<Item = &Node> {
         self.nodes.iter().chain(&self.bastion)
+    }
+
+    /// The private network's device, where the cloud leaves it to the machine to configure.
+    pub fn private_device(&self) -> Option<&str> {
+        self.profile.defaults.private_device.as_deref().filter(|_| self.topology.public_machines)
     }
 
     pub fn is_bastion(&self, machine: &Node) -> bool {
@@ -233,7 +240,8 @@ fn ever(sources: &Sources, front: Front) -> Ever {
     let cluster = sources.cluster;
     let mut ever = sources.pins().map(|pins| pins.ever.clone()).unwrap_or_default();
     let ingress = cluster.load_balancers.ingress.as_ref();
-    ever.kinds.extend((front == Front::Balancer || ingress.is_some()).then_some(Kind::LoadBalancer));
+    let balances_ingress = ingress.is_some() && !sources.profile.capabilities.public_machines;
+    ever.kinds.extend((front == Front::Balancer || balances_ingress).then_some(Kind::LoadBalancer));
     match &cluster.snapshots.store {
         SnapshotStore::Cloud { key, .. } if sources.profile.capabilities.buckets => {
             ever.kinds.extend(key.is_none().then_some(Kind::BucketKey).into_iter().chain([Kind::Bucket]));

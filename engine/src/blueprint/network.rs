@@ -3,7 +3,7 @@
 use ipnet::Ipv4Net;
 
 use super::topology::{Topology, WayIn};
-use super::{Sources, choose_from, keys, settings};
+use super::{Sources, choose_from, keys, public_machines, settings};
 use crate::cloud::{Id, Kind, Role, Spec};
 use crate::problem::{Findings, Problem};
 use crate::spec::{Bastion, Cluster, FloatingIp, Lan, overlap};
@@ -94,7 +94,10 @@ fn new_addresses<'a>(cluster: &'a Cluster, topology: &Topology) -> impl Iterator
 }
 
 pub(super) fn check(sources: &Sources, topology: &Topology, has_groups: bool, findings: &mut Findings) {
-    check_capabilities(sources, topology, findings);
+    match topology.public_machines {
+        true => public_machines::check(sources, findings),
+        false => check_capabilities(sources, topology, findings),
+    }
     if !has_groups {
         check_without_groups(sources, topology, findings);
     }
@@ -104,7 +107,7 @@ pub(super) fn check(sources: &Sources, topology: &Topology, has_groups: bool, fi
         findings.warn(sources.problem("load_balancers.api", message).hint("a new cluster is safer with `api: true`"));
     }
     if topology.api_address.is_none() && topology.front_key().is_some() && topology.exposed_servers.is_empty() {
-        if let Some(Bastion::Made(_) | Bastion::Users(_)) = cluster.bastion {
+        if cluster.bastion.is_some() || topology.public_machines {
             let problem = sources.problem("network.floating_ip", "the API has only a private address");
             findings.warn(problem.hint("with no route there, use `kubectl` on a server, through `rke2w ssh`"));
         }

@@ -18,6 +18,8 @@ pub struct Topology {
     pub ingress_address: Option<Key>,
     /// The servers with a floating IP of their own.
     pub exposed_servers: Vec<String>,
+    /// Each machine has a public address of its own, and the API's and the ingress's are shared.
+    pub public_machines: bool,
     vip: Option<Ipv4Addr>,
     first_server: String,
 }
@@ -33,14 +35,14 @@ pub enum WayIn {
     },
     /// To each node's own address: it is public, or the user has a route.
     Direct,
-    /// Through any server that has a floating IP of its own.
+    /// Through any server that has a public address of its own.
     ExposedServers,
     /// Through this floating IP, which the engine moves to a server that answers.
     Moving(Key),
 }
 
 impl Topology {
-    pub fn of(cluster: &Cluster, front: Front) -> Self {
+    pub fn of(cluster: &Cluster, front: Front, public_machines: bool) -> Self {
         let network = &cluster.network;
         let address = |choice, own: Key| match choice {
             FloatingIp::New => Some(own),
@@ -56,10 +58,10 @@ impl Topology {
             (Some(Bastion::Users(bastion)), _) => WayIn::UsersBastion(bastion.clone()),
             (Some(Bastion::Made(_)), _) => {
                 let name = keys::bastion(&cluster.name);
-                let kind = if network.is_public() { Kind::Interface } else { Kind::Address };
+                let kind = if network.is_public() { Kind::Interface } else { holder_of_address(public_machines) };
                 WayIn::Bastion { address: kind.key(&name), name }
             }
-            _ if !exposed_servers.is_empty() => WayIn::ExposedServers,
+            _ if public_machines || !exposed_servers.is_empty() => WayIn::ExposedServers,
             (None, None) => WayIn::Direct,
             (None, Some(_)) if front == Front::Balancer => WayIn::Moving(keys::ssh_address()),
             (None, Some(address)) => WayIn::Moving(address.clone()),
@@ -72,9 +74,22 @@ impl Topology {
             api_address,
             ingress_address: ingress.and_then(|ingress| address(ingress.floating_ip, keys::ingress_address())),
             exposed_servers,
+            public_machines,
             vip: network.vip,
             first_server: servers().next().map(|(name, ..)| name).unwrap_or_default(),
         }
+    }
+
+    /// The servers that SSH goes straight to, and through to the other nodes.
+    pub fn doors<'a>(&'a self, state: &'a State) -> impl Iterator<Item = &'a str> {
+        let is_exposed = |name: &&String| self.public_machines || self.exposed_servers.contains(name);
+        let servers = state.nodes.iter().filter(|(_, record)| record.role == Role::Server).map(|(name, _)| name);
+        servers.filter(is_exposed).filter(|_| self.way_in == WayIn::ExposedServers).map(String::as_str)
+    }
+
+    /// The resource with a node's own public address, if it has one.
+    pub fn public_key(&self, node: &str) -> Key {
+        holder_of_address(self.public_machines).key(node)
     }
 
     /// The resource with the address that all servers share.
@@ -124,4 +139,8 @@ impl Topology {
         let mut members = std::iter::once(founder.as_str()).chain(state.members());
         members.find(|name| inventory.get(&Kind::Machine.key(*name)).is_some()).unwrap_or(founder)
     }
+}
+
+fn holder_of_address(public_machines: bool) -> Kind {
+    if public_machines { Kind::Machine } else { Kind::Address }
 }

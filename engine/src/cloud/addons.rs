@@ -69,10 +69,17 @@ pub struct AddonFile {
     pub contents: String,
 }
 
+#[derive(Clone, PartialEq, Eq)]
+pub struct AddonManifest {
+    pub name: String,
+    pub contents: String,
+}
+
 #[derive(Clone, Default, PartialEq, Eq)]
 pub struct Addons {
     pub cloud_controller: bool,
     pub charts: Vec<Chart>,
     pub secrets: Vec<AddonSecret>,
     pub files: Vec<AddonFile>,
+    pub manifests: Vec<AddonManifest>,
 }

@@ -67,7 +67,7 @@ impl Inventory {
         self.get(key).map(|resource| &resource.id)
     }
 
-    /// The IP of an interface, a load balancer or a floating address.
+    /// The IP of an interface, a load balancer, a floating address or a public machine.
     pub fn ip(&self, key: &Key) -> Option<Ipv4Addr> {
         match self.get(key)? {
             Resource { spec: Spec::Interface(interface), .. } => interface.address,

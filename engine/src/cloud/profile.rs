@@ -24,6 +24,10 @@ pub struct Capabilities {
     pub placement_groups: bool,
     pub load_balancers: bool,
     pub buckets: bool,
+    pub public_machines: bool,
+    pub shared_addresses: bool,
+    pub affinity: bool,
+    pub key_pairs: bool,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -43,6 +47,7 @@ pub struct Defaults {
     pub volume_type: Option<String>,
     pub dns_servers: Vec<std::net::Ipv4Addr>,
     pub mtu: Option<u32>,
+    pub private_device: Option<String>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

@@ -10,7 +10,7 @@ use std::net::Ipv4Addr;
 use ipnet::{IpNet, Ipv4Net};
 use serde::{Deserialize, Serialize};
 
-use super::{Disk, LoadBalancerSpec, Options};
+use super::{Disk, HealthCheck, LoadBalancerSpec, Options};
 use crate::secret::Secret;
 
 /// The cloud's own identifier of something.
@@ -176,6 +176,8 @@ pub enum Traffic {
 pub enum Source<Link = Id> {
     Cidr(IpNet),
     Firewall(Link),
+    /// Wherever the probes of a shared address come from.
+    Probes,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
@@ -204,6 +206,21 @@ pub struct InterfaceSpec<Link = Id> {
 pub struct AddressSpec<Link = Id> {
     pub external_network: Id,
     pub target: Option<Link>,
+    /// With this it is shared by the machines that name it, and has no target.
+    pub probe: Option<Probe>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Probe {
+    pub port: u16,
+    pub check: HealthCheck,
+}
+
+/// The side of a machine that has its own public address.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct PublicSide<Link = Id> {
+    pub firewalls: BTreeSet<Link>,
+    pub addresses: BTreeSet<Link>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -238,6 +255,7 @@ pub struct MachineSpec<Link = Id> {
     /// Empty in a plan, as it names volumes that may not exist yet, and in a listing.
     pub user_data: UserData,
     pub options: Options,
+    pub public_side: Option<PublicSide<Link>>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -354,6 +372,7 @@ impl<Link> Spec<Link> {
             Self::Address(address) => Spec::Address(AddressSpec {
                 external_network: address.external_network.clone(),
                 target: address.target.as_ref().map(to).transpose()?,
+                probe: address.probe,
             }),
             Self::Volume(volume) => Spec::Volume(volume.clone()),
             Self::Machine(machine) => Spec::Machine(MachineSpec {
@@ -363,12 +382,13 @@ impl<Link> Spec<Link> {
                 zone: machine.zone.clone(),
                 interfaces: machine.interfaces.iter().map(&mut to).collect::<Result<_, _>>()?,
                 volumes: machine.volumes.iter().map(&mut to).collect::<Result<_, _>>()?,
-                placement_group: machine.placement_group.as_ref().map(to).transpose()?,
+                placement_group: machine.placement_group.as_ref().map(&mut to).transpose()?,
                 key_pair: machine.key_pair.clone(),
                 tags: machine.tags.clone(),
                 metadata: machine.metadata.clone(),
                 user_data: machine.user_data.clone(),
                 options: machine.options.clone(),
+                public_side: machine.public_side.as_ref().map(|side| side.relink(to)).transpose()?,
             }),
         })
     }
@@ -387,11 +407,21 @@ impl<Link> Spec<Link> {
     }
 }
 
+impl<Link> PublicSide<Link> {
+    fn relink<New: Ord, E>(&self, mut to: impl FnMut(&Link) -> Result<New, E>) -> Result<PublicSide<New>, E> {
+        Ok(PublicSide {
+            firewalls: self.firewalls.iter().map(&mut to).collect::<Result<_, _>>()?,
+            addresses: self.addresses.iter().map(to).collect::<Result<_, _>>()?,
+        })
+    }
+}
+
 impl<Link> Rule<Link> {
     fn relink<New, E>(&self, to: impl FnOnce(&Link) -> Result<New, E>) -> Result<Rule<New>, E> {
         let source = match &self.source {
             Source::Cidr(cidr) => Source::Cidr(*cidr),
             Source::Firewall(firewall) => Source::Firewall(to(firewall)?),
+            Source::Probes => Source::Probes,
         };
         Ok(Rule { traffic: self.traffic.clone(), source })
     }

@@ -4,7 +4,7 @@ use std::net::Ipv4Addr;
 
 use ipnet::{IpNet, Ipv4Net};
 
-use crate::cloud::{Detail, Listener, NetworkReference, PortRange, Reference, Resource, Rule, Source, Spec, Traffic};
+use crate::cloud::{Detail, Listener, MachineSpec, NetworkReference, PortRange, Reference, Resource, Rule, Source, Spec, Traffic};
 
 /// In a range for documentation, where nothing answers.
 const NOWHERE: Ipv4Addr = Ipv4Addr::new(192, 0, 2, 53);
@@ -25,6 +25,7 @@ pub fn flaw(listed: &Resource, asked: &Spec) -> Option<&'static str> {
             (is.disk.size_gib != asked.disk.size_gib, "it has another size")
         }
         (Spec::Volume(_), ..) => (true, "it lacks the detail `device-paths`"),
+        (Spec::Machine(MachineSpec { public_side: Some(_), .. }), _, Detail::None) => (true, "it lacks the detail `public-ip`"),
         (Spec::Machine(machine), ..) => (!machine.user_data.0.is_empty(), "it shows its user-data"),
         _ => return None,
     };
@@ -57,8 +58,12 @@ pub fn changed(mut spec: Spec) -> Option<Spec> {
             let first = balancer.listeners.pop_first()?;
             balancer.listeners.insert(Listener { idle_seconds: first.idle_seconds + 1, ..first });
         }
-        Spec::Address(address) => address.target = None,
+        Spec::Address(address) => {
+            address.target = None;
+            address.probe.iter_mut().for_each(|probe| probe.check.retries += 1);
+        }
         Spec::Machine(machine) => {
+            machine.public_side.iter_mut().for_each(|side| side.addresses.clear());
             machine.tags.insert(MARK.into());
             machine.metadata.insert(MARK.into(), "yes".into());
         }

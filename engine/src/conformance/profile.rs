@@ -5,7 +5,7 @@ use serde_json::json;
 use url::Url;
 
 use super::Check;
-use super::sample::{DISK_GIB, Sample, has_private_network, smallest};
+use super::sample::{DISK_GIB, Sample, has_private_network, has_public_address, smallest};
 use crate::cloud::{Description, Disk, Flavor, FlavorAccess, Knowledge, Offer, Options, PoolRequest};
 use crate::cloud::{Request, Role, Severity};
 use crate::plan::{self, Observation, Plan, Scope};
@@ -86,7 +86,9 @@ impl Subject<'_> {
         let (has, defaults) = (self.profile.capabilities, &self.profile.defaults);
         problems([
             (has.routers && !has.networks, "it has `routers` and no `networks`"),
-            (has.firewalls && !has.interfaces, "it has `firewalls` and no `interfaces` to be their members"),
+            (has.firewalls && !has.interfaces && !has.public_machines, "it has `firewalls` and no `interfaces` to be their members"),
+            (has.shared_addresses && !has.public_machines, "it has `shared-addresses` and no `public-machines` to share them"),
+            (has.public_machines && defaults.private_device.is_none(), "it has `public-machines` and no `private-device`"),
             (has.floating_addresses && !has.interfaces, "it has `floating-addresses` and no `interfaces` to lead to"),
             (has.load_balancers && !has.interfaces, "it has `load-balancers` and no `interfaces` to lead to"),
             (has.zonal_volumes && !has.volumes, "it has `zonal-volumes` and no `volumes`"),
@@ -162,7 +164,7 @@ impl Subject<'_> {
     /// Each standard shape, with a cluster of it if the cloud claims to have its parts.
     fn shapes(&self) -> impl Iterator<Item = (&'static str, Option<Sample>)> {
         let Description { capabilities: has, zones, defaults, .. } = &self.profile;
-        let is_routed = has_private_network(*has) && has.floating_addresses;
+        let is_routed = has_private_network(*has) && has_public_address(*has);
         let three = || self.smallest_cluster().with_pools("count", 3.into());
         let spread = || if zones.is_empty() { three() } else { three().with_pools("zones", json!(zones)) };
         let can_place_volumes = has.volumes && !(has.zonal_volumes && zones.is_empty());
@@ -173,11 +175,12 @@ impl Subject<'_> {
                 "volumes for RKE2",
                 can_place_volumes.then(|| spread().with_pools("rke2_volume", json!({ "size": DISK_GIB }))),
             ),
-            ("a cluster with no security groups", Some(three().with("security_groups", false.into()))),
+            ("a cluster with no security groups", (!has.public_machines).then(|| three().with("security_groups", false.into()))),
             (
                 "a public network",
                 defaults.public_network.as_ref().map(|_| three().with("network", json!({ "public": true }))),
             ),
+            ("a shared address for the ingress", has.shared_addresses.then(|| three().with("load_balancers", json!({ "ingress": true })))),
             ("a bastion", is_routed.then(|| three().with("bastion", three().machine()))),
             (
                 "load balancers",

@@ -34,7 +34,7 @@ impl Sample {
         if flavor.disk_gib < root_gib.max(1) && profile.capabilities.volumes {
             sample = sample.with_pools("boot_volume", json!({ "size": root_gib.max(DISK_GIB) }));
         }
-        match (has_private_network(profile.capabilities), profile.capabilities.floating_addresses) {
+        match (has_private_network(profile.capabilities), has_public_address(profile.capabilities)) {
             (true, true) => sample,
             (true, false) => sample.with("network", json!({ "floating_ip": false })),
             (false, _) => sample.with("network", json!({ "public": true })),
@@ -67,7 +67,12 @@ impl Sample {
 }
 
 pub fn has_private_network(has: Capabilities) -> bool {
-    has.networks && has.routers
+    has.networks && (has.routers || has.public_machines)
+}
+
+/// For the API.
+pub fn has_public_address(has: Capabilities) -> bool {
+    if has.public_machines { has.shared_addresses } else { has.floating_addresses }
 }
 
 /// Nothing exists but the sample's own text.

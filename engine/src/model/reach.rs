@@ -54,6 +54,7 @@ impl World {
                 && match &rule.source {
                     Source::Cidr(cidr) => cidr.contains(&IpAddr::V4(origin)),
                     Source::Firewall(id) => from.and_then(port).is_some_and(|port| port.firewalls.contains(id)),
+Source::Probes => false,
                 }
         };
         let Some(port) = port(to) else { return false };

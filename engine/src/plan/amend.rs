@@ -6,7 +6,7 @@ use itertools::Itertools;
 
 use super::{Action, Situation};
 use crate::cloud::{AddressSpec, InterfaceSpec, Inventory, Key, Kind, LoadBalancerSpec, MachineSpec, NetworkSpec};
-use crate::cloud::{Disk, Resource, Spec, Status, VolumeSpec};
+use crate::cloud::{Disk, Id, PublicSide, Resource, Spec, Status, VolumeSpec};
 use crate::problem::Problem;
 use crate::spec::Lan;
 use crate::state::Ever;
@@ -38,7 +38,7 @@ pub(super) fn amend(
         (Status::Incomplete, _) => "finish it".to_owned(),
         (Status::Stopped, _) => "start it".to_owned(),
         (Status::Pending(_), _) => return Ok(Some(Action::Await { key, spec })),
-        (Status::Ready, Err(_)) if key.kind == Kind::Machine => return Ok(None),
+        (Status::Ready, Err(missing)) if key.kind == Kind::Machine && !is_public_part(&missing) => return Ok(None),
         (Status::Ready, Err(missing)) => format!("connect it to the new {missing}"),
         (Status::Ready, Ok(resolved)) => match reconciled(resolved, current, kept, &blueprint.pins.ever) {
             target if target == current.spec => return Ok(None),
@@ -46,6 +46,17 @@ pub(super) fn amend(
         },
     };
     Ok(Some(Action::Update { key, spec, change }))
+}
+
+/// What a running machine can be given.
+fn is_public_part(key: &Key) -> bool {
+    matches!(key.kind, Kind::Firewall | Kind::Address)
+}
+
+/// Those of `ids` that rke2w did not put there.
+fn foreign<'a>(ids: &'a BTreeSet<Id>, ours: &'a Inventory, ever: &'a Ever) -> impl Iterator<Item = Id> + 'a {
+    let own = || ours.of_kind(Kind::Firewall).chain(ours.of_kind(Kind::Address));
+    ids.iter().filter(move |id| !ever.firewalls.contains(*id) && own().all(|it| it.id != **id)).cloned()
 }
 
 /// What a resource should become: as wanted, but with what others may add, such as a cloud
@@ -57,9 +68,7 @@ pub fn reconciled(wanted: Spec, current: &Resource, ours: &Inventory, ever: &Eve
         }
         (Spec::Interface(mut wanted), Spec::Interface(actual)) => {
             if wanted.filtered {
-                let own = ours.of_kind(Kind::Firewall).map(|firewall| &firewall.id);
-                let managed = own.chain(&ever.firewalls).collect::<BTreeSet<_>>();
-                wanted.firewalls.extend(actual.firewalls.iter().filter(|id| !managed.contains(id)).cloned());
+                wanted.firewalls.extend(foreign(&actual.firewalls, ours, ever));
                 wanted.shared_addresses.extend(&actual.shared_addresses);
             }
             Spec::Interface(InterfaceSpec { network: actual.network.clone(), address: actual.address, ..wanted })
@@ -68,13 +77,21 @@ pub fn reconciled(wanted: Spec, current: &Resource, ours: &Inventory, ever: &Eve
             Spec::LoadBalancer(LoadBalancerSpec { listeners: wanted.listeners, ..actual.clone() })
         }
         (Spec::Address(wanted), Spec::Address(actual)) => {
-            Spec::Address(AddressSpec { target: wanted.target, ..actual.clone() })
+            Spec::Address(AddressSpec { target: wanted.target, probe: wanted.probe, ..actual.clone() })
         }
-        (Spec::Machine(wanted), Spec::Machine(actual)) => {
+        (Spec::Machine(wanted), Spec::Machine(_)) if current.status == Status::Incomplete => Spec::Machine(wanted),
+        (Spec::Machine(mut wanted), Spec::Machine(actual)) => {
+            if let Some((wanted, PublicSide { firewalls, addresses })) =
+                wanted.public_side.as_mut().zip(actual.public_side.as_ref())
+            {
+                wanted.firewalls.extend(foreign(firewalls, ours, ever));
+                wanted.addresses.extend(foreign(addresses, ours, ever));
+            }
             let foreign = actual.metadata.clone().into_iter().filter(|(key, _)| !ever.metadata_keys.contains(key));
             Spec::Machine(MachineSpec {
                 tags: &(&actual.tags - &ever.tags) | &wanted.tags,
                 metadata: foreign.chain(wanted.metadata).collect(),
+                public_side: wanted.public_side,
                 ..actual.clone()
             })
         }
@@ -98,7 +115,11 @@ fn describe_change(actual: &Spec, target: &Spec, planned: &Spec<Key>) -> String 
         (Spec::Network(_), _) => "set its DNS servers".to_owned(),
         (Spec::Interface(_), _) => "set its security groups and allowed addresses".to_owned(),
         (Spec::LoadBalancer(_), _) => "set its listeners and members".to_owned(),
+        (Spec::Address(_), Spec::Address(AddressSpec { probe: Some(_), .. })) => "set its health check".to_owned(),
         (Spec::Address(_), _) => format!("point it at the {}", planned.links().iter().join("")),
+        (Spec::Machine(actual), Spec::Machine(target)) if actual.public_side != target.public_side => {
+            "set its security groups and floating IPs".to_owned()
+        }
         (Spec::Machine(_), _) => "set its tags and metadata".to_owned(),
         _ => "restore it".to_owned(),
     }

@@ -132,6 +132,9 @@ impl<'a> Planner<'a> {
         let door = match &topology.way_in {
             WayIn::Direct | WayIn::UsersBastion(_) => Vec::new(),
             WayIn::Bastion { name, address } => vec![Kind::Machine.key(name), address.clone()],
+            WayIn::ExposedServers if topology.public_machines => {
+                self.situation.blueprint.servers().map(Node::machine).collect()
+            }
             WayIn::ExposedServers => topology.exposed_servers.iter().map(|name| Kind::Address.key(name)).collect(),
             WayIn::Moving(address) => vec![address.clone(), keys::vip()],
         };

@@ -202,6 +202,7 @@ mod tests {
             metadata: Default::default(),
             user_data: Default::default(),
             options: Default::default(),
+            public_side: None,
         };
         let first_exists = Inventory::from_iter([Resource {
             id: first.clone(),

@@ -31,7 +31,9 @@ pub(super) fn delete(
         // A listing need not show every link. Where it shows none, any of that kind may hold this.
         let holders = holders(kind)
             .iter()
-            .filter_map(|holder| linking.get(&(*holder, resource.link().clone())).or(of_kind.get(holder)));
+            .filter_map(|holder| linking.get(&(*holder, resource.link().clone())).or(of_kind.get(holder)))
+            // A machine's public side is always shown.
+            .chain(linking.get(&(Kind::Machine, resource.link().clone())));
         let action = match inventory.is_borrowed(&resource.key()) {
             true => Action::Detach(resource.clone()),
             false => Action::Delete { resource: resource.clone(), reason },

@@ -6,7 +6,7 @@ use ipnet::{IpNet, Ipv4Net};
 
 use crate::blueprint::{Blueprint, Node, WayIn, keys};
 use crate::cloud::{AddressSpec, Id, InterfaceSpec, Inventory, Key, Kind, Listener, LoadBalancerSpec, MachineSpec};
-use crate::cloud::{NetworkSpec, Role, RouterSpec, RuleSetSpec, Spec, UserData, VolumeSpec};
+use crate::cloud::{NetworkSpec, Probe, PublicSide, Role, RouterSpec, RuleSetSpec, Spec, UserData, VolumeSpec};
 use crate::render::{API_PORT, SUPERVISOR_PORT, firewall};
 use crate::spec::{Lan, Tuning, first_dynamic_address};
 use crate::state::Front;
@@ -23,19 +23,22 @@ pub(super) fn resources(blueprint: &Blueprint, inventory: &Inventory, jump_host:
         wanted.extend(firewalls(blueprint));
     }
     wanted.extend(front(blueprint));
-    wanted.extend(ingress(blueprint));
-    wanted.extend(addresses(blueprint, jump_host));
+    if blueprint.topology.public_machines {
+        wanted.extend(shared_addresses(blueprint));
+    } else {
+        wanted.extend(ingress(blueprint));
+        wanted.extend(addresses(blueprint, jump_host));
+    }
 
     let vip = blueprint.topology.endpoint(None, inventory).filter(|_| blueprint.topology.front == Front::Vip);
     for node in &blueprint.nodes {
-        let existing = node.template.pool.machine.security_groups.iter().map(|name| keys::existing_firewall(name));
-        let mut port = interface(blueprint, existing.chain([keys::firewall(node.role())]));
+        let mut port = interface(blueprint, firewalls_of(blueprint, node));
         let shares_vip = port.filtered && node.role() == Role::Server;
         port.shared_addresses.extend(vip.filter(|_| shares_vip).map(|vip| IpNet::from(Ipv4Net::from(vip))));
         wanted.insert(node.interface(), Spec::Interface(port));
     }
     if let Some(bastion) = &blueprint.bastion {
-        wanted.insert(bastion.interface(), Spec::Interface(interface(blueprint, [keys::bastion_firewall()])));
+        wanted.insert(bastion.interface(), Spec::Interface(interface(blueprint, firewalls_of(blueprint, bastion))));
     }
     for node in blueprint.machines() {
         wanted.extend(machine(blueprint, node));
@@ -54,7 +57,16 @@ fn network(blueprint: &Blueprint) -> Vec<(Key, Spec<Key>)> {
     };
     let router =
         RouterSpec { network: Some(keys::network()), external_network: blueprint.pins.external_network.clone() };
-    vec![(keys::network(), Spec::Network(network)), (keys::router(), Spec::Router(router))]
+    let router = (!blueprint.topology.public_machines).then(|| (keys::router(), Spec::Router(router)));
+    [(keys::network(), Spec::Network(network))].into_iter().chain(router).collect()
+}
+
+fn firewalls_of(blueprint: &Blueprint, machine: &Node) -> BTreeSet<Key> {
+    let existing = machine.template.pool.machine.security_groups.iter().map(|name| keys::existing_firewall(name));
+    match blueprint.is_bastion(machine) {
+        true => [keys::bastion_firewall()].into(),
+        false => existing.chain([keys::firewall(machine.role())]).collect(),
+    }
 }
 
 fn firewalls(blueprint: &Blueprint) -> Wanted {
@@ -143,14 +155,38 @@ fn addresses(blueprint: &Blueprint, jump_host: Option<&Node>) -> Wanted {
     targets.into_iter().map(|(key, target)| (key, address(blueprint, target))).collect()
 }
 
+fn shared_addresses(blueprint: &Blueprint) -> Wanted {
+    let (topology, balancers) = (&blueprint.topology, &blueprint.cluster.load_balancers);
+    let api = topology.api_address.clone().zip(Some(Probe { port: API_PORT, check: balancers.api_tuning.health_check }));
+    let probe = balancers.ingress.as_ref().map(|it| Probe { port: it.https_port, check: it.tuning.health_check });
+    let shared = |probe| AddressSpec { external_network: external_network(blueprint), target: None, probe: Some(probe) };
+    let all = api.into_iter().chain(topology.ingress_address.clone().zip(probe));
+    all.map(|(key, probe)| (key, Spec::Address(shared(probe)))).collect()
+}
+
+fn public_side(blueprint: &Blueprint, machine: &Node) -> PublicSide<Key> {
+    let (topology, ingress) = (&blueprint.topology, blueprint.cluster.load_balancers.ingress.as_ref());
+    let address = match machine.role() {
+        _ if blueprint.is_bastion(machine) => None,
+        Role::Server => topology.api_address.clone(),
+        Role::Agent => {
+            topology.ingress_address.clone().filter(|_| ingress.is_some_and(|it| it.leads_to(&machine.template.pool)))
+        }
+    };
+    PublicSide { firewalls: firewalls_of(blueprint, machine), addresses: address.into_iter().collect() }
+}
+
 pub fn address(blueprint: &Blueprint, target: Key) -> Spec<Key> {
+    Spec::Address(AddressSpec { external_network: external_network(blueprint), target: Some(target), probe: None })
+}
+
+fn external_network(blueprint: &Blueprint) -> Id {
     // A cluster has no external network only if all of its addresses are the user's, and keep theirs.
-    let external_network = blueprint.pins.external_network.clone().unwrap_or(Id(String::new()));
-    Spec::Address(AddressSpec { external_network, target: Some(target) })
+    blueprint.pins.external_network.clone().unwrap_or(Id(String::new()))
 }
 
 fn interface(blueprint: &Blueprint, firewalls: impl IntoIterator<Item = Key>) -> InterfaceSpec<Key> {
-    let filtered = blueprint.pins.security_groups;
+    let filtered = blueprint.pins.security_groups && !blueprint.topology.public_machines;
     InterfaceSpec {
         network: blueprint.topology.network.clone(),
         address: None,
@@ -181,6 +217,7 @@ fn machine(blueprint: &Blueprint, node: &Node) -> Vec<(Key, Spec<Key>)> {
         metadata: marks.metadata.clone(),
         user_data: UserData::default(),
         options: template.options.clone(),
+        public_side: blueprint.topology.public_machines.then(|| public_side(blueprint, node)),
     };
     volumes.chain(group).chain([(node.machine(), Spec::Machine(machine))]).collect()
 }

@@ -5,7 +5,7 @@ use itertools::Itertools;
 use super::bindings::wit;
 use super::convert::{Lift, Malformed};
 use super::text;
-use crate::cloud::{AddonFile, AddonSecret, Addons, Credential, Role};
+use crate::cloud::{AddonFile, AddonManifest, AddonSecret, Addons, Credential, Role};
 
 /// Helm's bound.
 const LONGEST_RELEASE: usize = 53;
@@ -26,6 +26,13 @@ impl Lift<wit::Secret> for AddonSecret {
     }
 }
 
+/// And its objects.
+impl Lift<wit::Manifest> for AddonManifest {
+    fn lift(wit::Manifest { name, contents }: wit::Manifest) -> Result<Self, Malformed> {
+        Ok(Self { name, contents })
+    }
+}
+
 pub fn vet(addons: Addons, credential: Option<&Credential>) -> Result<Addons, Malformed> {
     check("release", addons.charts.iter().map(|chart| &chart.release), |name| is_label(name, LONGEST_RELEASE))?;
     // These become the arguments of a shell script in Helm's job.
@@ -33,6 +40,7 @@ pub fn vet(addons: Addons, credential: Option<&Credential>) -> Result<Addons, Ma
     if let Some(odd) = arguments().find(|argument| !text::is_word(argument)) {
         return Err(text::invalid("repository, name or version of a chart", odd));
     }
+    check("manifest", addons.manifests.iter().map(|it| &it.name), |name| is_label(name, LONGEST_RELEASE))?;
     check("Secret", addons.secrets.iter().map(|secret| &secret.name), is_dotted_name)?;
     for secret in &addons.secrets {
         check("Secret key", secret.entries.iter().map(|(key, _)| key), is_secret_key)?;
@@ -48,6 +56,9 @@ pub fn vet(addons: Addons, credential: Option<&Credential>) -> Result<Addons, Ma
     }
     if let Some(chart) = addons.charts.iter().find(|chart| leaks(&chart.values.to_string())) {
         return Err(Malformed(format!("the cloud credential in the values of {:?}", chart.release)));
+    }
+    if let Some(manifest) = addons.manifests.iter().find(|manifest| leaks(&manifest.contents)) {
+        return Err(Malformed(format!("the cloud credential in the manifest {:?}", manifest.name)));
     }
     Ok(addons)
 }

@@ -12,7 +12,7 @@ pub mod wit {
     pub use super::exports::rke2w::provider::driver::{
         AddonContext, Addons, Catalog, CatalogQuery, Chart, Credential, Delegation, Deletion, ExternalNetwork,
         Guest as Driver, GuestIndices as DriverIndices, Image, LiveFlavor, Login, LoginError, LoginFile, LoginSources,
-        Measure, MissingSecret, NodeFile, Quota, Secret, Services, Session, StorageClass, Tls, Toleration,
+        Measure, MissingSecret, Manifest, NodeFile, Quota, Secret, Services, Session, StorageClass, Tls, Toleration,
     };
     pub use super::exports::rke2w::provider::profile::{
         Capabilities, Defaults, Description, Finding, Guest as Profile, GuestIndices as ProfileIndices, Limits, Offer,
@@ -25,7 +25,7 @@ pub mod wit {
     pub use super::rke2w::provider::resources::{
         AddressSpec, BootVolume, BucketAccess, BucketKeySpec, Detail, HealthCheck, InterfaceSpec, Kind, Leftover,
         LeftoverKind, Listener, LoadBalancerSpec, MachineSpec, NetworkReference, NetworkSpec, Owner, Placement,
-        PortRange, Rebuild, Reference, Refit, Resource, RouterSpec, Rule, RuleSetSpec, Source, Spec, Status, Traffic,
+        PortRange, Probe, PublicSide, Rebuild, Reference, Refit, Resource, RouterSpec, Rule, RuleSetSpec, Source, Spec, Status, Traffic,
         VolumeSpec,
     };
     pub use super::rke2w::provider::types::{

@@ -32,6 +32,8 @@ enum Peers {
     /// Load balancers take addresses in the subnet, and are in none of our groups.
     Balancers,
     Clients(ClientGroup),
+    /// The health checks of a shared address.
+    Probes,
 }
 
 fn tcp(port: u16) -> Traffic {
@@ -118,6 +120,7 @@ fn from_outside(blueprint: &Blueprint, role: Role) -> Vec<Admission> {
 fn from_balancers(blueprint: &Blueprint, role: Role) -> Vec<Admission> {
     let cluster = &blueprint.cluster;
     let ports = match role {
+        _ if blueprint.topology.public_machines => return through_shared_addresses(blueprint, role),
         _ if cluster.network.is_public() => Vec::new(),
         Role::Server if blueprint.topology.front == Front::Balancer => vec![tcp(API_PORT), tcp(SUPERVISOR_PORT)],
         Role::Server => Vec::new(),
@@ -127,6 +130,21 @@ fn from_balancers(blueprint: &Blueprint, role: Role) -> Vec<Admission> {
         }
     };
     ports.into_iter().map(|traffic| admit("load balancers", traffic, Peers::Balancers)).collect()
+}
+
+/// Packets arrive with their client's address, so the allow-list is the nodes' own.
+fn through_shared_addresses(blueprint: &Blueprint, role: Role) -> Vec<Admission> {
+    let probes = |port| admit("the cloud's health checks", tcp(port), Peers::Probes);
+    match (role, &blueprint.cluster.load_balancers.ingress) {
+        (Role::Server, _) => blueprint.topology.api_address.iter().map(|_| probes(API_PORT)).collect(),
+        (Role::Agent, None) => Vec::new(),
+        (Role::Agent, Some(ingress)) => {
+            let anybody = ingress.allow.is_empty().then(Ipv4Net::default);
+            let clients = Peers::Networks(ingress.allow.iter().copied().chain(anybody).map(IpNet::from).collect());
+            let open = ingress.ports().map(|(_, port)| admit("the ingress", tcp(port), clients.clone()));
+            open.into_iter().chain([probes(ingress.https_port)]).collect()
+        }
+    }
 }
 
 fn users_own(cluster: &Cluster, role: Role) -> Vec<Admission> {
@@ -170,6 +188,9 @@ pub fn cloud_rules(blueprint: &Blueprint, role: Role) -> BTreeSet<Rule<Key>> {
     let rules = |Admission { traffic, from, .. }| {
         let sources = match from {
             Peers::Operators(cidrs) | Peers::Networks(cidrs) => cidrs.into_iter().map(Source::Cidr).collect_vec(),
+            // These come over the private network, which the groups do not see.
+            Peers::Nodes(_) | Peers::Bastion if blueprint.topology.public_machines => Vec::new(),
+            Peers::Probes => vec![Source::Probes],
             Peers::Nodes(roles) => roles.iter().map(|role| Source::Firewall(keys::firewall(*role))).collect(),
             Peers::Bastion => vec![Source::Firewall(keys::bastion_firewall())],
             Peers::Balancers => blueprint.subnet.iter().map(|subnet| Source::Cidr((*subnet).into())).collect(),
@@ -218,7 +239,7 @@ pub(super) fn host_rules(
             Peers::Bastion => neighbours(&mut blueprint.bastion.iter().map(|it| &it.name)),
             Peers::Balancers => neighbours(&mut std::iter::empty()),
             // Only the cloud knows who is in a group.
-            Peers::Clients(_) => anywhere(),
+            Peers::Clients(_) | Peers::Probes => anywhere(),
         };
         let ports = |PortRange { first, last }| [first, last].iter().dedup().join(":");
         let what = match traffic {

@@ -26,7 +26,7 @@ use self::blanks::Blanks;
 pub use self::causes::setting_behind;
 #[cfg(test)]
 pub use self::egress::AWAITING_EGRESS;
-use self::first_boot::FirstBoot;
+use self::first_boot::{FirstBoot, PrivateLink};
 use crate::blueprint::{Blueprint, Node, choose_from, keys};
 use crate::cloud::{ADDON_FOLDER, AddonSecret, Addons, Chart, Detail, Inventory, Knowledge, Role};
 use crate::node::{Digest, NodeFacts, NodeFile};
@@ -192,6 +192,7 @@ impl<'a> Renderer<'a> {
             data_volumes: &data_volumes,
             host,
             awaits_egress: self.blueprint.cluster.egress.precedes_downloads(),
+            private_link: self.private_link(node, &mut blanks),
         })?;
         Ok(Draft { value, blanks })
     }
@@ -207,6 +208,7 @@ impl<'a> Renderer<'a> {
             &host_key.map_or_else(|| Secret::placeholder("host key"), |pair| pair.private.clone()),
             &blanks.fill(host_key.map(|pair| &pair.public), "host key, public"),
             self.blueprint.bastion_admits(),
+            self.private_link(bastion, &mut blanks).as_ref(),
         )?;
         Ok(Draft { value, blanks })
     }
@@ -250,6 +252,12 @@ impl<'a> Renderer<'a> {
         }
         let firewall = facts.firewall != Some(Digest::of(self.host_rules(node, &mut Blanks::default())));
         Ok(Draft { value: Changes { files, firewall, withdrawals }, blanks })
+    }
+
+    fn private_link(&self, machine: &Node, blanks: &mut Blanks) -> Option<PrivateLink<'a>> {
+        let (device, subnet) = self.blueprint.private_device().zip(self.blueprint.subnet)?;
+        let address = blanks.fill(self.inventory.ip(&machine.interface()), "private address");
+        Some(PrivateLink { device, address: format!("{address}/{}", subnet.prefix_len()) })
     }
 
     fn host_rules(&self, node: &Node, blanks: &mut Blanks) -> String {

@@ -194,6 +194,7 @@ mod tests {
             key_pairs: Default::default(),
             external_network: Some(Id("ext".into())),
             front: crate::state::Front::Vip,
+            public_machines: false,
             layout: Default::default(),
             ever: Default::default(),
             security_groups: true,

@@ -86,6 +86,8 @@ pub struct Pins {
     pub key_pairs: BTreeMap<String, PublicKey>,
     pub external_network: Option<Id>,
     pub front: Front,
+    /// Each machine has a public address of its own.
+    pub public_machines: bool,
     /// The choices of network that cannot change.
     pub layout: Settings,
     pub ever: Ever,

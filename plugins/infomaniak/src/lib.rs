@@ -64,6 +64,7 @@ impl Profile for Infomaniak {
                 volume_type: Some(OPEN_VOLUME_TYPE.into()),
                 dns_servers: vec!["83.166.143.51".into(), "83.166.143.52".into()],
                 mtu: None,
+                private_device: None,
             },
             limits: Limits {
                 user_data_bytes: 49_149,

@@ -66,6 +66,7 @@ impl Profile for Ovh {
                 dns_servers: vec!["213.186.33.99".into()],
                 // A private network gets 9000, which does not fit through its gateway.
                 mtu: Some(1500),
+                private_device: None,
             },
             limits: Limits {
                 user_data_bytes: 49_149,

@@ -36,7 +36,7 @@ impl Finding {
 }
 
 impl Capabilities {
-    /// A cloud that has every kind of resource, and whose volumes attach in any zone.
+    /// A cloud that has every kind of resource, whose machines are behind routers, and whose volumes attach in any zone.
     pub const FULL: Self = Self {
         networks: true,
         routers: true,
@@ -48,6 +48,10 @@ impl Capabilities {
         placement_groups: true,
         load_balancers: true,
         buckets: true,
+        public_machines: false,
+        shared_addresses: false,
+        affinity: true,
+        key_pairs: true,
     };
 
     /// A cloud that has machines alone.
@@ -62,6 +66,10 @@ impl Capabilities {
         placement_groups: false,
         load_balancers: false,
         buckets: false,
+        public_machines: false,
+        shared_addresses: false,
+        affinity: false,
+        key_pairs: false,
     };
 }
 
@@ -77,6 +85,7 @@ impl Defaults {
         volume_type: None,
         dns_servers: Vec::new(),
         mtu: None,
+        private_device: None,
     };
 }
 

@@ -69,7 +69,7 @@ pub trait Driver {
         if !context.load_balancer_settings.is_empty() || context.storage_classes.is_some_and(|all| !all.is_empty()) {
             return Err(Error::unsupported("`load_balancer_settings` and storage classes"));
         }
-        Ok(Addons { cloud_controller: false, charts: Vec::new(), secrets: Vec::new(), files: Vec::new() })
+        Ok(Addons { cloud_controller: false, charts: Vec::new(), secrets: Vec::new(), files: Vec::new(), manifests: Vec::new() })
     }
 }
 

@@ -48,6 +48,7 @@ impl Machine {
             metadata: self.metadata.into_iter().collect(),
             user_data: Vec::new(),
             options: Vec::new(),
+public_side: None,
         };
         Resource { status, ..Resource::ready(self.id, &self.key.unwrap_or_default(), Spec::Machine(spec)) }
     }

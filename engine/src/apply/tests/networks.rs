@@ -25,7 +25,7 @@ fn furnished() -> Arc<Model> {
     let network = Some(world.lend("lan", Spec::Network(lan)).id);
     world.lend("gateway", Spec::Router(RouterSpec { network, external_network: Some(external.clone()) }));
     world.lend("ops", Spec::Firewall);
-    let address = world.lend("mine", Spec::Address(AddressSpec { external_network: external, target: None }));
+    let address = world.lend("mine", Spec::Address(AddressSpec { external_network: external, target: None, probe: None }));
     assert_eq!(address.detail, Detail::PublicIp([203, 0, 113, 4].into()));
     drop(world);
     model

@@ -51,6 +51,7 @@ pub fn network(blueprint: &Blueprint) -> Vec<Row> {
         Front::Founder => "the first server".to_owned(),
     };
     let api = match (floating_ip(cluster.network.floating_ip), topology.exposed_servers.first()) {
+        (Some(address), _) if topology.public_machines => format!("{address} to each healthy server; nodes use {front}"),
         (Some(address), _) => format!("{address} to {front}"),
         (None, Some(server)) => format!("the floating IP of {server}"),
         (None, None) => front,
@@ -59,6 +60,7 @@ pub fn network(blueprint: &Blueprint) -> Vec<Row> {
         WayIn::UsersBastion(bastion) => format!("through your bastion {}@{}", bastion.user, bastion.host),
         WayIn::Bastion { name, .. } => format!("through {name}"),
         WayIn::Direct => "straight to each node".to_owned(),
+        WayIn::ExposedServers if topology.public_machines => "through the servers' own public addresses".to_owned(),
         WayIn::ExposedServers => "through the servers' own floating IPs".to_owned(),
         WayIn::Moving(_) if topology.shares_api_address() => "through the same floating IP".to_owned(),
         WayIn::Moving(_) => "through a floating IP on one server".to_owned(),
@@ -70,7 +72,7 @@ pub fn network(blueprint: &Blueprint) -> Vec<Row> {
         Some(row("nodes", lan(blueprint))),
         parts("API", [Some(api), listed("from", &access.api)]),
         parts("SSH", [Some(ssh), listed("from", &access.ssh)]),
-        cluster.load_balancers.ingress.as_ref().and_then(ingress),
+        cluster.load_balancers.ingress.as_ref().and_then(|it| ingress(it, topology.public_machines)),
         parts("node ports", [listed("on agents, from", &access.nodeports)]),
         parts("client groups", [listed("", groups)]),
     ];
@@ -85,8 +87,9 @@ fn floating_ip(choice: FloatingIp) -> Option<String> {
     }
 }
 
-fn ingress(ingress: &Ingress) -> Option<Row> {
-    let balancer = floating_ip(ingress.floating_ip).into_iter().chain(["load balancer".to_owned()]).join(" to ");
+fn ingress(ingress: &Ingress, is_shared: bool) -> Option<Row> {
+    let target = if is_shared { "each healthy agent" } else { "load balancer" };
+    let balancer = floating_ip(ingress.floating_ip).into_iter().chain([target.to_owned()]).join(" to ");
     let ports = ingress.ports().map(|(port, target)| format!("{port} to {target}")).join(", ");
     let pools = listed("pools", &ingress.pools);
     let from = listed("from", &ingress.allow);

@@ -32,7 +32,7 @@ pub fn mermaid(blueprint: &Blueprint) -> String {
             links.push(format!("users -->|{}API| public", if topology.shares_api_address() { "SSH, " } else { "" }));
             // A lone server keeps the address on its own port.
             let is_lone = topology.shares_api_address() && blueprint.servers().count() == 1;
-            links.push(format!("public --> {}", if is_lone { "pool0" } else { front }));
+            links.push(format!("public --> {}", if is_lone || topology.public_machines { "pool0" } else { front }));
         }
         None if topology.exposed_servers.is_empty() => links.push(format!("users -->|API| {front}")),
         None => links.push("users -->|API| pool0".to_owned()),
@@ -49,7 +49,8 @@ pub fn mermaid(blueprint: &Blueprint) -> String {
         cluster.bastion.iter().flat_map(|_| ["users -->|SSH| bastion".to_owned(), "bastion --> pool0".to_owned()]),
     );
     let ingress = cluster.load_balancers.ingress.as_ref();
-    inside.extend(ingress.map(|_| "ingress([ingress load balancer])".to_owned()));
+    let means = if topology.public_machines { "floating IP" } else { "load balancer" };
+    inside.extend(ingress.map(|_| format!("ingress([ingress {means}])")));
     links.extend(ingress.map(|_| "users -->|80, 443| ingress".to_owned()));
 
     for (id, nodes, pool) in pools {

@@ -23,7 +23,7 @@ convert! { lift:
     Quota = Quota { measure, label, in_use, limit }
     Deletion = Deletion [Done, Pending]
     Chart = Chart { release, repository, name, version, bootstrap, values }
-    Addons = Addons { cloud_controller, charts, secrets, files }
+    Addons = Addons { cloud_controller, charts, secrets, files, manifests }
 }
 
 convert! { lower:

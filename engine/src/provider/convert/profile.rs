@@ -7,11 +7,12 @@ use super::{Lift, Lower, Malformed, cloud, text, wit};
 convert! { lift:
     Capabilities = Capabilities {
         networks, routers, firewalls, floating_addresses, interfaces, volumes, zonal_volumes, placement_groups,
-        load_balancers, buckets,
+        load_balancers, buckets, public_machines, shared_addresses, affinity, key_pairs,
     }
     S3Service = S3Service { endpoint, region }
     Defaults = Defaults {
         endpoint, image, external_network, public_network, api_load_balancer, s3, volume_type, dns_servers, mtu,
+        private_device,
     }
     Limits = Limits { user_data_bytes, interfaces_per_network, interfaces_per_router, rules_per_firewall }
     OptionType = OptionType [Flag, Number, Text, Texts]

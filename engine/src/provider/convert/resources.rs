@@ -36,14 +36,16 @@ convert! { both:
     RouterSpec = RouterSpec { network, external_network }
     PortRange = PortRange { first, last }
     Traffic = Traffic [Tcp(ports), Udp(ports), Icmp, Other(text)]
-    Source = Source [Cidr(cidr), Firewall(id)]
+    Source = Source [Cidr(cidr), Firewall(id), Probes]
     Rule = Rule { traffic, source }
     RuleSetSpec = RuleSetSpec { firewall, rules }
-    AddressSpec = AddressSpec { external_network, target }
+    Probe = Probe { port, check }
+    AddressSpec = AddressSpec { external_network, target, probe }
+    PublicSide = PublicSide { firewalls, addresses }
     BootVolume = Disk { size_gib, volume_type }
     MachineSpec = MachineSpec {
         flavor, image, boot_volume, zone, interfaces, volumes, placement_group, key_pair, tags, metadata, user_data,
-        options,
+        options, public_side,
     }
     Spec = Spec [
         Credential, BucketKey(spec), Bucket, Network(spec), Router(spec), Firewall, RuleSet(spec),

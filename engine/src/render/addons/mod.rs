@@ -46,6 +46,7 @@ pub(super) fn files(renderer: &Renderer, blanks: &mut Blanks) -> Result<Vec<Mana
     for (name, object) in objects {
         files.push(manifest(&format!("rke2w-{name}"), yaml(&object)?));
     }
+    files.extend(addons.manifests.iter().map(|it| manifest(&format!("rke2w-cloud-{}", it.name), it.contents.clone())));
     for it in &cluster.manifests {
         files.push(manifest(&addon_name(&it.name), filled(renderer, it, blanks)?));
     }

@@ -4,7 +4,7 @@ use ipnet::IpNet;
 use itertools::Itertools;
 use serde_json::json;
 
-use super::{File, SSHD_SETTINGS, document, login};
+use super::{File, PrivateLink, SSHD_SETTINGS, document, login, private_link};
 use crate::problem::Problem;
 use crate::secret::Secret;
 
@@ -16,6 +16,7 @@ pub fn bastion_config(
     host_private_key: &Secret,
     host_public_key: &str,
     allowed_from: &[IpNet],
+    link: Option<&PrivateLink>,
 ) -> Result<String, Problem> {
     let mut sshd = format!("{}AllowTcpForwarding local\n", include_str!("files/sshd.conf"));
     if !allowed_from.is_empty() {
@@ -28,5 +29,5 @@ pub fn bastion_config(
         "package_update": false,
         "package_upgrade": false,
     });
-    document([login(hostname, user, authorized_keys, host_private_key, host_public_key), own])
+    document([login(hostname, user, authorized_keys, host_private_key, host_public_key), private_link::cloud_config(link), own])
 }

@@ -2,6 +2,7 @@
 
 mod bastion;
 mod disks;
+mod private_link;
 
 use std::io::Write as _;
 
@@ -12,6 +13,7 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 pub use self::bastion::bastion_config;
+pub use self::private_link::PrivateLink;
 use crate::cloud::{Role, UserData};
 use crate::problem::Problem;
 use crate::secret::Secret;
@@ -44,6 +46,7 @@ pub struct FirstBoot<'a> {
     pub host: &'a HostSettings,
     /// Nothing is downloaded until the push has brought the proxy and the mirror.
     pub awaits_egress: bool,
+    pub private_link: Option<PrivateLink<'a>>,
 }
 
 pub fn cloud_config(boot: &FirstBoot) -> Result<String, Problem> {
@@ -58,7 +61,7 @@ pub fn cloud_config(boot: &FirstBoot) -> Result<String, Problem> {
     }
     let login = login(boot.hostname, boot.user, boot.authorized_keys, boot.host_private_key, boot.host_public_key);
     // The user's come last: cloud-init gives up on a list at its first failure.
-    document([login, own, boot.host.cloud_config.rest.clone().into()])
+    document([login, private_link::cloud_config(boot.private_link.as_ref()), own, boot.host.cloud_config.rest.clone().into()])
 }
 
 /// What lets rke2w in, and shows it that this is the machine.

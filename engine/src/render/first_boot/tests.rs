@@ -42,6 +42,7 @@ fn render_host(
         data_volumes: &volumes.collect_vec(),
         host,
         awaits_egress,
+        private_link: None,
     })
     .unwrap()
 }
@@ -120,7 +121,7 @@ fn the_largest_user_data_is_small_and_holds_no_time() {
 fn a_bastion_forwards_for_its_user_from_the_given_networks() {
     let bastion = |from: &[&str]| {
         let from = from.iter().map(|net| net.parse().unwrap()).collect::<Vec<_>>();
-        bastion_config("b", "me", &["ssh-ed25519 AAAA".into()], &Secret::new(PRIVATE_KEY), "public", &from).unwrap()
+        bastion_config("b", "me", &["ssh-ed25519 AAAA".into()], &Secret::new(PRIVATE_KEY), "public", &from, None).unwrap()
     };
     let text = bastion(&["198.51.100.7/24", "2001:db8::/32"]);
     let (config, files) = (serde_yaml::from_str::<Value>(&text).unwrap(), written(&text));

@@ -54,7 +54,7 @@ pub fn supply(context: &AddonContext) -> Result<Addons> {
     }
 
     let secrets = vec![Secret { name: SECRET.into(), entries: controller_conf }];
-    Ok(Addons { cloud_controller: true, charts, secrets, files })
+    Ok(Addons { cloud_controller: true, charts, secrets, files, manifests: Vec::new() })
 }
 
 /// Pod annotations that change with a configuration. Both controllers read theirs only at start,

@@ -31,7 +31,7 @@ impl FloatingIp {
         Resource {
             id: self.id,
             key: key.to_owned(),
-            spec: Spec::Address(AddressSpec { external_network: self.floating_network_id, target: self.port_id }),
+            spec: Spec::Address(AddressSpec { external_network: self.floating_network_id, target: self.port_id, probe: None }),
             // One that leads to a virtual address may work and yet stay `DOWN`.
             status: match self.status.as_str() {
                 "ERROR" => Status::Failed("Neutron reports the floating IP in ERROR".into()),

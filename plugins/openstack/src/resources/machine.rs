@@ -95,6 +95,7 @@ impl Server {
             metadata: self.labels.users_metadata(),
             user_data: Vec::new(),
             options: Vec::new(),
+public_side: None,
         };
         resource(&self.id, key, spec, self.status())
     }

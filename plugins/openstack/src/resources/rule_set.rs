@@ -108,6 +108,7 @@ fn body(group: &str, rule: &Rule) -> Option<Value> {
     let (source_field, source) = match &rule.source {
         Source::Cidr(cidr) => ("remote_ip_prefix", cidr),
         Source::Firewall(id) => ("remote_group_id", id),
+        Source::Probes => return None,
     };
     let is_ipv6 = matches!(&rule.source, Source::Cidr(cidr) if cidr.contains(':'));
     let (protocol, ports) = match rule.traffic {

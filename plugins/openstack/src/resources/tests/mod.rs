@@ -47,6 +47,7 @@ fn machine_spec() -> MachineSpec {
         metadata: Vec::new(),
         user_data: b"key".into(),
         options: Vec::new(),
+public_side: None,
     }
 }
 
