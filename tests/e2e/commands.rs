@@ -20,7 +20,7 @@ fn named<'a>(list: &'a [Value], name: &str) -> &'a Value {
 
 #[test]
 fn init_writes_a_valid_file_for_each_provider() {
-    for (provider, flavor) in [("infomaniak", "a2-ram4-disk0"), ("ovh", "d2-4"), ("openstack", "m1.medium")] {
+    for (provider, flavor) in [("infomaniak", "a2-ram4-disk0"), ("ovh", "d2-4"), ("openstack", "m1.medium"), ("exoscale", "standard.medium")] {
         let user = User::new();
         fs::create_dir(user.home().join(".ssh")).unwrap();
         fs::write(user.home().join(".ssh/id_ed25519.pub"), format!("\u{feff}{KEY}\r\n")).unwrap();

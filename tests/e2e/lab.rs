@@ -8,6 +8,8 @@ use std::{env, fs, io, thread};
 
 use serde::Serialize;
 
+/// Where the lab's health checks of a shared address come from.
+pub const PROBE_SOURCE: &str = "203.0.113.1";
 const PAUSE: Duration = Duration::from_millis(100);
 
 #[derive(Default, Serialize)]

@@ -15,6 +15,7 @@ mod authors;
 mod commands;
 mod credentials;
 mod destroy;
+mod exoscale;
 mod faults;
 mod lifecycle;
 mod logins;

@@ -15,7 +15,8 @@ use crate::problem::Problem;
 
 pub const LARGEST_MIB: u64 = 32;
 
-const BUILT_IN: [(&str, &[u8]); 3] = [
+const BUILT_IN: [(&str, &[u8]); 4] = [
+    ("exoscale", include_bytes!("../../builtin/exoscale.wasm")),
     ("infomaniak", include_bytes!("../../builtin/infomaniak.wasm")),
     ("openstack", include_bytes!("../../builtin/openstack.wasm")),
     ("ovh", include_bytes!("../../builtin/ovh.wasm")),

@@ -2,6 +2,7 @@
 
 pub mod forge;
 mod hostile;
+mod support;
 
 use std::sync::{Arc, LazyLock, Mutex};
 
@@ -139,7 +140,7 @@ async fn every_built_in_provider_answers_offline() {
 #[test]
 fn an_unknown_name_gets_the_nearest_and_the_list() {
     let problem = Provider::load("infomaniac").err().unwrap();
-    assert!(problem.hint.unwrap().starts_with("did you mean `infomaniak`? rke2w has infomaniak, openstack, ovh"));
+    assert!(problem.hint.unwrap().starts_with("did you mean `infomaniak`? rke2w has exoscale, infomaniak, openstack, ovh"));
 }
 
 #[tokio::test]

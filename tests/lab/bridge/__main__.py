@@ -1,7 +1,9 @@
 """Follows the cloud until it is killed. `lab up` starts it."""
 
 import argparse
+import functools
 import logging
+import operator
 import re
 import time
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -12,8 +14,9 @@ import pymysql
 from bridge.commands import CommandError, Namespace, node
 from bridge.database import Database
 from bridge.machine import Equipment, Machine
-from bridge.model import Server, Snapshot
+from bridge.model import Server, Snapshot, Source
 from bridge.network import Fabric
+from bridge.scene import Scene
 
 log = logging.getLogger("bridge")
 
@@ -22,8 +25,8 @@ NODE_NAME = re.compile(r"[a-zA-Z0-9][a-zA-Z0-9-]{0,62}")
 
 
 class Bridge:
-    def __init__(self, database: Database, equipment: Equipment, state: Path) -> None:
-        self._database = database
+    def __init__(self, sources: list[Source], equipment: Equipment, state: Path) -> None:
+        self._sources = sources
         self._equipment = equipment
         self._fabric = Fabric(Namespace(node("namespace")), state)
         self._machines: dict[str, Machine] = {}
@@ -36,24 +39,26 @@ class Bridge:
     def step(self, boot_new_servers: bool) -> bool:
         """Moves the lab towards the cloud's present state, and says whether it is there."""
         failed = self._collect_finished_work()
-        cloud = self._database.snapshot()
+        snapshots = {source: source.snapshot() for source in self._sources}
+        cloud: Snapshot = functools.reduce(operator.or_, snapshots.values())
+        source_of = {server: source for source, it in snapshots.items() for server in it.servers}
         if boot_new_servers:
             for server in cloud.ports.keys() - self._machines.keys():
-                self._adopt(cloud.servers[server], cloud)
+                self._adopt(cloud.servers[server], cloud, source_of[server])
         machines = self._machines.copy()
-        self._fabric.follow(cloud, [machine.port for machine in machines.values()])
+        self._fabric.follow(cloud, [port for it in machines.values() for port in it.ports])
 
         for server in machines.keys() - self._busy.keys() - failed:
             machine, wanted = machines[server], cloud.servers.get(server)
             if wanted and wanted.last_rebuild != self._rebuilt_for.get(server):
                 self._rebuilt_for[server] = wanted.last_rebuild
-                machine.rebuild(self._database.first_boot(server))
+                machine.rebuild(source_of[server].first_boot(server))
             if wanted is None:
                 self._busy[server] = self._workers.submit(self._remove, server)
             elif not machine.matches(wanted):
                 self._volumes |= wanted.volumes.keys()
-                switch = self._fabric.switches[machine.port.network].namespace
-                self._busy[server] = self._workers.submit(machine.follow, wanted, switch)
+                switches = [self._fabric.switches[it.network].namespace for it in machine.ports]
+                self._busy[server] = self._workers.submit(machine.follow, wanted, switches)
 
         settled = not self._busy and not failed
         if settled:
@@ -62,13 +67,12 @@ class Bridge:
                 self._volumes.remove(volume)
         return settled
 
-    def _adopt(self, server: Server, cloud: Snapshot) -> None:
+    def _adopt(self, server: Server, cloud: Snapshot, source: Source) -> None:
         taken = any(machine.name == server.name for machine in self._machines.copy().values())
         name = server.name if NODE_NAME.fullmatch(server.name) and not taken else server.id
-        first_boot = self._database.first_boot(server.id)
-        self._machines[server.id] = Machine(
-            name, cloud.ports[server.id], first_boot, self._equipment
-        )
+        ports = [it[server.id] for it in (cloud.ports, cloud.second_ports) if server.id in it]
+        first_boot = source.first_boot(server.id)
+        self._machines[server.id] = Machine(name, ports, first_boot, self._equipment)
 
     def _remove(self, server: str) -> None:
         self._machines[server].delete()
@@ -88,7 +92,7 @@ class Bridge:
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="bridge", description=__doc__)
-    parser.add_argument("--database-port", type=int, required=True)
+    parser.add_argument("--database-port", type=int, help="of OpenStack, if that runs")
     parser.add_argument("--node-files", type=Path, required=True)
     parser.add_argument("--kubernetes-programs", type=Path, required=True)
     parser.add_argument("--state", type=Path, required=True)
@@ -96,7 +100,10 @@ def main() -> None:
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
 
     equipment = Equipment(options.node_files, options.kubernetes_programs)
-    bridge = Bridge(Database(options.database_port), equipment, options.state)
+    sources: list[Source] = [Scene(options.state / "scene.json")]
+    if options.database_port:
+        sources.append(Database(options.database_port))
+    bridge = Bridge(sources, equipment, options.state)
     settled: Path = options.state / "settled"
     while True:
         started = time.time()

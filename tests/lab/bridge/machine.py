@@ -1,4 +1,4 @@
-"""The node that stands for one Nova server."""
+"""The node that stands for one server of a cloud."""
 
 import json
 import logging
@@ -27,9 +27,11 @@ class Equipment:
 class Machine:
     """Each method records a step once it is done, so that a failed call can be made again."""
 
-    def __init__(self, name: str, port: Port, first_boot: FirstBoot, equipment: Equipment) -> None:
+    def __init__(
+        self, name: str, ports: list[Port], first_boot: FirstBoot, equipment: Equipment
+    ) -> None:
         self.name = name
-        self.port = port
+        self.ports = ports
         self.volumes: dict[str, int] = {}
         self._first_boot = first_boot
         self._equipment = equipment
@@ -41,9 +43,9 @@ class Machine:
         has = (self._exists, self._powered, self._rebooted_for, self.volumes)
         return has == (True, server.powered, server.last_reboot, server.volumes)
 
-    def follow(self, server: Server, switch: Namespace) -> None:
+    def follow(self, server: Server, switches: list[Namespace]) -> None:
         if not self._exists:
-            self._create(server, switch)
+            self._create(server, switches)
 
         reboot = server.last_reboot if server.last_reboot != self._rebooted_for else None
         if self._powered and (not server.powered or (reboot and reboot.hard)):
@@ -82,13 +84,18 @@ class Machine:
             self._node("detach", volume)
             del self.volumes[volume]
 
-    def _create(self, server: Server, switch: Namespace) -> None:
+    def _create(self, server: Server, switches: list[Namespace]) -> None:
         self.delete()  # what a failed attempt left
         for volume, size in server.volumes.items():
             node("volume", volume, f"{size}G")
         with tempfile.TemporaryDirectory() as scratch:
             drive, files = Path(scratch, "drive"), Path(scratch, "files")
-            self._write_config_drive(drive, server)
+            drive.mkdir()
+            if self._first_boot.nocloud is None:
+                self._write_config_drive(drive, server)
+            for name, content in (self._first_boot.nocloud or {}).items():
+                _write(files / "var/lib/cloud/seed/nocloud" / name, content)
+            (port, switch), *second = zip(self.ports, switches, strict=True)
             # A cloud image's default user is named after its distribution.
             user = {"system_info": {"default_user": {"name": self._first_boot.distribution}}}
             _write(files / "etc/cloud/cloud.cfg.d/99-user.cfg", json.dumps(user).encode())
@@ -97,7 +104,12 @@ class Machine:
             self._node(
                 "boot",
                 *("--config-drive", drive, "--files", self._equipment.files, "--files", files),
-                *("--ip", self.port.address.ip, "--mac", self.port.mac, "--switch", switch.name),
+                *("--ip", port.address.ip, "--mac", port.mac, "--switch", switch.name),
+                *(
+                    w
+                    for it, on in second
+                    for w in ("--eth1", f"{it.address.ip} {it.mac} {on.name}")
+                ),
                 *("--bind", f"{self._equipment.kubernetes_programs}:/opt/rke2-standin/bin"),
                 *(word for volume in server.volumes for word in ("--volume", volume)),
             )
@@ -106,7 +118,7 @@ class Machine:
         self.volumes = dict(server.volumes)
 
     def _write_config_drive(self, drive: Path, server: Server) -> None:
-        given, port = self._first_boot, self.port
+        given, port = self._first_boot, self.ports[0]
         meta_data = {
             "uuid": server.id,
             "name": server.name,

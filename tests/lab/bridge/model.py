@@ -1,8 +1,8 @@
 """What the cloud holds, as far as the bridge acts on it. Values compare, so a change shows."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from ipaddress import IPv4Address, IPv4Interface, IPv4Network
-from typing import Literal
+from typing import Literal, Protocol
 
 Direction = Literal["ingress", "egress"]
 
@@ -124,13 +124,44 @@ class FirstBoot:
     public_keys: dict[str, str]
     metadata: dict[str, str]
     user_data: bytes | None
+    # The files of a NoCloud image. They take the place of the config drive.
+    nocloud: dict[str, bytes] | None = None
+
+
+@dataclass(frozen=True)
+class SharedAddress:
+    address: IPv4Address
+    probed_port: int
+    members: tuple[IPv4Address, ...]
 
 
 @dataclass(frozen=True)
 class Snapshot:
     servers: dict[str, Server]
-    # By server id. A node has one interface, which is its server's oldest port.
+    # By server id. A node's first interface. On OpenStack that is its server's oldest port.
     ports: dict[str, Port]
     routers: dict[str, Router]
     balancers: dict[str, Balancer]
     volumes: frozenset[str]
+    # By server id. The node itself configures this one.
+    second_ports: dict[str, Port] = field(default_factory=dict)
+    shared_addresses: tuple[SharedAddress, ...] = ()
+
+    def __or__(self, other: "Snapshot") -> "Snapshot":
+        return Snapshot(
+            self.servers | other.servers,
+            self.ports | other.ports,
+            self.routers | other.routers,
+            self.balancers | other.balancers,
+            self.volumes | other.volumes,
+            self.second_ports | other.second_ports,
+            self.shared_addresses + other.shared_addresses,
+        )
+
+
+class Source(Protocol):
+    """A cloud that the bridge follows."""
+
+    def snapshot(self) -> Snapshot: ...
+
+    def first_boot(self, server: str) -> FirstBoot: ...

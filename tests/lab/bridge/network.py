@@ -14,6 +14,7 @@ from bridge import firewall
 from bridge.balancer import Amphora
 from bridge.commands import CommandError, Namespace
 from bridge.model import Balancer, Port, Router, Snapshot
+from bridge.shared import SharedAddresses
 
 CLIENT = "198.51.100.1"
 # A second client address, for a source that a rule does not admit.
@@ -144,6 +145,7 @@ class Fabric:
         self._gateways: dict[str, Gateway] = {}
         self._amphorae: dict[str, Amphora] = {}
         self._routes: dict[IPv4Network, IPv4Address] = {}
+        self._shared = SharedAddresses(internet, EXTERNAL_GATEWAY)
         self._state = state
         internet.ip(
             f"address add {STRANGER}/32 dev lo",
@@ -158,8 +160,9 @@ class Fabric:
             if port.network not in self.switches:
                 is_public = port.address.network == PUBLIC_NETWORK
                 self.switches[port.network] = Switch(self._internet, port.network, is_public)
+        known = [*cloud.ports.values(), *cloud.second_ports.values()]
         for network in networks:
-            self.switches[network].follow([p for p in cloud.ports.values() if p.network == network])
+            self.switches[network].follow([port for port in known if port.network == network])
 
         routers = {
             router.id: router
@@ -184,6 +187,7 @@ class Fabric:
 
         self._follow_routes(list(routers.values()))
         self._follow_balancers(cloud.balancers)
+        self._shared.follow(cloud.shared_addresses)
 
         for network in self.switches.keys() - networks:
             self.switches.pop(network).delete()

@@ -117,7 +117,7 @@ def make_certificates(state: Path) -> None:
     )
 
 
-def write_node_files(files: Path, image: Path, authority: str, swift: int) -> None:
+def write_node_files(files: Path, image: Path, authority: str, swift: int | None) -> None:
     """Writes the files that lead a node to these sites and make it trust them."""
     hosts = f"{ADDRESS} {' '.join(HOSTS)}\n"
     additions = {
@@ -126,14 +126,16 @@ def write_node_files(files: Path, image: Path, authority: str, swift: int) -> No
         "etc/apt/sources.list": f"deb [trusted=yes] https://{APT_HOST}/ ./\n",
         "etc/ssl/certs/ca-certificates.crt": authority,
         "usr/local/share/ca-certificates/lab.crt": authority,
-        # The catalog has Swift on loopback. The relay's own packets cross the cloud's network.
+    }
+    # The catalog has Swift on loopback. The relay's own packets cross the cloud's network.
+    relay = {
         "etc/systemd/system/sockets.target.d/lab.conf": "[Unit]\nWants=lab-swift.socket\n",
         "etc/systemd/system/lab-swift.socket": f"[Socket]\nListenStream=127.0.0.1:{swift}\n",
         "etc/systemd/system/lab-swift.service": (
             f"[Service]\nExecStart=/usr/lib/systemd/systemd-socket-proxyd {ADDRESS}:{swift}\n"
         ),
     }
-    for path, addition in additions.items():
+    for path, addition in (additions | (relay if swift else {})).items():
         original = (image / path).read_text() if (image / path).exists() else ""
         (files / path).parent.mkdir(parents=True, exist_ok=True)
         (files / path).write_text(original + addition)
@@ -143,7 +145,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="bridge.web", description=__doc__)
     for option in ("--state", "--image", "--tools", "--node-files"):
         parser.add_argument(option, type=Path, required=True)
-    parser.add_argument("--swift-port", type=int, required=True)
+    parser.add_argument("--swift-port", type=int)
     options = parser.parse_args()
     state: Path = options.state
 

@@ -1,0 +1,223 @@
+//! Signed requests, the operations that they begin, and what their failures mean.
+
+use rke2w_sdk::http::{Repeat, Request, Response, Transport, escape};
+use rke2w_sdk::{Error, ErrorKind, Result};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::signature::Signed;
+
+/// The profile limits the rate of these, which is what spaces the looks at an operation.
+pub const OPERATIONS: &str = "operations";
+const SIGNATURE_SECONDS: u64 = 600;
+const OPERATION_SECONDS: u64 = 90;
+const LONGEST_QUOTE: usize = 300;
+
+#[derive(Serialize, Deserialize)]
+pub struct Access {
+    /// The zone's URL, without `/v2`.
+    pub origin: String,
+    pub zone: String,
+    pub key: String,
+    pub secret: String,
+    /// What the user calls the login.
+    pub account: Option<String>,
+}
+
+pub struct Api<'a> {
+    pub transport: &'a dyn Transport,
+    pub clock: fn() -> u64,
+    pub access: Access,
+}
+
+#[derive(Deserialize)]
+pub struct Ref {
+    pub id: String,
+}
+
+#[derive(Deserialize)]
+struct Operation {
+    id: String,
+    state: String,
+    reference: Option<Ref>,
+    reason: Option<String>,
+    message: Option<String>,
+}
+
+impl Api<'_> {
+    pub fn get<T: DeserializeOwned>(&self, path: &str) -> Result<T> {
+        self.call("GET", path, None)
+    }
+
+    /// The array that a listing has under `field`. There are no pages.
+    pub fn list<T: DeserializeOwned>(&self, path: &str, field: &str) -> Result<Vec<T>> {
+        let mut answer: Value = self.get(path)?;
+        read(&format!("GET {path}"), Repeat::Harmless, &answer.get_mut(field).map(Value::take).unwrap_or_default())
+    }
+
+    /// Makes a change and follows its operation to the end, as only that tells of a failure. Gives
+    /// the ID of what was changed.
+    pub fn change(&self, method: &str, path: &str, body: Option<Value>) -> Result<String> {
+        let (attempt, doubt) = (format!("{method} {path}"), repeat_of(method).when_in_doubt());
+        let mut operation: Operation = self.call(method, path, body)?;
+        let deadline = (self.clock)() + OPERATION_SECONDS;
+        while operation.state == "pending" && (self.clock)() < deadline {
+            operation = self.get(&format!("/operation/{}", escape(&operation.id))).map_err(|error| Error {
+                kind: doubt,
+                message: format!("{attempt}: {}", error.message),
+                ..error
+            })?;
+        }
+        let Operation { id, state, reference, reason, message } = operation;
+        let kind = match (state.as_str(), reason.as_deref()) {
+            ("success", _) => return Ok(reference.map(|it| it.id).unwrap_or_default()),
+            ("failure", Some("not-found")) => ErrorKind::NotFound,
+            ("failure", Some("busy" | "conflict")) => ErrorKind::InUse,
+            ("failure", Some("forbidden")) => ErrorKind::Forbidden,
+            ("failure", Some("incorrect" | "unsupported")) => ErrorKind::Invalid,
+            _ => doubt,
+        };
+        let words = [Some(state), reason, message].into_iter().flatten().collect::<Vec<_>>().join(": ");
+        Err(Error { request_id: Some(id), ..explained(Error::new(kind, format!("{attempt}: {words}"))) })
+    }
+
+    /// What is gone already counts as deleted.
+    pub fn delete(&self, path: &str) -> Result<()> {
+        unless_gone(self.change("DELETE", path, None)).map(drop)
+    }
+
+    /// `target` is a path below `/v2`, with at most one parameter that needs no escaping.
+    pub fn call<T: DeserializeOwned>(&self, method: &str, target: &str, body: Option<Value>) -> Result<T> {
+        let Access { origin, key, secret, .. } = &self.access;
+        let (path, query) = target.split_once('?').unwrap_or((target, ""));
+        let body = body.map(|body| body.to_string());
+        let signed = Signed {
+            method,
+            path: &format!("/v2{path}"),
+            query: &Vec::from_iter(query.split_once('=')),
+            body: body.as_deref().unwrap_or_default(),
+            expires: (self.clock)() + SIGNATURE_SECONDS,
+        };
+        let service = if path.starts_with("/operation/") { OPERATIONS } else { "compute" };
+        let mut request = Request::new(service, method, format!("{origin}/v2{target}"))
+            .with_header("authorization", &signed.authorization(key, secret)?);
+        if let Some(body) = body {
+            request = request.with_json(body);
+        }
+
+        let (attempt, repeat) = (format!("{method} {path}"), repeat_of(method));
+        let response = self.transport.send(&request).map_err(|error| error.classify(&attempt, repeat))?;
+        if !response.is_success() {
+            let message = format!("{attempt}: {} (HTTP {})", complaint(&response), response.status);
+            return Err(explained(response.classify(message, repeat)));
+        }
+        read(&attempt, repeat, &serde_json::from_slice(&response.body).unwrap_or_default())
+    }
+}
+
+pub fn unless_gone<T>(result: Result<T>) -> Result<Option<T>> {
+    match result {
+        Err(Error { kind: ErrorKind::NotFound, .. }) => Ok(None),
+        result => result.map(Some),
+    }
+}
+
+fn repeat_of(method: &str) -> Repeat {
+    if method == "POST" { Repeat::MakesTwin } else { Repeat::Harmless }
+}
+
+/// The parser's own message could quote a secret, so it is left out.
+fn read<T: DeserializeOwned>(attempt: &str, repeat: Repeat, answer: &Value) -> Result<T> {
+    T::deserialize(answer)
+        .map_err(|_| Error::new(repeat.when_in_doubt(), format!("{attempt}: the answer is not what Exoscale's API gives")))
+}
+
+/// The words of an error's body, in whichever of its forms.
+fn complaint(response: &Response) -> String {
+    let Ok(body) = serde_json::from_slice::<Value>(&response.body) else {
+        return String::from_utf8_lossy(&response.body).trim().chars().take(LONGEST_QUOTE).collect();
+    };
+    let entries = body["errors"].as_array().into_iter().flatten();
+    let parts = ["message", "error", "title", "detail"].map(|field| &body[field]).into_iter();
+    let parts = parts.chain(entries.flat_map(|entry| [entry, &entry["location"], &entry["detail"]]));
+    parts.filter_map(Value::as_str).collect::<Vec<_>>().join(": ")
+}
+
+/// Neither a quota nor a bad signature has a status of its own.
+fn explained(error: Error) -> Error {
+    let words = error.message.to_lowercase();
+    match error.kind {
+        ErrorKind::Forbidden | ErrorKind::Invalid | ErrorKind::InUse if words.contains("quota") && !words.starts_with("get") => {
+            Error { kind: ErrorKind::OverQuota, ..error }.with_hint("free some, or ask Exoscale for more in its portal")
+        }
+        ErrorKind::Forbidden | ErrorKind::Unauthorized if words.contains("signature") => {
+            Error { kind: ErrorKind::Unauthorized, ..error }.with_hint("check the key, its secret and this computer's clock")
+        }
+        ErrorKind::Forbidden => error.with_hint("allow this in the IAM role of the API key"),
+        _ => error,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::atomic::{AtomicU64, Ordering};
+
+    use rke2w_sdk::testing::Script;
+    use serde_json::json;
+
+    use super::*;
+
+    fn api(script: &Script) -> Api<'_> {
+        let [origin, zone, key, secret] = ["https://exo.test", "ch-gva-2", "EXO1", "secret"].map(String::from);
+        Api { transport: script, clock: || 0, access: Access { origin, zone, key, secret, account: None } }
+    }
+
+    fn begun() -> Script {
+        Script::at("https://exo.test/v2").on("POST /instance", 200, json!({ "id": "op", "state": "pending" }))
+    }
+
+    #[test]
+    fn each_form_of_error_gives_its_words() {
+        let entries = json!({ "title": "Bad", "detail": "no", "errors": ["a", { "location": "$.size", "detail": "b" }] });
+        for (body, words) in [
+            (json!({ "message": "plain" }).to_string(), "plain"),
+            (json!({ "error": "other" }).to_string(), "other"),
+            (entries.to_string(), "Bad: no: a: $.size: b"),
+            ("upstream connect error\n".to_owned(), "upstream connect error"),
+        ] {
+            let script = Script::at("https://exo.test/v2").on("GET /zone", 400, body);
+            assert_eq!(api(&script).get::<Value>("/zone").unwrap_err().message, format!("GET /zone: {words} (HTTP 400)"));
+        }
+    }
+
+    #[test]
+    fn a_failed_operation_is_classed_by_its_reason() {
+        for (state, reason, kind) in [
+            ("failure", "busy", ErrorKind::InUse),
+            ("failure", "incorrect", ErrorKind::Invalid),
+            ("failure", "partial", ErrorKind::OutcomeUnknown),
+            ("timeout", "busy", ErrorKind::OutcomeUnknown),
+        ] {
+            let script = begun().on("GET /operation/op", 200, json!({ "id": "op", "state": state, "reason": reason }));
+            assert_eq!(api(&script).change("POST", "/instance", None).unwrap_err().kind, kind, "{state} {reason}");
+        }
+    }
+
+    #[test]
+    fn a_create_whose_operation_is_lost_or_slow_has_an_unknown_outcome() {
+        let script = begun().on("GET /operation/op", 404, "");
+        assert_eq!(api(&script).change("POST", "/instance", None).unwrap_err().kind, ErrorKind::OutcomeUnknown);
+
+        static TIME: AtomicU64 = AtomicU64::new(0);
+        let script = begun();
+        let slow = Api { clock: || TIME.fetch_add(OPERATION_SECONDS, Ordering::Relaxed), ..api(&script) };
+        assert_eq!(slow.change("POST", "/instance", None).unwrap_err().kind, ErrorKind::OutcomeUnknown);
+    }
+
+    #[test]
+    fn an_answer_with_no_list_is_no_empty_list() {
+        let script = Script::at("https://exo.test/v2").on("GET /instance", 200, "<html>");
+        assert!(api(&script).list::<Value>("/instance", "instances").is_err());
+    }
+}

@@ -1,0 +1,111 @@
+//! What an organization can use in a zone.
+
+use rke2w_sdk::Result;
+use rke2w_sdk::driver::{Catalog, CatalogQuery, ExternalNetwork, Image, LiveFlavor, Measure, Quota};
+use rke2w_sdk::types::Flavor;
+use serde::Deserialize;
+
+use crate::api::{Api, unless_gone};
+use crate::profile::DEFAULT_DISK_GIB;
+
+/// Stands for the one pool that Elastic IPs come from.
+pub const INTERNET: &str = "internet";
+
+#[derive(Deserialize)]
+pub struct InstanceType {
+    pub id: String,
+    family: String,
+    size: String,
+    cpus: u32,
+    /// In bytes.
+    memory: u64,
+    gpus: Option<u32>,
+    authorized: bool,
+    #[serde(default)]
+    zones: Vec<String>,
+}
+
+impl InstanceType {
+    pub fn all(api: &Api) -> Result<Vec<Self>> {
+        api.list("/instance-type", "instance-types")
+    }
+
+    pub fn name(&self) -> String {
+        format!("{}.{}", self.family, self.size)
+    }
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "kebab-case")]
+struct Template {
+    id: String,
+    name: String,
+    #[serde(default)]
+    created_at: String,
+    /// In bytes.
+    #[serde(default)]
+    size: u64,
+}
+
+pub fn read(api: &Api, query: &CatalogQuery) -> Result<Catalog> {
+    let usable = InstanceType::all(api)?.into_iter().filter(|it| it.authorized && it.zones.contains(&api.access.zone));
+    let flavors = usable.map(|it| {
+        let (memory_mib, gpus) = (it.memory >> 20, Some(it.gpus.unwrap_or(0)));
+        LiveFlavor { flavor: Flavor { name: it.name(), cores: it.cpus, memory_mib, disk_gib: DEFAULT_DISK_GIB, gpus }, id: it.id }
+    });
+    Ok(Catalog {
+        flavors: flavors.collect(),
+        images: images(api, &query.images)?,
+        external_networks: vec![ExternalNetwork { id: INTERNET.into(), name: INTERNET.into() }],
+        zones: Vec::new(),
+        volume_types: Vec::new(),
+        default_volume_type: None,
+        key_pairs: Vec::new(),
+    })
+}
+
+fn images(api: &Api, wanted: &[String]) -> Result<Vec<Image>> {
+    if wanted.is_empty() {
+        return Ok(Vec::new());
+    }
+    let mut templates: Vec<Template> = api.list("/template?visibility=public", "templates")?;
+    templates.extend(api.list("/template?visibility=private", "templates")?);
+    // A build that a newer one has replaced is no longer listed.
+    for id in wanted.iter().filter(|text| is_uuid(text)) {
+        if templates.iter().all(|template| template.id != *id) {
+            templates.extend(unless_gone(api.get(&format!("/template/{id}")))?);
+        }
+    }
+    let image = |Template { id, name, created_at, size }| {
+        let min_disk_gib = size.div_ceil(1 << 30).try_into().unwrap_or(u32::MAX);
+        Image { id, name, created: created_at, min_disk_gib }
+    };
+    Ok(templates.into_iter().map(image).collect())
+}
+
+fn is_uuid(text: &str) -> bool {
+    text.split('-').map(str::len).eq([8, 4, 4, 4, 12]) && text.chars().all(|c| c == '-' || c.is_ascii_hexdigit())
+}
+
+pub fn quotas(api: &Api) -> Result<Vec<Quota>> {
+    #[derive(Deserialize)]
+    struct Limit {
+        resource: String,
+        usage: u64,
+        limit: i64,
+    }
+    let quota = |Limit { resource, usage, limit }| {
+        let measure = match resource.as_str() {
+            "instance" => Measure::Machines,
+            "elastic-ip" => Measure::Addresses,
+            "private-network" => Measure::Networks,
+            "block-storage-volume" => Measure::Volumes(None),
+            "block-storage" => Measure::VolumeGib(None),
+            "block-storage-max-size" => Measure::LargestVolumeGib,
+            _ => return None,
+        };
+        // A negative limit is none.
+        Some(Quota { measure, label: resource, in_use: usage, limit: limit.try_into().ok()? })
+    };
+    Ok(api.list("/quota", "quotas")?.into_iter().filter_map(quota).collect())
+}

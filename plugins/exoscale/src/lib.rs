@@ -1,0 +1,77 @@
+//! The profile and the driver for Exoscale.
+
+mod addons;
+mod api;
+mod catalog;
+mod login;
+mod profile;
+mod resources;
+mod session;
+mod signature;
+
+use rke2w_sdk::driver::{
+    AddonContext, Addons, Catalog, CatalogQuery, Deletion, Login, LoginError, LoginSources, Quota, Session,
+};
+use rke2w_sdk::http::Host;
+use rke2w_sdk::resources::{Kind, Owner, Reference, Refit, Resource, Spec};
+use rke2w_sdk::{Driver, Error, Result, host};
+
+use crate::api::Api;
+use crate::resources::Cluster;
+
+/// The provider.
+pub struct Exoscale;
+
+rke2w_sdk::export_driver!(Exoscale);
+
+impl Driver for Exoscale {
+    fn select_login(sources: LoginSources) -> Result<Login, LoginError> {
+        login::select(&sources)
+    }
+
+    fn authenticate(login: Vec<u8>) -> Result<Session> {
+        Ok(Session { identity: session::identify(&resume(&login)?)?, expires_at: None, data: login })
+    }
+
+    fn read_catalog(session: Vec<u8>, query: CatalogQuery) -> Result<Catalog> {
+        catalog::read(&resume(&session)?, &query)
+    }
+
+    fn read_quotas(session: Vec<u8>) -> Result<Vec<Quota>> {
+        catalog::quotas(&resume(&session)?)
+    }
+
+    fn list_resources(session: Vec<u8>, owner: Owner, kind: Kind) -> Result<Vec<Resource>> {
+        Cluster { api: resume(&session)?, owner }.list(kind)
+    }
+
+    fn find(session: Vec<u8>, reference: Reference) -> Result<Vec<Resource>> {
+        resources::find(&resume(&session)?, &reference)
+    }
+
+    fn create(session: Vec<u8>, owner: Owner, key: String, spec: Spec) -> Result<Resource> {
+        Cluster { api: resume(&session)?, owner }.create(&key, spec)
+    }
+
+    fn update(session: Vec<u8>, owner: Owner, current: Resource, spec: Spec) -> Result<Resource> {
+        Cluster { api: resume(&session)?, owner }.update(current, spec)
+    }
+
+    fn delete(session: Vec<u8>, owner: Owner, current: Resource) -> Result<Deletion> {
+        Cluster { api: resume(&session)?, owner }.delete(&current).map(|()| Deletion::Done)
+    }
+
+    fn refit_machine(session: Vec<u8>, machine: String, refit: Refit, _mark: String) -> Result<bool> {
+        resources::refit(&resume(&session)?, &machine, &refit)
+    }
+
+    fn supply_addons(context: AddonContext) -> Result<Addons> {
+        addons::supply(&context)
+    }
+}
+
+/// There is no token, so a session is its login. The parser's own message could quote the secret.
+fn resume(data: &[u8]) -> Result<Api<'static>> {
+    let access = serde_json::from_slice(data).map_err(|_| Error::invalid("the login was not made by this driver"))?;
+    Ok(Api { transport: &Host, clock: host::now, access })
+}

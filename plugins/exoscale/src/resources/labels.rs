@@ -1,0 +1,56 @@
+//! The marks of ownership, and the user's tags and metadata beside them.
+
+use std::collections::BTreeMap;
+
+use rke2w_sdk::resources::{MachineSpec, Owner};
+use rke2w_sdk::{Error, Result};
+
+pub type Labels = BTreeMap<String, String>;
+
+const OURS: &str = "rke2w-";
+const CLUSTER: &str = "rke2w-cluster";
+const KEY: &str = "rke2w-key";
+/// On an instance until it has all its parts, and has been started.
+pub const UNFINISHED: &str = "rke2w-unfinished";
+/// Exoscale has only pairs, so a tag is one with this in front of its name.
+const TAG: &str = "tag-";
+
+pub fn marks(owner: &Owner, key: &str) -> Labels {
+    let marks = [(CLUSTER, owner.cluster_id.as_str()), ("rke2w-cluster-name", &owner.cluster_name), (KEY, key)];
+    marks.into_iter().map(|(name, value)| (name.to_owned(), value.to_owned())).collect()
+}
+
+/// Its key, if it is the cluster's.
+pub fn key_in(labels: &Labels, owner: &Owner) -> Option<String> {
+    labels.get(KEY).filter(|_| labels.get(CLUSTER) == Some(&owner.cluster_id)).cloned()
+}
+
+/// The mark of a group, which has only a description.
+pub fn description(owner: &Owner, words: &str) -> String {
+    format!("rke2w {} {words}", owner.cluster_id)
+}
+
+pub fn words_in<'a>(description: &'a str, owner: &Owner) -> Option<&'a str> {
+    description.strip_prefix(&self::description(owner, ""))
+}
+
+pub fn of_machine(owner: &Owner, key: &str, spec: &MachineSpec) -> Result<Labels> {
+    if let Some((name, _)) = spec.metadata.iter().find(|(name, _)| is_reserved(name)) {
+        let error = Error::invalid(format!("the metadata key `{name}` is of a form that rke2w uses"));
+        return Err(error.with_hint(format!("choose one that starts with neither `{OURS}` nor `{TAG}`")));
+    }
+    let tags = spec.tags.iter().map(|tag| (format!("{TAG}{tag}"), "true".to_owned()));
+    Ok(tags.chain(spec.metadata.iter().cloned()).chain(marks(owner, key)).collect())
+}
+
+pub fn tags(labels: &Labels) -> Vec<String> {
+    labels.keys().filter_map(|name| name.strip_prefix(TAG)).map(str::to_owned).collect()
+}
+
+pub fn metadata(labels: &Labels) -> Vec<(String, String)> {
+    labels.clone().into_iter().filter(|(name, _)| !is_reserved(name)).collect()
+}
+
+fn is_reserved(name: &str) -> bool {
+    name.starts_with(OURS) || name.starts_with(TAG)
+}

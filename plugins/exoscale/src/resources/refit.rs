@@ -1,0 +1,38 @@
+//! Changing an instance in place, which takes a stopped one.
+
+use rke2w_sdk::resources::Refit;
+use rke2w_sdk::{Error, ErrorKind, Result};
+use serde_json::json;
+
+use super::machine::{self, Instance};
+use super::path;
+use crate::api::Api;
+
+pub fn refit(api: &Api, id: &str, refit: &Refit) -> Result<bool> {
+    match refit {
+        Refit::Resize(instance_type) => resize(api, &path(machine::PATH, id), instance_type),
+        // The engine then makes a new machine on the same volumes.
+        Refit::Rebuild(_) => Err(Error::invalid("rke2w rebuilds no instance on Exoscale")),
+        Refit::GrowBootVolume(_) => Err(Error::invalid("Exoscale cannot grow the root disk of a running instance")
+            .with_hint("set the size back, or give the pool a new name, so that its nodes are made anew")),
+    }
+}
+
+fn resize(api: &Api, path: &str, instance_type: &str) -> Result<bool> {
+    let instance: Instance = api.get(path)?;
+    match (instance.state.as_str(), instance.instance_type.id == instance_type) {
+        ("running", true) => return Ok(true),
+        ("running", false) => _ = api.change("PUT", &format!("{path}:stop"), None)?,
+        ("stopped", true) => machine::start(api, path)?,
+        ("stopped", false) => {
+            let scaled = api.change("PUT", &format!("{path}:scale"), Some(json!({ "instance-type": { "id": instance_type } })));
+            // A refusal must leave the machine as it was.
+            if let Err(Error { kind: ErrorKind::Invalid | ErrorKind::Forbidden | ErrorKind::OverQuota, .. }) = scaled {
+                machine::start(api, path)?;
+            }
+            scaled?;
+        }
+        _ => {}
+    }
+    Ok(false)
+}

@@ -1,0 +1,65 @@
+//! A block storage volume.
+
+use rke2w_sdk::resources::{Detail, Resource, Spec, Status, VolumeSpec};
+use rke2w_sdk::{Error, ErrorKind, Result};
+use serde::Deserialize;
+use serde_json::json;
+
+use super::labels::{self, Labels};
+use super::{Cluster, path};
+use crate::api::{Api, Ref};
+
+pub const PATH: &str = "/block-storage";
+
+#[derive(Deserialize)]
+pub struct Volume {
+    pub id: String,
+    pub instance: Option<Ref>,
+    size: u32,
+    state: String,
+    #[serde(default)]
+    labels: Labels,
+}
+
+impl Volume {
+    fn into_resource(self, key: &str) -> Resource {
+        let status = match self.state.as_str() {
+            "attached" | "detached" | "snapshotting" => Status::Ready,
+            "error" => Status::Failed("the volume is in the state `error`".into()),
+            _ => Status::Pending(self.state),
+        };
+        // Virtio cuts a serial number at 20 characters.
+        let detail = Detail::DevicePaths(vec![format!("/dev/disk/by-id/virtio-{:.20}", self.id)]);
+        let spec = Spec::Volume(VolumeSpec { size_gib: self.size, volume_type: None, zone: None });
+        Resource { id: self.id, key: key.into(), spec, status, detail }
+    }
+}
+
+pub fn all(api: &Api) -> Result<Vec<Volume>> {
+    Ok(api.list::<Volume>(PATH, "block-storage-volumes")?.into_iter().filter(|it| it.state != "deleted").collect())
+}
+
+pub fn list(cluster: &Cluster) -> Result<Vec<Resource>> {
+    let own = |it: Volume| labels::key_in(&it.labels, &cluster.owner).map(|key| it.into_resource(&key));
+    Ok(all(&cluster.api)?.into_iter().filter_map(own).collect())
+}
+
+pub fn create(cluster: &Cluster, key: &str, spec: &VolumeSpec) -> Result<Resource> {
+    let body = json!({ "name": key, "size": spec.size_gib, "labels": labels::marks(&cluster.owner, key) });
+    Ok(cluster.make::<Volume>(PATH, body)?.into_resource(key))
+}
+
+pub fn update(api: &Api, current: &Resource, spec: &VolumeSpec) -> Result<Resource> {
+    let path = path(PATH, &current.id);
+    let mut volume: Volume = api.get(&path)?;
+    if spec.size_gib > volume.size {
+        // The one change that answers with its resource, and with no operation.
+        let grown = api.call("PUT", &format!("{path}:resize-volume"), Some(json!({ "size": spec.size_gib })));
+        volume = grown.map_err(|error| match error.kind {
+            ErrorKind::Invalid | ErrorKind::InUse if volume.instance.is_some() => Error::invalid(error.message)
+                .with_hint("Exoscale may grow only a volume that is not in use: set the size back, or stop its instance"),
+            _ => error,
+        })?;
+    }
+    Ok(volume.into_resource(&current.key))
+}

@@ -1,0 +1,80 @@
+"""The clouds that cannot run here: real nodes, from what each driver sent to its double."""
+
+import socket
+
+import pytest
+
+from bridge.network import CLIENT, STRANGER
+from cluster import etcd_voters, server_names
+from doubles import doubled
+from harness import LAB, node_states, on_node, run
+from rke2w_lab.cloud import wait_for
+
+pytestmark = pytest.mark.soak
+
+SERVERS = server_names(3)
+
+
+def assert_whole(cluster, agents):
+    names = [f"demo-pool-{number}" for number in range(1, agents + 1)] + SERVERS
+    wait_for("the API", lambda: cluster.kubectl("get", "nodes", check=False).returncode == 0)
+    assert cluster.ready_nodes() == names
+    assert sorted(node_states()) == names
+    assert etcd_voters(SERVERS[0]) == SERVERS
+    assert cluster.plan()["steps"] == []
+
+
+def scale_to(cluster, agents):
+    with cluster.edited() as spec:
+        spec["agents"][0]["count"] = agents
+    cluster.apply()
+    assert_whole(cluster, agents)
+
+
+def replace_the_first_server(cluster):
+    identity = cluster.identity()
+    on_node(SERVERS[0], "touch /root/old")
+    cluster.rke2w("replace", SERVERS[0], "--yes")
+    assert_whole(cluster, 1)
+    on_node(SERVERS[0], "test ! -e /root/old")
+    assert cluster.identity() == identity
+
+
+def reaches(address, port, source):
+    try:
+        socket.create_connection((address, port), 3, (source, 0)).close()
+    except OSError:
+        return False
+    return True
+
+
+def test_exoscale(tmp_path):
+    with doubled("exoscale", tmp_path) as cluster:
+        cluster.shrink(servers=3)
+        scale_to(cluster, 1)
+
+        server = cluster.outputs()["nodes"][SERVERS[0]]["public_ip"]
+        ports = [22, 2379, 6443, 9345, 10250]
+        assert [port for port in ports if reaches(server, port, CLIENT)] == [22, 6443]
+        assert not any(reaches(server, port, STRANGER) for port in (22, 6443))
+        holders = [on_node(it, "ip -brief address show eth1").stdout for it in SERVERS]
+        assert sum("192.168.42.4/" in addresses for addresses in holders) == 1
+        # The real API server took the CSI driver's objects.
+        cluster.kubectl("--namespace=kube-system", "get", "daemonset/exoscale-csi-node")
+        cluster.kubectl("--namespace=kube-system", "get", "deployment/exoscale-csi-controller")
+        cluster.kubectl("get", "storageclass/exoscale-retain")
+
+        scale_to(cluster, 2)
+        scale_to(cluster, 1)
+        replace_the_first_server(cluster)
+
+        # The Elastic IP passes over a server that fails its health check.
+        run(LAB / "node", "stop", SERVERS[1], "--hard")
+        wait_for(
+            "ten answers in a row",
+            lambda: all(
+                cluster.kubectl("get", "--raw=/version", check=False).returncode == 0
+                for _ in range(10)
+            ),
+        )
+    assert node_states() == {}
