@@ -53,7 +53,7 @@ fn yes_if(is_so: bool) -> &'static str {
 fn tested_on(provider: &str) -> [&'static str; 2] {
     match provider {
         "openstack" | "infomaniak" => ["a double, and OpenStack 2024.1", "yes"],
-        "ovh" => ["OpenStack's double", "no"],
+        "ovh" => ["a double, and OpenStack 2024.1", "no"],
         "exoscale" => ["a double, held to the vendor's description", "yes"],
         other => panic!("say how {other} is tested"),
     }
