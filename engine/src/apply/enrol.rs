@@ -74,7 +74,7 @@ impl Run<'_> {
         let mut may_resume = true;
         let result = until(self.timeouts.prepare, note, async || {
             let facts = self.inspect(&node.name).await?;
-            let files = self.render(|renderer| renderer.files_to_prepare(node, &facts)?.complete())?;
+            let files = self.render(|renderer| renderer.files_to_prepare(&facts)?.complete())?;
             if !files.is_empty() {
                 self.nodes.push(&self.target(&node.name)?, &files, false).await?;
             }
@@ -95,6 +95,7 @@ impl Run<'_> {
 
     /// Brings the node's files and firewall up to date, and sends nothing if they are.
     pub async fn configure(&self, node: &Node, note: Note<'_>) -> Result<(), Problem> {
+        self.discard_user_data(node, note).await?;
         self.save_record(&node.name, |record| {
             if record.enrolled_with.replace(self.blueprint.enrolment(node)).is_none() {
                 self.note_labels(node, record);

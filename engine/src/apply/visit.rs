@@ -39,8 +39,7 @@ impl Operator {
         let mut visit = Visit { live, nodes: (self.dial)(&live.state.client_key)?, facts: BTreeMap::new() };
         // Where there are several doors, the rest go through one that opens.
         let topology = &live.topology;
-        let is_door =
-            |host: &&Host| topology.doors(&live.state).any(|door| door == host.name);
+        let is_door = |host: &&Host| topology.doors(&live.state).any(|door| door == host.name);
         let (doors, others): (Vec<_>, Vec<_>) = live.hosts.iter().partition(is_door);
         for hosts in [doors, others.into_iter().filter(|host| chosen(host)).collect()] {
             let found =

@@ -17,7 +17,6 @@ pub(super) fn check(sources: &Sources, findings: &mut Findings) {
 
     let own_address = "each machine has a public address already";
     refuse(network.is_public(), "network.public", own_address);
-    refuse(network.external.is_some(), "network.external", own_address);
     for pool in &cluster.pools {
         refuse(pool.machine.floating_ips, &format!("{}.floating_ips", pool.path), own_address);
     }

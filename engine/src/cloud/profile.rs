@@ -1,6 +1,6 @@
 //! What is known about a cloud without asking it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::{self, Display};
 use std::time::Duration;
 
@@ -24,6 +24,7 @@ pub struct Capabilities {
     pub placement_groups: bool,
     pub load_balancers: bool,
     pub buckets: bool,
+    pub credentials: bool,
     pub public_machines: bool,
     pub shared_addresses: bool,
     pub affinity: bool,
@@ -126,6 +127,7 @@ pub struct OptionDeclaration {
     pub name: String,
     pub value_type: OptionType,
     pub help: String,
+    pub replaces: bool,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -181,6 +183,7 @@ pub struct PoolRequest {
     pub rke2_volume: Option<Disk>,
     pub data_volumes: Vec<Disk>,
     pub options: Options,
+    pub tags: BTreeSet<String>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -202,6 +205,9 @@ pub enum Subject {
     BootVolume(String),
     Rke2Volume(String),
     DataVolumes(String),
+    Tags(String),
+    /// The pool, and the key.
+    ProviderOption((String, String)),
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

@@ -4,7 +4,9 @@ use std::net::Ipv4Addr;
 
 use ipnet::{IpNet, Ipv4Net};
 
-use crate::cloud::{Detail, Listener, MachineSpec, NetworkReference, PortRange, Reference, Resource, Rule, Source, Spec, Traffic};
+use crate::cloud::{
+    Detail, Listener, MachineSpec, NetworkReference, PortRange, Reference, Resource, Rule, Source, Spec, Traffic,
+};
 
 /// In a range for documentation, where nothing answers.
 const NOWHERE: Ipv4Addr = Ipv4Addr::new(192, 0, 2, 53);
@@ -25,7 +27,9 @@ pub fn flaw(listed: &Resource, asked: &Spec) -> Option<&'static str> {
             (is.disk.size_gib != asked.disk.size_gib, "it has another size")
         }
         (Spec::Volume(_), ..) => (true, "it lacks the detail `device-paths`"),
-        (Spec::Machine(MachineSpec { public_side: Some(_), .. }), _, Detail::None) => (true, "it lacks the detail `public-ip`"),
+        (Spec::Machine(MachineSpec { public_side: Some(_), .. }), _, Detail::None) => {
+            (true, "it lacks the detail `public-ip`")
+        }
         (Spec::Machine(machine), ..) => (!machine.user_data.0.is_empty(), "it shows its user-data"),
         _ => return None,
     };

@@ -86,9 +86,14 @@ impl Subject<'_> {
         let (has, defaults) = (self.profile.capabilities, &self.profile.defaults);
         problems([
             (has.routers && !has.networks, "it has `routers` and no `networks`"),
-            (has.firewalls && !has.interfaces && !has.public_machines, "it has `firewalls` and no `interfaces` to be their members"),
-            (has.shared_addresses && !has.public_machines, "it has `shared-addresses` and no `public-machines` to share them"),
-            (has.public_machines && defaults.private_device.is_none(), "it has `public-machines` and no `private-device`"),
+            (
+                has.shared_addresses && !has.public_machines,
+                "it has `shared-addresses` and no `public-machines` to share them",
+            ),
+            (
+                has.public_machines && defaults.private_device.is_none(),
+                "it has `public-machines` and no `private-device`",
+            ),
             (has.floating_addresses && !has.interfaces, "it has `floating-addresses` and no `interfaces` to lead to"),
             (has.load_balancers && !has.interfaces, "it has `load-balancers` and no `interfaces` to lead to"),
             (has.zonal_volumes && !has.volumes, "it has `zonal-volumes` and no `volumes`"),
@@ -152,6 +157,7 @@ impl Subject<'_> {
             rke2_volume: None,
             data_volumes: Vec::new(),
             options: Options::new(),
+            tags: Default::default(),
         };
         let pools = Role::ALL.map(pool).into();
         Request { region: region.clone(), subnet: None, firewalls: capabilities.firewalls, pools }
@@ -175,12 +181,18 @@ impl Subject<'_> {
                 "volumes for RKE2",
                 can_place_volumes.then(|| spread().with_pools("rke2_volume", json!({ "size": DISK_GIB }))),
             ),
-            ("a cluster with no security groups", (!has.public_machines).then(|| three().with("security_groups", false.into()))),
+            (
+                "a cluster with no security groups",
+                (!has.public_machines).then(|| three().with("security_groups", false.into())),
+            ),
             (
                 "a public network",
                 defaults.public_network.as_ref().map(|_| three().with("network", json!({ "public": true }))),
             ),
-            ("a shared address for the ingress", has.shared_addresses.then(|| three().with("load_balancers", json!({ "ingress": true })))),
+            (
+                "a shared address for the ingress",
+                has.shared_addresses.then(|| three().with("load_balancers", json!({ "ingress": true }))),
+            ),
             ("a bastion", is_routed.then(|| three().with("bastion", three().machine()))),
             (
                 "load balancers",

@@ -79,7 +79,6 @@ pub fn reconciled(wanted: Spec, current: &Resource, ours: &Inventory, ever: &Eve
         (Spec::Address(wanted), Spec::Address(actual)) => {
             Spec::Address(AddressSpec { target: wanted.target, probe: wanted.probe, ..actual.clone() })
         }
-        (Spec::Machine(wanted), Spec::Machine(_)) if current.status == Status::Incomplete => Spec::Machine(wanted),
         (Spec::Machine(mut wanted), Spec::Machine(actual)) => {
             if let Some((wanted, PublicSide { firewalls, addresses })) =
                 wanted.public_side.as_mut().zip(actual.public_side.as_ref())
@@ -88,11 +87,12 @@ pub fn reconciled(wanted: Spec, current: &Resource, ours: &Inventory, ever: &Eve
                 wanted.addresses.extend(foreign(addresses, ours, ever));
             }
             let foreign = actual.metadata.clone().into_iter().filter(|(key, _)| !ever.metadata_keys.contains(key));
+            let base = if current.status == Status::Incomplete { wanted.clone() } else { actual.clone() };
             Spec::Machine(MachineSpec {
                 tags: &(&actual.tags - &ever.tags) | &wanted.tags,
                 metadata: foreign.chain(wanted.metadata).collect(),
                 public_side: wanted.public_side,
-                ..actual.clone()
+                ..base
             })
         }
         (Spec::Volume(wanted), Spec::Volume(actual)) => {

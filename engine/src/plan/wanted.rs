@@ -157,9 +157,11 @@ fn addresses(blueprint: &Blueprint, jump_host: Option<&Node>) -> Wanted {
 
 fn shared_addresses(blueprint: &Blueprint) -> Wanted {
     let (topology, balancers) = (&blueprint.topology, &blueprint.cluster.load_balancers);
-    let api = topology.api_address.clone().zip(Some(Probe { port: API_PORT, check: balancers.api_tuning.health_check }));
+    let api =
+        topology.api_address.clone().zip(Some(Probe { port: API_PORT, check: balancers.api_tuning.health_check }));
     let probe = balancers.ingress.as_ref().map(|it| Probe { port: it.https_port, check: it.tuning.health_check });
-    let shared = |probe| AddressSpec { external_network: external_network(blueprint), target: None, probe: Some(probe) };
+    let shared =
+        |probe| AddressSpec { external_network: external_network(blueprint), target: None, probe: Some(probe) };
     let all = api.into_iter().chain(topology.ingress_address.clone().zip(probe));
     all.map(|(key, probe)| (key, Spec::Address(shared(probe)))).collect()
 }
@@ -217,6 +219,8 @@ fn machine(blueprint: &Blueprint, node: &Node) -> Vec<(Key, Spec<Key>)> {
         metadata: marks.metadata.clone(),
         user_data: UserData::default(),
         options: template.options.clone(),
+        attachments: Vec::new(),
+        addressing: template.addressing.clone(),
         public_side: blueprint.topology.public_machines.then(|| public_side(blueprint, node)),
     };
     volumes.chain(group).chain([(node.machine(), Spec::Machine(machine))]).collect()

@@ -36,7 +36,9 @@ pub fn supply(context: &AddonContext) -> Result<Addons> {
         return Err(Error::unsupported("`load_balancer_settings`"));
     }
     if context.storage_classes.iter().flatten().any(|class| class.volume_type.is_some()) {
-        return Err(Error::invalid("Exoscale's volumes have no types").with_hint("remove `type` from `storage_classes`"));
+        return Err(
+            Error::invalid("Exoscale's volumes have no types").with_hint("remove `type` from `storage_classes`")
+        );
     }
     let credential = context.credential.as_ref().ok_or_else(|| Error::invalid("the CSI driver needs an API key"))?;
     let entries = [
@@ -62,7 +64,8 @@ pub fn supply(context: &AddonContext) -> Result<Addons> {
     let mut manifests = vec![manifest("csi", objects), manifest("storage-classes", storage_classes(context))];
     // Apart, as its kind exists only once RKE2 has installed its snapshot controller.
     manifests.extend(context.volume_snapshots.then(|| manifest("snapshot-class", vec![snapshot_class()])));
-    let secret = Secret { name: SECRET.into(), entries: entries.map(|(name, value)| (name.into(), value.clone())).into() };
+    let secret =
+        Secret { name: SECRET.into(), entries: entries.map(|(name, value)| (name.into(), value.clone())).into() };
     Ok(Addons { cloud_controller: false, charts: Vec::new(), secrets: vec![secret], files: Vec::new(), manifests })
 }
 
@@ -128,7 +131,11 @@ fn controller_pod(context: &AddonContext) -> Value {
     const ELECT: &str = "--leader-election";
     let mut containers = vec![
         plugin(context, "controller"),
-        sidecar("csi-provisioner", "v3.6.0", &[ELECT, "--feature-gates=Topology=true", "--default-fstype=ext4", "--timeout=10m"]),
+        sidecar(
+            "csi-provisioner",
+            "v3.6.0",
+            &[ELECT, "--feature-gates=Topology=true", "--default-fstype=ext4", "--timeout=10m"],
+        ),
         sidecar("csi-attacher", "v4.4.1", &[ELECT]),
         sidecar("csi-resizer", "v1.9.0", &[ELECT]),
     ];
@@ -152,11 +159,16 @@ fn node_pod(context: &AddonContext) -> Value {
         { "name": "kubelet", "mountPath": "/var/lib/kubelet", "mountPropagation": "Bidirectional" },
         { "name": "devices", "mountPath": "/dev" },
     ]);
-    let mut registrar = sidecar("csi-node-driver-registrar", "v2.16.0", &[&format!("--kubelet-registration-path={folder}/csi.sock")]);
+    let mut registrar =
+        sidecar("csi-node-driver-registrar", "v2.16.0", &[&format!("--kubelet-registration-path={folder}/csi.sock")]);
     registrar["volumeMounts"] = json!([socket, { "name": "registry", "mountPath": "/registration" }]);
     let on_host = |(name, path)| json!({ "name": name, "hostPath": { "path": path, "type": "DirectoryOrCreate" } });
-    let volumes =
-        [("socket", folder.as_str()), ("registry", "/var/lib/kubelet/plugins_registry"), ("kubelet", "/var/lib/kubelet"), ("devices", "/dev")];
+    let volumes = [
+        ("socket", folder.as_str()),
+        ("registry", "/var/lib/kubelet/plugins_registry"),
+        ("kubelet", "/var/lib/kubelet"),
+        ("devices", "/dev"),
+    ];
     json!({
         "priorityClassName": "system-node-critical",
         "tolerations": tolerations(&context.agent_tolerations),
@@ -177,8 +189,12 @@ fn tolerations(tolerations: &[Toleration]) -> Value {
 
 fn storage_classes(context: &AddonContext) -> Vec<Value> {
     // A claim that is deleted by mistake should not take its data along.
-    let defaults = [("exoscale-retain", true), ("exoscale-delete", false)]
-        .map(|(name, retain)| StorageClass { name: name.into(), volume_type: None, retain, is_default: retain });
+    let defaults = [("exoscale-retain", true), ("exoscale-delete", false)].map(|(name, retain)| StorageClass {
+        name: name.into(),
+        volume_type: None,
+        retain,
+        is_default: retain,
+    });
     let class = |wanted: &StorageClass| {
         let annotations = json!({ "storageclass.kubernetes.io/is-default-class": wanted.is_default.to_string() });
         json!({

@@ -129,8 +129,9 @@ fn repeat_of(method: &str) -> Repeat {
 
 /// The parser's own message could quote a secret, so it is left out.
 fn read<T: DeserializeOwned>(attempt: &str, repeat: Repeat, answer: &Value) -> Result<T> {
-    T::deserialize(answer)
-        .map_err(|_| Error::new(repeat.when_in_doubt(), format!("{attempt}: the answer is not what Exoscale's API gives")))
+    T::deserialize(answer).map_err(|_| {
+        Error::new(repeat.when_in_doubt(), format!("{attempt}: the answer is not what Exoscale's API gives"))
+    })
 }
 
 /// The words of an error's body, in whichever of its forms.
@@ -148,11 +149,14 @@ fn complaint(response: &Response) -> String {
 fn explained(error: Error) -> Error {
     let words = error.message.to_lowercase();
     match error.kind {
-        ErrorKind::Forbidden | ErrorKind::Invalid | ErrorKind::InUse if words.contains("quota") && !words.starts_with("get") => {
+        ErrorKind::Forbidden | ErrorKind::Invalid | ErrorKind::InUse
+            if words.contains("quota") && !words.starts_with("get") =>
+        {
             Error { kind: ErrorKind::OverQuota, ..error }.with_hint("free some, or ask Exoscale for more in its portal")
         }
         ErrorKind::Forbidden | ErrorKind::Unauthorized if words.contains("signature") => {
-            Error { kind: ErrorKind::Unauthorized, ..error }.with_hint("check the key, its secret and this computer's clock")
+            Error { kind: ErrorKind::Unauthorized, ..error }
+                .with_hint("check the key, its secret and this computer's clock")
         }
         ErrorKind::Forbidden => error.with_hint("allow this in the IAM role of the API key"),
         _ => error,
@@ -179,7 +183,8 @@ mod tests {
 
     #[test]
     fn each_form_of_error_gives_its_words() {
-        let entries = json!({ "title": "Bad", "detail": "no", "errors": ["a", { "location": "$.size", "detail": "b" }] });
+        let entries =
+            json!({ "title": "Bad", "detail": "no", "errors": ["a", { "location": "$.size", "detail": "b" }] });
         for (body, words) in [
             (json!({ "message": "plain" }).to_string(), "plain"),
             (json!({ "error": "other" }).to_string(), "other"),
@@ -187,7 +192,10 @@ mod tests {
             ("upstream connect error\n".to_owned(), "upstream connect error"),
         ] {
             let script = Script::at("https://exo.test/v2").on("GET /zone", 400, body);
-            assert_eq!(api(&script).get::<Value>("/zone").unwrap_err().message, format!("GET /zone: {words} (HTTP 400)"));
+            assert_eq!(
+                api(&script).get::<Value>("/zone").unwrap_err().message,
+                format!("GET /zone: {words} (HTTP 400)")
+            );
         }
     }
 

@@ -1,15 +1,12 @@
 //! What an organization can use in a zone.
 
 use rke2w_sdk::Result;
-use rke2w_sdk::driver::{Catalog, CatalogQuery, ExternalNetwork, Image, LiveFlavor, Measure, Quota};
+use rke2w_sdk::driver::{Catalog, CatalogQuery, Image, LiveFlavor, Measure, Quota};
 use rke2w_sdk::types::Flavor;
 use serde::Deserialize;
 
 use crate::api::{Api, unless_gone};
 use crate::profile::DEFAULT_DISK_GIB;
-
-/// Stands for the one pool that Elastic IPs come from.
-pub const INTERNET: &str = "internet";
 
 #[derive(Deserialize)]
 pub struct InstanceType {
@@ -51,12 +48,15 @@ pub fn read(api: &Api, query: &CatalogQuery) -> Result<Catalog> {
     let usable = InstanceType::all(api)?.into_iter().filter(|it| it.authorized && it.zones.contains(&api.access.zone));
     let flavors = usable.map(|it| {
         let (memory_mib, gpus) = (it.memory >> 20, Some(it.gpus.unwrap_or(0)));
-        LiveFlavor { flavor: Flavor { name: it.name(), cores: it.cpus, memory_mib, disk_gib: DEFAULT_DISK_GIB, gpus }, id: it.id }
+        LiveFlavor {
+            flavor: Flavor { name: it.name(), cores: it.cpus, memory_mib, disk_gib: DEFAULT_DISK_GIB, gpus },
+            id: it.id,
+        }
     });
     Ok(Catalog {
         flavors: flavors.collect(),
         images: images(api, &query.images)?,
-        external_networks: vec![ExternalNetwork { id: INTERNET.into(), name: INTERNET.into() }],
+        external_networks: Vec::new(),
         zones: Vec::new(),
         volume_types: Vec::new(),
         default_volume_type: None,

@@ -95,7 +95,12 @@ impl Profile for Exoscale {
     fn check(request: Request) -> Vec<Finding> {
         let unknown = request.region.filter(|zone| !ZONES.contains(&zone.as_str())).map(|zone| {
             let hint = format!("choose from: {}", ZONES.join(", "));
-            Finding::new(Severity::Unconfirmed, Subject::Region, format!("`{zone}` is not a known zone of Exoscale"), hint)
+            Finding::new(
+                Severity::Unconfirmed,
+                Subject::Region,
+                format!("`{zone}` is not a known zone of Exoscale"),
+                hint,
+            )
         });
         unknown.into_iter().chain(request.pools.iter().flat_map(check_pool)).collect()
     }
@@ -103,7 +108,8 @@ impl Profile for Exoscale {
 
 fn check_pool(pool: &PoolRequest) -> Vec<Finding> {
     let mut findings = Vec::new();
-    let mut refuse = |subject, message: String, hint: &str| findings.push(Finding::new(Severity::Error, subject, message, hint));
+    let mut refuse =
+        |subject, message: String, hint: &str| findings.push(Finding::new(Severity::Error, subject, message, hint));
     if !pool.zones.is_empty() {
         let hint = "remove `zones`, and name the zone as `region`";
         refuse(Subject::Zones(pool.name.clone()), "a cluster's private network stays in one zone".into(), hint);
@@ -123,7 +129,8 @@ fn check_pool(pool: &PoolRequest) -> Vec<Finding> {
     }
     let volumes = pool.data_volumes.len() + usize::from(pool.rke2_volume.is_some());
     if volumes > VOLUMES_PER_INSTANCE {
-        let message = format!("an instance takes {VOLUMES_PER_INSTANCE} volumes by default, and this pool has {volumes}");
+        let message =
+            format!("an instance takes {VOLUMES_PER_INSTANCE} volumes by default, and this pool has {volumes}");
         let hint = "use `partitions` of a larger boot disk, unless Exoscale has raised that limit for you";
         findings.push(Finding::new(Severity::Warning, Subject::DataVolumes(pool.name.clone()), message, hint));
     }

@@ -20,7 +20,8 @@ impl Signed<'_> {
     pub fn authorization(&self, key: &str, secret: &str) -> Result<String> {
         let Self { method, path, query, body, expires } = self;
         let (names, values): (Vec<_>, String) = query.iter().copied().unzip();
-        let mut mac = Hmac::<Sha256>::new_from_slice(secret.as_bytes()).map_err(|error| Error::invalid(error.to_string()))?;
+        let mut mac =
+            Hmac::<Sha256>::new_from_slice(secret.as_bytes()).map_err(|error| Error::invalid(error.to_string()))?;
         // The empty line is for headers, none of which is signed.
         mac.update(format!("{method} {path}\n{body}\n{values}\n\n{expires}").as_bytes());
         let signature = BASE64_STANDARD.encode(mac.finalize().into_bytes());

@@ -1,7 +1,8 @@
 //! The WIT's `driver`, with defaults for what a cloud may lack.
 
 use crate::driver::{
-    AddonContext, Addons, Catalog, CatalogQuery, Deletion, Guest, Login, LoginError, LoginSources, Quota, Session,
+    AddonContext, Addons, Catalog, CatalogQuery, Change, Deletion, Guest, Login, LoginError, LoginSources, Quota,
+    Session,
 };
 use crate::resources::{Kind, Leftover, Owner, Reference, Refit, Resource, Spec};
 use crate::{Error, Result};
@@ -38,6 +39,11 @@ pub trait Driver {
         Ok(Vec::new())
     }
 
+    /// Says what would keep a plan from working, and no quota tells. By default nothing is known.
+    fn preflight(_session: Vec<u8>, _changes: Vec<Change>) -> Result<Vec<Error>> {
+        Ok(Vec::new())
+    }
+
     /// Looks up something of the user's own. By default that is not supported.
     fn find(_session: Vec<u8>, _reference: Reference) -> Result<Vec<Resource>> {
         Err(Error::unsupported("networks, addresses and firewalls that exist already"))
@@ -69,7 +75,13 @@ pub trait Driver {
         if !context.load_balancer_settings.is_empty() || context.storage_classes.is_some_and(|all| !all.is_empty()) {
             return Err(Error::unsupported("`load_balancer_settings` and storage classes"));
         }
-        Ok(Addons { cloud_controller: false, charts: Vec::new(), secrets: Vec::new(), files: Vec::new(), manifests: Vec::new() })
+        Ok(Addons {
+            cloud_controller: false,
+            charts: Vec::new(),
+            secrets: Vec::new(),
+            files: Vec::new(),
+            manifests: Vec::new(),
+        })
     }
 }
 
@@ -88,6 +100,7 @@ forward! {
     authenticate(login: Vec<u8>) -> Result<Session>;
     read_catalog(session: Vec<u8>, query: CatalogQuery) -> Result<Catalog>;
     read_quotas(session: Vec<u8>) -> Result<Vec<Quota>>;
+    preflight(session: Vec<u8>, changes: Vec<Change>) -> Result<Vec<Error>>;
     list_resources(session: Vec<u8>, owner: Owner, kind: Kind) -> Result<Vec<Resource>>;
     find(session: Vec<u8>, reference: Reference) -> Result<Vec<Resource>>;
     create(session: Vec<u8>, owner: Owner, key: String, spec: Spec) -> Result<Resource>;

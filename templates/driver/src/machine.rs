@@ -48,7 +48,9 @@ impl Machine {
             metadata: self.metadata.into_iter().collect(),
             user_data: Vec::new(),
             options: Vec::new(),
-public_side: None,
+            attachments: Vec::new(),
+            addressing: None,
+            public_side: None,
         };
         Resource { status, ..Resource::ready(self.id, &self.key.unwrap_or_default(), Spec::Machine(spec)) }
     }

@@ -43,8 +43,14 @@ fn builds_changes_mends_and_destroys() {
     assert_eq!(behind(&cloud, 443), ["demo-pool-1"]);
     let (server, address) = cloud.operate(|world| {
         let probes = "public-nlb-healthcheck-sources";
-        assert_eq!(rules(world, "demo-servers"), ["tcp 22 198.51.100.0/24", "tcp 6443 198.51.100.0/25", &format!("tcp 6443 {probes}")]);
-        assert_eq!(rules(world, "demo-agents"), ["tcp 443 192.0.2.0/25", &format!("tcp 443 {probes}"), "tcp 80 192.0.2.0/25"]);
+        assert_eq!(
+            rules(world, "demo-servers"),
+            ["tcp 22 198.51.100.0/24", "tcp 6443 198.51.100.0/25", &format!("tcp 6443 {probes}")]
+        );
+        assert_eq!(
+            rules(world, "demo-agents"),
+            ["tcp 443 192.0.2.0/25", &format!("tcp 443 {probes}"), "tcp 80 192.0.2.0/25"]
+        );
         let server = world.named("instance", "demo-server-2");
         assert_eq!(world.first_boots[server.id()], (1, 1), "it booted without its network or its volume");
         assert_eq!(server.list("anti-affinity-groups").len(), 1);

@@ -15,7 +15,9 @@ fn each_file_logs_in_as_windows_saves_it() {
     user.unset("EXOSCALE_API_SECRET");
     user.plan().fails().says("there is no login for Exoscale");
 
-    let toml = format!("\u{feff}[[accounts]]\r\nname = 'acme'\r\nkey = '{KEY}'\r\nsecret = '{SECRET}'\r\ndefaultZone = '{ZONE}'\r\n");
+    let toml = format!(
+        "\u{feff}[[accounts]]\r\nname = 'acme'\r\nkey = '{KEY}'\r\nsecret = '{SECRET}'\r\ndefaultZone = '{ZONE}'\r\n"
+    );
     fs::create_dir_all(user.home().join(".config/exoscale")).unwrap();
     fs::write(user.home().join(".config/exoscale/exoscale.toml"), toml).unwrap();
     user.plan().succeeds().says("acme").never_says(SECRET);

@@ -25,7 +25,8 @@ fn cluster(servers: u32) -> Value {
 }
 
 fn variables(cloud: &Double) -> BTreeMap<String, String> {
-    let variables = [("EXOSCALE_API_ENDPOINT", cloud.url.as_str()), ("EXOSCALE_API_KEY", KEY), ("EXOSCALE_API_SECRET", SECRET)];
+    let variables =
+        [("EXOSCALE_API_ENDPOINT", cloud.url.as_str()), ("EXOSCALE_API_KEY", KEY), ("EXOSCALE_API_SECRET", SECRET)];
     variables.into_iter().map(|(name, value)| (name.into(), value.into())).collect()
 }
 
@@ -48,7 +49,9 @@ fn passes_the_conformance_checks() {
     let before = cloud.operate(|world| world.inventory());
     user.run("plugin test exoscale").succeeds();
     assert_eq!(cloud.take_writes(), [""; 0]);
-    user.run("plugin test exoscale --live --yes").succeeds().says("round 2: the machine conformance-server-1 is changed");
+    user.run("plugin test exoscale --live --yes")
+        .succeeds()
+        .says("round 2: the machine conformance-server-1 is changed");
     assert_eq!(cloud.operate(|world| world.inventory()), before);
 }
 

@@ -37,11 +37,18 @@ fn nodes_get_their_private_network_and_only_servers_the_key() {
     user.run("render --out out").succeeds();
     let files = files_under(&user.folder().join("out"));
     let holding = |words: &str| {
-        let paths = files.iter().filter(|(_, text)| String::from_utf8_lossy(text).contains(words)).map(|(path, _)| path);
-        paths.filter(|path| path.contains("-1/")).map(|path| path.replace("files/var/lib/rancher/rke2/", "")).collect::<Vec<_>>()
+        let paths =
+            files.iter().filter(|(_, text)| String::from_utf8_lossy(text).contains(words)).map(|(path, _)| path);
+        paths
+            .filter(|path| path.contains("-1/"))
+            .map(|path| path.replace("files/var/lib/rancher/rke2/", ""))
+            .collect::<Vec<_>>()
     };
     assert_eq!(holding("Name=eth1"), ["demo-pool-1/user-data.yaml", "demo-server-1/user-data.yaml"]);
     assert_eq!(holding("vip_interface"), ["demo-server-1/agent/pod-manifests/kube-vip.yaml"]);
-    assert_eq!(holding("EXOSCALE_API_SECRET"), ["demo-server-1/server/manifests/rke2w-secret-exoscale-credentials.yaml"]);
+    assert_eq!(
+        holding("EXOSCALE_API_SECRET"),
+        ["demo-server-1/server/manifests/rke2w-secret-exoscale-credentials.yaml"]
+    );
     assert_eq!(holding("csi-driver:"), ["demo-server-1/server/manifests/rke2w-cloud-csi.yaml"]);
 }

@@ -51,7 +51,9 @@ pub fn network(blueprint: &Blueprint) -> Vec<Row> {
         Front::Founder => "the first server".to_owned(),
     };
     let api = match (floating_ip(cluster.network.floating_ip), topology.exposed_servers.first()) {
-        (Some(address), _) if topology.public_machines => format!("{address} to each healthy server; nodes use {front}"),
+        (Some(address), _) if topology.public_machines => {
+            format!("{address} to each healthy server; nodes use {front}")
+        }
         (Some(address), _) => format!("{address} to {front}"),
         (None, Some(server)) => format!("the floating IP of {server}"),
         (None, None) => front,
@@ -70,6 +72,11 @@ pub fn network(blueprint: &Blueprint) -> Vec<Row> {
 
     let rows = [
         Some(row("nodes", lan(blueprint))),
+        cluster
+            .network
+            .addresses
+            .as_ref()
+            .and_then(|it| parts("addresses", [listed("", &it.ranges), Some(it.addressing.to_string())])),
         parts("API", [Some(api), listed("from", &access.api)]),
         parts("SSH", [Some(ssh), listed("from", &access.ssh)]),
         cluster.load_balancers.ingress.as_ref().and_then(|it| ingress(it, topology.public_machines)),

@@ -8,7 +8,8 @@ use crate::cloud::{Description, Knowledge};
 use crate::provider::Provider;
 use crate::provider::package::built_in_names;
 
-const START: &str = "<!-- Generated from the providers' capabilities: RKE2W_UPDATE_DOCS=1 cargo test support_table -->\n";
+const START: &str =
+    "<!-- Generated from the providers' capabilities: RKE2W_UPDATE_DOCS=1 cargo test support_table -->\n";
 const END: &str = "<!-- End of what is generated -->\n";
 
 type Feature = (&'static str, fn(&Description) -> &'static str);

@@ -29,5 +29,9 @@ pub fn bastion_config(
         "package_update": false,
         "package_upgrade": false,
     });
-    document([login(hostname, user, authorized_keys, host_private_key, host_public_key), private_link::cloud_config(link), own])
+    document([
+        login(hostname, user, authorized_keys, host_private_key, host_public_key),
+        private_link::cloud_config(link),
+        own,
+    ])
 }

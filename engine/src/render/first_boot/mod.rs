@@ -61,7 +61,12 @@ pub fn cloud_config(boot: &FirstBoot) -> Result<String, Problem> {
     }
     let login = login(boot.hostname, boot.user, boot.authorized_keys, boot.host_private_key, boot.host_public_key);
     // The user's come last: cloud-init gives up on a list at its first failure.
-    document([login, private_link::cloud_config(boot.private_link.as_ref()), own, boot.host.cloud_config.rest.clone().into()])
+    document([
+        login,
+        private_link::cloud_config(boot.private_link.as_ref()),
+        own,
+        boot.host.cloud_config.rest.clone().into(),
+    ])
 }
 
 /// What lets rke2w in, and shows it that this is the machine.

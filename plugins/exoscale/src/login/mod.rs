@@ -20,9 +20,10 @@ pub fn select(sources: &LoginSources) -> Result<Login, LoginError> {
     let Account { name, key, secret, zone } = account;
     // The variable answers the prompt, but must not pair with another key's entry.
     let is_for_another = variable(sources, KEY).is_some_and(|other| other != key);
-    let secret = secret.or(variable(sources, SECRET).filter(|_| !is_for_another).map(str::to_owned)).ok_or_else(|| {
-        LoginError::NeedsSecret(MissingSecret { variable: SECRET.into(), prompt: format!("Secret of {origin}") })
-    })?;
+    let secret =
+        secret.or(variable(sources, SECRET).filter(|_| !is_for_another).map(str::to_owned)).ok_or_else(|| {
+            LoginError::NeedsSecret(MissingSecret { variable: SECRET.into(), prompt: format!("Secret of {origin}") })
+        })?;
     let zone = sources.region.clone().or(zone).unwrap_or_else(|| profile::DEFAULT_ZONE.into());
     login(origin, sources, Access { origin: profile::origin(&zone), zone, key, secret, account: name })
         .map_err(LoginError::Invalid)
@@ -36,7 +37,9 @@ fn login(origin: String, sources: &LoginSources, mut access: Access) -> Result<L
         return Err(Error::invalid(format!("`{}` is not the name of a zone", access.zone)).with_hint(hint));
     }
     if !is_plain(&access.key) {
-        return Err(Error::invalid(format!("{origin} has no API key")).with_hint("a key is `EXO` and letters or digits"));
+        return Err(
+            Error::invalid(format!("{origin} has no API key")).with_hint("a key is `EXO` and letters or digits")
+        );
     }
     if let Some(endpoint) = variable(sources, ENDPOINT) {
         endpoint.trim_end_matches('/').trim_end_matches("/v2").clone_into(&mut access.origin);
@@ -65,10 +68,12 @@ fn choose(sources: &LoginSources) -> Result<(String, Account)> {
         return Ok((format!("the key in {KEY}"), Account { key: key.into(), ..Account::default() }));
     }
     // A file that a variable names, as `sops exec-file` does, wins over one that merely exists.
-    let is_ini_named = variable(sources, "CLOUDSTACK_CONFIG").is_some() && variable(sources, "EXOSCALE_CONFIG").is_none();
+    let is_ini_named =
+        variable(sources, "CLOUDSTACK_CONFIG").is_some() && variable(sources, "EXOSCALE_CONFIG").is_none();
     let file = file("exoscale").filter(|_| !is_ini_named).or(file("cloudstack")).ok_or_else(|| {
-        Error::invalid("there is no login for Exoscale")
-            .with_hint(format!("set {KEY} and {SECRET}, run `exo config`, or name a cloudstack.ini in CLOUDSTACK_CONFIG"))
+        Error::invalid("there is no login for Exoscale").with_hint(format!(
+            "set {KEY} and {SECRET}, run `exo config`, or name a cloudstack.ini in CLOUDSTACK_CONFIG"
+        ))
     })?;
     from_file(sources, file)
 }
@@ -89,7 +94,11 @@ fn from_file(sources: &LoginSources, file: &LoginFile) -> Result<(String, Accoun
     let account = account.cloned().ok_or_else(|| {
         let names = accounts.iter().filter_map(|account| account.name.as_deref()).collect::<Vec<_>>().join(", ");
         let which = asked.map_or("default account".to_owned(), |name| format!("account `{name}`"));
-        let hint = if names.is_empty() { "add one, with its `key`".to_owned() } else { format!("pass --cloud with one of: {names}") };
+        let hint = if names.is_empty() {
+            "add one, with its `key`".to_owned()
+        } else {
+            format!("pass --cloud with one of: {names}")
+        };
         Error::invalid(format!("{} has no {which}", file.path)).with_hint(hint)
     })?;
     Ok((format!("account \"{}\" in {}", account.name.as_deref().unwrap_or_default(), file.path), account))

@@ -13,10 +13,15 @@ const TOML: &str = r#"defaultaccount = "work"
   secret = "toml-secret"
   defaultZone = "de-fra-1"
 "#;
-const INI: &str = "; ours\n[cloudstack]\nendpoint = https://api.exoscale.com/v1\nKey: EXOini\nsecret = \"ini_se-cret\" # old\n";
+const INI: &str =
+    "; ours\n[cloudstack]\nendpoint = https://api.exoscale.com/v1\nKey: EXOini\nsecret = \"ini_se-cret\" # old\n";
 
 fn sources(files: &[(&str, &str)], variables: &[(&str, &str)]) -> LoginSources {
-    let file = |&(name, contents): &(&str, &str)| LoginFile { name: name.into(), path: name.into(), contents: contents.into() };
+    let file = |&(name, contents): &(&str, &str)| LoginFile {
+        name: name.into(),
+        path: name.into(),
+        contents: contents.into(),
+    };
     LoginSources {
         files: files.iter().map(file).collect(),
         variables: variables.iter().map(|&(name, value)| (name.into(), value.into())).collect(),
@@ -62,7 +67,8 @@ fn line_ends_and_trailing_blanks_change_nothing() {
 
 #[test]
 fn a_secret_that_a_command_would_give_is_asked_for() {
-    let home = |variables| picked(&LoginSources { cloud: Some("home".into()), ..sources(&[("exoscale", TOML)], variables) });
+    let home =
+        |variables| picked(&LoginSources { cloud: Some("home".into()), ..sources(&[("exoscale", TOML)], variables) });
     assert_eq!(home(&[]), "Secret of account \"home\" in exoscale");
     assert!(home(&[(SECRET, "typed")]).starts_with("EXOhome typed "));
     assert!(home(&[(KEY, "EXOother"), (SECRET, "of-the-other")]).starts_with("Secret of"));

@@ -8,7 +8,6 @@ use serde_json::json;
 use super::labels::{self, Labels};
 use super::{Cluster, machine, path};
 use crate::api::Api;
-use crate::catalog::INTERNET;
 
 pub const PATH: &str = "/elastic-ip";
 
@@ -38,7 +37,7 @@ impl ElasticIp {
             port: it.port,
             check: HealthCheck { interval_seconds: it.interval, timeout_seconds: it.timeout, retries: it.strikes_fail },
         });
-        let spec = Spec::Address(AddressSpec { external_network: INTERNET.into(), target: None, probe });
+        let spec = Spec::Address(AddressSpec { external_network: String::new(), target: None, probe });
         Resource { detail: Detail::PublicIp(self.ip), ..Resource::ready(self.id, key, spec) }
     }
 }

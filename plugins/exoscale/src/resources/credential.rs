@@ -81,7 +81,10 @@ pub fn create(cluster: &Cluster, key: &str) -> Result<Resource> {
     });
     let role = cluster.api.change("POST", ROLES, Some(role))?;
     let made: ApiKey = cluster.api.call("POST", KEYS, Some(json!({ "name": cluster.name(key), "role-id": role })))?;
-    Ok(Resource { detail: made.secret.map_or(Detail::None, Detail::Secret), ..Resource::ready(made.key, key, Spec::Credential) })
+    Ok(Resource {
+        detail: made.secret.map_or(Detail::None, Detail::Secret),
+        ..Resource::ready(made.key, key, Spec::Credential)
+    })
 }
 
 pub fn delete(cluster: &Cluster, key: &str) -> Result<()> {

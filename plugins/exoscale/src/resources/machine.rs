@@ -156,8 +156,8 @@ pub fn update(cluster: &Cluster, current: &Resource, spec: &MachineSpec) -> Resu
 fn equip(api: &Api, instance: &Instance, spec: &MachineSpec) -> Result<()> {
     if instance.private_networks.is_empty() {
         let [InterfaceSpec { network, address, .. }] = spec.attachments.as_slice() else {
- return Err(Error::unsupported("machines with other than one private network"));
-};
+            return Err(Error::unsupported("machines with other than one private network"));
+        };
         let body = json!({ "instance": { "id": instance.id }, "ip": address });
         api.change("PUT", &format!("{}:attach", path(network::PATH, network)), Some(body))?;
     }
@@ -173,7 +173,8 @@ fn volumes_of(api: &Api, instance: &str) -> Result<Vec<String>> {
 
 /// `verb` is `attach` or `detach`.
 pub fn link(api: &Api, instance: &str, collection: &str, id: &str, verb: &str) -> Result<()> {
-    api.change("PUT", &format!("{}:{verb}", path(collection, id)), Some(json!({ "instance": { "id": instance } }))).map(drop)
+    api.change("PUT", &format!("{}:{verb}", path(collection, id)), Some(json!({ "instance": { "id": instance } })))
+        .map(drop)
 }
 
 pub fn start(api: &Api, path: &str) -> Result<()> {

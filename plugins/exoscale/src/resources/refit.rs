@@ -25,7 +25,8 @@ fn resize(api: &Api, path: &str, instance_type: &str) -> Result<bool> {
         ("running", false) => _ = api.change("PUT", &format!("{path}:stop"), None)?,
         ("stopped", true) => machine::start(api, path)?,
         ("stopped", false) => {
-            let scaled = api.change("PUT", &format!("{path}:scale"), Some(json!({ "instance-type": { "id": instance_type } })));
+            let scaled =
+                api.change("PUT", &format!("{path}:scale"), Some(json!({ "instance-type": { "id": instance_type } })));
             // A refusal must leave the machine as it was.
             if let Err(Error { kind: ErrorKind::Invalid | ErrorKind::Forbidden | ErrorKind::OverQuota, .. }) = scaled {
                 machine::start(api, path)?;

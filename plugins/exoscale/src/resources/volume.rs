@@ -57,7 +57,9 @@ pub fn update(api: &Api, current: &Resource, spec: &VolumeSpec) -> Result<Resour
         let grown = api.call("PUT", &format!("{path}:resize-volume"), Some(json!({ "size": spec.size_gib })));
         volume = grown.map_err(|error| match error.kind {
             ErrorKind::Invalid | ErrorKind::InUse if volume.instance.is_some() => Error::invalid(error.message)
-                .with_hint("Exoscale may grow only a volume that is not in use: set the size back, or stop its instance"),
+                .with_hint(
+                    "Exoscale may grow only a volume that is not in use: set the size back, or stop its instance",
+                ),
             _ => error,
         })?;
     }

@@ -95,7 +95,9 @@ impl Server {
             metadata: self.labels.users_metadata(),
             user_data: Vec::new(),
             options: Vec::new(),
-public_side: None,
+            attachments: Vec::new(),
+            addressing: None,
+            public_side: None,
         };
         resource(&self.id, key, spec, self.status())
     }

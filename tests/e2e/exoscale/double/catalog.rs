@@ -45,7 +45,8 @@ pub fn world() -> World {
         world.add("template", template);
     }
     world.add("security-group", json!({ "name": "default", "description": "Default Security Group" }));
-    let role = world.add("iam-role", json!({ "name": "Owner", "policy": { "default-service-strategy": "allow", "services": {} } }));
+    let role = world
+        .add("iam-role", json!({ "name": "Owner", "policy": { "default-service-strategy": "allow", "services": {} } }));
     world.add("api-key", json!({ "id": KEY, "name": "mine", "secret": SECRET, "role-id": role }));
     world
 }

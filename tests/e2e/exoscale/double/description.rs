@@ -27,7 +27,8 @@ impl Description {
     pub fn violations(&mut self, request: &Request, reply: Option<&Value>) -> Vec<String> {
         let (path, method) = (request.path().trim_start_matches("/v2"), request.method.to_lowercase());
         let mut paths = self.document["paths"].as_object().unwrap().iter();
-        let Some((template, item)) = paths.find(|(template, item)| fits(template, path) && item.get(&method).is_some()) else {
+        let Some((template, item)) = paths.find(|(template, item)| fits(template, path) && item.get(&method).is_some())
+        else {
             return vec!["the API has no such operation".into()];
         };
         let (name, operation) = (format!("{method} {template}"), item[&method].clone());
@@ -36,7 +37,9 @@ impl Description {
         for (parameter, value) in request.query() {
             let known = operation.list("parameters").iter().find(|it| it["in"] == "query" && it["name"] == *parameter);
             match known {
-                Some(known) => violations.extend(self.check(format!("{name} {parameter}"), &known["schema"], &value.into())),
+                Some(known) => {
+                    violations.extend(self.check(format!("{name} {parameter}"), &known["schema"], &value.into()))
+                }
                 None => violations.push(format!("the operation has no parameter `{parameter}`")),
             }
         }
@@ -55,7 +58,9 @@ impl Description {
             let mut compiler = Compiler::new();
             compiler.set_default_draft(boon::Draft::V4);
             compiler.enable_format_assertions();
-            compiler.add_resource(&url, json!({ "allOf": [schema], "components": self.document["components"] })).unwrap();
+            compiler
+                .add_resource(&url, json!({ "allOf": [schema], "components": self.document["components"] }))
+                .unwrap();
             compiler.compile(&url, &mut self.schemas).unwrap()
         });
         self.schemas.validate(value, index).err().map(|error| format!("{name}: {error:#}"))

@@ -17,8 +17,16 @@ pub fn security_group(world: &mut World, call: Call) -> Answer {
         ("PUT", [id], "attach" | "detach") => world.link(GROUP, id, call),
         ("POST", [id, "rules"], "") => add_rule(world, id, call.body),
         ("DELETE", [id, "rules", rule], "") => {
-            let rule = world.get(GROUP, id)?.list("rules").iter().find(|it| it.id() == *rule).cloned().ok_or(Refusal::NotFound)?;
-            world.change("delete-rule", GROUP, id, move |group| group["rules"].as_array_mut().unwrap().retain(|it| *it != rule))
+            let rule = world
+                .get(GROUP, id)?
+                .list("rules")
+                .iter()
+                .find(|it| it.id() == *rule)
+                .cloned()
+                .ok_or(Refusal::NotFound)?;
+            world.change("delete-rule", GROUP, id, move |group| {
+                group["rules"].as_array_mut().unwrap().retain(|it| *it != rule)
+            })
         }
         ("DELETE", [id], "") => {
             let mut rules = world.all(GROUP).iter().flat_map(|group| group.list("rules"));
@@ -53,9 +61,14 @@ fn add_rule(world: &mut World, group: &str, body: &Value) -> Answer {
     ensure(peer.is_null() != body["network"].is_null(), "a rule has a network or a group")?;
     let is_known = *peer == json!({ "name": PROBES, "visibility": "public" }) || world.get(GROUP, peer.id()).is_ok();
     ensure(peer.is_null() || is_known, "there is no such group")?;
-    ensure(matches!(body.text("protocol"), "tcp" | "udp") == body.get("start-port").is_some(), "TCP and UDP have ports")?;
+    ensure(
+        matches!(body.text("protocol"), "tcp" | "udp") == body.get("start-port").is_some(),
+        "TCP and UDP have ports",
+    )?;
     let is_same = |rule: &Value| merged(body.clone(), &json!({ "id": rule.id() })) == *rule;
     ensure_free(world.get(GROUP, group)?.list("rules").iter().any(is_same), "the rule exists")?;
     let rule = merged(body.clone(), &json!({ "id": world.new_id() }));
-    world.change("add-rule", GROUP, group, |group| group["rules"] = group.list("rules").iter().cloned().chain([rule]).collect())
+    world.change("add-rule", GROUP, group, |group| {
+        group["rules"] = group.list("rules").iter().cloned().chain([rule]).collect()
+    })
 }

@@ -30,7 +30,9 @@ pub fn answer(world: &mut World, call: Call) -> Answer {
     match (call.method, call.verb) {
         ("GET", "") => Ok(instance),
         ("PUT", "") => world.update(INSTANCE, id, call.body.clone()),
-        ("PUT", "start") => needs("stopped").and_then(|()| world.begin("start-instance", id, move |it| it.start(&subject))),
+        ("PUT", "start") => {
+            needs("stopped").and_then(|()| world.begin("start-instance", id, move |it| it.start(&subject)))
+        }
         ("PUT", "stop") => needs("running").and_then(|()| world.update(INSTANCE, id, json!({ "state": "stopped" }))),
         ("PUT", "scale") => {
             needs("stopped")?;
@@ -97,7 +99,8 @@ impl World {
             self.edit(volumes::VOLUME, volume.id(), volumes::detach);
         }
         for link in self.get(INSTANCE, id).unwrap_or_default().list("private-networks") {
-            let release = |network: &mut Value| network["leases"].as_array_mut().unwrap().retain(|it| it["instance-id"] != id);
+            let release =
+                |network: &mut Value| network["leases"].as_array_mut().unwrap().retain(|it| it["instance-id"] != id);
             self.edit("private-network", link.id(), release);
         }
         self.remove(INSTANCE, id);

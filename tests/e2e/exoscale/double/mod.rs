@@ -104,7 +104,8 @@ impl State {
     fn route(&mut self, request: &Request) -> Reply {
         self.world.tick();
         let answer = signature::verify(&self.world, request).and_then(|key| dispatch(&mut self.world, request, &key));
-        let mut violations = Vec::from_iter((answer == Err(Refusal::NoRoute)).then(|| "the double has no such route".into()));
+        let mut violations =
+            Vec::from_iter((answer == Err(Refusal::NoRoute)).then(|| "the double has no such route".into()));
         violations.extend(self.description.iter_mut().flat_map(|it| it.violations(request, answer.as_ref().ok())));
         self.violations.extend(violations.iter().map(|violation| format!("{}: {violation}", request.line())));
         answer.map_or_else(Refusal::into_reply, |body| Reply::json(200, &body))

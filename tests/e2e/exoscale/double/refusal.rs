@@ -29,7 +29,9 @@ pub fn ensure_free(is_held: bool, cause: &str) -> Result<(), Refusal> {
 impl Refusal {
     pub fn into_reply(self) -> Reply {
         match self {
-            Self::Invalid(detail) => Reply::json(400, &json!({ "title": "Bad Request", "errors": [{ "detail": detail }] })),
+            Self::Invalid(detail) => {
+                Reply::json(400, &json!({ "title": "Bad Request", "errors": [{ "detail": detail }] }))
+            }
             Self::Forbidden(message) => Reply::json(403, &json!({ "message": message })),
             Self::NotFound => Reply::html(404, "Not Found".into()),
             Self::Conflict(error) => Reply::json(409, &json!({ "error": error })),

@@ -30,7 +30,8 @@ impl World {
 
     fn machine(&self, instance: &Value) -> Machine {
         let groups = instance.list("security-groups").iter().map(|it| self.get("security-group", it.id()).unwrap());
-        let rules = groups.flat_map(|group| group.list("rules").to_vec()).filter(|it| it["flow-direction"] == "ingress");
+        let rules =
+            groups.flat_map(|group| group.list("rules").to_vec()).filter(|it| it["flow-direction"] == "ingress");
         let public = Nic {
             network: "internet".into(),
             mac: instance.text("mac-address").into(),
@@ -62,6 +63,10 @@ impl World {
             group if group["name"] == PROBES => vec![PROBE_SOURCE.into()],
             group => self.public_ips("security-groups", group.id()),
         };
-        Rule { protocol: rule.text("protocol").into(), ports: rule["start-port"].as_i64().zip(rule["end-port"].as_i64()), peers }
+        Rule {
+            protocol: rule.text("protocol").into(),
+            ports: rule["start-port"].as_i64().zip(rule["end-port"].as_i64()),
+            peers,
+        }
     }
 }

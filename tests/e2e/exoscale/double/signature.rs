@@ -20,7 +20,8 @@ fn signer(world: &World, request: &Request) -> Option<String> {
     let header = request.header("authorization")?.strip_prefix("EXO2-HMAC-SHA256 ")?;
     let parts: BTreeMap<_, _> = header.split(',').filter_map(|part| part.split_once('=')).collect();
     let key = world.all("api-key").iter().find(|key| Some(&key.id()) == parts.get("credential"))?;
-    let expires = parts.get("expires")?.parse::<u64>().ok().filter(|end| *end >= UNIX_EPOCH.elapsed().unwrap().as_secs())?;
+    let expires =
+        parts.get("expires")?.parse::<u64>().ok().filter(|end| *end >= UNIX_EPOCH.elapsed().unwrap().as_secs())?;
 
     let query = BTreeMap::from_iter(request.query());
     let signed = parts.get("signed-query-args").into_iter().flat_map(|names| names.split(';'));
@@ -32,7 +33,8 @@ fn signer(world: &World, request: &Request) -> Option<String> {
 
 /// RFC 2104, for a secret that fits in a block.
 fn hmac(secret: &str, message: &str) -> Vec<u8> {
-    let padded = |pad: u8| secret.bytes().chain(std::iter::repeat(0)).take(64).map(|byte| byte ^ pad).collect::<Vec<_>>();
+    let padded =
+        |pad: u8| secret.bytes().chain(std::iter::repeat(0)).take(64).map(|byte| byte ^ pad).collect::<Vec<_>>();
     let inner = Sha256::new().chain_update(padded(0x36)).chain_update(message).finalize();
     Sha256::new().chain_update(padded(0x5c)).chain_update(inner).finalize().to_vec()
 }

@@ -115,7 +115,8 @@ impl World {
     /// Answers with a pending operation. Nothing of its effect shows until it ends, and until then
     /// its subject takes no other.
     pub fn begin(&mut self, command: &str, subject: &str, effect: impl FnOnce(&mut Self) + Send + 'static) -> Answer {
-        let is_busy = self.all("operation").iter().any(|it| it["state"] == "pending" && it["reference"].id() == subject);
+        let is_busy =
+            self.all("operation").iter().any(|it| it["state"] == "pending" && it["reference"].id() == subject);
         let failure = self.failures.remove(command).or(is_busy.then_some("busy"));
         let reference = json!({ "id": subject, "command": command });
         let operation = self.add("operation", json!({ "state": "pending", "reference": reference }));
