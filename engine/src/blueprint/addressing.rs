@@ -71,6 +71,8 @@ pub(super) fn check(sources: &Sources, findings: &mut Findings) {
             "remove `addresses`, `gateway` and `dns_servers`",
         ),
         (Lan::Own { .. }, false, None) if has.networks => return,
+        // Those refuse any other network.
+        _ if has.public_machines => return,
         (_, false, None) => (
             "network",
             format!("{title} hands out no addresses on such a network, so rke2w must be given some"),

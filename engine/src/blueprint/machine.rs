@@ -262,7 +262,12 @@ impl<'a> Chooser<'a> {
 
     fn placement(&mut self) -> Option<Placement> {
         let wanted = self.pool.machine.placement?;
-        if self.sources.profile.capabilities.placement_groups {
+        let has = self.sources.profile.capabilities;
+        if has.placement_groups && !has.affinity && matches!(wanted, Placement::PreferTogether | Placement::Together) {
+            let message = format!("{} cannot keep machines on one host", self.sources.profile.title);
+            self.findings.error(self.problem("placement", message).hint("choose `apart` or `any`"));
+        }
+        if has.placement_groups {
             return Some(wanted);
         }
         if Some(wanted) != MachineSettings::default_placement(self.pool.role) {

@@ -25,6 +25,9 @@ pub struct Capabilities {
     pub load_balancers: bool,
     pub buckets: bool,
     pub credentials: bool,
+    pub public_machines: bool,
+    pub shared_addresses: bool,
+    pub affinity: bool,
     pub key_pairs: bool,
 }
 
@@ -52,6 +55,7 @@ pub struct Defaults {
     pub volume_type: Option<String>,
     pub dns_servers: Vec<std::net::Ipv4Addr>,
     pub mtu: Option<u32>,
+    pub private_device: Option<String>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

@@ -204,6 +204,7 @@ mod tests {
             options: Default::default(),
             attachments: Vec::new(),
             addressing: None,
+            public_side: None,
         };
         let first_exists = Inventory::from_iter([Resource {
             id: first.clone(),

@@ -36,7 +36,7 @@ impl Finding {
 }
 
 impl Capabilities {
-    /// A cloud that has every kind of resource, and whose volumes attach in any zone.
+    /// A cloud that has every kind of resource, whose machines are behind routers, and whose volumes attach in any zone.
     pub const FULL: Self = Self {
         networks: true,
         routers: true,
@@ -49,6 +49,9 @@ impl Capabilities {
         load_balancers: true,
         buckets: true,
         credentials: true,
+        public_machines: false,
+        shared_addresses: false,
+        affinity: true,
         key_pairs: true,
     };
 
@@ -65,6 +68,9 @@ impl Capabilities {
         load_balancers: false,
         buckets: false,
         credentials: false,
+        public_machines: false,
+        shared_addresses: false,
+        affinity: false,
         key_pairs: false,
     };
 }
@@ -81,6 +87,7 @@ impl Defaults {
         volume_type: None,
         dns_servers: Vec::new(),
         mtu: None,
+        private_device: None,
     };
 }
 

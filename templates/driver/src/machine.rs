@@ -50,6 +50,7 @@ impl Machine {
             options: Vec::new(),
             attachments: Vec::new(),
             addressing: None,
+            public_side: None,
         };
         Resource { status, ..Resource::ready(self.id, &self.key.unwrap_or_default(), Spec::Machine(spec)) }
     }

@@ -83,6 +83,7 @@ fn init_says_what_is_left_to_fill_in() {
 #[test]
 #[ignore = "the lab runs it"]
 fn serve_for_the_lab() {
-    let cloud = Double::start();
+    let Scene { cloud, before, .. } = Scene::new(1);
     crate::lab::serve(cloud.variables(), || cloud.scene());
+    assert_eq!(cloud.operate(|world| world.inventory()), before);
 }

@@ -97,6 +97,7 @@ impl Server {
             options: Vec::new(),
             attachments: Vec::new(),
             addressing: None,
+            public_side: None,
         };
         resource(&self.id, key, spec, self.status())
     }

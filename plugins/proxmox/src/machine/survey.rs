@@ -171,6 +171,7 @@ impl Machine {
             options: Vec::new(),
             attachments: Vec::new(),
             addressing: None,
+            public_side: None,
         };
         Resource {
             id: Name { cluster, key: &self.key }.id(),

@@ -49,6 +49,7 @@ fn machine_spec() -> MachineSpec {
         options: Vec::new(),
         attachments: Vec::new(),
         addressing: None,
+        public_side: None,
     }
 }
 
