@@ -14,6 +14,7 @@ use crate::cloud::Role;
 use crate::node::{Guard, Log, NodeError, NodeFacts, Preparation, Task, Unit};
 use crate::plan::safety;
 use crate::problem::Problem;
+use crate::render::files_to_prepare;
 use crate::state::{Foundation, HostKey, NodeRecord};
 
 /// sshd may answer before cloud-init has installed the keys. For longer than this, a refusal is real.
@@ -74,7 +75,7 @@ impl Run<'_> {
         let mut may_resume = true;
         let result = until(self.timeouts.prepare, note, async || {
             let facts = self.inspect(&node.name).await?;
-            let files = self.render(|renderer| renderer.files_to_prepare(&facts)?.complete())?;
+            let files = files_to_prepare(self.blueprint, &self.inventory(), &facts)?.complete()?;
             if !files.is_empty() {
                 self.nodes.push(&self.target(&node.name)?, &files, false).await?;
             }

@@ -3,6 +3,8 @@
 
 use std::collections::BTreeMap;
 
+use itertools::Itertools;
+
 use super::nodes::Planner;
 use super::resources::CloudPlan;
 use super::roster::{Renewal, Roster, Way};
@@ -11,7 +13,7 @@ use crate::blueprint::{Blueprint, Node};
 use crate::cloud::{Kind, Role, Status};
 use crate::node::{Task, Unit};
 use crate::problem::{Findings, Problem};
-use crate::render::Renderer;
+use crate::render::{KUBE_VIP_POD, Renderer};
 use crate::state::{Front, Operation, Stage};
 
 const DONE: &str = "record that it is done";
@@ -24,8 +26,15 @@ pub(super) fn plan_alone(
     findings: &mut Findings,
 ) -> bool {
     let Operation { mark, stage, .. } = operation;
-    let has_mark =
-        |name: &str, mark: &String| situation.seen.facts(name).is_some_and(|facts| facts.marks.contains(mark));
+    // A server that gave up the VIP gets kube-vip back last of all.
+    let is_through = |node: &Node| {
+        let holds_no_vip = node.role() == Role::Agent || situation.blueprint.topology.front != Front::Vip;
+        situation.seen.facts(&node.name).is_some_and(|facts| {
+            facts.marks.contains(mark)
+                && facts.unit == Unit::Active
+                && (holds_no_vip || facts.files.contains_key(KUBE_VIP_POD))
+        })
+    };
     let rotate = |on: &String, task, next| {
         let snapshot = (!operation.is_committed).then(|| Action::Snapshot("before-rotation".to_owned()));
         snapshot.into_iter().chain([Action::Do { node: on.clone(), task }, Action::Advance(next)]).collect::<Vec<_>>()
@@ -34,11 +43,6 @@ pub(super) fn plan_alone(
     let health =
         situation.membership.servers().map(|it| (it, situation.seen.facts(it).is_some_and(|it| it.etcd_healthy)));
     let health: BTreeMap<_, _> = health.collect();
-    let mut refuse_unsafe = |node: &Node| {
-        if let (Role::Server, Err(refusal)) = (node.role(), safety::may_restart(&node.name, &health)) {
-            findings.error(refusal.into());
-        }
-    };
 
     let mut after = Vec::new();
     let actions = match stage {
@@ -50,28 +54,43 @@ pub(super) fn plan_alone(
         }
         Stage::Reboot { nodes } => {
             let is_cordoned = |name: &str| situation.membership.members.get(name).is_some_and(|record| record.cordoned);
-            let pending =
-                members().filter(|it| nodes.contains(&it.name) && (!has_mark(&it.name, mark) || is_cordoned(&it.name)));
+            let pending = members().filter(|it| nodes.contains(&it.name) && (!is_through(it) || is_cordoned(&it.name)));
             let reboot = |node: &Node| {
                 roll::out_of_service(situation, node, Action::Reboot { node: node.name.clone(), mark: mark.clone() })
             };
-            pending.inspect(|node| refuse_unsafe(node)).flat_map(reboot).chain([Action::Advance(DONE)]).collect()
+            take_turns(pending, health, findings).into_iter().flat_map(reboot).chain([Action::Advance(DONE)]).collect()
         }
         Stage::RenewCertificates => {
-            let runs = |name: &str| situation.seen.facts(name).is_some_and(|it| it.unit == Unit::Active);
-            let pending = members().filter(|node| !has_mark(&node.name, mark) || !runs(&node.name));
             let renew = |node: &Node| Action::Renew { node: node.name.clone(), mark: mark.clone() };
             // With no quorum to keep, none comes up before most have.
-            let (together, in_turn): (Vec<_>, Vec<_>) =
-                pending.partition(|it| it.role() == Role::Server && !health.values().any(|it| *it));
+            let (together, others): (Vec<_>, Vec<_>) = members()
+                .filter(|node| !is_through(node))
+                .partition(|it| it.role() == Role::Server && !health.values().any(|it| *it));
             after = together.into_iter().map(|node| steps.add(renew(node), [])).collect();
-            in_turn.iter().filter(|_| after.is_empty()).for_each(|node| refuse_unsafe(node));
-            in_turn.into_iter().map(renew).chain([Action::Advance("go on to fetch a new kubeconfig")]).collect()
+            let in_turn = take_turns(others.into_iter(), health, findings).into_iter().map(renew);
+            in_turn.chain([Action::Advance("go on to fetch a new kubeconfig")]).collect()
         }
         _ => return false,
     };
     steps.chain(actions, after);
     true
+}
+
+/// The order in which nodes go down and come back. A server that is down comes first, as it costs
+/// nothing, and the next turn begins only once it is healthy.
+fn take_turns<'a>(
+    nodes: impl Iterator<Item = &'a Node>,
+    mut health: BTreeMap<&'a str, bool>,
+    findings: &mut Findings,
+) -> Vec<&'a Node> {
+    let nodes = nodes.sorted_by_key(|node| health.get(&*node.name) != Some(&false)).collect_vec();
+    for server in nodes.iter().filter(|node| node.role() == Role::Server) {
+        if let Err(refusal) = safety::may_restart(&server.name, &health) {
+            findings.error(refusal.into());
+        }
+        health.insert(&server.name, true);
+    }
+    nodes
 }
 
 /// What follows the ordinary steps of a stage.

@@ -78,6 +78,7 @@ impl Roster {
         let others = blueprint.nodes.iter().map(|node| node.name.clone()).filter(|name| !is_in_scope(name));
         roster.untouched.extend(others);
         roster.hold_back(grounds, findings);
+        roster.finish_shrinking(blueprint, grounds);
         blueprint.nodes.retain(|node| {
             let is_whole =
                 grounds.membership.contains(&node.name) && !grounds.membership.lost.contains_key(&*node.name);
@@ -188,6 +189,20 @@ impl Roster {
             self.untouched.extend(membership.lost.contains_key(&*name).then_some(name));
         }
         self.postpones = true;
+    }
+
+    /// Of two members neither can restart, so one that is on its way out goes before all else.
+    fn finish_shrinking(&mut self, blueprint: &Blueprint, grounds: &Grounds) {
+        let members = grounds.membership.servers().filter(|name| !self.is_dead(name)).collect_vec();
+        let are_healthy = members.iter().all(|name| grounds.seen.facts(name).is_some_and(|it| it.etcd_healthy));
+        let Ok(last) = self.leaving.iter().filter(|it| it.role == Role::Server).cloned().exactly_one() else { return };
+        if members.len() == 2 && are_healthy && last.successor.is_none() && blueprint.servers().count() == 1 {
+            let others =
+                self.leaving.drain(..).map(|it| it.name).chain(blueprint.nodes.iter().map(|it| it.name.clone()));
+            self.untouched
+                .extend(others.filter(|name| *name != last.name && !self.dead.iter().any(|it| it.name == *name)));
+            (self.leaving, self.postpones) = (vec![last], true);
+        }
     }
 }
 

@@ -19,26 +19,27 @@ pub const AWAITING_EGRESS: &str = "waiting for the proxy and mirror settings";
 /// With the metadata service, and the cluster's own names.
 const ALWAYS_DIRECT: [&str; 6] = ["localhost", "127.0.0.1", "127.0.0.0/8", "169.254.169.254", ".svc", ".cluster.local"];
 
-impl Renderer<'_> {
-    /// What a node that is not prepared yet lacks, to be able to download.
-    pub fn files_to_prepare(&self, facts: &NodeFacts) -> Result<Draft<Vec<NodeFile>>, Problem> {
-        let (mut blanks, mut files) = (Blanks::default(), Vec::new());
-        // A machine that was made for a proxy still waits when the setting is gone.
-        let is_expected =
-            facts.files.contains_key(SETTINGS) || facts.preparation == Preparation::Running(AWAITING_EGRESS.to_owned());
-        if facts.preparation != Preparation::Done && (is_expected || self.blueprint.cluster.egress.precedes_downloads())
-        {
-            files = for_downloads(self, &proxy(self.blueprint, self.inventory, &mut blanks)?);
-        }
-        let files = files.into_iter().map(|managed| managed.file);
-        let value = files.filter(|file| facts.files.get(&file.path) != Some(&Digest::of(&file.contents))).collect();
-        Ok(Draft { value, blanks })
+/// What a node that is not prepared yet lacks, to be able to download.
+pub fn files_to_prepare(
+    blueprint: &Blueprint,
+    inventory: &Inventory,
+    facts: &NodeFacts,
+) -> Result<Draft<Vec<NodeFile>>, Problem> {
+    let (mut blanks, mut files) = (Blanks::default(), Vec::new());
+    // A machine that was made for a proxy still waits when the setting is gone.
+    let is_expected =
+        facts.files.contains_key(SETTINGS) || facts.preparation == Preparation::Running(AWAITING_EGRESS.to_owned());
+    if facts.preparation != Preparation::Done && (is_expected || blueprint.cluster.egress.precedes_downloads()) {
+        files = for_downloads(&blueprint.cluster.egress.mirror, &proxy(blueprint, inventory, &mut blanks)?);
     }
+    let files = files.into_iter().map(|managed| managed.file);
+    let value = files.filter(|file| facts.files.get(&file.path) != Some(&Digest::of(&file.contents))).collect();
+    Ok(Draft { value, blanks })
 }
 
 pub(super) fn files(renderer: &Renderer, node: &Node, blanks: &mut Blanks) -> Result<Vec<ManagedFile>, Problem> {
     let (egress, proxy) = (&renderer.blueprint.cluster.egress, proxy(renderer.blueprint, renderer.inventory, blanks)?);
-    let mut files = if egress.precedes_downloads() { for_downloads(renderer, &proxy) } else { Vec::new() };
+    let mut files = if egress.precedes_downloads() { for_downloads(&egress.mirror, &proxy) } else { Vec::new() };
     if egress.proxy.is_some() {
         let Proxy { url, direct } = &proxy;
         let variables = variables(&[("HTTP_PROXY", url), ("HTTPS_PROXY", url), ("NO_PROXY", direct)]);
@@ -109,8 +110,7 @@ fn proxy(blueprint: &Blueprint, inventory: &Inventory, blanks: &mut Blanks) -> R
 }
 
 /// The settings come last, as their arrival lets the preparation go on.
-fn for_downloads(renderer: &Renderer, proxy: &Proxy) -> Vec<ManagedFile> {
-    let mirror = &renderer.blueprint.cluster.egress.mirror;
+fn for_downloads(mirror: &Mirrors, proxy: &Proxy) -> Vec<ManagedFile> {
     let ca = mirror.rke2.as_ref().and(mirror.ca.as_ref()).map(|pem| ManagedFile::public(MIRROR_CA, pem, Effect::Live));
     let script = mirror.images.then(|| {
         let mut script =

@@ -50,7 +50,9 @@ fn read(text: &str) -> Value {
 fn a_server_runs_cilium_and_nothing_unasked() {
     let files = files("", "demo-server-2");
     insta::assert_snapshot!(
-        ["10-node.yaml", "20-server.yaml", "30-join.yaml"].map(|name| files[name].as_str()).join("---\n")
+        ["10-node.yaml", "15-registration.yaml", "20-server.yaml", "30-join.yaml"]
+            .map(|name| files[name].as_str())
+            .join("---\n")
     );
     let cilium = read(read(&files["rke2w-cilium.yaml"])["spec"]["valuesContent"].as_str().unwrap());
     assert_eq!(
@@ -63,7 +65,7 @@ fn a_server_runs_cilium_and_nothing_unasked() {
 fn an_agent_gets_its_own_token_and_no_manifest() {
     let files = files("", "demo-pool-1");
     assert_eq!(read(&files["30-join.yaml"])["token"], "K10<CA hash>::node:<agent token>");
-    assert_eq!(read(&files["10-node.yaml"])["node-label"], read("[tier=web]"));
+    assert_eq!(read(&files["15-registration.yaml"])["node-label"], read("[tier=web]"));
     assert!(files.values().all(|text| !text.contains("<server token>") && !text.contains("<cloud credential")));
     assert!(!files.contains_key("kube-vip.yaml") && !files.contains_key("rke2w-cilium.yaml"));
 }

@@ -73,9 +73,10 @@ async fn a_manifest_counts_as_applied_with_its_values() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn first_boot_settings_cannot_change_on_a_live_node() {
+async fn a_first_boot_setting_replaces_the_nodes_that_it_is_for() {
     let model = built(&(file(1, 1) + "cloud_config: { runcmd: [date] }")).await;
-    let errors = apply(&model, &(file(1, 1) + "cloud_config: { runcmd: [uptime] }")).await.unwrap_err().errors;
-    let problem = &errors[0];
-    assert!(problem.message.contains("cannot change `cloud_config` from runcmd ("), "{problem}");
+    let edited = file(1, 1) + "cloud_config: { runcmd: [uptime] }";
+    apply(&model, &edited).await.unwrap();
+    assert_converged(&model, &edited, 1).await;
+    assert!(model.world().machines.values().all(|machine| machine.user_data.contains("uptime")));
 }
