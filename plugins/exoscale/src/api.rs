@@ -33,6 +33,7 @@ pub struct Api<'a> {
 
 #[derive(Deserialize)]
 pub struct Ref {
+    #[serde(default)]
     pub id: String,
 }
 
