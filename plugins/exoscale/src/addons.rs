@@ -65,7 +65,7 @@ pub fn supply(context: &AddonContext) -> Result<Addons> {
     // Apart, as its kind exists only once RKE2 has installed its snapshot controller.
     manifests.extend(context.volume_snapshots.then(|| manifest("snapshot-class", vec![snapshot_class()])));
     let secret =
-        Secret { name: SECRET.into(), entries: entries.map(|(name, value)| (name.into(), value.clone())).into() };
+        Secret { name: SECRET.into(), entries: entries.map(|(name, value)| (name.to_owned(), value.clone())).into() };
     Ok(Addons { cloud_controller: false, charts: Vec::new(), secrets: vec![secret], files: Vec::new(), manifests })
 }
 

@@ -69,11 +69,11 @@ fn images(api: &Api, wanted: &[String]) -> Result<Vec<Image>> {
         return Ok(Vec::new());
     }
     let mut templates: Vec<Template> = api.list("/template?visibility=public", "templates")?;
-    templates.extend(api.list("/template?visibility=private", "templates")?);
+    templates.extend(api.list::<Template>("/template?visibility=private", "templates")?);
     // A build that a newer one has replaced is no longer listed.
     for id in wanted.iter().filter(|text| is_uuid(text)) {
         if templates.iter().all(|template| template.id != *id) {
-            templates.extend(unless_gone(api.get(&format!("/template/{id}")))?);
+            templates.extend(unless_gone(api.get::<Template>(&format!("/template/{id}")))?);
         }
     }
     let image = |Template { id, name, created_at, size }| {

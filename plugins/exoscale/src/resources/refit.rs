@@ -11,6 +11,7 @@ use crate::api::Api;
 pub fn refit(api: &Api, id: &str, refit: &Refit) -> Result<bool> {
     match refit {
         Refit::Resize(instance_type) => resize(api, &path(machine::PATH, id), instance_type),
+        Refit::DiscardUserData => Ok(true),
         // The engine then makes a new machine on the same volumes.
         Refit::Rebuild(_) => Err(Error::invalid("rke2w rebuilds no instance on Exoscale")),
         Refit::GrowBootVolume(_) => Err(Error::invalid("Exoscale cannot grow the root disk of a running instance")

@@ -33,7 +33,7 @@ impl Description {
         };
         let (name, operation) = (format!("{method} {template}"), item[&method].clone());
 
-        let mut violations = Vec::new();
+        let mut violations = Vec::<String>::new();
         for (parameter, value) in request.query() {
             let known = operation.list("parameters").iter().find(|it| it["in"] == "query" && it["name"] == *parameter);
             match known {
@@ -44,7 +44,7 @@ impl Description {
             }
         }
         match &operation["requestBody"]["content"]["application/json"]["schema"] {
-            Value::Null => violations.extend((!request.bytes.is_empty()).then(|| "the operation takes no body".into())),
+            Value::Null => violations.extend((!request.bytes.is_empty()).then(|| "the operation takes no body".to_owned())),
             schema => violations.extend(self.check(format!("{name} request"), schema, &request.body)),
         }
         let schema = &operation["responses"]["200"]["content"]["application/json"]["schema"];
@@ -53,7 +53,7 @@ impl Description {
     }
 
     fn check(&mut self, name: String, schema: &Value, value: &Value) -> Option<String> {
-        let url = format!("urn:schema:{}", self.bodies.len());
+        let url = format!("https://schemas.test/{}", self.bodies.len());
         let index = *self.bodies.entry(name.clone()).or_insert_with(|| {
             let mut compiler = Compiler::new();
             compiler.set_default_draft(boon::Draft::V4);
