@@ -30,15 +30,16 @@ fn changes(plan: &Plan, mut inventory: Inventory) -> Vec<Change> {
                     inventory.put(kept_interface(&key.name, assigned));
                 }
                 Ok(spec) => {
-                    changes.push(Change::Create(spec.clone()));
                     let (id, name) = (Id(format!("<{key}>")), key.name.clone());
-                    inventory.put(Resource { id, name, spec, status: Status::Ready, detail: Detail::None });
+                    let resource = Resource { id, name, spec, status: Status::Ready, detail: Detail::None };
+                    inventory.put(resource.clone());
+                    changes.push(Change::Create(resource));
                 }
                 Err(_) => {}
             },
             Action::Delete { resource, .. } => {
                 inventory.remove(&resource.key());
-                changes.extend((!blueprint.keeps(resource.spec.kind())).then(|| Change::Delete(resource.spec.clone())));
+                changes.extend((!blueprint.keeps(resource.spec.kind())).then(|| Change::Delete(resource.clone())));
             }
             _ => {}
         }

@@ -59,8 +59,8 @@ pub trait Cloud: Send + Sync {
 /// One thing that a plan will do.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Change {
-    Create(Spec),
-    Delete(Spec),
+    Create(Resource),
+    Delete(Resource),
 }
 
 /// Who is logged in, and where.

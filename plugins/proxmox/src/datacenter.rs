@@ -105,6 +105,10 @@ impl Datacenter {
         self.online_hosts().any(|it| it.name == host)
     }
 
+    pub fn is_shared(&self, storage: &str) -> bool {
+        self.storages.iter().any(|it| it.name == storage && it.shared)
+    }
+
     /// Those that answer, and can hold `content`.
     pub fn storages_for(&self, content: &str) -> impl Iterator<Item = &Storage> {
         self.storages.iter().filter(move |it| {

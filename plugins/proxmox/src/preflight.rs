@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use rke2w_sdk::driver::Change;
-use rke2w_sdk::resources::{MachineSpec, Spec, VolumeSpec};
+use rke2w_sdk::resources::{MachineSpec, Resource, Spec, VolumeSpec};
 use rke2w_sdk::{Error, ErrorKind, Result};
 use serde::Deserialize;
 
@@ -68,22 +68,29 @@ pub fn check(api: &Api, changes: &[Change]) -> Result<Vec<Error>> {
     let datacenter = &Datacenter::read(api)?;
     let (privileges, rooms, seen, obstacles) = Default::default();
     let mut it = Preflight { api, datacenter, privileges, rooms, seen, obstacles };
-    let mut may_overcommit = false;
+    let (mut may_overcommit, mut new_volumes) = (false, BTreeMap::new());
     for change in changes {
         match change {
-            Change::Create(Spec::Machine(spec)) => {
+            Change::Create(Resource { spec: Spec::Machine(spec), .. }) => {
                 let options = Options::read(&spec.options)?;
                 may_overcommit |= options.overcommit;
                 it.new_machine(spec, &options)?;
                 it.count_machine(spec, 1);
+                if options.ha {
+                    let volumes =
+                        spec.volumes.iter().map(|id| new_volumes.get(id).copied().unwrap_or(id.split(':').next()));
+                    let root = spec.boot_volume.as_ref().and_then(|root| root.volume_type.as_deref());
+                    it.check_ha(volumes.chain([root]).flatten());
+                }
             }
-            Change::Create(Spec::Volume(spec)) => {
+            Change::Create(Resource { spec: Spec::Volume(spec), id, .. }) => {
                 // Only with the second is a disk listed that belongs to no VM.
                 it.on_storage(volume::storage(datacenter, spec), &["Datastore.AllocateSpace", "Datastore.Allocate"]);
                 it.count_disk(spec, 1);
+                new_volumes.insert(id, spec.volume_type.as_deref());
             }
-            Change::Delete(Spec::Machine(spec)) => it.count_machine(spec, -1),
-            Change::Delete(Spec::Volume(spec)) => it.count_disk(spec, -1),
+            Change::Delete(Resource { spec: Spec::Machine(spec), .. }) => it.count_machine(spec, -1),
+            Change::Delete(Resource { spec: Spec::Volume(spec), .. }) => it.count_disk(spec, -1),
             _ => {}
         }
     }
@@ -146,16 +153,18 @@ impl<'a> Preflight<'a> {
         {
             self.refuse(format!("there is no resource pool `{pool}`"), "make it, and grant Pool.Audit on it");
         }
-        if options.ha {
-            self.need(["/".to_owned()], &["Sys.Console"]);
-            if let Some(local) = root.filter(|storage| !storage.shared) {
-                let message = format!("HA cannot move a VM whose disk is on `{}`, which is not shared", local.name);
-                self.refuse(message, "name a shared storage as each volume's `type`, or remove `ha`");
-            }
-        }
         self.check_image(&spec.image, name, root)?;
         self.check_bridge(&bridge, name, options.vlan)?;
         self.check_mappings(&options.pci_mappings, name)
+    }
+
+    fn check_ha<'s>(&mut self, storages: impl Iterator<Item = &'s str>) {
+        self.need(["/".to_owned()], &["Sys.Console"]);
+        let datacenter = self.datacenter;
+        for local in storages.filter(|name| !datacenter.is_shared(name)) {
+            let message = format!("HA cannot move a VM with a disk on `{local}`, which is not shared");
+            self.refuse(message, "name a shared storage as each volume's `type`, or remove `ha`");
+        }
     }
 
     fn check_image(&mut self, image: &str, host: &str, root: Option<&Storage>) -> Result<()> {
@@ -174,11 +183,10 @@ impl<'a> Preflight<'a> {
             }
             Some(Source::Template(template)) => {
                 self.need([format!("/vms/{}", template.vmid)], &["VM.Clone"]);
-                let is_shared = |name: &str| datacenter.storages.iter().any(|it| it.name == name && it.shared);
                 let config = Config::read(self.api, template)?;
                 let disks = config.drives().filter(|drive| !drive.is_cdrom() || drive.is_cloud_init());
                 let mut storages = disks.map(|disk| disk.storage()).chain(root.map(|root| root.name.as_str()));
-                if let Some(local) = storages.find(|name| template.host != host && !is_shared(name)) {
+                if let Some(local) = storages.find(|name| template.host != host && !datacenter.is_shared(name)) {
                     let from = &template.host;
                     self.refuse(
                         format!(

@@ -100,6 +100,12 @@ fn the_plan_checks_the_hosts_and_storages() {
     }
     user.describe(&with(&[("/servers/0/flavor", json!("2cpu-63gb")), ("/provider_options/overcommit", json!(true))]));
     user.plan().succeeds();
+    user.edit(|cluster| {
+        super::from_template(cluster);
+        cluster["provider_options"]["ha"] = true.into();
+        cluster["servers"][0]["rke2_volume"]["type"] = "local-lvm".into();
+    });
+    user.apply().fails().says("HA cannot move a VM with a disk on `local-lvm`");
     cloud.operate(|world| world.hosts.get_mut("pve3").unwrap().is_online = false);
     user.apply().fails().says("the host pve3 is down");
     assert_eq!(cloud.take_writes(), [""; 0]);

@@ -28,7 +28,7 @@ convert! { lift:
 
 convert! { lower:
     CatalogQuery = CatalogQuery { images, key_pairs, flavors }
-    Change = Change [Create(spec), Delete(spec)]
+    Change = Change [Create(resource), Delete(resource)]
     Toleration = Toleration { key, value, effect }
     StorageClass = StorageClass { name, volume_type, retain, is_default }
 }

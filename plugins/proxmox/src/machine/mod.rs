@@ -18,8 +18,8 @@ use crate::api::{Api, Form};
 use crate::datacenter::Datacenter;
 use crate::marks::{self, Name};
 use crate::options::Options;
-use crate::seed;
 use crate::task::{self, not_yet};
+use crate::{seed, volume};
 
 /// How long a system has to shut down, before its power is cut.
 const SHUTDOWN_SECONDS: u32 = 30;
@@ -67,7 +67,7 @@ pub fn update(api: &Api, owner: &Owner, current: Resource, spec: &MachineSpec) -
 
 /// Sets the user's tags and metadata.
 fn relabel(api: &Api, name: Name, vm: &Vm, spec: &MachineSpec) -> Result<()> {
-    let volumes = vm.guest.tags().filter_map(marks::volume_in);
+    let volumes = vm.config()?.drives().filter_map(|drive| Some(volume::name_in(drive.volid())?.key));
     api.put(&format!("{}/config", vm.guest.path()), labels(name, vm, spec, volumes)?)
 }
 
