@@ -6,7 +6,7 @@ use super::topology::{Topology, WayIn};
 use super::{Sources, choose_from, keys, public_machines, settings};
 use crate::cloud::{Id, Kind, Role, Spec};
 use crate::problem::{Findings, Problem};
-use crate::spec::{Bastion, Cluster, FloatingIp, Lan, overlap};
+use crate::spec::{Cluster, FloatingIp, Lan, overlap};
 use crate::state::{Front, Settings};
 
 fn servers(cluster: &Cluster) -> u32 {
