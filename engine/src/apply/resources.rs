@@ -117,8 +117,9 @@ impl<'a> Resources<'a> {
                 Some(current) => current,
                 None => self.refresh(&resource, &mut since).await?,
             };
-            // A load balancer takes one change at a time.
-            let is_behind = |it: &Resource| it.spec.kind() == Kind::LoadBalancer && target(it) != it.spec;
+            // A load balancer takes one change at a time, and some clouds one rule.
+            let is_behind =
+                |it: &Resource| matches!(it.spec.kind(), Kind::LoadBalancer | Kind::RuleSet) && target(it) != it.spec;
             if current.status == Status::Incomplete || (current.status == Status::Ready && is_behind(&current)) {
                 current = self.update(&current, &target, note).await?;
             }

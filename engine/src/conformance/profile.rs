@@ -189,15 +189,13 @@ impl Subject<'_> {
                 "a public network",
                 defaults.public_network.as_ref().map(|_| three().with("network", json!({ "public": true }))),
             ),
-            (
-                "a shared address for the ingress",
-                has.shared_addresses.then(|| three().with("load_balancers", json!({ "ingress": true }))),
-            ),
             ("a bastion", is_routed.then(|| three().with("bastion", three().machine()))),
             (
                 "load balancers",
-                (is_routed && has.load_balancers)
-                    .then(|| three().with("load_balancers", json!({ "api": true, "ingress": { "pools": ["agent"] } }))),
+                (is_routed && (has.load_balancers || has.shared_addresses)).then(|| {
+                    three()
+                        .with("load_balancers", json!({ "api": has.load_balancers, "ingress": { "pools": ["agent"] } }))
+                }),
             ),
         ]
         .into_iter()

@@ -90,6 +90,11 @@ pub(super) fn plan<'a>(
         let mut after = cloud.after(spec.links());
         after.extend(prerequisites(blueprint, &key, &cloud));
         after.extend(deletions.iter().filter(|(gone, _)| takes_place_of(&key, gone)).map(|(_, step)| *step));
+        // Deleting a shared address changes the machines that it leads to.
+        let is_public = key.kind == Kind::Machine && blueprint.topology.public_machines;
+        after.extend(
+            deletions.iter().filter(|(gone, _)| is_public && gone.kind == Kind::Address).map(|(_, step)| *step),
+        );
         after.extend(keys::machine_of(&key).and_then(|node| cloud.cleared.get(node)));
         after.extend(renewing.iter().filter(|_| key.kind == Kind::Machine));
         let action = match cloud.kept.get(&key) {

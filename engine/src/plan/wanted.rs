@@ -75,8 +75,9 @@ fn firewalls(blueprint: &Blueprint) -> Wanted {
     let bastion = blueprint.bastion.iter().map(|_| (keys::bastion_firewall(), firewall::bastion_rules(cluster)));
     let clients = cluster.access.client_groups.iter().map(|group| (keys::client_group(*group), Spec::Firewall));
     let with_rules = roles.into_iter().chain(bastion).flat_map(|(firewall, rules)| {
-        let rule_set = Spec::RuleSet(RuleSetSpec { firewall: firewall.clone(), rules });
-        [(keys::rule_set(&firewall), rule_set), (firewall, Spec::Firewall)]
+        // No listing shows an empty one.
+        let rule_set = (!rules.is_empty()).then(|| Spec::RuleSet(RuleSetSpec { firewall: firewall.clone(), rules }));
+        rule_set.map(|spec| (keys::rule_set(&firewall), spec)).into_iter().chain([(firewall, Spec::Firewall)])
     });
     with_rules.chain(clients).collect()
 }

@@ -10,7 +10,7 @@ mod session;
 mod signature;
 
 use rke2w_sdk::driver::{
-    AddonContext, Addons, Catalog, CatalogQuery, Deletion, Login, LoginError, LoginSources, Quota, Session,
+    AddonContext, Addons, Catalog, CatalogQuery, Change, Deletion, Login, LoginError, LoginSources, Quota, Session,
 };
 use rke2w_sdk::http::Host;
 use rke2w_sdk::resources::{Kind, Owner, Reference, Refit, Resource, Spec};
@@ -39,6 +39,10 @@ impl Driver for Exoscale {
 
     fn read_quotas(session: Vec<u8>) -> Result<Vec<Quota>> {
         catalog::quotas(&resume(&session)?)
+    }
+
+    fn preflight(_session: Vec<u8>, changes: Vec<Change>) -> Result<Vec<Error>> {
+        Ok(resources::objections(&changes))
     }
 
     fn list_resources(session: Vec<u8>, owner: Owner, kind: Kind) -> Result<Vec<Resource>> {

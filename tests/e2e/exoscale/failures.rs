@@ -2,8 +2,9 @@
 
 use serde_json::json;
 
-use super::scene;
+use super::{cluster, scene};
 use crate::double::Fault;
+use crate::json::merged;
 
 #[test]
 fn lost_replies_and_passing_failures_make_no_twin() {
@@ -14,7 +15,7 @@ fn lost_replies_and_passing_failures_make_no_twin() {
     }
     cloud.inject(Fault::lose_reply("PUT", ":attach", 502));
     cloud.inject(Fault::lose_reply("PUT", ":start", 502));
-    cloud.inject(Fault::refuse("GET", "/operation/", 502).on_turns(9..=9));
+    cloud.inject(Fault::refuse("GET", "/operation/", 502).on_turns(14..=14));
     cloud.operate(|world| world.failures.insert("attach-elastic-ip", "busy"));
     user.apply().succeeds();
     cloud.heal();
@@ -51,5 +52,14 @@ fn what_the_organization_lacks_is_told_before_anything_is_made() {
         user.edit(|cluster| cluster["agents"][0]["flavor"] = json!(flavor));
         user.apply().fails().says(words);
     }
+    cloud.operate(|world| world.quotas.clear());
+    user.describe(&merged(
+        cluster(1),
+        &json!({
+            "metadata": { "rke2w-key": "mine" },
+            "load_balancers": { "ingress": { "health_check": { "interval": "2s" } } },
+        }),
+    ));
+    user.apply().fails().says("the metadata key `rke2w-key`").says("every 5 to 300 seconds");
     assert_eq!(cloud.take_writes(), [""; 0]);
 }

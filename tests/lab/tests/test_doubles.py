@@ -63,6 +63,7 @@ def test_exoscale(tmp_path):
         cluster.kubectl("--namespace=kube-system", "get", "daemonset/exoscale-csi-node")
         cluster.kubectl("--namespace=kube-system", "get", "deployment/exoscale-csi-controller")
         cluster.kubectl("get", "storageclass/exoscale-retain")
+        cluster.rke2w("status")
 
         scale_to(cluster, 2)
         scale_to(cluster, 1)

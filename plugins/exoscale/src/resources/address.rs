@@ -22,7 +22,7 @@ struct ElasticIp {
 
 #[derive(Default, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case", default)]
-struct Healthcheck {
+pub struct Healthcheck {
     mode: String,
     port: u16,
     interval: u32,
@@ -42,7 +42,7 @@ impl ElasticIp {
     }
 }
 
-fn healthcheck(spec: &AddressSpec) -> Result<Healthcheck> {
+pub fn healthcheck(spec: &AddressSpec) -> Result<Healthcheck> {
     let Probe { port, check } = spec.probe.ok_or_else(|| Error::unsupported("floating IPs that move"))?;
     let HealthCheck { interval_seconds: interval, timeout_seconds: timeout, retries } = check;
     if !(5..=300).contains(&interval) || !(2..=60).contains(&timeout) {

@@ -34,11 +34,16 @@ pub fn words_in<'a>(description: &'a str, owner: &Owner) -> Option<&'a str> {
     description.strip_prefix(&self::description(owner, ""))
 }
 
-pub fn of_machine(owner: &Owner, key: &str, spec: &MachineSpec) -> Result<Labels> {
+pub fn check(spec: &MachineSpec) -> Result<()> {
     if let Some((name, _)) = spec.metadata.iter().find(|(name, _)| is_reserved(name)) {
         let error = Error::invalid(format!("the metadata key `{name}` is of a form that rke2w uses"));
         return Err(error.with_hint(format!("choose one that starts with neither `{OURS}` nor `{TAG}`")));
     }
+    Ok(())
+}
+
+pub fn of_machine(owner: &Owner, key: &str, spec: &MachineSpec) -> Result<Labels> {
+    check(spec)?;
     let tags = spec.tags.iter().map(|tag| (format!("{TAG}{tag}"), "true".to_owned()));
     Ok(tags.chain(spec.metadata.iter().cloned()).chain(marks(owner, key)).collect())
 }

@@ -11,6 +11,7 @@ mod refit;
 mod rule_set;
 mod volume;
 
+use rke2w_sdk::driver::Change;
 use rke2w_sdk::http::escape;
 use rke2w_sdk::resources::{Kind, Owner, Reference, Resource, Spec};
 use rke2w_sdk::{Error, ErrorKind, Result};
@@ -92,6 +93,18 @@ impl Cluster<'_> {
         let id = self.api.change("POST", collection, Some(body))?;
         self.api.get(&path(collection, &id)).map_err(|error| Error { kind: ErrorKind::OutcomeUnknown, ..error })
     }
+}
+
+/// What a create would be refused for.
+pub fn objections(changes: &[Change]) -> Vec<Error> {
+    let objection = |change: &Change| match change {
+        Change::Create(Spec::Address(spec)) => address::healthcheck(spec).err(),
+        Change::Create(Spec::Machine(spec)) => labels::check(spec).err(),
+        _ => None,
+    };
+    let mut objections: Vec<_> = changes.iter().filter_map(objection).collect();
+    objections.dedup();
+    objections
 }
 
 pub fn find(api: &Api, reference: &Reference) -> Result<Vec<Resource>> {

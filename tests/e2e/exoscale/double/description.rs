@@ -44,7 +44,9 @@ impl Description {
             }
         }
         match &operation["requestBody"]["content"]["application/json"]["schema"] {
-            Value::Null => violations.extend((!request.bytes.is_empty()).then(|| "the operation takes no body".to_owned())),
+            Value::Null => {
+                violations.extend((!request.bytes.is_empty()).then(|| "the operation takes no body".to_owned()))
+            }
             schema => violations.extend(self.check(format!("{name} request"), schema, &request.body)),
         }
         let schema = &operation["responses"]["200"]["content"]["application/json"]["schema"];
