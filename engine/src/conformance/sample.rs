@@ -38,7 +38,7 @@ impl Sample {
         match (has_private_network(profile.capabilities), has_public_address(profile.capabilities)) {
             (true, true) => sample,
             (true, false) => sample.with("network", json!({ "floating_ip": false })),
-            (false, _) if needs_static_addresses(profile.capabilities) => sample.on_network(ANY_NETWORK),
+            (false, _) if profile.capabilities.needs_static_addresses() => sample.on_network(ANY_NETWORK),
             (false, _) => sample.with("network", json!({ "public": true })),
         }
     }
@@ -86,10 +86,6 @@ pub fn has_private_network(has: Capabilities) -> bool {
 /// For the API.
 pub fn has_public_address(has: Capabilities) -> bool {
     if has.public_machines { has.shared_addresses } else { has.floating_addresses }
-}
-
-pub fn needs_static_addresses(has: Capabilities) -> bool {
-    !has.interfaces && !has.networks
 }
 
 /// Nothing exists but the sample's own text.

@@ -15,11 +15,12 @@ use crate::problem::Problem;
 
 pub const LARGEST_MIB: u64 = 32;
 
-const BUILT_IN: [(&str, &[u8]); 4] = [
+const BUILT_IN: [(&str, &[u8]); 5] = [
     ("exoscale", include_bytes!("../../builtin/exoscale.wasm")),
     ("infomaniak", include_bytes!("../../builtin/infomaniak.wasm")),
     ("openstack", include_bytes!("../../builtin/openstack.wasm")),
     ("ovh", include_bytes!("../../builtin/ovh.wasm")),
+    ("proxmox", include_bytes!("../../builtin/proxmox.wasm")),
 ];
 
 pub fn built_in_names() -> impl Iterator<Item = &'static str> + Clone {

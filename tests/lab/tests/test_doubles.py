@@ -1,6 +1,8 @@
 """The clouds that cannot run here: real nodes, from what each driver sent to its double."""
 
+import json
 import socket
+import urllib.request
 
 import pytest
 
@@ -78,4 +80,58 @@ def test_exoscale(tmp_path):
                 for _ in range(10)
             ),
         )
+    assert node_states() == {}
+
+
+def isos(cluster):
+    """The NoCloud images that are on Proxmox's hosts."""
+    login, found = cluster.environment, []
+    for host in ("pve1", "pve2", "pve3"):
+        request = urllib.request.Request(
+            f"{login['PROXMOX_VE_ENDPOINT']}api2/json/nodes/{host}/storage/local/content",
+            headers={"Authorization": f"PVEAPIToken={login['PROXMOX_VE_API_TOKEN']}"},
+        )
+        with urllib.request.urlopen(request, timeout=10) as reply:
+            found += [item["volid"] for item in json.load(reply)["data"]]
+    return [volume for volume in found if ":iso/rke2w." in volume]
+
+
+def test_proxmox(tmp_path):
+    with doubled("proxmox", tmp_path) as cluster:
+        cluster.shrink(servers=3)
+        scale_to(cluster, 1)
+
+        assert "NoCloud" in on_node(SERVERS[0], "cat /var/lib/cloud/instance/datasource").stdout
+        on_node(SERVERS[0], "test -e /etc/cloud/cloud-init.disabled")
+        holders = [on_node(it, "ip -brief address show ens3").stdout for it in SERVERS]
+        assert sum("192.0.2.200/" in addresses for addresses in holders) == 1
+        assert reaches("192.0.2.200", 6443, CLIENT)
+        assert not any(reaches("192.0.2.200", port, STRANGER) for port in (22, 6443))
+        assert isos(cluster) == []
+
+        scale_to(cluster, 2)
+        scale_to(cluster, 1)
+        replace_the_first_server(cluster)
+        assert isos(cluster) == []
+    assert node_states() == {}
+
+
+def test_a_single_server_keeps_its_data_on_proxmox(tmp_path):
+    with doubled("proxmox", tmp_path) as cluster:
+        cluster.shrink(servers=1)
+        with cluster.edited() as spec:
+            spec["agents"][0]["count"] = 1
+        cluster.apply()
+        identity = cluster.identity()
+
+        on_node(SERVERS[0], "touch /root/old")
+        cluster.rke2w("replace", SERVERS[0], "--yes")
+        on_node(SERVERS[0], "test ! -e /root/old")
+        assert cluster.identity() == identity
+
+        with cluster.edited() as spec:
+            spec["servers"][0]["flavor"] = "3cpu-6gb"
+        cluster.apply()
+        assert cluster.identity() == identity
+        assert cluster.plan()["steps"] == []
     assert node_states() == {}

@@ -55,7 +55,7 @@ fn tested_on(provider: &str) -> [&'static str; 2] {
     match provider {
         "openstack" | "infomaniak" => ["a double, and OpenStack 2024.1", "yes"],
         "ovh" => ["a double, and OpenStack 2024.1", "no"],
-        "exoscale" => ["a double, held to the vendor's description", "yes"],
+        "exoscale" | "proxmox" => ["a double, held to the vendor's description", "yes"],
         other => panic!("say how {other} is tested"),
     }
 }
