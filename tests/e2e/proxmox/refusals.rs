@@ -68,7 +68,7 @@ fn refused_offline(cases: &[(&str, Value, &str)]) {
     let user = User::with(&cluster(3));
     user.run("validate").succeeds();
     for (path, value, words) in cases {
-        user.describe(&with(&[(path, value.clone())]));
+        user.describe(&with(&[(*path, value.clone())]));
         user.run("validate").fails().says(words);
     }
 }

@@ -39,8 +39,8 @@ impl Refusal {
         Self { status, message: None, errors: None }
     }
 
-    pub fn parameter(name: &str, flaw: impl Into<String>) -> Self {
-        Self { errors: Some(json!({ name: flaw.into() })), ..Self::new(400, "Parameter verification failed.") }
+    pub fn parameter(name: &str, flaw: &str) -> Self {
+        Self { errors: Some(json!({ name: flaw })), ..Self::new(400, "Parameter verification failed.") }
     }
 
     pub fn no_route() -> Self {
@@ -62,7 +62,8 @@ impl Call {
             return Err(Refusal::new(501, "chunked transfer encoding or unexpected content"));
         }
         let path = request.path().strip_prefix("/api2/json/").ok_or_else(Refusal::no_route)?;
-        let decode = |segment: &str| form_urlencoded::parse(segment.as_bytes()).map(|(text, _)| text).collect();
+        let decode =
+            |segment: &str| form_urlencoded::parse(segment.as_bytes()).map(|(text, _)| text).collect::<String>();
         let (path, parameters) = (path.split('/').map(decode).collect(), request.query().into_iter().collect());
         let mut call = Self { path, parameters, upload: Vec::new() };
         match request.header("content-type").unwrap_or_default() {

@@ -25,7 +25,7 @@ pub fn answer(world: &mut World, method: &str, path: &[&str], call: &Call) -> An
         ("GET", ["cluster", "nextid"]) => {
             let id = call.number("vmid")?;
             if world.vms.contains_key(&id) {
-                return Err(Refusal::parameter("vmid", format!("VM {id} already exists")));
+                return Err(Refusal::parameter("vmid", &format!("VM {id} already exists")));
             }
             if world.rivals > 0 {
                 world.rivals -= 1;

@@ -50,7 +50,7 @@ pub fn change(world: &mut World, id: u32, mut settings: BTreeMap<String, String>
         if settings.contains_key(key) {
             return Err(Refusal::parameter(
                 "delete",
-                format!("you can't use '-{key}' and '-delete {key}' at the same time"),
+                &format!("you can't use '-{key}' and '-delete {key}' at the same time"),
             ));
         }
         if vm.get("protection") == "1" && is_drive(key) {
@@ -80,7 +80,8 @@ pub fn change(world: &mut World, id: u32, mut settings: BTreeMap<String, String>
     if let Some(device) = order.find(|device| vm.get(device).is_empty()) {
         return die(format!("invalid bootorder: device '{device}' does not exist'"));
     }
-    Ok(_ = world.vms.insert(id, vm))
+    world.vms.insert(id, vm);
+    Ok(())
 }
 
 fn tags(list: &str) -> Result<String, Refusal> {

@@ -48,7 +48,7 @@ fn variables(template: &str, path: &[String]) -> Option<Map<String, Value>> {
 /// Perl does not tell a number from its text, and neither does the description.
 fn check(place: &str, value: &Value, schema: &Value, flaws: &mut Vec<String>) {
     let text = value.as_str().map_or_else(|| value.to_string(), str::to_owned);
-    let bound = |name| schema[name].as_f64().or_else(|| schema.text(name).parse().ok());
+    let bound = |name: &str| schema[name].as_f64().or_else(|| schema.text(name).parse().ok());
     let is_in_bounds =
         |it: f64| bound("minimum").is_none_or(|min| min <= it) && bound("maximum").is_none_or(|max| it <= max);
     let is_right = match (schema.text("type"), value) {

@@ -21,7 +21,8 @@ use serde_json::json;
 pub use self::access::{PASSWORD, SECRET, TOKEN, USER};
 use self::call::{Answer, Call, Refusal};
 use self::description::Description;
-pub use self::world::{CLOUD_IMAGE, Vm, World};
+use self::world::World;
+pub use self::world::{CLOUD_IMAGE, Vm};
 use crate::double::{Effect, Fault, Listener, Reply, Request};
 use crate::lab::Scene;
 
@@ -112,7 +113,7 @@ impl Drop for Double {
 
 impl State {
     fn answer(&mut self, mut request: Request) -> Reply {
-        let reply = match self.faults.iter_mut().filter_map(|fault| fault.meet(&request)).last() {
+        let reply = match self.faults.iter_mut().filter_map(|fault| fault.meet(&request)).reduce(|_, last| last) {
             None => self.reply(&request),
             Some(Effect::Refuse(status)) => Reply::html(status, String::new()),
             Some(Effect::LoseReply(status)) => {

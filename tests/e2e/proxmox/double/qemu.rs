@@ -49,7 +49,8 @@ pub fn answer(world: &mut World, method: &str, host: &str, path: &[&str], call: 
         }
         ("POST", ["status", "shutdown"]) => {
             world.fork((host, if vm.has_ha { "hastop" } else { "qmshutdown" }, id), None, move |world| {
-                Ok(world.vms.get_mut(&id).into_iter().for_each(|vm| vm.is_running = false))
+                world.vms.entry(id).and_modify(|vm| vm.is_running = false);
+                Ok(())
             })
         }
         ("DELETE", []) => destroy(world, id, vm, call),
@@ -97,15 +98,18 @@ fn clone(world: &mut World, source: u32, template: Vm, call: &Call) -> Answer {
     let pool = reserve(world, &host, id, "clone", call)?;
     let mut vm = Vm { host: target, pool, born: world.now, ..template.clone() };
     vm.config.remove("template");
-    vm.config.extend(["name", "description"].into_iter().filter_map(|key| Some((key.into(), call.get(key)?.into()))));
+    vm.config.extend(
+        ["name", "description"].into_iter().filter_map(|key| Some((key.to_owned(), call.get(key)?.to_owned()))),
+    );
     // The task goes by the template's ID.
-    world.fork((&host, "qmclone", source), Some(id), move |world| {
+    world.fork((host.as_str(), "qmclone", source), Some(id), move |world| {
         for (slot, volid, setting) in template.drives() {
             let size = world.items[&place(&template.host, volid)].size;
             let name = if volid.ends_with("cloudinit") { "cloudinit" } else { "disk-0" };
             vm.config.insert(slot.into(), setting.replace(volid, &world.own_disk(&vm.host, &storage, id, name, size)?));
         }
-        Ok(_ = world.vms.insert(id, vm))
+        world.vms.insert(id, vm);
+        Ok(())
     })
 }
 
@@ -121,12 +125,13 @@ fn resize(world: &mut World, id: u32, slot: &str, size: &str) -> Result<(), Refu
     }
     let setting = setting.replace(&size_text(disk.size), &size_text(size));
     disk.size = size;
-    Ok(_ = vm.config.insert(slot.into(), setting))
+    vm.config.insert(slot.into(), setting);
+    Ok(())
 }
 
 fn start(world: &mut World, id: u32) -> Result<(), Refusal> {
     let vm = world.vms.get_mut(&id).unwrap();
-    let item = |volid| world.items.get(&place(&vm.host, volid));
+    let item = |volid: &str| world.items.get(&place(&vm.host, volid));
     let bridge = property(vm.get("net0"), "bridge").unwrap_or(VNET);
     if vm.is_running && !vm.has_ha {
         return die(format!("VM {id} already running"));
@@ -159,10 +164,11 @@ fn destroy(world: &mut World, id: u32, vm: Vm, call: &Call) -> Answer {
     if vm.is_running {
         return die(format!("VM {id} is running - destroy failed"));
     }
-    world.fork((&vm.host.clone(), "qmdestroy", id), None, move |world| {
+    world.fork((vm.host.clone().as_str(), "qmdestroy", id), None, move |world| {
         for (_, volid, _) in vm.drives().filter(|(_, volid, _)| owner(volid) == Some(id)) {
             world.items.remove(&place(&vm.host, volid));
         }
-        Ok(_ = world.vms.remove(&id))
+        world.vms.remove(&id);
+        Ok(())
     })
 }

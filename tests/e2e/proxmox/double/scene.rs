@@ -9,7 +9,7 @@ impl World {
         let mut scene = Scene::default();
         for (id, vm) in &self.vms {
             let Some(disc) = &vm.booted_from else { continue };
-            let volume = |(_, volid, setting)| {
+            let volume = |(_, volid, setting): (&str, &str, &str)| {
                 Some((property(setting, "serial")?.to_owned(), self.items.get(&place(&vm.host, volid))?.size / GIB))
             };
             let of_nic = |name| property(vm.get("net0"), name).unwrap().to_owned();

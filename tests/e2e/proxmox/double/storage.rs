@@ -22,8 +22,8 @@ pub fn answer(world: &mut World, method: &str, (host, name): (&str, &str), path:
             };
             let items = world.items.iter().filter(|(at, _)| **at == place(host, &at.1) && is_wanted(&at.1));
             let format = |volid: &str| ["iso", "qcow2"].into_iter().find(|it| volid.ends_with(it)).unwrap_or("raw");
-            let entry = |((_, id), item): (&(_, String), &Item)| json!({ "volid": id, "format": format(id), "size": item.size, "ctime": item.ctime });
-            Ok(items.map(entry).collect())
+            let entry = |id: &str, Item { size, ctime, .. }: &Item| json!({ "volid": id, "format": format(id), "size": size, "ctime": ctime });
+            Ok(items.map(|((_, id), item)| entry(id, item)).collect())
         }
         ("POST", ["content"]) => {
             let size = call.require("size")?.strip_suffix('G').and_then(|size| size.parse::<u64>().ok());
@@ -40,11 +40,12 @@ pub fn answer(world: &mut World, method: &str, (host, name): (&str, &str), path:
             }
             let (at, contents) = (place(host, &format!("{name}:iso/{file}")), call.upload.clone());
             let is_whole = call.get("checksum").is_none_or(|sum| sum == hex::encode(Sha256::digest(&contents)));
-            world.fork((host, "imgcopy", ""), None, move |world| match is_whole {
-                true => Ok(_ = world
-                    .items
-                    .insert(at, Item { size: contents.len() as u64, ctime: world.now, contents, serial: None })),
-                false => die("checksum mismatch"),
+            world.fork((host, "imgcopy", ""), None, move |world| {
+                if !is_whole {
+                    return die("checksum mismatch");
+                }
+                world.items.insert(at, Item { size: contents.len() as u64, ctime: world.now, contents, serial: None });
+                Ok(())
             })
         }
         ("DELETE", ["content", volid]) => {
