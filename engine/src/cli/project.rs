@@ -24,7 +24,7 @@ pub struct Source {
     /// The cluster's file
     #[arg(short, long, global = true, default_value = USUAL_FILE, value_name = "FILE")]
     file: PathBuf,
-    /// exoscale, infomaniak, ovh, openstack, a plugin's name, or a path to a .wasm [default: the file's `provider`]
+    /// exoscale, infomaniak, ovh, openstack, proxmox, a plugin's name, or a path to a .wasm [default: the file's `provider`]
     #[arg(long, global = true, value_name = "NAME")]
     provider: Option<String>,
     /// The entry of clouds.yaml to log in with
@@ -130,8 +130,9 @@ impl<'a> Project<'a> {
             (None, Some(written)) => {
                 plugins.load(written).map_err(|problem| problem.at(cluster.origin.place("provider")))
             }
-            (None, None) => Err(Problem::new(format!("{} names no provider", source.file.display()))
-                .hint("add `provider: infomaniak`, `ovh`, `openstack` or `exoscale` to it, or pass --provider")),
+            (None, None) => Err(Problem::new(format!("{} names no provider", source.file.display())).hint(
+                "add `provider: infomaniak`, `ovh`, `openstack`, `exoscale` or `proxmox` to it, or pass --provider",
+            )),
         };
         let Ok(provider) = provider.map_err(|problem| findings.error(problem)) else { return Err(findings) };
         if !findings.errors.is_empty() {
@@ -224,7 +225,8 @@ impl Source {
     /// The provider of --provider, and the name by which a file in any folder finds it.
     pub fn named_provider(&self) -> Result<(String, Provider), Problem> {
         let name = self.provider.as_ref().ok_or_else(|| {
-            Problem::new("no provider is named").hint("pass `--provider infomaniak`, `ovh`, `openstack` or `exoscale`")
+            Problem::new("no provider is named")
+                .hint("pass `--provider infomaniak`, `ovh`, `openstack`, `exoscale` or `proxmox`")
         })?;
         let provider = self.plugins()?.load(name)?;
         let is_path = name.ends_with(".wasm");
