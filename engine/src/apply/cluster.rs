@@ -47,6 +47,9 @@ impl Run<'_> {
         if let Some(origin) = origin {
             point_at(origin).await?;
         }
+        if let (Some(hint), [only]) = (&mut problem.hint, self.members().as_slice()) {
+            *hint += &format!("; if it is dead, run `rke2w replace {only}`");
+        }
         Err(problem.during("no server answers, so the floating IP is back where it was"))
     }
 

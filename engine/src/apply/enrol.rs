@@ -36,7 +36,10 @@ impl Run<'_> {
             }
             result => result,
         });
-        let Err(problem) = result.await else { return Ok(()) };
+        let Err(mut problem) = result.await else { return Ok(()) };
+        if let Some(hint) = problem.hint.as_mut().filter(|_| self.state().is_enrolled(&node.name)) {
+            *hint += &format!("; if it is dead, run `rke2w replace {}`", node.name);
+        }
         let console = self
             .operator
             .cloud

@@ -45,8 +45,8 @@ use crate::state::{Operation, Stage, State};
 
 /// The start of the name of the last snapshot of the old version.
 pub const BEFORE_UPGRADE: &str = "before-upgrade";
-/// RKE2 renews a certificate at a start from this long before its end.
-const CERTIFICATE_NOTICE: jiff::SignedDuration = jiff::SignedDuration::from_hours(120 * 24);
+/// RKE2 renews at a start what has less than this left, and never while it runs.
+pub const CERTIFICATE_NOTICE: jiff::SignedDuration = jiff::SignedDuration::from_hours(120 * 24);
 
 /// How far a run goes.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -120,7 +120,10 @@ impl Grounds<'_> {
             let is_rebuilt = self.membership.members.get(name).is_some_and(|record| record.rebuild.is_some());
             !self.membership.lost.contains_key(name) && !is_rebuilt && !matches!(status, Some(Status::Pending(_)))
         };
+        // The user's word that the only server is dead is all that there can be.
+        let is_given_up = self.intent.replace.as_deref().is_some_and(|name| self.membership.servers().eq([name]));
         self.intent.scope == Scope::Cluster
+            && !is_given_up
             && self.state.and_then(State::ca).is_some()
             && self.membership.servers().any(|name| can_run(&name))
             && self.membership.servers().all(|name| self.seen.facts(name).is_none())
@@ -144,11 +147,6 @@ impl<'a> Situation<'a> {
 
     fn registered(&self, node: &str) -> Option<&'a KubeNode> {
         self.seen.cluster.as_ref()?.nodes.get(node)
-    }
-
-    /// It may still show the host key of its old root disk.
-    fn is_being_rebuilt(&self, node: &str) -> bool {
-        self.membership.members.get(node).is_some_and(|record| record.rebuild.is_some())
     }
 }
 

@@ -84,8 +84,11 @@ impl<'a> Needs<'a> {
         };
 
         let version = node.template.rke2_version;
+        // A run may have ended between the install and the restart.
+        let running = situation.registered(name).filter(|_| facts.is_some_and(|facts| facts.needs_restart));
+        let installed = facts.and_then(|facts| facts.rke2_version.as_ref());
         let runs_another =
-            facts.and_then(|facts| facts.rke2_version.as_ref()).is_some_and(|it| *it != version.to_string());
+            installed.into_iter().chain(running.map(|it| &it.version)).any(|it| *it != version.to_string());
         let gets_new_root = situation.roster.renewals.get(name).is_some_and(|renewal| renewal.way.has_new_root());
         // A server that is to be replaced is upgraded first, so that no agent is ever ahead of it.
         let upgrades = record.is_some_and(|it| it.rke2_version != version || runs_another)

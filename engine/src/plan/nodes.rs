@@ -60,10 +60,12 @@ pub(super) fn plan(
 /// A node that does not answer is unknown. One that answers wrongly is an error.
 pub(super) fn report_failed_probes(situation: &Situation, findings: &mut Findings) {
     let failures = situation.seen.nodes.iter().filter_map(|(name, probe)| Some((name, probe.as_ref().err()?)));
+    // The only server may be the jump host too, and during its rebuild shows the old root's host key.
+    if situation.membership.members.values().any(|record| record.rebuild.is_some()) {
+        return;
+    }
     // Before enrolment a machine may simply still be booting.
-    for (name, error) in
-        failures.filter(|(name, _)| situation.membership.contains(name) && !situation.is_being_rebuilt(name))
-    {
+    for (name, error) in failures.filter(|(name, _)| situation.membership.contains(name)) {
         match error {
             NodeError::Unreachable(cause) => findings.warn(Problem::new(format!("{name} does not answer: {cause}"))),
             error => findings.error(Problem::from(error.clone()).during(name)),

@@ -175,7 +175,7 @@ impl Roster {
             && dead_servers.all(|it| {
                 safety::may_remove(&it.name, &health).is_ok() && BTreeMap::remove(&mut health, &*it.name).is_some()
             });
-        if self.dead.is_empty() || can_clear {
+        if self.departures().next().is_none() || can_clear {
             return;
         }
         let (members, lost) =

@@ -44,8 +44,9 @@ pub(super) fn check(situation: &Situation, findings: &mut Findings) {
 
     let place = blueprint.cluster.origin.place("rke2_version");
     let is_shrinking = roster.leaving.iter().any(|it| it.role == Role::Server && it.successor.is_none());
+    let is_reachable = upgrade.is_ok();
     match upgrade.and(skew) {
-        _ if is_shrinking && after.iter().map(|it| it.minor()).unique().count() > 1 => {
+        _ if is_reachable && is_shrinking && after.iter().map(|it| it.minor()).unique().count() > 1 => {
             let problem = Problem::new("servers cannot be upgraded and removed in one run").at(place);
             findings.error(problem.hint("apply one of the two changes first"));
         }

@@ -1,15 +1,13 @@
 //! From a checkup to what is wrong, each with its next command. It does no I/O, and reads no clock.
 
 use itertools::Itertools;
-use jiff::SignedDuration;
 
 use super::{Checkup, CredentialOwner, NodeHealth};
 use crate::cloud::{Role, Status};
 use crate::node::{NodeError, Preparation, Unit};
+use crate::plan::CERTIFICATE_NOTICE;
 use crate::problem::{Findings, Problem};
 
-/// RKE2 renews at a start what has less than this left, and never while it runs.
-const CERTIFICATE_NOTICE: SignedDuration = SignedDuration::from_hours(120 * 24);
 const APPLY: &str = "run `rke2w apply`";
 const ROTATE_CERTIFICATES: &str = "run `rke2w rotate certificates`";
 

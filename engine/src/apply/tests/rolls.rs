@@ -181,6 +181,16 @@ async fn the_only_server_keeps_its_data_its_address_and_its_identity() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn the_only_server_is_replaced_on_request_when_it_hangs() {
+    let (yaml, server) = (file(1, 1), "demo-server-1");
+    let model = built(&yaml).await;
+    model.world().machines.get_mut(server).unwrap().is_deaf = true;
+    assert!(failure(&model, &yaml).await.hint.unwrap().ends_with("run `rke2w replace demo-server-1`"));
+    pursue(&model, &yaml, Intent { replace: Some(server.into()), ..Intent::default() }, Errand::Apply).await.unwrap();
+    assert_converged(&model, &yaml, 1).await;
+}
+
+#[tokio::test(start_paused = true)]
 async fn labels_taints_and_a_larger_volume_disturb_nothing() {
     let model = built(&on_pool(&file(1, 1), "pool", "labels: { a: b }")).await;
     let yaml =
