@@ -97,7 +97,11 @@ pub fn delete(api: &Api, owner: &Owner, key: &str) -> Result<Deletion> {
             return Err(not_yet(format!("Proxmox reports {what}")));
         }
         if let Some(vm) = &machine.vm {
-            if vm.config()?.get("protection") == Some("1") {
+            let is_protected = vm.config()?.get("protection") == Some("1");
+            if is_protected && !vm.is_set_up && machine.seed.is_some() {
+                // That came with its template.
+                api.put::<()>(&format!("{}/config", vm.guest.path()), Form::new().with("protection", 0))?;
+            } else if is_protected {
                 let error = Error::invalid(format!("the VM {} is protected", vm.guest.vmid));
                 return Err(error.with_hint("turn that off under its options, if it is to go"));
             }
