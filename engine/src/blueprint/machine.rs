@@ -35,6 +35,8 @@ pub struct Template {
     pub boot_volume: Option<Disk>,
     /// By name, the one for RKE2's data among them.
     pub volumes: BTreeMap<String, Disk>,
+    /// The cloud grows none of them in place.
+    pub has_fixed_disks: bool,
     /// The users' keys, and that of the key pair once it is known.
     pub authorized_keys: Vec<PublicKey>,
     pub placement: Option<Placement>,
@@ -84,6 +86,7 @@ impl Template {
             user,
             boot_volume: pool.boot_volume.as_ref().map(|disk| chooser.volume("boot_volume", disk, pins)),
             volumes: chooser.volumes(pins),
+            has_fixed_disks: sources.profile.capabilities.fixed_disks,
             authorized_keys: chooser.authorized_keys(pins),
             placement: chooser.placement(),
             zones: chooser.zones(),

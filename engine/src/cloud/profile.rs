@@ -28,6 +28,7 @@ pub struct Capabilities {
     pub public_machines: bool,
     pub shared_addresses: bool,
     pub affinity: bool,
+    pub fixed_disks: bool,
     pub key_pairs: bool,
 }
 

@@ -29,7 +29,8 @@ pub(super) fn outdated(node: &Node, record: &NodeRecord, intent: &Intent) -> BTr
     for name in [keys::BOOT_VOLUME, keys::RKE2_VOLUME] {
         let Some((now, before)) = sizes.get(name).zip(record.sizes.get(name)) else { continue };
         // Root cannot grow into the partitions behind it.
-        let is_fixed = name == keys::BOOT_VOLUME && node.template.pool.host.partitions.is_some();
+        let is_hemmed_in = name == keys::BOOT_VOLUME && node.template.pool.host.partitions.is_some();
+        let is_fixed = is_hemmed_in || node.template.has_fixed_disks;
         settings.extend((now < before || (is_fixed && now != before)).then(|| format!("{name}_volume")));
     }
     settings.extend((intent.wants_new_images && record.image != node.template.image_id).then(|| "image".to_owned()));

@@ -69,8 +69,12 @@ fn review_node(situation: &Situation, node: &Node, findings: &mut Findings) -> V
     let volumes = node.volumes().filter_map(|(key, disk)| Some((inventory.get(&key)?, disk)));
     let (spare, precious): (Vec<_>, Vec<_>) = volumes.partition(|(volume, _)| is_spare(volume));
     for (volume, _) in precious.iter().filter(|(volume, disk)| is_outgrown(situation, node, volume, disk)) {
-        let problem =
-            Problem::new(format!("the {} holds data, so it cannot shrink, or change its type or zone", volume.key()));
+        let change = if node.template.has_fixed_disks {
+            "change its size on this cloud"
+        } else {
+            "shrink, or change its type or zone"
+        };
+        let problem = Problem::new(format!("the {} holds data, so it cannot {change}", volume.key()));
         let place = situation.blueprint.cluster.origin.place(&format!("{}.data_volumes", node.template.pool.path));
         findings.error(problem.at(place).hint("set it back; a volume of another name can have other settings"));
     }
@@ -129,7 +133,8 @@ fn is_outgrown(situation: &Situation, node: &Node, volume: &Resource, wanted: &D
     let other_type = wanted.volume_type.is_some() && wanted.volume_type != actual.disk.volume_type;
     let other_zone =
         situation.blueprint.profile.capabilities.zonal_volumes && actual.zone.is_some() && node.zone != actual.zone;
-    wanted.size_gib < actual.disk.size_gib || other_type || other_zone
+    let cannot_grow = node.template.has_fixed_disks && wanted.size_gib > actual.disk.size_gib;
+    wanted.size_gib < actual.disk.size_gib || cannot_grow || other_type || other_zone
 }
 
 /// With no groups, the rules in a machine's user-data are all that lets the first connection in.

@@ -48,6 +48,9 @@ void exports_profile_describe(provider_string_t *region, exports_profile_descrip
             .floating_addresses = true,
             .interfaces = true,
             .placement_groups = true,
+            .affinity = true,
+            .credentials = true,
+            .key_pairs = true,
         },
         .defaults = {.image = SOME(text("Debian 13")), .external_network = SOME(text("internet"))},
         .limits = {

@@ -62,6 +62,7 @@ impl Profile for Exoscale {
                 credentials: true,
                 public_machines: true,
                 shared_addresses: true,
+                fixed_disks: true,
                 ..Capabilities::NONE
             },
             defaults: Defaults {

@@ -52,6 +52,7 @@ impl Capabilities {
         public_machines: false,
         shared_addresses: false,
         affinity: true,
+        fixed_disks: false,
         key_pairs: true,
     };
 
@@ -71,6 +72,7 @@ impl Capabilities {
         public_machines: false,
         shared_addresses: false,
         affinity: false,
+        fixed_disks: false,
         key_pairs: false,
     };
 }

@@ -19,7 +19,7 @@ fn description(defaults: Value) -> Value {
         "title": "Sky",
         "capabilities": {
             "networks": true, "routers": true, "firewalls": true, "floating-addresses": true, "interfaces": true,
-            "volumes": true, "placement-groups": true,
+            "volumes": true, "placement-groups": true, "credentials": true,
         },
         "limits": { "user-data-bytes": 40_000 },
         "defaults": defaults,

@@ -17,9 +17,14 @@ pytestmark = pytest.mark.soak
 SERVERS = server_names(3)
 
 
+def await_api(cluster):
+    """A shared address follows its health checks, which lag."""
+    wait_for("the API", lambda: cluster.kubectl("get", "nodes", check=False).returncode == 0)
+
+
 def assert_whole(cluster, agents):
     names = [f"demo-pool-{number}" for number in range(1, agents + 1)] + SERVERS
-    wait_for("the API", lambda: cluster.kubectl("get", "nodes", check=False).returncode == 0)
+    await_api(cluster)
     assert cluster.ready_nodes() == names
     assert sorted(node_states()) == names
     assert etcd_voters(SERVERS[0]) == SERVERS
@@ -70,6 +75,10 @@ def test_exoscale(tmp_path):
         scale_to(cluster, 2)
         scale_to(cluster, 1)
         replace_the_first_server(cluster)
+
+        with cluster.edited() as spec:
+            spec["agents"][0]["boot_volume"]["size"] += 10
+        assert "replace" in [change["effect"] for change in cluster.plan()["changes"]]
 
         # The Elastic IP passes over a server that fails its health check.
         run(LAB / "node", "stop", SERVERS[1], "--hard")
@@ -134,4 +143,27 @@ def test_a_single_server_keeps_its_data_on_proxmox(tmp_path):
         cluster.apply()
         assert cluster.identity() == identity
         assert cluster.plan()["steps"] == []
+    assert node_states() == {}
+
+
+def test_a_single_server_keeps_its_data_on_exoscale(tmp_path):
+    with doubled("exoscale", tmp_path) as cluster:
+        cluster.shrink(servers=1)
+        cluster.apply()
+        await_api(cluster)
+        identity = cluster.identity()
+
+        # A resize keeps the root disk, and a larger root disk takes a new instance.
+        on_node(SERVERS[0], "touch /root/old")
+        for key, value, root in [
+            ("flavor", "standard.large", ""),
+            ("boot_volume", {"size": 30}, "!"),
+        ]:
+            with cluster.edited() as spec:
+                spec["servers"][0][key] = value
+            cluster.apply()
+            on_node(SERVERS[0], f"test {root} -e /root/old")
+            await_api(cluster)
+            assert cluster.identity() == identity
+            assert cluster.plan()["steps"] == []
     assert node_states() == {}

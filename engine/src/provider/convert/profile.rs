@@ -7,7 +7,7 @@ use super::{Lift, Lower, Malformed, cloud, text, wit};
 convert! { lift:
     Capabilities = Capabilities {
         networks, routers, firewalls, floating_addresses, interfaces, volumes, zonal_volumes, placement_groups,
-        load_balancers, buckets, public_machines, shared_addresses, affinity, credentials, key_pairs,
+        load_balancers, buckets, public_machines, shared_addresses, affinity, fixed_disks, credentials, key_pairs,
     }
     S3Service = S3Service { endpoint, region }
     Defaults = Defaults {

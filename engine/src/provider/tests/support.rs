@@ -14,7 +14,7 @@ const END: &str = "<!-- End of what is generated -->\n";
 
 type Feature = (&'static str, fn(&Description) -> &'static str);
 
-const FEATURES: [Feature; 13] = [
+const FEATURES: [Feature; 14] = [
     ("A private network of the cluster's own", |it| yes_if(it.capabilities.networks)),
     ("A public address for the API", |it| match it.capabilities {
         has if has.shared_addresses => "shared, health-checked",
@@ -35,6 +35,7 @@ const FEATURES: [Feature; 13] = [
         has => yes_if(has.load_balancers),
     }),
     ("Volumes that outlive a machine", |it| yes_if(it.capabilities.volumes)),
+    ("Disks that grow in place", |it| yes_if(!it.capabilities.fixed_disks)),
     ("`placement`", |it| match it.capabilities {
         has if has.placement_groups && !has.affinity => "apart only",
         has => yes_if(has.placement_groups),

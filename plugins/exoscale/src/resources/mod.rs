@@ -62,7 +62,6 @@ impl Cluster<'_> {
             Spec::Network(spec) => network::update(&self.api, &current, &spec),
             Spec::RuleSet(spec) => rule_set::set(&self.api, &current.key, spec),
             Spec::Address(spec) => address::update(&self.api, &current, &spec),
-            Spec::Volume(spec) => volume::update(&self.api, &current, &spec),
             Spec::Machine(spec) => machine::update(self, &current, &spec),
             _ => Ok(current),
         }

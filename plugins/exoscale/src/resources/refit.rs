@@ -14,8 +14,7 @@ pub fn refit(api: &Api, id: &str, refit: &Refit) -> Result<bool> {
         Refit::DiscardUserData => Ok(true),
         // The engine then makes a new machine on the same volumes.
         Refit::Rebuild(_) => Err(Error::invalid("rke2w rebuilds no instance on Exoscale")),
-        Refit::GrowBootVolume(_) => Err(Error::invalid("Exoscale cannot grow the root disk of a running instance")
-            .with_hint("set the size back, or give the pool a new name, so that its nodes are made anew")),
+        Refit::GrowBootVolume(_) => Err(Error::unsupported("growing the root disk of a running instance")),
     }
 }
 

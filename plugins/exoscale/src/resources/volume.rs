@@ -1,12 +1,12 @@
 //! A block storage volume.
 
+use rke2w_sdk::Result;
 use rke2w_sdk::resources::{Detail, Resource, Spec, Status, VolumeSpec};
-use rke2w_sdk::{Error, ErrorKind, Result};
 use serde::Deserialize;
 use serde_json::json;
 
+use super::Cluster;
 use super::labels::{self, Labels};
-use super::{Cluster, path};
 use crate::api::{Api, Ref};
 
 pub const PATH: &str = "/block-storage";
@@ -47,21 +47,4 @@ pub fn list(cluster: &Cluster) -> Result<Vec<Resource>> {
 pub fn create(cluster: &Cluster, key: &str, spec: &VolumeSpec) -> Result<Resource> {
     let body = json!({ "name": key, "size": spec.size_gib, "labels": labels::marks(&cluster.owner, key) });
     Ok(cluster.make::<Volume>(PATH, body)?.into_resource(key))
-}
-
-pub fn update(api: &Api, current: &Resource, spec: &VolumeSpec) -> Result<Resource> {
-    let path = path(PATH, &current.id);
-    let mut volume: Volume = api.get(&path)?;
-    if spec.size_gib > volume.size {
-        // The one change that answers with its resource, and with no operation.
-        let grown = api.call("PUT", &format!("{path}:resize-volume"), Some(json!({ "size": spec.size_gib })));
-        volume = grown.map_err(|error| match error.kind {
-            ErrorKind::Invalid | ErrorKind::InUse if volume.instance.is_some() => Error::invalid(error.message)
-                .with_hint(
-                    "Exoscale may grow only a volume that is not in use: set the size back, or stop its instance",
-                ),
-            _ => error,
-        })?;
-    }
-    Ok(volume.into_resource(&current.key))
 }

@@ -44,13 +44,6 @@ pub fn answer(world: &mut World, call: Call) -> Answer {
             ensure(is_attached, "the volume is not attached")?;
             world.change("detach-block-storage", VOLUME, id, detach)
         }
-        ("PUT", "resize-volume") => {
-            let is_in_use = world.get("instance", volume["instance"].id()).is_ok_and(|it| it["state"] != "stopped");
-            ensure(!is_in_use, "the volume's instance is running")?;
-            ensure(call.body.number("size") > volume.number("size"), "a volume can only grow")?;
-            world.edit(VOLUME, id, |volume| volume["size"] = call.body["size"].clone());
-            world.get(VOLUME, id)
-        }
         ("DELETE", "") => {
             ensure_free(is_attached, "the volume is attached")?;
             world.delete(VOLUME, id)
