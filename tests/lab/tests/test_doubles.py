@@ -71,6 +71,9 @@ def test_exoscale(tmp_path):
         cluster.kubectl("--namespace=kube-system", "get", "deployment/exoscale-csi-controller")
         cluster.kubectl("get", "storageclass/exoscale-retain")
         cluster.rke2w("status")
+        on_node("demo-pool-1", "systemd-run socat TCP4-LISTEN:443,fork,reuseaddr /dev/null")
+        ingress = cluster.outputs()["ingress_ip"]
+        wait_for("the ingress", lambda: reaches(ingress, 443, STRANGER))
 
         scale_to(cluster, 2)
         scale_to(cluster, 1)
