@@ -297,7 +297,8 @@ fn jump_host<'a>(situation: &Situation<'a>) -> Option<&'a Node> {
         return blueprint.node(on);
     }
     let destination = inventory.destination(address);
-    if situation.is_founded() && destination == Some(keys::vip()) {
+    // Nothing holds the VIP while the only server is renewed.
+    if situation.is_founded() && destination == Some(keys::vip()) && situation.roster.renewals.is_empty() {
         return None;
     }
     let living = || blueprint.servers().filter(|server| !situation.roster.is_dead(&server.name));

@@ -69,6 +69,12 @@ impl Roster {
             prefix.as_ref().is_none_or(|it| name.strip_prefix(it).is_some_and(|rest| rest.parse::<u32>().is_ok()))
         };
 
+        let others = grounds.membership.servers().filter(|name| !is_in_scope(name));
+        for (name, damage) in others.filter_map(|name| grounds.membership.lost.get_key_value(name)) {
+            let problem = Problem::new(format!("the server {name} must be repaired first ({damage})"));
+            findings.error(problem.hint("run `rke2w apply` without --pool"));
+        }
+
         for (&name, &record) in grounds.membership.members.iter().sorted_by_key(|(_, record)| record.role) {
             match is_in_scope(name) {
                 true => roster.review(blueprint, grounds, (name, record), findings),
