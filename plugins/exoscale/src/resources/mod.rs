@@ -97,8 +97,8 @@ impl Cluster<'_> {
 /// What a create would be refused for.
 pub fn objections(changes: &[Change]) -> Vec<Error> {
     let objection = |change: &Change| match change {
-        Change::Create(Spec::Address(spec)) => address::healthcheck(spec).err(),
-        Change::Create(Spec::Machine(spec)) => labels::check(spec).err(),
+        Change::Create(Resource { spec: Spec::Address(spec), .. }) => address::healthcheck(spec).err(),
+        Change::Create(Resource { spec: Spec::Machine(spec), .. }) => labels::check(spec).err(),
         _ => None,
     };
     let mut objections: Vec<_> = changes.iter().filter_map(objection).collect();
