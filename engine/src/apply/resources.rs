@@ -36,7 +36,12 @@ impl<'a> Resources<'a> {
 
     /// Creates a resource, or finds the one that a failed request made. It may not be ready yet.
     pub async fn create(&self, key: &Key, spec: &Spec, note: Note<'_>) -> Result<Resource, Problem> {
-        Ok(self.try_create(key, spec, note).await??)
+        let made = self.try_create(key, spec, note).await??;
+        // Where a request makes one rule, a create that failed leaves some of them.
+        match key.kind == Kind::RuleSet && made.spec != *spec {
+            true => self.update(&made, |_| spec.clone(), note).await,
+            false => Ok(made),
+        }
     }
 
     /// The inner error is the cloud's word that this login may not.
@@ -117,9 +122,8 @@ impl<'a> Resources<'a> {
                 Some(current) => current,
                 None => self.refresh(&resource, &mut since).await?,
             };
-            // A load balancer takes one change at a time, and some clouds one rule.
-            let is_behind =
-                |it: &Resource| matches!(it.spec.kind(), Kind::LoadBalancer | Kind::RuleSet) && target(it) != it.spec;
+            // A load balancer takes one change at a time.
+            let is_behind = |it: &Resource| it.spec.kind() == Kind::LoadBalancer && target(it) != it.spec;
             if current.status == Status::Incomplete || (current.status == Status::Ready && is_behind(&current)) {
                 current = self.update(&current, &target, note).await?;
             }
