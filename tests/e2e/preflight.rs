@@ -155,3 +155,48 @@ fn nothing_changes_without_a_yes() {
     user.run("destroy --machines-only").fails().says("--yes");
     assert_eq!(cloud.take_writes(), [""; 0]);
 }
+
+#[test]
+fn an_existing_networks_gateway_is_no_vip_and_a_missing_router_is_named_at_once() {
+    let (_cloud, api, user) = scene();
+    let network = api.create("neutron/networks", "network", json!({ "name": "office" }));
+    let subnet = json!({ "network_id": network["id"], "cidr": "10.20.0.0/24", "ip_version": 4 });
+    api.create("neutron/subnets", "subnet", subnet);
+    for (vip, fault) in [("10.20.0.1", "is the gateway of"), ("10.20.0.255", "is no host's address")] {
+        user.edit(|file| file["network"] = json!({ "existing": "office", "vip": vip }));
+        user.plan().fails().says(fault);
+    }
+    user.edit(|file| file["network"] = json!({ "existing": "office" }));
+    user.apply().fails().says("a floating IP needs a router");
+}
+
+#[test]
+fn a_public_network_with_no_groups_is_warned_of_and_its_refusal_explained() {
+    let (_cloud, api, user) = scene();
+    user.edit(|file| (file["network"], file["security_groups"]) = (json!({ "public": "ext-net1" }), false.into()));
+    user.plan().succeeds().says("most clouds refuse");
+    user.apply().fails().says("only a network's owner may turn port security off").never_says("check the roles");
+    assert!(api.inventory()["servers"].is_empty());
+}
+
+#[test]
+fn the_plan_names_the_mirror_that_charts_come_from() {
+    let (_cloud, _, user) = scene();
+    user.edit(|file| file["mirror"] = json!({ "charts": "https://charts.example" }));
+    user.plan().succeeds().says("2.37.1, from https://charts.example").never_says("kubernetes.github.io");
+}
+
+#[test]
+fn user_data_over_the_limit_points_at_cloud_config() {
+    let (cloud, _, user) = scene();
+    let mut noise = 1_u64;
+    let mut word = |_| {
+        noise = noise.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1);
+        format!("{:08x}", noise >> 32)
+    };
+    let file = json!({ "path": "/etc/noise", "content": format!("x{}", (0..15_000).map(&mut word).join("")) });
+    user.edit(|cluster| cluster["cloud_config"] = json!({ "write_files": [file] }));
+    for refusal in refusals(&cloud, &user) {
+        refusal.says("the cloud allows").says("shorten `cloud_config`");
+    }
+}

@@ -12,9 +12,10 @@ fn destroy_keeps_a_bucket_that_holds_snapshots_until_told_otherwise() {
 
     user.destroy().succeeds().says(&format!("stay in the bucket {bucket}")).says("demo.destroyed");
     assert_eq!(cloud.operate(|world| (world.count_objects(&bucket), world.s3_keys().len())), (Some(5), 0));
-    user.destroy().succeeds().says("--delete-snapshots");
+    let purge = format!("--delete-snapshots={}", bucket.rsplit('-').next().unwrap());
+    user.destroy().succeeds().says(&purge);
 
-    user.run("destroy --machines-only --yes --delete-snapshots").succeeds().says("with all snapshots in it");
+    user.run(&format!("destroy --machines-only --yes {purge}")).succeeds().says("with all snapshots in it");
     assert_eq!(cloud.operate(|world| world.containers()), [""; 0]);
     assert!(files_under(&user.folder()).keys().all(|path| !path.ends_with(".age")));
 }
@@ -29,4 +30,30 @@ fn a_login_that_may_not_use_the_store_gets_a_cluster_and_a_warning() {
         user.has_nothing_to_do();
         user.destroy().succeeds().never_says("warning");
     }
+}
+
+#[test]
+fn only_its_id_deletes_the_snapshots_of_an_earlier_cluster() {
+    let (cloud, _, user) = scene();
+    let buckets = || cloud.operate(|world| world.containers());
+    let purge = |bucket: &str| {
+        user.run(&format!("destroy --machines-only --yes --delete-snapshots={}", bucket.rsplit('-').next().unwrap()))
+    };
+    user.apply().succeeds();
+    let earlier = buckets().remove(0);
+    cloud.operate(|world| world.put_object(&earlier, "demo/snapshot"));
+    purge(&earlier).fails().says("has not been destroyed");
+    user.destroy().succeeds();
+
+    user.apply().succeeds();
+    for _ in 0..2 {
+        user.run("destroy --machines-only --yes --delete-snapshots").succeeds();
+        assert_eq!(buckets(), [&*earlier]);
+    }
+
+    user.apply().succeeds();
+    purge("0123456789ab").fails().says("choose from");
+    purge(&earlier).succeeds().says("destroyed earlier");
+    assert!(!buckets().contains(&earlier));
+    user.has_nothing_to_do();
 }

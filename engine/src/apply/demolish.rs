@@ -34,6 +34,7 @@ pub struct Demolition {
 /// What stays of a cluster that is destroyed.
 #[derive(Debug)]
 pub struct Keepsake {
+    pub cluster_id: String,
     pub buckets: Vec<String>,
     pub tokens: PathBuf,
 }
@@ -47,21 +48,46 @@ struct Remains {
 
 impl Operator {
     /// Lists what the cluster owns. With no state, there is nothing that rke2w knows to be its own.
-    /// Once no cluster of this name lives, deleting snapshots is about those that one left behind.
     pub async fn propose_demolition(
         &self,
         fate: SnapshotFate,
         volume_fate: VolumeFate,
     ) -> Result<Option<Demolition>, Problem> {
-        let state = match (self.load_state()?, fate) {
-            (None, SnapshotFate::Delete) => self.retired()?.into_iter().next(),
-            (live, _) => live,
+        let Some(state) = self.load_state()? else { return Ok(None) };
+        self.demolition(state, fate, volume_fate).await.map(Some)
+    }
+
+    /// Lists what a destroyed cluster left behind. Only its ID can ask for that: a command that is
+    /// run again must not go on to the backups of an earlier cluster of the name.
+    pub async fn propose_purge(&self, cluster_id: &str, volume_fate: VolumeFate) -> Result<Demolition, Problem> {
+        let is_meant = |state: &State| state.owner.cluster_id == cluster_id;
+        if self.store.load()?.as_ref().is_some_and(is_meant) {
+            return Err(Problem::new(format!("the cluster {cluster_id} has not been destroyed"))
+                .hint("to destroy it with its snapshots, pass `--delete-snapshots` with no ID"));
+        }
+        let retired = self.retired()?;
+        let Some(state) = retired.iter().find(|state| is_meant(state)) else {
+            let hint = match retired.iter().map(|state| &state.owner.cluster_id).join(", ").as_str() {
+                "" => "there are none in this folder and project".to_owned(),
+                kept => format!("choose from: {kept}"),
+            };
+            let message =
+                format!("no snapshots are kept of a destroyed {} with the ID `{cluster_id}`", self.cluster.name);
+            return Err(Problem::new(message).hint(hint));
         };
-        let Some(state) = state else { return Ok(None) };
+        self.demolition(state.clone(), SnapshotFate::Delete, volume_fate).await
+    }
+
+    async fn demolition(
+        &self,
+        state: State,
+        fate: SnapshotFate,
+        volume_fate: VolumeFate,
+    ) -> Result<Demolition, Problem> {
         let (Remains { deletable, kept_buckets, warnings }, Sweep { doomed, kept_volumes, warnings: more }) =
             futures::try_join!(self.remains(&state, fate), self.survey_leftovers(&state.owner, volume_fate))?;
         let (steps, warnings) = (sweep::weave(&teardown::destroy(&deletable), &doomed), [warnings, more].concat());
-        Ok(Some(Demolition { steps, warnings, kept_buckets, kept_volumes, fate, volume_fate, state }))
+        Ok(Demolition { steps, warnings, kept_buckets, kept_volumes, fate, volume_fate, state })
     }
 
     /// Deletes the cluster. The state goes last, once a listing has shown that nothing is left.
@@ -103,7 +129,8 @@ impl Operator {
             self.store.clear(&state.owner)?;
             return Ok(None);
         }
-        Ok(Some(Keepsake { buckets: kept_buckets, tokens: self.store.retire(&state)? }))
+        let tokens = self.store.retire(&state)?;
+        Ok(Some(Keepsake { cluster_id: state.owner.cluster_id, buckets: kept_buckets, tokens }))
     }
 
     /// The destroyed clusters of this name and project whose snapshots were kept.

@@ -42,7 +42,7 @@ use crate::node::{KeyPair, Nodes};
 use crate::plan::{self, Action, Impact, Intent, Observation, Plan};
 use crate::problem::{Findings, Problem};
 use crate::spec::{Cluster, Secrets};
-use crate::state::{Site, State, Store};
+use crate::state::{Pins, Site, State, Store};
 
 /// A restore with a rotation after it takes four, and regaining access one more each time.
 const MOST_PLANS: usize = 10;
@@ -163,6 +163,14 @@ impl Operator {
         let Proposal { plan, state, seen } = proposal;
         if plan.steps.is_empty() {
             let api = plan.blueprint.topology.api(state.as_ref(), &seen.inventory);
+            // With no step to take, the nodes are as these say, and later plans go by them.
+            if let Some(state) = state.filter(|state| state.operation.is_none()) {
+                let Pins { door, storage_classes, .. } = plan.blueprint.pins;
+                let pins = Pins { door, storage_classes, ..state.pins.clone() };
+                if pins != state.pins {
+                    self.store.save(&State { pins, ..state })?;
+                }
+            }
             return Ok(Applied { api, warnings: Vec::new() });
         }
         let state = match state {

@@ -56,6 +56,8 @@ impl Run<'_> {
         if self.state().stage().is_some() && self.state().object_store.key.as_ref().is_some_and(is_in_use) {
             return Ok(());
         }
+        // It is forgotten first, so that no later run gives the servers a key that is revoked.
+        self.save(|state| _ = state.object_store.key.take_if(|key| is_in_use(key)))?;
         self.resources.delete(resource, note).await?;
         self.forget(resource);
         // A member is one until it has been retired and forgotten.

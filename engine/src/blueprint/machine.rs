@@ -8,7 +8,7 @@ use super::{Sources, choose_from, keys, review};
 use crate::cloud::{Disk, Flavor, FlavorAccess, Id, Image, MonthlyPrice, Offer, Options, Placement};
 use crate::node::PublicKey;
 use crate::problem::{Findings, Problem};
-use crate::spec::{MachineSettings, Pool, Rke2Version, Zones};
+use crate::spec::{GPU_DRIVER, MachineSettings, Pool, Rke2Version, Zones};
 use crate::state::Pins;
 
 /// Kubernetes lets a kubelet be this many minors behind the API server.
@@ -69,7 +69,10 @@ impl Template {
             chooser.check_root_disk(flavor, image);
             chooser.check_gpu(flavor);
         }
-        let user = chooser.user(image.map_or(&image_name, |image| &image.name));
+        let system = image.map_or(&image_name, |image| &image.name);
+        let user = chooser.user(system);
+        chooser.check_gpu_driver(system);
+        chooser.check_labels()?;
         Ok(Self {
             pool: pool.clone(),
             rke2_version: chooser.version(pins.rke2_version),
@@ -187,7 +190,7 @@ impl<'a> Chooser<'a> {
             let problem = self.problem("image", format!("rke2w does not run on {family}, which `{image}` is"));
             self.obstacles.error(problem.hint("choose an Ubuntu or Debian image"));
         }
-        let usual = if lower.contains("debian") { "debian" } else { "ubuntu" };
+        let usual = if is_debian(image) { "debian" } else { "ubuntu" };
         self.pool.system_user.clone().unwrap_or_else(|| usual.to_owned())
     }
 
@@ -220,6 +223,36 @@ impl<'a> Chooser<'a> {
             }
             _ => {}
         }
+    }
+
+    fn check_gpu_driver(&mut self, image: &str) {
+        let driver = self.pool.gpu.as_ref().and_then(|gpu| gpu.driver.as_ref());
+        if driver.is_some_and(|driver| driver.name == GPU_DRIVER) && is_debian(image) {
+            let problem =
+                self.problem("gpu", format!("`{GPU_DRIVER}` is Ubuntu's package, and Debian has none of that name"));
+            self.findings.warn(problem.hint(
+                "use an Ubuntu image, or set `gpu.driver.package` to one that the image's apt sources have, or `gpu.driver.preinstalled`",
+            ));
+        }
+    }
+
+    fn check_labels(&mut self) -> Result<(), Problem> {
+        let (knowledge, marks) = (self.sources.knowledge, &self.pool.machine.marks);
+        let mut refuse = |key: &str, verdict: Result<(), Problem>| {
+            if let Err(problem) = verdict {
+                // The bastion has only the top level's.
+                let path =
+                    if self.pool.path.ends_with(']') { format!("{}.{key}", self.pool.path) } else { key.to_owned() };
+                self.findings.error(problem.at(self.sources.cluster.origin.place(&path)));
+            }
+        };
+        if !marks.tags.is_empty() {
+            refuse("tags", knowledge.check_labels(&marks.tags, &BTreeMap::new())?);
+        }
+        if !marks.metadata.is_empty() {
+            refuse("metadata", knowledge.check_labels(&Default::default(), &marks.metadata)?);
+        }
+        Ok(())
     }
 
     fn authorized_keys(&mut self, pins: &mut Pins) -> Vec<PublicKey> {
@@ -307,4 +340,8 @@ impl<'a> Chooser<'a> {
             }
         }
     }
+}
+
+fn is_debian(image: &str) -> bool {
+    image.to_lowercase().contains("debian")
 }

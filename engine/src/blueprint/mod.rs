@@ -109,11 +109,13 @@ impl Blueprint {
             key_pairs: sources.pins().map(|pins| pins.key_pairs.clone()).unwrap_or_default(),
             external_network: network::external_network(&sources, &topology, findings),
             front: topology.front,
+            door: topology.way_in.door(),
             layout: network::layout(&sources, topology.front, findings),
             ever: ever(&sources, topology.front),
             security_groups: site::security_groups(&sources, findings),
             cloud_access: site::cloud_access(&sources, findings),
             addon_versions: sources.pins().map(|pins| pins.addon_versions.clone()).unwrap_or_default(),
+            storage_classes: sources.pins().map(|pins| pins.storage_classes.clone()).unwrap_or_default(),
         };
         // Add-ons are made for one minor of Kubernetes, and follow it.
         if sources.pins().is_some_and(|pinned| pinned.rke2_version.minor() != pins.rke2_version.minor()) {

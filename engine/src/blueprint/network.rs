@@ -4,9 +4,9 @@ use ipnet::Ipv4Net;
 
 use super::topology::{Topology, WayIn};
 use super::{Sources, choose_from, keys, settings};
-use crate::cloud::{Id, Kind, Role, Spec};
+use crate::cloud::{Detail, Id, Kind, PortRange, Resource, Role, Spec, Traffic};
 use crate::problem::{Findings, Problem};
-use crate::spec::{Bastion, Cluster, FloatingIp, Lan, overlap};
+use crate::spec::{Bastion, Cluster, FloatingIp, Lan, Peer, overlap};
 use crate::state::{Front, Settings};
 
 fn servers(cluster: &Cluster) -> u32 {
@@ -62,8 +62,8 @@ pub(super) fn layout(sources: &Sources, front: Front, findings: &mut Findings) -
 /// The nodes' private range, where there is one and it is known.
 pub(super) fn subnet(sources: &Sources, findings: &mut Findings) -> Option<Ipv4Net> {
     let network = &sources.cluster.network;
-    let subnet = match (&network.lan, sources.borrowed(&keys::existing_network()).map(|it| &it.spec)) {
-        (Lan::Existing(_), Some(Spec::Network(found))) => found.cidr,
+    let (subnet, detail) = match (&network.lan, sources.borrowed(&keys::existing_network())) {
+        (Lan::Existing(_), Some(Resource { spec: Spec::Network(found), detail, .. })) => (found.cidr, detail),
         _ => return network.own_subnet(),
     };
     for (path, range) in [("network.pod_cidr", network.pod_cidr), ("network.service_cidr", network.service_cidr)] {
@@ -72,8 +72,14 @@ pub(super) fn subnet(sources: &Sources, findings: &mut Findings) -> Option<Ipv4N
             findings.error(problem.hint("set it to a range that your networks do not use"));
         }
     }
-    if let Some(vip) = network.vip.filter(|vip| !subnet.contains(vip)) {
-        let problem = sources.problem("network.vip", format!("{vip} is outside the existing subnet {subnet}"));
+    let fault = |vip| match () {
+        () if !subnet.contains(&vip) => Some("outside"),
+        () if *detail == Detail::Gateway(vip) => Some("the gateway of"),
+        () if [subnet.network(), subnet.broadcast()].contains(&vip) => Some("no host's address in"),
+        () => None,
+    };
+    if let Some((vip, fault)) = network.vip.and_then(|vip| Some((vip, fault(vip)?))) {
+        let problem = sources.problem("network.vip", format!("{vip} is {fault} the existing subnet {subnet}"));
         findings.error(problem.hint("choose a free address in it, or leave `vip` out and the cloud chooses"));
     }
     Some(subnet)
@@ -110,7 +116,10 @@ pub(super) fn check(sources: &Sources, topology: &Topology, has_groups: bool, fi
         }
     } else if topology.api_address.is_none() && servers(cluster) > 1 {
         let problem = sources.problem("network", "the kubeconfig names one server, as no public address is shared");
-        findings.warn(problem.hint("to outlive that server, give all of them one DNS name under `additional_san`"));
+        findings.warn(problem.hint(
+            "if that server is lost, `apply` writes a new one; a copy that must outlive it needs as its `server` a DNS name \
+             that you keep pointed at all servers, and list under `additional_san`",
+        ));
     }
 }
 
@@ -147,11 +156,26 @@ fn check_capabilities(sources: &Sources, topology: &Topology, findings: &mut Fin
 
 fn check_without_groups(sources: &Sources, topology: &Topology, findings: &mut Findings) {
     let (cluster, access) = (sources.cluster, &sources.cluster.access);
+    let unfiltered =
+        "with no security groups, Cilium probably serves node ports ahead of the host firewall, to anybody";
     if !access.nodeports.is_empty() {
-        let message =
-            "with no security groups, Cilium probably serves node ports ahead of the host firewall, to anybody";
-        let problem = sources.problem("access.nodeports", message);
+        let problem = sources.problem("access.nodeports", unfiltered);
         findings.error(problem.hint("remove `access.nodeports`, and use a load balancer with an allow-list"));
+    }
+    let PortRange { first, last } = cluster.node_ports();
+    for (index, rule) in access.rules.iter().enumerate() {
+        let has_node_port =
+            matches!(rule.traffic, Traffic::Tcp(it) | Traffic::Udp(it) if it.first <= last && first <= it.last);
+        if has_node_port && rule.from.iter().any(|peer| matches!(peer, Peer::Range(_))) {
+            let hint = format!("leave {first}-{last} out of the rule, and use a load balancer with an allow-list");
+            findings.error(sources.problem(&format!("access.rules[{index}]"), unfiltered).hint(hint));
+        }
+    }
+    if cluster.network.is_public() && sources.state.is_none_or(|state| state.nodes.is_empty()) {
+        let message = "ports with no group need port security off, and most clouds refuse that on their public network";
+        let hint =
+            "if this one does, `apply` stops before it makes a machine: then use security groups, or a private network";
+        findings.warn(sources.problem("network.public", message).hint(hint));
     }
     let pools = cluster.pools.iter().filter(|pool| !pool.machine.security_groups.is_empty());
     let client_groups = (!access.client_groups.is_empty()).then(|| "access.client_groups".to_owned());

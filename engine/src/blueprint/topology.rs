@@ -7,7 +7,7 @@ use super::keys;
 use crate::cloud::{Inventory, Key, Kind, Role};
 use crate::node::UsersBastion;
 use crate::spec::{Bastion, Cluster, FloatingIp, Lan};
-use crate::state::{Foundation, Front, State};
+use crate::state::{Door, Foundation, Front, State};
 
 #[derive(Debug, Clone)]
 pub struct Topology {
@@ -37,6 +37,17 @@ pub enum WayIn {
     ExposedServers,
     /// Through this floating IP, which the engine moves to a server that answers.
     Moving(Key),
+}
+
+impl WayIn {
+    pub fn door(&self) -> Door {
+        match self {
+            Self::UsersBastion(bastion) => Door::UsersBastion(bastion.host.clone()),
+            Self::Bastion { .. } => Door::Bastion,
+            Self::Direct => Door::EachNode,
+            Self::ExposedServers | Self::Moving(_) => Door::Servers,
+        }
+    }
 }
 
 impl Topology {

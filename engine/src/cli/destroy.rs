@@ -14,9 +14,10 @@ pub struct Args {
     /// Go ahead without asking
     #[arg(short, long)]
     yes: bool,
-    /// Delete the bucket of etcd snapshots too, and forget the tokens that open them
-    #[arg(long)]
-    delete_snapshots: bool,
+    /// Delete the bucket of etcd snapshots too, and forget the tokens that open them. With
+    /// the ID of a cluster that was destroyed earlier, do that for it, and leave the live one alone
+    #[arg(long, value_name = "ID")]
+    delete_snapshots: Option<Option<String>>,
     /// Delete the volumes of the cluster's claims too, with their data
     #[arg(long)]
     delete_volumes: bool,
@@ -38,25 +39,39 @@ pub async fn run(args: &Args, common: &Common) -> Result<(), Findings> {
     let _lock = store.lock()?;
     let operator = project.log_in(store, args.reach.scope()).await?;
 
-    let fate = if args.delete_snapshots { SnapshotFate::Delete } else { SnapshotFate::Keep };
+    let fate = if args.delete_snapshots.is_some() { SnapshotFate::Delete } else { SnapshotFate::Keep };
     let volume_fate = if args.delete_volumes { VolumeFate::Delete } else { VolumeFate::Keep };
-    let (result, summary) = match operator.propose_demolition(fate, volume_fate).await? {
+    let earlier = args.delete_snapshots.as_ref().and_then(Option::as_deref);
+    let demolition = match earlier {
+        Some(cluster_id) => Some(operator.propose_purge(cluster_id, volume_fate).await?),
+        None => operator.propose_demolition(fate, volume_fate).await?,
+    };
+    let (result, summary) = match demolition {
         None => {
             let summary =
                 format!("Nothing to destroy: there is no state of a cluster {name} in {}.\n", state_path.display());
             let kept = operator.retired()?.into_iter().map(|state| {
-                Problem::new(format!("the snapshots of the destroyed {name} ({}) are kept", state.owner.cluster_id))
-                    .hint("`rke2w destroy --delete-snapshots` removes them")
+                let id = state.owner.cluster_id;
+                Problem::new(format!("the snapshots of the destroyed {name} ({id}) are kept"))
+                    .hint(format!("`rke2w destroy --delete-snapshots={id}` removes them"))
             });
             let warnings = kept.chain(operator.hint_at_renaming()).collect::<Vec<_>>();
             terminal::tell(&view::problem::findings(&Findings { errors: Vec::new(), warnings: warnings.clone() }));
             (view::json::demolition(name, &Steps::default(), &[], &warnings), summary)
         }
         Some(demolition) => {
-            terminal::show(&view::plan::demolition(name, operator.cloud.identity(), &demolition).text(), common.json)?;
+            let title = earlier.map_or(name.clone(), |id| format!("{name} ({id}, destroyed earlier)"));
+            terminal::show(
+                &view::plan::demolition(&title, operator.cloud.identity(), &demolition).text(),
+                common.json,
+            )?;
             if !args.yes {
-                let claims = if args.delete_volumes { " and in its claims" } else { "" };
-                terminal::confirm(&format!("Destroy {name}, with all the data on its nodes{claims}?"))?;
+                terminal::confirm(&match (earlier, args.delete_volumes) {
+                    (None, false) => format!("Destroy {name}, with all the data on its nodes?"),
+                    (None, true) => format!("Destroy {name}, with all the data on its nodes and in its claims?"),
+                    (Some(_), false) => format!("Delete the snapshots of {title}?"),
+                    (Some(_), true) => format!("Delete the snapshots of {title}, and the data in its claims?"),
+                })?;
             }
             let mut result =
                 view::json::demolition(name, &demolition.steps, &demolition.kept_volumes, &demolition.warnings);
@@ -64,18 +79,24 @@ pub async fn run(args: &Args, common: &Common) -> Result<(), Findings> {
             let display = Display::new(&demolition.steps, common.verbose);
             terminal::explain_ctrl_c("destroy");
             let keepsake = operator.demolish(demolition, &display).await?;
-            ssh_config::forget(&state_path);
+            let outcome = match earlier {
+                Some(_) => format!("What rke2w kept of {title} is deleted."),
+                None => {
+                    ssh_config::forget(&state_path);
+                    format!("Cluster {name} is destroyed.")
+                }
+            };
             result["kept"] = view::json::keepsake(keepsake.as_ref());
             let snapshots = keepsake.as_ref().map(kept).unwrap_or_default();
-            (result, format!("\nCluster {name} is destroyed.\n{volumes}{snapshots}"))
+            (result, format!("\n{outcome}\n{volumes}{snapshots}"))
         }
     };
     Ok(if common.json { terminal::print_json(&result) } else { terminal::print(&summary) }?)
 }
 
-fn kept(Keepsake { buckets, tokens }: &Keepsake) -> String {
+fn kept(Keepsake { cluster_id, buckets, tokens }: &Keepsake) -> String {
     format!(
-        "Its etcd snapshots stay in the bucket {}.\nThe tokens that open them stay in {}, under the state's key.\n`rke2w destroy --delete-snapshots` removes what rke2w made of both.\n",
+        "Its etcd snapshots stay in the bucket {}.\nThe tokens that open them stay in {}, under the state's key.\n`rke2w destroy --delete-snapshots={cluster_id}` removes what rke2w made of both.\n",
         buckets.join(" and "),
         tokens.display()
     )

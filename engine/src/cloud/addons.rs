@@ -75,4 +75,5 @@ pub struct Addons {
     pub charts: Vec<Chart>,
     pub secrets: Vec<AddonSecret>,
     pub files: Vec<AddonFile>,
+    pub storage_classes: Vec<StorageClass>,
 }

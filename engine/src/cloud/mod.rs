@@ -10,6 +10,8 @@ mod profile;
 mod refit;
 mod resource;
 
+use std::collections::{BTreeMap, BTreeSet};
+
 use async_trait::async_trait;
 
 pub use self::addons::*;
@@ -30,6 +32,12 @@ pub trait Knowledge: Send + Sync {
     fn describe(&self, region: Option<&str>) -> Result<Description, Problem>;
     fn find_offer(&self, region: Option<&str>, flavor: &str) -> Result<Option<Offer>, Problem>;
     fn check(&self, request: &Request) -> Result<Vec<Finding>, Problem>;
+    /// The inner error is the driver's word that a machine cannot have these.
+    fn check_labels(
+        &self,
+        tags: &BTreeSet<String>,
+        metadata: &BTreeMap<String, String>,
+    ) -> Result<Result<(), Problem>, Problem>;
     fn supply_addons(&self, context: &AddonContext) -> Result<Addons, Problem>;
 }
 

@@ -277,6 +277,8 @@ pub enum Detail {
     Bucket(BucketAccess),
     /// The one that a load balancer has its address on.
     Interface(Id),
+    /// That of a network of the user's.
+    Gateway(Ipv4Addr),
 }
 
 /// A resource that exists.

@@ -6,7 +6,7 @@ use std::collections::BTreeSet;
 use super::need::Needs;
 use super::resources::CloudPlan;
 use super::roll::{self, Roll};
-use super::{Action, CERTIFICATE_NOTICE, Situation, Step, StepId, Steps, operation, wanted};
+use super::{Action, CERTIFICATE_NOTICE, Situation, Step, StepId, Steps, operation, revocation, wanted};
 use crate::blueprint::{Node, keys};
 use crate::cloud::Role;
 use crate::problem::{Findings, Problem};
@@ -64,6 +64,7 @@ pub(super) fn plan(
     let upgrading = needs.iter().filter(|it| it.upgrades && !it.is_server()).map(|it| it.node).collect::<Vec<_>>();
     let rolled = Roll::plan(situation, cloud, steps.ids().collect(), steps, findings);
     let upgraded = roll::upgrade_agents(situation, &upgrading, rolled, steps);
+    revocation::plan(situation, &[servers.as_slice(), &upgraded].concat(), steps, findings);
     operation::conclude(situation, renderer, upgraded, steps, findings);
 
     let is_outdated = state.and_then(State::stage) == Some(&Stage::FetchKubeconfig)

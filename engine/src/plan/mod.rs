@@ -9,6 +9,7 @@ mod disposal;
 mod effects;
 mod finish;
 mod intent;
+mod lockout;
 mod membership;
 mod need;
 mod nodes;
@@ -16,10 +17,12 @@ mod numbering;
 mod operation;
 mod quota;
 mod resources;
+mod revocation;
 mod roll;
 mod roster;
 pub mod safety;
 mod step;
+mod storage;
 pub mod teardown;
 mod versions;
 mod wanted;
@@ -197,6 +200,7 @@ fn attempt(
     };
     let situation = Situation { blueprint: &blueprint, state, seen, intent, membership, roster: &roster };
     refuse_foreign_kubeconfig(&situation, &mut findings);
+    lockout::check(&situation, &mut findings);
     let only_regains_access = reset.is_none() && grounds.is_shut_out();
     if intent.scope == Scope::Cluster {
         nodes::report_failed_probes(&situation, &mut findings);
@@ -225,11 +229,13 @@ fn attempt(
     check_new_machines(&situation, &renderer, &steps, &mut findings)?;
     quota::check(&situation, &steps, &mut findings);
     effects::check_protection(&situation, &steps, &mut findings);
+    let reaches_servers = intent.is_for_all() && !only_regains_access && operation.is_none();
+    let storage_classes = storage::settle(&situation, renderer.storage_classes(), reaches_servers, &mut findings);
     findings.checkpoint()?;
 
     let (effects, charts, addon_versions) =
         (effects::of(&situation, &steps), renderer.charts().to_vec(), renderer.addon_versions());
-    blueprint.pins.addon_versions = addon_versions;
+    (blueprint.pins.addon_versions, blueprint.pins.storage_classes) = (addon_versions, storage_classes);
     Ok(Plan {
         uses_bucket: blueprint.uses_bucket(state),
         continues: only_regains_access || roster.postpones,
@@ -306,7 +312,9 @@ fn check_new_machines(
             let message =
                 format!("the user-data of pool `{}` takes {size} bytes, and the cloud allows {limit}", pool.name);
             let problem = Problem::new(message).at(blueprint.cluster.origin.place(&pool.path));
-            findings.error(problem.hint("list fewer keys under `ssh.authorized_keys`, or fewer ranges under `access`"));
+            let hint =
+                "shorten `cloud_config`, or list fewer keys under `ssh.authorized_keys` or ranges under `access`";
+            findings.error(problem.hint(hint));
         }
     }
     Ok(())

@@ -22,6 +22,7 @@ mod sources;
 mod tests;
 mod text;
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
@@ -132,6 +133,18 @@ impl Knowledge for Provider {
         self.profile.ask("check", |profile, store| async move {
             Ok(Lift::lift(profile.call_check(store, &Lower::lower(request)).await?)?)
         })
+    }
+
+    fn check_labels(
+        &self,
+        tags: &BTreeSet<String>,
+        metadata: &BTreeMap<String, String>,
+    ) -> Result<Result<(), Problem>, Problem> {
+        let verdict = self.driver.ask("check-labels", |driver, store| async move {
+            let (tags, metadata) = (Vec::from_iter(tags.clone()), Vec::from_iter(metadata.clone()));
+            Ok::<_, Fault>(driver.call_check_labels(store, &tags, &metadata).await?.map_err(convert::error))
+        })?;
+        Ok(verdict.map_err(|error| self.driver.attribute(error, None).into()))
     }
 
     fn supply_addons(&self, context: &AddonContext) -> Result<Addons, Problem> {

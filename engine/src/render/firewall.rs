@@ -154,15 +154,8 @@ fn users_own(cluster: &Cluster, role: Role) -> Vec<Admission> {
     admissions
 }
 
-/// Kubernetes's range, unless the servers' `rke2_config` moves it.
 fn node_ports(cluster: &Cluster) -> [Traffic; 2] {
-    let written = cluster.pools.iter().find_map(|pool| match pool.rke2_config.get("service-node-port-range")? {
-        Rke2Value::Text(range) => range.split_once('-'),
-        _ => None,
-    });
-    let range =
-        written.and_then(|(first, last)| Some(PortRange { first: first.parse().ok()?, last: last.parse().ok()? }));
-    [Traffic::Tcp, Traffic::Udp].map(|protocol| protocol(range.unwrap_or(PortRange { first: 30000, last: 32767 })))
+    [Traffic::Tcp, Traffic::Udp].map(|protocol| protocol(cluster.node_ports()))
 }
 
 /// The rules of a role's security group.

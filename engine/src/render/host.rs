@@ -1,11 +1,11 @@
 //! What the kubelet and the machine around RKE2 must be told.
 
-use serde_json::json;
+use serde_json::Value;
 
 use super::{Effect, ManagedFile, yaml};
 use crate::cloud::Role;
 use crate::problem::Problem;
-use crate::spec::{Pool, Rke2Value, merged};
+use crate::spec::{KUBELET_HEAD, Pool, Rke2Value, merged};
 
 const KUBELET: &str = "/var/lib/rancher/rke2/agent/etc/kubelet.conf.d/50-rke2w.conf";
 /// Ubuntu's file of this name holds a shutdown to 30 s, and a kubelet that wants more gets none.
@@ -16,7 +16,7 @@ const CIS_SYSCTLS: &str = "/etc/sysctl.d/60-rke2w-cis.conf";
 const ETCD_USER: &str = "/etc/sysusers.d/rke2w-etcd.conf";
 
 pub(super) fn files(pool: &Pool) -> Result<Vec<ManagedFile>, Problem> {
-    let head = json!({ "apiVersion": "kubelet.config.k8s.io/v1beta1", "kind": "KubeletConfiguration" });
+    let head = Value::from_iter(KUBELET_HEAD);
     let graceful = [("shutdownGracePeriod", "30s"), ("shutdownGracePeriodCriticalPods", "10s")];
     let default = || graceful.into_iter().map(|(key, period)| (key.to_owned(), period.into())).collect();
     let kubelet = merged(head, &pool.kubelet_config.clone().unwrap_or_else(default));

@@ -25,10 +25,11 @@ pub use self::addons::{KUBE_VIP_POD, addon_name};
 use self::blanks::Blanks;
 pub use self::causes::setting_behind;
 #[cfg(test)]
-pub use self::egress::{AWAITING_EGRESS, files_to_prepare};
+pub use self::egress::AWAITING_EGRESS;
+pub use self::egress::files_to_prepare;
 use self::first_boot::FirstBoot;
 use crate::blueprint::{Blueprint, Node, choose_from, keys};
-use crate::cloud::{ADDON_FOLDER, AddonSecret, Addons, Chart, Detail, Inventory, Knowledge, Role};
+use crate::cloud::{ADDON_FOLDER, AddonSecret, Addons, Chart, Detail, Inventory, Knowledge, Role, StorageClass};
 use crate::node::{Digest, NodeFacts, NodeFile};
 use crate::problem::{Findings, Problem};
 use crate::secret::Secret;
@@ -136,6 +137,11 @@ impl<'a> Renderer<'a> {
     /// The charts that the provider supplies.
     pub fn charts(&self) -> &[Chart] {
         &self.addons.charts
+    }
+
+    /// Those that the provider's charts make.
+    pub fn storage_classes(&self) -> &[StorageClass] {
+        &self.addons.storage_classes
     }
 
     /// The versions to pin, by add-on.

@@ -190,11 +190,62 @@ storage_classes: [{ name: fast, type: CEPH_1_perf2, default: true }]";
 }
 
 #[test]
+fn no_chart_is_uninstalled_when_its_upgrade_fails() {
+    for (version, policy) in
+        [("35.6", "abort"), ("35.7", "retry"), ("36.2", "abort"), ("36.3", "retry"), ("37.0", "retry")]
+    {
+        let files = files(&format!("rke2_version: v1.{version}+rke2r1"), "demo-server-1");
+        let charts = files.values().filter(|text| text.contains("kind: HelmChart"));
+        assert_eq!(charts.map(|text| read(text)["spec"]["failurePolicy"].clone()).collect_vec(), [policy; 5]);
+    }
+}
+
+#[test]
+fn tags_and_metadata_that_the_cloud_refuses_fail_the_plan() {
+    assert_eq!(refusals("tags: [team/web]"), ["a server cannot have the tag \"team/web\""]);
+    assert_eq!(refusals("metadata: { rke2w.owner: me }"), ["a server cannot have the metadata \"rke2w.owner\""]);
+    let accepted = blueprint("tags: [rke2w-managed]\nmetadata: { 'a:b': x }");
+    assert_eq!(accepted.nodes[0].template.pool.machine.marks.metadata["a:b"], "x");
+}
+
+#[test]
+fn with_no_groups_a_rule_cannot_narrow_node_ports() {
+    let errors = |rule: &str, groups: bool| {
+        let file = FILE
+            .replace("access: {", &format!("security_groups: {groups}\naccess: {{ rules: [{{ to: agents, {rule} }}],"));
+        let mut findings = Findings::default();
+        Blueprint::settle(&spec::from_text(&file), &**INFOMANIAK, None, None, &mut findings).unwrap();
+        findings.errors.len()
+    };
+    let rules = [
+        "ports: 30080, from: 192.0.2.1",
+        "ports: 9-30000, from: 192.0.2.1",
+        "ports: 29999, from: 192.0.2.1",
+        "ports: 30080, from: servers",
+    ];
+    assert_eq!([false, true].map(|groups| rules.map(|rule| errors(rule, groups))), [[1, 1, 0, 0], [0; 4]]);
+}
+
+#[test]
+fn ubuntus_gpu_driver_on_debian_gets_a_warning() {
+    let warns = |more: &str| {
+        let pool = format!("{FILE}  - {{ name: gpu, flavor: nvl4-a8-ram16-disk50-perf1, {more} }}");
+        let mut findings = Findings::default();
+        Blueprint::settle(&spec::from_text(&pool), &**INFOMANIAK, None, None, &mut findings).unwrap();
+        findings.warnings.iter().any(|warning| warning.message.contains("Debian has none"))
+    };
+    assert!(warns("image: Debian 13, gpu: { enabled: true }") && !warns("gpu: { enabled: true }"));
+    assert!(!warns("image: Debian 13, gpu: { enabled: true, driver: { package: nvidia-driver } }"));
+}
+
+#[test]
 fn kubelet_config_replaces_graceful_shutdown() {
     let kubelet = |more| read(&files(more, "demo-pool-1")["50-rke2w.conf"]);
     assert_eq!(kubelet("")["shutdownGracePeriod"], "30s");
     let expected = "{ apiVersion: kubelet.config.k8s.io/v1beta1, kind: KubeletConfiguration, maxPods: 200 }";
     assert_eq!(kubelet("kubelet_config: { maxPods: 200 }"), read(expected));
+    let pasted = blueprint(&format!("kubelet_config: {expected}"));
+    assert_eq!(pasted.cluster.pools[0].kubelet_config.iter().flat_map(|it| it.keys()).collect_vec(), ["maxPods"]);
 }
 
 #[test]
@@ -208,6 +259,7 @@ control-plane-resource-limits+: [etcd-memory=2Gi]
 control-plane-resource-requests+: [etcd-cpu=200m, etcd-memory=1Gi]
 tls-san+: [api.example.com, b.example.com]";
     assert_eq!(read(&files(more, "demo-server-1")["50-user.yaml"]), read(expected));
+    assert_eq!(read(&files(more, "demo-pool-1")["50-user.yaml"]), read("{}"));
 }
 
 #[test]

@@ -51,9 +51,9 @@ pub fn read(field: &Field) -> Read<Access> {
     field.table(|table| {
         let ssh = table.required("ssh", "[198.51.100.7/32]", ssh_sources).unwrap_or_default();
         Access {
-            api: table.optional("api", sources).unwrap_or_else(|| ssh.clone()),
+            api: table.optional("api", public_sources).unwrap_or_else(|| ssh.clone()),
             ssh,
-            nodeports: table.or_default("nodeports", sources),
+            nodeports: table.or_default("nodeports", public_sources),
             rules: table.or_default("rules", list_of(rule)).into_iter().flatten().collect(),
             client_groups: table.or_default("client_groups", client_groups),
         }
@@ -65,6 +65,15 @@ fn ssh_sources(field: &Field) -> Read<Vec<IpNet>> {
     if field.report.is_read(&field.path) && !ranges.iter().any(|range| range.addr().is_ipv4()) {
         return Err(Problem::new("no IPv4 range may connect, so rke2w could not reach the nodes")
             .hint("the cluster's public address is IPv4: add this computer's public IPv4 address"));
+    }
+    Ok(ranges)
+}
+
+fn public_sources(field: &Field) -> Read<Vec<IpNet>> {
+    let ranges = sources(field)?;
+    if field.report.is_read(&field.path) && !ranges.is_empty() && ranges.iter().all(|range| range.addr().is_ipv6()) {
+        let problem = Problem::new("no IPv4 range may connect, and the addresses that rke2w gives out are IPv4");
+        field.warn(problem.hint("add the IPv4 addresses that you connect from"));
     }
     Ok(ranges)
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use super::{Access, AddonSettings, Bastion, LoadBalancers, MachineSettings, Network};
 use super::{Origin, Registries, Rke2Version, Snapshots, Tree};
-use crate::cloud::{Disk, Options, Role};
+use crate::cloud::{Disk, Options, PortRange, Role};
 use crate::node::PublicKey;
 
 #[derive(Debug, Clone)]
@@ -192,6 +192,17 @@ impl Cluster {
             Some(Bastion::Made(pool)) => Some(&**pool),
             _ => None,
         })
+    }
+
+    /// Kubernetes's range, unless the servers' `rke2_config` moves it.
+    pub fn node_ports(&self) -> PortRange {
+        let written = self.pools.iter().find_map(|pool| match pool.rke2_config.get("service-node-port-range")? {
+            Rke2Value::Text(range) => range.split_once('-'),
+            _ => None,
+        });
+        let range =
+            written.and_then(|(first, last)| Some(PortRange { first: first.parse().ok()?, last: last.parse().ok()? }));
+        range.unwrap_or(PortRange { first: 30000, last: 32767 })
     }
 
     /// Every node with its pool and its number there, servers first.

@@ -8,6 +8,7 @@ use super::reader::{Field, Read, Table};
 use super::registries::certificates;
 use super::values::{flag, not_a};
 use super::{SecretSource, Secrets};
+use crate::cloud::Chart;
 use crate::problem::Problem;
 use crate::secret::Secret;
 
@@ -39,6 +40,13 @@ pub struct Mirrors {
     pub charts: Option<String>,
     /// PEM.
     pub ca: Option<String>,
+}
+
+impl Mirrors {
+    /// Where the cluster gets a chart from.
+    pub fn repository_of<'a>(&'a self, chart: &'a Chart) -> &'a str {
+        self.charts.as_ref().unwrap_or(&chart.repository)
+    }
 }
 
 impl Egress {

@@ -28,6 +28,7 @@ mod registries;
 mod report;
 mod rke2_config;
 mod rules;
+mod schedule;
 mod schema;
 mod secrets;
 mod snapshots;
@@ -60,6 +61,7 @@ pub use self::network::{FloatingIp, Lan, Network, first_dynamic_address, overlap
 pub use self::origin::Origin;
 use self::outside::Files;
 pub use self::outside::Outside;
+pub use self::pool::{GPU_DRIVER, KUBELET_HEAD};
 use self::reader::Field;
 pub use self::registries::{Auth, Registries, Registry};
 use self::report::Report;

@@ -12,9 +12,11 @@ use crate::problem::Problem;
 
 /// For each role.
 const MAX_POOLS: usize = 200;
-const GPU_DRIVER: &str = "nvidia-driver-580";
+pub const GPU_DRIVER: &str = "nvidia-driver-580";
 const GPU_TOOLKIT: &str = "nvidia-container-toolkit";
 const GPU_RUNTIME_CLASS: &str = "nvidia";
+pub const KUBELET_HEAD: [(&str, &str); 2] =
+    [("apiVersion", "kubelet.config.k8s.io/v1beta1"), ("kind", "KubeletConfiguration")];
 
 /// The top-level settings that every pool starts from.
 pub struct Shared<'a> {
@@ -107,7 +109,16 @@ pub fn system_user(field: &Field) -> Read<String> {
 }
 
 pub fn kubelet_config(field: &Field) -> Read<Tree> {
-    let config = tree(field)?;
+    let mut config = tree(field)?;
+    // A whole file is often pasted here.
+    for (key, ours) in KUBELET_HEAD {
+        if config.remove(key).is_some_and(|written| written != ours) {
+            return Err(Problem::new(format!("the kubelet reads only `{key}: {ours}`")).hint(format!("remove `{key}`")));
+        }
+    }
+    if config.contains_key("providerID") {
+        return Err(Problem::new("`providerID` is rke2w's to decide").hint("remove it: each node gets its machine's"));
+    }
     // The kubelet skips a key that it does not know, and its own are all in camel case.
     match config.keys().find(|key| key.contains(['-', '_'])) {
         Some(key) => Err(not_a("a key of a KubeletConfiguration", key)

@@ -133,7 +133,12 @@ impl<'a> Field<'a> {
 
     /// Keys of the user's choice. An entry for which `reader` gives `None` is left out.
     pub fn map<T>(&self, reader: impl Fn(&str, &Self) -> Read<Option<T>>) -> Read<BTreeMap<String, T>> {
-        let entries = self.entries()?.iter().filter(|(key, entry)| self.is_key(key, entry));
+        // A key that has run into its value is left with none, so any other may hold a colon.
+        let is_key = |(key, entry): &(&String, &Entry)| match entry.node.is_null() {
+            true => self.is_key(key, entry),
+            false => self.is_key(&key.replace(':', "."), entry),
+        };
+        let entries = self.entries()?.iter().filter(is_key);
         self.admits(Form::Map);
         Ok(entries
             .filter_map(|(key, entry)| Some((key.clone(), self.member(key, entry).read(|field| reader(key, field))??)))
@@ -158,7 +163,8 @@ impl<'a> Field<'a> {
     /// Fixed keys: those that `build` asks for, and no others.
     pub fn table<T>(&self, build: impl FnOnce(&mut Table<'_, 'a>) -> T) -> Read<T> {
         let entries = self.entries()?;
-        let mut table = Table { field: self, entries, known: Vec::new(), required: Vec::new(), missing: Vec::new() };
+        let mut table =
+            Table { field: self, entries, known: Vec::new(), required: Vec::new(), missing: Vec::new(), foreign: &[] };
         let value = build(&mut table);
         table.finish();
         Ok(value)
@@ -199,6 +205,7 @@ pub struct Table<'t, 'a> {
     required: Vec<&'static str>,
     /// Each with an example of its value.
     missing: Vec<(&'static str, &'static str)>,
+    foreign: &'static [(&'static str, &'static str)],
 }
 
 impl<'a> Table<'_, 'a> {
@@ -229,6 +236,11 @@ impl<'a> Table<'_, 'a> {
         self.optional(key, reader)
     }
 
+    /// Other tools' names for keys, each with ours, where spelling would suggest the wrong one.
+    pub fn elsewhere_called(&mut self, names: &'static [(&'static str, &'static str)]) {
+        self.foreign = names;
+    }
+
     fn finish(mut self) {
         let Field { report, path, .. } = self.field;
         for (key, entry) in self.entries {
@@ -236,7 +248,8 @@ impl<'a> Table<'_, 'a> {
             if holds_anchors || self.known.contains(&key.as_str()) || !self.field.is_key(key, entry) {
                 continue;
             }
-            let hint = match nearest(key, self.known.iter().copied()) {
+            let ours = self.foreign.iter().find(|(theirs, _)| theirs == key).map(|(_, ours)| *ours);
+            let hint = match ours.or_else(|| nearest(key, self.known.iter().copied())) {
                 Some(meant) => {
                     if !self.entries.contains_key(meant) {
                         self.missing.retain(|(key, _)| *key != meant);

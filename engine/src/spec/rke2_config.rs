@@ -16,10 +16,13 @@ use crate::secret::Secret;
 pub type Config = BTreeMap<String, Rke2Value>;
 
 /// The keys that are not the user's to set, each with what to do instead.
-const OWNED: [(&[&str], &str); 17] = [
+const OWNED: [(&[&str], &str); 21] = [
     (&["server"], "nodes join through the virtual address: set `network.vip`"),
     (&["token", "token-file", "agent-token", "agent-token-file"], "remove it: rke2w makes the tokens, and keeps them"),
-    (&["node-name", "with-node-id"], "nodes are named after the cluster's `name` and the pool's"),
+    (
+        &["node-name", "with-node-id", "node-name-from-cloud-provider-metadata"],
+        "nodes are named after the cluster's `name` and the pool's",
+    ),
     (&["node-ip", "node-external-ip"], "nodes get their addresses from the cloud: set `network.subnet`"),
     (&["node-label"], "use the pool's `labels`"),
     (&["node-taint"], "use the pool's `taints`"),
@@ -35,8 +38,37 @@ const OWNED: [(&[&str], &str); 17] = [
     (&["cluster-reset", "cluster-reset-restore-path"], "remove it: it would reset etcd at each start"),
     (&["write-kubeconfig"], "remove it: kube-vip and rke2w read the kubeconfig in its usual place"),
     (&["etcd-snapshot-schedule-cron", "etcd-snapshot-retention"], "use `etcd_snapshots`"),
+    (
+        &["etcd-disable-snapshots"],
+        "use `etcd_snapshots`: its `schedule` makes them rare, and `object_store: false` keeps them local",
+    ),
+    (
+        &["etcd-snapshot-dir"],
+        "rke2w restores from the usual folder: give that a disk with `rke2_volume`, or use `etcd_snapshots.s3`",
+    ),
+    (&["private-registry"], "use `registries`"),
+    (
+        &["bind-address", "advertise-address"],
+        "nodes must answer at their own addresses: use `additional_san` for another name, and `access` to narrow who connects",
+    ),
     (&["config"], "put the keys themselves under `rke2_config`"),
-    (&["disable-etcd", "disable-apiserver"], "every server runs both: list other nodes under `agents`"),
+    (
+        &["disable-etcd", "disable-apiserver", "disable-agent"],
+        "every server runs etcd, the API and a kubelet: list other nodes under `agents`",
+    ),
+];
+
+/// The components' flags that would get around those, each with the key whose hint holds for it.
+const OWNED_ARGUMENTS: [(&str, &str, &str); 9] = [
+    ("kubelet-arg", "provider-id", "cloud-provider-name"),
+    ("kubelet-arg", "cloud-provider", "cloud-provider-name"),
+    ("kubelet-arg", "hostname-override", "node-name"),
+    ("kubelet-arg", "node-ip", "node-ip"),
+    ("kubelet-arg", "node-labels", "node-label"),
+    ("kubelet-arg", "register-with-taints", "node-taint"),
+    ("kube-apiserver-arg", "bind-address", "bind-address"),
+    ("kube-apiserver-arg", "advertise-address", "advertise-address"),
+    ("kube-apiserver-arg", "service-cluster-ip-range", "service-cidr"),
 ];
 
 static KEYS: LazyLock<BTreeMap<&str, Key>> = LazyLock::new(|| {
@@ -47,6 +79,16 @@ static KEYS: LazyLock<BTreeMap<&str, Key>> = LazyLock::new(|| {
 fn instead_of(key: &str) -> Option<&'static str> {
     let s3 = key.starts_with("etcd-s3").then_some("use `etcd_snapshots.s3`");
     OWNED.iter().find(|(keys, _)| keys.contains(&key)).map(|(_, hint)| *hint).or(s3)
+}
+
+fn refuse_owned_argument(key: &str, argument: &str) -> Read<()> {
+    // RKE2 takes leading dashes, and `+=` or `-=` to add to its own value.
+    let name = argument.split('=').next().unwrap_or_default().trim().trim_matches(['-', '+']).replace('_', "-");
+    let owned = OWNED_ARGUMENTS.iter().find(|(list, flag, _)| (*list, *flag) == (key, name.as_str()));
+    match owned.and_then(|(.., like)| instead_of(like)) {
+        Some(hint) => Err(Problem::new(format!("`{name}` is rke2w's to decide")).hint(hint)),
+        None => Ok(()),
+    }
 }
 
 /// A line of `rke2-keys.txt`.
@@ -71,7 +113,7 @@ impl Key {
         format!("RKE2's --{name} ({}), for {nodes}.{agreement}", self.kind)
     }
 
-    fn read(&self, field: &Field) -> Read<Rke2Value> {
+    fn read(&self, name: &str, field: &Field) -> Read<Rke2Value> {
         match self.kind {
             "flag" => flag(field).map(Rke2Value::Flag),
             "number" => {
@@ -80,7 +122,8 @@ impl Key {
             }
             "list" => Ok(Rke2Value::List(field.list(|item| {
                 let hint = "RKE2 takes no nested keys: write each item as text, such as `max-pods=200`";
-                private_text(item).map_err(|problem| problem.hint(hint))
+                let text = private_text(item).map_err(|problem| problem.hint(hint))?;
+                refuse_owned_argument(name, &text).map(|()| text)
             }))),
             "duration" => go_duration(field.text()?).map(Rke2Value::Text),
             "text" => {
@@ -122,7 +165,7 @@ pub fn read(field: &Field, role: Role) -> Read<Config> {
         match (KEYS.get(name), meant) {
             (Some(_), _) if !applies(name, role) => Err(Problem::new("only servers take this key")
                 .hint("move it to a pool of servers, or to the top-level `rke2_config`")),
-            (Some(key), _) => (!field.node.is_null()).then(|| key.read(field)).transpose(),
+            (Some(key), _) => (!field.node.is_null()).then(|| key.read(name, field)).transpose(),
             (None, Some(meant)) => Err(Problem::new("RKE2 has no such key").hint(format!("did you mean `{meant}`?"))),
             (None, None) => unknown(name, field),
         }
@@ -170,7 +213,14 @@ fn applies(name: &str, role: Role) -> bool {
 /// A pool's `own` keys on top of those `shared` ones that its role takes.
 pub fn fold(shared: &Config, own: Config, role: Role) -> Config {
     let mut config = shared.clone();
-    config.retain(|name, _| applies(name, role));
+    config.retain(|name, value| match value {
+        // RKE2 takes these on any node, but of their components an agent runs only kube-proxy.
+        Rke2Value::List(items) if role == Role::Agent && name.starts_with("control-plane-") => {
+            items.retain(|item| item.contains("kube-proxy-"));
+            !items.is_empty()
+        }
+        _ => applies(name, role),
+    });
     for (name, value) in own {
         match (config.get_mut(&name), value) {
             (Some(Rke2Value::List(items)), Rke2Value::List(more)) => items.extend(more),
@@ -213,5 +263,6 @@ mod tests {
             assert!(key.marks.iter().all(|mark| ["server", "any", "same", "alike", "secret"].contains(mark)), "{name}");
         }
         assert!(OWNED.iter().flat_map(|row| row.0).all(|name| KEYS.contains_key(name)));
+        assert!(OWNED_ARGUMENTS.iter().all(|(list, _, like)| KEYS[list].kind == "list" && instead_of(like).is_some()));
     }
 }

@@ -58,6 +58,17 @@ fn check_ingress(cluster: &Cluster, agents: &[&Pool], report: &Report) {
         let problem = Problem::new(format!("there is no pool of agents `{name}`")).hint(hint);
         report.refuse("load_balancers.ingress.pools", problem);
     }
+    let pools = "load_balancers.ingress.pools";
+    let are_known = ingress.pools.iter().all(|name| agents.iter().any(|pool| pool.name == *name));
+    if report.is_written(pools) && report.is_read(pools) && report.is_read("agents") && are_known {
+        if ingress.pools.is_empty() {
+            let problem = Problem::new("an empty list stands for all pools of agents");
+            report.caution(pools, problem.hint("name some, or leave `pools` out"));
+        } else if agents.iter().all(|pool| pool.count == 0 || !ingress.leads_to(pool)) {
+            let problem = Problem::new("these pools have no node, so the load balancer leads nowhere");
+            report.caution(pools, problem.hint("raise a `count`, or name another pool"));
+        }
+    }
     if matches!(ingress.floating_ip, FloatingIp::Existing(_)) && ingress.floating_ip == cluster.network.floating_ip {
         let problem = Problem::new("the API has this floating IP").hint("an address leads to one place: use another");
         report.refuse("load_balancers.ingress.floating_ip", problem);

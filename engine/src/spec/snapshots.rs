@@ -6,16 +6,12 @@ use super::SecretSource;
 use super::outside::Files;
 use super::reader::{Field, Read, Table};
 use super::registries::certificates;
+use super::schedule::schedule;
 use super::values::{flag, not_a, number, text};
 use crate::problem::Problem;
 
 const SCHEDULE: &str = "0 */12 * * *";
 const RETENTION: u32 = 10;
-const MONTHS: &str = "jan feb mar apr may jun jul aug sep oct nov dec";
-const DAYS: &str = "sun mon tue wed thu fri sat";
-/// The fields of a schedule: the least and most of each, and the names of its values.
-const CRON_FIELDS: [(u32, u32, &str); 5] = [(0, 59, ""), (0, 23, ""), (1, 31, ""), (1, 12, MONTHS), (0, 6, DAYS)];
-const CRON_WORDS: [&str; 7] = ["@hourly", "@daily", "@midnight", "@weekly", "@monthly", "@yearly", "@annually"];
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Snapshots {
@@ -82,7 +78,7 @@ impl Snapshots {
 }
 
 pub fn read(field: &Field, files: &Files) -> Read<Snapshots> {
-    let (snapshots, object_store, has_s3) = field.table(|table| {
+    let settings = field.table(|table| {
         let s3 = table.optional("s3", |field| s3(field, files));
         let has_s3 = s3.is_some();
         let snapshots = Snapshots {
@@ -91,6 +87,11 @@ pub fn read(field: &Field, files: &Files) -> Read<Snapshots> {
             ..s3.unwrap_or_default()
         };
         (snapshots, table.optional("object_store", flag), has_s3)
+    });
+    let (snapshots, object_store, has_s3) = settings.map_err(|problem| {
+        problem.hint(
+            "snapshots are always on: leave this out, or write `{ object_store: false }` to keep them on the servers",
+        )
     })?;
     let store = match (object_store, snapshots.store) {
         (Some(false), _) if has_s3 => {
@@ -107,6 +108,11 @@ fn s3(field: &Field, files: &Files) -> Read<Snapshots> {
     let has = |key: &&str| field.node.entries().and_then(|it| it.get(*key)).is_some_and(|it| !it.node.is_blank());
     let is_users = ["endpoint", "bucket", "region", "ca_file", "path_style"].iter().any(has);
     field.table(|table| {
+        table.elsewhere_called(&[
+            ("secret_key", "access_secret"),
+            ("secret_access_key", "access_secret"),
+            ("restore_secret_key", "restore_access_secret"),
+        ]);
         let mut key = |names: [&'static str; 2], is_required: bool| {
             let secret = |field: &Field| SecretSource::from_field(field, files);
             let is_required = is_required || names.iter().any(has);
@@ -175,32 +181,4 @@ fn folder(field: &Field) -> Read<String> {
         true => Err(not_a("a folder in a bucket", text).hint("write it as `clusters/prod`")),
         false => Ok(folder.to_owned()),
     }
-}
-
-/// RKE2 takes no snapshot at all, and says nothing, when it cannot read the schedule.
-fn schedule(field: &Field) -> Read<String> {
-    let text = field.text()?;
-    let is_valid = match text.split_whitespace().collect::<Vec<_>>().as_slice() {
-        [word] => CRON_WORDS.contains(word),
-        ["@every", time] => super::rke2_config::go_duration(time).is_ok(),
-        parts => {
-            parts.len() == CRON_FIELDS.len() && parts.iter().zip(CRON_FIELDS).all(|(it, of)| is_cron_field(it, of))
-        }
-    };
-    is_valid.then(|| text.to_owned()).ok_or_else(|| {
-        not_a("a cron schedule", text).hint("write minute, hour, day, month and weekday, such as `0 */6 * * *`")
-    })
-}
-
-fn is_cron_field(text: &str, (least, most, names): (u32, u32, &str)) -> bool {
-    let value = |word: &str| {
-        let named = (least..).zip(names.split_whitespace()).find(|(_, name)| name.eq_ignore_ascii_case(word));
-        named.map(|(value, _)| value).or(word.parse().ok()).filter(|value| (least..=most).contains(value))
-    };
-    text.split(',').all(|part| {
-        let (range, step) = part.split_once('/').unwrap_or((part, "1"));
-        let (first, last) = range.split_once('-').unwrap_or((range, range));
-        let is_range = matches!(range, "*" | "?") || value(first).zip(value(last)).is_some_and(|(a, b)| a <= b);
-        is_range && step.parse::<u32>().is_ok_and(|step| step > 0)
-    })
 }

@@ -29,6 +29,11 @@ impl Rke2Version {
         self.minor
     }
 
+    /// Whether it has helm-controller 0.17.6 or newer. An older one refuses `failurePolicy: retry`.
+    pub fn can_retry_charts(self) -> bool {
+        matches!((self.minor, self.patch), (35, 7..) | (36, 3..) | (37.., _))
+    }
+
     /// Unlike parsing, which a state of any age goes through, this refuses what is too old.
     pub(super) fn read(field: &Field) -> Read<Self> {
         let version: Self = field.text()?.parse()?;

@@ -194,6 +194,8 @@ mod tests {
             key_pairs: Default::default(),
             external_network: Some(Id("ext".into())),
             front: crate::state::Front::Vip,
+            door: crate::state::Door::Servers,
+            storage_classes: Default::default(),
             layout: Default::default(),
             ever: Default::default(),
             security_groups: true,

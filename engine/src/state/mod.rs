@@ -86,6 +86,7 @@ pub struct Pins {
     pub key_pairs: BTreeMap<String, PublicKey>,
     pub external_network: Option<Id>,
     pub front: Front,
+    pub door: Door,
     /// The choices of network that cannot change.
     pub layout: Settings,
     pub ever: Ever,
@@ -94,6 +95,26 @@ pub struct Pins {
     pub cloud_access: Option<CloudAccess>,
     /// By release, and kube-vip.
     pub addon_versions: BTreeMap<String, String>,
+    /// By name, as the servers were last given them.
+    pub storage_classes: BTreeMap<String, FixedClass>,
+}
+
+/// What Kubernetes cannot change of a StorageClass.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct FixedClass {
+    pub volume_type: Option<String>,
+    pub retain: bool,
+}
+
+/// Where SSH enters, which decides whom the host firewalls must admit.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Door {
+    Servers,
+    EachNode,
+    Bastion,
+    /// By its host.
+    UsersBastion(String),
 }
 
 /// What nodes join through, and clients reach the API at.

@@ -82,6 +82,10 @@ impl Driver for OpenStack {
         resources::read_console(&resume(&session)?, &machine)
     }
 
+    fn check_labels(tags: Vec<String>, metadata: Vec<(String, String)>) -> Result<()> {
+        resources::check_labels(&tags, &metadata)
+    }
+
     fn supply_addons(context: AddonContext) -> Result<Addons> {
         addons::supply(&context)
     }

@@ -64,12 +64,23 @@ pub trait Driver {
         Ok(None)
     }
 
+    /// Refuses tags and metadata that a machine cannot have, with no network. By default it can have any.
+    fn check_labels(_tags: Vec<String>, _metadata: Vec<(String, String)>) -> Result<()> {
+        Ok(())
+    }
+
     /// Supplies the cloud controller and the like, with no network. By default there are none.
     fn supply_addons(context: AddonContext) -> Result<Addons> {
         if !context.load_balancer_settings.is_empty() || context.storage_classes.is_some_and(|all| !all.is_empty()) {
             return Err(Error::unsupported("`load_balancer_settings` and storage classes"));
         }
-        Ok(Addons { cloud_controller: false, charts: Vec::new(), secrets: Vec::new(), files: Vec::new() })
+        Ok(Addons {
+            cloud_controller: false,
+            charts: Vec::new(),
+            secrets: Vec::new(),
+            files: Vec::new(),
+            storage_classes: Vec::new(),
+        })
     }
 }
 
@@ -97,5 +108,6 @@ forward! {
     list_leftovers(session: Vec<u8>, owner: Owner) -> Result<Vec<Leftover>>;
     delete_leftover(session: Vec<u8>, leftover: Leftover) -> Result<Deletion>;
     read_console(session: Vec<u8>, machine: String) -> Result<Option<String>>;
+    check_labels(tags: Vec<String>, metadata: Vec<(String, String)>) -> Result<()>;
     supply_addons(context: AddonContext) -> Result<Addons>;
 }

@@ -176,5 +176,6 @@ def test_destroy_leaves_only_the_snapshots(built, before, demo):
 
 def test_a_later_destroy_deletes_the_snapshots_when_told_to(built, before, demo):
     assert demo.inventory() != before
-    built.destroy("--delete-snapshots")
+    [kept] = built.folder.glob(".rke2w/*.destroyed/*.age")
+    built.destroy(f"--delete-snapshots={kept.stem}")
     assert demo.inventory() == before

@@ -135,3 +135,26 @@ async fn the_plan_names_each_key_that_it_removes() {
     apply(&model, &file(1, 1)).await.unwrap();
     assert_eq!(warnings().await, []);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_storage_class_cannot_change_and_the_plan_names_one_that_goes() {
+    let model = built(&file(1, 1)).await;
+    let with = |class: &str| format!("{}storage_classes: [{{ {class} }}]", file(1, 1));
+    let deleting = with("name: csi-cinder-retain, reclaim_policy: Delete");
+    let refusal = failure(&model, &deleting).await.message;
+    assert!(refusal.contains("`csi-cinder-retain` from") && refusal.ends_with("reclaim_policy: Delete`"), "{refusal}");
+
+    // To name the type that it has anyway is no change.
+    let same = with("name: csi-cinder-retain, type: CEPH_1_perf1");
+    assert_eq!(warnings(&model, &same).await, "the storage class `csi-cinder-delete` will be deleted");
+
+    // A name is free once the servers have been told, and no sooner.
+    let other = with("name: fast");
+    let only_agents = Intent { pool: Some("pool".into()), ..Intent::default() };
+    pursue(&model, &other.replace("count: 1, flavor", "count: 1, tags: a, flavor"), only_agents, Errand::Apply)
+        .await
+        .unwrap();
+    assert_eq!(failure(&model, &deleting).await.message, refusal);
+    apply(&model, &other).await.unwrap();
+    apply(&model, &deleting).await.unwrap();
+}

@@ -238,3 +238,42 @@ async fn what_is_missing_or_cannot_change_is_refused_by_name() {
         assert!(errors[0].message.contains(&format!("`{name}` cannot change")), "{errors:?}");
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn with_no_groups_the_way_in_changes_only_to_one_that_the_nodes_admit() {
+    let (public, private) = ("network: { public: lan }", "network: { floating_ip: false }");
+    let users = "bastion: { host: 192.0.2.9, user: me }";
+    let open = |network: &str, bastion: &str| with(1, 1, &format!("security_groups: false\n{network}\n{bastion}"));
+    // The model has no host firewall. A deaf agent stands in for one that does not admit the new way.
+    for (network, before, after, cause) in [
+        (public, "", BASTION, "the servers and agents do not admit a bastion"),
+        (public, BASTION, "", "the agents have not answered"),
+        (private, BASTION, "", "the agents have not answered"),
+        ("", "", users, "the agents have not answered"),
+    ] {
+        let model = furnished();
+        let deafen = |is_deaf| model.world().machines.get_mut("demo-pool-1").unwrap().is_deaf = is_deaf;
+        model.world().has_route = true;
+        apply(&model, &open(network, before)).await.unwrap();
+        model.world().changes.clear();
+        deafen(true);
+        assert!(failure(&model, &open(network, after)).await.message.contains(cause), "{network} {after}");
+        assert!(apply_in(Scope::MachinesOnly, &model, &open(network, after)).await.is_err());
+        assert_eq!(model.world().changes, [""; 0]);
+
+        if after != BASTION {
+            deafen(false);
+            apply(&model, &open(network, after)).await.unwrap();
+            assert_whole(&model, &open(network, after), 1).await;
+        }
+    }
+
+    // On a private network, behind a floating IP, the hosts have the same rules either way.
+    let model = built(&open("", "")).await;
+    let rules = || model.world().machines["demo-pool-1"].files[crate::render::first_boot::FIREWALL_RULES].clone();
+    let first = rules();
+    for bastion in [BASTION, ""] {
+        apply(&model, &open("", bastion)).await.unwrap();
+        assert!(rules() == first && first.contains("tcp 22 192.168.42.0/24"));
+    }
+}

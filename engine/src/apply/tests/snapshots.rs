@@ -90,8 +90,37 @@ async fn destroy_keeps_them_with_their_token_until_told_otherwise() {
 
     destroy(&model).await.unwrap();
     assert_eq!(left(), [Kind::Bucket]);
-    assert!(demolish(&model, SnapshotFate::Delete).await.unwrap().is_none());
+    let cluster_id = model.world().retired[0].owner.cluster_id.clone();
+    let purge = operator.propose_purge(&cluster_id, VolumeFate::Keep).await.unwrap();
+    assert!(operator.demolish(purge, &Silence).await.unwrap().is_none());
     assert!(left().is_empty() && model.world().retired.is_empty());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_key_that_is_no_longer_used_is_revoked_once_no_server_has_it() {
+    let supplied = "etcd_snapshots: { s3: { access_key: my-key, access_secret: my-secret } }";
+    for settings in ["etcd_snapshots: { object_store: false }", OWN_S3, supplied] {
+        let (model, yaml) = (built(&file(3, 1)).await, format!("{}{settings}", file(3, 1)));
+        let keys = || model.world().resources(Kind::BucketKey).count();
+        apply_in(Scope::MachinesOnly, &model, &yaml).await.unwrap();
+        assert_eq!(keys(), 1);
+
+        apply(&model, &yaml).await.unwrap();
+        let order = model
+            .world()
+            .changes
+            .iter()
+            .filter(|it| it.starts_with("start") || it.starts_with("delete"))
+            .cloned()
+            .collect_vec();
+        assert!(order.len() == 4 && order[3].starts_with("delete"), "{order:?}");
+        assert_eq!((keys(), model.world().resources(Kind::Bucket).count()), (0, 1));
+        assert_eq!(model.world().state.as_ref().unwrap().object_store.key, None);
+        assert_eq!(steps(&model, &yaml).await, [""; 0]);
+
+        apply(&model, &file(3, 1)).await.unwrap();
+        assert_converged(&model, &file(3, 1), 3).await;
+    }
 }
 
 #[tokio::test(start_paused = true)]

@@ -54,7 +54,9 @@ fn kept_volume(KeptVolume { id, name, disk, monthly }: &KeptVolume) -> Value {
 }
 
 pub fn keepsake(keepsake: Option<&Keepsake>) -> Value {
-    keepsake.map(|it| json!({ "buckets": it.buckets, "tokens": it.tokens.to_string_lossy() })).into()
+    keepsake
+        .map(|it| json!({ "cluster_id": it.cluster_id, "buckets": it.buckets, "tokens": it.tokens.to_string_lossy() }))
+        .into()
 }
 
 pub fn valid(plan: &Plan) -> Value {

@@ -119,8 +119,9 @@ fn software(plan: &Plan) -> Body {
             format!("{}, with Cilium", templates().map(|template| template.rke2_version).dedup().join(", ")),
         ],
     ];
+    let mirror = &plan.blueprint.cluster.egress.mirror;
     let describe = |(release, version): (&String, &String)| match plan.charts.iter().find(|it| it.release == *release) {
-        Some(chart) => format!("{} {version}, from {}", chart.name, chart.repository),
+        Some(chart) => format!("{} {version}, from {}", chart.name, mirror.repository_of(chart)),
         None => format!("{release} {version}"),
     };
     rows.extend(plan.blueprint.pins.addon_versions.iter().map(|addon| ["add-on".to_owned(), describe(addon)]));

@@ -1,3 +1,4 @@
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::atomic::{AtomicU32, Ordering};
 
 use super::failures;
@@ -40,6 +41,14 @@ impl Knowledge for Faulty {
         let finding =
             |severity| Finding { severity, subject: Subject::Cluster, message: format!("no {number}"), hint: None };
         Ok(Vec::from_iter((self.finding)(request, number).map(finding)))
+    }
+
+    fn check_labels(
+        &self,
+        tags: &BTreeSet<String>,
+        metadata: &BTreeMap<String, String>,
+    ) -> Result<Result<(), Problem>, Problem> {
+        INFOMANIAK.check_labels(tags, metadata)
     }
 
     fn supply_addons(&self, context: &AddonContext) -> Result<Addons, Problem> {

@@ -8,6 +8,7 @@ use super::{Lift, Lower, Malformed, cloud, wit};
 convert! { both:
     Credential = Credential { id, secret }
     Services = Services { volumes, load_balancers, buckets }
+    StorageClass = StorageClass { name, volume_type, retain, is_default }
 }
 
 convert! { lift:
@@ -23,13 +24,12 @@ convert! { lift:
     Quota = Quota { measure, label, in_use, limit }
     Deletion = Deletion [Done, Pending]
     Chart = Chart { release, repository, name, version, bootstrap, values }
-    Addons = Addons { cloud_controller, charts, secrets, files }
+    Addons = Addons { cloud_controller, charts, secrets, files, storage_classes }
 }
 
 convert! { lower:
     CatalogQuery = CatalogQuery { images, key_pairs }
     Toleration = Toleration { key, value, effect }
-    StorageClass = StorageClass { name, volume_type, retain, is_default }
 }
 
 /// A chart's values.

@@ -16,7 +16,7 @@ use crate::cloud::{AddonSecret, Chart};
 use crate::node::{ClusterFacts, Digest};
 use crate::problem::Problem;
 use crate::secret::Secret;
-use crate::spec::{BuiltIn, Filling, Manifest, Mirrors, Pool};
+use crate::spec::{BuiltIn, Filling, Manifest, Mirrors, Pool, Rke2Version};
 use crate::state::Front;
 
 const MANIFESTS: &str = "/var/lib/rancher/rke2/server/manifests";
@@ -25,15 +25,15 @@ pub const KUBE_VIP_POD: &str = "/var/lib/rancher/rke2/agent/pod-manifests/kube-v
 
 pub(super) fn files(renderer: &Renderer, blanks: &mut Blanks) -> Result<Vec<ManagedFile>, Problem> {
     let (addons, cluster) = (&renderer.addons, &renderer.blueprint.cluster);
-    let mut objects = Vec::new();
+    let (mut objects, on_failure) = (Vec::new(), failure_policy(renderer.blueprint.pins.rke2_version));
     for (name, values) in bundled::values(renderer) {
-        let spec = ("spec", json!({ "valuesContent": yaml(&values)? }));
+        let spec = ("spec", json!({ "failurePolicy": on_failure, "valuesContent": yaml(&values)? }));
         objects.push((name.to_owned(), system_object(HELM, "HelmChartConfig", &format!("rke2-{name}"), spec)));
     }
     objects.extend(addons.secrets.iter().map(|it| (format!("secret-{}", it.name), secret(it))));
     objects.extend(renderer.proxy.iter().map(|it| ("proxy".to_owned(), secret(it))));
     for it in &addons.charts {
-        objects.push((format!("chart-{}", it.release), chart(it, &cluster.egress.mirror)?));
+        objects.push((format!("chart-{}", it.release), chart(it, &cluster.egress.mirror, on_failure)?));
     }
     let runtimes = cluster.pools.iter().flat_map(runtimes).unique_by(|(name, _)| *name);
     objects.extend(runtimes.map(|(name, handler)| (format!("runtime-class-{name}"), runtime_class(name, handler))));
@@ -101,14 +101,21 @@ fn system_object(api_version: &str, kind: &str, name: &str, (field, body): (&str
     json!({ "apiVersion": api_version, "kind": kind, "metadata": { "name": name, "namespace": "kube-system" }, field: body })
 }
 
-fn chart(chart: &Chart, mirror: &Mirrors) -> Result<Value, Problem> {
+/// The default, `reinstall`, uninstalls a chart whose upgrade failed. A HelmChartConfig gets that
+/// default too, and with it overrides its chart.
+fn failure_policy(version: Rke2Version) -> &'static str {
+    if version.can_retry_charts() { "retry" } else { "abort" }
+}
+
+fn chart(chart: &Chart, mirror: &Mirrors, on_failure: &str) -> Result<Value, Problem> {
     let mut spec = json!({
         "version": chart.version,
         "targetNamespace": "kube-system",
         "bootstrap": chart.bootstrap,
+        "failurePolicy": on_failure,
         "valuesContent": yaml(&chart.values)?,
     });
-    match mirror.charts.as_ref().unwrap_or(&chart.repository) {
+    match mirror.repository_of(chart) {
         folder if folder.starts_with("oci://") => spec["chart"] = format!("{folder}/{}", chart.name).into(),
         repository => (spec["repo"], spec["chart"]) = (json!(repository), json!(chart.name)),
     }

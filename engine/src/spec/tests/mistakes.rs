@@ -151,6 +151,9 @@ fn rke2_keys() {
         "rke2_config: { brand-new-key: hunter2 }",
         "rke2_config: { kubelet-arg: { max-pods: 200 } }",
         "rke2_config: { debug: 2, lb-server-port: x, etcd-snapshot-reconcile-interval: 1d, egress-selector-mode: x }",
+        "rke2_config: { etcd-disable-snapshots: true, etcd-snapshot-dir: /a, private-registry: /b }",
+        "rke2_config: { bind-address: 10.0.0.1, advertise-address: 10.0.0.1 }",
+        "rke2_config: { kubelet-arg: [max-pods=9, provider-id=a, --node-labels+=a=b], kube-apiserver-arg: bind-address=::1 }",
     ]));
 }
 
@@ -203,6 +206,8 @@ fn addon_settings() {
         "agent_daemonset_tolerations: [{ operator: Equal }, { key: a, value: b, operator: Exists }]",
         "control_plane_resources: { etcd: { limits: { memory: 1GB } }, apiserver: {} }",
         "kubelet_config: { max-pods: 200 }",
+        "kubelet_config: { apiVersion: v1, kind: KubeletConfiguration }",
+        "kubelet_config: { providerID: a }",
         "manifests: hubble.yaml",
         "rke2_config: { disable: rke2-cilium, write-kubeconfig: /root/k }",
         "system_user: root",

@@ -25,6 +25,9 @@ fn networks_and_bastions() {
         "bastion: { host: 'a.example:2222', user: '-oProxyCommand=x', host_key: nonsense }",
         "bastion: { host: 'me:hunter2@a.example' }",
         "    placement: anti-affinity",
+        "metadata: { team:hunter2 }",
+        "load_balancers: { ingress: { pools: [] } }",
+        "  - { name: idle, flavor: a, count: 0 }\nload_balancers: { ingress: { pools: idle } }",
     ]));
 }
 
@@ -35,6 +38,7 @@ fn rules() {
         "rules: [{ to: agents, ports: [80, 443], from: everyone }]",
         "rules: [{ to: all, protocol: icmp, ports: 8, from: servers }, { to: all, ports: 9-8, from: 10.0.0.1/8 }]",
         "client_groups: [bastion]",
+        "api: ['2001:db8::/32']",
     ];
     let cases = cases.map(|case| format!("access: {{ {case}, ssh:"));
     assert_snapshot!(edits(&cases.each_ref().map(|case| ("access: { ssh:", case.as_str()))));
@@ -57,8 +61,14 @@ fn snapshots() {
         "etcd_snapshots: { s3: { endpoint: 'https://id:hunter2@s3.example/b', bucket: mine, access_key: a, access_secret: hunter2 } }",
         "etcd_snapshots: { s3: { access_secret: hunter2, restore_access_key: b } }",
         "rke2_config: { etcd-s3-folder: a, etcd-snapshot-retention: 3 }",
+        "etcd_snapshots: { schedule: '@every 1ms' }",
+        "etcd_snapshots: { schedule: '0 0 30 2 *' }",
+        "etcd_snapshots: { schedule: '0 0 31 apr,9/2 ?' }",
+        "etcd_snapshots: false",
+        "etcd_snapshots: { s3: { access_key: a, secret_key: hunter2 } }",
     ]));
-    for schedule in ["@daily", "@every 90m", "*/15 1-5,22 ? JAN-jun mon"] {
+    for schedule in ["@daily", "@every 90m", "@every 1.5h", "*/15 1-5,22 ? JAN-jun mon", "0 0 30 2 mon", "0 0 31 2/3 *"]
+    {
         assert_eq!(
             from_text(&format!("{BASE}etcd_snapshots: {{ schedule: '{schedule}' }}")).snapshots.schedule,
             schedule

@@ -43,8 +43,9 @@ pub fn supply(context: &AddonContext) -> Result<Addons> {
 
     let controller_conf = with_authorities(format!("{login}\n{metadata}\n{balancers}"));
     let mut charts = vec![chart(CONTROLLER, true, controller_values(context, restart_mark(&controller_conf)))];
-    let mut files = Vec::new();
+    let (mut files, mut storage_classes) = (Vec::new(), Vec::new());
     if context.services.volumes {
+        storage_classes = wanted_classes(context);
         // The CSI chart would mount one Secret on every node. With files, an agent gets no login.
         let csi_conf = with_authorities(format!("{login}\n{metadata}\n{storage}"));
         charts.push(chart(CSI, false, csi_values(context, restart_mark(&csi_conf))));
@@ -54,7 +55,7 @@ pub fn supply(context: &AddonContext) -> Result<Addons> {
     }
 
     let secrets = vec![Secret { name: SECRET.into(), entries: controller_conf }];
-    Ok(Addons { cloud_controller: true, charts, secrets, files })
+    Ok(Addons { cloud_controller: true, charts, secrets, files, storage_classes })
 }
 
 /// Pod annotations that change with a configuration. Both controllers read theirs only at start,
@@ -138,8 +139,8 @@ fn csi_values(context: &AddonContext, pod_annotations: Value) -> Value {
     })
 }
 
-/// The storage classes and the snapshot class, as YAML documents.
-fn classes(context: &AddonContext) -> String {
+/// Each with the type that its volumes get.
+fn wanted_classes(context: &AddonContext) -> Vec<StorageClass> {
     // A claim that is deleted by mistake should not take its data along.
     let defaults = [("csi-cinder-retain", true), ("csi-cinder-delete", false)].map(|(name, retain)| StorageClass {
         name: name.into(),
@@ -147,12 +148,18 @@ fn classes(context: &AddonContext) -> String {
         retain,
         is_default: retain,
     });
-    let wanted = context.storage_classes.as_deref().unwrap_or(&defaults);
-    let snapshots = context.volume_snapshots.then(snapshot_class);
-    wanted.iter().map(|class| storage_class(context, class)).chain(snapshots).map(|it| format!("---\n{it}\n")).collect()
+    let typed =
+        |class: StorageClass| StorageClass { volume_type: class.volume_type.or(context.volume_type.clone()), ..class };
+    context.storage_classes.clone().unwrap_or(defaults.into()).into_iter().map(typed).collect()
 }
 
-fn storage_class(context: &AddonContext, wanted: &StorageClass) -> Value {
+/// The storage classes and the snapshot class, as YAML documents.
+fn classes(context: &AddonContext) -> String {
+    let snapshots = context.volume_snapshots.then(snapshot_class);
+    wanted_classes(context).iter().map(storage_class).chain(snapshots).map(|it| format!("---\n{it}\n")).collect()
+}
+
+fn storage_class(wanted: &StorageClass) -> Value {
     let annotations = json!({"storageclass.kubernetes.io/is-default-class": wanted.is_default.to_string()});
     let mut class = json!({
         "apiVersion": "storage.k8s.io/v1",
@@ -163,7 +170,7 @@ fn storage_class(context: &AddonContext, wanted: &StorageClass) -> Value {
         "volumeBindingMode": "WaitForFirstConsumer",
         "allowVolumeExpansion": true,
     });
-    if let Some(volume_type) = wanted.volume_type.as_ref().or(context.volume_type.as_ref()) {
+    if let Some(volume_type) = &wanted.volume_type {
         class["parameters"] = json!({"type": volume_type});
     }
     class

@@ -6,6 +6,7 @@ use serde_json::Value;
 use super::{COMPUTE_MICROVERSION, Reply, Service};
 
 const HIDDEN: &str = "[hidden]";
+const NO_ROUTER: &str = "ExternalGatewayForFloatingIPNotFound";
 const MAX_MESSAGE_CHARS: usize = 600;
 /// No ID or name is longer. What is, is a piece of the request.
 const MAX_WORD_BYTES: usize = 128;
@@ -26,6 +27,9 @@ impl Reply<'_> {
         let hint = match (kind, service, status) {
             (ErrorKind::OverQuota, ..) => Some("free some of the quota, or ask the cloud for more"),
             (ErrorKind::Forbidden, ..) => Some("check the roles that the login has in the project"),
+            (_, Service::Network, 404) if code == NO_ROUTER => Some(
+                "a floating IP needs a router between the subnet and the external network: attach one and apply again, or do without floating IPs",
+            ),
             (_, Service::Compute, 406) if self.call.microversion == Some(COMPUTE_MICROVERSION) => {
                 Some("rke2w needs OpenStack Stein (Nova 2.67) or newer")
             }
@@ -71,8 +75,8 @@ impl Reply<'_> {
             (Compute, 403) if says("zero disk") => ErrorKind::Invalid,
             (LoadBalancer, 403) if says("quota") => ErrorKind::OverQuota,
             (_, 403) => ErrorKind::Forbidden,
-            // The router's interface on the subnet is yet to come.
-            (Network, 404) if code == "ExternalGatewayForFloatingIPNotFound" => ErrorKind::Transient,
+            // The engine asks for an address only once its own router is attached, so none is yet to come.
+            (Network, 404) if code == NO_ROUTER => ErrorKind::Invalid,
             (_, 404) => ErrorKind::NotFound,
             (Network, 409) => match code {
                 "OverQuota" => ErrorKind::OverQuota,

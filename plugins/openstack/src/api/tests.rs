@@ -37,7 +37,7 @@ fn each_service_has_its_own_way_to_refuse() {
         (Network, "DELETE", 409, neutron("NetworkInUse"), InUse),
         (Volume, "DELETE", 400, nova("Invalid volume: Volume status must be available or error"), InUse),
         (Volume, "POST", 400, nova("Availability zone 'x' is invalid."), Invalid),
-        (Network, "PUT", 404, neutron("ExternalGatewayForFloatingIPNotFound"), Transient),
+        (Network, "PUT", 404, neutron("ExternalGatewayForFloatingIPNotFound"), Invalid),
         (Network, "PUT", 404, neutron("PortNotFound"), NotFound),
         (Image, "GET", 401, json!("401 Unauthorized"), Unauthorized),
         (Network, "POST", 429, json!({"error": {"status": 429, "message": "Slow"}}), Throttled),

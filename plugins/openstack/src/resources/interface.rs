@@ -7,7 +7,7 @@ use rke2w_sdk::{ErrorKind, Result};
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
-use super::{Cluster, Collection, Described, NetworkId, ready};
+use super::{Cluster, Collection, Described, NetworkId, network, ready};
 use crate::api::{Reply, Service};
 
 pub const PORTS: Collection = Collection { path: "/ports", member: "ports", noun: "port" };
@@ -115,6 +115,7 @@ pub fn list(cluster: &Cluster) -> Result<Vec<Resource>> {
 
 /// Sends a port's `fields` with its filtering.
 fn send_filtered<'a>(
+    cluster: &Cluster,
     spec: &InterfaceSpec,
     mut fields: Value,
     send: impl Fn(Value) -> Result<Reply<'a>>,
@@ -124,13 +125,27 @@ fn send_filtered<'a>(
     let mut all = fields.clone();
     all["port_security_enabled"] = spec.filtered.into();
     all["allowed_address_pairs"] = spec.shared_addresses.iter().map(|address| json!({"ip_address": address})).collect();
-    let is_ordinary = spec.filtered && spec.shared_addresses.is_empty();
-    let reply = match send(json!({"port": all})) {
-        // Only a network's owner may name those two, even with the values that they have anyway.
-        Err(error) if error.kind == ErrorKind::Forbidden && is_ordinary => send(json!({"port": fields})),
-        other => other,
+    let refusal = match send(json!({"port": all})) {
+        Err(error) if error.kind == ErrorKind::Forbidden => error,
+        reply => return reply?.field("port"),
     };
-    reply?.field("port")
+    // Only a network's owner may name those two, even with the values that they have anyway.
+    let owners_only = |what: &str, way: &str| format!("only a network's owner may {what}: {way}");
+    if !spec.filtered && !network::is_unfiltered(&cluster.api, &spec.network)? {
+        let way = "run `rke2w destroy`, and build with `security_groups: true` and the quota for them, or on a network of the project's own";
+        return Err(refusal.with_hint(owners_only("turn port security off", way)));
+    }
+    if !spec.shared_addresses.is_empty() {
+        let way = "set `load_balancers: { api: true }`, which needs no VIP";
+        return Err(refusal.with_hint(owners_only("let ports share an address", way)));
+    }
+    let chooses_address = fields["fixed_ips"][0]["ip_address"].is_string();
+    match send(json!({"port": fields})) {
+        Err(error) if error.kind == ErrorKind::Forbidden && chooses_address => {
+            Err(error.with_hint(owners_only("choose a port's address", "leave `network.vip` out")))
+        }
+        reply => reply?.field("port"),
+    }
 }
 
 pub fn create(cluster: &Cluster, key: &str, spec: &InterfaceSpec) -> Result<Resource> {
@@ -147,11 +162,11 @@ pub fn create(cluster: &Cluster, key: &str, spec: &InterfaceSpec) -> Result<Reso
         fields["fixed_ips"] = json!([fixed_ip]);
     }
     let call = cluster.call(Service::Network, "create the port", key);
-    Ok(send_filtered(spec, fields, |body| call.post(PORTS.path, body))?.into_resource(key))
+    Ok(send_filtered(cluster, spec, fields, |body| call.post(PORTS.path, body))?.into_resource(key))
 }
 
 pub fn update(cluster: &Cluster, current: &Resource, spec: &InterfaceSpec) -> Result<Resource> {
     let call = cluster.call(Service::Network, "update the port", &current.key);
     let path = format!("{}/{}", PORTS.path, current.id);
-    Ok(send_filtered(spec, json!({}), |body| call.put(&path, body))?.into_resource(&current.key))
+    Ok(send_filtered(cluster, spec, json!({}), |body| call.put(&path, body))?.into_resource(&current.key))
 }

@@ -21,38 +21,48 @@ pub struct Labels {
     pub metadata: Value,
 }
 
-impl Labels {
-    /// Fails at what Nova would refuse, whose own message quotes a schema.
-    pub fn new(marks: &Marks, key: &str, spec: &MachineSpec) -> Result<Self> {
-        let refuse = |fault: String, rule: String| Error::invalid(format!("the server {key} {fault}")).with_hint(rule);
-        let mut tags: BTreeSet<String> = spec.tags.iter().cloned().collect();
-        if tags.len() > MOST_TAGS {
-            return Err(refuse(format!("cannot have {} tags", tags.len()), format!("give at most {MOST_TAGS}")));
-        }
-        let is_tag = |tag: &str| (1..=LONGEST_TAG).contains(&tag.chars().count()) && !tag.contains([',', '/']);
-        if let Some(tag) = tags.iter().find(|tag| !is_tag(tag) || **tag == marks.tag()) {
-            let rule = format!("a tag has 1 to {LONGEST_TAG} characters, no `,` or `/`, and is not rke2w's own");
-            return Err(refuse(format!("cannot have the tag {tag:?}"), rule));
-        }
-        tags.insert(marks.tag());
+/// Fails at what Nova would refuse, whose own message quotes a schema, and at what could pass for a mark.
+pub fn check(tags: &[String], metadata: &[(String, String)]) -> Result<()> {
+    let refuse =
+        |what: String, rule: String| Err(Error::invalid(format!("a server cannot have {what}")).with_hint(rule));
+    if tags.len() > MOST_TAGS {
+        return refuse(format!("{} tags", tags.len()), format!("give at most {MOST_TAGS}"));
+    }
+    for tag in tags {
+        let rule = if !(1..=LONGEST_TAG).contains(&tag.chars().count()) || tag.contains([',', '/']) {
+            format!("a tag has 1 to {LONGEST_TAG} characters, and no `,` or `/`")
+        } else if Marks::could_be_tag(tag) {
+            "rke2w marks its servers with such tags: choose another".into()
+        } else {
+            continue;
+        };
+        return refuse(format!("the tag {tag:?}"), rule);
+    }
+    for (name, value) in metadata {
+        let is_name = (1..=LONGEST_METADATA).contains(&name.len())
+            && name.chars().all(|it| it.is_ascii_alphanumeric() || "-_:. ".contains(it));
+        let rule = if !is_name {
+            format!("a key has 1 to {LONGEST_METADATA} letters, digits, spaces and characters from `-_:.`")
+        } else if Marks::is_metadata_key(name) {
+            "rke2w marks its servers with keys that start with `rke2w.`: choose another".into()
+        } else if value.chars().count() > LONGEST_METADATA {
+            format!("a value has at most {LONGEST_METADATA} characters")
+        } else {
+            continue;
+        };
+        return refuse(format!("the metadata {name:?}"), rule);
+    }
+    Ok(())
+}
 
+impl Labels {
+    pub fn new(marks: &Marks, key: &str, spec: &MachineSpec) -> Result<Self> {
+        check(&spec.tags, &spec.metadata)?;
         let mut metadata = marks.metadata(key);
         for (name, value) in &spec.metadata {
-            let is_name = (1..=LONGEST_METADATA).contains(&name.len())
-                && name.chars().all(|it| it.is_ascii_alphanumeric() || "-_:. ".contains(it));
-            let rule = if !is_name {
-                format!("a key has 1 to {LONGEST_METADATA} letters, digits, spaces and characters from `-_:.`")
-            } else if Marks::is_metadata_key(name) {
-                "rke2w marks its servers with that key: choose another".into()
-            } else if value.chars().count() > LONGEST_METADATA {
-                format!("a value has at most {LONGEST_METADATA} characters")
-            } else {
-                metadata[name] = value.as_str().into();
-                continue;
-            };
-            return Err(refuse(format!("cannot have the metadata {name:?}"), rule));
+            metadata[name] = value.as_str().into();
         }
-        Ok(Self { tags, metadata })
+        Ok(Self { tags: spec.tags.iter().cloned().chain([marks.tag()]).collect(), metadata })
     }
 
     /// Takes over what refits have noted on the server.

@@ -55,7 +55,7 @@ impl Marks {
     }
 
     pub fn is_metadata_key(name: &str) -> bool {
-        [CLUSTER, KEY, NAME, REBUILD, RESIZE].contains(&name)
+        name.starts_with("rke2w.")
     }
 
     /// What Cinder narrows a listing by.
@@ -66,6 +66,11 @@ impl Marks {
     /// What Nova narrows a listing by.
     pub fn tag(&self) -> String {
         format!("rke2w-{}", self.0.cluster_id)
+    }
+
+    /// Whether it has the form of some cluster's [`Self::tag`].
+    pub fn could_be_tag(tag: &str) -> bool {
+        tag.strip_prefix("rke2w-").is_some_and(|id| id.len() == 12 && id.bytes().all(|it| it.is_ascii_hexdigit()))
     }
 
     /// For what has nothing but a name. No key holds an underscore.

@@ -5,7 +5,7 @@ use std::net::Ipv4Addr;
 
 use ipnet::Ipv4Net;
 use rke2w_sdk::driver::Deletion;
-use rke2w_sdk::resources::{NetworkReference, NetworkSpec, Resource, Spec, Status};
+use rke2w_sdk::resources::{Detail, NetworkReference, NetworkSpec, Resource, Spec, Status};
 use rke2w_sdk::{Error, ErrorKind, Result};
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -56,6 +56,7 @@ struct Network {
     name: String,
     description: Option<String>,
     mtu: Option<u32>,
+    port_security_enabled: Option<bool>,
 }
 
 #[derive(Deserialize)]
@@ -66,6 +67,7 @@ struct Subnet {
     description: Option<String>,
     network_id: String,
     cidr: String,
+    gateway_ip: Option<String>,
     allocation_pools: Vec<Pool>,
     dns_nameservers: Vec<String>,
 }
@@ -128,7 +130,10 @@ pub fn find(api: &Api, reference: &NetworkReference) -> Result<Vec<Resource>> {
     let mut found = Vec::new();
     for Network { id, name, mtu, .. } in NETWORKS.called(api, &[], &reference.network)? {
         let subnets: Vec<Subnet> = SUBNETS.having(api, &[("network_id", &id)])?;
-        found.extend(subnets.iter().filter(is_meant).map(|subnet| resource(&name, &id, mtu, Some(subnet))));
+        found.extend(subnets.iter().filter(is_meant).map(|subnet| Resource {
+            detail: subnet.gateway_ip.clone().map_or(Detail::None, Detail::Gateway),
+            ..resource(&name, &id, mtu, Some(subnet))
+        }));
     }
     match (NetworkId::parse(&reference.network), &reference.subnet) {
         // The ID that this driver gave it.
@@ -143,6 +148,12 @@ pub fn find(api: &Api, reference: &NetworkReference) -> Result<Vec<Resource>> {
 pub fn find_public(api: &Api, name: &str) -> Result<Vec<Resource>> {
     let convert = |it: Network| Resource { status: Status::Ready, ..resource(&it.name, &it.id, it.mtu, None) };
     Ok(NETWORKS.called(api, &[], name)?.into_iter().map(convert).collect())
+}
+
+/// Whether a port that says nothing of port security gets none on this network.
+pub fn is_unfiltered(api: &Api, id: &str) -> Result<bool> {
+    let found: Vec<Network> = NETWORKS.having(api, &[("id", NetworkId::parse(id).network)])?;
+    Ok(found.iter().any(|network| network.port_security_enabled == Some(false)))
 }
 
 pub fn create(cluster: &Cluster, key: &str, spec: &NetworkSpec) -> Result<Resource> {

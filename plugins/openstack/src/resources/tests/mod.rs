@@ -307,6 +307,6 @@ fn what_nova_refuses_as_a_tag_or_metadata_is_not_sent() {
         (with("a", &"x".repeat(256)), "the metadata \"a\""),
     ] {
         let message = cluster(&Script::new()).create("web-1", Spec::Machine(spec)).unwrap_err().message;
-        assert!(message.starts_with(&format!("the server web-1 cannot have {fault}")), "{message}");
+        assert!(message.starts_with(&format!("a server cannot have {fault}")), "{message}");
     }
 }

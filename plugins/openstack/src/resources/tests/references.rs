@@ -74,3 +74,19 @@ fn addresses_and_groups_are_looked_for_in_this_project() {
     assert_eq!(find(Reference::Firewall("g".into())), [ready("g".into(), "web", Spec::Firewall)]);
     assert_eq!(find(Reference::Firewall(String::new())), []);
 }
+
+#[test]
+fn a_port_without_port_security_on_anothers_network_needs_a_network_that_has_none() {
+    let create = |has_port_security: bool| {
+        let networks = json!({"networks": [{"id": "net", "port_security_enabled": has_port_security}]});
+        let script =
+            Script::new().on("POST /network/ports", 403, json!({})).on("GET /network/networks?id=net", 200, networks);
+        let script =
+            if has_port_security { script } else { script.on("POST /network/ports", 201, json!({"port": port("")})) };
+        let (firewalls, shared_addresses) = (Vec::new(), Vec::new());
+        let spec = InterfaceSpec { network: "net".into(), address: None, filtered: false, firewalls, shared_addresses };
+        cluster(&script).create("nodes", Spec::Interface(spec))
+    };
+    assert!(create(true).unwrap_err().hint.unwrap().starts_with("only a network's owner may turn port security off"));
+    create(false).unwrap();
+}

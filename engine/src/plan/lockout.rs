@@ -1,0 +1,65 @@
+//! With no security groups, a node learns of new rules only over SSH. So the way in can change only
+//! to one that the nodes admit already.
+
+use itertools::Itertools;
+
+use super::Situation;
+use crate::blueprint::WayIn;
+use crate::cloud::{Kind, Role, Status};
+use crate::problem::{Findings, Problem};
+use crate::state::Door;
+
+pub(super) fn check(situation: &Situation, findings: &mut Findings) {
+    let Situation { blueprint, state, .. } = *situation;
+    let Some(old) = state.map(|state| &state.pins.door) else { return };
+    let new = &blueprint.pins.door;
+    if blueprint.pins.security_groups || old == new || needs_no_proof(situation, old) {
+        return;
+    }
+    let silent =
+        Role::ALL.into_iter().filter(|role| is_silent(situation, *role)).map(|role| format!("{role}s")).join(" and ");
+    if silent.is_empty() {
+        return;
+    }
+    let (cause, hint) = match new {
+        Door::Bastion => (
+            format!("the {silent} do not admit a bastion whose public address is yet to come"),
+            "remove `bastion`, or name one of your own; rke2w can make one here only with a new cluster",
+        ),
+        _ => (
+            format!("the {silent} have not answered by the new way in"),
+            "set the way in back, add `{ to: all, ports: 22, from: [ADDRESS] }` to `access.rules` for the address that \
+             SSH will come from, and apply; then change the way in, with that address in `access.ssh`",
+        ),
+    };
+    let message =
+        format!("this would lock rke2w out: {cause}, and with no security groups they learn of it only over SSH");
+    let has_bastion = matches!(new, Door::Bastion | Door::UsersBastion(_));
+    let place = blueprint.cluster.origin.place(if has_bastion { "bastion" } else { "network" });
+    findings.error(Problem::new(message).at(place).hint(hint));
+}
+
+fn needs_no_proof(situation: &Situation, old: &Door) -> bool {
+    let (topology, inventory) = (&situation.blueprint.topology, &situation.seen.inventory);
+    match (old, &topology.way_in) {
+        // Every node admits its private subnet.
+        (_, WayIn::Bastion { .. }) => !situation.blueprint.cluster.network.is_public(),
+        (_, WayIn::Direct | WayIn::UsersBastion(_)) => false,
+        // Servers always admit `access.ssh`, which held the user's own address.
+        (Door::Servers | Door::EachNode | Door::Bastion, _) => true,
+        // An address that is yet to be made cannot be tried. The user's bastion stays, to go back to.
+        (Door::UsersBastion(_), WayIn::Moving(address)) => inventory.get(address).is_none(),
+        (Door::UsersBastion(_), WayIn::ExposedServers) => {
+            topology.exposed_servers.iter().all(|server| inventory.get(&Kind::Address.key(server)).is_none())
+        }
+    }
+}
+
+/// Whether members of a role run, and none answers. They all have the same rules, so one is proof.
+fn is_silent(situation: &Situation, role: Role) -> bool {
+    let seen = situation.seen;
+    let runs = |name: &&str| seen.inventory.get(&Kind::Machine.key(*name)).is_some_and(|it| it.status == Status::Ready);
+    let members = situation.membership.members.iter().filter(|(_, record)| record.role == role);
+    let running = members.map(|(name, _)| *name).filter(runs).collect_vec();
+    !running.is_empty() && running.iter().all(|name| seen.facts(name).is_none())
+}
