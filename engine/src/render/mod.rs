@@ -25,7 +25,8 @@ pub use self::addons::{KUBE_VIP_POD, addon_name};
 use self::blanks::Blanks;
 pub use self::causes::setting_behind;
 #[cfg(test)]
-pub use self::egress::{AWAITING_EGRESS, files_to_prepare};
+pub use self::egress::AWAITING_EGRESS;
+pub use self::egress::files_to_prepare;
 use self::first_boot::FirstBoot;
 use crate::blueprint::{Blueprint, Node, choose_from, keys};
 use crate::cloud::{ADDON_FOLDER, AddonSecret, Addons, Chart, Detail, Inventory, Knowledge, Role};
