@@ -13,8 +13,14 @@ const LONGEST_WORD: usize = 512;
 
 /// Whether a character moves the cursor, turns the direction of writing, or cannot be seen.
 fn deceives(c: char) -> bool {
+    // Unicode's default-ignorable code points, but for the selectors that emoji need, and two line breaks.
     c.is_control()
-        || matches!(c, '\u{61c}' | '\u{200b}'..='\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2060}'..='\u{2069}' | '\u{feff}')
+        || matches!(
+            u32::from(c),
+            0xad | 0x34f | 0x61c | 0x115f..=0x1160 | 0x17b4..=0x17b5 | 0x180b..=0x180f | 0x200b..=0x200f
+                | 0x2028..=0x202e | 0x2060..=0x206f | 0x3164 | 0xfeff | 0xffa0 | 0xfff0..=0xfff8
+                | 0x1bca0..=0x1bca3 | 0x1d173..=0x1d17a | 0xe0000..=0xe0fff
+        )
 }
 
 /// Whether `text` is one line that shows as what it is.
@@ -95,6 +101,7 @@ mod tests {
             ("\x1b[2J\x1b[31mred\x07", "red"),
             ("a\r\nb: c\u{85}\u{2028}d", "a b: cd"),
             ("moc.\u{202e}elpmaxe", "moc.elpmaxe"),
+            ("Ub\u{ad}un\u{3164}tu\u{e0041} \u{2601}\u{fe0f}", "Ubuntu \u{2601}\u{fe0f}"),
         ] {
             assert_eq!(line(text.into()), shown);
         }
