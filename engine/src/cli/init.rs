@@ -127,7 +127,7 @@ fn public_key(named: Option<&Path>) -> Result<Option<PublicKey>, Problem> {
 }
 
 /// Adds the patterns that a `.gitignore` lacks to its end.
-fn ignore(path: &Path) -> io::Result<()> {
+pub fn ignore(path: &Path) -> io::Result<()> {
     path.parent().map_or(Ok(()), fs::create_dir_all)?;
     let mut file = File::options().append(true).create(true).open(path)?;
     let present = Computer.read(path, MAX_FILE_BYTES)?;

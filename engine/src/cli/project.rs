@@ -134,6 +134,7 @@ impl<'a> Project<'a> {
                 .hint("add `provider: infomaniak`, `ovh` or `openstack` to it, or pass --provider")),
         };
         let Ok(provider) = provider.map_err(|problem| findings.error(problem)) else { return Err(findings) };
+        provider.missing_pins().for_each(|warning| findings.warn(warning));
         if !findings.errors.is_empty() {
             // The provider's objections belong in the same report.
             Blueprint::settle(&cluster, &provider, None, None, &mut findings)?;
@@ -221,14 +222,19 @@ impl Source {
         Plugins::beside(&self.file)
     }
 
-    /// The provider of --provider, and the name by which a file in any folder finds it.
+    /// The provider of --provider, and the name by which the cluster's file finds it.
     pub fn named_provider(&self) -> Result<(String, Provider), Problem> {
         let name = self.provider.as_ref().ok_or_else(|| {
             Problem::new("no provider is named").hint("pass `--provider infomaniak`, `ovh` or `openstack`")
         })?;
         let provider = self.plugins()?.load(name)?;
-        let is_path = name.ends_with(".wasm");
-        Ok((if is_path { files::absolute(name.as_ref())?.display().to_string() } else { name.clone() }, provider))
+        if !name.ends_with(".wasm") {
+            return Ok((name.clone(), provider));
+        }
+        // Relative where it can be, so that the file works in a colleague's clone.
+        let (path, file) = (files::absolute(name.as_ref())?, files::absolute(&self.file)?);
+        let inside = file.parent().and_then(|folder| path.strip_prefix(folder).ok());
+        Ok((inside.map_or(path.display().to_string(), |inside| format!("./{}", inside.display())), provider))
     }
 
     pub fn login_options(&self) -> LoginOptions {

@@ -33,6 +33,11 @@ pub fn needed_by(component: &[u8]) -> Result<Version, Problem> {
     })
 }
 
+pub fn exports_a_driver(component: &[u8]) -> Result<bool, Problem> {
+    let exports = Names::of(component)?.exports;
+    Ok(exports.iter().filter_map(|name| name.strip_prefix(PACKAGE)).any(|name| name.starts_with("driver@")))
+}
+
 /// Whether `ours` is `theirs`, or has only added to it.
 fn serves(ours: &Version, theirs: &Version) -> bool {
     let Version { major, minor, patch, pre, .. } = theirs.clone();
@@ -77,8 +82,10 @@ impl<'a> Names<'a> {
 /// The sections of a component, and of all that is nested in it.
 pub fn payloads(component: &[u8]) -> Result<impl Iterator<Item = Result<Payload<'_>, Problem>>, Problem> {
     if !Parser::is_component(component) {
-        return Err(Problem::new("it is not a WebAssembly component")
-            .hint("a provider is a component; a plain module must be wrapped in one first"));
+        return Err(Problem::new("it is not a WebAssembly component").hint(match Parser::is_core_wasm(component) {
+            true => "this is a compiler's module; use the file that `rke2w plugin build` makes of it",
+            false => "check that this is the .wasm file itself, and not a web page about it or a Git LFS pointer",
+        }));
     }
     Ok(Parser::new(0).parse_all(component).map(|payload| payload.map_err(damaged)))
 }

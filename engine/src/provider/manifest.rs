@@ -109,7 +109,7 @@ impl Manifest {
         }
     }
 
-    fn parse(text: &[u8]) -> Result<Self, Problem> {
+    pub fn parse(text: &[u8]) -> Result<Self, Problem> {
         let invalid = |cause: &str| {
             Problem::new(format!("its plugin.toml is invalid: {}", text::line(cause.into())))
                 .hint("correct it and build the provider again")
@@ -121,6 +121,19 @@ impl Manifest {
             .map_err(|error| invalid(error.message()).evidence(text::message(&error.to_string())))?;
         manifest.check().map_err(|cause| invalid(&cause))?;
         Ok(manifest)
+    }
+
+    /// A provider has exactly one driver: its own, or the one that it names.
+    pub fn check_driver(&self, has_own: bool) -> Result<(), Problem> {
+        match (&self.driver, has_own) {
+            (None, false) => Err(Problem::new("it has no driver, and its plugin.toml names none")
+                .hint("name one there, as in `driver = \"openstack\"`, or export a driver")),
+            (Some(other), true) => {
+                Err(Problem::new(format!("it has a driver, and its plugin.toml names `{other}` too"))
+                    .hint("take `driver` out of plugin.toml, or export only a profile"))
+            }
+            _ => Ok(()),
+        }
     }
 
     fn check(&self) -> Result<(), String> {

@@ -31,7 +31,7 @@ use self::bindings::wit;
 pub use self::connection::Connection;
 use self::convert::{Lift, Lower};
 pub use self::gate::client;
-use self::manifest::Manifest;
+pub use self::manifest::Manifest;
 pub use self::package::{Checksum, Package};
 use self::plugins::Consent;
 pub use self::plugins::{Claim, Claims, Listed, Plugins, Review};
@@ -98,6 +98,11 @@ impl Provider {
         format!("{}{}", if is_built_in { "" } else { "plugin:" }, self.manifest.name)
     }
 
+    /// A warning for each of its plugins that the user accepted and the lock file lacks.
+    pub fn missing_pins(&self) -> impl Iterator<Item = Problem> {
+        self.consent.iter().chain(&self.driver_consent).filter_map(Consent::missing_pin)
+    }
+
     /// Finds the user's login, and logs in with it. A plugin must have been accepted.
     pub async fn connect(&self, options: LoginOptions) -> Result<Connection, Problem> {
         for (consent, manifest) in [(&self.consent, &self.manifest), (&self.driver_consent, &self.driver_manifest)] {
@@ -112,12 +117,15 @@ impl Provider {
 
 impl Knowledge for Provider {
     fn describe(&self, region: Option<&str>) -> Result<Description, Problem> {
-        let description = self.profile.ask("describe", |profile, store| async move {
+        let mut description: Description = self.profile.ask("describe", |profile, store| async move {
             Ok(Lift::lift(profile.call_describe(store, region).await?)?)
         })?;
-        // Each answer is checked, as a profile can name other hosts and images for each region.
-        if let Some(consent) = self.consent.as_ref().filter(|_| self.has_credential.load(Ordering::Relaxed)) {
-            consent.covers(&Claims::of_profile(&description), region)?;
+        if let Some(consent) = &self.consent {
+            description.title = consent.sign(&description.title);
+            // Each answer is checked, as a profile can name other hosts and images for each region.
+            if self.has_credential.load(Ordering::Relaxed) {
+                consent.covers(&Claims::of_profile(&description), region)?;
+            }
         }
         Ok(description)
     }

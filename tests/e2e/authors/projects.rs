@@ -47,6 +47,24 @@ fn new_overwrites_nothing_and_takes_no_unfit_name() {
 }
 
 #[test]
+fn a_new_project_asks_for_no_variable_that_it_cannot_have() {
+    let user = User::new();
+    assert_eq!(user.run("plugin new rke2w-provider-sky --json").succeeds().json()["name"], "sky");
+    user.run("plugin new sea --name rke2w-sea").fails().says("RKE2W_SEA_URL").says("another name");
+    assert!(!user.folder().join("sea").exists());
+}
+
+#[test]
+fn a_new_project_keeps_its_authors_login_out_of_git() {
+    let user = User::new();
+    user.run("plugin new sky --driver openstack").succeeds();
+    let ignored = fs::read_to_string(user.folder().join("sky/.gitignore")).unwrap();
+    for pattern in ["/target", "clouds.yaml", "*openrc*"] {
+        assert!(ignored.lines().any(|line| line == pattern), "{ignored}");
+    }
+}
+
+#[test]
 fn build_says_what_is_missing() {
     let mut user = User::new();
     user.set("PATH", user.home().display());
@@ -60,6 +78,9 @@ fn build_says_what_is_missing() {
     fs::write(&rustc, "#!/bin/sh\necho \"$HOME/lib/rustlib/$4/lib\"\n").unwrap();
     fs::set_permissions(rustc, fs::Permissions::from_mode(0o755)).unwrap();
     user.run("plugin build sky").fails().says("rustup target add wasm32-unknown-unknown");
+
+    user.write("sky/plugin.toml", "name = 'sky'");
+    user.run("plugin build sky").fails().says("plugin.toml is invalid: missing field `version`");
 }
 
 #[test]

@@ -176,3 +176,49 @@ fn what_others_can_write_is_not_believed() {
         assert_eq!(!files_under(&cache).is_empty(), is_kept, "{name}");
     }
 }
+
+#[test]
+fn a_plugin_cannot_scroll_its_endpoint_off_the_screen() {
+    let resolvers: Vec<_> = (1..=200).map(|host| format!("192.0.2.{host}")).collect();
+    for (defaults, cause) in [
+        (json!({ "dns-servers": resolvers }), "it names more than 16 resolvers"),
+        (json!({ "image": format!("Ubuntu{}", " ".repeat(3000)) }), "boot nodes from a name of more than 255 bytes"),
+    ] {
+        let user = User::new();
+        save(&user, "sky.wasm", &Forge::profile("sky", "openstack").answers("describe", description(defaults)));
+        user.run(INSTALL).fails().says("cannot load the provider sky").says(cause);
+    }
+}
+
+#[test]
+fn a_plan_says_that_its_cloud_is_a_plugins() {
+    let (_cloud, user) = scene_with(&profile("sky"));
+    user.run("plan --offline").succeeds().says("on Sky (plugin sky 1.0.0)");
+    user.run("plan --offline --provider infomaniak").succeeds().never_says("(plugin");
+}
+
+#[test]
+fn a_plugin_that_was_installed_for_another_cluster_is_not_used_unpinned_in_silence() {
+    let (_cloud, user) = scene_with(&profile("sky"));
+    user.edit(|cluster| cluster["provider"] = "sky".into());
+    user.run(&format!("{INSTALL} --file elsewhere/cluster.yaml")).succeeds();
+    user.plan().succeeds().says("sky 1.0.0 is not pinned for this cluster").says("`rke2w plugin install sky`");
+    user.run("plugin install sky").succeeds();
+    user.plan().succeeds().never_says("is not pinned");
+}
+
+#[test]
+fn a_new_build_is_tested_offline_before_it_is_accepted() {
+    let (cloud, _, user) = scene();
+    let built_in = fs::read(crate::harness::repository().join("engine/builtin/infomaniak.wasm")).unwrap();
+    fs::write(user.folder().join("sky.wasm"), &built_in).unwrap();
+    user.run(&format!("{INSTALL} --replace-built-in")).succeeds();
+    let empty_custom_section = [0, 2, 1, b'x'];
+    fs::write(user.folder().join("sky.wasm"), [built_in, empty_custom_section.into()].concat()).unwrap();
+    cloud.take_requests();
+
+    user.run("validate --provider sky.wasm").fails().says("has changed");
+    user.run("plugin test sky.wasm").succeeds();
+    user.run("plugin test sky.wasm --live --yes").fails().says("you have not accepted");
+    assert!(cloud.take_requests().is_empty());
+}

@@ -31,7 +31,7 @@ fn a_plugin_is_shown_pinned_listed_and_removed() {
     assert!(files_under(&user.home()).is_empty());
 
     user.run(&format!("plugin install sky.wasm --yes --sha256 {}", "0".repeat(64))).fails().says(&sha256);
-    let installed = user.run(&format!("plugin install sky.wasm --yes --json --sha256 {sha256}")).succeeds();
+    let installed = user.run(&format!("plugin install sky.wasm --yes --json --sha256 sha256:{sha256}")).succeeds();
     assert_eq!(installed.says("read the file ~/.sky/keys").json()["plugins"][0]["accepted"], true);
     let pinned: Value = toml::from_str(&lock(&user)).unwrap();
     let pin =
@@ -94,6 +94,49 @@ fn a_damaged_lock_file_is_named_and_kept() {
     }
 }
 
+#[test]
+fn a_merge_that_kept_two_pins_of_one_name_is_refused() {
+    let (_cloud, user) = scene_with(&profile("sky"));
+    user.run("plugin install sky.wasm --yes").succeeds();
+    user.write("rke2w.lock", &(lock(&user).replace(&checksum(&profile("sky")), &"0".repeat(64)) + &lock(&user)));
+    user.run("plugin install --yes").fails().says("rke2w.lock pins sky more than once");
+}
+
+#[test]
+fn a_colleague_is_told_which_file_to_get() {
+    let (_cloud, author) = scene_with(&profile("sky"));
+    author.run("plugin install sky.wasm --yes").succeeds();
+    let user = colleague_of(&author);
+    fs::remove_file(user.folder().join("sky.wasm")).unwrap();
+    let command = format!("`rke2w plugin install FILE --sha256 {}`", checksum(&profile("sky")));
+    user.run("plugin install --yes").fails().says("rke2w.lock pins sky from").says(&command);
+}
+
+#[test]
+fn init_names_a_plugin_beside_the_file_as_a_clone_finds_it() {
+    let user = User::new();
+    fs::create_dir(user.folder().join("prod")).unwrap();
+    let built_in = crate::harness::repository().join("engine/builtin/infomaniak.wasm");
+    fs::copy(built_in, user.folder().join("prod/sky.wasm")).unwrap();
+    user.run("init --provider prod/sky.wasm --file prod/cluster.yaml").succeeds();
+    fs::rename(user.folder().join("prod"), user.folder().join("clone")).unwrap();
+    user.run("validate --file clone/cluster.yaml").succeeds();
+}
+
+#[test]
+fn a_file_that_is_no_provider_is_told_apart() {
+    let user = User::new();
+    for (bytes, words) in [
+        (b"<!DOCTYPE html>".to_vec(), "not a web page"),
+        (b"\0asm\x01\0\0\0".to_vec(), "`rke2w plugin build`"),
+        (profile("sky").with_manifest("driver = 'openstack'", "").build(), "its plugin.toml names none"),
+        (Forge::driver("sky").declares("driver = 'openstack'").build(), "names `openstack` too"),
+    ] {
+        fs::write(user.folder().join("sky.wasm"), bytes).unwrap();
+        user.run("plugin inspect sky.wasm").fails().says(words);
+    }
+}
+
 /// Elsewhere the system's authorities cannot be replaced through a variable.
 #[cfg(target_os = "linux")]
 #[test]
@@ -129,6 +172,8 @@ fn a_plugin_comes_over_https_or_not_at_all() {
         user.run(&format!("plugin install {refused} --yes")).fails().says(cause).never_says("hunter2");
     }
     user.run(&format!("plugin install {url}/latest --yes")).succeeds();
+    save(&user, "copy.wasm", &driver());
+    user.run("plugin install copy.wasm").succeeds();
     assert!(lock(&user).contains(&format!("source = \"{url}/latest\"")));
 
     user.set("HOME", user.home().join("colleague").display());

@@ -10,7 +10,7 @@ use serde_json::json;
 use super::component;
 use crate::cli::{Common, files, terminal};
 use crate::problem::{Findings, Problem};
-use crate::provider::Package;
+use crate::provider::{Manifest, Package};
 
 const TARGET: &str = "wasm32-unknown-unknown";
 const NO_PROJECT: &str = "name a provider's folder, or start one with `rke2w plugin new`";
@@ -34,6 +34,8 @@ struct Artifact {
 
 pub fn run(args: &Args, common: &Common) -> Result<(), Findings> {
     let manifest = read(&args.folder.join("plugin.toml")).map_err(|problem| problem.hint(NO_PROJECT))?;
+    // Before the compiler has taken its minute.
+    Manifest::parse(&manifest).map_err(|problem| problem.during("cannot build the provider"))?;
     let module = args.module.clone().map_or_else(|| compile(&args.folder), Ok)?;
     let unfit = |problem: Problem| problem.during(format!("cannot make a provider of {}", module.display()));
     let bytes = component::wrap(&read(&module)?, &manifest).map_err(|cause| {

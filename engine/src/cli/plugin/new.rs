@@ -7,13 +7,15 @@ use std::path::{Path, PathBuf};
 use itertools::Itertools;
 use serde_json::json;
 
-use crate::cli::{Common, files, terminal};
+use crate::cli::{Common, files, init, terminal};
 use crate::problem::{Findings, Problem};
-use crate::provider::Package;
+use crate::provider::{Manifest, Package};
 
 /// A folder for each template, and `sdk`. The SDK is copied, so a project needs no registry for it.
 const KIT: &[u8] = include_bytes!("../../../builtin/kit.tar");
 const LONGEST_NAME: usize = 32;
+/// How a repository's name begins, and a provider's does not.
+const PREFIXES: [&str; 3] = ["rke2w-provider-", "rke2w-plugin-", "rke2w-"];
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -35,12 +37,21 @@ pub fn run(args: &Args, common: &Common) -> Result<(), Findings> {
     }
     let template = if args.driver.is_some() { "profile" } else { "driver" };
     let project = unpack(template, &name).map_err(|error| Problem::new(error).during("cannot read the templates"))?;
+    // The name is part of the variables that it asks for, some of which no provider may have.
+    for (_, text) in project.iter().filter(|(path, _)| path == Path::new("plugin.toml")) {
+        Manifest::parse(text.as_bytes()).map_err(|problem| {
+            problem.during(format!("a provider cannot be named {name}")).hint("choose another name with --name")
+        })?;
+    }
     let mut written = Vec::new();
     for (path, text) in project {
         let path = folder.join(path);
         write_new(&path, &text).map_err(|error| files::cannot_write(&path, &error))?;
         written.push(path.display().to_string());
     }
+    // The author logs in from this folder, and then publishes it.
+    let gitignore = folder.join(".gitignore");
+    init::ignore(&gitignore).map_err(|error| files::cannot_write(&gitignore, &error))?;
     Ok(match common.json {
         true => terminal::print_json(&json!({ "name": name, "files": written })),
         false => terminal::print(&format!(
@@ -52,7 +63,8 @@ pub fn run(args: &Args, common: &Common) -> Result<(), Findings> {
 
 fn name(args: &Args) -> Result<String, Problem> {
     let of_folder = files::absolute(&args.folder)?.file_name().unwrap_or_default().to_string_lossy().into_owned();
-    let name = args.name.clone().unwrap_or(of_folder);
+    let of_folder = PREFIXES.iter().find_map(|prefix| of_folder.strip_prefix(prefix)).unwrap_or(&of_folder);
+    let name = args.name.as_deref().unwrap_or(of_folder).to_owned();
     // It also starts the names of variables, which no digit can.
     let is_valid = name.len() <= LONGEST_NAME
         && name.starts_with(|c: char| c.is_ascii_lowercase())

@@ -36,7 +36,7 @@ pub struct Args {
 }
 
 pub fn run(args: &Args, common: &Common) -> Result<ExitCode, Findings> {
-    let provider = common.source.plugins()?.load(&args.reference)?;
+    let provider = common.source.plugins()?.load_to_test(&args.reference)?;
     let mut checks = Vec::new();
     let mut report = |check: Check| {
         // Losing the output must not stop a run that has resources to delete.

@@ -9,6 +9,10 @@ use url::Url;
 use crate::cloud::Description;
 use crate::provider::manifest::Manifest;
 
+/// More, or longer ones, would push the others off the user's screen.
+const MOST_RESOLVERS: usize = 16;
+const LONGEST: usize = 255;
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Claim {
@@ -58,6 +62,15 @@ impl Claims {
         claims.add(Claim::Images, &defaults.image);
         claims.add(Claim::Resolvers, &defaults.dns_servers);
         claims
+    }
+
+    /// Why a user could not be expected to read them all.
+    pub fn clutter(&self) -> Option<String> {
+        if self.0.get(&Claim::Resolvers).is_some_and(|resolvers| resolvers.len() > MOST_RESOLVERS) {
+            return Some(format!("it names more than {MOST_RESOLVERS} resolvers"));
+        }
+        let (claim, _) = self.iter().find(|(_, value)| value.len() > LONGEST)?;
+        Some(format!("it wants to {claim} a name of more than {LONGEST} bytes"))
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (Claim, &str)> {

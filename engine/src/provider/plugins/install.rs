@@ -63,7 +63,11 @@ impl Plugins {
         let package = match self.store.copy_of(pin) {
             Ok(Some(copy)) => copy,
             _ if is_url(source) => download(source).await?,
-            _ => Package::read(source.as_ref()).map_err(|problem| cannot_load(source, problem))?,
+            _ => Package::read(source.as_ref()).map_err(|problem| {
+                let command = self.command(Some("FILE"));
+                (problem.during(format_args!("{} pins {name} from {source}", self.lock.path.display())))
+                    .hint(format!("get that file from whoever pinned it, and run `{command} --sha256 {sha256}`"))
+            })?,
         };
         if (package.sha256, &package.manifest.name) == (*sha256, name) {
             return Ok(package);
@@ -90,12 +94,17 @@ impl Plugins {
         let provider = self.assemble(name, &package, driver.as_ref())?;
         regions.extend(self.lock.pins.named(name).into_iter().flat_map(|pin| pin.regions.clone()));
 
-        let mut claims = Claims::of_manifest(&package.manifest);
         let default = provider.describe(None)?;
-        claims.include(&Claims::of_profile(&default));
+        let mut parts = vec![Claims::of_manifest(&package.manifest), Claims::of_profile(&default)];
         for region in regions.iter().chain(&default.region) {
-            claims.include(&Claims::of_profile(&provider.describe(Some(region))?));
+            parts.push(Claims::of_profile(&provider.describe(Some(region))?));
         }
+        if let Some(clutter) = parts.iter().find_map(Claims::clutter) {
+            let problem = Problem::new(format!("{clutter}, which would hide the rest of what it asks for"));
+            return Err(cannot_load(name, problem.hint("report it to the plugin's authors")));
+        }
+        let mut claims = Claims::default();
+        parts.iter().for_each(|part| claims.include(part));
 
         let own = self.store.accepted()?;
         let same = own.with_checksum(package.sha256);

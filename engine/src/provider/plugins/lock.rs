@@ -6,6 +6,8 @@ use std::io::{self, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
+use itertools::Itertools;
+
 use super::ledger::{Entry, Ledger};
 use super::{cannot_write, is_url};
 use crate::problem::Problem;
@@ -29,6 +31,10 @@ impl Lock {
         let mut folder = std::path::absolute(&path).map_err(|error| Problem::new(error).during(path.display()))?;
         folder.pop();
         let mut pins = Ledger::read(&path)?;
+        if let Some(name) = pins.entries.iter().map(|pin| &pin.name).duplicates().next() {
+            return Err(Problem::new(format!("{} pins {name} more than once", path.display()))
+                .hint("keep one of its [[plugin]] tables, and delete the others"));
+        }
         for pin in pins.entries.iter_mut().filter(|pin| !is_url(&pin.source)) {
             pin.source = folder.join(&pin.source).display().to_string();
         }
@@ -42,7 +48,13 @@ impl Lock {
         pins.find(|pin| concerns(pin, &package.manifest.name, source) && pin.sha256 != package.sha256)
     }
 
-    pub fn pin(&mut self, entry: Entry) {
+    pub fn pin(&mut self, mut entry: Entry) {
+        // Everybody can fetch from the URL, and one user's copy of the same file is no news to them.
+        if let Some(pin) =
+            self.pins.with_checksum(entry.sha256).filter(|it| is_url(&it.source) && !is_url(&entry.source))
+        {
+            entry.source = pin.source.clone();
+        }
         self.pins.entries.retain(|pin| !concerns(pin, &entry.name, &entry.source));
         self.pins.entries.push(entry);
         self.pins.entries.sort_by(|a, b| a.name.cmp(&b.name));

@@ -34,7 +34,8 @@ pub(super) struct Consent {
     title: String,
     /// Why it has none, if it has none. Only a login asks.
     accepted: Result<Claims, Problem>,
-    /// The command that accepts it.
+    is_pinned: bool,
+    /// The command that accepts and pins it.
     command: String,
 }
 
@@ -45,10 +46,6 @@ impl Plugins {
 
     /// Loads a provider by its name or path.
     pub fn load(&self, reference: &str) -> Result<Provider, Problem> {
-        if is_url(reference) {
-            return Err(Problem::new("a provider is a name or a path, not a URL")
-                .hint("run `rke2w plugin install URL`, and then use the plugin's name"));
-        }
         let package = self.find(reference)?;
         if let Some(pin) = self.lock.broken_by(&package) {
             let message = format!(
@@ -64,8 +61,17 @@ impl Plugins {
                 Problem::new(message).hint(format!("if you expect that, review and accept it with `{command}`"))
             );
         }
-        let driver = self.driver_of(&package).map_err(|problem| cannot_load(reference, problem))?;
-        self.assemble(reference, &package, driver.as_ref())
+        self.with_its_driver(reference, &package)
+    }
+
+    /// Loads one for no cluster, so whatever the lock file pins. A login still needs the user's consent.
+    pub fn load_to_test(&self, reference: &str) -> Result<Provider, Problem> {
+        self.with_its_driver(reference, &self.find(reference)?)
+    }
+
+    fn with_its_driver(&self, reference: &str, package: &Package) -> Result<Provider, Problem> {
+        let driver = self.driver_of(package).map_err(|problem| cannot_load(reference, problem))?;
+        self.assemble(reference, package, driver.as_ref())
     }
 
     fn assemble(&self, reference: &str, own: &Package, driver: Option<&Package>) -> Result<Provider, Problem> {
@@ -75,6 +81,10 @@ impl Plugins {
     }
 
     fn find(&self, reference: &str) -> Result<Package, Problem> {
+        if is_url(reference) {
+            return Err(Problem::new("a provider is a name or a path, not a URL")
+                .hint("run `rke2w plugin install URL`, and then use the plugin's name"));
+        }
         if reference.ends_with(".wasm") || reference.contains(std::path::is_separator) {
             return Package::read(reference.as_ref()).map_err(|problem| cannot_load(reference, problem));
         }
@@ -137,7 +147,7 @@ impl Plugins {
                 self.lock.pins.with_checksum(package.sha256).inspect(|pin| accepted.narrow_to(&pin.accepted));
                 Ok(accepted)
             });
-            Consent { title, accepted, command }
+            Consent { title, accepted, is_pinned: self.lock.pins.with_checksum(package.sha256).is_some(), command }
         })
     }
 
@@ -151,9 +161,23 @@ impl Plugins {
 }
 
 impl Consent {
+    /// Marks a cloud's title, which a plugin can choose to be a built-in provider's.
+    pub fn sign(&self, cloud: &str) -> String {
+        format!("{cloud} (plugin {})", self.title)
+    }
+
+    /// It was accepted for another cluster, and so would the next plugin of its name be.
+    pub fn missing_pin(&self) -> Option<Problem> {
+        let Self { title, accepted, is_pinned, command } = self;
+        (accepted.is_ok() && !is_pinned).then(|| {
+            Problem::new(format!("the plugin {title} is not pinned for this cluster, so another may run next time"))
+                .hint(format!("pin it with `{command}`"))
+        })
+    }
+
     /// Refuses what the user has not seen. `region` is the one that a profile made these claims for.
     pub fn covers(&self, claims: &Claims, region: Option<&str>) -> Result<(), Problem> {
-        let Self { title, accepted, command } = self;
+        let Self { title, accepted, command, .. } = self;
         let Some((claim, value)) = claims.first_beyond(accepted.as_ref().map_err(Problem::clone)?) else {
             return Ok(());
         };

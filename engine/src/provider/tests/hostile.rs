@@ -110,7 +110,8 @@ fn nothing_outside_the_wit_can_be_imported() {
     }
     let openstack = Package::built_in("openstack").unwrap().unwrap();
     let invented = Forge::driver("sky").with_wit("interface host {", "interface host { read: func(path: string);");
-    let networked = Forge::driver("sky").declares("driver = 'openstack'");
+    let networked = Forge::profile("sky", "openstack")
+        .with_wit("world profile-provider {", "world profile-provider { import host;");
     for (forge, driver) in [(invented, None), (networked, Some((&openstack, None)))] {
         assert_blames(
             Provider::compile((&package(&forge).unwrap(), None), driver).err().unwrap(),
