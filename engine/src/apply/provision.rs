@@ -69,6 +69,8 @@ impl Run<'_> {
         if self.state().stage().is_some() && self.state().object_store.key.as_ref().is_some_and(is_in_use) {
             return Ok(());
         }
+        // It is forgotten first, so that no later run gives the servers a key that is revoked.
+        self.save(|state| _ = state.object_store.key.take_if(|key| is_in_use(key)))?;
         match self.blueprint.keeps(resource.spec.kind()) {
             true => self.save(|state| _ = state.interfaces.remove(&resource.name))?,
             false => self.resources.delete(resource, note).await?,

@@ -81,5 +81,6 @@ pub struct Addons {
     pub charts: Vec<Chart>,
     pub secrets: Vec<AddonSecret>,
     pub files: Vec<AddonFile>,
+    pub storage_classes: Vec<StorageClass>,
     pub manifests: Vec<AddonManifest>,
 }

@@ -23,6 +23,7 @@ mod sources;
 mod tests;
 mod text;
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
@@ -32,7 +33,7 @@ use self::bindings::wit;
 pub use self::connection::Connection;
 use self::convert::{Lift, Lower};
 pub use self::gate::client;
-use self::manifest::Manifest;
+pub use self::manifest::Manifest;
 pub use self::package::{Checksum, Package};
 use self::plugins::Consent;
 pub use self::plugins::{Claim, Claims, Listed, Plugins, Review};
@@ -99,6 +100,11 @@ impl Provider {
         format!("{}{}", if is_built_in { "" } else { "plugin:" }, self.manifest.name)
     }
 
+    /// A warning for each of its plugins that the user accepted and the lock file lacks.
+    pub fn missing_pins(&self) -> impl Iterator<Item = Problem> {
+        self.consent.iter().chain(&self.driver_consent).filter_map(Consent::missing_pin)
+    }
+
     /// Finds the user's login, and logs in with it. A plugin must have been accepted.
     pub async fn connect(&self, options: LoginOptions) -> Result<Connection, Problem> {
         for (consent, manifest) in [(&self.consent, &self.manifest), (&self.driver_consent, &self.driver_manifest)] {
@@ -113,12 +119,15 @@ impl Provider {
 
 impl Knowledge for Provider {
     fn describe(&self, region: Option<&str>) -> Result<Description, Problem> {
-        let description = self.profile.ask("describe", |profile, store| async move {
+        let mut description: Description = self.profile.ask("describe", |profile, store| async move {
             Ok(Lift::lift(profile.call_describe(store, region).await?)?)
         })?;
-        // Each answer is checked, as a profile can name other hosts and images for each region.
-        if let Some(consent) = self.consent.as_ref().filter(|_| self.has_credential.load(Ordering::Relaxed)) {
-            consent.covers(&Claims::of_profile(&description), region)?;
+        if let Some(consent) = &self.consent {
+            description.title = consent.sign(&description.title);
+            // Each answer is checked, as a profile can name other hosts and images for each region.
+            if self.has_credential.load(Ordering::Relaxed) {
+                consent.covers(&Claims::of_profile(&description), region)?;
+            }
         }
         Ok(description)
     }
@@ -133,6 +142,18 @@ impl Knowledge for Provider {
         self.profile.ask("check", |profile, store| async move {
             Ok(Lift::lift(profile.call_check(store, &Lower::lower(request)).await?)?)
         })
+    }
+
+    fn check_labels(
+        &self,
+        tags: &BTreeSet<String>,
+        metadata: &BTreeMap<String, String>,
+    ) -> Result<Result<(), Problem>, Problem> {
+        let verdict = self.driver.ask("check-labels", |driver, store| async move {
+            let (tags, metadata) = (Vec::from_iter(tags.clone()), Vec::from_iter(metadata.clone()));
+            Ok::<_, Fault>(driver.call_check_labels(store, &tags, &metadata).await?.map_err(convert::error))
+        })?;
+        Ok(verdict.map_err(|error| self.driver.attribute(error, None).into()))
     }
 
     fn supply_addons(&self, context: &AddonContext) -> Result<Addons, Problem> {

@@ -61,12 +61,22 @@ pub fn supply(context: &AddonContext) -> Result<Addons> {
     controller["spec"]["replicas"] = context.servers.clamp(1, 2).into();
     objects.extend([controller, workload("DaemonSet", NODE, &mark, node_pod(context))]);
 
-    let mut manifests = vec![manifest("csi", objects), manifest("storage-classes", storage_classes(context))];
+    let storage_classes = storage_classes(context);
+    objects.extend(storage_classes.iter().map(storage_class));
+
+    let mut manifests = vec![manifest("csi", objects)];
     // Apart, as its kind exists only once RKE2 has installed its snapshot controller.
     manifests.extend(context.volume_snapshots.then(|| manifest("snapshot-class", vec![snapshot_class()])));
     let secret =
         Secret { name: SECRET.into(), entries: entries.map(|(name, value)| (name.to_owned(), value.clone())).into() };
-    Ok(Addons { cloud_controller: false, charts: Vec::new(), secrets: vec![secret], files: Vec::new(), manifests })
+    Ok(Addons {
+        cloud_controller: false,
+        charts: Vec::new(),
+        secrets: vec![secret],
+        files: Vec::new(),
+        storage_classes,
+        manifests,
+    })
 }
 
 fn manifest(name: &str, objects: Vec<Value>) -> Manifest {
@@ -187,7 +197,7 @@ fn tolerations(tolerations: &[Toleration]) -> Value {
     tolerations.iter().map(each).collect()
 }
 
-fn storage_classes(context: &AddonContext) -> Vec<Value> {
+fn storage_classes(context: &AddonContext) -> Vec<StorageClass> {
     // A claim that is deleted by mistake should not take its data along.
     let defaults = [("exoscale-retain", true), ("exoscale-delete", false)].map(|(name, retain)| StorageClass {
         name: name.into(),
@@ -195,19 +205,20 @@ fn storage_classes(context: &AddonContext) -> Vec<Value> {
         retain,
         is_default: retain,
     });
-    let class = |wanted: &StorageClass| {
-        let annotations = json!({ "storageclass.kubernetes.io/is-default-class": wanted.is_default.to_string() });
-        json!({
-            "apiVersion": "storage.k8s.io/v1",
-            "kind": "StorageClass",
-            "metadata": { "name": wanted.name, "annotations": annotations },
-            "provisioner": DRIVER,
-            "reclaimPolicy": if wanted.retain { "Retain" } else { "Delete" },
-            "volumeBindingMode": "WaitForFirstConsumer",
-            "allowVolumeExpansion": true,
-        })
-    };
-    context.storage_classes.as_deref().unwrap_or(&defaults).iter().map(class).collect()
+    context.storage_classes.clone().unwrap_or(defaults.into())
+}
+
+fn storage_class(wanted: &StorageClass) -> Value {
+    let annotations = json!({ "storageclass.kubernetes.io/is-default-class": wanted.is_default.to_string() });
+    json!({
+        "apiVersion": "storage.k8s.io/v1",
+        "kind": "StorageClass",
+        "metadata": { "name": wanted.name, "annotations": annotations },
+        "provisioner": DRIVER,
+        "reclaimPolicy": if wanted.retain { "Retain" } else { "Delete" },
+        "volumeBindingMode": "WaitForFirstConsumer",
+        "allowVolumeExpansion": true,
+    })
 }
 
 fn snapshot_class() -> Value {

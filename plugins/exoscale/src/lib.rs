@@ -69,6 +69,10 @@ impl Driver for Exoscale {
         resources::refit(&resume(&session)?, &machine, &refit)
     }
 
+    fn check_labels(_tags: Vec<String>, metadata: Vec<(String, String)>) -> Result<()> {
+        resources::labels::check(&metadata)
+    }
+
     fn supply_addons(context: AddonContext) -> Result<Addons> {
         addons::supply(&context)
     }

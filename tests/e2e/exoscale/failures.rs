@@ -56,10 +56,9 @@ fn what_the_organization_lacks_is_told_before_anything_is_made() {
     user.describe(&merged(
         cluster(1),
         &json!({
-            "metadata": { "rke2w-key": "mine" },
             "load_balancers": { "ingress": { "health_check": { "interval": "2s" } } },
         }),
     ));
-    user.apply().fails().says("the metadata key `rke2w-key`").says("every 5 to 300 seconds");
+    user.apply().fails().says("every 5 to 300 seconds");
     assert_eq!(cloud.take_writes(), [""; 0]);
 }

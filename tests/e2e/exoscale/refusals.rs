@@ -20,6 +20,7 @@ fn validate_refuses_what_exoscale_lacks() {
         (json!({ "load_balancers": { "ingress": { "proxy_protocol": true } } }), "proxy_protocol` cannot be had"),
         (json!({ "etcd_snapshots": { "object_store": true } }), "no object store"),
         (json!({ "storage_classes": [{ "name": "fast", "type": "ssd" }] }), "no types"),
+        (json!({ "metadata": { "rke2w-key": "mine" } }), "the metadata key `rke2w-key`"),
         (json!({ "key_pair": "mine" }), "key pairs"),
         (pool(json!({ "floating_ips": true })), "floating_ips` cannot be had"),
         (pool(json!({ "placement": "together" })), "cannot keep machines on one host"),

@@ -3,7 +3,7 @@
 mod address;
 mod credential;
 pub mod firewall;
-mod labels;
+pub mod labels;
 mod machine;
 mod network;
 mod placement_group;
@@ -98,12 +98,9 @@ impl Cluster<'_> {
 pub fn objections(changes: &[Change]) -> Vec<Error> {
     let objection = |change: &Change| match change {
         Change::Create(Resource { spec: Spec::Address(spec), .. }) => address::healthcheck(spec).err(),
-        Change::Create(Resource { spec: Spec::Machine(spec), .. }) => labels::check(spec).err(),
         _ => None,
     };
-    let mut objections: Vec<_> = changes.iter().filter_map(objection).collect();
-    objections.dedup();
-    objections
+    changes.iter().filter_map(objection).collect()
 }
 
 pub fn find(api: &Api, reference: &Reference) -> Result<Vec<Resource>> {
