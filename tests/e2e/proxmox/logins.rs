@@ -3,7 +3,7 @@
 use itertools::Itertools;
 
 use super::Scene;
-use super::double::{Double, PASSWORD, SECRET, TOKEN, USER};
+use super::double::{CSRF_TOKEN, Double, PASSWORD, SECRET, TOKEN, USER};
 use crate::double::Fault;
 
 #[test]
@@ -21,6 +21,19 @@ fn a_password_arrives_whole_and_its_ticket_is_renewed() {
     scene.user.run("apply --machines-only --yes --verbose").succeeds().never_says("pa$s").never_says("PVE:");
     scene.cloud.heal();
     scene.destroy_leaves_nothing();
+}
+
+#[test]
+fn a_ticket_does_until_it_ends() {
+    let Scene { cloud, mut user, .. } = Scene::new(1);
+    let ticket = format!("PVE:{USER}:6AB13B80::c2ln+/==");
+    cloud.operate(|world| world.tickets.insert(ticket.clone()));
+    user.unset("PROXMOX_VE_API_TOKEN");
+    user.set("PROXMOX_VE_AUTH_TICKET", &ticket);
+    user.set("PROXMOX_VE_CSRF_PREVENTION_TOKEN", CSRF_TOKEN);
+    user.plan().succeeds();
+    cloud.operate(|world| world.tickets.clear());
+    user.plan().fails().says("401").never_says(&ticket);
 }
 
 #[test]

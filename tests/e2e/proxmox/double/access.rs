@@ -10,7 +10,7 @@ pub const USER: &str = "demo@pve";
 pub const TOKEN: &str = "demo@pve!rke2w";
 pub const SECRET: &str = "5f1c2b0e-7d34-4a9b-8c61-0e2f3a4b5c6d";
 pub const PASSWORD: &str = " pa$s&w=rd+ %é\"' ";
-const CSRF_TOKEN: &str = "6AB13B80:c3JmK3Rva2Vu";
+pub const CSRF_TOKEN: &str = "6AB13B80:c3JmK3Rva2Vu";
 
 const PRIVILEGES: &str = "Datastore.Allocate Datastore.AllocateSpace Datastore.AllocateTemplate Datastore.Audit \
     Mapping.Use Pool.Audit SDN.Use Sys.Audit Sys.Console VM.Allocate VM.Audit VM.Clone VM.Config.CDROM VM.Config.CPU \

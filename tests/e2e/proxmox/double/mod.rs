@@ -18,7 +18,7 @@ use std::sync::{Arc, Mutex, MutexGuard};
 
 use serde_json::json;
 
-pub use self::access::{PASSWORD, SECRET, TOKEN, USER};
+pub use self::access::{CSRF_TOKEN, PASSWORD, SECRET, TOKEN, USER};
 use self::call::{Answer, Call, Refusal};
 use self::description::Description;
 use self::world::World;
