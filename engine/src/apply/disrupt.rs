@@ -49,7 +49,7 @@ impl Run<'_> {
         note: Note<'_>,
     ) -> Result<NodeFacts, Problem> {
         // One that is down already costs nothing, and may need the others to come up with it.
-        let counts = node.role() == Role::Server && self.look_at(&node.name, note).await?.etcd_healthy;
+        let counts = node.role() == Role::Server && self.look_at(&node.name, note).await?.upholds_quorum();
         let _turn = if counts { Some(self.restart_turn.lock().await) } else { None };
         if counts {
             let members = self.state().members().map(str::to_owned).collect::<Vec<_>>();

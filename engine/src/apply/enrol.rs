@@ -15,7 +15,7 @@ use crate::node::{Guard, Log, NodeError, NodeFacts, Preparation, Task, Unit};
 use crate::plan::safety;
 use crate::problem::Problem;
 use crate::render::files_to_prepare;
-use crate::state::{Foundation, HostKey, NodeRecord};
+use crate::state::{Foundation, HostKey, NodeRecord, Stage};
 
 /// sshd may answer before cloud-init has installed the keys. For longer than this, a refusal is real.
 const FIRST_CONTACT_GRACE: Duration = Duration::from_secs(90);
@@ -38,7 +38,13 @@ impl Run<'_> {
         });
         let Err(mut problem) = result.await else { return Ok(()) };
         if let Some(hint) = problem.hint.as_mut().filter(|_| self.state().is_enrolled(&node.name)) {
-            *hint += &format!("; if it is dead, run `rke2w replace {}`", node.name);
+            *hint += &match self.state().stage() {
+                // With its old data it could come back as a second cluster, so a restore cannot pass it over.
+                Some(Stage::Reset { .. }) => {
+                    "; if it is dead, delete its machine in the cloud, and run the same command again".to_owned()
+                }
+                _ => format!("; if it is dead, run `rke2w replace {}`", node.name),
+            };
         }
         let console = self
             .operator
@@ -187,10 +193,20 @@ impl Run<'_> {
             until(self.timeouts.ssh, note, start).await
         };
         if before.needs_restart && before.unit == Unit::Active {
-            return self.interrupt(node, launch(), note).await;
+            let facts = self.interrupt(node, launch(), note).await?;
+            return self.await_kubelet(node, &facts, note).await.map(|()| facts);
         }
         launch().await?;
         self.await_running(node, note).await
+    }
+
+    /// RKE2 counts as started while its kubelet exits over and over, and the Node stays Ready for
+    /// most of a minute. By then a bad setting would be on the next nodes too.
+    async fn await_kubelet(&self, node: &Node, restarted: &NodeFacts, note: Note<'_>) -> Result<(), Problem> {
+        let task = Task::AwaitKubelet { node: node.name.clone(), since: restarted.now };
+        let hint = "/var/lib/rancher/rke2/agent/logs/kubelet.log there says why; set back what it refuses, and apply";
+        let result = self.ask(&task, note).await.map_err(|problem| problem.hint(hint));
+        self.explain(result, &node.name, Log::Rke2(node.role())).await
     }
 
     pub async fn await_running(&self, node: &Node, note: Note<'_>) -> Result<NodeFacts, Problem> {

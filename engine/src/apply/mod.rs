@@ -39,7 +39,7 @@ use self::run::Run;
 pub use self::sweep::{KeptVolume, VolumeFate};
 use crate::cloud::{Cloud, Knowledge};
 use crate::node::{KeyPair, Nodes};
-use crate::plan::{self, Action, Impact, Intent, Observation, Plan};
+use crate::plan::{self, Action, Intent, Observation, Plan};
 use crate::problem::{Findings, Problem};
 use crate::spec::{Cluster, Secrets};
 use crate::state::{Site, State, Store};
@@ -120,7 +120,9 @@ impl Operator {
             let problem = Problem::new(format!("`rke2w {}` is half done", operation.command()));
             return Err(problem.hint("run `rke2w apply` with no --pool or --machines-only, which finishes it").into());
         }
-        Ok(Proposal { plan: plan(state.as_ref())?, state, seen })
+        let mut plan = plan(state.as_ref())?;
+        plan.warnings.extend(state.as_ref().and_then(|state| operation::loss(errand, state)));
+        Ok(Proposal { plan, state, seen })
     }
 
     /// Plans and runs until nothing more follows. `approve` is given each plan, and whether the
@@ -140,7 +142,7 @@ impl Operator {
                     .hint("run the same command again")
                     .into());
             }
-            let is_news = !is_agreed || plan.effects.iter().any(|effect| effect.impact >= Impact::Replace);
+            let is_news = !is_agreed || plan.destroys();
             let progress = approve(plan, is_news)?;
             let plan = plan.clone();
             let applied = self.apply(proposal, &*progress).await?;
@@ -171,7 +173,10 @@ impl Operator {
         };
         let run = Run::begin(self, &plan.blueprint, state, seen)?;
         let result = schedule::run(&plan.steps, progress, async |action, note| run.perform(action, note).await).await;
-        result.map_err(|failure| Findings { warnings: Vec::from_iter(way_on(&plan)), ..failure })?;
+        result.map_err(|failure| {
+            let warnings = run.warnings.take().into_iter().chain(way_on(&plan, &run.state())).collect();
+            Findings { warnings, ..failure }
+        })?;
         Ok(Applied { api: run.api(), warnings: run.warnings.take() })
     }
 
@@ -215,7 +220,8 @@ impl Operator {
     /// Anywhere else the cluster would look absent: `apply` would build a second one, and
     /// `destroy` would forget the first.
     fn load_state(&self) -> Result<Option<State>, Problem> {
-        let Some(state) = self.store.load()? else { return Ok(None) };
+        let Some(mut state) = self.store.load()? else { return Ok(None) };
+        state.drop_tentative_restore();
         let (home, here) = (&state.site, self.site());
         if home.is(&here) {
             return Ok(Some(state));
@@ -231,14 +237,18 @@ impl Operator {
 }
 
 /// How to go on from a plan that has failed half-way, and how to go back.
-fn way_on(plan: &Plan) -> Option<Problem> {
+fn way_on(plan: &Plan, state: &State) -> Option<Problem> {
+    if state.has_tentative_restore() {
+        return Some(Problem::new("no server was stopped, and nothing is restored"));
+    }
     if let Some(command) = &plan.operation {
         return Some(
             Problem::new(format!("`rke2w {command}` is not finished")).hint("mend the cause, and run it again"),
         );
     }
     let upgrades = plan.steps.iter().any(|step| matches!(step.action, Action::Upgrade(_)));
-    upgrades.then(|| {
+    let has_begun = state.history.current().is_some_and(|era| era.version == plan.blueprint.pins.rke2_version);
+    (upgrades && has_begun).then(|| {
         Problem::new("the upgrade has stopped, and each node runs either version").hint(
             "to go on, mend the cause and run `rke2w apply`; to go back, `rke2w restore` the snapshot before-upgrade-… \
              that `rke2w snapshot list` shows, which also reinstalls the old version",

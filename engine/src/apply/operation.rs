@@ -7,7 +7,9 @@ use crate::cloud::{Kind, Role, Status};
 use crate::plan::Observation;
 use crate::problem::Problem;
 use crate::spec::Cluster;
-use crate::state::{Operation, SnapshotChoice, Stage, State, generate_key_pair, generate_mark, generate_secret};
+use crate::state::{
+    NodeRecord, Operation, SnapshotChoice, Stage, State, generate_key_pair, generate_mark, generate_secret,
+};
 
 /// What a command asks for, beyond the file.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -54,11 +56,12 @@ impl Errand {
         matches!(self, Self::Rotate(rotation) if *rotation != Rotation::Certificates)
     }
 
-    fn continues(&self, operation: &Operation) -> bool {
+    fn continues(&self, operation: &Operation, state: &State) -> bool {
         match (self, &operation.stage) {
             (Self::Continue, _) => true,
             (Self::Apply, _) => operation.is_committed,
-            (Self::Reboot(node), Stage::Reboot { nodes }) => node.as_ref().is_none_or(|it| nodes.iter().eq([it])),
+            (Self::Reboot(Some(node)), Stage::Reboot { nodes }) => nodes.iter().eq([node]),
+            (Self::Reboot(None), Stage::Reboot { nodes }) => nodes.iter().eq(state.nodes.keys()),
             (Self::Rotate(Rotation::Token), Stage::RotateToken { .. } | Stage::SpreadToken)
             | (Self::Rotate(Rotation::Credentials), Stage::RotateCredentials { .. })
             | (Self::Rotate(Rotation::Certificates), Stage::RenewCertificates | Stage::FetchKubeconfig)
@@ -88,7 +91,18 @@ pub(super) fn begin(
     seen: &Observation,
 ) -> Result<bool, Problem> {
     let earlier = match state.operation.take() {
-        Some(operation) if errand.continues(&operation) => {
+        Some(mut operation) if errand.continues(&operation, state) && !must_choose_anew(errand, &operation, seen) => {
+            match &mut operation.stage {
+                Stage::Reset { on, .. } if *errand == Errand::Apply && has_survived(on, &operation.mark, seen) => {
+                    let command = operation.command();
+                    let problem = Problem::new(format!("`rke2w {command}` is half done, and the cluster still works"));
+                    return Err(problem.hint("run it again, or keep today's data with `rke2w restore --quorum`"));
+                }
+                Stage::RotateToken { on, .. } if !is_healthy(on, seen) => {
+                    state.members().find(|it| is_healthy(it, seen)).into_iter().for_each(|it| it.clone_into(on));
+                }
+                _ => {}
+            }
             state.operation = Some(operation);
             return Ok(false);
         }
@@ -115,13 +129,47 @@ pub(super) fn begin(
     Ok(true)
 }
 
+fn is_healthy(server: &str, seen: &Observation) -> bool {
+    seen.facts(server).is_some_and(|facts| facts.etcd_healthy)
+}
+
+/// Whether the cluster that a restore on this server was to end is still at work.
+fn has_survived(on: &str, mark: &str, seen: &Observation) -> bool {
+    seen.nodes.keys().any(|it| is_healthy(it, seen)) && seen.facts(on).is_none_or(|it| !it.marks.contains(mark))
+}
+
+/// The server that a restore was to start from has no machine, so another may be the better one.
+fn must_choose_anew(errand: &Errand, operation: &Operation, seen: &Observation) -> bool {
+    matches!((errand, &operation.stage), (Errand::Restore { .. }, Stage::Reset { on, .. })
+        if seen.inventory.get(&Kind::Machine.key(on)).is_none())
+}
+
+pub(super) fn has_quorum() -> Problem {
+    Problem::new("etcd has quorum").hint("`rke2w apply` repairs the servers that are down")
+}
+
+/// What the user gives up by agreeing to a restore.
+pub(super) fn loss(errand: &Errand, state: &State) -> Option<Problem> {
+    let Some(Stage::Reset { on, .. }) = state.stage() else { return None };
+    Some(match errand {
+        Errand::Restore { snapshot: Some(TakenSnapshot { taken, .. }), .. } => Problem::new(format!(
+            "the API stops, and all that Kubernetes has stored since {} is lost",
+            taken.strftime("%F %T UTC")
+        ))
+        .hint("the contents of volumes do not go back in time"),
+        Errand::Restore { .. } => Problem::new(format!("etcd goes on from {on}, and any write that it missed is lost"))
+            .hint("name the server that worked last with --on"),
+        _ => return None,
+    })
+}
+
 fn begin_rotation(
     rotation: Rotation,
     cluster: &Cluster,
     state: &mut State,
     seen: &Observation,
 ) -> Result<Operation, Problem> {
-    let healthy = state.members().find(|name| seen.facts(name).is_some_and(|facts| facts.etcd_healthy));
+    let healthy = state.members().find(|name| is_healthy(name, seen));
     let on =
         healthy.map(str::to_owned).ok_or_else(|| Problem::new("no server is healthy").hint("`rke2w status` says why"));
     Ok(match rotation {
@@ -161,12 +209,17 @@ fn begin_restore(
         Problem::new("the snapshot is older than this cluster, so the token that opens it is unknown")
             .hint("`rke2w snapshot list` shows those of this cluster")
     })?;
-    if snapshot.is_none()
-        && earlier.is_none()
-        && state.members().any(|it| seen.facts(it).is_some_and(|it| it.etcd_healthy))
-    {
-        return Err(Problem::new("etcd has quorum").hint("`rke2w apply` repairs the servers that are down"));
+    if snapshot.is_none() && earlier.is_none() && state.members().any(|it| is_healthy(it, seen)) {
+        return Err(has_quorum());
     }
+    // A server that gets a new machine keeps its member, which only the reset puts right.
+    let is_whole = |name: &String, record: &NodeRecord| {
+        let works =
+            |kind: Kind| seen.inventory.get(&kind.key(name)).is_some_and(|it| !matches!(it.status, Status::Failed(_)));
+        works(Kind::Machine) && works(Kind::Interface) && !record.retired && record.rebuild.is_none()
+    };
+    let is_committed =
+        earlier.is_some() || state.nodes.iter().any(|(name, it)| it.role == Role::Server && !is_whole(name, it));
     for record in state.nodes.values_mut() {
         (record.retired, record.rebuild) = (record.retired && record.role == Role::Agent, None);
     }
@@ -181,7 +234,7 @@ fn begin_restore(
     Ok(Operation {
         version: Some(era.version),
         restores: Some(source(snapshot)),
-        ..Operation::new(Stage::Reset { on, from, token }, true)
+        ..Operation::new(Stage::Reset { on, from, token }, is_committed)
     })
 }
 

@@ -11,7 +11,7 @@ use super::route::Routes;
 use crate::blueprint::{Blueprint, CredentialSource, Node};
 use crate::cloud::{Inventory, Resource};
 use crate::node::{NodeError, Nodes, Target};
-use crate::plan::{Action, Observation};
+use crate::plan::{Action, BEFORE_RESTORE, Observation};
 use crate::problem::Problem;
 use crate::render::Renderer;
 use crate::spec::Timeouts;
@@ -41,7 +41,10 @@ impl<'a> Run<'a> {
         mut state: State,
         seen: Observation,
     ) -> Result<Self, Problem> {
-        state.pins = blueprint.pins.clone();
+        let earlier = std::mem::replace(&mut state.pins, blueprint.pins.clone());
+        if state.has_tentative_restore() {
+            (state.pins.rke2_version, state.pins.addon_versions) = (earlier.rke2_version, earlier.addon_versions);
+        }
         if let CredentialSource::Login(credential) = &blueprint.credential {
             state.credential = Some(StoredCredential { credential: credential.clone(), issued_to: None });
         }
@@ -91,6 +94,7 @@ impl<'a> Run<'a> {
             Action::Refit { node, how } => self.refit(self.node(node)?, how, note).await,
             Action::Drain(node) => self.drain(node, note).await,
             Action::Retire(node) => self.retire(node, note).await,
+            Action::Snapshot(purpose) if purpose == BEFORE_RESTORE => self.snapshot_before_restore(note).await,
             Action::Snapshot(purpose) => self.snapshot(purpose, note).await,
             Action::Do { node, task } => self.run_on(node, task, note).await,
             Action::Ask(task) => self.ask(task, note).await,

@@ -7,15 +7,16 @@ use super::progress::Note;
 use super::run::Run;
 use super::wait::{Setback, until};
 use crate::node::{NodeFacts, Task, TaskState};
+use crate::plan::{BEFORE_RESTORE, BEFORE_UPGRADE};
 use crate::problem::Problem;
 use crate::spec::SnapshotStore;
-use crate::state::generate_mark;
+use crate::state::{Stage, generate_mark};
 
 impl Run<'_> {
     /// Does a task on one node.
     pub async fn run_on(&self, node: &str, task: &Task, note: Note<'_>) -> Result<(), Problem> {
-        if matches!(task, Task::RotateToken(_) | Task::RotateEncryptionKey(_)) {
-            self.save(|state| state.operation.iter_mut().for_each(|operation| operation.is_committed = true))?;
+        if matches!(task, Task::RotateToken(_) | Task::RotateEncryptionKey(_) | Task::Halt(_)) {
+            self.commit().await?;
         }
         until(self.patience_for(task), note, async || self.attempt(node, task).await).await?;
         match task {
@@ -23,6 +24,23 @@ impl Run<'_> {
             Task::GrowFileSystems(sizes) => self.save_record(node, |record| record.sizes.extend(sizes.clone())),
             _ => Ok(()),
         }
+    }
+
+    /// From here on, only finishing the operation puts the cluster right.
+    async fn commit(&self) -> Result<(), Problem> {
+        let wants_quorum = matches!(self.state().stage(), Some(Stage::Reset { from: None, .. }));
+        // The servers may have been out of reach when the plan was made, and in good health.
+        if wants_quorum && self.state().has_tentative_restore() {
+            let members = self.members();
+            if self.etcd_health(&members).await.into_values().any(|is_healthy| is_healthy) {
+                return Err(operation::has_quorum());
+            }
+        }
+        self.save(|state| {
+            state.pins.rke2_version = self.blueprint.pins.rke2_version;
+            state.pins.addon_versions.clone_from(&self.blueprint.pins.addon_versions);
+            state.operation.iter_mut().for_each(|operation| operation.is_committed = true);
+        })
     }
 
     /// Does a task through the API.
@@ -87,9 +105,20 @@ impl Run<'_> {
         let task = Task::SaveSnapshot { mark: generate_mark(purpose)?, in_bucket: has_bucket && is_current };
         self.run_on(&server, &task, note).await?;
 
-        if purpose == crate::plan::BEFORE_UPGRADE {
+        if purpose == BEFORE_UPGRADE {
             let (now, version) = (self.look_at(&server, note).await?.now, self.blueprint.pins.rke2_version);
             self.save(|state| state.history.note(now, &state.server_token, version))?;
+        }
+        Ok(())
+    }
+
+    /// The way back from a restore of the wrong snapshot. What keeps it from being saved may be the
+    /// very reason for the restore, so that is only a warning.
+    pub async fn snapshot_before_restore(&self, note: Note<'_>) -> Result<(), Problem> {
+        let Ok((server, _)) = self.healthy_server().await else { return Ok(()) };
+        let task = Task::SaveSnapshot { mark: generate_mark(BEFORE_RESTORE)?, in_bucket: false };
+        if let Err(problem) = self.run_on(&server, &task, note).await {
+            self.warnings.borrow_mut().push(problem.during("no snapshot was saved before the restore"));
         }
         Ok(())
     }

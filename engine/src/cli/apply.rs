@@ -89,10 +89,14 @@ pub async fn pursue(
             );
         }
         if is_news && !approval.yes && approval.expect.is_none() && !plan.steps.is_empty() {
-            terminal::confirm("Apply this plan?")?;
+            terminal::confirm("Apply this plan?").map_err(|refusal| match is_first {
+                true => refusal,
+                false => Problem::new("this plan was not run, but the one before it was")
+                    .hint("run the same command again to finish"),
+            })?;
         }
         if std::mem::take(&mut is_first) {
-            terminal::explain_ctrl_c("apply");
+            terminal::explain_ctrl_c();
         }
         Ok(Box::new(Display::new(&plan.steps, common.verbose)) as Box<dyn Progress>)
     };

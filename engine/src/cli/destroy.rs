@@ -62,7 +62,7 @@ pub async fn run(args: &Args, common: &Common) -> Result<(), Findings> {
                 view::json::demolition(name, &demolition.steps, &demolition.kept_volumes, &demolition.warnings);
             let volumes = kept_volumes(&demolition.kept_volumes);
             let display = Display::new(&demolition.steps, common.verbose);
-            terminal::explain_ctrl_c("destroy");
+            terminal::explain_ctrl_c();
             let keepsake = operator.demolish(demolition, &display).await?;
             ssh_config::forget(&state_path);
             result["kept"] = view::json::keepsake(keepsake.as_ref());

@@ -94,7 +94,7 @@ pub async fn run(command: &Command, common: &Common) -> Result<(), Findings> {
 
 async fn find_snapshot(operator: &mut Operator, name: &str) -> Result<TakenSnapshot, Findings> {
     operator.secrets.add_bucket_keys(&operator.cluster, &Computer);
-    let Listing { snapshots: all, bucket_failure, .. } =
+    let Listing { snapshots: all, bucket_failure, silent_servers, .. } =
         operator.look_for_snapshots(&operator.look_up().await?).await?;
     let Some(found) = all.iter().find(|snapshot| snapshot.name == name) else {
         if let Some(failure) = bucket_failure {
@@ -102,7 +102,11 @@ async fn find_snapshot(operator: &mut Operator, name: &str) -> Result<TakenSnaps
         }
         let guess = nearest(name, all.iter().map(|it| it.name.as_str())).map(|it| format!("did you mean `{it}`? "));
         let problem = Problem::new(format!("neither the bucket nor a server that answers has a snapshot `{name}`"));
-        return Err(problem.hint(format!("{}`rke2w snapshot list` shows them", guess.unwrap_or_default())).into());
+        let way = match silent_servers.as_slice() {
+            [] => "`rke2w snapshot list` shows them".to_owned(),
+            silent => format!("it may be on {}: `rke2w apply` regains access to those that run", silent.join(" or ")),
+        };
+        return Err(problem.hint(guess.unwrap_or_default() + &way).into());
     };
     // Without the key that can read, the restore would fail only once the servers are stopped.
     for key in operator.cluster.snapshots.restore_key.iter().filter(|_| found.in_bucket) {

@@ -56,10 +56,10 @@ pub fn confirm(question: &str) -> Result<(), Problem> {
 
 /// From now on, Ctrl-C says how to go on. It still exits at once, as the state is saved before
 /// each action.
-pub fn explain_ctrl_c(command: &'static str) {
+pub fn explain_ctrl_c() {
     tokio::spawn(async move {
         if tokio::signal::ctrl_c().await.is_ok() {
-            tell(&format!("\nInterrupted. Nothing is lost: run `rke2w {command}` again to finish.\n"));
+            tell("\nInterrupted. Run the same command again to finish.\n");
             std::process::exit(1);
         }
     });

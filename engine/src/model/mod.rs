@@ -57,6 +57,8 @@ pub struct World {
     pub wanted_data_volumes: usize,
     pub is_being_destroyed: bool,
     pub quotas: Vec<Quota>,
+    /// The releases of RKE2 that cannot be downloaded.
+    pub missing_releases: Vec<spec::Rke2Version>,
     /// The cloud cannot rebuild a machine.
     pub refuses_rebuilds: bool,
     /// The default image has been built this many more times.

@@ -16,6 +16,7 @@ impl World {
         let machine = self.machines.get_mut(name).unwrap();
         let mut is_first = |mark: &String| machine.marks.insert(mark.clone());
         match task {
+            Task::Stage(version) if self.missing_releases.contains(version) => return fail("404 Not Found"),
             Task::Stage(version) => machine.staged = Some(*version),
             Task::Install(version) if machine.version == *version => {}
             Task::Install(version) if machine.staged != Some(*version) => return fail("it is not staged"),
@@ -60,6 +61,11 @@ impl World {
                 }
             }
             Task::Uncordon(node) => _ = self.registered.entry(node.clone()).and_modify(|it| it.cordoned = false),
+            Task::AwaitKubelet { node, .. }
+                if self.machines.get(node).is_some_and(|it| it.files.values().any(|it| it.contains("NoSuchGate"))) =>
+            {
+                return TaskState::Waiting(format!("the kubelet of {node} to report"));
+            }
             Task::RemoveMember(node) => self.clusters[cluster].members.retain(|member| member != node),
             Task::Forget(node) => {
                 self.registered.remove(node);

@@ -32,6 +32,18 @@ pub struct NodeFacts {
     pub marks: BTreeSet<Mark>,
 }
 
+impl NodeFacts {
+    /// Whether its etcd member is one to keep quorum with. Past their certificates' end, members
+    /// look healthy over the connections that they have, and can open no new one.
+    pub fn upholds_quorum(&self) -> bool {
+        self.etcd_healthy && !self.has_expired()
+    }
+
+    pub fn has_expired(&self) -> bool {
+        self.certificates_expire.is_some_and(|end| end <= self.now)
+    }
+}
+
 /// How far cloud-init, and the preparation that it starts, have come.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Preparation {

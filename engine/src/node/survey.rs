@@ -5,6 +5,8 @@ use jiff::Timestamp;
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Survey {
     pub holds_vip: bool,
+    /// etcd is past its quota, and takes no writes.
+    pub is_etcd_full: bool,
     /// None if this server's member does not answer, which may take quorum.
     pub members: Option<Vec<Member>>,
     /// Empty if this server's API does not answer.

@@ -57,7 +57,7 @@ pub enum Task {
     },
     /// Deletes snapshots, by name, from this server and from the bucket.
     DeleteSnapshots(Vec<String>),
-    /// Defragments this server's etcd member.
+    /// Defragments this server's etcd member, and lifts the alarm of a full database.
     Defragment(Mark),
 
     // The rest are done on a server, through its API.
@@ -67,14 +67,19 @@ pub enum Task {
         overrides_budgets: bool,
     },
     Uncordon(String),
+    /// It is over once a node's kubelet has renewed its Lease at this time, by its own clock, or later.
+    AwaitKubelet {
+        node: String,
+        since: jiff::Timestamp,
+    },
     /// Has another server lead if this one does, and removes its member from etcd, be it running or
     /// dead, with a Node or without. It is over once etcd lists no member of that node.
     RemoveMember(String),
     /// Deletes a Node. It is over once that, and the Secret with its password, are gone.
     Forget(String),
     Relabel(Relabelling),
-    /// It is over once these releases' Helm jobs have installed what their HelmCharts say now, and
-    /// their pods have rolled out.
+    /// It is over once these releases' Helm jobs have installed what this server's manifests say now,
+    /// and their pods have rolled out.
     AwaitCharts(Vec<String>),
 }
 

@@ -237,6 +237,7 @@ fn words(task: &Task) -> (&'static str, &'static str) {
         Task::Defragment(_) => ("defragment", "defragment etcd on {}"),
         Task::Drain { .. } => ("drain", "drain {}"),
         Task::Uncordon(_) => ("uncordon", "uncordon {}"),
+        Task::AwaitKubelet { .. } => ("await-kubelet", "wait for the kubelet of {}"),
         Task::RemoveMember(_) => ("remove-member", "remove {} from etcd"),
         Task::Forget(_) => ("forget", "delete the Node {} and its password"),
         Task::Relabel(_) => ("relabel", "set the labels and taints of {}"),

@@ -67,6 +67,7 @@ pub(super) fn of(situation: &Situation, steps: &Steps) -> Vec<Effect> {
                 (Impact::Live, causes(&[], "a larger volume"))
             }
             Action::Restart { files, .. } => (Impact::Restart, causes(files, "it is behind")),
+            Action::Do { task: Task::Halt(_), .. } => (Impact::Restart, causes(&[], "the restore")),
             Action::Upgrade(_) => (Impact::Restart, causes(&[], "rke2_version")),
             Action::Renew { .. } => (Impact::Restart, causes(&[], "new certificates")),
             Action::Reboot { .. } => (Impact::Reboot, causes(&[], "you asked for it")),

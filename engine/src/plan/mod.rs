@@ -45,6 +45,8 @@ use crate::state::{Operation, Stage, State};
 
 /// The start of the name of the last snapshot of the old version.
 pub const BEFORE_UPGRADE: &str = "before-upgrade";
+/// The start of the name of the snapshot that undoes a restore.
+pub const BEFORE_RESTORE: &str = "before-restore";
 /// RKE2 renews at a start what has less than this left, and never while it runs.
 pub const CERTIFICATE_NOTICE: jiff::SignedDuration = jiff::SignedDuration::from_hours(120 * 24);
 
@@ -95,6 +97,15 @@ pub struct Plan {
 }
 
 impl Plan {
+    /// Whether it takes away a node, a volume or a manifest's objects.
+    pub fn destroys(&self) -> bool {
+        let destroys = |step: &Step| match &step.action {
+            Action::Delete { resource, .. } => matches!(resource.key().kind, Kind::Machine | Kind::Volume),
+            action => matches!(action, Action::Withdraw { .. }),
+        };
+        self.effects.iter().any(|effect| effect.impact >= Impact::Replace) || self.steps.iter().any(destroys)
+    }
+
     /// Stands for the steps, and for the settings that they carry out. No secret goes into it.
     pub fn digest(&self) -> String {
         let cluster = Cluster { origin: Origin::default(), ..self.blueprint.cluster.clone() };

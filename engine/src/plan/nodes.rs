@@ -201,7 +201,7 @@ impl<'a> Planner<'a> {
         strangers.map(|name| self.steps.add(Action::Ask(Task::Forget(name.clone())), quorum.iter().copied())).collect()
     }
 
-    /// What comes before any server changes: dead members gone, a snapshot, and new releases on every disk.
+    /// What comes before any server changes: dead members gone, new releases on every disk, and a snapshot.
     fn safeguard(&mut self, all: &[Needs<'a>], quorum: &[StepId]) -> Vec<StepId> {
         let Situation { roster, blueprint, state, .. } = *self.situation;
         let dead = roster.dead.iter().filter(|it| it.role == Role::Server);
@@ -212,12 +212,12 @@ impl<'a> Planner<'a> {
             Some(_) if all.iter().any(Needs::is_server) => Some(super::BEFORE_UPGRADE),
             _ => roster.leaving.iter().any(|it| it.role == Role::Server).then_some("before-removal"),
         };
-        after = self.steps.chain(purpose.map(|purpose| Action::Snapshot(purpose.to_owned())), after);
         for needs in all.iter().filter(|needs| needs.upgrades) {
             let task = Task::Stage(needs.node.template.rke2_version);
             after.extend(self.then(needs.node, [Action::Do { node: needs.node.name.clone(), task }], &[]));
         }
-        after
+        // Later snapshots count as the new version's, so that must be one that can be had.
+        self.steps.chain(purpose.map(|purpose| Action::Snapshot(purpose.to_owned())), after)
     }
 
     /// Returns the pushes that all later steps wait for. On a public network, a member admits a new

@@ -8,10 +8,10 @@ use itertools::Itertools;
 use super::nodes::Planner;
 use super::resources::CloudPlan;
 use super::roster::{Renewal, Roster, Way};
-use super::{Action, Grounds, Situation, StepId, Steps, roll, safety};
+use super::{Action, BEFORE_RESTORE, Grounds, Situation, StepId, Steps, roll, safety};
 use crate::blueprint::{Blueprint, Node};
 use crate::cloud::{Kind, Role, Status};
-use crate::node::{Task, Unit};
+use crate::node::{NodeFacts, Task, Unit};
 use crate::problem::{Findings, Problem};
 use crate::render::{KUBE_VIP_POD, Renderer};
 use crate::state::{Front, Operation, Stage};
@@ -63,9 +63,11 @@ pub(super) fn plan_alone(
         Stage::RenewCertificates => {
             let renew = |node: &Node| Action::Renew { node: node.name.clone(), mark: mark.clone() };
             // With no quorum to keep, none comes up before most have.
+            let has_quorum = health.values().any(|it| *it);
+            let has_expired = |node: &Node| situation.seen.facts(&node.name).is_some_and(NodeFacts::has_expired);
             let (together, others): (Vec<_>, Vec<_>) = members()
                 .filter(|node| !is_through(node))
-                .partition(|it| it.role() == Role::Server && !health.values().any(|it| *it));
+                .partition(|it| it.role() == Role::Server && (!has_quorum || has_expired(it)));
             after = together.into_iter().map(|node| steps.add(renew(node), [])).collect();
             let in_turn = take_turns(others.into_iter(), health, findings).into_iter().map(renew);
             in_turn.chain([Action::Advance("go on to fetch a new kubeconfig")]).collect()
@@ -113,6 +115,8 @@ pub(super) fn conclude(
         Some(Stage::RotateCredentials { old }) => {
             let releases = renderer.charts().iter().map(|chart| chart.release.clone()).collect();
             let mut actions = vec![Action::Ask(Task::AwaitCharts(releases))];
+            // It shows that the new S3 key works.
+            actions.extend(situation.blueprint.uses_bucket(Some(state)).then(snapshot));
             for holder in old.iter().filter_map(|stored| stored.issued_to.as_ref()) {
                 let login = situation.blueprint.account.as_ref().map(|account| &account.identity.user_id);
                 match situation.seen.inventory.iter().find(|resource| resource.id == holder.resource) {
@@ -169,6 +173,9 @@ pub(super) fn plan_reset(situation: &Situation, cloud: &CloudPlan, operation: &O
     for server in &servers {
         staged.extend(planner.then(server, [task(&server.name, Task::Stage(server.template.rke2_version))], &[]));
     }
+    let has_old_data = |facts: &NodeFacts| facts.etcd_healthy && !facts.marks.contains(&operation.mark);
+    let works = servers.iter().filter_map(|server| situation.seen.facts(&server.name)).any(has_old_data);
+    let staged = planner.steps.chain(works.then(|| Action::Snapshot(BEFORE_RESTORE.to_owned())), staged);
     let is_running =
         |name: &&str| inventory.get(&Kind::Machine.key(*name)).is_some_and(|it| it.status == Status::Ready);
     let unwanted = situation.membership.servers().filter(|name| blueprint.node(name).is_none()).filter(is_running);

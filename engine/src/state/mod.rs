@@ -283,6 +283,19 @@ impl State {
         self.operation.as_ref().map(|operation| &operation.stage)
     }
 
+    /// Whether a restore has begun, and has yet to touch a server.
+    pub fn has_tentative_restore(&self) -> bool {
+        self.operation.as_ref().is_some_and(|it| !it.is_committed && matches!(it.stage, Stage::Reset { .. }))
+    }
+
+    /// Such a restore is as if it had never begun, or a later `apply` would take a working cluster back in time.
+    pub fn drop_tentative_restore(&mut self) {
+        let is_tentative = self.has_tentative_restore();
+        if let Some(Operation { stage: Stage::Reset { token, .. }, .. }) = self.operation.take_if(|_| is_tentative) {
+            self.server_token = token;
+        }
+    }
+
     /// The engine's public keys that machines must admit.
     pub fn client_keys(&self) -> impl Iterator<Item = &PublicKey> {
         std::iter::once(&self.client_key).chain(&self.next_client_key).map(|pair| &pair.public)

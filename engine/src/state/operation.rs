@@ -26,7 +26,7 @@ pub enum Stage {
     Reboot {
         nodes: Vec<String>,
     },
-    /// Always on one server, which alone can tell whether it has happened.
+    /// On one server for as long as that is healthy, so that no two rotate at once.
     RotateToken {
         on: String,
         token: Secret,

@@ -155,6 +155,17 @@ def test_a_drain_waits_for_a_budget_unless_told_not_to():
 def test_charts_are_awaited():
     perform(FIRST, "await-charts", "rke2-cilium", "cloud")
     assert attempt(FIRST, "await-charts", "absent") == "waiting the job helm-install-absent"
+    unapplied = f"{DATA}/server/manifests/rke2w-chart-odd.yaml"
+    FIRST.put(unapplied, "{apiVersion: v1, kind: Unknown, metadata: {name: odd}}\n")
+    assert attempt(FIRST, "await-charts", "cloud") == "waiting RKE2 to apply rke2w-chart-odd"
+    FIRST.sh(f"rm {unapplied}")
+
+
+def test_a_kubelet_counts_once_it_has_reported_anew():
+    now = int(FIRST.sh("date +%s"))
+    perform(FIRST, "await-kubelet", "agent", str(now))
+    assert attempt(FIRST, "await-kubelet", "agent", str(now + 3600)).endswith("to report")
+    assert attempt(FIRST, "await-kubelet", "nobody", "0").endswith("to register")
 
 
 def test_a_release_is_staged_and_installed():

@@ -25,7 +25,10 @@ impl Checkup {
         let judged = self.nodes.iter().filter(|node| is_any_reached || node.machine != Some(Status::Ready));
         let faults = judged.filter_map(|node| self.fault(node)).map(after_outage).collect_vec();
 
-        let mut errors = outage.iter().cloned().chain(faults).collect_vec();
+        let unfinished = self.unfinished.iter().map(|command| {
+            Problem::new(format!("`rke2w {command}` is half done")).hint("unless it is still running, run it again")
+        });
+        let mut errors = unfinished.chain(outage.clone()).chain(faults).collect_vec();
         if outage.is_none() {
             errors.extend(self.expired().into_iter().chain(self.strays()).chain(self.vip()));
             // A node that is down takes pods with it, and that is no news.
@@ -49,6 +52,11 @@ impl Checkup {
 
     /// Why there is no control plane. A restore loses data, so it is named only on proof of a loss.
     fn outage(&self) -> Option<Problem> {
+        if self.is_etcd_full {
+            return Some(Problem::new("etcd is full, and takes no writes").hint(
+                "run `rke2w etcd defrag`; if it fills again, raise `quota-backend-bytes` in the servers' `etcd-arg`",
+            ));
+        }
         let has_quorum = self.servers().any(|server| server.answer().is_some_and(|facts| facts.etcd_healthy));
         if has_quorum && self.cluster.is_some() {
             return None;

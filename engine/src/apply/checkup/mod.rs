@@ -14,12 +14,14 @@ use super::visit::Visit;
 use crate::cloud::{Kind, Role, Status};
 use crate::node::{Addon, ClusterFacts, KubeNode, Member, NodeError, NodeFacts, Unit};
 use crate::problem::Problem;
-use crate::state::NodeRecord;
+use crate::state::{NodeRecord, Operation};
 
 #[derive(Debug, Clone)]
 pub struct Checkup {
     pub now: Timestamp,
     pub is_founded: bool,
+    /// The command that must not stay half done, and is.
+    pub unfinished: Option<String>,
     /// How many nodes `cluster.yaml` asks for.
     pub wanted_nodes: usize,
     /// Servers first.
@@ -28,6 +30,7 @@ pub struct Checkup {
     pub cluster: Option<ClusterFacts>,
     /// None if no server's etcd answers.
     pub members: Option<Vec<Member>>,
+    pub is_etcd_full: bool,
     /// None if the cluster has no VIP, or no server said.
     pub vip_holders: Option<Vec<String>>,
     pub addons: Vec<Addon>,
@@ -79,10 +82,12 @@ impl Operator {
         Ok(Checkup {
             now: Timestamp::now(),
             is_founded: live.state.ca().is_some(),
+            unfinished: live.state.operation.as_ref().filter(|it| it.is_committed).map(Operation::command),
             wanted_nodes: self.cluster.nodes().count(),
             nodes,
             cluster,
             members: views.max_by_key(|(facts, _)| facts.etcd_healthy).map(|(_, members)| members),
+            is_etcd_full: surveys.iter().any(|(_, survey)| survey.is_etcd_full),
             vip_holders: (visit.vip().is_some() && !surveys.is_empty()).then_some(holders),
             addons: surveys.into_iter().map(|(_, survey)| survey.addons).max_by_key(Vec::len).unwrap_or_default(),
             snapshots: snapshots?,

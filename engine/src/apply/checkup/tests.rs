@@ -37,10 +37,12 @@ fn healthy() -> Checkup {
     Checkup {
         now,
         is_founded: true,
+        unfinished: None,
         wanted_nodes: 4,
         nodes: roles.map(node).into(),
         cluster: Some(ClusterFacts { nodes, endpoint_ca: Some(Digest::of("")), ..ClusterFacts::default() }),
         members: Some(["s1", "s2", "s3"].map(member).into()),
+        is_etcd_full: false,
         vip_holders: Some(vec!["s1".into()]),
         addons: vec![Addon { name: "dns".into(), is_installed: true, wanted_pods: 2, available_pods: 2 }],
         snapshots: Listing { snapshots: vec![snapshot], has_bucket: true, ..Listing::default() },
@@ -159,4 +161,18 @@ fn each_other_fault_is_found() {
         let lines = verdict(change);
         assert!(matches!(lines.as_slice(), [only] if only.starts_with(expected)), "{expected}: {lines:?}");
     }
+}
+
+#[test]
+fn a_full_etcd_is_the_first_fault() {
+    let mut checkup = Checkup { is_etcd_full: true, ..healthy() };
+    checkup.registered("a1").ready = false;
+    let hints: Vec<_> = checkup.judge().errors.into_iter().filter_map(|fault| fault.hint).collect();
+    assert!(matches!(hints.as_slice(), [only] if only.starts_with("run `rke2w etcd defrag`")), "{hints:?}");
+}
+
+#[test]
+fn a_rotation_that_is_half_done_is_a_fault() {
+    let checkup = Checkup { unfinished: Some("rotate token".into()), ..healthy() };
+    assert_eq!(checkup.judge().errors[0].message, "`rke2w rotate token` is half done");
 }

@@ -9,6 +9,7 @@ mod interruptions;
 mod networks;
 mod operations;
 mod rolls;
+mod setbacks;
 mod simulation;
 mod snapshots;
 

@@ -91,6 +91,7 @@ pub fn survey(output: &str) -> Option<Survey> {
     };
     Some(Survey {
         holds_vip: fact(output, "holds-vip").is_some(),
+        is_etcd_full: fact(output, "etcd-full").is_some(),
         members: Some(members).filter(|members| !members.is_empty()),
         addons: rows(output, "job")?.into_iter().filter_map(addon).collect(),
     })
@@ -273,7 +274,8 @@ workload ["other",[9],[9]]"#;
             Addon { name: "csi".into(), is_installed: false, wanted_pods: 0, available_pods: 0 },
         ];
         let members = Some(vec![member("a", false, true), member("", true, false)]);
-        assert_eq!(survey(output), Some(Survey { holds_vip: true, members, addons }));
+        assert_eq!(survey(output), Some(Survey { holds_vip: true, is_etcd_full: false, members, addons }));
+        assert!(survey("etcd-full\n").unwrap().is_etcd_full);
         assert_eq!(survey(""), Some(Survey::default()));
     }
 

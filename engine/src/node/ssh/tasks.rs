@@ -59,6 +59,9 @@ pub fn command(task: &Task, own_name: &str) -> Command {
             .argument(node)
             .arguments(overrides_budgets.then_some("--disable-eviction")),
         Task::Uncordon(node) => Command::new("uncordon the node", script!("uncordon")).argument(node),
+        Task::AwaitKubelet { node, since } => {
+            Command::new("wait for the kubelet", script!("await-kubelet")).argument(node).argument(since.as_second())
+        }
         Task::RemoveMember(node) => Command::new("remove the member of etcd", script!("remove-member")).argument(node),
         Task::Forget(node) => Command::new("delete the Node", script!("forget")).argument(node),
         Task::Relabel(change) => relabel(change),

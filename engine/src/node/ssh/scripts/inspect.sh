@@ -118,6 +118,7 @@ if ((${#certificates[@]} > 0)) && versions=$(stat --printf '%i:%.Z,' "${certific
 fi
 
 if [[ -d $data/server/db ]]; then
-  health=$(curl --silent --noproxy '*' --max-time 3 http://127.0.0.1:2381/health) || true
+  # A full database has not lost its quorum.
+  health=$(curl --silent --noproxy '*' --max-time 3 'http://127.0.0.1:2381/health?exclude=NOSPACE') || true
   [[ ! $health =~ \"health\":\ *\"true\" ]] || echo 'etcd-healthy'
 fi

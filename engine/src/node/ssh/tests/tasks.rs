@@ -42,6 +42,7 @@ async fn each_task_gets_its_arguments() {
         (Task::Drain { node: word(), overrides_budgets: false }, "a"),
         (Task::Drain { node: word(), overrides_budgets: true }, "a --disable-eviction"),
         (Task::Uncordon(word()), "a"),
+        (Task::AwaitKubelet { node: word(), since: jiff::Timestamp::constant(7, 0) }, "a 7"),
         (Task::RemoveMember(word()), "a"),
         (Task::Forget(word()), "a"),
         (Task::AwaitCharts(vec![word(), "b".into()]), "a b"),

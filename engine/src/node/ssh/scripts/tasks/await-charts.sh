@@ -5,6 +5,15 @@
 
 (($# > 0)) || finish
 
+# RKE2 looks at its manifests every 15 seconds, and until then the last jobs stand as complete.
+ask --namespace kube-system get addons.k3s.cattle.io \
+  --output 'jsonpath={range .items[*]}{.metadata.name} {.spec.checksum}{"\n"}{end}'
+for path in "$data"/server/manifests/rke2w-{secret,chart}-*.yaml; do
+  [[ -e $path ]] || continue
+  addon=$(basename "$path" .yaml) checksum=$(sha256sum <"$path")
+  grep --quiet --line-regexp --fixed-strings "$addon ${checksum%% *}" <<<"$answer" || waiting "RKE2 to apply $addon"
+done
+
 look_at_jobs() {
   local release
   ask --namespace kube-system get jobs --output \

@@ -16,6 +16,7 @@ if listing=$(etcdctl member list 2>/dev/null); then
     [[ $(printf %x "0x$id") != "$leader" ]] || is_leader=true
     echo "member [\"$node\",$is_learner,$is_leader]"
   done
+  [[ $(etcdctl alarm list 2>/dev/null) != *NOSPACE* ]] || echo 'etcd-full'
 fi
 
 # Of each pair, a DaemonSet has the one and the other kinds the other.
