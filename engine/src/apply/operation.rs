@@ -4,11 +4,12 @@ use jiff::Timestamp;
 
 use crate::blueprint::{choose_from, keys};
 use crate::cloud::{Kind, Role, Status};
+use crate::node::Unit;
 use crate::plan::Observation;
 use crate::problem::Problem;
 use crate::spec::Cluster;
 use crate::state::{
-    NodeRecord, Operation, SnapshotChoice, Stage, State, generate_key_pair, generate_mark, generate_secret,
+    HostKey, NodeRecord, Operation, SnapshotChoice, Stage, State, generate_key_pair, generate_mark, generate_secret,
 };
 
 /// What a command asks for, beyond the file.
@@ -257,7 +258,12 @@ fn restoring_server(
     };
     let able = state.members().filter(|name| cluster.nodes().any(|(wanted, ..)| wanted == *name)).filter(has_data);
     let able: Vec<_> = able.collect();
-    let best = able.iter().copied().min_by_key(|name| (seen.facts(name).is_none(), !has_machine(name)));
+    // An earlier try may have put a new machine on the volume of a server that died long ago.
+    let is_new = |name: &str| {
+        state.nodes.get(name).is_some_and(|record| !matches!(record.host_key, HostKey::Own(_)))
+            || seen.facts(name).is_some_and(|facts| facts.unit == Unit::Stopped)
+    };
+    let best = able.iter().copied().min_by_key(|name| (seen.facts(name).is_none(), !has_machine(name), is_new(name)));
     match (asked, best) {
         (_, None) => Err(Problem::new("no server of the file has that data")
             .hint("`rke2w snapshot list` shows the snapshots in the bucket, which any server can restore")),

@@ -37,6 +37,9 @@ async fn a_restore_that_stopped_nothing_is_forgotten() {
     let (model, yaml) = with_unrestorable_snapshot().await;
     let failure = run(&model, &yaml, restore(&model, 0)).await.unwrap_err();
     assert_eq!(failure.warnings[0].message, "no server was stopped, and nothing is restored");
+    model.world().changes.clear();
+    apply(&model, &yaml).await.unwrap();
+    assert_eq!([changes(&model, "halt"), changes(&model, "push")].concat(), [""; 0]);
     assert_converged(&model, &yaml, 3).await;
     run(&model, &yaml, Errand::Rotate(Rotation::SshKey)).await.unwrap();
 }
@@ -121,7 +124,11 @@ async fn a_setting_that_the_kubelet_refuses_stops_at_one_node() {
 async fn servers_whose_certificates_ended_while_they_ran_renew_together() {
     let model = built(&file(3, 1)).await;
     let now = model.world().now();
-    model.world().machines.values_mut().for_each(|machine| machine.certificates_expire = Some(now));
+    for machine in model.world().machines.values_mut() {
+        machine.certificates_expire = Some(now);
+        // kube-vip cannot renew its lease any more, so nobody holds the VIP.
+        machine.files.remove(crate::render::KUBE_VIP_POD);
+    }
     let operator = model.operator(&file(3, 1), Scope::Cluster);
     operator.pursue(Errand::Rotate(Rotation::Certificates), |_, _| Ok(Box::new(Silence))).await.unwrap();
 
