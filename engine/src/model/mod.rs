@@ -51,6 +51,8 @@ pub struct World {
     pub snapshots: Vec<Snapshot>,
     /// The nodes with a pod that its budget holds in place.
     pub budgeted: Vec<String>,
+    /// This machine hangs after the next drain or push, which is too late for the planner to see.
+    pub about_to_hang: Option<String>,
     /// What rke2w did that it must never do.
     pub violations: Vec<String>,
     /// There must never be fewer, once there were as many.
@@ -185,6 +187,9 @@ impl Model {
         let before = world.vitals();
         let result = change(&mut world);
         world.watch(&what, &before);
+        if let Some(name) = world.about_to_hang.take_if(|_| what.starts_with("drain") || what.starts_with("push")) {
+            world.machines.entry(name).and_modify(|machine| machine.powered_on = None);
+        }
         world.changes.push(what);
         drop(world);
         self.survives().then_some(result)

@@ -20,6 +20,8 @@ struct Shape {
     servers: u32,
     agents: u32,
     version: &'static str,
+    /// At the oldest version, whatever the servers run.
+    holds_agents: bool,
     has_volumes: bool,
     bigger_servers: bool,
     other_image: [bool; 2],
@@ -39,6 +41,8 @@ enum Event {
     Stop(Index),
     /// The cloud says that it runs, and it does not.
     Hang(Index),
+    /// The same, in the middle of a run.
+    HangLater(Index),
     /// It works, and SSH does not reach it.
     Deafen(Index),
     Budget(Index),
@@ -50,11 +54,13 @@ enum Event {
 }
 
 fn sequences() -> impl Strategy<Value = (Shape, Vec<Event>)> {
-    let shape = (select(vec![1, 3]), 1..=2u32, select(VERSIONS[..2].to_vec()), any::<bool>()).prop_map(
-        |(servers, agents, version, has_volumes)| Shape {
+    let versions = select(vec![(VERSIONS[0], false), (VERSIONS[1], false), (VERSIONS[1], true)]);
+    let shape = (select(vec![1, 3]), 1..=2u32, versions, any::<bool>()).prop_map(
+        |(servers, agents, (version, holds_agents), has_volumes)| Shape {
             servers,
             agents,
             version,
+            holds_agents,
             has_volumes,
             bigger_servers: false,
             other_image: [false; 2],
@@ -72,6 +78,7 @@ fn sequences() -> impl Strategy<Value = (Shape, Vec<Event>)> {
         3 => node().prop_map(Event::Lose),
         1 => node().prop_map(Event::Stop),
         2 => node().prop_map(Event::Hang),
+        2 => node().prop_map(Event::HangLater),
         1 => node().prop_map(Event::Deafen),
         1 => node().prop_map(Event::Budget),
         1 => Just(Event::Apply),
@@ -90,6 +97,7 @@ impl Shape {
             true => (", rke2_volume: { size: 8 }", ", data_volumes: [{ name: data, size: 5 }]"),
             false => ("", ""),
         };
+        let held = if self.holds_agents { format!(", rke2_version: {}+rke2r1", VERSIONS[0]) } else { String::new() };
         let Self { servers, agents, version, is_verbose, .. } = self;
         format!(
             "name: demo
@@ -99,7 +107,7 @@ rke2_config: {{ debug: {is_verbose} }}
 agent_removal_timeout: 30s
 timeouts: {{ ssh: 2m, prepare: 2m, ready: 3m }}
 servers: [{{ name: server, count: {servers}, flavor: {flavor}, boot_volume: {{ size: 6 }}{rke2}{server_image} }}]
-agents: [{{ name: pool, count: {agents}, flavor: a2-ram4-disk0, boot_volume: {{ size: 6 }}{data}{agent_image} }}]
+agents: [{{ name: pool, count: {agents}, flavor: a2-ram4-disk0, boot_volume: {{ size: 6 }}{data}{agent_image}{held} }}]
 "
         )
     }
@@ -115,11 +123,14 @@ struct Ending {
     result: Result<(), Findings>,
 }
 
+fn sequence(seed: u32) -> (Shape, Vec<Event>) {
+    let random = TestRng::from_seed(RngAlgorithm::ChaCha, &seed.to_le_bytes().repeat(8));
+    sequences().new_tree(&mut TestRunner::new_with_rng(ProptestConfig::default(), random)).unwrap().current()
+}
+
 /// Plays one sequence, with an `apply` at its end.
 async fn play(seed: u32, beginnings: &mut Beginnings) -> Ending {
-    let random = TestRng::from_seed(RngAlgorithm::ChaCha, &seed.to_le_bytes().repeat(8));
-    let mut runner = TestRunner::new_with_rng(ProptestConfig::default(), random);
-    let (mut shape, events) = sequences().new_tree(&mut runner).unwrap().current();
+    let (mut shape, events) = sequence(seed);
     let mut story = format!("seed {seed}, from {shape:?}");
     if let Entry::Vacant(entry) = beginnings.entry(shape) {
         entry.insert(built(&shape.yaml()).await);
@@ -137,13 +148,20 @@ async fn play(seed: u32, beginnings: &mut Beginnings) -> Ending {
 }
 
 impl Ending {
-    /// Returns whether it has converged. If not, there must be a reason, and a next step.
+    /// Returns whether it has converged. If not, the planner must refuse, with a reason and a next step.
     async fn check(self) -> bool {
-        let Self { story, shape, model, result } = self;
+        let Self { story, shape, model, mut result } = self;
+        let has_given_up = |failure: &Findings| failure.errors.iter().any(|it| it.message.contains("gave up after"));
+        if result.as_ref().is_err_and(has_given_up) {
+            assert!(end_outages(&model), "{story}: {result:?}");
+            sleep(model::BOOT + model::JOIN).await;
+            result = attempt(&model, shape, Intent::default()).await;
+        }
         assert_eq!(model.world().violations, [""; 0], "{story}");
-        if let Err(Findings { errors, .. }) = result {
-            assert!(errors.iter().any(|it| it.hint.is_some()), "{story}: {errors:?}");
-            let has_trouble = ["Lose", "Hang", "Deafen", "Budget", "Version"].iter().any(|it| story.contains(it));
+        if let Err(failure) = result {
+            let errors = &failure.errors;
+            assert!(!has_given_up(&failure) && errors.iter().all(|it| it.hint.is_some()), "{story}: {errors:?}");
+            let has_trouble = ["Lose", "Hang", "Deafen", "Version"].iter().any(|it| story.contains(it));
             let is_forbidden = ["no `rke2_volume`", "last agent"].iter().any(|it| errors[0].message.contains(it));
             assert!(has_trouble || is_forbidden, "{story}: {errors:?}");
             return false;
@@ -158,6 +176,20 @@ impl Ending {
     }
 }
 
+/// Returns whether there was any.
+fn end_outages(model: &Model) -> bool {
+    let mut world = model.world();
+    world.about_to_hang = None;
+    let mut was_any = !std::mem::take(&mut world.budgeted).is_empty();
+    let running = world.resources(Kind::Machine).filter(|it| it.status == Status::Ready).map(|it| it.name.clone());
+    for name in running.collect_vec() {
+        let Some(machine) = world.machines.get_mut(&name) else { continue };
+        was_any |= std::mem::take(&mut machine.is_deaf) || machine.powered_on.is_none();
+        machine.powered_on.get_or_insert_with(Instant::now);
+    }
+    was_any
+}
+
 async fn attempt(model: &Arc<Model>, shape: Shape, intent: Intent) -> Result<(), Findings> {
     model.world().wanted_data_volumes = if shape.has_volumes { shape.agents as usize } else { 0 };
     let operator = Operator { intent, ..model.operator(&shape.yaml(), Scope::Cluster) };
@@ -169,7 +201,7 @@ async fn happen(event: &Event, shape: &mut Shape, model: &Arc<Model>) -> String 
     let machines = model.world().machines.keys().cloned().collect_vec();
     let node = match event {
         Event::Lose(it) | Event::Stop(it) | Event::Hang(it) | Event::Deafen(it) | Event::Budget(it) => Some(it),
-        Event::Replace(it) => Some(it),
+        Event::HangLater(it) | Event::Replace(it) => Some(it),
         _ => None,
     };
     let node = match node {
@@ -186,6 +218,7 @@ async fn happen(event: &Event, shape: &mut Shape, model: &Arc<Model>) -> String 
         Event::Lose(_) => model.world().lose(node),
         Event::Stop(_) => model.world().power_off(node),
         Event::Hang(_) => model.world().machines.get_mut(node).unwrap().powered_on = None,
+        Event::HangLater(_) => model.world().about_to_hang = Some(node.to_owned()),
         Event::Deafen(_) => model.world().machines.get_mut(node).unwrap().is_deaf = true,
         Event::Budget(_) => model.world().budgeted.push(node.to_owned()),
         Event::Apply => _ = attempt(model, *shape, Intent::default()).await,
@@ -226,13 +259,15 @@ macro_rules! every_sequence_is_safe {
 every_sequence_is_safe!(first_quarter: 0, second_quarter: 1, third_quarter: 2, fourth_quarter: 3);
 
 /// Without a rule, one of the same sequences does the harm that the rule is there for.
+/// To save time, only those are played that have the given words.
 macro_rules! each_rule_is_missed {
-    ($($name:ident: $rule:pat => $harm:literal,)*) => {$(
+    ($($name:ident: $rule:pat, $words:expr => $harm:literal,)*) => {$(
         #[tokio::test(start_paused = true)]
         async fn $name() {
             WAIVED.set(|refusal| matches!(refusal, $rule));
             let mut beginnings = Beginnings::new();
-            for seed in 0..SEQUENCES {
+            let has_words = |text: String| $words.iter().all(|word| text.contains(word));
+            for seed in (0..SEQUENCES).filter(|seed| has_words(format!("{:?}", sequence(*seed)))) {
                 let Ending { story, model, .. } = play(seed, &mut beginnings).await;
                 if let Some(violation) = model.world().violations.iter().find(|it| it.starts_with($harm)) {
                     return println!("{violation} ({story})");
@@ -244,12 +279,12 @@ macro_rules! each_rule_is_missed {
 }
 
 each_rule_is_missed! {
-    without_the_rule_of_one_founding: Refusal::AlreadyFounded => "a second cluster",
-    without_the_rule_for_restarts: Refusal::QuorumAtRisk { .. } => "lost quorum",
-    without_the_rule_for_removals: Refusal::RemovalCostsQuorum { .. } => "lost quorum",
-    without_the_rule_of_the_last_agent: Refusal::LastAgent { .. } => "no agent for DNS",
-    without_the_rule_of_one_minor: Refusal::SkippedMinor { .. } => "a forbidden skew",
-    without_the_rule_against_downgrades: Refusal::Downgrade { .. } => "a forbidden skew",
-    without_the_rule_for_agents_versions: Refusal::Skew { .. } => "a forbidden skew",
-    without_the_rule_for_the_only_copy: Refusal::OnlyCopy => "lost data",
+    without_the_rule_of_one_founding: Refusal::AlreadyFounded, ["Lose"] => "a second cluster",
+    without_the_rule_for_restarts: Refusal::QuorumAtRisk { .. }, ["servers: 3", "HangLater", "Setting"] => "lost quorum",
+    without_the_rule_for_removals: Refusal::RemovalCostsQuorum { .. }, ["servers: 3", "HangLater", "Flavor"] => "lost quorum",
+    without_the_rule_of_the_last_agent: Refusal::LastAgent { .. }, ["agents: 1", "Image(1)"] => "no agent for DNS",
+    without_the_rule_of_one_minor: Refusal::SkippedMinor { .. }, ["Version"] => "a forbidden skew",
+    without_the_rule_against_downgrades: Refusal::Downgrade { .. }, ["holds_agents: true", "Version"] => "a forbidden skew",
+    without_the_rule_for_agents_versions: Refusal::Skew { .. }, ["Version", "ApplyToAgents"] => "a forbidden skew",
+    without_the_rule_for_the_only_copy: Refusal::OnlyCopy, ["servers: 1", "Image(0)"] => "lost data",
 }
