@@ -152,8 +152,9 @@ impl Ending {
     async fn check(self) -> bool {
         let Self { story, shape, model, mut result } = self;
         let has_given_up = |failure: &Findings| failure.errors.iter().any(|it| it.message.contains("gave up after"));
-        if result.as_ref().is_err_and(has_given_up) {
-            assert!(end_outages(&model), "{story}: {result:?}");
+        // A machine can also hang when a run is done with it.
+        if result.as_ref().map_or_else(has_given_up, |()| story.contains("HangLater")) {
+            assert!(end_outages(&model) || result.is_ok(), "{story}: {result:?}");
             sleep(model::BOOT + model::JOIN).await;
             result = attempt(&model, shape, Intent::default()).await;
         }
