@@ -157,7 +157,7 @@ pub(super) fn loss(errand: &Errand, state: &State) -> Option<Problem> {
             "the API stops, and all that Kubernetes has stored since {} is lost",
             taken.strftime("%F %T UTC")
         ))
-        .hint("the contents of volumes do not go back in time"),
+        .hint("neither volumes nor settings go back in time: the nodes get what the file says now, applied or not"),
         Errand::Restore { .. } => Problem::new(format!("etcd goes on from {on}, and any write that it missed is lost"))
             .hint("name the server that worked last with --on"),
         _ => return None,
