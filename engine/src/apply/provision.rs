@@ -155,10 +155,11 @@ impl Run<'_> {
         };
         self.save(|state| {
             if let Some(old) = state.nodes.get(&node.name).filter(|_| outlives_machine(state, &node.name)).cloned() {
-                // Its volumes are the old ones, and no larger than they were.
+                // Its volumes are the old ones, and no larger than they were. Fixed ones are as wanted, or new.
                 record
                     .sizes
                     .iter_mut()
+                    .filter(|_| !node.template.has_fixed_disks)
                     .for_each(|(name, size)| *size = old.sizes.get(name).map_or(*size, |old| *old.min(size)));
                 let NodeRecord { labels, taints, rebuild, enrolled_with, .. } = old;
                 record = NodeRecord { labels, taints, rebuild, enrolled_with, ..record };

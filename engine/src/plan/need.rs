@@ -153,8 +153,10 @@ fn touches(node: &Node, situation: &Situation) -> Vec<Action> {
         return Vec::new();
     };
     let mut actions = Vec::new();
+    // A fixed disk gets its size with a new machine.
+    let sizes = node.sizes().into_iter().filter(|_| !node.template.has_fixed_disks);
     let grown: BTreeMap<_, _> =
-        node.sizes().into_iter().filter(|(name, size)| record.sizes.get(name).is_some_and(|it| it < size)).collect();
+        sizes.filter(|(name, size)| record.sizes.get(name).is_some_and(|it| it < size)).collect();
     if let Some(size) = grown.get(keys::BOOT_VOLUME) {
         actions.push(Action::Refit { node: name(), how: super::Refit::GrowBootVolume(*size) });
     }
