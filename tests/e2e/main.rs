@@ -7,18 +7,22 @@
 mod double;
 mod harness;
 mod json;
+mod lab;
+mod vendor;
 
 mod apply;
 mod authors;
 mod commands;
 mod credentials;
 mod destroy;
+mod exoscale;
 mod faults;
 mod lifecycle;
 mod logins;
 mod offline;
 mod plugins;
 mod preflight;
+mod proxmox;
 mod schema;
 mod secrets;
 mod snapshots;

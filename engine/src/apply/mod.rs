@@ -10,6 +10,7 @@ mod enrol;
 mod issue;
 mod observe;
 mod operation;
+mod preflight;
 mod progress;
 mod provision;
 pub mod reach;
@@ -34,6 +35,7 @@ use itertools::Itertools;
 
 pub use self::demolish::{Demolition, Keepsake, SnapshotFate};
 pub use self::operation::{Errand, Rotation, TakenSnapshot};
+pub use self::preflight::preflight;
 pub use self::progress::{Outcome, Progress};
 use self::run::Run;
 pub use self::sweep::{KeptVolume, VolumeFate};
@@ -122,6 +124,7 @@ impl Operator {
         }
         let mut plan = plan(state.as_ref())?;
         plan.warnings.extend(state.as_ref().and_then(|state| operation::loss(errand, state)));
+        preflight(&*self.cloud, &plan, &seen.inventory).await?;
         Ok(Proposal { plan, state, seen })
     }
 

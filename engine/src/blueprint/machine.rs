@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use itertools::Itertools;
 
 use super::{Sources, choose_from, keys, review};
-use crate::cloud::{Disk, Flavor, FlavorAccess, Id, Image, MonthlyPrice, Offer, Options, Placement};
+use crate::cloud::{Addressing, Disk, Flavor, FlavorAccess, Id, Image, MonthlyPrice, Offer, Options, Placement};
 use crate::node::PublicKey;
 use crate::problem::{Findings, Problem};
 use crate::spec::{GPU_DRIVER, MachineSettings, Pool, Rke2Version, Zones};
@@ -35,12 +35,17 @@ pub struct Template {
     pub boot_volume: Option<Disk>,
     /// By name, the one for RKE2's data among them.
     pub volumes: BTreeMap<String, Disk>,
+    /// The cloud grows none of them in place.
+    pub has_fixed_disks: bool,
     /// The users' keys, and that of the key pair once it is known.
     pub authorized_keys: Vec<PublicKey>,
     pub placement: Option<Placement>,
     /// To take in turn. With none, the cloud chooses.
     pub zones: Vec<String>,
     pub options: Options,
+    /// Those of the options, as written, that only a new machine can change.
+    pub build_options: Options,
+    pub addressing: Option<Addressing>,
     /// What the catalog has against a new machine. It is no matter for those that exist, which
     /// outlive their image and their flavor.
     pub obstacles: Findings,
@@ -84,10 +89,13 @@ impl Template {
             user,
             boot_volume: pool.boot_volume.as_ref().map(|disk| chooser.volume("boot_volume", disk, pins)),
             volumes: chooser.volumes(pins),
+            has_fixed_disks: sources.profile.capabilities.fixed_disks,
             authorized_keys: chooser.authorized_keys(pins),
             placement: chooser.placement(),
             zones: chooser.zones(),
             options: review::options(sources, pool, chooser.findings),
+            build_options: review::build_options(sources, pool),
+            addressing: sources.cluster.network.addresses.as_ref().map(|addresses| addresses.addressing.clone()),
             obstacles: chooser.obstacles,
         })
     }
@@ -257,6 +265,12 @@ impl<'a> Chooser<'a> {
 
     fn authorized_keys(&mut self, pins: &mut Pins) -> Vec<PublicKey> {
         let mut keys = self.sources.cluster.authorized_keys.clone();
+        if self.pool.machine.marks.key_pair.is_some() && !self.sources.profile.capabilities.key_pairs {
+            let problem =
+                self.problem("key_pair", format!("{} has no key pairs for rke2w", self.sources.profile.title));
+            self.findings.error(problem.hint("put the key under `ssh.authorized_keys`"));
+            return keys;
+        }
         let (Some(name), Some(catalog)) = (&self.pool.machine.marks.key_pair, self.sources.catalog()) else {
             return keys;
         };
@@ -284,7 +298,12 @@ impl<'a> Chooser<'a> {
 
     fn placement(&mut self) -> Option<Placement> {
         let wanted = self.pool.machine.placement?;
-        if self.sources.profile.capabilities.placement_groups {
+        let has = self.sources.profile.capabilities;
+        if has.placement_groups && !has.affinity && matches!(wanted, Placement::PreferTogether | Placement::Together) {
+            let message = format!("{} cannot keep machines on one host", self.sources.profile.title);
+            self.findings.error(self.problem("placement", message).hint("choose `apart` or `any`"));
+        }
+        if has.placement_groups {
             return Some(wanted);
         }
         if Some(wanted) != MachineSettings::default_placement(self.pool.role) {

@@ -2,11 +2,13 @@
 //! the live catalog, else by the profile. Offline there is simply less to go by.
 
 mod addons;
+mod addressing;
 pub mod borrowed;
 pub mod keys;
 mod machine;
 mod network;
 mod node;
+mod public_machines;
 mod review;
 mod site;
 mod topology;
@@ -16,6 +18,7 @@ use std::sync::Arc;
 use ipnet::{IpNet, Ipv4Net};
 use itertools::Itertools;
 
+pub use self::addressing::kept_interface;
 pub use self::machine::Template;
 pub use self::node::Node;
 pub use self::site::{CredentialSource, snapshots_stay_on_servers};
@@ -100,7 +103,7 @@ impl Blueprint {
         }
         let sources = Sources { cluster, knowledge, profile: &profile, account: account.as_ref(), state };
 
-        let topology = Topology::of(cluster, network::front(&sources));
+        let topology = Topology::of(cluster, network::front(&sources), profile.capabilities.public_machines);
         let mut pins = Pins {
             rke2_version: servers_version(&sources),
             default_image: default_image(&profile, state),
@@ -110,6 +113,7 @@ impl Blueprint {
             external_network: network::external_network(&sources, &topology, findings),
             front: topology.front,
             door: topology.way_in.door(),
+            public_machines: topology.public_machines,
             layout: network::layout(&sources, topology.front, findings),
             ever: ever(&sources, topology.front),
             security_groups: site::security_groups(&sources, findings),
@@ -125,6 +129,7 @@ impl Blueprint {
         pins.addon_versions.extend(chosen);
         addons::check(&sources, pins.rke2_version, findings);
         borrowed::check(&sources, findings);
+        addressing::check(&sources, findings);
         network::check(&sources, &topology, pins.security_groups, findings);
         site::check_snapshots(&sources, findings);
         let subnet = network::subnet(&sources, findings);
@@ -159,6 +164,11 @@ impl Blueprint {
     /// The nodes, and the bastion.
     pub fn machines(&self) -> impl Iterator<Item = &Node> {
         self.nodes.iter().chain(&self.bastion)
+    }
+
+    /// The private network's device, where the cloud leaves it to the machine to configure.
+    pub fn private_device(&self) -> Option<&str> {
+        self.profile.defaults.private_device.as_deref().filter(|_| self.topology.public_machines)
     }
 
     pub fn is_bastion(&self, machine: &Node) -> bool {
@@ -228,6 +238,7 @@ pub fn catalog_query(cluster: &Cluster, profile: &Description, state: Option<&St
     CatalogQuery {
         images: names.flat_map(|name| [pinned(&name), Some(name)]).flatten().unique().collect(),
         key_pairs: cluster.machine_pools().any(|pool| pool.machine.marks.key_pair.is_some()),
+        flavors: cluster.machine_pools().map(|pool| pool.flavor.clone()).unique().collect(),
     }
 }
 
@@ -235,7 +246,8 @@ fn ever(sources: &Sources, front: Front) -> Ever {
     let cluster = sources.cluster;
     let mut ever = sources.pins().map(|pins| pins.ever.clone()).unwrap_or_default();
     let ingress = cluster.load_balancers.ingress.as_ref();
-    ever.kinds.extend((front == Front::Balancer || ingress.is_some()).then_some(Kind::LoadBalancer));
+    let balances_ingress = ingress.is_some() && !sources.profile.capabilities.public_machines;
+    ever.kinds.extend((front == Front::Balancer || balances_ingress).then_some(Kind::LoadBalancer));
     match &cluster.snapshots.store {
         SnapshotStore::Cloud { key, .. } if sources.profile.capabilities.buckets => {
             ever.kinds.extend(key.is_none().then_some(Kind::BucketKey).into_iter().chain([Kind::Bucket]));

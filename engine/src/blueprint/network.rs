@@ -3,10 +3,10 @@
 use ipnet::Ipv4Net;
 
 use super::topology::{Topology, WayIn};
-use super::{Sources, choose_from, keys, settings};
+use super::{Sources, choose_from, keys, public_machines, settings};
 use crate::cloud::{Detail, Id, Kind, PortRange, Resource, Role, Spec, Traffic};
 use crate::problem::{Findings, Problem};
-use crate::spec::{Bastion, Cluster, FloatingIp, Lan, Peer, overlap};
+use crate::spec::{Cluster, FloatingIp, Lan, Peer, overlap};
 use crate::state::{Front, Settings};
 
 fn servers(cluster: &Cluster) -> u32 {
@@ -42,6 +42,7 @@ pub(super) fn layout(sources: &Sources, front: Front, findings: &mut Findings) -
     };
     let layout = settings([
         ("network.existing", id_if(matches!(network.lan, Lan::Existing(_)), "network.existing")),
+        ("network.existing.subnet", network.addresses.as_ref().map(|it| it.subnet.to_string()).unwrap_or_default()),
         ("network.public", id_if(network.is_public(), "network.public")),
         ("network.floating_ip", floating_ip),
         ("load_balancers.api", (front == Front::Balancer).to_string()),
@@ -49,7 +50,7 @@ pub(super) fn layout(sources: &Sources, front: Front, findings: &mut Findings) -
 
     let Some(state) = sources.state else { return layout };
     let api = ["network.floating_ip", "load_balancers.api"].into_iter().filter(|_| state.members().next().is_some());
-    for setting in ["network.existing", "network.public"].into_iter().chain(api) {
+    for setting in ["network.existing", "network.existing.subnet", "network.public"].into_iter().chain(api) {
         if pinned(setting).as_ref() != layout.get(setting) {
             let undo = pinned(setting).map_or("remove it".to_owned(), |value| format!("set it back to {value}"));
             let problem = sources.problem(setting, format!("`{setting}` cannot change on a cluster that exists"));
@@ -62,6 +63,9 @@ pub(super) fn layout(sources: &Sources, front: Front, findings: &mut Findings) -
 /// The nodes' private range, where there is one and it is known.
 pub(super) fn subnet(sources: &Sources, findings: &mut Findings) -> Option<Ipv4Net> {
     let network = &sources.cluster.network;
+    if let Some(addresses) = &network.addresses {
+        return Some(addresses.subnet);
+    }
     let (subnet, detail) = match (&network.lan, sources.borrowed(&keys::existing_network())) {
         (Lan::Existing(_), Some(Resource { spec: Spec::Network(found), detail, .. })) => (found.cidr, detail),
         _ => return network.own_subnet(),
@@ -100,7 +104,10 @@ fn new_addresses<'a>(cluster: &'a Cluster, topology: &Topology) -> impl Iterator
 }
 
 pub(super) fn check(sources: &Sources, topology: &Topology, has_groups: bool, findings: &mut Findings) {
-    check_capabilities(sources, topology, findings);
+    match topology.public_machines {
+        true => public_machines::check(sources, findings),
+        false => check_capabilities(sources, topology, findings),
+    }
     if !has_groups {
         check_without_groups(sources, topology, findings);
     }
@@ -110,7 +117,7 @@ pub(super) fn check(sources: &Sources, topology: &Topology, has_groups: bool, fi
         findings.warn(sources.problem("load_balancers.api", message).hint("a new cluster is safer with `api: true`"));
     }
     if topology.api_address.is_none() && topology.front_key().is_some() && topology.exposed_servers.is_empty() {
-        if let Some(Bastion::Made(_) | Bastion::Users(_)) = cluster.bastion {
+        if cluster.bastion.is_some() || topology.public_machines {
             let problem = sources.problem("network.floating_ip", "the API has only a private address");
             findings.warn(problem.hint("with no route there, use `kubectl` on a server, through `rke2w ssh`"));
         }
@@ -134,7 +141,8 @@ fn check_capabilities(sources: &Sources, topology: &Topology, findings: &mut Fin
         findings.error(sources.problem(path, format!("{place} has no {what}")).hint(hint));
     };
     match &cluster.network.lan {
-        _ if !has.interfaces => return refuse("region", "ports, which the cluster needs", "choose another region"),
+        // `addressing::check` says what to write instead.
+        Lan::Own { .. } | Lan::Public(_) if has.needs_static_addresses() => return,
         Lan::Own { .. } if !has.networks || !has.routers => {
             let hint =
                 "set `network: { public: true }` to put the nodes on its public network, or choose another region";
@@ -195,7 +203,15 @@ fn check_without_groups(sources: &Sources, topology: &Topology, findings: &mut F
 
 /// A cluster that makes no router and no floating IP can do without one.
 pub(super) fn external_network(sources: &Sources, topology: &Topology, findings: &mut Findings) -> Option<Id> {
-    let network = &sources.cluster.network;
+    let (network, has) = (&sources.cluster.network, sources.profile.capabilities);
+    if !has.routers && !has.floating_addresses {
+        if network.external.is_some() {
+            let problem =
+                sources.problem("network.external", format!("{} has no external networks", sources.profile.title));
+            findings.error(problem.hint("remove `external`"));
+        }
+        return None;
+    }
     let is_needed = network.own_subnet().is_some() || new_addresses(sources.cluster, topology).next().is_some();
     let addresses = [&topology.api_address, &topology.ingress_address].into_iter().flatten();
     let borrowed = addresses.filter_map(|key| match &sources.borrowed(key)?.spec {

@@ -69,6 +69,12 @@ pub struct AddonFile {
     pub contents: String,
 }
 
+#[derive(Clone, PartialEq, Eq)]
+pub struct AddonManifest {
+    pub name: String,
+    pub contents: String,
+}
+
 #[derive(Clone, Default, PartialEq, Eq)]
 pub struct Addons {
     pub cloud_controller: bool,
@@ -76,4 +82,5 @@ pub struct Addons {
     pub secrets: Vec<AddonSecret>,
     pub files: Vec<AddonFile>,
     pub storage_classes: Vec<StorageClass>,
+    pub manifests: Vec<AddonManifest>,
 }

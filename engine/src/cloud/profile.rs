@@ -1,6 +1,6 @@
 //! What is known about a cloud without asking it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::{self, Display};
 use std::time::Duration;
 
@@ -24,6 +24,19 @@ pub struct Capabilities {
     pub placement_groups: bool,
     pub load_balancers: bool,
     pub buckets: bool,
+    pub credentials: bool,
+    pub public_machines: bool,
+    pub shared_addresses: bool,
+    pub affinity: bool,
+    pub fixed_disks: bool,
+    pub key_pairs: bool,
+}
+
+impl Capabilities {
+    /// Machines can only join a network of the user's, with addresses from `cluster.yaml`.
+    pub fn needs_static_addresses(self) -> bool {
+        !self.interfaces && !self.networks
+    }
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -43,6 +56,7 @@ pub struct Defaults {
     pub volume_type: Option<String>,
     pub dns_servers: Vec<std::net::Ipv4Addr>,
     pub mtu: Option<u32>,
+    pub private_device: Option<String>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -121,6 +135,7 @@ pub struct OptionDeclaration {
     pub name: String,
     pub value_type: OptionType,
     pub help: String,
+    pub replaces: bool,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -176,6 +191,7 @@ pub struct PoolRequest {
     pub rke2_volume: Option<Disk>,
     pub data_volumes: Vec<Disk>,
     pub options: Options,
+    pub tags: BTreeSet<String>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -197,6 +213,9 @@ pub enum Subject {
     BootVolume(String),
     Rke2Volume(String),
     DataVolumes(String),
+    Tags(String),
+    /// The pool, and the key.
+    ProviderOption((String, String)),
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

@@ -11,6 +11,7 @@ use crate::spec::{self, Cluster, Depth, Outside};
 
 pub const CLUSTER_NAME: &str = "conformance";
 pub const DISK_GIB: u32 = 10;
+const ANY_NETWORK: &str = "any";
 
 /// A `cluster.yaml`. It starts as the least that the cloud allows: one server and one agent.
 #[derive(Clone)]
@@ -34,11 +35,23 @@ impl Sample {
         if flavor.disk_gib < root_gib.max(1) && profile.capabilities.volumes {
             sample = sample.with_pools("boot_volume", json!({ "size": root_gib.max(DISK_GIB) }));
         }
-        match (has_private_network(profile.capabilities), profile.capabilities.floating_addresses) {
+        match (has_private_network(profile.capabilities), has_public_address(profile.capabilities)) {
             (true, true) => sample,
             (true, false) => sample.with("network", json!({ "floating_ip": false })),
+            (false, _) if profile.capabilities.needs_static_addresses() => sample.on_network(ANY_NETWORK),
             (false, _) => sample.with("network", json!({ "public": true })),
         }
+    }
+
+    /// With addresses from a range for documentation, so that its machines reach nobody.
+    pub fn on_network(self, name: &str) -> Self {
+        let network = json!({
+            "existing": { "network": name, "subnet": "203.0.113.0/24" },
+            "addresses": ["203.0.113.10-203.0.113.29"],
+            "gateway": "203.0.113.1",
+            "dns_servers": ["203.0.113.1"],
+        });
+        self.with("network", network)
     }
 
     pub fn with(mut self, key: &str, value: Value) -> Self {
@@ -67,7 +80,12 @@ impl Sample {
 }
 
 pub fn has_private_network(has: Capabilities) -> bool {
-    has.networks && has.routers
+    has.networks && (has.routers || has.public_machines)
+}
+
+/// For the API.
+pub fn has_public_address(has: Capabilities) -> bool {
+    if has.public_machines { has.shared_addresses } else { has.floating_addresses }
 }
 
 /// Nothing exists but the sample's own text.

@@ -196,6 +196,7 @@ mod tests {
             front: crate::state::Front::Vip,
             door: crate::state::Door::Servers,
             storage_classes: Default::default(),
+            public_machines: false,
             layout: Default::default(),
             ever: Default::default(),
             security_groups: true,

@@ -24,11 +24,12 @@ convert! { lift:
     Quota = Quota { measure, label, in_use, limit }
     Deletion = Deletion [Done, Pending]
     Chart = Chart { release, repository, name, version, bootstrap, values }
-    Addons = Addons { cloud_controller, charts, secrets, files, storage_classes }
+    Addons = Addons { cloud_controller, charts, secrets, files, storage_classes, manifests }
 }
 
 convert! { lower:
-    CatalogQuery = CatalogQuery { images, key_pairs }
+    CatalogQuery = CatalogQuery { images, key_pairs, flavors }
+    Change = Change [Create(resource), Delete(resource)]
     Toleration = Toleration { key, value, effect }
 }
 

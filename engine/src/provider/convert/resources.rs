@@ -16,7 +16,7 @@ convert! { lower:
     Reference = Reference [Network(network), PublicNetwork(name), Address(ip), Firewall(name)]
     NetworkSpec = NetworkSpec { cidr, first_dynamic_address, dns_servers, mtu }
     Rebuild = Rebuild { image, user_data }
-    Refit = Refit [Resize(flavor), Rebuild(rebuild), GrowBootVolume(size)]
+    Refit = Refit [Resize(flavor), Rebuild(rebuild), GrowBootVolume(size), DiscardUserData]
 }
 
 convert! { lift:
@@ -36,15 +36,18 @@ convert! { both:
     RouterSpec = RouterSpec { network, external_network }
     PortRange = PortRange { first, last }
     Traffic = Traffic [Tcp(ports), Udp(ports), Icmp, Other(text)]
-    Source = Source [Cidr(cidr), Firewall(id)]
+    Source = Source [Cidr(cidr), Firewall(id), Probes]
     Rule = Rule { traffic, source }
     RuleSetSpec = RuleSetSpec { firewall, rules }
-    AddressSpec = AddressSpec { external_network, target }
+    Probe = Probe { port, check }
+    AddressSpec = AddressSpec { external_network, target, probe }
+    PublicSide = PublicSide { firewalls, addresses }
     BootVolume = Disk { size_gib, volume_type }
     MachineSpec = MachineSpec {
         flavor, image, boot_volume, zone, interfaces, volumes, placement_group, key_pair, tags, metadata, user_data,
-        options,
+        options, attachments, addressing, public_side,
     }
+    Addressing = Addressing { prefix_length, gateway, dns_servers, search_domains }
     Spec = Spec [
         Credential, BucketKey(spec), Bucket, Network(spec), Router(spec), Firewall, RuleSet(spec),
         PlacementGroup(placement), Interface(spec), LoadBalancer(spec), Address(spec), Volume(spec), Machine(spec),
@@ -53,6 +56,7 @@ convert! { both:
     Detail = Detail [
         None, PublicIp(address), DevicePaths(paths), ProviderId(id), Secret(secret), Bucket(access), Interface(id),
         Gateway(address),
+        HoldsUserData,
     ]
     LeftoverKind = LeftoverKind [LoadBalancer, Address, Firewall, Volume(spec)]
     Leftover = Leftover { id, name, kind }

@@ -47,6 +47,9 @@ fn machine_spec() -> MachineSpec {
         metadata: Vec::new(),
         user_data: b"key".into(),
         options: Vec::new(),
+        attachments: Vec::new(),
+        addressing: None,
+        public_side: None,
     }
 }
 
