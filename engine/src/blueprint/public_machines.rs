@@ -25,6 +25,8 @@ pub(super) fn check(sources: &Sources, findings: &mut Findings) {
     let has_resolvers = matches!(network.lan, Lan::Own { dns_servers: Some(_), .. });
     refuse(has_resolvers, "network.dns_servers", "the resolvers come with the public address");
     refuse(cluster.security_groups == Some(false), "security_groups", "the cloud always filters the public side");
+    let has_clients = !cluster.access.client_groups.is_empty();
+    refuse(has_clients, "access.client_groups", "no group filters the private network");
     refuse(cluster.load_balancers.api == Some(true), "load_balancers.api", "no load balancer leads to chosen machines");
 
     let ingress_address = ingress.map_or(FloatingIp::None, |ingress| ingress.floating_ip);

@@ -165,6 +165,10 @@ impl<'a> Renderer<'a> {
             let problem = Problem::new(format!("the cluster has no add-on `{name}`")).hint(choose_from(name, known()));
             findings.error(problem.at(cluster.origin.place(&format!("addons.{name}"))));
         }
+        if cluster.addons.agent_tolerations.is_some() && self.charts().is_empty() && self.addons.manifests.is_empty() {
+            let problem = Problem::new("the provider supplies no add-on, so these tolerations can have no effect");
+            findings.error(problem.at(cluster.origin.place("agent_daemonset_tolerations")).hint("remove them"));
+        }
     }
 
     /// The cloud-config of a node, or of the bastion.

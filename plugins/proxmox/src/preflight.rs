@@ -147,13 +147,14 @@ impl<'a> Preflight<'a> {
         let root = self.on_storage(volume::storage(datacenter, &root_of(spec)), &["Datastore.AllocateSpace"]);
 
         let pool = options.resource_pool.as_ref();
-        self.need(pool.map(|pool| format!("/pool/{pool}")).into_iter().chain(["/vms".to_owned()]), &ON_VMS);
+        let new_vms = Vec::from_iter(pool.map(|pool| format!("/pool/{pool}")).into_iter().chain(["/vms".to_owned()]));
+        self.need(new_vms.clone(), &ON_VMS);
         if let Some(pool) = pool
             && self.api.get::<Vec<Pool>>("/pools")?.iter().all(|it| it.poolid != *pool)
         {
             self.refuse(format!("there is no resource pool `{pool}`"), "make it, and grant Pool.Audit on it");
         }
-        self.check_image(&spec.image, name, root)?;
+        self.check_image(&spec.image, name, root, new_vms)?;
         self.check_bridge(&bridge, name, options.vlan)?;
         self.check_mappings(&options.pci_mappings, name)
     }
@@ -167,7 +168,7 @@ impl<'a> Preflight<'a> {
         }
     }
 
-    fn check_image(&mut self, image: &str, host: &str, root: Option<&Storage>) -> Result<()> {
+    fn check_image(&mut self, image: &str, host: &str, root: Option<&Storage>, new_vms: Vec<String>) -> Result<()> {
         let datacenter = self.datacenter;
         match self.note(image::source(datacenter, image, host)) {
             Some(Source::File(volid)) => {
@@ -184,6 +185,9 @@ impl<'a> Preflight<'a> {
             Some(Source::Template(template)) => {
                 self.need([format!("/vms/{}", template.vmid)], &["VM.Clone"]);
                 let config = Config::read(self.api, template)?;
+                if config.drives().any(|drive| drive.is_cloud_init()) {
+                    self.need(new_vms, &["VM.Config.Cloudinit"]);
+                }
                 let disks = config.drives().filter(|drive| !drive.is_cdrom() || drive.is_cloud_init());
                 let mut storages = disks.map(|disk| disk.storage()).chain(root.map(|root| root.name.as_str()));
                 if let Some(local) = storages.find(|name| template.host != host && !datacenter.is_shared(name)) {

@@ -21,6 +21,7 @@ fn validate_refuses_what_exoscale_lacks() {
         (json!({ "etcd_snapshots": { "object_store": true } }), "no object store"),
         (json!({ "storage_classes": [{ "name": "fast", "type": "ssd" }] }), "no types"),
         (json!({ "metadata": { "rke2w-key": "mine" } }), "the metadata key `rke2w-key`"),
+        (json!({ "access": { "ssh": ["198.51.100.7"], "client_groups": true } }), "no group filters the private"),
         (json!({ "key_pair": "mine" }), "key pairs"),
         (pool(json!({ "floating_ips": true })), "floating_ips` cannot be had"),
         (pool(json!({ "placement": "together" })), "cannot keep machines on one host"),

@@ -104,7 +104,8 @@ fn from_a_template_with_all_options() {
     assert_eq!(settings, ["1", "3", "3584", "host", "mapping=a100", ""]);
     assert!(agent.get("net0").ends_with(",tag=42") && agent.get("virtio0").ends_with("size=40G"));
     assert!(agent.get("tags").starts_with("k8s;") && agent.get("description").contains(r#"{"owner":"a & b"}"#));
-    assert!(server.get("virtio1").starts_with("nas:999999999/") && server.get("ide2").starts_with("nas:iso/"));
+    assert!(server.get("virtio1").starts_with("nas:999999999/") && server.get("scsi30").starts_with("nas:iso/"));
+    assert_eq!(server.get("scsihw"), "virtio-scsi-single");
     scene.is_settled();
 
     // Others' tags stay, and an option for new machines replaces none.

@@ -36,6 +36,7 @@ fn validate_refuses_what_proxmox_lacks() {
         ("/cloud_credential", json!({ "id": "a", "secret": { "env": "B" } }), "no add-on logs in"),
         ("/etcd_snapshots", json!({ "object_store": true }), "no object store"),
         ("/storage_classes", json!([{ "name": "fast" }]), "storage classes"),
+        ("/agent_daemonset_tolerations", json!([]), "supplies no add-on"),
         ("/tags", json!(["Team=A"]), "cannot be a VM's tag"),
         ("/servers/0/flavor", json!("large"), "is not a size of machine"),
         ("/servers/0/boot_volume", Value::Null, "must boot from a volume"),
@@ -131,5 +132,14 @@ fn the_plan_names_each_missing_privilege() {
     let says_it =
         |outcome: crate::harness::Outcome, (path, privilege)| outcome.says(&format!("lacks {privilege} on {path} "));
     revoked.into_iter().fold(user.apply().fails(), says_it);
+    assert_eq!(cloud.take_writes(), [""; 0]);
+}
+
+#[test]
+fn dropping_a_templates_cloud_init_drive_takes_its_own_privilege() {
+    let Scene { cloud, user, .. } = Scene::new(1);
+    user.edit(super::from_template);
+    cloud.operate(|world| world.revoked = [("/vms", "VM.Config.Cloudinit")].into());
+    user.apply().fails().says("lacks VM.Config.Cloudinit on /vms ");
     assert_eq!(cloud.take_writes(), [""; 0]);
 }

@@ -15,7 +15,9 @@ use crate::options::Options;
 use crate::seed::{self, Seed};
 use crate::{flavor, volume};
 
-pub const SEED_SLOT: &str = "ide2";
+/// The last of its bus. On q35 an `ide` slot is AHCI, which the kernel of Debian's cloud image lacks.
+pub const SEED_SLOT: &str = "scsi30";
+const CONTROLLER: &str = "virtio-scsi-single";
 const VIRTIO_SLOTS: u32 = 16;
 
 pub struct Build<'a> {
@@ -97,7 +99,7 @@ impl<'a> Build<'a> {
             Source::File(_) => {
                 let form = form.with("vmid", vmid).with("ostype", "l26").with("machine", "q35");
                 // Cloud images have their console on the serial port.
-                (format!("/nodes/{host}/qemu"), form.with("scsihw", "virtio-scsi-single").with("serial0", "socket"))
+                (format!("/nodes/{host}/qemu"), form.with("scsihw", CONTROLLER).with("serial0", "socket"))
             }
         };
         self.api.post::<String>(&path, form).map(|_| "being made")
@@ -140,6 +142,8 @@ impl<'a> Build<'a> {
             .with("onboot", 1)
             .with("net0", format!("virtio={},bridge={bridge}{vlan}", seed::mac_address(self.name)))
             .with(SEED_SLOT, format!("{},media=cdrom", self.seed.volid))
+            // The default is LSI's, for which a cloud kernel has no driver either.
+            .with_any("scsihw", config.get("scsihw").is_none_or(|it| it.starts_with("lsi")).then_some(CONTROLLER))
             .with_any("boot", config.root().map(|root| format!("order={}", root.slot)))
             .with_any("delete", (!unwanted.is_empty()).then(|| unwanted.join(",")));
         let mut slots = (0..VIRTIO_SLOTS).map(|number| format!("virtio{number}")).filter(|it| config.get(it).is_none());

@@ -73,7 +73,9 @@ impl Survey {
         let mut machines = Vec::new();
         for guest in datacenter.guests.iter().filter(|guest| !guest.template) {
             let tagged = guest.tags().find_map(|tag| marks::key_in(tag, cluster, guest.vmid));
-            if !tagged.map_or_else(|| guest.name.as_ref().is_none_or(|name| name.starts_with(prefix)), &is_wanted) {
+            // A clone goes by its ID while it is made, and in the inventory for some seconds more.
+            let may_be_ours = |name: &String| name.starts_with(prefix) || *name == format!("VM {}", guest.vmid);
+            if !tagged.map_or_else(|| guest.name.as_ref().is_none_or(may_be_ours), &is_wanted) {
                 continue;
             }
             let config = datacenter.is_online(&guest.host).then(|| Config::read(api, guest)).transpose()?;

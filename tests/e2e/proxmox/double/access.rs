@@ -14,7 +14,7 @@ pub const CSRF_TOKEN: &str = "6AB13B80:c3JmK3Rva2Vu";
 
 const PRIVILEGES: &str = "Datastore.Allocate Datastore.AllocateSpace Datastore.AllocateTemplate Datastore.Audit \
     Mapping.Use Pool.Audit SDN.Use Sys.Audit Sys.Console VM.Allocate VM.Audit VM.Clone VM.Config.CDROM VM.Config.CPU \
-    VM.Config.Disk VM.Config.HWType VM.Config.Memory VM.Config.Network VM.Config.Options VM.PowerMgmt";
+    VM.Config.Cloudinit VM.Config.Disk VM.Config.HWType VM.Config.Memory VM.Config.Network VM.Config.Options VM.PowerMgmt";
 
 impl World {
     pub(super) fn issue_ticket(&mut self, call: &Call) -> Answer {

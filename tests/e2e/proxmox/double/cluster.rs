@@ -69,8 +69,10 @@ fn resources(world: &World) -> Value {
             entry[key] = value.as_str().into();
         });
         let sizes = vm.drives().filter_map(|(_, volid, _)| Some(world.items.get(&place(&vm.host, volid))?.size));
+        // A clone has no name at first, and here the statistics are as old as they can be.
+        let is_fresh = vm.get("tags").is_empty() && vm.get("description").contains("rke2w");
         let statistics = json!({
-            "name": vm.config.get("name").cloned().unwrap_or(format!("VM {id}")),
+            "name": vm.config.get("name").filter(|_| !is_fresh).cloned().unwrap_or(format!("VM {id}")),
             "status": if vm.is_running { "running" } else { "stopped" },
             "template": u8::from(vm.get("template") == "1"),
             "maxdisk": sizes.max().unwrap_or(0),

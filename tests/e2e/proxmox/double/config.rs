@@ -58,6 +58,7 @@ pub fn change(world: &mut World, id: u32, mut settings: BTreeMap<String, String>
         }
         let volid = vm.config.remove(key).unwrap_or_default().split(',').next().unwrap().to_owned();
         if volid.contains("cloudinit") && owner(&volid) == Some(id) {
+            world.check(&format!("/vms/{id}"), "VM.Config.Cloudinit")?;
             world.items.remove(&place(&vm.host, &volid));
         }
     }
