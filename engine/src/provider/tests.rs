@@ -133,7 +133,8 @@ async fn every_built_in_provider_answers_offline() {
             assert_eq!(provider.find_offer(None, &flavor).unwrap().unwrap().flavor.name, flavor);
         }
         let addons = provider.supply_addons(&context).unwrap();
-        assert!(addons.cloud_controller && addons.charts.iter().all(|chart| chart.values != json!({})));
+        assert_eq!(addons.cloud_controller, !["exoscale", "proxmox"].contains(&name), "{name}");
+        assert!(addons.charts.iter().all(|chart| chart.values != json!({})), "{name}");
     }
 }
 

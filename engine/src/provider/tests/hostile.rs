@@ -25,7 +25,7 @@ fn load(forge: &Forge) -> Provider {
 
 /// Logs in for a user whose own input names `endpoint`.
 async fn log_in(forge: Forge, endpoint: &str) -> Result<Connection, Problem> {
-    let tls = json!({ "ca-file": "none", "client-identity": "none" });
+    let tls = json!({ "ca-file": "none", "client-identity": "none", "fingerprint": "none" });
     let login = json!({ "ok": { "endpoint": endpoint, "tls": tls, "secrets": [] } });
     let provider = load(&forge.declares("login.variables = ['SKY_URL']").answers("select-login", login));
     let surroundings = Surroundings { variables: vec![("SKY_URL".into(), endpoint.into())], home: None, config: None };
