@@ -53,6 +53,21 @@ pub trait Cloud: Send + Sync {
         Ok(Vec::new())
     }
     async fn list(&self, owner: &Owner, kind: Kind) -> Result<Vec<Resource>, CloudError>;
+    /// The IDs of the clusters that have this name, perhaps more than once.
+    async fn list_clusters(&self, _name: &str) -> Result<Vec<Id>, CloudError> {
+        Ok(Vec::new())
+    }
+    /// With the same `holder` it can run twice.
+    async fn take_lock(&self, _name: &str, _holder: &str) -> Result<Locking, CloudError> {
+        Ok(Locking::Unsupported)
+    }
+    /// Its ID and its holder.
+    async fn read_lock(&self, _name: &str) -> Result<Option<(Id, String)>, CloudError> {
+        Ok(None)
+    }
+    async fn release_lock(&self, _id: &Id) -> Result<(), CloudError> {
+        Err(CloudError::new(ErrorKind::Invalid, "the cloud has no locks"))
+    }
     async fn find(&self, reference: &Reference) -> Result<Vec<Resource>, CloudError>;
     async fn create(&self, owner: &Owner, key: &str, spec: &Spec) -> Result<Resource, CloudError>;
     async fn update(&self, owner: &Owner, current: &Resource, spec: &Spec) -> Result<Resource, CloudError>;
@@ -62,6 +77,13 @@ pub trait Cloud: Send + Sync {
     async fn list_leftovers(&self, owner: &Owner) -> Result<Vec<Leftover>, CloudError>;
     async fn delete_leftover(&self, leftover: &Leftover) -> Result<Deletion, CloudError>;
     async fn read_console(&self, machine: &Id) -> Result<Option<String>, CloudError>;
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Locking {
+    Taken(Id),
+    Held { id: Id, holder: String },
+    Unsupported,
 }
 
 /// One thing that a plan will do.

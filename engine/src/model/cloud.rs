@@ -286,6 +286,11 @@ impl Cloud for Model {
         Ok(self.look(|world| world.objects.iter().filter(ours).map(|object| object.resource.clone()).collect()).await)
     }
 
+    async fn list_clusters(&self, name: &str) -> Result<Vec<Id>, CloudError> {
+        let id = |it: &Object| (it.owner.cluster_name == name).then(|| Id(it.owner.cluster_id.clone()));
+        Ok(self.look(|world| world.objects.iter().filter_map(id).collect()).await)
+    }
+
     async fn find(&self, reference: &Reference) -> Result<Vec<Resource>, CloudError> {
         let matches = |it: &&Resource| match reference {
             Reference::Network(NetworkReference { network: name, .. }) | Reference::PublicNetwork(name) => {

@@ -11,8 +11,9 @@ wasmtime::component::bindgen!({
 pub mod wit {
     pub use super::exports::rke2w::provider::driver::{
         AddonContext, Addons, Catalog, CatalogQuery, Change, Chart, Credential, Delegation, Deletion, ExternalNetwork,
-        Guest as Driver, GuestIndices as DriverIndices, Image, LiveFlavor, Login, LoginError, LoginFile, LoginSources,
-        Manifest, Measure, MissingSecret, NodeFile, Quota, Secret, Services, Session, StorageClass, Tls, Toleration,
+        Guest as Driver, GuestIndices as DriverIndices, Image, LiveFlavor, Lock, Locking, Login, LoginError, LoginFile,
+        LoginSources, Manifest, Measure, MissingSecret, NodeFile, Quota, Secret, Services, Session, StorageClass, Tls,
+        Toleration,
     };
     pub use super::exports::rke2w::provider::profile::{
         Capabilities, Defaults, Description, Finding, Guest as Profile, GuestIndices as ProfileIndices, Limits, Offer,

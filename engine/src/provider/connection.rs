@@ -15,8 +15,8 @@ use super::sandbox::{Fault, Host, Line, Part};
 use super::session::{Grant, Session, unix_time};
 use super::text::Console;
 use crate::cloud::{
-    Catalog, CatalogQuery, Change, Cloud, CloudError, Deletion, ErrorKind, Id, Identity, Kind, Leftover, Owner, Quota,
-    Reference, Refit, Resource, Spec,
+    Catalog, CatalogQuery, Change, Cloud, CloudError, Deletion, ErrorKind, Id, Identity, Kind, Leftover, Locking,
+    Owner, Quota, Reference, Refit, Resource, Spec,
 };
 use crate::problem::Problem;
 
@@ -183,6 +183,34 @@ impl Cloud for Connection {
         let (owner, kind) = (&wit::Owner::lower(owner), wit::Kind::lower(&kind));
         self.call("list-resources", Effect::Reads, |driver, store, session| async move {
             driver.call_list_resources(store, &session, owner, kind).await
+        })
+        .await
+    }
+
+    async fn list_clusters(&self, name: &str) -> Result<Vec<Id>, CloudError> {
+        self.call("list-clusters", Effect::Reads, |driver, store, session| async move {
+            driver.call_list_clusters(store, &session, name).await
+        })
+        .await
+    }
+
+    async fn take_lock(&self, name: &str, holder: &str) -> Result<Locking, CloudError> {
+        self.call("take-lock", Effect::Converges, |driver, store, session| async move {
+            driver.call_take_lock(store, &session, name, holder).await
+        })
+        .await
+    }
+
+    async fn read_lock(&self, name: &str) -> Result<Option<(Id, String)>, CloudError> {
+        self.call("read-lock", Effect::Reads, |driver, store, session| async move {
+            driver.call_read_lock(store, &session, name).await
+        })
+        .await
+    }
+
+    async fn release_lock(&self, id: &Id) -> Result<(), CloudError> {
+        self.call("release-lock", Effect::Converges, |driver, store, session| async move {
+            driver.call_release_lock(store, &session, &id.0).await
         })
         .await
     }

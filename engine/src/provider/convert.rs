@@ -83,6 +83,7 @@ macro_rules! leaves {
 }
 
 leaves! {
+    () = (): Ok, |_: &()| ();
     bool = bool: Ok, bool::clone;
     u16 = u16: Ok, u16::clone;
     u32 = u32: Ok, u32::clone;

@@ -49,6 +49,10 @@ impl Driver for Exoscale {
         Cluster { api: resume(&session)?, owner }.list(kind)
     }
 
+    fn list_clusters(session: Vec<u8>, name: String) -> Result<Vec<String>> {
+        resources::list_clusters(&resume(&session)?, &name)
+    }
+
     fn find(session: Vec<u8>, reference: Reference) -> Result<Vec<Resource>> {
         resources::find(&resume(&session)?, &reference)
     }

@@ -4,6 +4,7 @@ mod addons;
 mod api;
 mod catalog;
 mod keystone;
+mod lock;
 mod login;
 mod profile;
 mod quotas;
@@ -12,7 +13,8 @@ mod resources;
 mod script;
 
 use rke2w_sdk::driver::{
-    AddonContext, Addons, Catalog, CatalogQuery, Deletion, Login, LoginError, LoginSources, Quota, Session,
+    AddonContext, Addons, Catalog, CatalogQuery, Deletion, Lock, Locking, Login, LoginError, LoginSources, Quota,
+    Session,
 };
 use rke2w_sdk::http::Host;
 use rke2w_sdk::resources::{Kind, Leftover, Owner, Reference, Refit, Resource, Spec};
@@ -48,6 +50,22 @@ impl Driver for OpenStack {
 
     fn list_resources(session: Vec<u8>, owner: Owner, kind: Kind) -> Result<Vec<Resource>> {
         Cluster::new(resume(&session)?, owner).list(kind)
+    }
+
+    fn list_clusters(session: Vec<u8>, name: String) -> Result<Vec<String>> {
+        resources::list_clusters(&resume(&session)?, &name)
+    }
+
+    fn take_lock(session: Vec<u8>, name: String, holder: String) -> Result<Locking> {
+        lock::take(&resume(&session)?, &name, &holder, host::now())
+    }
+
+    fn read_lock(session: Vec<u8>, name: String) -> Result<Option<Lock>> {
+        lock::read(&resume(&session)?, &name)
+    }
+
+    fn release_lock(session: Vec<u8>, lock: String) -> Result<()> {
+        lock::release(&resume(&session)?, &lock)
     }
 
     fn find(session: Vec<u8>, reference: Reference) -> Result<Vec<Resource>> {

@@ -65,6 +65,10 @@ impl Driver for Proxmox {
         }
     }
 
+    fn list_clusters(session: Vec<u8>, name: String) -> Result<Vec<String>> {
+        machine::list_clusters(&Api::resume(&Host, &session)?, &name)
+    }
+
     fn create(session: Vec<u8>, owner: Owner, key: String, spec: Spec) -> Result<Resource> {
         let api = Api::resume(&Host, &session)?;
         match spec {

@@ -34,10 +34,14 @@ impl<'a> Name<'a> {
     }
 }
 
+/// The name in a mark, if that is for this VM.
+pub fn name_in(mark: &str, vmid: u32) -> Option<Name<'_>> {
+    Name::of_id(mark.trim().strip_prefix(PREFIX)?.strip_suffix(&format!(".{vmid}"))?)
+}
+
 /// The key in a mark, if that is this cluster's for this VM.
 pub fn key_in<'a>(mark: &'a str, cluster: &str, vmid: u32) -> Option<&'a str> {
-    let name = Name::of_id(mark.trim().strip_prefix(PREFIX)?.strip_suffix(&format!(".{vmid}"))?)?;
-    (name.cluster == cluster).then_some(name.key)
+    name_in(mark, vmid).filter(|name| name.cluster == cluster).map(|name| name.key)
 }
 
 /// A VM names its volumes in tags, which can be read while its host is down.

@@ -1,8 +1,8 @@
 //! The WIT's `driver`, with defaults for what a cloud may lack.
 
 use crate::driver::{
-    AddonContext, Addons, Catalog, CatalogQuery, Change, Deletion, Guest, Login, LoginError, LoginSources, Quota,
-    Session,
+    AddonContext, Addons, Catalog, CatalogQuery, Change, Deletion, Guest, Lock, Locking, Login, LoginError,
+    LoginSources, Quota, Session,
 };
 use crate::resources::{Kind, Leftover, Owner, Reference, Refit, Resource, Spec};
 use crate::{Error, Result};
@@ -42,6 +42,27 @@ pub trait Driver {
     /// Says what would keep a plan from working, and no quota tells. By default nothing is known.
     fn preflight(_session: Vec<u8>, _changes: Vec<Change>) -> Result<Vec<Error>> {
         Ok(Vec::new())
+    }
+
+    /// The IDs of the clusters of this name. By default none is known, so `recover` and `destroy` must be
+    /// told the ID of one whose state is lost, and `apply` would build a second beside it.
+    fn list_clusters(_session: Vec<u8>, _name: String) -> Result<Vec<String>> {
+        Ok(Vec::new())
+    }
+
+    /// Takes a lock by a create that conflicts. By default the cloud has no such create.
+    fn take_lock(_session: Vec<u8>, _name: String, _holder: String) -> Result<Locking> {
+        Ok(Locking::Unsupported)
+    }
+
+    /// The lock of this name, if somebody has it.
+    fn read_lock(_session: Vec<u8>, _name: String) -> Result<Option<Lock>> {
+        Ok(None)
+    }
+
+    /// Releases a lock, and can run twice.
+    fn release_lock(_session: Vec<u8>, _lock: String) -> Result<()> {
+        Err(Error::unsupported("locks"))
     }
 
     /// Looks up something of the user's own. By default that is not supported.
@@ -108,6 +129,10 @@ forward! {
     read_quotas(session: Vec<u8>) -> Result<Vec<Quota>>;
     preflight(session: Vec<u8>, changes: Vec<Change>) -> Result<Vec<Error>>;
     list_resources(session: Vec<u8>, owner: Owner, kind: Kind) -> Result<Vec<Resource>>;
+    list_clusters(session: Vec<u8>, name: String) -> Result<Vec<String>>;
+    take_lock(session: Vec<u8>, name: String, holder: String) -> Result<Locking>;
+    read_lock(session: Vec<u8>, name: String) -> Result<Option<Lock>>;
+    release_lock(session: Vec<u8>, lock: String) -> Result<()>;
     find(session: Vec<u8>, reference: Reference) -> Result<Vec<Resource>>;
     create(session: Vec<u8>, owner: Owner, key: String, spec: Spec) -> Result<Resource>;
     update(session: Vec<u8>, owner: Owner, current: Resource, spec: Spec) -> Result<Resource>;

@@ -33,6 +33,22 @@ convert! { lower:
     Toleration = Toleration { key, value, effect }
 }
 
+impl Lift<wit::Lock> for (cloud::Id, String) {
+    fn lift(wit::Lock { id, holder }: wit::Lock) -> Result<Self, Malformed> {
+        Ok((Lift::lift(id)?, Lift::lift(holder)?))
+    }
+}
+
+impl Lift<wit::Locking> for cloud::Locking {
+    fn lift(wit: wit::Locking) -> Result<Self, Malformed> {
+        match wit {
+            wit::Locking::Taken(id) => Lift::lift(id).map(Self::Taken),
+            wit::Locking::Held(lock) => Lift::lift(lock).map(|(id, holder)| Self::Held { id, holder }),
+            wit::Locking::Unsupported => Ok(Self::Unsupported),
+        }
+    }
+}
+
 /// A chart's values.
 impl Lift<String> for Value {
     fn lift(document: String) -> Result<Self, Malformed> {

@@ -9,6 +9,7 @@ pub type Labels = BTreeMap<String, String>;
 
 const OURS: &str = "rke2w-";
 const CLUSTER: &str = "rke2w-cluster";
+const NAME: &str = "rke2w-cluster-name";
 const KEY: &str = "rke2w-key";
 /// On an instance until it has all its parts, and has been started.
 pub const UNFINISHED: &str = "rke2w-unfinished";
@@ -16,13 +17,18 @@ pub const UNFINISHED: &str = "rke2w-unfinished";
 const TAG: &str = "tag-";
 
 pub fn marks(owner: &Owner, key: &str) -> Labels {
-    let marks = [(CLUSTER, owner.cluster_id.as_str()), ("rke2w-cluster-name", &owner.cluster_name), (KEY, key)];
+    let marks = [(CLUSTER, owner.cluster_id.as_str()), (NAME, &owner.cluster_name), (KEY, key)];
     marks.into_iter().map(|(name, value)| (name.to_owned(), value.to_owned())).collect()
 }
 
 /// Its key, if it is the cluster's.
 pub fn key_in(labels: &Labels, owner: &Owner) -> Option<String> {
     labels.get(KEY).filter(|_| labels.get(CLUSTER) == Some(&owner.cluster_id)).cloned()
+}
+
+/// The ID of its cluster, if that has this name.
+pub fn cluster_in(labels: &Labels, name: &str) -> Option<String> {
+    labels.get(CLUSTER).filter(|_| labels.get(NAME).is_some_and(|it| it == name)).cloned()
 }
 
 /// The mark of a group, which has only a description.

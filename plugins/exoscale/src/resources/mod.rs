@@ -103,6 +103,17 @@ pub fn objections(changes: &[Change]) -> Vec<Error> {
     changes.iter().filter_map(objection).collect()
 }
 
+pub fn list_clusters(api: &Api, name: &str) -> Result<Vec<String>> {
+    #[derive(serde::Deserialize)]
+    struct Labelled {
+        #[serde(default)]
+        labels: labels::Labels,
+    }
+    let mut all: Vec<Labelled> = api.list(machine::PATH, "instances")?;
+    all.extend(api.list(network::PATH, "private-networks")?);
+    Ok(all.iter().filter_map(|it| labels::cluster_in(&it.labels, name)).collect())
+}
+
 pub fn find(api: &Api, reference: &Reference) -> Result<Vec<Resource>> {
     match reference {
         Reference::Network(reference) => network::find(api, reference),

@@ -11,6 +11,8 @@ use crate::api::{Api, Call, Named, Service, unless};
 
 /// The default of `s3api`, whatever the cloud calls its region.
 const SIGNING_REGION: &str = "us-east-1";
+/// A bucket has at most one object whose name starts so.
+const STATE_COPY: &str = "rke2w-state-";
 /// Keeps a call far below the engine's limits on requests and time.
 const DELETIONS_PER_CALL: usize = 100;
 
@@ -26,7 +28,7 @@ pub fn list(cluster: &Cluster) -> Result<Vec<Resource>> {
 
 fn read(Cluster { api, marks }: &Cluster, name: &str) -> Result<Option<Resource>> {
     let call = api.call(Service::ObjectStore, format!("read the container {name}"));
-    let Some(reply) = unless(&[ErrorKind::NotFound], call.get(&first_objects(name, 1)))? else {
+    let Some(reply) = unless(&[ErrorKind::NotFound], call.get(&first_objects(name, 2)))? else {
         return Ok(None);
     };
     let Some(key) = marks.key_in_headers(|name| reply.header(name)) else {
@@ -36,7 +38,7 @@ fn read(Cluster { api, marks }: &Cluster, name: &str) -> Result<Option<Resource>
         endpoint: origin(api),
         region: SIGNING_REGION.into(),
         name: name.into(),
-        holds_objects: !reply.items::<Named>()?.is_empty(),
+        holds_objects: reply.items::<Named>()?.iter().any(|object| !object.name.starts_with(STATE_COPY)),
     };
     Ok(Some(Resource { detail: Detail::Bucket(access), ..ready(name.into(), key, Spec::Bucket) }))
 }

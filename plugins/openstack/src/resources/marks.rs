@@ -23,6 +23,20 @@ pub fn unique_name(owner: &Owner) -> String {
     format!("{}-{}", owner.cluster_name, owner.cluster_id)
 }
 
+/// The ID in a description, if a cluster of this name wrote it.
+pub fn cluster_in_description<'a>(description: &'a str, name: &str) -> Option<&'a str> {
+    let (id, rest) = description.strip_prefix("rke2w cluster=")?.split_once(' ')?;
+    rest.split(' ').any(|word| word.strip_prefix("name=") == Some(name)).then_some(id)
+}
+
+/// The ID at the end of a bucket's name, if a cluster of this name would call its bucket so.
+pub fn cluster_in_bucket_name(bucket: &str, name: &str) -> Option<String> {
+    let mut words = bucket.rsplit('-');
+    let (id, key) = (words.next()?, words.next()?);
+    let marks = Marks(Owner { cluster_id: id.to_owned(), cluster_name: name.to_owned() });
+    (Marks::could_be_tag(&marks.tag()) && marks.bucket_name(key).ok()? == bucket).then_some(marks.0.cluster_id)
+}
+
 impl Marks {
     /// The name that people see in the cloud's console.
     pub fn name(&self, key: &str) -> String {
@@ -143,6 +157,16 @@ mod tests {
             let headers = writer.headers("vip");
             assert_eq!(ours.key_in_headers(|name| Some(headers.iter().find(|it| it.0 == name)?.1)), key);
         }
+    }
+
+    #[test]
+    fn only_the_whole_name_finds_a_cluster() {
+        for (writer, found) in [("prod", Some("aaaaaaaaaaaa")), ("prod-2", None), ("pro", None)] {
+            let writer = marks(writer, "aaaaaaaaaaaa");
+            assert_eq!(cluster_in_description(&writer.description("vip"), "prod"), found);
+            assert_eq!(cluster_in_bucket_name(&writer.bucket_name("snapshots").unwrap(), "prod").as_deref(), found);
+        }
+        assert_eq!(cluster_in_bucket_name("prod-snapshots-old", "prod"), None);
     }
 
     #[test]

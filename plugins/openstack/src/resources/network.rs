@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 use super::{Cluster, Collection, Described, half_made, interface, ready};
 use crate::api::{Api, Service};
 
-const NETWORKS: Collection = Collection { path: "/networks", member: "networks", noun: "network" };
+pub const NETWORKS: Collection = Collection { path: "/networks", member: "networks", noun: "network" };
 const SUBNETS: Collection = Collection { path: "/subnets", member: "subnets", noun: "subnet" };
 
 /// What the engine knows a network by: `<network>/<subnet>`. The add-ons need both, offline.

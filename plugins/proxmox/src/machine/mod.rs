@@ -15,6 +15,7 @@ use rke2w_sdk::{Error, Result};
 pub use self::refit::refit;
 use self::survey::{Machine, Survey, Vm};
 use crate::api::{Api, Form};
+use crate::config::Config;
 use crate::datacenter::Datacenter;
 use crate::marks::{self, Name};
 use crate::options::Options;
@@ -31,6 +32,20 @@ pub fn list(api: &Api, owner: &Owner) -> Result<Vec<Resource>> {
 
 pub fn host_of(spec: &MachineSpec) -> Result<&str> {
     spec.zone.as_deref().ok_or_else(|| Error::invalid("the machine has no host").with_hint("name one under `zones`"))
+}
+
+/// A tag does not tell `prod` from `prod-2`, whose nodes' names start alike. The notes do.
+pub fn list_clusters(api: &Api, name: &str) -> Result<Vec<String>> {
+    let (datacenter, mut ids) = (Datacenter::read(api)?, Vec::new());
+    for guest in datacenter.guests.iter().filter(|guest| !guest.template) {
+        let mark = guest.tags().find_map(|tag| marks::name_in(tag, guest.vmid));
+        let Some(Name { cluster, .. }) = mark.filter(|it| it.key.starts_with(&format!("{name}-"))) else { continue };
+        let config = datacenter.is_online(&guest.host).then(|| Config::read(api, guest)).transpose()?;
+        if config.as_ref().and_then(|it| notes::cluster_name(it.notes())).is_none_or(|noted| noted == name) {
+            ids.push(cluster.to_owned());
+        }
+    }
+    Ok(ids)
 }
 
 pub fn create(api: &Api, owner: &Owner, key: &str, spec: &MachineSpec) -> Result<Resource> {

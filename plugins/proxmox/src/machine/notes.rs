@@ -4,10 +4,15 @@ use std::collections::BTreeMap;
 
 use serde_json::json;
 
+const CLUSTER: &str = "A node of the cluster ";
 const METADATA: &str = "rke2w metadata: ";
 
 pub fn first(cluster_name: &str, mark: &str) -> String {
-    format!("A node of the cluster {cluster_name}. rke2w knows it by this line and by its tags:\n\n{mark}\n")
+    format!("{CLUSTER}{cluster_name}. rke2w knows it by this line and by its tags:\n\n{mark}\n")
+}
+
+pub fn cluster_name(notes: &str) -> Option<&str> {
+    Some(notes.split_once(CLUSTER)?.1.split_once('.')?.0)
 }
 
 pub fn metadata(notes: &str) -> Vec<(String, String)> {
@@ -33,6 +38,7 @@ mod tests {
         let notes = first("demo", "mark") + "\nAsk before a restart.\n";
         let pairs = vec![("a: b".to_owned(), "two\nlines, \"é\"".to_owned())];
         let labelled = with_metadata(&with_metadata(&notes, &[("old".into(), "1".into())]), &pairs);
+        assert_eq!(cluster_name(&labelled), Some("demo"));
         assert_eq!((metadata(&labelled), with_metadata(&labelled, &[])), (pairs, notes));
     }
 }

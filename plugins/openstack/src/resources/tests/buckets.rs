@@ -12,7 +12,7 @@ fn named(names: &[&str]) -> Value {
 
 fn with_container(script: Script, objects: &[&str]) -> Script {
     script
-        .on(&format!("GET {ACCOUNT}/{NAME}?format=json&limit=1"), 200, named(objects))
+        .on(&format!("GET {ACCOUNT}/{NAME}?format=json&limit=2"), 200, named(objects))
         .header("x-container-object-count", "0")
         .header("x-container-meta-rke2w-cluster", "aaaaaaaaaaaa")
         .header("x-container-meta-rke2w-key", "snapshots")
@@ -30,9 +30,18 @@ fn a_container_is_ours_by_its_metadata_and_full_by_its_listing() {
         .on(&format!("GET {ACCOUNT}?format=json"), 200, named(&["a-aaaaaaaaaaaa", "b c"]))
         .on(&format!("GET {ACCOUNT}?format=json&marker=b%20c"), 200, named(&[NAME]))
         .on(&format!("GET {ACCOUNT}?format=json&marker={NAME}"), 204, json!(""))
-        .on(&format!("GET {ACCOUNT}/a-aaaaaaaaaaaa?format=json&limit=1"), 200, named(&[]));
+        .on(&format!("GET {ACCOUNT}/a-aaaaaaaaaaaa?format=json&limit=2"), 200, named(&[]));
     let script = with_container(script, &["snapshot"]);
     assert_eq!(cluster(&script).list(Kind::Bucket).unwrap(), [bucket(true)]);
+}
+
+#[test]
+fn the_copy_of_the_state_is_no_snapshot() {
+    for (objects, is_full) in [(&["rke2w-state-a.age"][..], false), (&["rke2w-state-a.age", "z/snapshot"], true)] {
+        let script = Script::new().on(&format!("GET {ACCOUNT}?format=json"), 200, named(&[NAME]));
+        let script = script.on(&format!("GET {ACCOUNT}?format=json&marker={NAME}"), 204, json!(""));
+        assert_eq!(cluster(&with_container(script, objects)).list(Kind::Bucket).unwrap(), [bucket(is_full)]);
+    }
 }
 
 #[test]
