@@ -26,4 +26,5 @@ mod proxmox;
 mod schema;
 mod secrets;
 mod snapshots;
+mod stateless;
 mod transport;

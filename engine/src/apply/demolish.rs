@@ -29,6 +29,8 @@ pub struct Demolition {
     fate: SnapshotFate,
     volume_fate: VolumeFate,
     state: State,
+    /// The state is only an outline, with no real secret to keep.
+    is_stateless: bool,
 }
 
 /// What stays of a cluster that is destroyed.
@@ -36,7 +38,8 @@ pub struct Demolition {
 pub struct Keepsake {
     pub cluster_id: String,
     pub buckets: Vec<String>,
-    pub tokens: PathBuf,
+    /// None for a cluster whose state was lost.
+    pub tokens: Option<PathBuf>,
 }
 
 /// What one look at the cloud shows.
@@ -55,6 +58,21 @@ impl Operator {
     ) -> Result<Option<Demolition>, Problem> {
         let Some(state) = self.load_state()? else { return Ok(None) };
         self.demolition(state, fate, volume_fate).await.map(Some)
+    }
+
+    /// Lists what the cluster of this ID owns, whether its state is here or not.
+    pub async fn propose_demolition_of(
+        &self,
+        cluster_id: &str,
+        fate: SnapshotFate,
+        volume_fate: VolumeFate,
+    ) -> Result<Demolition, Problem> {
+        let mut known = self.load_state()?.into_iter().chain(self.retired()?);
+        if let Some(state) = known.find(|state| state.owner.cluster_id == cluster_id) {
+            return self.demolition(state, fate, volume_fate).await;
+        }
+        let demolition = self.demolition(self.outline_of(cluster_id).await?.state, fate, volume_fate).await?;
+        Ok(Demolition { is_stateless: true, ..demolition })
     }
 
     /// Lists what a destroyed cluster left behind. Only its ID can ask for that: a command that is
@@ -87,7 +105,7 @@ impl Operator {
         let (Remains { deletable, kept_buckets, warnings }, Sweep { doomed, kept_volumes, warnings: more }) =
             futures::try_join!(self.remains(&state, fate), self.survey_leftovers(&state.owner, volume_fate))?;
         let (steps, warnings) = (sweep::weave(&teardown::destroy(&deletable), &doomed), [warnings, more].concat());
-        Ok(Demolition { steps, warnings, kept_buckets, kept_volumes, fate, volume_fate, state })
+        Ok(Demolition { steps, warnings, kept_buckets, kept_volumes, fate, volume_fate, state, is_stateless: false })
     }
 
     /// Deletes the cluster. The state goes last, once a listing has shown that nothing is left.
@@ -96,7 +114,7 @@ impl Operator {
         demolition: Demolition,
         progress: &dyn Progress,
     ) -> Result<Option<Keepsake>, Findings> {
-        let Demolition { steps, fate, volume_fate, mut state, .. } = demolition;
+        let Demolition { steps, fate, volume_fate, mut state, is_stateless, .. } = demolition;
         // They go with the state.
         let kept = std::mem::take(&mut state.interfaces);
         let is_kept = |it: &Resource| it.spec.kind() == Kind::Interface && kept.contains_key(&it.name);
@@ -133,7 +151,7 @@ impl Operator {
             self.store.clear(&state.owner)?;
             return Ok(None);
         }
-        let tokens = self.store.retire(&state)?;
+        let tokens = (!is_stateless).then(|| self.store.retire(&state)).transpose()?;
         Ok(Some(Keepsake { cluster_id: state.owner.cluster_id, buckets: kept_buckets, tokens }))
     }
 
@@ -181,8 +199,10 @@ impl Operator {
                 kept_buckets.extend(users_buckets.cloned());
             }
             SnapshotFate::Delete => warnings.extend(users_buckets.map(|name| {
-                Problem::new(format!("the snapshots in your bucket {name} stay, but the tokens that open them go"))
-                    .hint("rke2w deletes nothing in a bucket that it did not make")
+                Problem::new(format!(
+                    "the snapshots in your bucket {name} stay, with any copy of the state, but the tokens here go"
+                ))
+                .hint("rke2w deletes nothing in a bucket that it did not make")
             })),
         }
         Ok(Remains { deletable, kept_buckets, warnings })

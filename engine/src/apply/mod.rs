@@ -14,6 +14,7 @@ mod preflight;
 mod progress;
 mod provision;
 pub mod reach;
+pub mod recovery;
 mod refit;
 mod resources;
 mod route;
@@ -25,6 +26,7 @@ mod tasks;
 #[cfg(test)]
 mod tests;
 mod visit;
+mod visitors;
 mod wait;
 
 use std::net::Ipv4Addr;
@@ -92,13 +94,15 @@ impl Operator {
 
     async fn propose_for(&self, errand: &Errand, intent: &Intent) -> Result<Proposal, Findings> {
         let mut state = self.load_state()?;
+        if state.is_none() && *errand == Errand::Apply && intent.replace.is_none() && !intent.is_new_cluster {
+            self.refuse_second_cluster().await?;
+        }
         let found = observe::loans(self, state.as_ref()).await?;
         let (account, seen) = futures::try_join!(
             observe::account(self, state.as_ref(), found.clone()),
             observe::cluster(self, state.as_ref(), &found)
         )?;
-        let mut findings = self.findings.clone();
-        findings.warnings.extend(state.is_none().then(|| self.hint_at_renaming()).flatten());
+        let findings = self.findings.clone();
         // An image is pinned until the user asks for its newest build.
         state.iter_mut().filter(|_| intent.wants_new_images).for_each(|state| state.pins.images.clear());
         let plan = |state: Option<&State>| {
@@ -206,7 +210,7 @@ impl Operator {
 
     fn no_state(&self) -> Problem {
         Problem::new(format!("there is no state of a cluster {}", self.cluster.name))
-            .hint("create it with `rke2w apply`, or bring the `.rke2w` folder from where it was created")
+            .hint("create it with `rke2w apply`, or bring its state back with `rke2w recover`")
     }
 
     /// For a cluster that has no state, where others do.

@@ -115,7 +115,7 @@ pub(super) async fn cluster(operator: &Operator, state: Option<&State>, found: &
     Ok(seen)
 }
 
-async fn read<T>(
+pub(super) async fn read<T>(
     operator: &Operator,
     what: &str,
     request: impl AsyncFn() -> Result<T, CloudError>,

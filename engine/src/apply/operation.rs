@@ -207,8 +207,10 @@ fn begin_restore(
 ) -> Result<Operation, Problem> {
     let era = snapshot.map_or(state.history.current(), |snapshot| state.history.at(snapshot.taken)).cloned();
     let era = era.ok_or_else(|| {
-        Problem::new("the snapshot is older than this cluster, so the token that opens it is unknown")
-            .hint("`rke2w snapshot list` shows those of this cluster")
+        Problem::new(
+            "the snapshot is older than this cluster or its recovered state, so the token that opens it is unknown",
+        )
+        .hint("`rke2w snapshot list` shows those of this cluster")
     })?;
     if snapshot.is_none() && earlier.is_none() && state.members().any(|it| is_healthy(it, seen)) {
         return Err(has_quorum());

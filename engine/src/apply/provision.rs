@@ -4,7 +4,7 @@ use ipnet::Ipv4Net;
 
 use super::progress::Note;
 use super::run::Run;
-use crate::blueprint::{Node, kept_interface, keys};
+use crate::blueprint::{Blueprint, Node, kept_interface, keys};
 use crate::cloud::{InterfaceSpec, Key, Kind, Resource, Spec, UserData};
 use crate::plan::reconciled;
 use crate::problem::Problem;
@@ -135,24 +135,7 @@ impl Run<'_> {
             Some(key @ HostKey::SingleUse(_)) => key,
             _ => HostKey::SingleUse(generate_key_pair()?),
         };
-        let mut record = NodeRecord {
-            role: node.role(),
-            user: node.template.user.clone(),
-            host_key,
-            authorized_keys: node.template.authorized_keys.clone(),
-            built_with: node.build(),
-            image: node.template.image_id.clone(),
-            zone: node.zone.clone(),
-            rke2_version: node.template.rke2_version,
-            sizes: node.sizes(),
-            labels: Default::default(),
-            taints: Default::default(),
-            cordoned: false,
-            retired: false,
-            rebuild: None,
-            first_admits: firewall::operators(self.blueprint, node.role()),
-            enrolled_with: None,
-        };
+        let mut record = self.blueprint.record(node, host_key);
         self.save(|state| {
             if let Some(old) = state.nodes.get(&node.name).filter(|_| outlives_machine(state, &node.name)).cloned() {
                 // Its volumes are the old ones, and no larger than they were. Fixed ones are as wanted, or new.
@@ -176,4 +159,28 @@ fn outlives_machine(state: &State, node: &str) -> bool {
 
 fn missing(key: &Key) -> Problem {
     Problem::new(format!("the {key} does not exist")).hint("run `rke2w apply` again")
+}
+
+impl Blueprint {
+    /// That of a machine that is made now.
+    pub(super) fn record(&self, node: &Node, host_key: HostKey) -> NodeRecord {
+        NodeRecord {
+            role: node.role(),
+            user: node.template.user.clone(),
+            host_key,
+            authorized_keys: node.template.authorized_keys.clone(),
+            built_with: node.build(),
+            image: node.template.image_id.clone(),
+            zone: node.zone.clone(),
+            rke2_version: node.template.rke2_version,
+            sizes: node.sizes(),
+            labels: Default::default(),
+            taints: Default::default(),
+            cordoned: false,
+            retired: false,
+            rebuild: None,
+            first_admits: firewall::operators(self, node.role()),
+            enrolled_with: None,
+        }
+    }
 }

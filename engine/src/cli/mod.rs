@@ -14,6 +14,7 @@ mod output;
 mod plan;
 mod plugin;
 mod project;
+mod recover;
 mod render;
 mod schema;
 mod snapshot;
@@ -78,6 +79,8 @@ enum Command {
     Errand(errands::Command),
     /// Delete all that rke2w made for the cluster
     Destroy(destroy::Args),
+    /// Bring back a state that is lost, from the snapshots' bucket or the servers
+    Recover(recover::Args),
     /// Show the cluster's health, and the next command for anything wrong
     Status,
     /// Print the end of a node's log
@@ -136,6 +139,7 @@ fn run(command: &Command, common: &Common) -> Result<ExitCode, Findings> {
         Command::Apply(args) => online(apply::run(args, common))?,
         Command::Errand(command) => online(errands::run(command, common))?,
         Command::Destroy(args) => online(destroy::run(args, common))?,
+        Command::Recover(args) => online(recover::run(args, common))?,
         Command::Status => return online(status::run(common)),
         Command::Logs(args) => online(logs::run(args, common))?,
         Command::Snapshot(command) => online(snapshot::run(command, common))?,

@@ -19,7 +19,7 @@ impl World {
     }
 
     /// The machine that answers at a private address, or behind a floating one.
-    fn machine_at(&self, ip: IpAddr) -> Option<&str> {
+    pub fn machine_at(&self, ip: IpAddr) -> Option<&str> {
         let floating =
             self.resources(Kind::Address).find(|it| matches!(it.detail, Detail::PublicIp(public) if public == ip));
         let name = match floating {
@@ -65,7 +65,7 @@ impl World {
     }
 
     /// Goes to a node by the way that its target gives, checking each host key.
-    pub(super) fn connect(&mut self, target: &Target) -> Result<&mut Machine, NodeError> {
+    pub fn connect(&mut self, target: &Target) -> Result<&mut Machine, NodeError> {
         let silence = || NodeError::Unreachable("timed out".into());
         let wrong_key = |address| NodeError::WrongHostKey { address, fingerprint: "SHA256:model".into() };
         let reach = |ip: IpAddr, from: Option<&Machine>, has_route: bool| {

@@ -16,7 +16,11 @@ pub struct PublicKey(ssh_key::PublicKey);
 impl PublicKey {
     /// Its fingerprint and comment, as `ssh-keygen -l` shows them.
     pub fn label(&self) -> String {
-        format!("{} {}", self.0.fingerprint(ssh_key::HashAlg::Sha256), self.0.comment()).trim_end().to_owned()
+        format!("{} {}", self.fingerprint(), self.0.comment()).trim_end().to_owned()
+    }
+
+    pub fn fingerprint(&self) -> String {
+        self.0.fingerprint(ssh_key::HashAlg::Sha256).to_string()
     }
 
     pub fn algorithm(&self) -> ssh_key::Algorithm {

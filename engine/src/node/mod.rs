@@ -68,6 +68,16 @@ pub trait Nodes: Send + Sync {
     async fn disconnect(&self);
 }
 
+/// The user in person, for when rke2w's own key and the host keys are lost.
+#[async_trait]
+pub trait Visitor: Send + Sync {
+    /// What the machine at an address shows. Nobody logs in there.
+    async fn host_key(&self, address: SocketAddr, jump: Option<&Jump>) -> Result<PublicKey, NodeError>;
+
+    /// One of root's files, if it exists.
+    async fn read(&self, node: &Target, path: &str) -> Result<Option<Secret>, NodeError>;
+}
+
 /// One node, and the way to it.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Target {

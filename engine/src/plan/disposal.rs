@@ -87,7 +87,7 @@ fn review_node(situation: &Situation, node: &Node, findings: &mut Findings) -> V
                 "the state does not know the machine {}, so it has no host key for it",
                 node.name
             ));
-            findings.error(problem.hint("use the newest copy of the `.rke2w` folder"));
+            findings.error(problem.hint("use the newest copy of the state, or fetch it with `rke2w recover --force`"));
             None
         }
         (Some(NodeRecord { enrolled_with: Some(enrolled), .. }), _) if situation.membership.contains(&node.name) => {

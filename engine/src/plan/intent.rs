@@ -1,5 +1,7 @@
 //! What the user asks of a run, beyond what `cluster.yaml` says.
 
+use ipnet::IpNet;
+
 use super::Scope;
 
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -15,6 +17,10 @@ pub struct Intent {
     pub wants_new_images: bool,
     /// A node to replace, though nothing about it has changed.
     pub replace: Option<String>,
+    /// A cluster with no state is meant to be new, whatever others there are.
+    pub is_new_cluster: bool,
+    /// SSH is open to these for this run.
+    pub visitors: Vec<IpNet>,
 }
 
 impl Intent {

@@ -25,6 +25,7 @@ mod step;
 mod storage;
 pub mod teardown;
 mod versions;
+pub mod visitors;
 mod wanted;
 
 use std::collections::BTreeMap;
@@ -291,8 +292,10 @@ fn refuse_foreign_kubeconfig(situation: &Situation, findings: &mut Findings) {
         let file = format!("{}.rke2.yaml", situation.blueprint.cluster.name);
         let problem =
             Problem::new(format!("{file} is for a cluster at {} that the state does not know", kubeconfig.server));
-        findings
-            .error(problem.hint("bring back that cluster's `.rke2w` folder or, to build another, move the file away"));
+        findings.error(
+            problem
+                .hint("bring back that cluster's state with `rke2w recover` or, to build another, move the file away"),
+        );
     }
 }
 

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::amend::amend;
 use super::roster::{Renewal, Way};
 use super::wanted::Wanted;
-use super::{Action, Refit, Situation, StepId, Steps, disposal, roll, safety, teardown, wanted};
+use super::{Action, Refit, Situation, StepId, Steps, disposal, roll, safety, teardown, visitors, wanted};
 use crate::blueprint::{Blueprint, CredentialSource, Node, WayIn, borrowed, keys};
 use crate::cloud::{BucketKeySpec, Delegation, Inventory, Key, Kind, Resource, Role, Spec, Status};
 use crate::problem::{Findings, Problem};
@@ -63,6 +63,7 @@ pub(super) fn plan<'a>(
     let (blueprint, inventory) = (situation.blueprint, &situation.seen.inventory);
     let jump_host = jump_host(situation);
     let mut wanted = wanted::resources(blueprint, inventory, jump_host);
+    admit_visitors(situation, &mut wanted, findings);
     let mut doomed = disposal::doomed(situation, &wanted, findings);
     let mut cloud = CloudPlan { kept: inventory.clone(), jump_host, ..CloudPlan::default() };
     cloud.defer(situation, &mut wanted, &mut doomed);
@@ -187,6 +188,19 @@ impl CloudPlan<'_> {
             }
         }
         deletions
+    }
+}
+
+fn admit_visitors(Situation { blueprint, intent, .. }: &Situation, wanted: &mut Wanted, findings: &mut Findings) {
+    let rules = visitors::rules(&blueprint.cluster, &intent.visitors);
+    if rules.is_empty() {
+        return;
+    }
+    let doors = visitors::doors(&blueprint.topology.way_in, blueprint.pins.security_groups);
+    for door in doors.map_err(|problem| findings.error(problem)).unwrap_or_default() {
+        if let Some(Spec::RuleSet(set)) = wanted.get_mut(&door) {
+            set.rules.extend(rules.iter().cloned());
+        }
     }
 }
 

@@ -28,6 +28,7 @@ pub use self::causes::setting_behind;
 pub use self::egress::AWAITING_EGRESS;
 pub use self::egress::files_to_prepare;
 use self::first_boot::{FirstBoot, PrivateLink};
+pub use self::rke2_config::SERVER_CONFIG;
 use crate::blueprint::{Blueprint, Node, choose_from, keys};
 use crate::cloud::{ADDON_FOLDER, AddonSecret, Addons, Chart, Detail, Inventory, Knowledge, Role, StorageClass};
 use crate::node::{Digest, NodeFacts, NodeFile};

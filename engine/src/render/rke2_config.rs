@@ -14,6 +14,8 @@ use crate::spec::{Pool, Rke2Value};
 use crate::state::State;
 
 const FOLDER: &str = "/etc/rancher/rke2/config.yaml.d";
+/// It has the token.
+pub const SERVER_CONFIG: &str = "/etc/rancher/rke2/config.yaml.d/20-server.yaml";
 const PASSWORD: &str = "/etc/rancher/node/password";
 
 /// Telemetry and RuntimeClasses. A version that lacks a chart ignores its name.
@@ -29,7 +31,7 @@ pub(super) fn files(renderer: &Renderer, node: &Node, blanks: &mut Blanks) -> Re
         drop_in("50-user", &user_config(&node.template.pool, renderer.state.is_none()), Effect::Restart)?,
     ];
     if node.role() == Role::Server {
-        files.push(drop_in("20-server", &server_config(renderer, node, blanks), Effect::Restart)?);
+        files.push(ManagedFile::private(SERVER_CONFIG, yaml(&server_config(renderer, node, blanks))?, Effect::Restart));
         files.extend(snapshots::files(renderer, blanks)?);
     }
     // The founder starts without this file, and gets it as soon as there is a cluster to name.

@@ -23,6 +23,8 @@ pub struct Snapshots {
     pub folder: Option<String>,
     /// For the one server that restores, and for no other.
     pub restore_key: Option<S3Key>,
+    /// The bucket gets an encrypted copy of the state.
+    pub copies_state: bool,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -58,7 +60,14 @@ pub struct S3Key {
 impl Default for Snapshots {
     fn default() -> Self {
         let store = SnapshotStore::Cloud { is_required: false, key: None };
-        Self { schedule: SCHEDULE.into(), retention: RETENTION, store, folder: None, restore_key: None }
+        Self {
+            schedule: SCHEDULE.into(),
+            retention: RETENTION,
+            store,
+            folder: None,
+            restore_key: None,
+            copies_state: true,
+        }
     }
 }
 
@@ -80,22 +89,26 @@ impl Snapshots {
 pub fn read(field: &Field, files: &Files) -> Read<Snapshots> {
     let settings = field.table(|table| {
         let s3 = table.optional("s3", |field| s3(field, files));
-        let has_s3 = s3.is_some();
+        let state_copy = table.optional("state_copy", flag);
+        let for_bucket = s3.as_ref().map(|_| "s3").or((state_copy == Some(true)).then_some("state_copy"));
         let snapshots = Snapshots {
             schedule: table.optional("schedule", schedule).unwrap_or(SCHEDULE.into()),
             retention: table.optional("retention", number(1..=10_000)).unwrap_or(RETENTION),
+            copies_state: state_copy.unwrap_or(true),
             ..s3.unwrap_or_default()
         };
-        (snapshots, table.optional("object_store", flag), has_s3)
+        (snapshots, table.optional("object_store", flag), for_bucket)
     });
-    let (snapshots, object_store, has_s3) = settings.map_err(|problem| {
+    let (snapshots, object_store, for_bucket) = settings.map_err(|problem| {
         problem.hint(
             "snapshots are always on: leave this out, or write `{ object_store: false }` to keep them on the servers",
         )
     })?;
     let store = match (object_store, snapshots.store) {
-        (Some(false), _) if has_s3 => {
-            return Err(Problem::new("`s3` has no effect with `object_store: false`").hint("remove one of them"));
+        (Some(false), _) if let Some(key) = for_bucket => {
+            return Err(
+                Problem::new(format!("`{key}` has no effect with `object_store: false`")).hint("remove one of them")
+            );
         }
         (Some(false), _) => SnapshotStore::Servers,
         (Some(true), SnapshotStore::Cloud { key, .. }) => SnapshotStore::Cloud { is_required: true, key },

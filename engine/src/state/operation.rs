@@ -108,6 +108,11 @@ impl History {
         }
     }
 
+    /// The eras of the current token.
+    pub fn since_last_rotation(&self) -> Self {
+        Self(self.0.chunk_by(|a, b| a.token == b.token).next_back().unwrap_or_default().to_vec())
+    }
+
     pub fn current(&self) -> Option<&Era> {
         self.0.last()
     }

@@ -12,6 +12,7 @@ use serde_json::{Value, json};
 
 use self::double::{Double, KEY, SECRET};
 use crate::harness::User;
+use crate::stateless::{colleague_of, only_the_id_destroys};
 
 fn cluster(servers: u32) -> Value {
     json!({
@@ -53,6 +54,17 @@ fn passes_the_conformance_checks() {
         .succeeds()
         .says("round 2: the machine conformance-server-1 is changed");
     assert_eq!(cloud.operate(|world| world.inventory()), before);
+}
+
+#[test]
+fn with_no_state_only_the_id_destroys() {
+    let (cloud, user) = scene(1);
+    let inventory = || cloud.operate(|world| world.inventory());
+    let before = inventory();
+    only_the_id_destroys(&user, &colleague_of(&user), || {
+        inventory().iter().filter(|it| it.starts_with("instance ")).count()
+    });
+    assert_eq!(inventory(), before);
 }
 
 #[test]

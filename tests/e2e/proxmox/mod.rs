@@ -13,6 +13,7 @@ use serde_json::Value;
 
 use self::double::Double;
 use crate::harness::{User, repository};
+use crate::stateless::{colleague_of, only_the_id_destroys};
 
 /// The example, with one agent.
 fn cluster(servers: u32) -> Value {
@@ -78,6 +79,18 @@ fn init_says_what_is_left_to_fill_in() {
     let user = User::new();
     user.run("init --provider proxmox").succeeds().says("`network` is only an example");
     user.run("plan --offline").succeeds().says("192.0.2.20-192.0.2.39").never_says("credential");
+}
+
+#[test]
+fn with_no_state_only_the_id_destroys() {
+    let scene = Scene::new(1);
+    let neighbour = colleague_of(&scene.user);
+    neighbour.edit(|cluster| {
+        cluster["network"]["addresses"] = ["192.0.2.230-192.0.2.239"].as_slice().into();
+        cluster["network"]["vip"] = "192.0.2.201".into();
+    });
+    only_the_id_destroys(&scene.user, &neighbour, || scene.made().iter().filter(|it| it.starts_with("VM ")).count());
+    assert_eq!(scene.made(), [""; 0]);
 }
 
 #[test]

@@ -7,15 +7,16 @@ use futures::future::join_all;
 use itertools::Itertools;
 
 pub use self::catalog::Snapshot;
-pub use self::s3::{Buckets, S3};
+pub use self::s3::{Buckets, Objects, S3};
 use super::Operator;
 use super::reach::Live;
 use super::visit::{Visit, fresh_mark};
-use crate::cloud::{Credential, Role};
+use crate::cloud::{Credential, Inventory, Role};
 use crate::node::{SnapshotFile, Task};
 use crate::problem::Problem;
 use crate::render::snapshots::{self, Bucket};
 use crate::spec::{Rke2Value, S3Key, SnapshotStore};
+use crate::state::State;
 
 /// What RKE2 calls those of its schedule, unless `etcd-snapshot-name` says otherwise.
 const SCHEDULED: &str = "etcd-snapshot";
@@ -45,7 +46,8 @@ impl Operator {
 
     /// With a bucket, one server saves into it. With none, each saves its own, and the first is returned.
     pub async fn save_snapshot(&self, live: &Live) -> Result<Snapshot, Problem> {
-        let (visit, in_bucket) = (self.visit_servers(live).await?, self.bucket(live)?.is_some());
+        let (visit, in_bucket) =
+            (self.visit_servers(live).await?, self.bucket(&live.state, &live.inventory)?.is_some());
         let mut servers = visit.working_servers().map(|(name, _)| name).collect_vec();
         let first = *servers.first().ok_or_else(|| no_working_server("saved"))?;
         if in_bucket {
@@ -96,12 +98,14 @@ impl Operator {
     }
 
     pub(super) async fn gather_snapshots(&self, visit: &Visit<'_>) -> Result<Listing, Problem> {
-        let bucket = self.bucket(visit.live)?;
+        let bucket = self.bucket(&visit.live.state, &visit.live.inventory)?;
         let in_bucket = async {
             let Some(bucket) = &bucket else { return Ok(Vec::new()) };
             let (settings, owner) = (&self.cluster.snapshots, &visit.live.state.owner);
             let folder = snapshots::folder(settings.folder.as_ref(), &owner.cluster_name, &owner.cluster_id);
-            let listing = async { self.buckets.list(bucket, &folder, &self.reading_key(visit.live)?).await };
+            // The servers' own key may be one that only writes.
+            let key = self.bucket_key(&visit.live.state, settings.restore_key.as_ref());
+            let listing = async { self.buckets.list(bucket, &folder, &key?).await };
             listing.await.map_err(|problem| problem.during(format!("cannot list the bucket {}", bucket.name)))
         };
         let ask = async |(name, _): (&str, _)| Some((name.to_owned(), visit.snapshot_files(name).await.ok()?));
@@ -117,8 +121,7 @@ impl Operator {
         })
     }
 
-    fn bucket(&self, live: &Live) -> Result<Option<Bucket>, Problem> {
-        let Live { state, inventory, .. } = live;
+    pub(super) fn bucket(&self, state: &State, inventory: &Inventory) -> Result<Option<Bucket>, Problem> {
         match (&self.cluster.snapshots.store, inventory.bucket().or(state.object_store.bucket.as_ref())) {
             (SnapshotStore::Users(bucket), _) => Ok(Some(snapshots::users_bucket(bucket))),
             (SnapshotStore::Cloud { .. }, Some(bucket)) => {
@@ -129,15 +132,15 @@ impl Operator {
         }
     }
 
-    /// The key for restores if it is at hand, as the servers' own may be one that only writes.
-    fn reading_key(&self, live: &Live) -> Result<Credential, Problem> {
+    /// `preferred` if it is at hand, or else the servers' own.
+    pub(super) fn bucket_key(&self, state: &State, preferred: Option<&S3Key>) -> Result<Credential, Problem> {
         let settings = &self.cluster.snapshots;
         let at_hand = |key: &S3Key| {
             let (id, secret) = self.secrets.get(&key.id).zip(self.secrets.get(&key.secret))?;
             Some(Credential { id: id.expose().to_owned(), secret: secret.clone() })
         };
-        let issued = live.state.object_store.key.as_ref().map(|key| key.credential.clone());
-        let key = settings.restore_key.iter().chain(settings.supplied_key()).find_map(at_hand);
+        let issued = state.object_store.key.as_ref().map(|key| key.credential.clone());
+        let key = preferred.into_iter().chain(settings.supplied_key()).find_map(at_hand);
         key.or(issued.filter(|_| settings.supplied_key().is_none())).ok_or_else(|| {
             Problem::new("there is no key for it").hint("set the variables or files that `etcd_snapshots.s3` names")
         })

@@ -1,10 +1,10 @@
-//! Lists a bucket straight from this computer.
+//! Uses a bucket straight from this computer.
 
 use std::time::Duration;
 
 use async_trait::async_trait;
 use jiff::Timestamp;
-use reqwest::{Certificate, Client, StatusCode, redirect};
+use reqwest::{Certificate, Client, RequestBuilder, StatusCode, redirect};
 use rusty_s3::actions::{ListObjectsV2, ListObjectsV2Response};
 use rusty_s3::{Credentials, S3Action as _, UrlStyle};
 use url::Url;
@@ -26,8 +26,8 @@ const PATIENCE: Duration = Duration::from_secs(5);
 const PAGE_TIMEOUT: Duration = Duration::from_secs(30);
 /// Of 1,000 objects each.
 const MOST_PAGES: usize = 200;
-/// A full page takes about half of one.
-const LARGEST_PAGE_MIB: usize = 8;
+/// A full page takes about half of one, and the state of a thousand nodes about one.
+const LARGEST_REPLY_MIB: usize = 8;
 const QUOTED_CHARACTERS: usize = 200;
 
 #[async_trait(?Send)]
@@ -36,16 +36,42 @@ pub trait Buckets: Send + Sync {
     async fn list(&self, bucket: &Bucket, folder: &str, key: &Credential) -> Result<Vec<SnapshotFile>, Problem>;
 }
 
+#[async_trait(?Send)]
+pub trait Objects {
+    async fn get(&self, bucket: &Bucket, name: &str, key: &Credential) -> Result<Option<Vec<u8>>, Problem>;
+    async fn put(&self, bucket: &Bucket, name: &str, contents: Vec<u8>, key: &Credential) -> Result<(), Problem>;
+}
+
 pub struct S3;
+
+#[async_trait(?Send)]
+impl Objects for S3 {
+    async fn get(&self, bucket: &Bucket, name: &str, key: &Credential) -> Result<Option<Vec<u8>>, Problem> {
+        let (client, bucket) = open(bucket)?;
+        let signed =
+            bucket.get_object(Some(&Credentials::new(&key.id, key.secret.expose())), name).sign(SIGNATURE_LIFE);
+        until(PATIENCE, Note::SILENT, async || match exchange(client.get(signed.clone()), &signed).await? {
+            Reply { status: StatusCode::NOT_FOUND, .. } => Ok(None),
+            reply => reply.accepted("read").map(Some),
+        })
+        .await
+    }
+
+    async fn put(&self, bucket: &Bucket, name: &str, contents: Vec<u8>, key: &Credential) -> Result<(), Problem> {
+        let (client, bucket) = open(bucket)?;
+        let signed =
+            bucket.put_object(Some(&Credentials::new(&key.id, key.secret.expose())), name).sign(SIGNATURE_LIFE);
+        until(PATIENCE, Note::SILENT, async || {
+            exchange(client.put(signed.clone()).body(contents.clone()), &signed).await?.accepted("write to").map(drop)
+        })
+        .await
+    }
+}
 
 #[async_trait(?Send)]
 impl Buckets for S3 {
     async fn list(&self, bucket: &Bucket, folder: &str, key: &Credential) -> Result<Vec<SnapshotFile>, Problem> {
-        let client = client(&bucket.trust).map_err(|error| Problem::new(error).during("cannot set TLS up"))?;
-        let endpoint = bucket.endpoint.clone().ok_or_else(|| Problem::new("it is not made yet"))?;
-        let style = if bucket.path_style == Some(false) { UrlStyle::VirtualHost } else { UrlStyle::Path };
-        let region = bucket.region.clone().unwrap_or_else(|| DEFAULT_REGION.to_owned());
-        let bucket = rusty_s3::Bucket::new(endpoint, style, bucket.name.clone(), region).map_err(Problem::new)?;
+        let (client, bucket) = open(bucket)?;
         let (key, prefix) = (Credentials::new(&key.id, key.secret.expose()), format!("{folder}/"));
 
         let mut first = bucket.list_objects_v2(Some(&key));
@@ -70,6 +96,14 @@ impl Buckets for S3 {
     }
 }
 
+fn open(bucket: &Bucket) -> Result<(Client, rusty_s3::Bucket), Problem> {
+    let client = client(&bucket.trust).map_err(|error| Problem::new(error).during("cannot set TLS up"))?;
+    let endpoint = bucket.endpoint.clone().ok_or_else(|| Problem::new("it is not made yet"))?;
+    let style = if bucket.path_style == Some(false) { UrlStyle::VirtualHost } else { UrlStyle::Path };
+    let region = bucket.region.clone().unwrap_or_else(|| DEFAULT_REGION.to_owned());
+    Ok((client, rusty_s3::Bucket::new(endpoint, style, bucket.name.clone(), region).map_err(Problem::new)?))
+}
+
 fn client(trust: &Trust) -> reqwest::Result<Client> {
     let authorities = Certificate::from_pem_bundle(trust.ca_certificates.as_deref().unwrap_or_default().as_bytes())?;
     let client = crate::provider::client().tls_certs_merge(authorities).tls_danger_accept_invalid_certs(trust.insecure);
@@ -77,10 +111,26 @@ fn client(trust: &Trust) -> reqwest::Result<Client> {
 }
 
 async fn page(client: &Client, signed: Url) -> Result<ListObjectsV2Response, Setback> {
-    // The signature is as good as the key for this listing, and a service may quote it.
+    let reply = exchange(client.get(signed.clone()), &signed).await?;
+    let service = reply.service.clone();
+    ListObjectsV2::parse_response(&String::from_utf8_lossy(&reply.accepted("list")?))
+        .map_err(|error| Problem::new(format!("{service} sent no listing: {error}")).into())
+}
+
+struct Reply {
+    service: String,
+    status: StatusCode,
+    body: Vec<u8>,
+}
+
+fn passing(problem: Problem) -> Setback {
+    Setback::Passing { problem, pause: None }
+}
+
+async fn exchange(request: RequestBuilder, signed: &Url) -> Result<Reply, Setback> {
+    // The signature is as good as the key for this request, and a service may quote it.
     signed.query_pairs().filter(|(name, _)| name == "X-Amz-Signature").for_each(|(_, it)| drop(Secret::new(it)));
     let service = signed.origin().ascii_serialization();
-    let passing = |problem: Problem| Setback::Passing { problem, pause: None };
     let unreachable = |error: reqwest::Error| {
         let error = error.without_url();
         let causes = std::iter::successors(Some(&error as &dyn std::error::Error), |error| error.source());
@@ -90,25 +140,32 @@ async fn page(client: &Client, signed: Url) -> Result<ListObjectsV2Response, Set
         )
     };
 
-    let (mut response, mut body) = (client.get(signed).send().await.map_err(unreachable)?, Vec::new());
+    let (mut response, mut body) = (request.send().await.map_err(unreachable)?, Vec::new());
     while let Some(chunk) = response.chunk().await.map_err(unreachable)? {
         body.extend_from_slice(&chunk);
-        if body.len() > LARGEST_PAGE_MIB << 20 {
-            return Err(Problem::new(format!("{service} sent a page of more than {LARGEST_PAGE_MIB} MiB")).into());
+        if body.len() > LARGEST_REPLY_MIB << 20 {
+            return Err(Problem::new(format!("{service} sent more than {LARGEST_REPLY_MIB} MiB")).into());
         }
     }
-    let (status, body) = (response.status(), String::from_utf8_lossy(&body));
-    let refusal = Problem::new(format!("{service} answered {status}"));
-    let refusal = refusal.evidence(body.chars().take(QUOTED_CHARACTERS).collect::<String>());
-    match status {
-        StatusCode::OK => ListObjectsV2::parse_response(&body)
-            .map_err(|error| Problem::new(format!("{service} sent no listing: {error}")).into()),
-        _ if status.is_server_error() || status == StatusCode::TOO_MANY_REQUESTS => {
-            Err(passing(refusal.hint("try again later")))
+    Ok(Reply { service, status: response.status(), body })
+}
+
+impl Reply {
+    /// `verb` is what the key was to do with the bucket.
+    fn accepted(self, verb: &str) -> Result<Vec<u8>, Setback> {
+        let Self { service, status, body } = self;
+        if status == StatusCode::OK {
+            return Ok(body);
         }
-        _ => {
-            Err(refusal.hint("check that the key may list the bucket, its `region`, and this computer's clock").into())
-        }
+        let refusal = Problem::new(format!("{service} answered {status}"));
+        let refusal =
+            refusal.evidence(String::from_utf8_lossy(&body).chars().take(QUOTED_CHARACTERS).collect::<String>());
+        Err(match status.is_server_error() || status == StatusCode::TOO_MANY_REQUESTS {
+            true => passing(refusal.hint("try again later")),
+            false => refusal
+                .hint(format!("check that the key may {verb} the bucket, its `region`, and this computer's clock"))
+                .into(),
+        })
     }
 }
 

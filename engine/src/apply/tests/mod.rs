@@ -8,6 +8,7 @@ mod failures;
 mod interruptions;
 mod networks;
 mod operations;
+mod recovery;
 mod rolls;
 mod setbacks;
 mod simulation;

@@ -55,7 +55,7 @@ fn kept_volume(KeptVolume { id, name, disk, monthly }: &KeptVolume) -> Value {
 
 pub fn keepsake(keepsake: Option<&Keepsake>) -> Value {
     keepsake
-        .map(|it| json!({ "cluster_id": it.cluster_id, "buckets": it.buckets, "tokens": it.tokens.to_string_lossy() }))
+        .map(|it| json!({ "cluster_id": it.cluster_id, "buckets": it.buckets, "tokens": it.tokens.as_ref().map(|path| path.to_string_lossy()) }))
         .into()
 }
 

@@ -43,22 +43,26 @@ impl UserKeys {
         Ok((addresses.collect(), Login { user: user.clone(), host_keys }))
     }
 
-    pub(super) async fn log_in<H: Handler>(&self, handle: &mut Handle<H>, user: &str) -> Result<(), NodeError> {
+    pub(super) async fn log_in<H: Handler>(
+        &self,
+        handle: &mut Handle<H>,
+        user: &str,
+        host: &str,
+    ) -> Result<(), NodeError> {
         const SUPPLY: &str = "add your key to ssh-agent with `ssh-add`, or pass one with no passphrase as --identity";
         let unusable = |cause: String| NodeError::Bastion { cause, hint: SUPPLY };
-        let broken =
-            |error: &dyn std::fmt::Display| NodeError::Unreachable(format!("cannot reach the bastion: {error}"));
+        let broken = |error: &dyn std::fmt::Display| NodeError::Unreachable(format!("cannot reach {host}: {error}"));
         let hash = handle.best_supported_rsa_hash().await.map_err(|error| broken(&error))?.flatten();
 
         if let Some(path) = &self.identity {
             let key = load_secret_key(path, None)
-                .map_err(|error| unusable(format!("cannot use {} for the bastion: {error}", path.display())))?;
+                .map_err(|error| unusable(format!("cannot use {} for {host}: {error}", path.display())))?;
             let result = handle.authenticate_publickey(user, PrivateKeyWithHashAlg::new(Arc::new(key), hash)).await;
             if result.map_err(|error| broken(&error))?.success() {
                 return Ok(());
             }
         } else {
-            let socket = self.agent.as_ref().ok_or_else(|| unusable("there is no key for the bastion".to_owned()))?;
+            let socket = self.agent.as_ref().ok_or_else(|| unusable(format!("there is no key for {host}")))?;
             let silent = |error: &dyn std::fmt::Display| unusable(format!("ssh-agent gives no key: {error}"));
             let mut agent = AgentClient::connect_uds(socket).await.map_err(|error| silent(&error))?;
             for identity in agent.request_identities().await.map_err(|error| silent(&error))? {
@@ -78,8 +82,8 @@ impl UserKeys {
             }
         }
         Err(NodeError::Bastion {
-            cause: format!("the bastion accepts none of your keys for the user {user}"),
-            hint: "check `bastion.user`, and that ssh-agent or --identity has the key that it knows",
+            cause: format!("{host} accepts none of your keys for the user {user}"),
+            hint: "check that user (`bastion.user`, or `system_user` for a node), and that ssh-agent or --identity has a key that it knows",
         })
     }
 }

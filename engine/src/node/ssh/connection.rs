@@ -12,7 +12,7 @@ use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
 
 use super::UserKeys;
-use crate::node::{KeyPair, Login, NodeError, UsersBastion};
+use crate::node::{KeyPair, Login, NodeError, PublicKey, UsersBastion};
 use crate::problem::Problem;
 
 /// For each of reaching a port, logging in and opening a channel.
@@ -29,7 +29,8 @@ const AGENT_TIMEOUT: Duration = Duration::from_secs(25);
 
 /// Makes connections.
 pub struct Dialer {
-    key: Arc<PrivateKey>,
+    /// With none, the user's own keys log in everywhere.
+    key: Option<Arc<PrivateKey>>,
     user_keys: UserKeys,
 }
 
@@ -49,7 +50,20 @@ impl Dialer {
             Problem::new(format!("rke2w's SSH key in the state is damaged: {error}"))
                 .hint("restore the state from a backup")
         })?;
-        Ok(Self { key: Arc::new(key), user_keys })
+        Ok(Self { key: Some(Arc::new(key)), user_keys })
+    }
+
+    pub fn as_user(user_keys: UserKeys) -> Self {
+        Self { key: None, user_keys }
+    }
+
+    /// The key that a machine shows. The handshake ends there.
+    pub async fn host_key(address: SocketAddr, jump: Option<&Arc<Connection>>) -> Result<PublicKey, NodeError> {
+        let (key, _) = match jump {
+            Some(jump) => in_time(address, shake_hands(jump.tunnel(address).await?, address, &[])).await??,
+            None => in_time(address, shake_hands(connect(address).await?, address, &[])).await??,
+        };
+        Ok(key.into())
     }
 
     /// Logs in with whichever of `logins` has the host key that the machine shows.
@@ -83,7 +97,7 @@ impl Dialer {
             },
             error => error,
         })?;
-        let login = self.user_keys.log_in(&mut connection.handle, &login.user);
+        let login = self.user_keys.log_in(&mut connection.handle, &login.user, "the bastion");
         let silence = |_| unreachable(address, "the login did not end; ssh-agent may be waiting for you");
         tokio::time::timeout(AGENT_TIMEOUT, login).await.map_err(silence)?.map(|()| connection)
     }
@@ -96,7 +110,11 @@ impl Dialer {
         jump: Option<Arc<Connection>>,
     ) -> Result<Connection, NodeError> {
         let Connection { mut handle, user, host_key, .. } = greet(stream, address, logins).await?;
-        let key = PrivateKeyWithHashAlg::new(Arc::clone(&self.key), None);
+        let Some(key) = &self.key else {
+            self.user_keys.log_in(&mut handle, &user, &address.to_string()).await?;
+            return Ok(Connection { handle, address, user, host_key, jump });
+        };
+        let key = PrivateKeyWithHashAlg::new(Arc::clone(key), None);
         match handle.authenticate_publickey(&user, key).await.map_err(|error| unreachable(address, error))? {
             AuthResult::Success => Ok(Connection { handle, address, user, host_key, jump }),
             // This is how russh reports a closed connection, which is sshd's answer while the machine boots.
@@ -119,6 +137,21 @@ async fn greet(
     address: SocketAddr,
     logins: &[Login],
 ) -> Result<Connection, NodeError> {
+    let (host_key, handshake) = shake_hands(stream, address, logins).await?;
+    let Some(user) = user_for(logins, &host_key).map(str::to_owned) else {
+        let fingerprint = host_key.fingerprint(HashAlg::Sha256).to_string();
+        return Err(NodeError::WrongHostKey { address, fingerprint });
+    };
+    let handle = handshake.map_err(|error| unreachable(address, error))?;
+    Ok(Connection { handle, address, user, host_key, jump: None })
+}
+
+/// The key that the machine shows, and a handshake that has failed unless that is one of `logins`'.
+async fn shake_hands(
+    stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
+    address: SocketAddr,
+    logins: &[Login],
+) -> Result<(ssh_key::PublicKey, Result<Handle<HostKeyCheck>, russh::Error>), NodeError> {
     let mut config = client::Config {
         keepalive_interval: Some(KEEPALIVE_INTERVAL),
         inactivity_timeout: Some(INACTIVITY_TIMEOUT),
@@ -132,16 +165,10 @@ async fn greet(
     let shown = Arc::new(OnceLock::new());
     let check = HostKeyCheck { logins: logins.to_vec(), shown: Arc::clone(&shown) };
     let handshake = client::connect_stream(Arc::new(config), stream, check).await;
-    let Some(host_key) = shown.get().cloned() else {
-        return Err(unreachable(address, handshake.err().unwrap_or(russh::Error::UnknownKey)));
-    };
-    let Some(user) = user_for(logins, &host_key).map(str::to_owned) else {
-        let fingerprint = host_key.fingerprint(HashAlg::Sha256).to_string();
-        return Err(NodeError::WrongHostKey { address, fingerprint });
-    };
-    let handle = handshake.map_err(|error| unreachable(address, error))?;
-
-    Ok(Connection { handle, address, user, host_key, jump: None })
+    match shown.get() {
+        Some(host_key) => Ok((host_key.clone(), handshake)),
+        None => Err(unreachable(address, handshake.err().unwrap_or(russh::Error::UnknownKey))),
+    }
 }
 
 impl Connection {

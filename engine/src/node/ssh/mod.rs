@@ -9,6 +9,7 @@ mod pool;
 mod report;
 pub mod session;
 mod tasks;
+mod visitor;
 
 use std::net::{Ipv4Addr, SocketAddr};
 use std::time::Duration;
@@ -20,6 +21,7 @@ pub use self::bastion::UserKeys;
 use self::command::Command;
 use self::connection::Dialer;
 use self::pool::Pool;
+pub use self::visitor::SshAsUser;
 use super::{
     ClusterFacts, Guard, KeyPair, Log, NodeError, NodeFacts, NodeFile, Nodes, PublicKey, SnapshotFile, Survey, Target,
     Task, TaskState,

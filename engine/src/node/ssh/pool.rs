@@ -91,6 +91,13 @@ impl Pool {
         self.dialer.dial(node.address, slice::from_ref(&node.login), jump).await
     }
 
+    pub async fn host_key(&self, address: SocketAddr, jump: Option<&Jump>) -> Result<PublicKey, NodeError> {
+        match jump {
+            Some(jump) => Dialer::host_key(address, Some(&self.connect_to_jump(jump).await?.connection)).await,
+            None => Dialer::host_key(address, None).await,
+        }
+    }
+
     /// Notes that a machine is about to switch keys. It may be the jump host of operations that
     /// began before its new key was known.
     pub fn expect_key(&self, login: &Login, next: &PublicKey) {

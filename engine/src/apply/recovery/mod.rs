@@ -1,0 +1,120 @@
+//! The day that the state is lost: where copies of it are kept, and how it comes back from one.
+
+mod bucket;
+mod namesakes;
+mod servers;
+
+use itertools::Itertools;
+
+pub use self::bucket::Vault;
+pub use self::servers::Acquaintance;
+use super::Operator;
+use super::snapshots::Snapshot;
+use crate::cloud::Kind;
+use crate::plan::Scope;
+use crate::problem::{Findings, Problem};
+use crate::state::State;
+
+/// Where a copy of the state is kept.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+pub enum Origin {
+    /// The snapshots' bucket. It takes the state's key
+    Bucket,
+    /// The servers. It takes an SSH key in `ssh.authorized_keys`
+    Servers,
+}
+
+/// What came back.
+#[derive(Debug)]
+pub struct Recovery {
+    pub origin: Origin,
+    /// Those whose token is lost.
+    pub closed_snapshots: Vec<Snapshot>,
+    pub warnings: Vec<Problem>,
+}
+
+impl Operator {
+    /// Brings the copies up to date, and returns what went wrong as warnings.
+    ///
+    /// Only a run that the servers have let in does so: any other may have a stale state.
+    pub async fn deposit(&self, vault: &Vault<'_>) -> Vec<Problem> {
+        let deposit = async {
+            if self.intent.scope != Scope::Cluster || self.load_state()?.is_none_or(|state| state.ca().is_none()) {
+                return Ok(Vec::new());
+            }
+            let live = self.look_up().await?;
+            let visit = self.visit_servers(&live).await?;
+            if visit.servers().next().is_none() {
+                return Err(Problem::new("no server answers"));
+            }
+            let (in_bucket, on_servers) =
+                futures::join!(self.deposit_in_bucket(&live, vault), servers::deposit(&visit));
+            Ok(in_bucket.err().into_iter().chain(on_servers).collect())
+        };
+        let warn = |problem: Problem| problem.during("a copy of the state, for `rke2w recover`, is out of date");
+        deposit.await.unwrap_or_else(|problem| vec![problem]).into_iter().map(warn).collect()
+    }
+
+    /// Saves the first copy that can be had. It leaves the cluster as it is.
+    pub async fn recover(
+        &self,
+        cluster_id: Option<&str>,
+        origins: &[Origin],
+        vault: &Vault<'_>,
+        acquaintance: &Acquaintance<'_>,
+    ) -> Result<Recovery, Findings> {
+        let Some(cluster_id) = cluster_id else { return Err(self.ask_for_cluster_id("recover").await?.into()) };
+        let outline = self.outline_of(cluster_id).await?;
+
+        let mut failures = Vec::new();
+        for &origin in origins {
+            let copy = match origin {
+                Origin::Bucket => self.fetch_from_bucket(&outline, vault).await,
+                Origin::Servers => self.fetch_from_servers(&outline, acquaintance).await,
+            };
+            match copy.and_then(|state| self.check_copy(state, cluster_id)) {
+                Ok(state) => {
+                    self.store.save(&state)?;
+                    let machines = outline.inventory.of_kind(Kind::Machine).map(|machine| machine.name.as_str());
+                    failures.extend(self.warn_of_strays(&state, machines));
+                    return Ok(self.take_stock(origin, failures).await);
+                }
+                Err(problem) => failures.push(problem.during(match origin {
+                    Origin::Bucket => "no state from the bucket",
+                    Origin::Servers => "no state from the servers",
+                })),
+            }
+        }
+        Err(Findings { errors: failures, warnings: Vec::new() })
+    }
+
+    fn check_copy(&self, state: State, cluster_id: &str) -> Result<State, Problem> {
+        match state.owner.cluster_id == cluster_id && state.site.is(&self.site()) {
+            true => Ok(state),
+            false => Err(Problem::new(format!("its copy is of another cluster, {}", state.owner.cluster_id))
+                .hint("check `--cluster-id`, and that the address leads to this cluster")),
+        }
+    }
+
+    /// A run that is killed leaves the copies as they were before it.
+    fn warn_of_strays<'a>(&self, state: &State, machines: impl Iterator<Item = &'a str>) -> Option<Problem> {
+        let bastion = crate::blueprint::keys::bastion(&self.cluster.name);
+        let strays = machines.filter(|name| !state.nodes.contains_key(*name) && *name != bastion).join(", ");
+        (!strays.is_empty()).then(|| {
+            Problem::new(format!("the copy is older than these machines, so it has no host key for them: {strays}"))
+                .hint("drain them, and delete them in the cloud; `rke2w apply` then makes them anew")
+        })
+    }
+
+    async fn take_stock(&self, origin: Origin, mut warnings: Vec<Problem>) -> Recovery {
+        let closed = async {
+            let live = self.look_up().await?;
+            let listing = self.look_for_snapshots(&live).await?;
+            let is_closed = |snapshot: &Snapshot| live.state.history.at(snapshot.taken).is_none();
+            Ok::<_, Problem>((listing.snapshots.into_iter().filter(is_closed).collect(), listing.bucket_failure))
+        };
+        let (closed_snapshots, failure) = closed.await.unwrap_or_else(|problem| (Vec::new(), Some(problem)));
+        warnings.extend(failure.map(|problem| problem.during("not all snapshots could be checked")));
+        Recovery { origin, closed_snapshots, warnings }
+    }
+}

@@ -1,0 +1,135 @@
+//! The copy of the state on each server, for root alone.
+//!
+//! Root on a server is root on the whole cluster already, so the copy is not encrypted, and the
+//! state's key may be lost too. It lacks what would give more: the tokens that were rotated away.
+
+use std::net::SocketAddr;
+
+use futures::future::join_all;
+use itertools::Itertools;
+use serde::Deserialize;
+
+use super::namesakes::Outline;
+use crate::apply::Operator;
+use crate::apply::route::Routes;
+use crate::apply::visit::Visit;
+use crate::blueprint::{Node, WayIn};
+use crate::cloud::Status;
+use crate::node::{Digest, Jump, Login, NodeFacts, NodeFile, PublicKey, Target, Visitor};
+use crate::problem::Problem;
+use crate::render::SERVER_CONFIG;
+use crate::secret::Secret;
+use crate::state::{BastionRecord, History, HostKey, State};
+
+const COPY: &str = "/var/lib/rke2w/state.json";
+
+/// How to reach a server with no state.
+pub struct Acquaintance<'a> {
+    pub visitor: &'a dyn Visitor,
+    /// Has the user vouch for the key that an address shows.
+    pub trust: &'a dyn Fn(SocketAddr, &PublicKey) -> Result<(), Problem>,
+}
+
+pub(super) async fn deposit(visit: &Visit<'_>) -> Vec<Problem> {
+    let state = &visit.live.state;
+    let contents = match (State { history: state.history.since_last_rotation(), ..state.clone() }).to_json() {
+        Ok(contents) => contents,
+        Err(problem) => return vec![problem],
+    };
+    let (digest, file) =
+        (Digest::of(&contents), [NodeFile { path: COPY.to_owned(), contents, mode: 0o600, owner: None }]);
+    let is_behind =
+        |(name, facts): &(&str, &NodeFacts)| state.members().contains(name) && facts.files.get(COPY) != Some(&digest);
+    let push = async |(name, _): (&str, _)| {
+        let push = async { visit.nodes.push(&visit.target(name)?, &file, false).await };
+        push.await.err().map(|error| Problem::from(error).during(name))
+    };
+    join_all(visit.servers().filter(is_behind).map(push)).await.into_iter().flatten().collect()
+}
+
+impl Operator {
+    pub(super) async fn fetch_from_servers(
+        &self,
+        outline: &Outline,
+        acquaintance: &Acquaintance<'_>,
+    ) -> Result<State, Problem> {
+        let fetch = async {
+            let mut failure = Problem::new("none of them runs, or has a way in").hint("start one in the cloud");
+            for target in ways_to_a_server(outline) {
+                match acquaintance.fetch(target).await {
+                    Ok(state) => return Ok(state),
+                    Err(problem) => failure = problem,
+                }
+            }
+            Err(failure)
+        };
+        self.set_visitors_door(&outline.state, true).await?;
+        let state = fetch.await;
+        self.set_visitors_door(&outline.state, false).await.and(state)
+    }
+}
+
+/// Their host keys are stand-ins, until the machines have shown their own.
+fn ways_to_a_server(Outline { state, blueprint, inventory }: &Outline) -> Vec<Target> {
+    let runs = |server: &&Node| inventory.get(&server.machine()).is_some_and(|it| it.status == Status::Ready);
+    let mut state = state.clone();
+    let stand_in = state.client_key.clone();
+    let record = |server: &Node| (server.name.clone(), blueprint.record(server, HostKey::Own(stand_in.public.clone())));
+    state.nodes = blueprint.servers().filter(runs).map(record).collect();
+    state.bastion = blueprint.bastion.as_ref().map(|bastion| BastionRecord {
+        user: bastion.template.user.clone(),
+        host_key: stand_in.clone(),
+        built_with: Default::default(),
+    });
+
+    let routes = Routes { topology: &blueprint.topology, state: &state, inventory, answering: None };
+    let has_bastion = matches!(blueprint.topology.way_in, WayIn::Bastion { .. });
+    let targets = state.nodes.keys().filter_map(|name| routes.target(name).ok()).map(|target| match target.jump {
+        // Any server will do, so the jump host is the end of the way.
+        Some(Jump::Ours { address, .. }) if !has_bastion => Target { address, jump: None, ..target },
+        _ => target,
+    });
+    targets.unique_by(|target| target.address).collect()
+}
+
+impl Acquaintance<'_> {
+    async fn fetch(&self, mut target: Target) -> Result<State, Problem> {
+        if let Some(Jump::Ours { address, logins }) = &mut target.jump {
+            let host_keys = vec![self.meet(*address, None).await?];
+            logins.iter_mut().for_each(|login| login.host_keys.clone_from(&host_keys));
+        }
+        target.login =
+            Login { host_keys: vec![self.meet(target.address, target.jump.as_ref()).await?], ..target.login };
+
+        let copy = self.visitor.read(&target, COPY).await?.ok_or_else(|| {
+            Problem::new(format!("{} has no copy, as no `apply` has ended since it joined", target.address))
+                .hint("a cluster that was never finished goes with `rke2w destroy --cluster-id ID`")
+        })?;
+        let mut state = State::from_json(copy.expose().as_bytes(), &format!("{COPY} at {}", target.address))?;
+        let config = self.visitor.read(&target, SERVER_CONFIG).await?;
+        config.iter().filter_map(token_in).for_each(|token| catch_up(&mut state, token));
+        Ok(state)
+    }
+
+    async fn meet(&self, address: SocketAddr, jump: Option<&Jump>) -> Result<PublicKey, Problem> {
+        let key = self.visitor.host_key(address, jump).await?;
+        (self.trust)(address, &key).map(|()| key)
+    }
+}
+
+fn token_in(config: &Secret) -> Option<Secret> {
+    #[derive(Deserialize)]
+    struct Config {
+        token: Secret,
+    }
+    serde_saphyr::from_str::<Config>(config.expose()).ok().map(|config| config.token)
+}
+
+/// A rotation that was killed left no copy. When it took effect is unknown, so no earlier snapshot counts as open.
+fn catch_up(state: &mut State, token: Secret) {
+    if state.operation.is_none() && state.server_token != token {
+        let version = state.history.current().map_or(state.pins.rke2_version, |era| era.version);
+        (state.server_token, state.history) = (token, History::default());
+        state.history.note(jiff::Timestamp::now(), &state.server_token, version);
+    }
+}

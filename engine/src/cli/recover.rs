@@ -1,0 +1,92 @@
+//! `rke2w recover`
+
+use std::net::SocketAddr;
+
+use clap::ValueEnum;
+use itertools::Itertools;
+use serde_json::json;
+
+use super::files::Computer;
+use super::project::{Project, Visitors};
+use super::{Common, terminal, view};
+use crate::apply::recovery::{Acquaintance, Origin, Recovery, Vault};
+use crate::apply::snapshots::S3;
+use crate::node::PublicKey;
+use crate::node::ssh::SshAsUser;
+use crate::problem::{Findings, Problem};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The cluster's ID. Without it, the clusters of the file's name are listed
+    #[arg(long, value_name = "ID")]
+    cluster_id: Option<String>,
+    /// Where to take the state from [default: the bucket, else the servers]
+    #[arg(long)]
+    from: Option<Origin>,
+    /// Trust this host key without asking, as `ssh-keygen -l` prints it: SHA256:…
+    #[arg(long, value_name = "FINGERPRINT")]
+    host_key: Vec<String>,
+    /// Replace a state that is here, because it is stale or damaged
+    #[arg(long)]
+    force: bool,
+    #[command(flatten)]
+    visitors: Visitors,
+}
+
+pub async fn run(args: &Args, common: &Common) -> Result<(), Findings> {
+    let project = Project::load_file_only(&common.source)?;
+    let (name, store) = (&project.cluster.name, project.store()?);
+    let _lock = store.lock()?;
+    let mut operator = project.log_in(store, args.visitors.intent()).await?;
+    operator.secrets.add_bucket_keys(&operator.cluster, &Computer);
+    if !args.force && !matches!(operator.store.load(), Ok(None)) {
+        let problem = Problem::new(format!("there is a state of {name} already"));
+        return Err(problem.hint("if it is stale, damaged, or under a key that is lost, pass --force").into());
+    }
+
+    let origins = args.from.as_ref().map_or(Origin::value_variants(), std::slice::from_ref);
+    let vault = Vault { keyring: &project.keyring()?, objects: &S3 };
+    let trust = |address, key: &PublicKey| trust(address, key, &args.host_key);
+    let acquaintance = Acquaintance { visitor: &SshAsUser::new(project.user_keys()), trust: &trust };
+    let Recovery { origin, closed_snapshots, warnings } =
+        operator.recover(args.cluster_id.as_deref(), origins, &vault, &acquaintance).await?;
+
+    terminal::warn(warnings.clone());
+    let origin = if origin == Origin::Bucket { "bucket" } else { "servers" };
+    let closed = closed_snapshots.iter().map(|snapshot| &snapshot.name).collect_vec();
+    if common.json {
+        let mut result = view::json::failure(&Findings { errors: Vec::new(), warnings });
+        for (field, value) in
+            [("cluster_id", json!(args.cluster_id)), ("from", json!(origin)), ("closed_snapshots", json!(closed))]
+        {
+            result[field] = value;
+        }
+        return Ok(terminal::print_json(&result)?);
+    }
+    let closed = match closed.iter().map(|name| format!("  {name}\n")).join("") {
+        none if none.is_empty() => none,
+        names => format!("These snapshots can no longer be opened, as the token of their time is lost:\n{names}"),
+    };
+    Ok(terminal::print(&format!(
+        "The state of {name} is back, from the {origin}.\n{closed}\n\
+         Next, run `rke2w apply`. If somebody else may have the old state, also `rke2w rotate` its secrets.\n"
+    ))?)
+}
+
+fn trust(address: SocketAddr, key: &PublicKey, named: &[String]) -> Result<(), Problem> {
+    let fingerprint = key.fingerprint();
+    if named.iter().any(|it| it.split_whitespace().contains(&fingerprint.as_str())) {
+        return Ok(());
+    }
+    let untrusted = || {
+        Problem::new(format!("{address} shows the host key {fingerprint}, which nobody has vouched for")).hint(
+            "compare it with `ssh-keygen -lf /etc/ssh/ssh_host_ed25519_key.pub` at the machine's console, or with a \
+             colleague's `.rke2w/*.known_hosts`, and pass it as --host-key",
+        )
+    };
+    if !named.is_empty() {
+        return Err(untrusted());
+    }
+    terminal::confirm(&format!("{address} shows the host key {fingerprint}.\nIs that the cluster's?"))
+        .map_err(|_| untrusted())
+}
