@@ -2,7 +2,7 @@
 
 use std::io::IsTerminal;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use super::files::{self, Computer};
 use super::terminal;
@@ -14,8 +14,9 @@ use crate::node::ssh::{Ssh, UserKeys};
 use crate::plan::{self, Intent, Observation, Plan, Scope, Steps};
 use crate::problem::{Findings, Problem};
 use crate::provider::{LoginOptions, Plugins, Provider};
+use crate::secret::Secret;
 use crate::spec::{self, Cluster, Depth, Outside, Secrets};
-use crate::state::FileStore;
+use crate::state::{Dialogue, FileStore, Keyring};
 
 const USUAL_FILE: &str = "cluster.yaml";
 
@@ -33,7 +34,7 @@ pub struct Source {
     /// A downloaded RC file or clouds.yaml to log in with; it is read, never run
     #[arg(long, global = true, value_name = "FILE")]
     credentials: Option<PathBuf>,
-    /// Your private SSH key, for your own bastion and for OpenSSH's configuration [default: ssh-agent's]
+    /// Your private SSH key, for your own bastion, OpenSSH's configuration and a state that is encrypted to it
     #[arg(short, long, global = true, value_name = "FILE")]
     identity: Option<PathBuf>,
 }
@@ -109,6 +110,7 @@ pub struct Project<'a> {
     pub cluster: Cluster,
     pub provider: Arc<Provider>,
     findings: Findings,
+    keyring: OnceLock<Arc<Keyring>>,
 }
 
 impl<'a> Project<'a> {
@@ -141,7 +143,7 @@ impl<'a> Project<'a> {
             Blueprint::settle(&cluster, &provider, None, None, &mut findings)?;
             return Err(findings);
         }
-        Ok(Self { source, cluster, provider: Arc::new(provider), findings })
+        Ok(Self { source, cluster, provider: Arc::new(provider), findings, keyring: OnceLock::new() })
     }
 
     pub fn plan_offline(&self, intent: impl Into<Intent>) -> Result<Plan, Findings> {
@@ -156,13 +158,17 @@ impl<'a> Project<'a> {
         )
     }
 
+    pub fn keyring(&self) -> Result<Arc<Keyring>, Problem> {
+        if let Some(keyring) = self.keyring.get() {
+            return Ok(keyring.clone());
+        }
+        let dialogue = Dialogue { on_new_key: announce_key, unlock: ask_passphrase };
+        let keyring = Keyring::of_user()?.with_ssh_key(self.source.identity.clone()).with_dialogue(dialogue);
+        Ok(self.keyring.get_or_init(|| keyring.into()).clone())
+    }
+
     pub fn store(&self) -> Result<FileStore, Problem> {
-        FileStore::beside(self.source.folder(), &self.cluster.name, |key| {
-            terminal::tell(&format!(
-                "The state is encrypted with a new key in {}.\nKeep a copy elsewhere: without it, rke2w cannot change or destroy the cluster.\n",
-                key.display()
-            ));
-        })
+        Ok(FileStore::beside(self.source.folder(), &self.cluster.name, self.keyring()?))
     }
 
     pub fn login_options(&self) -> LoginOptions {
@@ -251,4 +257,20 @@ impl Source {
     fn folder(&self) -> &Path {
         self.file.parent().unwrap_or(Path::new(""))
     }
+}
+
+fn announce_key(key: &Path) {
+    terminal::tell(&format!(
+        "The state is encrypted with a new key in {}.\nKeep a copy elsewhere: without it, rke2w cannot change or destroy the cluster.\n",
+        key.display()
+    ));
+}
+
+fn ask_passphrase(key: &Path) -> Result<Secret, Problem> {
+    if !std::io::stdin().is_terminal() {
+        return Err(Problem::new(format!("{} has a passphrase, and there is no terminal to ask on", key.display()))
+            .hint("open the state with RKE2W_STATE_KEY or RKE2W_STATE_PASSPHRASE instead"));
+    }
+    let answer = rpassword::prompt_password(format!("Passphrase of {}: ", key.display()));
+    answer.map(Secret::new).map_err(|error| Problem::new(error).during("cannot read the passphrase"))
 }

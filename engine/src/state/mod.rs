@@ -2,7 +2,9 @@
 
 mod file;
 mod key;
+mod keyring;
 mod operation;
+mod recipient;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::Ipv4Addr;
@@ -12,7 +14,9 @@ use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
 pub use self::file::{FileStore, write_private};
+pub use self::keyring::{Dialogue, Keyring};
 pub use self::operation::{History, Operation, SnapshotChoice, Stage};
+pub use self::recipient::Recipient;
 use crate::cloud::{BucketAccess, Credential, Id, InterfaceSpec, Kind, Owner, Role, Trust};
 use crate::node::{Digest, KeyPair, Login, PublicKey};
 use crate::problem::Problem;
@@ -38,6 +42,8 @@ pub struct State {
     pub owner: Owner,
     pub site: Site,
     pub pins: Pins,
+    /// Those that it is encrypted to. A new state has none until it is sealed.
+    pub recipients: Vec<Recipient>,
     pub server_token: Secret,
     pub agent_token: Secret,
     /// The engine's own SSH key.
@@ -264,6 +270,7 @@ impl State {
             owner: Owner::generate(cluster_name)?,
             site,
             pins,
+            recipients: Vec::new(),
             server_token: generate_secret()?,
             agent_token: generate_secret()?,
             client_key: generate_key_pair()?,
@@ -367,4 +374,33 @@ fn random<const N: usize>() -> Result<[u8; N], Problem> {
     let mut bytes = [0; N];
     getrandom::fill(&mut bytes).map_err(|error| Problem::new(error).during("the system gives no random numbers"))?;
     Ok(bytes)
+}
+
+/// Who runs this, for colleagues to read.
+fn user_at_host() -> String {
+    let user = std::env::var("USER").unwrap_or_else(|_| format!("uid {}", rustix::process::getuid().as_raw()));
+    format!("{user}@{}", hostname::get().unwrap_or_default().display())
+}
+
+#[cfg(test)]
+fn sample() -> State {
+    let site = Site { provider: "p".into(), project_id: "1".into(), project_name: "n".into(), region: "r".into() };
+    let pins = Pins {
+        rke2_version: Rke2Version::DEFAULT,
+        default_image: None,
+        images: Default::default(),
+        default_volume_type: None,
+        key_pairs: Default::default(),
+        external_network: Some(Id("ext".into())),
+        front: Front::Vip,
+        door: Door::Servers,
+        storage_classes: Default::default(),
+        public_machines: false,
+        layout: Default::default(),
+        ever: Default::default(),
+        security_groups: true,
+        cloud_access: None,
+        addon_versions: Default::default(),
+    };
+    State::generate("demo", site, pins).unwrap()
 }
