@@ -5,10 +5,13 @@ use std::net::Ipv4Addr;
 use super::project::{Extent, Project};
 use super::view::progress::Display;
 use super::{Common, terminal, view};
+use crate::apply::recovery::Vault;
+use crate::apply::snapshots::S3;
 use crate::apply::{Errand, Operator, Progress};
 use crate::plan::{Plan, Scope};
 use crate::problem::{Findings, Problem};
 use crate::render::kubeconfig;
+use crate::state::Keyring;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -38,10 +41,11 @@ pub async fn run(args: &Args, common: &Common) -> Result<(), Findings> {
     let project = Project::load(&common.source)?;
     let store = project.store()?;
     let _lock = store.lock()?;
-    let operator = project.operator(store, args.extent.intent()).await?;
+    let mut operator = project.operator(store, args.extent.intent()).await?;
 
+    let trim = |plan: &mut Plan| args.extent.trim(&mut plan.steps);
     let (plan, address) =
-        pursue(&operator, Errand::Apply, &args.approval, common, |plan| args.extent.trim(&mut plan.steps)).await?;
+        operator.with_visitors(async |it| pursue(it, Errand::Apply, &args.approval, common, trim).await).await?;
 
     let is_whole = operator.intent.scope == Scope::Cluster;
     let kubeconfig = (is_whole && !args.extent.no_kubeconfig).then(|| operator.kubeconfig.to_string_lossy());
@@ -100,7 +104,13 @@ pub async fn pursue(
         }
         Ok(Box::new(Display::new(&plan.steps, common.verbose)) as Box<dyn Progress>)
     };
-    let (mut plan, applied) = operator.pursue(errand, approve).await?;
+    let before = operator.store.load()?;
+    let result = operator.pursue(errand, approve).await;
+    // A run that was refused may have been so for a stale state, which must replace no copy.
+    if result.is_ok() || operator.store.load().is_ok_and(|after| after != before) {
+        terminal::warn(operator.deposit(&Vault { keyring: &Keyring::of_user()?, objects: &S3 }).await);
+    }
+    let (mut plan, applied) = result?;
     terminal::warn(applied.warnings.clone());
     plan.warnings.extend(applied.warnings);
     Ok((plan, applied.api))

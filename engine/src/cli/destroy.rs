@@ -18,6 +18,9 @@ pub struct Args {
     /// the ID of a cluster that was destroyed earlier, do that for it, and leave the live one alone
     #[arg(long, value_name = "ID")]
     delete_snapshots: Option<Option<String>>,
+    /// Destroy the cluster of this ID, though its state is lost
+    #[arg(long, value_name = "ID")]
+    cluster_id: Option<String>,
     /// Delete the volumes of the cluster's claims too, with their data
     #[arg(long)]
     delete_volumes: bool,
@@ -42,12 +45,18 @@ pub async fn run(args: &Args, common: &Common) -> Result<(), Findings> {
     let fate = if args.delete_snapshots.is_some() { SnapshotFate::Delete } else { SnapshotFate::Keep };
     let volume_fate = if args.delete_volumes { VolumeFate::Delete } else { VolumeFate::Keep };
     let earlier = args.delete_snapshots.as_ref().and_then(Option::as_deref);
-    let demolition = match earlier {
-        Some(cluster_id) => Some(operator.propose_purge(cluster_id, volume_fate).await?),
-        None => operator.propose_demolition(fate, volume_fate).await?,
+    let demolition = match (earlier, &args.cluster_id) {
+        (Some(_), Some(_)) => {
+            let problem = Problem::new("both --cluster-id and --delete-snapshots name a cluster");
+            return Err(problem.hint("leave one of the IDs out").into());
+        }
+        (Some(cluster_id), None) => Some(operator.propose_purge(cluster_id, volume_fate).await?),
+        (None, Some(cluster_id)) => Some(operator.propose_demolition_of(cluster_id, fate, volume_fate).await?),
+        (None, None) => operator.propose_demolition(fate, volume_fate).await?,
     };
     let (result, summary) = match demolition {
         None => {
+            operator.refuse_destroy_by_name().await?;
             let summary =
                 format!("Nothing to destroy: there is no state of a cluster {name} in {}.\n", state_path.display());
             let kept = operator.retired()?.into_iter().map(|state| {
@@ -60,15 +69,19 @@ pub async fn run(args: &Args, common: &Common) -> Result<(), Findings> {
             (view::json::demolition(name, &Steps::default(), &[], &warnings), summary)
         }
         Some(demolition) => {
-            let title = earlier.map_or(name.clone(), |id| format!("{name} ({id}, destroyed earlier)"));
+            let title = match (earlier, &args.cluster_id) {
+                (Some(id), _) => format!("{name} ({id}, destroyed earlier)"),
+                (None, Some(id)) => format!("{name} ({id})"),
+                (None, None) => name.clone(),
+            };
             terminal::show(
                 &view::plan::demolition(&title, operator.cloud.identity(), &demolition).text(),
                 common.json,
             )?;
             if !args.yes {
                 terminal::confirm(&match (earlier, args.delete_volumes) {
-                    (None, false) => format!("Destroy {name}, with all the data on its nodes?"),
-                    (None, true) => format!("Destroy {name}, with all the data on its nodes and in its claims?"),
+                    (None, false) => format!("Destroy {title}, with all the data on its nodes?"),
+                    (None, true) => format!("Destroy {title}, with all the data on its nodes and in its claims?"),
                     (Some(_), false) => format!("Delete the snapshots of {title}?"),
                     (Some(_), true) => format!("Delete the snapshots of {title}, and the data in its claims?"),
                 })?;
@@ -82,8 +95,10 @@ pub async fn run(args: &Args, common: &Common) -> Result<(), Findings> {
             let outcome = match earlier {
                 Some(_) => format!("What rke2w kept of {title} is deleted."),
                 None => {
-                    ssh_config::forget(&state_path);
-                    format!("Cluster {name} is destroyed.")
+                    if operator.store.load()?.is_none() {
+                        ssh_config::forget(&state_path);
+                    }
+                    format!("Cluster {title} is destroyed.")
                 }
             };
             result["kept"] = view::json::keepsake(keepsake.as_ref());
@@ -95,11 +110,16 @@ pub async fn run(args: &Args, common: &Common) -> Result<(), Findings> {
 }
 
 fn kept(Keepsake { cluster_id, buckets, tokens }: &Keepsake) -> String {
-    format!(
-        "Its etcd snapshots stay in the bucket {}.\nThe tokens that open them stay in {}, under the state's key.\n`rke2w destroy --delete-snapshots={cluster_id}` removes what rke2w made of both.\n",
-        buckets.join(" and "),
-        tokens.display()
-    )
+    let rest = match tokens {
+        Some(tokens) => format!(
+            "The tokens that open them stay in {}, under the state's key.\n`rke2w destroy --delete-snapshots={cluster_id}` removes what rke2w made of both.",
+            tokens.display()
+        ),
+        None => {
+            format!("`rke2w destroy --cluster-id {cluster_id} --delete-snapshots` removes a bucket that rke2w made.")
+        }
+    };
+    format!("Its etcd snapshots stay in the bucket {}.\n{rest}\n", buckets.join(" and "))
 }
 
 fn kept_volumes(volumes: &[KeptVolume]) -> String {

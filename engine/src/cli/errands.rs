@@ -65,7 +65,21 @@ pub async fn run(command: &Command, common: &Common) -> Result<(), Findings> {
     let _lock = store.lock()?;
     let mut operator = project.operator(store, options.consent.intent()).await?;
 
-    let (errand, outcome) = match command {
+    let approval = Approval::asking_unless(options.yes);
+    let work = async |operator: &mut Operator| {
+        let (errand, outcome) = errand(command, operator).await?;
+        Ok((pursue(operator, errand, &approval, common, |_| {}).await?.0, outcome))
+    };
+    let (plan, outcome) = operator.with_visitors(work).await?;
+    Ok(match common.json {
+        true => terminal::print_json(&view::json::plan(&plan)),
+        false => terminal::print(&format!("\n{outcome}.\n")),
+    }?)
+}
+
+/// What a command asks for, and the words for its success.
+async fn errand(command: &Command, operator: &mut Operator) -> Result<(Errand, String), Findings> {
+    Ok(match command {
         Command::Replace { node, .. } => {
             let node = operator.node_named(node)?;
             operator.intent.replace = Some(node.clone());
@@ -79,17 +93,12 @@ pub async fn run(command: &Command, common: &Common) -> Result<(), Findings> {
         Command::Restore { snapshot, on, .. } => {
             let on = on.as_ref().map(|node| operator.node_named(node)).transpose()?;
             let snapshot = match snapshot {
-                Some(name) => Some(find_snapshot(&mut operator, name).await?),
+                Some(name) => Some(find_snapshot(operator, name).await?),
                 None => None,
             };
             (Errand::Restore { snapshot, on }, "The cluster is restored".into())
         }
-    };
-    let (plan, _) = pursue(&operator, errand, &Approval::asking_unless(options.yes), common, |_| {}).await?;
-    Ok(match common.json {
-        true => terminal::print_json(&view::json::plan(&plan)),
-        false => terminal::print(&format!("\n{outcome}.\n")),
-    }?)
+    })
 }
 
 async fn find_snapshot(operator: &mut Operator, name: &str) -> Result<TakenSnapshot, Findings> {

@@ -4,6 +4,7 @@ use std::process::ExitCode;
 
 use super::project::{Extent, Project};
 use super::{Common, online, terminal, view};
+use crate::plan::{Intent, Plan};
 use crate::problem::Findings;
 
 const CHANGES: u8 = 2;
@@ -38,7 +39,7 @@ pub fn run(args: &Args, common: &Common) -> Result<ExitCode, Findings> {
     let (project, intent) = (Project::load(&common.source)?, args.extent.intent());
     let mut plan = match args.offline {
         true => project.plan_offline(intent)?,
-        false => online(async { Ok(project.operator(project.store()?, intent).await?.propose().await?.plan) })?,
+        false => online(propose(&project, intent))?,
     };
     args.extent.trim(&mut plan.steps);
     match args.format {
@@ -47,4 +48,11 @@ pub fn run(args: &Args, common: &Common) -> Result<ExitCode, Findings> {
         Format::Markdown => terminal::print(&view::plan::markdown(&plan)),
     }?;
     Ok(if args.detailed_exitcode && !plan.steps.is_empty() { ExitCode::from(CHANGES) } else { ExitCode::SUCCESS })
+}
+
+async fn propose(project: &Project<'_>, intent: Intent) -> Result<Plan, Findings> {
+    let store = project.store()?;
+    // Opening the door is a change, which a run under way would undo.
+    let _lock = (!intent.visitors.is_empty()).then(|| store.lock()).transpose()?;
+    project.operator(store, intent).await?.with_visitors(async |it| Ok(it.propose().await?.plan)).await
 }

@@ -1,8 +1,11 @@
 //! What every command starts from: `cluster.yaml` and its provider.
 
 use std::io::IsTerminal;
+use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
+
+use ipnet::IpNet;
 
 use super::files::{self, Computer};
 use super::terminal;
@@ -52,6 +55,24 @@ impl Reach {
     }
 }
 
+#[derive(clap::Args)]
+pub struct Visitors {
+    /// Admit SSH from this address or range, for this run alone
+    #[arg(long, value_name = "RANGE", value_parser = range)]
+    allow_from: Vec<IpNet>,
+}
+
+impl Visitors {
+    pub fn intent(&self) -> Intent {
+        Intent { visitors: self.allow_from.clone(), ..Intent::default() }
+    }
+}
+
+fn range(text: &str) -> Result<IpNet, &'static str> {
+    let range = text.trim().parse().or_else(|_| text.trim().parse::<IpAddr>().map(IpNet::from));
+    range.map(|range| range.trunc()).map_err(|_| "write it as 198.51.100.7 or 198.51.100.0/24")
+}
+
 /// What a run may do that it otherwise refuses.
 #[derive(clap::Args)]
 pub struct Consent {
@@ -61,11 +82,13 @@ pub struct Consent {
     /// Delete servers and data volumes, though the file says `protect: true`
     #[arg(long)]
     unprotect: bool,
+    #[command(flatten)]
+    visitors: Visitors,
 }
 
 impl Consent {
     pub fn intent(&self) -> Intent {
-        Intent { accepts_downtime: self.accept_downtime, unprotects: self.unprotect, ..Intent::default() }
+        Intent { accepts_downtime: self.accept_downtime, unprotects: self.unprotect, ..self.visitors.intent() }
     }
 }
 
@@ -80,6 +103,9 @@ pub struct Extent {
     /// Replace the nodes that boot an older build of their image
     #[arg(long)]
     new_images: bool,
+    /// Build a new cluster, though the project has one of this name or the folder has another's state
+    #[arg(long)]
+    new_cluster: bool,
     /// Leave the kubeconfig on the servers; `rke2w kubeconfig` fetches it
     #[arg(long)]
     pub no_kubeconfig: bool,
@@ -93,6 +119,7 @@ impl Extent {
             scope: self.reach.scope(),
             pool: self.pool.clone(),
             wants_new_images: self.new_images,
+            is_new_cluster: self.new_cluster,
             ..self.consent.intent()
         }
     }
@@ -261,7 +288,7 @@ impl Source {
 
 fn announce_key(key: &Path) {
     terminal::tell(&format!(
-        "The state is encrypted with a new key in {}.\nKeep a copy elsewhere: without it, rke2w cannot change or destroy the cluster.\n",
+        "The state is encrypted with a new key in {}.\nKeep a copy away from this computer. If that is lost, the key and a login bring the cluster back.\n",
         key.display()
     ));
 }

@@ -45,7 +45,7 @@ pub async fn run(args: &Args, common: &Common) -> Result<(), Findings> {
     }
 
     let origins = args.from.as_ref().map_or(Origin::value_variants(), std::slice::from_ref);
-    let vault = Vault { keyring: &project.keyring()?, objects: &S3 };
+    let vault = Vault { keyring: &*project.keyring()?, objects: &S3 };
     let trust = |address, key: &PublicKey| trust(address, key, &args.host_key);
     let acquaintance = Acquaintance { visitor: &SshAsUser::new(project.user_keys()), trust: &trust };
     let Recovery { origin, closed_snapshots, warnings } =

@@ -1,6 +1,7 @@
 //! What cannot be observed: the cloud is the record of what exists, and the nodes of what they run.
 
 mod file;
+mod format;
 mod key;
 mod keyring;
 mod operation;

@@ -13,7 +13,7 @@ use super::snapshots::Snapshot;
 use crate::cloud::Kind;
 use crate::plan::Scope;
 use crate::problem::{Findings, Problem};
-use crate::state::State;
+use crate::state::{Keyring, State};
 
 /// Where a copy of the state is kept.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
@@ -73,7 +73,8 @@ impl Operator {
                 Origin::Servers => self.fetch_from_servers(&outline, acquaintance).await,
             };
             match copy.and_then(|state| self.check_copy(state, cluster_id)) {
-                Ok(state) => {
+                Ok(mut state) => {
+                    failures.extend(readdress(&mut state, vault.keyring)?);
                     self.store.save(&state)?;
                     let machines = outline.inventory.of_kind(Kind::Machine).map(|machine| machine.name.as_str());
                     failures.extend(self.warn_of_strays(&state, machines));
@@ -117,4 +118,14 @@ impl Operator {
         warnings.extend(failure.map(|problem| problem.during("not all snapshots could be checked")));
         Recovery { origin, closed_snapshots, warnings }
     }
+}
+
+/// A state from the servers may be for keys that were lost with it. Then it starts anew with this user's.
+fn readdress(state: &mut State, keyring: &Keyring) -> Result<Option<Problem>, Problem> {
+    if keyring.open(&keyring.seal(state)?, "the state").is_ok() {
+        return Ok(None);
+    }
+    state.recipients.clear();
+    let problem = Problem::new("you have none of the state's keys, so it is now encrypted to yours alone");
+    Ok(Some(problem.hint("give colleagues and CI their access back with `rke2w state recipients add`")))
 }

@@ -81,7 +81,7 @@ impl Visitor for User {
 }
 
 async fn deposited(yaml: &str) -> Outside {
-    let outside = Outside { model: built(yaml).await, keyring: Keyring::for_tests(), objects: RefCell::default() };
+    let outside = Outside { model: built(yaml).await, keyring: Keyring::generate(), objects: RefCell::default() };
     outside.deposit(yaml).await;
     outside
 }
@@ -95,7 +95,8 @@ async fn either_copy_is_the_whole_state_by_any_way_in() {
             let lost = outside.lose_state();
             let recovery = outside.recover(&yaml, &lost.owner.cluster_id, &[origin], true).await.unwrap();
             assert_eq!((recovery.closed_snapshots, recovery.warnings), (Vec::new(), Vec::new()));
-            assert_eq!(outside.model.world().state, Some(lost));
+            let recovered = outside.model.world().state.clone().unwrap();
+            assert_eq!(recovered, State { recipients: recovered.recipients.clone(), ..lost });
             assert_eq!(steps(&outside.model, &yaml).await, [""; 0]);
             assert_eq!(outside.model.world().resources(Kind::BucketKey).count(), 1);
         }

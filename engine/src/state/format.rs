@@ -1,0 +1,44 @@
+//! A state as text: JSON, with the number of its format.
+
+use std::fmt::Display;
+
+use serde::de::IgnoredAny;
+use serde::{Deserialize, Serialize};
+
+use super::State;
+use crate::problem::Problem;
+
+const FORMAT: u32 = 1;
+
+#[derive(Serialize, Deserialize)]
+struct Envelope<T> {
+    format: u32,
+    state: T,
+}
+
+impl State {
+    /// With all its secrets in the clear.
+    pub fn to_json(&self) -> Result<String, Problem> {
+        serde_json::to_string(&Envelope { format: FORMAT, state: self })
+            .map_err(|error| Problem::new(error).during("cannot encode the state"))
+    }
+
+    /// `whence` names the bytes in a message.
+    pub fn from_json(json: &[u8], whence: &str) -> Result<Self, Problem> {
+        // serde's own message may quote the value that it choked on, which may be a secret.
+        let unreadable =
+            |error: serde_json::Error| damaged(whence, format!("unexpected content at byte {}", error.column()));
+        let Envelope::<IgnoredAny> { format, .. } = serde_json::from_slice(json).map_err(unreadable)?;
+        if format != FORMAT {
+            let message = format!("{whence} has format {format}, and this rke2w reads format {FORMAT}");
+            return Err(Problem::new(message).hint("upgrade rke2w"));
+        }
+        let Envelope { state, .. } = serde_json::from_slice(json).map_err(unreadable)?;
+        Ok(state)
+    }
+}
+
+pub(super) fn damaged(whence: &str, cause: impl Display) -> Problem {
+    Problem::new(format!("{whence} is damaged: {cause}"))
+        .hint("restore it from a copy, or with `rke2w recover --force`")
+}
