@@ -108,10 +108,10 @@ fn a_whole_provider_works_as_it_stands() {
     on_its_cluster("destroy --yes").succeeds();
     assert_eq!(cloud.objects(), 0);
 
-    user.write("sea/plugin.toml", "name = 'sea'");
-    shell(&user, "sea", "rke2w plugin build").fails().says("its plugin.toml is invalid");
     user.write("sea/src/lib.rs", "no Rust");
     shell(&user, "sea", "rke2w plugin build").fails().says("src/lib.rs:1").says("cargo could not build");
+    user.write("sea/plugin.toml", "name = 'sea'");
+    shell(&user, "sea", "rke2w plugin build").fails().says("its plugin.toml is invalid");
 }
 
 #[test]
