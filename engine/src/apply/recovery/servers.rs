@@ -56,7 +56,7 @@ impl Operator {
         let fetch = async {
             let mut failure = Problem::new("none of them runs, or has a way in").hint("start one in the cloud");
             for target in ways_to_a_server(outline) {
-                match acquaintance.fetch(target).await {
+                match self.fetch_from(target, acquaintance).await {
                     Ok(state) => return Ok(state),
                     Err(problem) => failure = problem,
                 }
@@ -66,6 +66,25 @@ impl Operator {
         self.set_visitors_door(&outline.state, true).await?;
         let state = fetch.await;
         self.set_visitors_door(&outline.state, false).await.and(state)
+    }
+
+    async fn fetch_from(&self, server: Target, acquaintance: &Acquaintance<'_>) -> Result<State, Problem> {
+        let (server, visitor) = (acquaintance.with_host_keys(server).await?, acquaintance.visitor);
+        let copy = visitor.read(&server, COPY).await?.ok_or_else(|| {
+            Problem::new(format!("{} has no copy, as no `apply` has ended since it joined", server.address))
+                .hint("a cluster that was never finished goes with `rke2w destroy --cluster-id ID`")
+        })?;
+        let mut state = State::from_json(copy.expose().as_bytes(), &format!("{COPY} at {}", server.address))?;
+
+        // A rotation that was killed left no copy. When it took effect is unknown, so no earlier snapshot counts as open.
+        let in_use = visitor.read(&server, SERVER_CONFIG).await?.as_ref().and_then(token_in);
+        if let Some(token) = in_use.filter(|token| state.operation.is_none() && *token != state.server_token) {
+            let now = (self.dial)(&state.client_key)?.inspect(&server).await?.now;
+            let version = state.history.current().map_or(state.pins.rke2_version, |era| era.version);
+            (state.server_token, state.history) = (token, History::default());
+            state.history.note(now, &state.server_token, version);
+        }
+        Ok(state)
     }
 }
 
@@ -93,22 +112,14 @@ fn ways_to_a_server(Outline { state, blueprint, inventory }: &Outline) -> Vec<Ta
 }
 
 impl Acquaintance<'_> {
-    async fn fetch(&self, mut target: Target) -> Result<State, Problem> {
+    async fn with_host_keys(&self, mut target: Target) -> Result<Target, Problem> {
         if let Some(Jump::Ours { address, logins }) = &mut target.jump {
             let host_keys = vec![self.meet(*address, None).await?];
             logins.iter_mut().for_each(|login| login.host_keys.clone_from(&host_keys));
         }
         target.login =
             Login { host_keys: vec![self.meet(target.address, target.jump.as_ref()).await?], ..target.login };
-
-        let copy = self.visitor.read(&target, COPY).await?.ok_or_else(|| {
-            Problem::new(format!("{} has no copy, as no `apply` has ended since it joined", target.address))
-                .hint("a cluster that was never finished goes with `rke2w destroy --cluster-id ID`")
-        })?;
-        let mut state = State::from_json(copy.expose().as_bytes(), &format!("{COPY} at {}", target.address))?;
-        let config = self.visitor.read(&target, SERVER_CONFIG).await?;
-        config.iter().filter_map(token_in).for_each(|token| catch_up(&mut state, token));
-        Ok(state)
+        Ok(target)
     }
 
     async fn meet(&self, address: SocketAddr, jump: Option<&Jump>) -> Result<PublicKey, Problem> {
@@ -123,13 +134,4 @@ fn token_in(config: &Secret) -> Option<Secret> {
         token: Secret,
     }
     serde_saphyr::from_str::<Config>(config.expose()).ok().map(|config| config.token)
-}
-
-/// A rotation that was killed left no copy. When it took effect is unknown, so no earlier snapshot counts as open.
-fn catch_up(state: &mut State, token: Secret) {
-    if state.operation.is_none() && state.server_token != token {
-        let version = state.history.current().map_or(state.pins.rke2_version, |era| era.version);
-        (state.server_token, state.history) = (token, History::default());
-        state.history.note(jiff::Timestamp::now(), &state.server_token, version);
-    }
 }
