@@ -26,4 +26,5 @@ mod proxmox;
 mod schema;
 mod secrets;
 mod snapshots;
+mod state;
 mod transport;

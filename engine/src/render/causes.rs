@@ -1,7 +1,8 @@
 //! Which setting a file on a node comes from, so that a plan can say why it changes.
 
 /// By a part of the file's path. The first that fits holds.
-const CAUSES: [(&str, &str); 20] = [
+const CAUSES: [(&str, &str); 21] = [
+    ("rke2w/rotations/", "a rotation"),
     ("authorized_keys", "ssh.authorized_keys"),
     ("firewall.rules", "access"),
     ("15-registration", "labels or taints"),

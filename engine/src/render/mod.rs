@@ -15,6 +15,7 @@ mod rke2_config;
 pub mod snapshots;
 #[cfg(test)]
 mod tests;
+pub mod witness;
 
 use std::collections::BTreeMap;
 
@@ -247,6 +248,7 @@ impl<'a> Renderer<'a> {
         }
         if node.role() == Role::Server {
             value.extend(addons::files(self, &mut blanks)?);
+            value.extend(witness::files(self.state, &mut blanks));
         }
         Ok(Draft { value, blanks })
     }

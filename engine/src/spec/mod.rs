@@ -34,6 +34,7 @@ mod schema;
 mod secrets;
 mod snapshots;
 mod ssh_keys;
+mod state;
 mod survey;
 mod template;
 #[cfg(test)]
@@ -69,6 +70,7 @@ pub use self::registries::{Auth, Registries, Registry};
 use self::report::Report;
 pub use self::secrets::{SecretSource, Secrets};
 pub use self::snapshots::{S3Key, SnapshotStore, Snapshots, UsersBucket};
+pub use self::state::StateBucket;
 pub use self::template::{BuiltIn, Filling};
 #[cfg(test)]
 pub use self::tests::{from_files, from_text, literal_secrets};

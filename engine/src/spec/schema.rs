@@ -51,6 +51,7 @@ pub fn cluster(field: &Field, files: &Files) -> Read<Cluster> {
             bastion: table.optional("bastion", |field| bastion::read(field, &shared)),
             load_balancers: table.or_default("load_balancers", balancers::read),
             snapshots: table.or_default("etcd_snapshots", |field| snapshots::read(field, files)),
+            state: table.or_default("state", |field| super::state::read(field, files)),
             cloud_credential: table.or_default("cloud_credential", |field| credential(field, files)),
             allow_hosts: table.or_default("allow_hosts", list_of(network::host)),
             manifests: table.or_default("manifests", files.follow(manifests::read)),

@@ -152,21 +152,25 @@ fn needed<T>(
 }
 
 /// A bad one is not quoted, as a URL may hold a password.
-fn endpoint(field: &Field) -> Read<Url> {
+pub(super) fn s3_service(field: &Field) -> Read<Url> {
     let text = field.private_text()?.trim();
     let url = Url::parse(&if text.contains("://") { text.to_owned() } else { format!("https://{text}") }).ok();
     let is_origin = |url: &Url| url.as_str() == format!("{}/", url.origin().ascii_serialization());
-    let url = url.filter(|url| url.scheme().starts_with("http") && is_origin(url)).ok_or_else(|| {
+    url.filter(|url| url.scheme().starts_with("http") && is_origin(url)).ok_or_else(|| {
         Problem::new("this is not the address of an S3 service")
             .hint("write it as `https://s3.example.com`, with no login, bucket or path")
-    })?;
+    })
+}
+
+fn endpoint(field: &Field) -> Read<Url> {
+    let url = s3_service(field)?;
     if url.scheme() == "http" {
         field.warn(Problem::new("snapshots hold every Secret, and would travel unencrypted").hint("use `https://`"));
     }
     Ok(url)
 }
 
-fn bucket(field: &Field) -> Read<String> {
+pub(super) fn bucket(field: &Field) -> Read<String> {
     let text = field.text()?;
     match (3..=63).contains(&text.len()) && text.chars().all(|c| c.is_ascii_alphanumeric() || ".-_".contains(c)) {
         true => Ok(text.to_owned()),
@@ -174,7 +178,7 @@ fn bucket(field: &Field) -> Read<String> {
     }
 }
 
-fn folder(field: &Field) -> Read<String> {
+pub(super) fn folder(field: &Field) -> Read<String> {
     let text = field.text()?;
     let folder = text.trim_matches('/');
     match folder.split('/').any(|part| matches!(part, "" | "." | "..")) {
