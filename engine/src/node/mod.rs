@@ -179,7 +179,7 @@ impl From<NodeError> for crate::problem::Problem {
             NodeError::WrongHostKey { .. } => problem.hint(
                 "nothing was sent to it; check that the address still leads to this cluster, and that the `.rke2w` folder is the newest copy",
             ),
-            NodeError::Denied { .. } => problem.hint("check that user's ~/.ssh/authorized_keys, with your own key or the cloud's console"),
+            NodeError::Denied { .. } => problem.hint("use the newest copy of the state, if `rke2w rotate ssh-key` has run; else check that user's ~/.ssh/authorized_keys, with your own key or the cloud's console"),
             NodeError::Bastion { hint, .. } => problem.hint(hint),
             NodeError::Failed { output, .. } => problem.evidence(output),
         }
