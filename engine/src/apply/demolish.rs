@@ -86,6 +86,7 @@ impl Operator {
     ) -> Result<Demolition, Problem> {
         let (Remains { deletable, kept_buckets, warnings }, Sweep { doomed, kept_volumes, warnings: more }) =
             futures::try_join!(self.remains(&state, fate), self.survey_leftovers(&state.owner, volume_fate))?;
+        self.refuse_stale_demolition(&state, &deletable).await?;
         let (steps, warnings) = (sweep::weave(&teardown::destroy(&deletable), &doomed), [warnings, more].concat());
         Ok(Demolition { steps, warnings, kept_buckets, kept_volumes, fate, volume_fate, state })
     }

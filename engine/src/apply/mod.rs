@@ -1,5 +1,6 @@
 //! Looking at a cluster and carrying out plans: all of the engine's waiting, retrying and saving.
 
+mod arbiter;
 pub mod bench;
 pub mod checkup;
 mod cluster;
@@ -20,6 +21,7 @@ mod route;
 mod run;
 mod schedule;
 pub mod snapshots;
+mod staleness;
 mod sweep;
 mod tasks;
 #[cfg(test)]
@@ -33,6 +35,7 @@ use std::sync::Arc;
 
 use itertools::Itertools;
 
+pub use self::arbiter::CloudArbiter;
 pub use self::demolish::{Demolition, Keepsake, SnapshotFate};
 pub use self::operation::{Errand, Rotation, TakenSnapshot};
 pub use self::preflight::preflight;
@@ -97,6 +100,7 @@ impl Operator {
             observe::account(self, state.as_ref(), found.clone()),
             observe::cluster(self, state.as_ref(), &found)
         )?;
+        state.iter().try_for_each(|state| plan::staleness::check(state, &seen))?;
         let mut findings = self.findings.clone();
         findings.warnings.extend(state.is_none().then(|| self.hint_at_renaming()).flatten());
         // An image is pinned until the user asks for its newest build.

@@ -28,6 +28,11 @@ fn of_generation(name: &str, state: Option<&State>) -> String {
     }
 }
 
+/// How many rotations came before a login.
+pub fn generation_of(login: &Key) -> u32 {
+    login.name.rsplit_once('-').and_then(|(_, number)| number.parse().ok()).unwrap_or(0)
+}
+
 pub fn bucket() -> Key {
     Kind::Bucket.key("snapshots")
 }

@@ -36,9 +36,7 @@ impl Approval {
 
 pub async fn run(args: &Args, common: &Common) -> Result<(), Findings> {
     let project = Project::load(&common.source)?;
-    let store = project.store()?;
-    let _lock = store.lock()?;
-    let operator = project.operator(store, args.extent.intent()).await?;
+    let (operator, _lock) = project.lock_with_secrets(args.extent.intent()).await?;
 
     let (plan, address) =
         pursue(&operator, Errand::Apply, &args.approval, common, |plan| args.extent.trim(&mut plan.steps)).await?;

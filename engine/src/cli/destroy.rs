@@ -34,10 +34,8 @@ pub async fn run(args: &Args, common: &Common) -> Result<(), Findings> {
         let refusal = Problem::new(format!("{} has `protect: true`, so it is not destroyed", project.cluster.name));
         return Err(refusal.hint("if you mean it, add --unprotect").into());
     }
-    let (name, store) = (&project.cluster.name, project.store()?);
-    let state_path = store.path().to_owned();
-    let _lock = store.lock()?;
-    let operator = project.log_in(store, args.reach.scope()).await?;
+    let (name, location) = (&project.cluster.name, project.store()?.location());
+    let (operator, _lock) = project.lock(args.reach.scope()).await?;
 
     let fate = if args.delete_snapshots.is_some() { SnapshotFate::Delete } else { SnapshotFate::Keep };
     let volume_fate = if args.delete_volumes { VolumeFate::Delete } else { VolumeFate::Keep };
@@ -48,8 +46,7 @@ pub async fn run(args: &Args, common: &Common) -> Result<(), Findings> {
     };
     let (result, summary) = match demolition {
         None => {
-            let summary =
-                format!("Nothing to destroy: there is no state of a cluster {name} in {}.\n", state_path.display());
+            let summary = format!("Nothing to destroy: there is no state of a cluster {name} in {location}.\n");
             let kept = operator.retired()?.into_iter().map(|state| {
                 let id = state.owner.cluster_id;
                 Problem::new(format!("the snapshots of the destroyed {name} ({id}) are kept"))
@@ -82,7 +79,7 @@ pub async fn run(args: &Args, common: &Common) -> Result<(), Findings> {
             let outcome = match earlier {
                 Some(_) => format!("What rke2w kept of {title} is deleted."),
                 None => {
-                    ssh_config::forget(&state_path);
+                    ssh_config::forget(&project);
                     format!("Cluster {name} is destroyed.")
                 }
             };

@@ -19,6 +19,7 @@ mod schema;
 mod snapshot;
 mod ssh;
 mod ssh_config;
+mod state;
 mod status;
 mod terminal;
 mod validate;
@@ -88,6 +89,9 @@ enum Command {
     /// Look after etcd
     #[command(subcommand)]
     Etcd(etcd::Command),
+    /// Share, move and unlock the state
+    #[command(subcommand)]
+    State(state::Command),
     /// Print the cluster's addresses and IDs, or an Ansible inventory
     Output(output::Args),
     /// Fetch a fresh admin kubeconfig
@@ -140,6 +144,7 @@ fn run(command: &Command, common: &Common) -> Result<ExitCode, Findings> {
         Command::Logs(args) => online(logs::run(args, common))?,
         Command::Snapshot(command) => online(snapshot::run(command, common))?,
         Command::Etcd(command) => online(etcd::run(command, common))?,
+        Command::State(command) => online(state::run(command, common))?,
         Command::Output(args) => online(output::run(args, common))?,
         Command::Kubeconfig(args) => online(kubeconfig::run(args, common))?,
         Command::Ssh(args) => return online(ssh::run(args, common)),

@@ -38,7 +38,7 @@ pub fn run(args: &Args, common: &Common) -> Result<ExitCode, Findings> {
     let (project, intent) = (Project::load(&common.source)?, args.extent.intent());
     let mut plan = match args.offline {
         true => project.plan_offline(intent)?,
-        false => online(async { Ok(project.operator(project.store()?, intent).await?.propose().await?.plan) })?,
+        false => online(async { Ok(project.operator(intent).await?.propose().await?.plan) })?,
     };
     args.extent.trim(&mut plan.steps);
     match args.format {

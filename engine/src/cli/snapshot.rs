@@ -8,6 +8,7 @@ use super::{Common, terminal, view};
 use crate::apply::Operator;
 use crate::apply::reach::Live;
 use crate::apply::snapshots::Listing;
+use crate::plan::Scope;
 use crate::problem::{Findings, Problem};
 
 #[derive(clap::Subcommand)]
@@ -72,8 +73,9 @@ async fn list(project: &Project<'_>, json: bool) -> Result<(), Problem> {
 
 async fn prune(project: &Project<'_>, keep: usize, yes: bool, json: bool) -> Result<(), Problem> {
     // Another run may be about to restore one.
-    let _lock = project.store()?.lock()?;
-    let (operator, live) = look_up(project).await?;
+    let (mut operator, _lock) = project.lock(Scope::Cluster).await?;
+    operator.secrets.add_bucket_keys(&project.cluster, &Computer);
+    let live = operator.look_up().await?;
     let doomed = operator.surplus_snapshots(&operator.list_snapshots(&live).await?, keep);
     if !doomed.is_empty() {
         terminal::show(&view::snapshots::text("To be deleted", &doomed), json)?;

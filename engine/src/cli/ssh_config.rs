@@ -45,10 +45,10 @@ pub async fn run(common: &Common) -> Result<(), Findings> {
     }?)
 }
 
-/// Saves the configuration, and the host keys that it pins, beside the state.
+/// Saves the configuration, and the host keys that it pins, in the `.rke2w` folder.
 pub fn write(project: &Project, live: &Live) -> Result<OpenSsh, Problem> {
-    let state = files::absolute(project.store()?.path())?;
-    let (path, known_hosts) = (state.with_extension(CONFIG), state.with_extension(KNOWN_HOSTS));
+    let path = files::absolute(&project.local_file(CONFIG))?;
+    let known_hosts = path.with_extension(KNOWN_HOSTS);
     let nodes: Vec<_> = live.hosts.iter().map(|host| live.target(&host.name)).try_collect()?;
 
     // No node has this name, as theirs end in a number.
@@ -99,10 +99,10 @@ pub fn write(project: &Project, live: &Live) -> Result<OpenSsh, Problem> {
     Ok(OpenSsh { path, known_hosts, config })
 }
 
-/// Removes what [`write`] may have left beside a state that is gone.
-pub fn forget(state: &Path) {
+/// Removes what [`write`] may have left of a cluster that is gone.
+pub fn forget(project: &Project) {
     for extension in [CONFIG, KNOWN_HOSTS] {
-        _ = std::fs::remove_file(state.with_extension(extension));
+        _ = std::fs::remove_file(project.local_file(extension));
     }
 }
 

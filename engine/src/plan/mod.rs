@@ -21,6 +21,7 @@ mod revocation;
 mod roll;
 mod roster;
 pub mod safety;
+pub mod staleness;
 mod step;
 mod storage;
 pub mod teardown;
