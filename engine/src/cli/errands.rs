@@ -61,9 +61,7 @@ pub async fn run(command: &Command, common: &Common) -> Result<(), Findings> {
     | Command::Rotate { options, .. }
     | Command::Restore { options, .. }) = command;
     let project = Project::load(&common.source)?;
-    let store = project.store()?;
-    let _lock = store.lock()?;
-    let mut operator = project.operator(store, options.consent.intent()).await?;
+    let (mut operator, _lock) = project.lock_with_secrets(options.consent.intent()).await?;
 
     let (errand, outcome) = match command {
         Command::Replace { node, .. } => {

@@ -6,17 +6,17 @@ use std::sync::{Arc, OnceLock};
 
 use super::files::{self, Computer};
 use super::terminal;
-use crate::apply::Operator;
 use crate::apply::reach::Live;
 use crate::apply::snapshots::S3;
+use crate::apply::{CloudArbiter, Operator};
 use crate::blueprint::Blueprint;
 use crate::node::ssh::{Ssh, UserKeys};
 use crate::plan::{self, Intent, Observation, Plan, Scope, Steps};
 use crate::problem::{Findings, Problem};
 use crate::provider::{LoginOptions, Plugins, Provider};
 use crate::secret::Secret;
-use crate::spec::{self, Cluster, Depth, Outside, Secrets};
-use crate::state::{Dialogue, FileStore, Keyring};
+use crate::spec::{self, Cluster, Depth, Outside, Secrets, StateBucket};
+use crate::state::{Arbiter, Bucket, Dialogue, Keyring, Lock, SealedStore};
 
 const USUAL_FILE: &str = "cluster.yaml";
 
@@ -167,8 +167,51 @@ impl<'a> Project<'a> {
         Ok(self.keyring.get_or_init(|| keyring.into()).clone())
     }
 
-    pub fn store(&self) -> Result<FileStore, Problem> {
-        Ok(FileStore::beside(self.source.folder(), &self.cluster.name, self.keyring()?))
+    /// Where the cluster has a file of this kind in the `.rke2w` folder.
+    pub fn local_file(&self, extension: &str) -> PathBuf {
+        self.source.own_folder().join(format!("{}.{extension}", self.cluster.name))
+    }
+
+    pub fn store(&self) -> Result<SealedStore, Problem> {
+        self.store_in(self.cluster.state.as_ref())
+    }
+
+    pub fn store_in(&self, bucket: Option<&StateBucket>) -> Result<SealedStore, Problem> {
+        let bucket = bucket.map(|bucket| Bucket::open(bucket, &Computer)).transpose()?;
+        Ok(SealedStore::new(&self.source.own_folder(), bucket, &self.cluster.name, self.keyring()?))
+    }
+
+    /// Logs in and takes the lock, for a command that changes the cluster.
+    pub async fn lock(&self, intent: impl Into<Intent>) -> Result<(Operator, Lock), Problem> {
+        let store = Arc::new(self.store()?);
+        let mut lock = self.lock_folder(&store)?;
+        let operator = self.log_in(store.clone(), intent).await?;
+        lock.extend_to(&store, &async || Ok(Arc::new(CloudArbiter(operator.cloud.clone())) as _)).await?;
+        Ok((operator, lock))
+    }
+
+    /// The same for a command that configures nodes, and so needs the user's own secrets too.
+    pub async fn lock_with_secrets(&self, intent: Intent) -> Result<(Operator, Lock), Findings> {
+        let secrets = Secrets::read(&self.cluster, &Computer)?;
+        let (operator, lock) = self.lock(intent).await?;
+        Ok((Operator { secrets, ..operator }, lock))
+    }
+
+    /// For a command that changes nothing but the state. It logs in only where the cloud has the lock.
+    pub async fn lock_stores(&self, first: &SealedStore, second: Option<&SealedStore>) -> Result<Lock, Problem> {
+        let mut lock = self.lock_folder(first)?;
+        for store in std::iter::once(first).chain(second) {
+            lock.extend_to(store, &async || self.arbiter().await).await?;
+        }
+        Ok(lock)
+    }
+
+    pub fn lock_folder(&self, store: &SealedStore) -> Result<Lock, Problem> {
+        Lock::local(store, |problem| terminal::warn([problem]))
+    }
+
+    pub async fn arbiter(&self) -> Result<Arc<dyn Arbiter>, Problem> {
+        Ok(Arc::new(CloudArbiter(Arc::new(self.provider.connect(self.login_options()).await?))))
     }
 
     pub fn login_options(&self) -> LoginOptions {
@@ -178,7 +221,7 @@ impl<'a> Project<'a> {
 
     /// Logs in and finds the cluster, for a command that changes nothing and so takes no lock.
     pub async fn look_up(&self) -> Result<(Operator, Live), Problem> {
-        let operator = self.log_in(self.store()?, Scope::Cluster).await?;
+        let operator = self.log_in(self.store()?.into(), Scope::Cluster).await?;
         let live = operator.look_up().await?;
         Ok((operator, live))
     }
@@ -191,7 +234,7 @@ impl<'a> Project<'a> {
         }
     }
 
-    pub async fn log_in(&self, store: FileStore, intent: impl Into<Intent>) -> Result<Operator, Problem> {
+    async fn log_in(&self, store: Arc<SealedStore>, intent: impl Into<Intent>) -> Result<Operator, Problem> {
         let user_keys = self.user_keys();
         Ok(Operator {
             cluster: self.cluster.clone(),
@@ -203,15 +246,15 @@ impl<'a> Project<'a> {
             secrets: Secrets::default(),
             dial: Box::new(move |key| Ok(Arc::new(Ssh::new(key, user_keys.clone())?))),
             buckets: Arc::new(S3),
-            store: Arc::new(store),
+            store,
             kubeconfig: self.source.folder().join(format!("{}.rke2.yaml", self.cluster.name)),
         })
     }
 
-    /// Logs in for a command that configures nodes, and so needs the user's own secrets too.
-    pub async fn operator(&self, store: FileStore, intent: Intent) -> Result<Operator, Findings> {
+    /// Logs in with the user's own secrets and no lock, to plan.
+    pub async fn operator(&self, intent: Intent) -> Result<Operator, Findings> {
         let secrets = Secrets::read(&self.cluster, &Computer)?;
-        Ok(Operator { secrets, ..self.log_in(store, intent).await? })
+        Ok(Operator { secrets, ..self.log_in(self.store()?.into(), intent).await? })
     }
 }
 
@@ -252,6 +295,10 @@ impl Source {
             prompt: std::io::stdin().is_terminal(),
             ..LoginOptions::default()
         }
+    }
+
+    fn own_folder(&self) -> PathBuf {
+        self.folder().join(".rke2w")
     }
 
     fn folder(&self) -> &Path {

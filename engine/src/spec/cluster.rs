@@ -23,6 +23,8 @@ pub struct Cluster {
     pub bastion: Option<Bastion>,
     pub load_balancers: LoadBalancers,
     pub snapshots: Snapshots,
+    /// With none, the state is kept beside the file.
+    pub state: Option<super::StateBucket>,
     /// For the add-ons, instead of one that rke2w makes.
     pub cloud_credential: Option<SuppliedCredential>,
     /// Further hosts that the provider may call.

@@ -1,98 +1,54 @@
-//! A state in an encrypted file beside `cluster.yaml`.
+//! The `.rke2w` folder beside `cluster.yaml`, and private files in general.
 
-use std::fs::{self, File, TryLockError};
+use std::fs::{self, File};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 
-use itertools::Itertools;
 use tempfile::NamedTempFile;
 
-use super::{Keyring, State, Store};
-use crate::cloud::Owner;
+use super::shelf::Shelf;
+use super::user_at_host;
 use crate::problem::Problem;
 
-pub struct FileStore {
-    path: PathBuf,
-    keyring: Arc<Keyring>,
-}
+#[derive(Clone)]
+pub(super) struct Folder(pub PathBuf);
 
-/// The right to write a state. The system releases it when the process ends, however that happens.
-pub struct Lock(#[expect(dead_code, reason = "held for its lock")] File);
-
-impl FileStore {
-    pub fn beside(folder: &Path, cluster: &str, keyring: Arc<Keyring>) -> Self {
-        let path = folder.join(".rke2w").join(format!("{cluster}.age"));
-        Self { path, keyring }
+impl Shelf for Folder {
+    fn read(&self, name: &str) -> Result<Option<Vec<u8>>, Problem> {
+        let path = self.0.join(name);
+        unless_missing(fs::read(&path)).map_err(|error| cannot("read", &path, error))
     }
 
-    pub fn path(&self) -> &Path {
-        &self.path
+    fn write(&self, name: &str, contents: &[u8]) -> Result<(), Problem> {
+        let path = self.0.join(name);
+        write_private(&path, contents).map_err(|error| cannot("save", &path, error))
     }
 
-    pub fn lock(&self) -> Result<Lock, Problem> {
-        let path = self.path.with_extension("lock");
-        let file =
-            create_parent(&path).and_then(|_| File::create(&path)).map_err(|error| cannot("write", &path, error))?;
-        match file.try_lock() {
-            Ok(()) => Ok(Lock(file)),
-            Err(TryLockError::WouldBlock) => Err(Problem::new("another rke2w is changing this cluster")
-                .hint(format!("wait for it to end; it holds {}", path.display()))),
-            Err(TryLockError::Error(error)) => Err(cannot("lock", &path, error)),
-        }
+    fn remove(&self, name: &str) -> Result<(), Problem> {
+        let path = self.0.join(name);
+        unless_missing(fs::remove_file(&path)).map(drop).map_err(|error| cannot("remove", &path, error))
     }
 
-    fn retired_folder(&self) -> PathBuf {
-        self.path.with_extension("destroyed")
+    fn list(&self, folder: &str) -> Result<Vec<String>, Problem> {
+        let path = self.0.join(folder);
+        let name = |file: io::Result<fs::DirEntry>| Ok(file?.file_name().to_string_lossy().into_owned());
+        let names = unless_missing(fs::read_dir(&path).and_then(|files| files.map(name).collect()));
+        names.map(Option::unwrap_or_default).map_err(|error| cannot("read", &path, error))
     }
 
-    fn retired_as(&self, file: impl AsRef<Path>) -> Self {
-        Self { path: self.retired_folder().join(file), keyring: self.keyring.clone() }
+    fn locate(&self, name: &str) -> String {
+        self.0.join(name).display().to_string()
     }
 
-    fn remove_if_of(&self, owner: &Owner) -> Result<(), Problem> {
-        match self.load()?.is_some_and(|state| state.owner == *owner) {
-            true => fs::remove_file(&self.path).map_err(|error| cannot("remove", &self.path, error)),
-            false => Ok(()),
-        }
+    fn address(&self) -> String {
+        format!("{}:{}", user_at_host(), std::path::absolute(&self.0).as_ref().unwrap_or(&self.0).display())
     }
 }
 
-impl Store for FileStore {
-    fn load(&self) -> Result<Option<State>, Problem> {
-        match fs::read(&self.path) {
-            Ok(sealed) => self.keyring.open(&sealed, &self.path.to_string_lossy()).map(Some),
-            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
-            Err(error) => Err(cannot("read", &self.path, error)),
-        }
-    }
-
-    fn save(&self, state: &State) -> Result<(), Problem> {
-        write_private(&self.path, &self.keyring.seal(state)?).map_err(|error| cannot("save", &self.path, error))
-    }
-
-    fn clear(&self, owner: &Owner) -> Result<(), Problem> {
-        self.retired_as(format!("{}.age", owner.cluster_id)).remove_if_of(owner)?;
-        self.remove_if_of(owner)
-    }
-
-    fn retire(&self, state: &State) -> Result<PathBuf, Problem> {
-        let retired = self.retired_as(format!("{}.age", state.owner.cluster_id));
-        retired.save(state)?;
-        self.remove_if_of(&state.owner).map(|()| retired.path)
-    }
-
-    fn retired(&self) -> Result<Vec<State>, Problem> {
-        let files = fs::read_dir(self.retired_folder()).into_iter().flatten().flatten().map(|file| file.file_name());
-        let states = files.filter(|name| Path::new(name).extension() == self.path.extension()).sorted();
-        states.filter_map(|name| self.retired_as(name).load().transpose()).collect()
-    }
-
-    fn neighbours(&self) -> Vec<String> {
-        let files = self.path.parent().and_then(|folder| fs::read_dir(folder).ok()).into_iter().flatten().flatten();
-        let states =
-            files.map(|file| file.path()).filter(|it| *it != self.path && it.extension() == self.path.extension());
-        states.filter_map(|path| Some(path.file_stem()?.to_str()?.to_owned())).collect()
+fn unless_missing<T>(result: io::Result<T>) -> io::Result<Option<T>> {
+    match result {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+        result => result.map(Some),
     }
 }
 
@@ -111,12 +67,12 @@ pub(super) fn private_file_beside(path: &Path) -> io::Result<NamedTempFile> {
     NamedTempFile::new_in(create_parent(path)?)
 }
 
-fn create_parent(path: &Path) -> io::Result<&Path> {
+pub(super) fn create_parent(path: &Path) -> io::Result<&Path> {
     let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
     fs::create_dir_all(folder).map(|()| folder)
 }
 
-fn cannot(verb: &str, path: &Path, error: io::Error) -> Problem {
+pub(super) fn cannot(verb: &str, path: &Path, error: io::Error) -> Problem {
     Problem::new(format!("cannot {verb} {}: {error}", path.display()))
         .hint("check the folder's permissions and free space")
 }

@@ -8,24 +8,17 @@ use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 
 use age::{DecryptError, Decryptor, Encryptor, Identity, scrypt, ssh, x25519};
 use age_core::format::{FileKey, Stanza};
-use serde::{Deserialize, Serialize};
 
+use super::format::damaged;
 use super::recipient::LOCKED_KEY;
 use super::{Recipient, State, key, user_at_host};
 use crate::problem::Problem;
 use crate::secret::Secret;
 
-const FORMAT: u32 = 1;
 const KEY_VARIABLE: &str = "RKE2W_STATE_KEY";
 const PASSPHRASE_VARIABLE: &str = "RKE2W_STATE_PASSPHRASE";
 /// 4 GiB of memory. `age` would go by this computer's speed, and so refuse what a faster one locked.
 const MOST_SCRYPT_WORK: u8 = 22;
-
-#[derive(Serialize, Deserialize)]
-struct Envelope<T> {
-    format: u32,
-    state: T,
-}
 
 type Key = Box<dyn Identity + Send + Sync>;
 
@@ -76,11 +69,12 @@ impl Keyring {
         if state.recipients.is_empty() {
             return self.seal(&State { recipients: self.first_recipients()?.to_vec(), ..state.clone() });
         }
+        let plaintext = state.to_json()?;
         let seal = || {
             let recipients = state.recipients.iter().map(|recipient| recipient as _);
             let mut sealed =
                 Encryptor::with_recipients(recipients).map_err(io::Error::other)?.wrap_output(Vec::new())?;
-            sealed.write_all(&serde_json::to_vec(&Envelope { format: FORMAT, state })?)?;
+            sealed.write_all(plaintext.as_bytes())?;
             sealed.finish()
         };
         seal().map_err(|error| Problem::new(error).during("cannot encrypt the state"))
@@ -88,18 +82,22 @@ impl Keyring {
 
     /// `whence` names the bytes in a message.
     pub fn open(&self, sealed: &[u8], whence: &str) -> Result<State, Problem> {
-        let plaintext = self.decrypt(sealed, whence)?;
-        // serde's own message may quote the value that it choked on, which may be a secret.
-        let unreadable =
-            |error: serde_json::Error| damaged(whence, format!("unexpected content at byte {}", error.column()));
-        let Envelope::<serde::de::IgnoredAny> { format, .. } =
-            serde_json::from_slice(&plaintext).map_err(unreadable)?;
-        if format != FORMAT {
-            let message = format!("{whence} has format {format}, and this rke2w reads format {FORMAT}");
-            return Err(Problem::new(message).hint("upgrade rke2w"));
+        State::from_json(&self.decrypt(sealed, whence)?, whence)
+    }
+
+    /// `None` means that this user could not open it again.
+    pub(super) fn seal_if_it_opens(&self, state: &State) -> Result<Option<Vec<u8>>, Problem> {
+        let sealed = (!state.recipients.is_empty()).then(|| self.seal(state)).transpose()?;
+        Ok(sealed.filter(|sealed| self.decrypt(sealed, "the state").is_ok()))
+    }
+
+    /// A state that was recovered from a server may have only recipients whose keys are lost.
+    pub(super) fn seal_for_user_too(&self, state: &State) -> Result<Vec<u8>, Problem> {
+        if let Some(sealed) = self.seal_if_it_opens(state)? {
+            return Ok(sealed);
         }
-        let Envelope { state, .. } = serde_json::from_slice(&plaintext).map_err(unreadable)?;
-        Ok(state)
+        let recipients = [&state.recipients, self.first_recipients()?].concat();
+        self.seal(&State { recipients, ..state.clone() })
     }
 
     /// A new recipient that the passphrase in the environment opens.
@@ -233,10 +231,6 @@ fn decrypt<'a>(
         Err(DecryptError::NoMatchingKeys) => Ok(None),
         Err(error) => Err(damaged(whence, error)),
     }
-}
-
-fn damaged(whence: &str, cause: impl Display) -> Problem {
-    Problem::new(format!("{whence} is damaged: {cause}")).hint("restore it from a copy")
 }
 
 /// CI sets a secret that it does not have to the empty text.

@@ -1,10 +1,16 @@
 //! What cannot be observed: the cloud is the record of what exists, and the nodes of what they run.
 
+mod bucket;
 mod file;
+mod format;
 mod key;
 mod keyring;
+mod lock;
 mod operation;
 mod recipient;
+mod relocation;
+mod shelf;
+mod store;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::Ipv4Addr;
@@ -13,10 +19,13 @@ use std::path::PathBuf;
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
-pub use self::file::{FileStore, write_private};
+pub use self::bucket::Bucket;
+pub use self::file::write_private;
 pub use self::keyring::{Dialogue, Keyring};
+pub use self::lock::{Arbiter, Lock};
 pub use self::operation::{History, Operation, SnapshotChoice, Stage};
 pub use self::recipient::Recipient;
+pub use self::store::SealedStore;
 use crate::cloud::{BucketAccess, Credential, Id, InterfaceSpec, Kind, Owner, Role, Trust};
 use crate::node::{Digest, KeyPair, Login, PublicKey};
 use crate::problem::Problem;
@@ -330,6 +339,15 @@ impl State {
         }
     }
 
+    /// Each token that the servers have had, or are about to get.
+    pub fn tokens(&self) -> impl Iterator<Item = &Secret> {
+        let coming = self.stage().and_then(|stage| match stage {
+            Stage::RotateToken { token, .. } | Stage::Reset { token, .. } | Stage::Rejoin { token, .. } => Some(token),
+            _ => None,
+        });
+        self.history.tokens().chain([&self.server_token]).chain(coming)
+    }
+
     /// The engine's public keys that machines must admit.
     pub fn client_keys(&self) -> impl Iterator<Item = &PublicKey> {
         std::iter::once(&self.client_key).chain(&self.next_client_key).map(|pair| &pair.public)
@@ -374,6 +392,11 @@ fn random<const N: usize>() -> Result<[u8; N], Problem> {
     let mut bytes = [0; N];
     getrandom::fill(&mut bytes).map_err(|error| Problem::new(error).during("the system gives no random numbers"))?;
     Ok(bytes)
+}
+
+/// A save is over before anything else happens, so it holds up the whole run, and so does a release.
+fn wait_for<T>(work: impl Future<Output = T>) -> T {
+    tokio::task::block_in_place(|| tokio::runtime::Handle::current().block_on(work))
 }
 
 /// Who runs this, for colleagues to read.

@@ -108,6 +108,10 @@ impl History {
         }
     }
 
+    pub fn tokens(&self) -> impl Iterator<Item = &Secret> {
+        self.0.iter().map(|era| &era.token)
+    }
+
     pub fn current(&self) -> Option<&Era> {
         self.0.last()
     }

@@ -1,0 +1,70 @@
+//! `destroy` with an old copy of the state would keep snapshots without their token, and leave
+//! behind what that copy never heard of.
+
+use std::collections::BTreeMap;
+
+use futures::future::join_all;
+
+use super::Operator;
+use super::route::Routes;
+use crate::blueprint::Topology;
+use crate::cloud::{Inventory, Kind, Status};
+use crate::node::{NodeError, NodeFacts};
+use crate::plan::staleness::{WAY_ON, check_servers};
+use crate::plan::{Observation, Scope};
+use crate::problem::Problem;
+use crate::state::State;
+
+impl Operator {
+    /// What does not answer is no obstacle: a broken cluster must be able to go.
+    pub(super) async fn refuse_stale_demolition(&self, state: &State, inventory: &Inventory) -> Result<(), Problem> {
+        if let Some(kind) = self.unheard_of(state).await {
+            return Err(
+                Problem::new(format!("the state is out of date: it does not know the cluster's {kind}")).hint(WAY_ON)
+            );
+        }
+        let seen = Observation { nodes: self.probe_servers(state, inventory).await?, ..Observation::default() };
+        let denial =
+            seen.nodes.values().find_map(|it| it.as_ref().err().filter(|it| matches!(it, NodeError::Denied { .. })));
+        let denial = denial.map(|denial| Problem::new(format!("the state may be out of date: {denial}")));
+        match check_servers(state, &seen).err().or(denial) {
+            Some(problem) => {
+                Err(problem.hint(format!("{WAY_ON}; --machines-only destroys without asking the servers")))
+            }
+            None => Ok(()),
+        }
+    }
+
+    /// A kind that the cluster has, though by this state it never did. So nothing else would list it.
+    async fn unheard_of(&self, state: &State) -> Option<Kind> {
+        let services = self.cloud.identity().services;
+        let kinds = [
+            (Kind::LoadBalancer, services.load_balancers),
+            (Kind::Bucket, services.buckets),
+            (Kind::BucketKey, services.buckets),
+        ];
+        let unlisted = kinds.into_iter().filter(|(kind, exists)| *exists && !state.pins.ever.kinds.contains(kind));
+        let find =
+            async |(kind, _)| self.cloud.list(&state.owner, kind).await.is_ok_and(|it| !it.is_empty()).then_some(kind);
+        join_all(unlisted.map(find)).await.into_iter().flatten().next()
+    }
+
+    async fn probe_servers(
+        &self,
+        state: &State,
+        inventory: &Inventory,
+    ) -> Result<BTreeMap<String, Result<NodeFacts, NodeError>>, Problem> {
+        if self.intent.scope != Scope::Cluster {
+            return Ok(BTreeMap::new());
+        }
+        let nodes = (self.dial)(&state.client_key)?;
+        let topology = Topology::of(&self.cluster, state.pins.front, state.pins.public_machines);
+        let routes = Routes { topology: &topology, state, inventory, answering: None };
+        let runs = |name: &&str| inventory.get(&Kind::Machine.key(*name)).is_some_and(|it| it.status == Status::Ready);
+        let inspect = async |name: &str| nodes.inspect(&routes.target(name)?).await;
+        let facts =
+            join_all(state.members().filter(runs).map(async |name| (name.to_owned(), inspect(name).await))).await;
+        nodes.disconnect().await;
+        Ok(facts.into_iter().collect())
+    }
+}

@@ -1,0 +1,60 @@
+//! The lock of the `.rke2w` folder. The system releases it when the process ends, however that happens.
+
+use std::fs::{self, File, TryLockError};
+use std::os::unix::fs::{FileExt, MetadataExt};
+use std::path::Path;
+
+use super::claim::Claim;
+use crate::problem::Problem;
+use crate::state::file::{cannot, create_parent};
+
+pub(super) struct LocalLock {
+    pub claim: Claim,
+    file: File,
+}
+
+impl LocalLock {
+    pub fn take(path: &Path) -> Result<Self, Problem> {
+        let unwritable = |error| cannot("write", path, error);
+        let open = |_| File::options().write(true).create(true).truncate(false).open(path);
+        let file = create_parent(path).and_then(open).map_err(unwritable)?;
+        let last_claim = || fs::read(path).unwrap_or_default();
+        file.try_lock().map_err(|error| match error {
+            TryLockError::WouldBlock => {
+                Problem::new(format!("the cluster is locked by {}", Claim::describe(&last_claim())))
+                    .hint(format!("wait for it to end: that run is alive, as it holds {}", path.display()))
+            }
+            TryLockError::Error(error) => cannot("lock", path, error),
+        })?;
+
+        let claim = Claim::new(file.metadata().map_err(unwritable)?.ino(), Claim::read(&last_claim()))?;
+        let line = claim.to_line();
+        file.write_all_at(line.as_bytes(), 0).and_then(|()| file.set_len(line.len() as u64)).map_err(unwritable)?;
+        Ok(Self { claim, file })
+    }
+
+    /// Leaves no seat to the next holder. One that stays does no harm.
+    pub fn vacate(&self) {
+        _ = self.file.set_len(0);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn admits_one_writer_and_names_it() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("demo.lock");
+        let held = LocalLock::take(&path).unwrap();
+        assert_eq!(LocalLock::take(&path).err().unwrap().message, format!("the cluster is locked by {}", held.claim));
+    }
+
+    #[test]
+    fn only_the_same_file_inherits_a_claim() {
+        let dead = Claim::new(1, None).unwrap();
+        let inherits = |inode| Claim::new(inode, Some(dead.clone())).unwrap().inherits(dead.to_line().as_bytes());
+        assert_eq!([1, 2].map(inherits), [true, false]);
+    }
+}
