@@ -93,10 +93,10 @@ fn namesakes_and_strangers_are_left_alone() {
 
     // With no state, nothing is this user's.
     cloud.take_requests();
-    user.destroy().succeeds();
+    user.destroy().fails().says("--cluster-id");
     assert_eq!(cloud.take_writes(), [""; 0]);
 
-    user.apply().succeeds();
+    user.run("apply --machines-only --yes --new-cluster").succeeds();
     assert_eq!(api.inventory().since(&before)["servers"].len(), 2);
     user.destroy().succeeds();
     api.inventory().assert_same_as(&before);
@@ -133,7 +133,7 @@ struct Addons<'a> {
 impl<'a> Addons<'a> {
     fn after_apply(api: &'a Api, user: &User) -> Self {
         let before = api.inventory();
-        user.apply().succeeds();
+        user.run("apply --machines-only --yes --new-cluster").succeeds();
         let own = api.inventory().since(&before);
         let unique_name = format!("demo-{}", own["servers"][0]["metadata"].text("rke2w.cluster"));
         Self { api, own, unique_name }

@@ -26,5 +26,6 @@ mod proxmox;
 mod schema;
 mod secrets;
 mod snapshots;
+mod state;
 mod stateless;
 mod transport;

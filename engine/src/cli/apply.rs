@@ -39,9 +39,7 @@ impl Approval {
 
 pub async fn run(args: &Args, common: &Common) -> Result<(), Findings> {
     let project = Project::load(&common.source)?;
-    let store = project.store()?;
-    let _lock = store.lock()?;
-    let mut operator = project.operator(store, args.extent.intent()).await?;
+    let (mut operator, _lock) = project.lock_with_secrets(args.extent.intent()).await?;
 
     let trim = |plan: &mut Plan| args.extent.trim(&mut plan.steps);
     let (plan, address) =

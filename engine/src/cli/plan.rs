@@ -51,8 +51,10 @@ pub fn run(args: &Args, common: &Common) -> Result<ExitCode, Findings> {
 }
 
 async fn propose(project: &Project<'_>, intent: Intent) -> Result<Plan, Findings> {
-    let store = project.store()?;
+    if intent.visitors.is_empty() {
+        return Ok(project.operator(intent).await?.propose().await?.plan);
+    }
     // Opening the door is a change, which a run under way would undo.
-    let _lock = (!intent.visitors.is_empty()).then(|| store.lock()).transpose()?;
-    project.operator(store, intent).await?.with_visitors(async |it| Ok(it.propose().await?.plan)).await
+    let (mut operator, _lock) = project.lock_with_secrets(intent).await?;
+    operator.with_visitors(async |it| Ok(it.propose().await?.plan)).await
 }

@@ -35,9 +35,8 @@ pub struct Args {
 
 pub async fn run(args: &Args, common: &Common) -> Result<(), Findings> {
     let project = Project::load_file_only(&common.source)?;
-    let (name, store) = (&project.cluster.name, project.store()?);
-    let _lock = store.lock()?;
-    let mut operator = project.log_in(store, args.visitors.intent()).await?;
+    let name = &project.cluster.name;
+    let (mut operator, _lock) = project.lock(args.visitors.intent()).await?;
     operator.secrets.add_bucket_keys(&operator.cluster, &Computer);
     if !args.force && !matches!(operator.store.load(), Ok(None)) {
         let problem = Problem::new(format!("there is a state of {name} already"));

@@ -1,8 +1,7 @@
-//! A state as text: JSON, with the number of its format.
+//! A state as JSON, with the number of its format.
 
 use std::fmt::Display;
 
-use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 
 use super::State;
@@ -17,10 +16,9 @@ struct Envelope<T> {
 }
 
 impl State {
-    /// With all its secrets in the clear.
+    /// It holds every secret.
     pub fn to_json(&self) -> Result<String, Problem> {
-        serde_json::to_string(&Envelope { format: FORMAT, state: self })
-            .map_err(|error| Problem::new(error).during("cannot encode the state"))
+        serde_json::to_string(&Envelope { format: FORMAT, state: self }).map_err(Problem::new)
     }
 
     /// `whence` names the bytes in a message.
@@ -28,7 +26,7 @@ impl State {
         // serde's own message may quote the value that it choked on, which may be a secret.
         let unreadable =
             |error: serde_json::Error| damaged(whence, format!("unexpected content at byte {}", error.column()));
-        let Envelope::<IgnoredAny> { format, .. } = serde_json::from_slice(json).map_err(unreadable)?;
+        let Envelope::<serde::de::IgnoredAny> { format, .. } = serde_json::from_slice(json).map_err(unreadable)?;
         if format != FORMAT {
             let message = format!("{whence} has format {format}, and this rke2w reads format {FORMAT}");
             return Err(Problem::new(message).hint("upgrade rke2w"));
@@ -40,5 +38,5 @@ impl State {
 
 pub(super) fn damaged(whence: &str, cause: impl Display) -> Problem {
     Problem::new(format!("{whence} is damaged: {cause}"))
-        .hint("restore it from a copy, or with `rke2w recover --force`")
+        .hint("put a copy in its place, or run `rke2w recover --force`")
 }

@@ -85,6 +85,21 @@ impl Keyring {
         State::from_json(&self.decrypt(sealed, whence)?, whence)
     }
 
+    /// `None` means that this user could not open it again.
+    pub(super) fn seal_if_it_opens(&self, state: &State) -> Result<Option<Vec<u8>>, Problem> {
+        let sealed = (!state.recipients.is_empty()).then(|| self.seal(state)).transpose()?;
+        Ok(sealed.filter(|sealed| self.decrypt(sealed, "the state").is_ok()))
+    }
+
+    /// A state that was recovered from a server may have only recipients whose keys are lost.
+    pub(super) fn seal_for_user_too(&self, state: &State) -> Result<Vec<u8>, Problem> {
+        if let Some(sealed) = self.seal_if_it_opens(state)? {
+            return Ok(sealed);
+        }
+        let recipients = [&state.recipients, self.first_recipients()?].concat();
+        self.seal(&State { recipients, ..state.clone() })
+    }
+
     /// A new recipient that the passphrase in the environment opens.
     pub fn passphrase_recipient(&self) -> Result<Recipient, Problem> {
         let passphrase = self.passphrase.as_ref().ok_or_else(|| {

@@ -113,6 +113,10 @@ impl History {
         Self(self.0.chunk_by(|a, b| a.token == b.token).next_back().unwrap_or_default().to_vec())
     }
 
+    pub fn tokens(&self) -> impl Iterator<Item = &Secret> {
+        self.0.iter().map(|era| &era.token)
+    }
+
     pub fn current(&self) -> Option<&Era> {
         self.0.last()
     }

@@ -10,10 +10,11 @@ pub use self::bucket::Vault;
 pub use self::servers::Acquaintance;
 use super::Operator;
 use super::snapshots::Snapshot;
+use crate::blueprint::keys;
 use crate::cloud::Kind;
 use crate::plan::Scope;
 use crate::problem::{Findings, Problem};
-use crate::state::{Keyring, State};
+use crate::state::State;
 
 /// Where a copy of the state is kept.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
@@ -74,7 +75,11 @@ impl Operator {
             };
             match copy.and_then(|state| self.check_copy(state, cluster_id)) {
                 Ok(mut state) => {
-                    failures.extend(readdress(&mut state, vault.keyring)?);
+                    // After a rotation that was killed, the next plan issues the logins that this copy lacks.
+                    let logins =
+                        [Kind::Credential, Kind::BucketKey].into_iter().flat_map(|it| outline.inventory.of_kind(it));
+                    state.login_generation =
+                        logins.map(|it| keys::generation_of(&it.key())).fold(state.login_generation, u32::max);
                     self.store.save(&state)?;
                     let machines = outline.inventory.of_kind(Kind::Machine).map(|machine| machine.name.as_str());
                     failures.extend(self.warn_of_strays(&state, machines));
@@ -99,7 +104,7 @@ impl Operator {
 
     /// A run that is killed leaves the copies as they were before it.
     fn warn_of_strays<'a>(&self, state: &State, machines: impl Iterator<Item = &'a str>) -> Option<Problem> {
-        let bastion = crate::blueprint::keys::bastion(&self.cluster.name);
+        let bastion = keys::bastion(&self.cluster.name);
         let strays = machines.filter(|name| !state.nodes.contains_key(*name) && *name != bastion).join(", ");
         (!strays.is_empty()).then(|| {
             Problem::new(format!("the copy is older than these machines, so it has no host key for them: {strays}"))
@@ -118,14 +123,4 @@ impl Operator {
         warnings.extend(failure.map(|problem| problem.during("not all snapshots could be checked")));
         Recovery { origin, closed_snapshots, warnings }
     }
-}
-
-/// A state from the servers may be for keys that were lost with it. Then it starts anew with this user's.
-fn readdress(state: &mut State, keyring: &Keyring) -> Result<Option<Problem>, Problem> {
-    if keyring.open(&keyring.seal(state)?, "the state").is_ok() {
-        return Ok(None);
-    }
-    state.recipients.clear();
-    let problem = Problem::new("you have none of the state's keys, so it is now encrypted to yours alone");
-    Ok(Some(problem.hint("give colleagues and CI their access back with `rke2w state recipients add`")))
 }
