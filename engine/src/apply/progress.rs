@@ -8,6 +8,16 @@ pub trait Progress {
     /// What the step is waiting for now. It is told at each poll, changed or not.
     fn waiting(&self, step: &Step, reason: &str);
     fn ended(&self, step: &Step, outcome: Outcome);
+
+    /// Whether the user wants no further step to start.
+    fn is_interrupted(&self) -> bool {
+        false
+    }
+}
+
+/// How a run ends that the user has cut short.
+pub fn interrupted() -> Problem {
+    Problem::new("interrupted").hint("all that was done is saved: run the same command again to finish")
 }
 
 #[derive(Debug, Clone, Copy)]

@@ -5,11 +5,11 @@ use std::collections::{HashMap, HashSet, VecDeque};
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
 
-use super::progress::{Note, Outcome, Progress};
+use super::progress::{Note, Outcome, Progress, interrupted};
 use crate::plan::{Action, Step, StepId, Steps};
 use crate::problem::{Findings, Problem};
 
-/// A failure holds back only the steps that depend on it.
+/// A failure holds back only the steps that depend on it, and an interruption all that have not started.
 pub(super) async fn run(
     steps: &Steps,
     progress: &dyn Progress,
@@ -28,6 +28,10 @@ pub(super) async fn run(
             Some(step) if step.after.iter().any(|earlier| undone.contains(earlier)) => {
                 undone.insert(step.id);
                 step.id
+            }
+            Some(_) if progress.is_interrupted() => {
+                findings.error(interrupted());
+                continue;
             }
             Some(step) => {
                 running.push(attempt(step, progress, &perform));

@@ -1,11 +1,13 @@
 //! The three streams. Nothing else in rke2w writes to them, but for the progress display.
 
 use std::io::{self, IsTerminal, Write};
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::time::Duration;
 
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 
-use super::view;
+use super::{interrupt, view};
 use crate::problem::{Findings, Problem};
 use crate::secret::mask;
 
@@ -47,22 +49,24 @@ pub fn confirm(question: &str) -> Result<(), Problem> {
             .hint("pass --yes to go ahead without asking"));
     }
     tell(&format!("\n{question} [y/N] "));
-    let answer = io::stdin().lines().next().and_then(Result::ok).unwrap_or_default();
-    match answer.trim().to_lowercase().as_str() {
+    match read_line().trim().to_lowercase().as_str() {
         "y" | "yes" => Ok(()),
         _ => Err(Problem::new("cancelled, and nothing was changed")),
     }
 }
 
-/// From now on, Ctrl-C says how to go on. It still exits at once, as the state is saved before
-/// each action.
-pub fn explain_ctrl_c() {
-    tokio::spawn(async move {
-        if tokio::signal::ctrl_c().await.is_ok() {
-            tell("\nInterrupted. Run the same command again to finish.\n");
-            std::process::exit(1);
+/// An empty one at the input's end, and after Ctrl-C. No signal ends a read, so a thread makes it.
+fn read_line() -> String {
+    let (typed, line) = mpsc::channel();
+    std::thread::spawn(move || typed.send(io::stdin().lines().next()));
+    while !interrupt::has_come() {
+        match line.recv_timeout(Duration::from_millis(50)) {
+            Err(RecvTimeoutError::Timeout) => {}
+            line => return line.ok().flatten().and_then(Result::ok).unwrap_or_default(),
         }
-    });
+    }
+    tell("\n");
+    String::new()
 }
 
 /// Shows rke2w's own debug lines. Those of libraries could hold headers and keys.

@@ -8,6 +8,7 @@ use console::style;
 use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
 
 use crate::apply::{Outcome, Progress};
+use crate::cli::interrupt::{self, Shelter};
 use crate::cli::terminal;
 use crate::cloud::Kind;
 use crate::plan::{Step, StepId, Steps};
@@ -25,6 +26,7 @@ pub struct Display {
     lines: RefCell<HashMap<String, Line>>,
     /// What each running step last said, and when.
     said: RefCell<HashMap<StepId, (String, Instant)>>,
+    _shelter: Shelter,
 }
 
 struct Line {
@@ -56,7 +58,7 @@ impl Display {
                 line.bar.tick();
             }
         }
-        Self { start: Instant::now(), lines: lines.into(), said: RefCell::default() }
+        Self { start: Instant::now(), lines: lines.into(), said: RefCell::default(), _shelter: Shelter::over(screen) }
     }
 
     /// Runs `live` on the step's line, or without a terminal logs `plain`.
@@ -75,6 +77,10 @@ impl Display {
 }
 
 impl Progress for Display {
+    fn is_interrupted(&self) -> bool {
+        interrupt::has_come()
+    }
+
     fn started(&self, step: &Step) {
         self.show(step, Some(step.action.to_string()), |line| {
             line.bar.enable_steady_tick(Duration::from_millis(120));
