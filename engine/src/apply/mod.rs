@@ -36,7 +36,7 @@ use itertools::Itertools;
 pub use self::demolish::{Demolition, Keepsake, SnapshotFate};
 pub use self::operation::{Errand, Rotation, TakenSnapshot};
 pub use self::preflight::preflight;
-pub use self::progress::{Outcome, Progress};
+pub use self::progress::{Outcome, Progress, interrupted};
 use self::run::Run;
 pub use self::sweep::{KeptVolume, VolumeFate};
 use crate::cloud::{Cloud, Knowledge};

@@ -95,9 +95,7 @@ pub async fn pursue(
                     .hint("run the same command again to finish"),
             })?;
         }
-        if std::mem::take(&mut is_first) {
-            terminal::explain_ctrl_c();
-        }
+        is_first = false;
         Ok(Box::new(Display::new(&plan.steps, common.verbose)) as Box<dyn Progress>)
     };
     let (mut plan, applied) = operator.pursue(errand, approve).await?;

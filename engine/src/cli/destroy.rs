@@ -77,7 +77,6 @@ pub async fn run(args: &Args, common: &Common) -> Result<(), Findings> {
                 view::json::demolition(name, &demolition.steps, &demolition.kept_volumes, &demolition.warnings);
             let volumes = kept_volumes(&demolition.kept_volumes);
             let display = Display::new(&demolition.steps, common.verbose);
-            terminal::explain_ctrl_c();
             let keepsake = operator.demolish(demolition, &display).await?;
             let outcome = match earlier {
                 Some(_) => format!("What rke2w kept of {title} is deleted."),

@@ -8,6 +8,7 @@ mod etcd;
 mod files;
 mod flavors;
 mod init;
+mod interrupt;
 mod kubeconfig;
 mod logs;
 mod output;
@@ -133,9 +134,9 @@ fn run(command: &Command, common: &Common) -> Result<ExitCode, Findings> {
         Command::Validate => validate::run(common)?,
         Command::Plan(args) => return plan::run(args, common),
         Command::Render(args) => render::run(args, common)?,
-        Command::Apply(args) => online(apply::run(args, common))?,
-        Command::Errand(command) => online(errands::run(command, common))?,
-        Command::Destroy(args) => online(destroy::run(args, common))?,
+        Command::Apply(args) => online(interrupt::attend(apply::run(args, common)))?,
+        Command::Errand(command) => online(interrupt::attend(errands::run(command, common)))?,
+        Command::Destroy(args) => online(interrupt::attend(destroy::run(args, common)))?,
         Command::Status => return online(status::run(common)),
         Command::Logs(args) => online(logs::run(args, common))?,
         Command::Snapshot(command) => online(snapshot::run(command, common))?,
@@ -154,5 +155,8 @@ fn run(command: &Command, common: &Common) -> Result<ExitCode, Findings> {
 /// Runs a command that uses the network. Offline ones start no runtime, so they cannot.
 fn online<T>(command: impl Future<Output = Result<T, Findings>>) -> Result<T, Findings> {
     let runtime = tokio::runtime::Runtime::new().map_err(|error| Problem::new(error).during("cannot start threads"))?;
-    runtime.block_on(command)
+    let result = runtime.block_on(command);
+    // An interrupted command may leave a thread at a prompt, or in the resolver.
+    runtime.shutdown_background();
+    result
 }
