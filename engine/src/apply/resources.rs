@@ -1,10 +1,11 @@
 //! Changing one cloud resource safely: no twin after a lost reply, and one listing for all who wait.
 
+use std::cell::Cell;
 use std::collections::HashMap;
 use std::time::Duration;
 
 use tokio::sync::Mutex;
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep, sleep_until};
 
 use super::progress::Note;
 use super::wait::{Setback, until};
@@ -13,8 +14,9 @@ use crate::problem::Problem;
 
 /// A request that fails for this long will not pass by itself.
 const REQUEST_PATIENCE: Duration = Duration::from_secs(90);
-/// After a create with an unknown outcome, the pauses before each look for it: the cloud may
-/// still be at work on the request.
+/// How far a listing may be behind: it may come from a replica, or the cloud may still be at work on a request.
+pub(super) const LISTING_LAG: Duration = Duration::from_millis(7500);
+/// After a create with an unknown outcome, the pauses before each look for it. They add up to the lag.
 const LOOKS: [Duration; 3] = [Duration::from_millis(500), Duration::from_secs(2), Duration::from_secs(5)];
 
 pub(super) struct Resources<'a> {
@@ -22,6 +24,8 @@ pub(super) struct Resources<'a> {
     owner: Owner,
     patience: Duration,
     listings: HashMap<Kind, Mutex<Option<Listing>>>,
+    /// Until then, a listing may show what this run has deleted.
+    haunted_until: Cell<Instant>,
 }
 
 struct Listing {
@@ -31,7 +35,8 @@ struct Listing {
 
 impl<'a> Resources<'a> {
     pub fn new(cloud: &'a dyn Cloud, owner: Owner, patience: Duration) -> Self {
-        Self { cloud, owner, patience, listings: Kind::ALL.map(|kind| (kind, Mutex::default())).into() }
+        let listings = Kind::ALL.map(|kind| (kind, Mutex::default())).into();
+        Self { cloud, owner, patience, listings, haunted_until: Instant::now().into() }
     }
 
     /// Creates a resource, or finds the one that a failed request made. It may not be ready yet.
@@ -55,8 +60,12 @@ impl<'a> Resources<'a> {
         until(self.request_patience(), note, async || {
             // A look that fails stays on the list, so nothing is sent again before it has been made.
             while let [pause, later @ ..] = looks {
-                sleep(*pause).await;
+                sleep_until(self.haunted_until.get().max(Instant::now() + *pause)).await;
                 if let Some(found) = self.find(key.kind, &mut Instant::now(), |it| it.name == key.name).await? {
+                    // A part that seems missing may only be late, and cannot be made twice.
+                    if found.status == Status::Incomplete {
+                        sleep(later.iter().sum()).await;
+                    }
                     return Ok(Ok(found));
                 }
                 looks = later;
@@ -85,7 +94,11 @@ impl<'a> Resources<'a> {
         until(self.request_patience(), note, async || {
             // Others may have added to it since the plan was made, and so may a failed attempt.
             let current = self.refresh(current, &mut Instant::now()).await?;
-            Ok(self.cloud.update(&self.owner, &current, &target(&current)).await?)
+            match self.cloud.update(&self.owner, &current, &target(&current)).await {
+                // It may have made a part, which the next try must find.
+                Err(error) if is_in_doubt(&error) => Err(after_lag(error)),
+                result => Ok(result?),
+            }
         })
         .await
     }
@@ -144,12 +157,19 @@ impl<'a> Resources<'a> {
 
     /// Deletes a resource, and waits until it is gone.
     pub async fn delete(&self, resource: &Resource, note: Note<'_>) -> Result<(), Problem> {
+        let mut may_be_gone = false;
         let deletion =
             until(self.request_patience(), note, async || match self.cloud.delete(&self.owner, resource).await {
                 Err(CloudError { kind: ErrorKind::NotFound, .. }) => Ok(Deletion::Done),
-                result => Ok(result?),
+                // A cloud may refuse to delete what is gone, and a listing that lags makes the driver ask for that.
+                Err(refusal) if !is_in_doubt(&refusal) && std::mem::take(&mut may_be_gone) => Err(after_lag(refusal)),
+                result => {
+                    may_be_gone = result.as_ref().is_err_and(is_in_doubt);
+                    Ok(result?)
+                }
             });
         if deletion.await? == Deletion::Done {
+            self.haunted_until.set(Instant::now() + LISTING_LAG);
             return Ok(());
         }
         let mut since = Instant::now();
@@ -194,4 +214,14 @@ impl<'a> Resources<'a> {
         *since = listing.begun;
         Ok(listing.resources.iter().find(|resource| wanted(resource)).cloned())
     }
+}
+
+/// Whether the call may have taken effect all the same.
+fn is_in_doubt(error: &CloudError) -> bool {
+    matches!(error.kind, ErrorKind::Transient | ErrorKind::OutcomeUnknown)
+}
+
+/// Asks for another try, once the listings have caught up.
+fn after_lag(error: CloudError) -> Setback {
+    Setback::Cloud(CloudError { retry_after: error.retry_after.max(Some(LISTING_LAG)), ..error })
 }

@@ -11,6 +11,10 @@ use crate::problem::Problem;
 
 const FIRST_PAUSE: Duration = Duration::from_millis(250);
 const LONGEST_PAUSE: Duration = Duration::from_secs(2);
+/// A request that fails this late has hung.
+const HANG: Duration = Duration::from_secs(10);
+/// One hang can outlast all patience, and would get no second try. So this much of them is not counted.
+const GRACE_FOR_HANGS: Duration = Duration::from_secs(150);
 
 /// Why an attempt did not succeed.
 pub(super) enum Setback {
@@ -19,6 +23,8 @@ pub(super) enum Setback {
         problem: Problem,
         pause: Option<Duration>,
     },
+    /// The same, from a call to the cloud.
+    Cloud(CloudError),
     Final(Problem),
 }
 
@@ -38,7 +44,7 @@ impl From<CloudError> for Setback {
     fn from(error: CloudError) -> Self {
         match error.kind {
             ErrorKind::Throttled | ErrorKind::Transient | ErrorKind::OutcomeUnknown | ErrorKind::InUse => {
-                Self::Passing { pause: error.retry_after, problem: error.into() }
+                Self::Cloud(error)
             }
             _ => Self::Final(error.into()),
         }
@@ -61,14 +67,21 @@ pub(super) async fn until<T>(
     mut attempt: impl AsyncFnMut() -> Result<T, Setback>,
 ) -> Result<T, Problem> {
     let start = Instant::now();
-    let mut backoff = FIRST_PAUSE;
+    let (mut backoff, mut hung) = (FIRST_PAUSE, Duration::ZERO);
     loop {
+        let begun = Instant::now();
         let (problem, asked) = match attempt().await {
             Ok(value) => return Ok(value),
             Err(Setback::Final(problem)) => return Err(problem),
             Err(Setback::Passing { problem, pause }) => (problem, pause),
+            Err(Setback::Cloud(error)) => {
+                if begun.elapsed() >= HANG {
+                    hung += begun.elapsed();
+                }
+                (error.clone().into(), error.retry_after)
+            }
         };
-        let left = patience.saturating_sub(start.elapsed());
+        let left = (patience + hung.min(GRACE_FOR_HANGS)).saturating_sub(start.elapsed());
         if left.is_zero() {
             let hint = problem
                 .hint
@@ -80,5 +93,36 @@ pub(super) async fn until<T>(
         note.waiting(&problem.message);
         sleep(asked.unwrap_or_default().max(backoff).min(left)).await;
         backoff = (backoff * 2).min(LONGEST_PAUSE);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// How many requests are made before giving up, if each fails after so many seconds.
+    async fn tries(seconds: u64) -> u32 {
+        let mut tries = 0;
+        let fail = async || {
+            tries += 1;
+            sleep(Duration::from_secs(seconds)).await;
+            Err::<(), Setback>(CloudError::new(ErrorKind::Transient, "no answer").into())
+        };
+        let problem = until(Duration::from_secs(30), Note::SILENT, fail).await.unwrap_err();
+        assert_eq!(problem.message, "gave up after 30s: no answer");
+        tries
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_request_that_hangs_gets_a_second_try_and_no_endless_ones() {
+        assert_eq!(tries(120).await, 2);
+        assert_eq!(tries(9).await, 4);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_probe_that_is_refused_is_reported_and_not_waited_for() {
+        let refusal = NodeError::Failed { action: "inspect the node", output: "Permission denied".into() };
+        let probe = async || Err::<(), Setback>(refusal.clone().into());
+        assert_eq!(until(Duration::from_secs(30), Note::SILENT, probe).await, Err(refusal.clone().into()));
     }
 }
