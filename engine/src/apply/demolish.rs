@@ -3,8 +3,9 @@
 use std::path::PathBuf;
 
 use itertools::Itertools;
+use tokio::time::{Instant, sleep_until};
 
-use super::resources::Resources;
+use super::resources::{LISTING_LAG, Resources};
 use super::sweep::{self, KeptVolume, Sweep, VolumeFate};
 use super::{Operator, Progress, observe, schedule};
 use crate::blueprint::{borrowed, keys};
@@ -117,14 +118,7 @@ impl Operator {
         })
         .await?;
 
-        let (Remains { deletable, kept_buckets, .. }, Sweep { doomed, .. }) =
-            futures::try_join!(self.remains(&state, fate), self.survey_leftovers(&state.owner, volume_fate))?;
-        let left = deletable.iter().map(Resource::key).chain(doomed.iter().map(Leftover::key)).join(", ");
-        if !left.is_empty() {
-            return Err(Problem::new(format!("the cloud still lists: {left}"))
-                .hint("run `rke2w destroy` again")
-                .into());
-        }
+        let kept_buckets = self.confirm_gone(&state, fate, volume_fate).await?;
         if observe::kubeconfig(self).is_some_and(|destination| Some(&destination.ca) == state.ca()) {
             std::fs::remove_file(&self.kubeconfig)
                 .map_err(|error| Problem::new(error).during(format!("cannot remove {}", self.kubeconfig.display())))?;
@@ -135,6 +129,31 @@ impl Operator {
         }
         let tokens = self.store.retire(&state)?;
         Ok(Some(Keepsake { cluster_id: state.owner.cluster_id, buckets: kept_buckets, tokens }))
+    }
+
+    /// Returns the buckets that stay.
+    async fn confirm_gone(
+        &self,
+        state: &State,
+        fate: SnapshotFate,
+        volumes: VolumeFate,
+    ) -> Result<Vec<String>, Problem> {
+        let current_from = Instant::now() + LISTING_LAG;
+        loop {
+            let may_lag = Instant::now() < current_from;
+            let (Remains { deletable, kept_buckets, .. }, Sweep { doomed, .. }) =
+                futures::try_join!(self.remains(state, fate), self.survey_leftovers(&state.owner, volumes))?;
+            let left = deletable.iter().map(Resource::key).chain(doomed.iter().map(Leftover::key)).join(", ");
+            match left.as_str() {
+                "" => return Ok(kept_buckets),
+                _ if may_lag => sleep_until(current_from).await,
+                _ => {
+                    return Err(
+                        Problem::new(format!("the cloud still lists: {left}")).hint("run `rke2w destroy` again")
+                    );
+                }
+            }
+        }
     }
 
     /// The destroyed clusters of this name and project whose snapshots were kept.
