@@ -16,6 +16,7 @@ mod pinning;
 mod plugins;
 mod policy;
 mod private;
+mod reread;
 mod sandbox;
 mod session;
 mod sources;

@@ -235,7 +235,10 @@ impl Line {
         let reads = matches!(request.method.as_str(), "GET" | "HEAD");
         // Set first, because the deadline may drop this future halfway.
         let sent_before = self.sent.swap(true, Ordering::Relaxed);
-        let outcome = self.gate.send(request).await;
+        let outcome = match reads {
+            true => super::reread::until_answered(|| self.gate.send(request.clone())).await,
+            false => self.gate.send(request).await,
+        };
         match &outcome {
             Err(wit::HttpError::Denied(_) | wit::HttpError::Untrusted(_) | wit::HttpError::NotSent(_)) => {
                 self.sent.store(sent_before, Ordering::Relaxed);

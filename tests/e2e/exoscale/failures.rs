@@ -15,7 +15,7 @@ fn lost_replies_and_passing_failures_make_no_twin() {
     }
     cloud.inject(Fault::lose_reply("PUT", ":attach", 502));
     cloud.inject(Fault::lose_reply("PUT", ":start", 502));
-    cloud.inject(Fault::refuse("GET", "/operation/", 502).on_turns(14..=14));
+    cloud.inject(Fault::refuse("GET", "/operation/", 500).on_turns(14..=14));
     cloud.operate(|world| world.failures.insert("attach-elastic-ip", "busy"));
     user.apply().succeeds();
     cloud.heal();
