@@ -13,7 +13,12 @@ while :; do
   set +a
   status=$(curl --silent --show-error --fail --location --proto '=https' --write-out '%{http_connect} %{http_code}' \
     --connect-timeout 20 --speed-limit 1024 --speed-time 60 --output "$file" "$url") && exit
-  if [[ $status == *404 ]]; then
+  # 23 is curl's status for a file that it cannot write.
+  if (($? == 23)); then
+    echo "cannot write $file: if its disk is full, make room or choose a larger one" >&2
+    df --human-readable "${file%/*}" >&2
+    exit 1
+  elif [[ $status == *404 ]]; then
     echo "$url does not exist: check the version" >&2
     exit 1
   elif [[ $status == 407* ]]; then
