@@ -181,7 +181,15 @@ impl From<NodeError> for crate::problem::Problem {
             ),
             NodeError::Denied { .. } => problem.hint("check that user's ~/.ssh/authorized_keys, with your own key or the cloud's console"),
             NodeError::Bastion { hint, .. } => problem.hint(hint),
-            NodeError::Failed { output, .. } => problem.evidence(output),
+            NodeError::Failed { output, .. } => problem.hint(remedy(&output)).evidence(output),
         }
+    }
+}
+
+/// The next step after a script has failed with these words, which are in the C locale.
+fn remedy(output: &str) -> &'static str {
+    match output.contains("No space left on device") {
+        true => "a disk is full: `df -h` there shows which; make room or grow it, then run the same command again",
+        false => "mend the cause, then run the same command again",
     }
 }

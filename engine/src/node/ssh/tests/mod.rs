@@ -107,6 +107,16 @@ async fn a_failure_quotes_only_the_complaint() {
 }
 
 #[tokio::test]
+async fn a_full_disk_is_named_with_the_next_step() {
+    let node = Server::start("ubuntu", key(1)).await;
+    let complaint = "install: error writing '/etc/rancher/rke2/.config.yaml.partial': No space left on device";
+    node.state().answer = Answer::Exit { status: 1, stdout: String::new(), stderr: complaint.into() };
+    let problem = Problem::from(ssh().push(&node.target(), &[], false).await.unwrap_err());
+    assert_eq!((&*problem.message, problem.evidence.as_deref()), ("could not write files", Some(complaint)));
+    assert!(problem.hint.unwrap().starts_with("a disk is full"));
+}
+
+#[tokio::test]
 async fn output_has_a_limit() {
     let node = Server::start("ubuntu", key(1)).await;
     let stdout = "x".repeat(command::LARGEST_OUTPUT + 1);
