@@ -1,9 +1,12 @@
 //! A cloud that misbehaves.
 
+mod signals;
+
 use itertools::Itertools;
+use serde_json::json;
 
 use crate::double::Fault;
-use crate::harness::{Inventory, scene};
+use crate::harness::{IMAGE, Inventory, scene};
 use crate::json::Fields;
 
 /// The small cluster, with no twin and no part missing.
@@ -71,7 +74,8 @@ fn a_create_that_had_no_effect_is_sent_again() {
 #[test]
 fn a_poll_that_fails_is_repeated() {
     let fail = |path| {
-        [(2, 408), (3, 502), (4, 504)].map(|(turn, status)| Fault::refuse("GET", path, status).on_turns(turn..=turn))
+        [(2, 408), (3, 502), (4, 504), (5, 500)]
+            .map(|(turn, status)| Fault::refuse("GET", path, status).on_turns(turn..=turn))
     };
     rides_out(["/servers/detail", "/volumes/detail"].into_iter().flat_map(fail));
 }
@@ -93,9 +97,11 @@ fn a_server_in_error_shows_its_fault_and_the_next_apply_replaces_it() {
     cloud.operate(|world| world.doomed_servers.insert("demo-server-1".into(), fault.into()));
     let before = api.inventory();
 
-    user.apply().fails().says("demo-server-1").says(fault);
-    let broken = api.inventory().named("servers", "demo-server-1").clone();
+    user.apply().fails().says("demo-server-1").says(fault).says("run `rke2w apply` again").never_says("gave up");
+    let left = api.inventory();
+    let broken = left.named("servers", "demo-server-1");
     assert_eq!(broken["status"], "ERROR");
+    assert_eq!(left.named("servers", "demo-pool-1")["status"], "ACTIVE");
 
     user.apply().succeeds();
     let made = api.inventory().since(&before);
@@ -133,4 +139,50 @@ fn runs_that_keep_failing_hold_one_of_everything() {
     cloud.heal();
     user.apply().succeeds();
     assert_exactly_one_cluster(&api.inventory().since(&before));
+}
+
+#[test]
+fn a_floating_ip_that_cannot_be_attached_stays_the_only_one_and_is_released() {
+    let (cloud, api, user) = scene();
+    let before = api.inventory();
+    user.apply().succeeds();
+    let address = api.inventory()["floatingips"][0].id().to_owned();
+    api.must("PUT", &format!("neutron/floatingips/{address}"), json!({ "floatingip": { "port_id": null } }));
+    cloud.inject(Fault::refuse("PUT", "/floatingips/", 400).always());
+
+    for _ in 0..3 {
+        user.apply().fails().says("cannot move the floating IP");
+    }
+    assert_eq!(api.inventory()["floatingips"].iter().map(Fields::id).collect_vec(), [&address]);
+    user.destroy().succeeds();
+    api.inventory().assert_same_as(&before);
+}
+
+#[test]
+fn a_delete_that_is_refused_after_a_lost_reply_gets_another_try() {
+    let (cloud, api, user) = scene();
+    let before = api.inventory();
+    user.apply().succeeds();
+    cloud.inject(Fault::lose_reply("DELETE", "/networks/", 504));
+    cloud.inject(Fault::refuse("DELETE", "/networks/", 403).on_turns(2..=2));
+
+    user.destroy().succeeds();
+    cloud.heal();
+    api.inventory().assert_same_as(&before);
+}
+
+#[test]
+fn an_image_that_is_withdrawn_concerns_only_new_nodes() {
+    let (cloud, api, user) = scene();
+    let image = api.named("glance/images", "images", IMAGE);
+    user.apply().succeeds();
+
+    for change in [json!({ "name": "Withdrawn" }), json!({ "status": "deactivated" })] {
+        cloud.operate(|world| world.update("images", image.id(), change));
+        user.has_nothing_to_do();
+    }
+    user.edit(|cluster| cluster["agents"][0]["count"] = 2.into());
+    user.plan().fails().says("the project has no image").says("hint:");
+    cloud.operate(|world| world.add_image(IMAGE, "2026-09-17T08:00:00Z"));
+    user.plan().succeeds().says("new nodes boot the current one");
 }

@@ -110,21 +110,23 @@ impl User {
         assert!(steps.is_empty(), "the plan is not empty: {steps:#?}");
     }
 
-    /// Runs rke2w with no terminal. No argument may hold a space.
-    pub fn run(&self, arguments: &str) -> Outcome {
+    /// rke2w, with no terminal. No argument may hold a space.
+    pub fn command(&self, arguments: &str) -> Command {
         let words: Vec<_> = arguments.split_whitespace().collect();
         let has = |any: &[&str]| words.iter().any(|word| any.contains(word));
         assert!(
             !has(&["plan", "apply", "destroy"]) || has(&["--offline", "--machines-only"]),
             "`{arguments}` could open SSH to an address that is not ours"
         );
+        let mut command = Command::new(env!("CARGO_BIN_EXE_rke2w"));
+        command.args(words).current_dir(self.folder()).env_clear().envs(&self.variables).stdin(Stdio::null());
+        command
+    }
+
+    pub fn run(&self, arguments: &str) -> Outcome {
         let [stdout, stderr] = [(); 2].map(|()| tempfile::NamedTempFile::new().unwrap());
-        let mut child = Command::new(env!("CARGO_BIN_EXE_rke2w"))
-            .args(words)
-            .current_dir(self.folder())
-            .env_clear()
-            .envs(&self.variables)
-            .stdin(Stdio::null())
+        let mut child = self
+            .command(arguments)
             .stdout(File::create(&stdout).unwrap())
             .stderr(File::create(&stderr).unwrap())
             .spawn()
