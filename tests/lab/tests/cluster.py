@@ -6,6 +6,7 @@ import os
 import shutil
 import signal
 import subprocess
+from collections.abc import Iterator
 
 import yaml
 
@@ -52,6 +53,19 @@ class Cluster:
         result = run(*command, check=check, timeout=APPLY_SECONDS, **self._process_options())
         self.output += result.stdout + result.stderr
         return result
+
+    def start(self, *arguments: str) -> subprocess.Popen[str]:
+        """Leaves it running, with its progress on a pipe."""
+        streams = {"stdout": subprocess.DEVNULL, "stderr": subprocess.PIPE, "text": True}
+        return subprocess.Popen(self._command(*arguments), **streams, **self._process_options())
+
+    @contextlib.contextmanager
+    def variables(self, more: dict[str, str]) -> Iterator[None]:
+        usual, self.environment = self.environment, self.environment | more
+        try:
+            yield
+        finally:
+            self.environment = usual
 
     def apply(self, *arguments):
         return self.rke2w("apply", "--yes", *arguments)

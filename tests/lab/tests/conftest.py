@@ -1,3 +1,5 @@
+from collections.abc import Callable
+
 import pytest
 
 from cluster import disposable
@@ -41,3 +43,14 @@ def no_nodes():
     (BRIDGE / "no-nodes").touch()
     yield
     (BRIDGE / "no-nodes").unlink()
+
+
+@pytest.fixture
+def report(capsys: pytest.CaptureFixture[str]) -> Callable[[str], None]:
+    """Prints a figure, also of a test that passes."""
+
+    def show(line: str) -> None:
+        with capsys.disabled():
+            print(f"\n    {line}", end=" ", flush=True)
+
+    return show

@@ -97,7 +97,7 @@ class Site(contextlib.ExitStack):
         self.group = self.make("security_group")["id"]
 
     def make(self, kind, **fields):
-        return self._make(self.neutron, f"/{kind.replace('_', '-')}s", kind, fields)
+        return self.make_in(self.neutron, f"/{kind.replace('_', '-')}s", kind, fields)
 
     def update(self, kind, resource, **fields):
         self.neutron.put(f"/{kind}s/{resource}", {kind: fields})
@@ -139,7 +139,7 @@ class Site(contextlib.ExitStack):
 
     def volume(self):
         cinder = self.project.cinder
-        volume = self._make(cinder, "/volumes", "volume", {"size": 2})["id"]
+        volume = self.make_in(cinder, "/volumes", "volume", {"size": 2})["id"]
         self.await_volume(volume, "available")
         return volume
 
@@ -168,7 +168,7 @@ class Site(contextlib.ExitStack):
             "config_drive": True,
             "user_data": base64.b64encode(gzip.compress(self.user_data)).decode(),
         }
-        return Server(name, self._make(nova, "/servers", "server", fields)["id"], port, address)
+        return Server(name, self.make_in(nova, "/servers", "server", fields)["id"], port, address)
 
     def await_boot(self, *servers):
         names = {server.name for server in servers}
@@ -187,7 +187,7 @@ class Site(contextlib.ExitStack):
             service.delete(path + query)
             wait_for(f"{path} to go", lambda: service.gone(path))
 
-    def _make(self, service, path, kind, fields):
+    def make_in(self, service, path, kind, fields):
         resource = service.create(path, kind, **fields)
         self.callback(self.delete, service, f"{path}/{resource['id']}")
         return resource
