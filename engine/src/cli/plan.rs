@@ -3,7 +3,7 @@
 use std::process::ExitCode;
 
 use super::project::{Extent, Project};
-use super::{Common, online, terminal, view};
+use super::{Common, interrupt, online, terminal, view};
 use crate::plan::{Intent, Plan};
 use crate::problem::Findings;
 
@@ -39,7 +39,7 @@ pub fn run(args: &Args, common: &Common) -> Result<ExitCode, Findings> {
     let (project, intent) = (Project::load(&common.source)?, args.extent.intent());
     let mut plan = match args.offline {
         true => project.plan_offline(intent)?,
-        false => online(propose(&project, intent))?,
+        false => online(interrupt::attend(propose(&project, intent)))?,
     };
     args.extent.trim(&mut plan.steps);
     match args.format {
