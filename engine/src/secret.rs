@@ -1,18 +1,21 @@
 //! Text that must never be printed.
 
+use std::cmp::Reverse;
 use std::collections::BTreeSet;
 use std::fmt;
 use std::sync::{Mutex, PoisonError};
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use secrecy::{ExposeSecret, SecretString};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
+use url::form_urlencoded;
 
 /// Masking anything shorter would garble ordinary words, and so give the secret away.
 const SHORTEST_MASKED: usize = 6;
 
 /// Every secret that this process has held. Clouds and journals quote what they were sent, so
-/// keeping secrets out of our own messages is not enough.
-static KNOWN: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
+/// keeping secrets out of our own messages is not enough. The longest come first, as one may hold another.
+static KNOWN: Mutex<BTreeSet<(Reverse<usize>, String)>> = Mutex::new(BTreeSet::new());
 
 /// A token, password or private key. It has no `Display`, and [`mask`] hides it from now on.
 #[derive(Clone)]
@@ -22,9 +25,24 @@ impl Secret {
     pub fn new(text: impl Into<String>) -> Self {
         let text = text.into();
         if text.len() >= SHORTEST_MASKED {
-            KNOWN.lock().unwrap_or_else(PoisonError::into_inner).insert(text.clone());
+            KNOWN.lock().unwrap_or_else(PoisonError::into_inner).insert((Reverse(text.len()), text.clone()));
         }
         Self(text.into())
+    }
+
+    /// One that may hold any character, and so comes back in another spelling when a request or an
+    /// object is quoted. Those are hidden too.
+    pub fn of_user(text: impl Into<String>) -> Self {
+        let text = text.into();
+        if text.len() >= SHORTEST_MASKED {
+            let in_json = serde_json::Value::from(text.as_str()).to_string();
+            let in_form: String = form_urlencoded::byte_serialize(text.as_bytes()).collect();
+            let in_url = in_form.replace('+', "%20").replace('*', "%2A").replace("%7E", "~");
+            for spelling in [in_json[1..in_json.len() - 1].to_owned(), in_form, in_url, BASE64_STANDARD.encode(&text)] {
+                Self::new(spelling);
+            }
+        }
+        Self::new(text)
     }
 
     /// A visible stand-in, such as `<agent token>`, for output that is made offline.
@@ -40,8 +58,7 @@ impl Secret {
 /// Makes somebody else's text safe to print: no known secret, and no terminal escape.
 pub fn mask(text: &str) -> String {
     let known = KNOWN.lock().unwrap_or_else(PoisonError::into_inner);
-    // In reverse order a secret comes before its own prefixes.
-    let masked = known.iter().rev().fold(text.to_owned(), |text, secret| text.replace(secret, "<secret>"));
+    let masked = known.iter().fold(text.to_owned(), |text, (_, secret)| text.replace(secret, "<secret>"));
     console::strip_ansi_codes(&masked).replace(|c: char| c.is_control() && !matches!(c, '\n' | '\t'), "")
 }
 
@@ -80,6 +97,20 @@ mod tests {
     fn masks_secrets_and_escapes() {
         let _ = (Secret::new("hunter2-a"), Secret::new("hunter2-a-longer"));
         assert_eq!(mask("got \x1b[31mhunter2-a-longer\r\nand hunter2-a\x07"), "got <secret>\nand <secret>");
+    }
+
+    #[test]
+    fn a_secret_inside_another_leaves_nothing_of_it() {
+        let _ = (Secret::new("zz-inner"), Secret::new("outer-zz-inner-rest"));
+        assert_eq!(mask("outer-zz-inner-rest"), "<secret>");
+    }
+
+    #[test]
+    fn a_users_secret_is_masked_as_a_request_spells_it() {
+        Secret::of_user(r#"a "b"\é&"#);
+        for quoted in [r#"a \"b\"\\é&"#, "a+%22b%22%5C%C3%A9%26", "a%20%22b%22%5C%C3%A9%26", "YSAiYiJcw6km"] {
+            assert_eq!(mask(quoted), "<secret>");
+        }
     }
 
     #[test]

@@ -63,7 +63,7 @@ fn init_writes_nothing_from_bad_input() {
         ("", "--provider"),
         ("Demo --provider ovh", "not a valid name"),
         ("--provider ovh --allow home", "`home`"),
-        ("--provider ovh --ssh-key ../home/id", "not one SSH public key"),
+        ("--provider ovh --ssh-key ../home/id", "is a private key"),
         ("--provider ovh --ssh-key missing.pub", "missing.pub"),
     ] {
         user.run(&format!("init {arguments}")).fails().says(cause).never_says("hunter2");

@@ -1,22 +1,18 @@
 //! The user's disk and environment, as `spec` asks for them, and the files that commands write.
 
-use std::fs::{self, File};
-use std::io::{self, Read};
+use std::fs;
+use std::io;
 use std::path::{Path, PathBuf};
 
 use crate::problem::Problem;
 use crate::spec::Outside;
-use crate::state;
+use crate::{state, text_file};
 
 pub struct Computer;
 
 impl Outside for Computer {
     fn read(&self, path: &Path, limit: u64) -> io::Result<String> {
-        let mut bytes = Vec::new();
-        if File::open(path)?.take(limit.saturating_add(1)).read_to_end(&mut bytes)? as u64 > limit {
-            return Err(io::Error::new(io::ErrorKind::FileTooLarge, format!("it is larger than {} KiB", limit / 1024)));
-        }
-        String::from_utf8(bytes).map_err(|_| io::Error::new(io::ErrorKind::InvalidData, "it is not UTF-8 text"))
+        text_file::read(path, limit)
     }
 
     fn list(&self, folder: &Path) -> io::Result<Option<Vec<PathBuf>>> {

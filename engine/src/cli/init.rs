@@ -15,7 +15,8 @@ use crate::cloud::{Description, Flavor, FlavorAccess, Knowledge, Offer};
 use crate::node::PublicKey;
 use crate::plan::Scope;
 use crate::problem::{Findings, Problem};
-use crate::spec::Outside;
+use crate::spec::{Outside, public_keys};
+use crate::text_file;
 
 /// Under `~/.ssh`, the best first.
 const USUAL_KEYS: [&str; 5] = ["id_ed25519.pub", "id_ed25519_sk.pub", "id_ecdsa.pub", "id_ecdsa_sk.pub", "id_rsa.pub"];
@@ -116,21 +117,18 @@ fn public_key(named: Option<&Path>) -> Result<Option<PublicKey>, Problem> {
         USUAL_KEYS.iter().map(|name| folder.join(name)).find(|path| path.exists())
     };
     let Some(path) = named.map(Path::to_owned).or_else(usual) else { return Ok(None) };
-    let refuse = |cause: String| Problem::new(cause).hint("name a `.pub` file with --ssh-key");
-    let text = Computer
-        .read(&path, MAX_FILE_BYTES)
-        .map_err(|error| refuse(format!("cannot read {}: {error}", path.display())))?;
-    let lines = text.trim_start_matches('\u{feff}').lines().map(str::trim);
-    let line = lines.filter(|line| !line.is_empty() && !line.starts_with('#')).exactly_one().ok();
-    let key = line.and_then(|line| line.parse().ok());
-    key.map(Some).ok_or_else(|| refuse(format!("{} is not one SSH public key", path.display())))
+    let hint = "name a `.pub` file with --ssh-key";
+    let text = text_file::read(&path, MAX_FILE_BYTES).map_err(|error| text_file::unreadable(&path, &error, hint))?;
+    let key = public_keys(&text, &path.display().to_string())?.into_iter().exactly_one();
+    key.map(Some).map_err(|_| Problem::new(format!("{} holds several keys", path.display())).hint(hint))
 }
 
 /// Adds the patterns that a `.gitignore` lacks to its end.
 pub fn ignore(path: &Path) -> io::Result<()> {
     path.parent().map_or(Ok(()), fs::create_dir_all)?;
-    let mut file = File::options().append(true).create(true).open(path)?;
-    let present = Computer.read(path, MAX_FILE_BYTES)?;
+    let mut file = File::options().read(true).append(true).create(true).open(path)?;
+    // As git reads it, to which a pattern in UTF-16 is none.
+    let present = io::read_to_string(&file)?;
     let lacking = IGNORED.iter().filter(|(pattern, _)| !present.lines().any(|line| line.trim_end() == *pattern));
     let lines = lacking.map(|(pattern, why)| match *why {
         "" => format!("{pattern}\n"),

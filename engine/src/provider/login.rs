@@ -1,10 +1,6 @@
 //! From the user's sources to one login, and the gate that it may be used through.
 
-use base64::prelude::{BASE64_STANDARD, Engine};
-use itertools::Itertools;
 use reqwest::{Certificate, ClientBuilder, Identity};
-use rustls::pki_types::CertificateDer;
-use rustls::pki_types::pem::PemObject;
 use url::Url;
 
 use super::bindings::wit;
@@ -14,6 +10,7 @@ use super::policy::{HostPattern, Policy};
 use super::sources::Sources;
 use super::{LoginOptions, Provider, convert, pinning, text};
 use crate::cloud::{Knowledge, Trust};
+use crate::pem;
 use crate::problem::Problem;
 use crate::secret::{Secret, mask};
 
@@ -50,7 +47,7 @@ pub async fn prepare(
     };
     let login = select(provider, offer, &mut sources, options.prompt).await?;
     for secret in login.secrets {
-        Secret::new(secret);
+        Secret::of_user(secret);
     }
 
     let origin = text::line(mask(&login.origin));
@@ -121,7 +118,8 @@ fn secure(mut client: ClientBuilder, tls: &wit::Tls, sources: &Sources) -> Resul
     }
     if let Some(path) = &tls.ca_file {
         let unusable = || Problem::new(format!("{path} is not a file of certificates")).hint("give them as PEM");
-        let pem = only_certificates(&sources.read_named(path)?).ok_or_else(unusable)?;
+        // The authorities go on to the driver and the nodes, which a key in the same file must not.
+        let pem = pem::certificates(&sources.read_named(path)?).map_err(|problem| problem.during(path))?;
         client = client.tls_certs_merge(Certificate::from_pem_bundle(pem.as_bytes()).map_err(|_| unusable())?);
         trust.ca_certificates = Some(pem);
     }
@@ -133,28 +131,4 @@ fn secure(mut client: ClientBuilder, tls: &wit::Tls, sources: &Sources) -> Resul
         })?);
     }
     Ok((client.tls_danger_accept_invalid_certs(tls.insecure), trust))
-}
-
-/// The authorities go on to the driver and the nodes, which a key in the same file must not.
-fn only_certificates(pem: &str) -> Option<String> {
-    let blocks = CertificateDer::pem_slice_iter(pem.as_bytes()).map_ok(|der| {
-        // 48 bytes make PEM's line of 64 characters.
-        let lines = der.chunks(48).map(|line| BASE64_STANDARD.encode(line)).join("\n");
-        format!("-----BEGIN CERTIFICATE-----\n{lines}\n-----END CERTIFICATE-----\n")
-    });
-    blocks.collect::<Result<String, _>>().ok().filter(|blocks| !blocks.is_empty())
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_key_beside_the_authorities_is_left_behind() {
-        let own = rcgen::generate_simple_self_signed(["example.com".to_owned()]).unwrap();
-        let (certificate, key) = (own.cert.pem(), own.signing_key.serialize_pem());
-        let saved = format!("# ours\n{key}{certificate}").replace('\n', "\r\n");
-        assert_eq!(only_certificates(&saved), Some(certificate));
-        assert_eq!(only_certificates(&key), None);
-    }
 }

@@ -61,6 +61,8 @@ pub enum Location {
     Variable(String),
     /// `$CONFIG/…`
     Config(PathBuf),
+    /// `$BESIDE/…`: in the folder of the file given with `--credentials`.
+    Beside(PathBuf),
     /// `~/…`
     Home(PathBuf),
     Plain(PathBuf),
@@ -70,6 +72,8 @@ impl From<String> for Location {
     fn from(text: String) -> Self {
         if let Some(rest) = text.strip_prefix("$CONFIG/") {
             Self::Config(rest.into())
+        } else if let Some(rest) = text.strip_prefix("$BESIDE/") {
+            Self::Beside(rest.into())
         } else if let Some(rest) = text.strip_prefix("~/") {
             Self::Home(rest.into())
         } else if let Some(name) = text.strip_prefix('$') {
@@ -85,6 +89,7 @@ impl Display for Location {
         match self {
             Self::Variable(name) => write!(f, "${name}"),
             Self::Config(rest) => write!(f, "$CONFIG/{}", rest.display()),
+            Self::Beside(rest) => write!(f, "$BESIDE/{}", rest.display()),
             Self::Home(rest) => write!(f, "~/{}", rest.display()),
             Self::Plain(path) => path.display().fmt(f),
         }
@@ -176,7 +181,9 @@ impl LoginNeeds {
                     Some("is not one of `login.variables`".into())
                 }
                 Location::Variable(_) => None,
-                Location::Config(rest) | Location::Home(rest) if rest.is_absolute() => Some("leaves its folder".into()),
+                Location::Config(rest) | Location::Beside(rest) | Location::Home(rest) if rest.is_absolute() => {
+                    Some("leaves its folder".into())
+                }
                 _ => off_limits::declared_path(Path::new(&written)),
             };
             flaw.map_or(Ok(()), |flaw| Err(format!("the path {written:?} {flaw}")))?;
@@ -219,6 +226,15 @@ mod tests {
     }
 
     #[test]
+    fn fuzz() {
+        let samples =
+            [include_str!("../../../plugins/exoscale/plugin.toml"), include_str!("../../../plugins/ovh/plugin.toml")];
+        crate::fuzz::run(&samples, |toml| {
+            assert!(Manifest::parse(toml.as_bytes()).err().is_none_or(|problem| problem.hint.is_some()));
+        });
+    }
+
+    #[test]
     fn refuses_what_it_would_not_honour() {
         for (rest, cause) in [
             ("host = ['a.example']", "unknown field `host`"),
@@ -230,6 +246,8 @@ mod tests {
             ("hosts = ['*.co.uk']", "*.co.uk is too wide"),
             ("driver = './other.wasm'", "is not 1 to 32 characters"),
             ("driver = 'openstack'\n[login]\nvariables = ['A']", "has no [login]"),
+            ("[[login.files]]\nname = 'a'\npaths = ['$BESIDE//etc/a']", "leaves its folder"),
+            ("[[login.files]]\nname = 'a'\npaths = ['$BESIDE/../a']", "has `..` in it"),
             ("[[login.files]]\nname = 'explicit'\npaths = []", "\"explicit\" is taken"),
             ("[[login.files]]\nname = 'a'\npaths = ['$HOME']", "not one of `login.variables`"),
         ] {

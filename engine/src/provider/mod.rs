@@ -24,9 +24,7 @@ mod tests;
 mod text;
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::fs::File;
-use std::io::{self, Read};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use self::bindings::wit;
@@ -72,7 +70,7 @@ pub struct LoginOptions {
 impl Provider {
     #[cfg(test)]
     pub fn load(name: &str) -> Result<Self, Problem> {
-        Plugins::beside(Path::new("cluster.yaml"))?.load(name)
+        Plugins::beside("cluster.yaml".as_ref())?.load(name)
     }
 
     fn compile(
@@ -174,15 +172,4 @@ fn side_by_side<A: Send, B>(first: impl FnOnce() -> A + Send, second: impl FnOnc
         let second = second();
         (first.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)), second)
     })
-}
-
-/// Counts while it reads, because a pipe has no size to ask for.
-fn read_limited(path: &Path, most_mib: u64) -> io::Result<Vec<u8>> {
-    let mut bytes = Vec::new();
-    let mut file = File::open(path)?.take((most_mib << 20) + 1);
-    file.read_to_end(&mut bytes)?;
-    if file.limit() == 0 {
-        return Err(io::Error::other(format!("it is larger than {most_mib} MiB")));
-    }
-    Ok(bytes)
 }

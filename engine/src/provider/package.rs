@@ -9,9 +9,10 @@ use semver::Version;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
+use super::interface;
 use super::manifest::Manifest;
-use super::{interface, read_limited};
 use crate::problem::Problem;
+use crate::text_file::read_bytes;
 
 pub const LARGEST_MIB: u64 = 32;
 
@@ -46,7 +47,7 @@ impl Package {
     }
 
     pub fn read(path: &Path) -> Result<Self, Problem> {
-        let read = || Ok((read_limited(path, LARGEST_MIB)?, std::path::absolute(path)?));
+        let read = || Ok((read_bytes(path, LARGEST_MIB << 20)?, std::path::absolute(path)?));
         let (bytes, source) = read().map_err(|error: std::io::Error| {
             Problem::new(error).hint("give the path of a provider's .wasm file, or a provider's name")
         })?;

@@ -6,10 +6,11 @@ use std::path::{Path, PathBuf};
 
 use super::bindings::wit;
 use super::manifest::{EXPLICIT_FILE, FileNeed, Location, LoginNeeds};
-use super::{off_limits, read_limited};
+use super::off_limits;
 use crate::problem::Problem;
+use crate::text_file;
 
-const LARGEST_FILE_MIB: u64 = 1;
+const MAX_FILE_BYTES: u64 = 1 << 20;
 
 /// Where a login may be found.
 pub struct Surroundings {
@@ -50,7 +51,7 @@ impl Surroundings {
             sources.add(EXPLICIT_FILE, path, read_text(path)?);
         }
         for need in &needs.files {
-            if let Some(path) = sources.find(need, self.config.as_deref())? {
+            if let Some(path) = sources.find(need, self.config.as_deref(), explicit)? {
                 sources.add(&need.name, &path, read_declared(provider, &path)?);
             }
         }
@@ -77,11 +78,17 @@ impl Sources {
         self.files.push(wit::LoginFile { name: name.into(), path: path.display().to_string(), contents });
     }
 
-    fn find(&self, need: &FileNeed, config: Option<&Path>) -> Result<Option<PathBuf>, Problem> {
+    fn find(
+        &self,
+        need: &FileNeed,
+        config: Option<&Path>,
+        explicit: Option<&Path>,
+    ) -> Result<Option<PathBuf>, Problem> {
         for location in &need.paths {
             let path = match location {
                 Location::Variable(name) => self.path_in(name)?,
                 Location::Config(rest) => config.map(|config| config.join(rest)),
+                Location::Beside(rest) => explicit.and_then(Path::parent).map(|folder| folder.join(rest)),
                 Location::Home(rest) => self.home.as_ref().map(|home| home.join(rest)),
                 Location::Plain(path) => Some(path.clone()),
             };
@@ -134,11 +141,8 @@ fn read_declared(provider: &str, path: &Path) -> Result<String, Problem> {
 }
 
 fn read_text(path: &Path) -> Result<String, Problem> {
-    let unreadable = |cause: &dyn std::fmt::Display| Problem::new(format!("cannot read {}: {cause}", path.display()));
-    let bytes = read_limited(path, LARGEST_FILE_MIB)
-        .map_err(|error| unreadable(&error).hint("check that this is the file you mean, and that you may read it"))?;
-    let text = String::from_utf8(bytes).map_err(|_| unreadable(&"it is not UTF-8 text").hint("save it as UTF-8"))?;
-    Ok(text.trim_start_matches('\u{feff}').into())
+    let hint = "check that this is the file you mean, and that you may read it";
+    text_file::read(path, MAX_FILE_BYTES).map_err(|error| text_file::unreadable(path, &error, hint))
 }
 
 #[cfg(test)]
@@ -180,9 +184,7 @@ mod tests {
     #[test]
     fn refuses_files_that_are_no_login() {
         let home = tempfile::tempdir().unwrap();
-        for (contents, cause) in
-            [(vec![b'#'; (1 << 20) + 1], "larger than 1 MiB"), (vec![0xff, 0xfe], "not UTF-8 text")]
-        {
+        for (contents, cause) in [(vec![b'#'; (1 << 20) + 1], "larger than 1 MiB"), (vec![0xfc], "not UTF-8 text")] {
             fs::write(home.path().join("clouds"), contents).unwrap();
             assert!(gather(home.path(), &[]).err().unwrap().message.ends_with(cause));
         }

@@ -1,6 +1,7 @@
 //! What nodes are given, read back with a second YAML parser.
 
 mod hosts;
+mod text;
 
 use std::collections::BTreeMap;
 
@@ -353,15 +354,5 @@ fn only_ssh_and_the_api_are_open_to_the_outside() {
 fn text_that_yaml_1_1_would_retype_is_quoted() {
     for text in ["yes", "on", "n", "1:30", "0755", "1.10", "1e3", "0x1f", "null", "~", "2026-12-25", "1_000"] {
         assert_ne!(yaml(&[text]).unwrap(), format!("- {text}\n"));
-    }
-}
-
-proptest! {
-    #![proptest_config(Config { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() })]
-
-    #[test]
-    fn any_text_stays_that_text(text in "(\\PC|[ \n\t#:'\"$;\\\\`-]){0,40}") {
-        let value = serde_json::json!({ "stringData": { "key": text } });
-        prop_assert_eq!(serde_yaml::from_str::<serde_json::Value>(&yaml(&value).unwrap()).unwrap(), value);
     }
 }

@@ -30,7 +30,7 @@ fn users(table: &mut Table) -> UsersBastion {
         port: table.optional("port", number(1..=u16::MAX)).unwrap_or(22),
         user: table.required("user", "USER", user).unwrap_or_default(),
         host_keys: table.or_default("host_key", |field| {
-            Ok(field.list(|item| ssh_keys::parse(item.private_text()?, "this")).concat())
+            Ok(field.list(|item| ssh_keys::public_keys(item.private_text()?, "this")).concat())
         }),
     }
 }

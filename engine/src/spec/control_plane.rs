@@ -2,7 +2,7 @@
 
 use super::Rke2Value;
 use super::network::host;
-use super::outside::{Files, read_text};
+use super::outside::Files;
 use super::reader::{Field, Read, Table, list_of};
 use super::report::Report;
 use super::rke2_config::{self, Config};
@@ -28,8 +28,9 @@ pub fn shared_config(table: &mut Table, files: &Files) -> Config {
 /// A file of RKE2's keys, checked as if they stood under `rke2_config`.
 fn config_file(field: &Field, files: &Files) -> Read<Config> {
     let path = files.resolve(field.text()?.as_ref())?;
-    let text = read_text(files.outside, &path, MAX_FILE_BYTES)?;
-    let stream = yaml::parse(&text).map_err(|mistake| mistake.in_file(&path))?;
+    let text = files.read(&path, MAX_FILE_BYTES)?;
+    let stream = yaml::parse(&text, yaml::MAX_IN_SETTINGS).map_err(|mistake| mistake.in_file(&path))?;
+    files.count(stream.documents.iter().map(|root| root.bytes()).sum())?;
     let (report, mut findings) = (Report::default(), Findings::default());
     stream.mistakes.iter().for_each(|mistake| report.error(mistake.at, mistake.problem.clone()));
     let read = |root: &yaml::Node| Field::root(root, &report).read(|field| rke2_config::read(field, Role::Server));

@@ -90,12 +90,14 @@ pub fn proxy_url(written: &Secret) -> Result<Secret, Problem> {
     let is_escape = |rest: &str| rest.bytes().take(2).filter(u8::is_ascii_hexdigit).count() == 2;
     let url = Url::parse(written.expose().trim()).ok().filter(|url| {
         matches!(url.scheme(), "http" | "https")
+            // The parser drops these, also from a password.
+            && !written.expose().trim().contains(['\t', '\n', '\r'])
             && (url.path(), url.query(), url.fragment()) == ("/", None, None)
             && url.authority().split('%').skip(1).all(is_escape)
     });
     let url = url.ok_or_else(|| {
         Problem::new("this is not a proxy's URL")
-            .hint("write `http://HOST:PORT` or `http://USER:PASSWORD@HOST:PORT`, with `/?#%` in a password as %2F, %3F, %23, %25")
+            .hint("write `http://HOST:PORT` or `http://USER:PASSWORD@HOST:PORT`, with `/?#%\\` in a password as %2F, %3F, %23, %25, %5C")
     })?;
     // So that it is masked where a log has it alone.
     let _ = url.password().map(Secret::new);

@@ -5,7 +5,7 @@ use serde_json::json;
 
 use super::cloud_config::{self, CloudConfig};
 use super::disks::{DataVolume, Disks, Partitions};
-use super::outside::{Files, read_text};
+use super::outside::Files;
 use super::reader::{Field, Read, Table};
 use super::values::flag;
 use crate::node::Digest;
@@ -95,7 +95,7 @@ impl HostSettings {
 
 fn containerd_template(field: &Field, files: &Files) -> Read<Option<String>> {
     let path = files.resolve(field.text()?.as_ref())?;
-    let text = read_text(files.outside, &path, MAX_TEMPLATE_BYTES)?;
+    let text = files.read(&path, MAX_TEMPLATE_BYTES)?;
     let is_older = |line: &str| line.split_whitespace().collect::<String>() == "version=2";
     if text.trim().is_empty() || text.lines().any(is_older) {
         return Err(Problem::new(format!(

@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
+use std::rc::Rc;
 
 use itertools::Itertools;
 
@@ -24,20 +25,46 @@ const MAX_FOLDER_ENTRIES: usize = 20_000;
 /// Leaves room for a hash and a prefix within the 63 characters of a name.
 const MAX_STEM_LENGTH: usize = 40;
 
+/// A file that has been read, and not yet parsed.
+struct Source<'a> {
+    entry: Field<'a>,
+    name: String,
+    path: PathBuf,
+    contents: String,
+    values: Option<Rc<Values>>,
+}
+
 pub fn read(field: &Field, files: &Files) -> Read<Vec<Manifest>> {
+    let (mut manifests, mut bytes) = (Vec::new(), 0);
+    for Source { entry, name, path, contents, values } in sources(field, files) {
+        mistakes(&contents).into_iter().for_each(|mistake| entry.refuse(mistake.in_file(&path)));
+        match values.map(|values| values.used_in(&contents)).transpose().map(Option::unzip) {
+            Ok((values, filled_bytes)) => {
+                bytes += filled_bytes.unwrap_or(contents.len());
+                manifests.push(Manifest { name, contents, values });
+            }
+            Err(mistake) => entry.refuse(mistake.in_file(&path)),
+        }
+        check_totals(manifests.len(), bytes)?;
+    }
+    Ok(manifests)
+}
+
+/// None if they pass a limit, which is then refused without the time that parsing takes.
+fn sources<'a>(field: &Field<'a>, files: &Files) -> Vec<Source<'a>> {
     let mut search = Search { files, entries: 0 };
     let mut seen = HashMap::new();
     let mut bytes = 0;
     let lists = field.list(|item| {
         let Some((written, values)) = entry(item, files)? else { return Ok(Vec::new()) };
-        let found = search.find(tidy(Path::new(&written)), 0)?;
+        let (found, values) = (search.find(tidy(Path::new(&written)), 0)?, values.map(Rc::new));
         if found.is_empty() {
             item.warn(
                 Problem::new(format!("{written} holds no .yaml, .yml or .json file"))
                     .hint("add one, or remove this entry"),
             );
         }
-        let mut manifests = Vec::new();
+        let mut sources = Vec::new();
         for written in found {
             let path = files.resolve(&written)?;
             if let Some(had_values) = seen.insert(path.clone(), values.is_some()) {
@@ -52,18 +79,15 @@ pub fn read(field: &Field, files: &Files) -> Read<Vec<Manifest>> {
             match read_text(files.outside, &path, MAX_FILE_BYTES) {
                 Ok(contents) => {
                     bytes += contents.len();
-                    mistakes(&contents).into_iter().for_each(|mistake| item.refuse(mistake.in_file(&path)));
-                    match values.as_ref().map(|values| values.used_in(&contents)).transpose() {
-                        Ok(values) => manifests.push(Manifest { name: name_of(&written), contents, values }),
-                        Err(mistake) => item.refuse(mistake.in_file(&path)),
-                    }
+                    let (entry, name, values) = (item.clone(), name_of(&written), values.clone());
+                    sources.push(Source { entry, name, path, contents, values });
                 }
                 Err(problem) => item.refuse(problem),
             }
         }
-        check_totals(seen.len(), bytes).map(|()| manifests)
+        check_totals(seen.len(), bytes).map(|()| sources)
     });
-    Ok(lists.into_iter().flatten().collect())
+    lists.into_iter().flatten().filter(|_| check_totals(seen.len(), bytes).is_ok()).collect()
 }
 
 /// A path, or a table with `path` and `values`. `None` means that an error was noted.
@@ -131,12 +155,12 @@ impl Search<'_> {
 
 /// A file with no document is fine: emptying a manifest is how its objects are removed.
 fn mistakes(contents: &str) -> Vec<Mistake> {
-    let documents = match yaml::parse(contents) {
+    let documents = match yaml::parse(contents, yaml::MAX_IN_MANIFEST) {
         Ok(stream) => stream.documents,
         Err(mistake) => return vec![mistake],
     };
     let hint = "each document must be a Kubernetes object; move other files out, or start their names with a dot";
-    let check = |document: &std::rc::Rc<yaml::Node>| {
+    let check = |document: &Rc<yaml::Node>| {
         let has = |key: &str| matches!(&document.value, Value::Map(map) if map.get(key).is_some_and(|entry| !entry.node.is_blank()));
         let lacking = ["apiVersion", "kind"].into_iter().filter(|key| !has(key)).join("` or `");
         (!lacking.is_empty()).then(|| Mistake::new(document.at, format!("this document has no `{lacking}`"), hint))

@@ -23,6 +23,7 @@ mod manifests;
 mod network;
 mod origin;
 mod outside;
+mod pasted;
 mod pool;
 mod reader;
 mod registries;
@@ -69,12 +70,14 @@ pub use self::registries::{Auth, Registries, Registry};
 use self::report::Report;
 pub use self::secrets::{SecretSource, Secrets};
 pub use self::snapshots::{S3Key, SnapshotStore, Snapshots, UsersBucket};
+pub use self::ssh_keys::public_keys;
 pub use self::template::{BuiltIn, Filling};
 #[cfg(test)]
 pub use self::tests::{from_files, from_text, literal_secrets};
 pub use self::tree::{Tree, merged};
 pub use self::version::Rke2Version;
 use crate::problem::{Findings, Problem};
+use crate::text_file;
 
 const MAX_FILE_BYTES: u64 = 1 << 20;
 
@@ -106,14 +109,17 @@ pub fn load(file: &Path, depth: Depth, outside: &dyn Outside, findings: &mut Fin
     if let Some(cluster) = &cluster {
         rules::check(cluster, &report);
     }
+    if let Some(mistake) = pasted::debris(&text).filter(|_| report.has_errors()) {
+        report.error(mistake.at, mistake.problem);
+    }
     let origin = report.finish(file, &text, &stream.scalars, findings)?;
     Some(Cluster { origin, ..cluster? })
 }
 
 fn parse(file: &Path, outside: &dyn Outside) -> Result<(String, yaml::Stream), Problem> {
-    let text = outside::read_text(outside, file, MAX_FILE_BYTES)
-        .map_err(|problem| problem.hint("name the cluster's file with --file: UTF-8 text of at most 1 MiB"))?;
-    let stream = yaml::parse(&text).map_err(|mistake| mistake.in_file(file))?;
+    let hint = "name the cluster's file with --file: UTF-8 text of at most 1 MiB";
+    let text = outside.read(file, MAX_FILE_BYTES).map_err(|error| text_file::unreadable(file, &error, hint))?;
+    let stream = yaml::parse(&text, yaml::MAX_IN_SETTINGS).map_err(|mistake| mistake.in_file(file))?;
     if stream.documents.is_empty() {
         return Err(Problem::new(format!("{} is empty", file.display()))
             .hint("a cluster needs `name`, `access`, `servers` and `agents`"));

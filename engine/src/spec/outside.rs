@@ -1,15 +1,22 @@
 //! The files and variables that a cluster's file refers to.
 
+use std::cell::Cell;
 use std::io;
 use std::path::{Component, Path, PathBuf};
 
 use super::Depth;
 use super::reader::{Field, Read};
 use crate::problem::Problem;
+use crate::text_file;
+
+/// Of all that a cluster's file names but manifests, with a file counted each time that it is named.
+const MAX_NAMED_BYTES: usize = 8 << 20;
+/// What a file counts for beside its text, so that empty ones are not free.
+const BYTES_PER_FILE: usize = 1 << 10;
 
 /// The user's computer.
 pub trait Outside {
-    /// Fails past `limit` bytes, and on what is not UTF-8.
+    /// As [`text_file::read`].
     fn read(&self, path: &Path, limit: u64) -> io::Result<String>;
     /// What stands directly in `folder`, in any order. `None` means that it is not a folder.
     fn list(&self, folder: &Path) -> io::Result<Option<Vec<PathBuf>>>;
@@ -17,15 +24,12 @@ pub trait Outside {
     fn home(&self) -> Option<PathBuf>;
 }
 
-/// A file's text, the same whichever system's editor saved it.
 pub fn read_text(outside: &dyn Outside, path: &Path, limit: u64) -> Read<String> {
-    let text = outside.read(path, limit).map_err(|error| unreadable(path, &error))?;
-    Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n"))
+    outside.read(path, limit).map_err(|error| unreadable(path, &error))
 }
 
 pub fn unreadable(path: &Path, error: &io::Error) -> Problem {
-    Problem::new(format!("cannot read {}: {error}", path.display()))
-        .hint("check the path; a relative one starts at the folder of the cluster's file")
+    text_file::unreadable(path, error, "check the path; a relative one starts at the folder of the cluster's file")
 }
 
 /// The outside, as seen from the folder of the cluster's file.
@@ -33,11 +37,32 @@ pub struct Files<'a> {
     pub outside: &'a dyn Outside,
     folder: &'a Path,
     depth: Depth,
+    bytes_read: Cell<usize>,
 }
 
 impl<'a> Files<'a> {
     pub fn beside(file: &'a Path, depth: Depth, outside: &'a dyn Outside) -> Self {
-        Self { outside, depth, folder: file.parent().unwrap_or(Path::new("")) }
+        Self { outside, depth, folder: file.parent().unwrap_or(Path::new("")), bytes_read: Cell::new(0) }
+    }
+
+    pub fn read(&self, path: &Path, limit: u64) -> Read<String> {
+        self.count(BYTES_PER_FILE)?;
+        let text = read_text(self.outside, path, limit)?;
+        self.count(text.len()).map(|()| text)
+    }
+
+    /// For what a file's text turns into, too.
+    pub fn count(&self, bytes: usize) -> Read<()> {
+        self.bytes_read.update(|read| read + bytes);
+        if self.bytes_read() > MAX_NAMED_BYTES {
+            return Err(Problem::new(format!("the files that the cluster names pass {} MiB", MAX_NAMED_BYTES >> 20))
+                .hint("name fewer or smaller ones; only manifests do not count"));
+        }
+        Ok(())
+    }
+
+    pub fn bytes_read(&self) -> usize {
+        self.bytes_read.get()
     }
 
     /// A reader for a key that names files, which gives nothing where those are not needed.

@@ -12,6 +12,8 @@ use crate::problem::Problem;
 
 /// For each role.
 const MAX_POOLS: usize = 200;
+/// For each role, of the copies that its pools get of the top-level settings.
+const MAX_INHERITED_BYTES: usize = 8 << 20;
 pub const GPU_DRIVER: &str = "nvidia-driver-580";
 const GPU_TOOLKIT: &str = "nvidia-container-toolkit";
 const GPU_RUNTIME_CLASS: &str = "nvidia";
@@ -29,12 +31,19 @@ pub struct Shared<'a> {
     pub kubelet_config: Option<Tree>,
     pub provider_options: Options,
     pub marks: machine::Marks,
+    /// Of all of these, with the files that they name.
+    pub bytes: usize,
 }
 
 pub fn pools(role: Role, shared: &Shared) -> impl Fn(&Field) -> Read<Vec<Pool>> {
     move |field| match &field.node.value {
         Value::List(items) if items.len() > MAX_POOLS => {
             Err(Problem::new(format!("there are more than {MAX_POOLS} pools")).hint("use fewer, with a higher `count`"))
+        }
+        Value::List(items) if items.len() * shared.bytes > MAX_INHERITED_BYTES => {
+            let limit = MAX_INHERITED_BYTES >> 20;
+            Err(Problem::new(format!("the pools' copies of the top-level settings pass {limit} MiB"))
+                .hint("move large settings to the pools that need them"))
         }
         _ => Ok(field.list(|item| pool(item, role, shared))),
     }

@@ -7,18 +7,22 @@ use indexmap::IndexMap;
 use itertools::Itertools;
 
 use super::form::Form;
+use super::pasted::has_curled_quotes;
 use super::report::Report;
 use super::yaml::{Entry, Node, Position, Value};
 use crate::problem::{Problem, nearest};
 
 /// Longer text is more likely a pasted secret than a name.
 const MAX_TEXT_BYTES: usize = 1024;
+/// A setting with a longer path goes by that of the one around it, as each value keeps a copy.
+const MAX_PATH_BYTES: usize = 128;
 /// Of the top-level keys that only hold anchors.
 pub const ANCHORS_PREFIX: &str = "x-";
 
 pub type Read<T> = Result<T, Problem>;
 
 /// One value in the file.
+#[derive(Clone)]
 pub struct Field<'a> {
     pub path: String,
     pub node: &'a Node,
@@ -33,6 +37,9 @@ impl<'a> Field<'a> {
     }
 
     fn child(&self, path: String, at: Position, node: &'a Node) -> Self {
+        if path.len() > MAX_PATH_BYTES {
+            return Self { node, at, ..self.clone() };
+        }
         if !node.is_blank() {
             self.report.locate(&path, at);
         }
@@ -51,6 +58,9 @@ impl<'a> Field<'a> {
     }
 
     pub fn read<T>(&self, reader: impl FnOnce(&Self) -> Read<T>) -> Option<T> {
+        if self.report.is_full() {
+            return None;
+        }
         reader(self)
             .map_err(|problem| {
                 self.report.mark_unread(&self.path);
@@ -97,6 +107,10 @@ impl<'a> Field<'a> {
 
     fn scalar(&self) -> Read<&'a str> {
         match &self.node.value {
+            Value::Scalar { text, quoted: false } if has_curled_quotes(text) => Err(Problem::new(
+                "this value is in typographic quotes",
+            )
+            .hint("replace them with straight ones; if they belong to the value, put straight ones around them")),
             Value::Scalar { text, .. } => Ok(text),
             _ => Err(self.mismatch("a single value").hint("write it after the colon, in quotes if it holds `: `")),
         }
@@ -236,6 +250,11 @@ impl<'a> Table<'_, 'a> {
         self.optional(key, reader)
     }
 
+    /// The size of the values that have been asked for.
+    pub fn bytes_read(&self) -> usize {
+        self.known.iter().filter_map(|key| self.entries.get(*key)).map(|entry| entry.node.bytes()).sum()
+    }
+
     /// Other tools' names for keys, each with ours, where spelling would suggest the wrong one.
     pub fn elsewhere_called(&mut self, names: &'static [(&'static str, &'static str)]) {
         self.foreign = names;
@@ -243,7 +262,7 @@ impl<'a> Table<'_, 'a> {
 
     fn finish(mut self) {
         let Field { report, path, .. } = self.field;
-        for (key, entry) in self.entries {
+        for (key, entry) in self.entries.iter().take_while(|_| !report.is_full()) {
             let holds_anchors = path.is_empty() && key.starts_with(ANCHORS_PREFIX);
             if holds_anchors || self.known.contains(&key.as_str()) || !self.field.is_key(key, entry) {
                 continue;

@@ -5,9 +5,10 @@ use std::collections::BTreeMap;
 use url::Url;
 
 use super::SecretSource;
-use super::outside::{Files, read_text};
+use super::outside::Files;
 use super::reader::{Field, Read, list_of};
 use super::values::{flag, text};
+use crate::pem;
 use crate::problem::Problem;
 
 const MAX_CERTIFICATE_BYTES: u64 = 1 << 20;
@@ -119,12 +120,12 @@ fn auth(field: &Field, files: &Files) -> Read<Auth> {
 /// The text of a PEM file.
 pub(super) fn certificates(field: &Field, files: &Files) -> Read<String> {
     let path = files.resolve(field.text()?.as_ref())?;
-    let pem = read_text(files.outside, &path, MAX_CERTIFICATE_BYTES)?;
-    match pem.contains("-----BEGIN CERTIFICATE-----") && !pem.contains("PRIVATE KEY") {
-        true => Ok(pem),
-        false => Err(Problem::new(format!("{} does not hold certificates alone", path.display()))
-            .hint("give a PEM file with no private key in it")),
+    let text = files.read(&path, MAX_CERTIFICATE_BYTES)?;
+    if text.contains("PRIVATE KEY") {
+        return Err(Problem::new(format!("{} does not hold certificates alone", path.display()))
+            .hint("give a PEM file with no private key in it"));
     }
+    pem::certificates(&text).map_err(|problem| problem.during(path.display()))
 }
 
 fn tls(field: &Field, files: &Files) -> Read<Tls> {

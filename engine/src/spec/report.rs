@@ -12,6 +12,10 @@ use crate::problem::{Findings, Problem};
 
 /// Of errors, and of warnings. A file with more is not a cluster's file.
 const MAX_REPORTED: usize = 200;
+/// Of each, too. With so many errors, reading stops.
+const MAX_NOTED: usize = 1_000;
+/// A file that a program wrote may be one line.
+const MAX_SHOWN_CHARACTERS: usize = 240;
 
 #[derive(Default)]
 pub struct Report(RefCell<Notes>);
@@ -45,11 +49,19 @@ impl Report {
     }
 
     pub fn error(&self, at: impl Into<Option<Position>>, problem: Problem) {
-        self.0.borrow_mut().errors.push((at.into(), problem));
+        note(&mut self.0.borrow_mut().errors, at.into(), problem);
     }
 
     pub fn warn(&self, at: impl Into<Option<Position>>, problem: Problem) {
-        self.0.borrow_mut().warnings.push((at.into(), problem));
+        note(&mut self.0.borrow_mut().warnings, at.into(), problem);
+    }
+
+    pub fn has_errors(&self) -> bool {
+        !self.0.borrow().errors.is_empty()
+    }
+
+    pub fn is_full(&self) -> bool {
+        self.0.borrow().errors.len() == MAX_NOTED
     }
 
     /// An error about the setting at `path`, which need not be in the file.
@@ -100,17 +112,24 @@ impl Report {
         let Notes { errors, warnings, positions, public, unread, .. } = self.0.into_inner();
         let lines = censor(text, scalars.iter().filter(|scalar| !public.contains(&scalar.start)));
         let origin = Origin { file: file.display().to_string(), positions: positions.into(), lines: lines.into() };
-        let is_whole = unread.is_empty();
+        let is_whole = unread.is_empty() && errors.len() < MAX_NOTED;
         in_order(errors, &origin).for_each(|problem| findings.error(problem));
         in_order(warnings, &origin).for_each(|problem| findings.warn(problem));
         is_whole.then_some(origin)
     }
 }
 
+fn note(problems: &mut Vec<(Option<Position>, Problem)>, at: Option<Position>, problem: Problem) {
+    if problems.len() < MAX_NOTED {
+        problems.push((at, problem));
+    }
+}
+
 fn in_order(mut problems: Vec<(Option<Position>, Problem)>, origin: &Origin) -> impl Iterator<Item = Problem> {
     problems.sort_by_key(|(at, _)| *at);
     let left_out = problems.len().saturating_sub(MAX_REPORTED);
-    let rest = Problem::new(format!("and {left_out} more")).hint("mend those above, and run again");
+    let at_least = if problems.len() == MAX_NOTED { "at least " } else { "" };
+    let rest = Problem::new(format!("and {at_least}{left_out} more")).hint("mend those above, and run again");
     let place = |(at, problem): (Option<Position>, Problem)| match problem.place {
         Some(_) => problem,
         None => problem.at(at.map(|at| origin.place_at(at))),
@@ -120,17 +139,24 @@ fn in_order(mut problems: Vec<(Option<Position>, Problem)>, origin: &Origin) -> 
 
 /// The lines of `text`, each cut off at its comment or its first `hidden` scalar.
 fn censor<'a>(text: &str, hidden: impl Iterator<Item = &'a Range<Position>>) -> Vec<String> {
-    let mut lines: Vec<String> =
-        text.lines().map(|line| line.split('#').next().unwrap_or_default().trim_end().to_owned()).collect();
+    let shown = |line: &str| {
+        let mut line = line.split('#').next().unwrap_or_default().trim_end().to_owned();
+        cut(&mut line, MAX_SHOWN_CHARACTERS);
+        line
+    };
+    let mut lines: Vec<String> = text.lines().map(shown).collect();
     for Range { start, end } in hidden {
         let last = if end.column > 1 { end.line } else { end.line - 1 };
         for number in start.line..=last {
             let Some(line) = lines.get_mut(number.saturating_sub(1)) else { break };
-            let kept = if number == start.line { start.column - 1 } else { 0 };
-            if let Some((cut, _)) = line.char_indices().nth(kept) {
-                line.replace_range(cut.., "…");
-            }
+            cut(line, if number == start.line { start.column - 1 } else { 0 });
         }
     }
     lines
+}
+
+fn cut(line: &mut String, characters: usize) {
+    if let Some((at, _)) = line.char_indices().nth(characters) {
+        line.replace_range(at.., "…");
+    }
 }

@@ -130,7 +130,7 @@ impl Key {
                 let text = private_text(field)?;
                 if self.is("secret") {
                     // From here on it is masked wherever it is quoted back.
-                    Secret::new(text.as_str());
+                    Secret::of_user(text.as_str());
                 }
                 Ok(Rke2Value::Text(text))
             }

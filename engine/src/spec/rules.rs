@@ -26,6 +26,8 @@ pub fn check(cluster: &Cluster, report: &Report) {
     if nodes > MAX_NODES {
         let problem = Problem::new(format!("the pools have {nodes} nodes, and Kubernetes supports {MAX_NODES}"));
         report.refuse("agents", problem.hint("lower the counts, or make several clusters"));
+        // So that nothing goes on to make them.
+        report.mark_unread("agents");
     }
     network::check(&cluster.network, nodes, report);
     check_public_network(cluster, report);

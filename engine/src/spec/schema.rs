@@ -35,6 +35,7 @@ pub fn cluster(field: &Field, files: &Files) -> Read<Cluster> {
             files,
             provider_options: table.or_default("provider_options", provider_options),
             marks: machine::marks(table),
+            bytes: table.bytes_read() + files.bytes_read(),
         };
         let access = table.required("access", "{ ssh: [198.51.100.7/32] }", access::read);
         let servers =

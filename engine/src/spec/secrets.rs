@@ -66,13 +66,13 @@ impl SecretSource {
         };
         match text.trim_end_matches(['\r', '\n']) {
             "" => Err(Problem::new(lack).hint(hint)),
-            secret => Ok(Secret::new(secret)),
+            secret => Ok(Secret::of_user(secret)),
         }
     }
 
     pub(super) fn from_field(field: &Field, files: &Files) -> Read<Self> {
         let Value::Map(entries) = &field.node.value else {
-            return Ok(Self::Literal(Secret::new(field.private_text()?.trim_end_matches('\n'))));
+            return Ok(Self::Literal(Secret::of_user(field.private_text()?.trim_end_matches('\n'))));
         };
         let sources = field.table(|table| {
             let env = table.optional("env", variable_name).map(Self::Env);

@@ -2,7 +2,9 @@
 
 use std::path::Path;
 
-use super::outside::{Files, read_text};
+use itertools::Itertools;
+
+use super::outside::Files;
 use super::reader::{Field, Read};
 use crate::node::PublicKey;
 use crate::problem::Problem;
@@ -11,15 +13,12 @@ const MAX_FILE_BYTES: u64 = 256 << 10;
 const KEY_TYPES: [&str; 3] = ["ssh-", "ecdsa-", "sk-"];
 /// What PEM, OpenSSH's own format and PuTTY put at the start of a private key.
 const PRIVATE_MARKS: [&str; 2] = ["PRIVATE KEY--", "PuTTY-User-Key-File"];
+/// As PuTTYgen and OpenSSL save a public key, each with `ssh-keygen`'s name for it.
+const OTHER_FORMATS: [(&str, &str); 3] =
+    [("BEGIN SSH2 PUBLIC KEY", "RFC4716"), ("BEGIN PUBLIC KEY", "PKCS8"), ("BEGIN RSA PUBLIC KEY", "PEM")];
 
 pub fn authorized_keys(field: &Field, files: &Files) -> Read<Vec<PublicKey>> {
-    let mut keys = Vec::new();
-    for key in field.list(|item| inline_or_file(item, files)).into_iter().flatten() {
-        if !keys.contains(&key) {
-            keys.push(key);
-        }
-    }
-    Ok(keys)
+    Ok(field.list(|item| inline_or_file(item, files)).into_iter().flatten().unique_by(PublicKey::to_string).collect())
 }
 
 fn inline_or_file(field: &Field, files: &Files) -> Read<Vec<PublicKey>> {
@@ -27,7 +26,7 @@ fn inline_or_file(field: &Field, files: &Files) -> Read<Vec<PublicKey>> {
     let has_type = text.contains(' ') && KEY_TYPES.iter().any(|prefix| text.starts_with(prefix));
     // A key's base64 starts with the zeros of a length.
     if has_type || text.contains("AAAA") || text.contains('\n') {
-        return parse(text, "this");
+        return public_keys(text, "this");
     }
     let written = Path::new(field.text()?);
     if written.starts_with("~") {
@@ -37,15 +36,21 @@ fn inline_or_file(field: &Field, files: &Files) -> Read<Vec<PublicKey>> {
         );
     }
     let path = files.resolve(written)?;
-    parse(&read_text(files.outside, &path, MAX_FILE_BYTES)?, &path.display().to_string())
+    public_keys(&files.read(&path, MAX_FILE_BYTES)?, &path.display().to_string())
 }
 
-pub fn parse(text: &str, source: &str) -> Read<Vec<PublicKey>> {
+/// `source` is what messages call the text.
+pub fn public_keys(text: &str, source: &str) -> Read<Vec<PublicKey>> {
     refuse_private_key(text, source)?;
+    if let Some((_, format)) = OTHER_FORMATS.iter().find(|(mark, _)| text.contains(mark)) {
+        return Err(Problem::new(format!("{source} is a public key in the format {format}, not in OpenSSH's"))
+            .hint(format!("`ssh-keygen -i -m {format} -f FILE` converts it")));
+    }
     let hint = "a key is one line such as `ssh-ed25519 AAAA… comment`, as in a `.pub` file, with no options before it";
     let lines = (1..).zip(text.lines().map(str::trim)).filter(|(_, line)| !line.is_empty() && !line.starts_with('#'));
     let keys = lines.map(|(number, line)| {
-        line.parse().map_err(|_| {
+        // sshd takes any blanks between the fields.
+        line.split_whitespace().join(" ").parse().map_err(|_| {
             let place =
                 if text.trim().contains('\n') { format!("line {number} of {source}") } else { source.to_owned() };
             Problem::new(format!("{place} is not an SSH public key")).hint(hint)

@@ -59,7 +59,7 @@ impl Survey {
 fn asked_of(file: &Value) -> Vec<(String, Form)> {
     let report = Report::surveying();
     let files = Files::beside(Path::new(""), Depth::Whole, &Nowhere);
-    for root in yaml::parse(&file.to_string()).iter().flat_map(|stream| &stream.documents) {
+    for root in yaml::parse(&file.to_string(), yaml::MAX_IN_SETTINGS).iter().flat_map(|stream| &stream.documents) {
         Field::root(root, &report).read(|field| schema::cluster(field, &files));
     }
     report.into_forms()

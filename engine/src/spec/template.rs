@@ -1,7 +1,7 @@
 //! Manifests with `${NAME}` in them. Values go into the parsed scalars, and the YAML is written
 //! anew, so no value can change a document's shape.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::fmt::Write as _;
 
 use itertools::Itertools;
@@ -56,14 +56,14 @@ impl Values {
         Ok(Self(values))
     }
 
-    /// Those that `contents` names, so that no other secret is ever asked for.
-    pub(super) fn used_in(&self, contents: &str) -> Result<Self, Mistake> {
-        let mut names = BTreeSet::new();
-        self.write(contents, &mut |name, filling| {
-            names.insert(name.to_owned());
+    /// Those that `contents` names, so that no other secret is ever asked for, and its size with them.
+    pub(super) fn used_in(&self, contents: &str) -> Result<(Self, usize), Mistake> {
+        let mut used = BTreeMap::new();
+        let filled = self.write(contents, &mut |name, filling| {
+            used.insert(name.to_owned(), filling.clone());
             if let Filling::Text(text) = filling { text.clone() } else { String::new() }
         })?;
-        Ok(Self(self.0.clone().into_iter().filter(|(name, _)| names.contains(name)).collect()))
+        Ok((Self(used), filled.len()))
     }
 
     pub fn fill(&self, contents: &str, mut text_of: impl FnMut(&Filling) -> String) -> Result<String, Problem> {
@@ -83,7 +83,7 @@ impl Values {
     }
 
     fn write(&self, source: &str, text_of: &mut dyn FnMut(&str, &Filling) -> String) -> Result<String, Mistake> {
-        let stream = yaml::parse(source)?;
+        let stream = yaml::parse(source, yaml::MAX_IN_MANIFEST)?;
         // A repeated key or a tag would be lost without a word.
         if let Some(mistake) = stream.mistakes.into_iter().next() {
             return Err(mistake);
@@ -134,6 +134,14 @@ impl Writer<'_> {
                 }
             }
         }
+        self.check_size(node.at)
+    }
+
+    fn check_size(&self, at: Position) -> Result<(), Mistake> {
+        if self.out.len() > MAX_FILLED_BYTES {
+            let message = format!("with its values, the manifest passes {} MiB", MAX_FILLED_BYTES >> 20);
+            return Err(Mistake::new(at, message, "split it"));
+        }
         Ok(())
     }
 
@@ -151,10 +159,7 @@ impl Writer<'_> {
             let value = (self.text_of)(name, filling);
             self.escape(before);
             self.escape(&value);
-            if self.out.len() > MAX_FILLED_BYTES {
-                let message = format!("with its values, the manifest passes {} MiB", MAX_FILLED_BYTES >> 20);
-                return Err(Mistake::new(at, message, "split it"));
-            }
+            self.check_size(at)?;
             rest = tail;
         }
         self.escape(rest);

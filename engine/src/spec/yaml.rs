@@ -9,9 +9,14 @@ use std::rc::Rc;
 use indexmap::IndexMap;
 use serde_saphyr::granit_parser::{Event, Marker, Parser, ScalarStyle, Span, StrInput, StructureStyle};
 
+use super::pasted;
 use crate::problem::{Place, Problem};
 
 const MAX_DEPTH: usize = 128;
+/// Of keys and values in a file, as each takes a hundred times the memory of its shortest text.
+pub const MAX_IN_SETTINGS: usize = 50_000;
+/// The same, with room for an operator's bundle of CRDs.
+pub const MAX_IN_MANIFEST: usize = 250_000;
 /// What aliases may add to a file, as each use is read anew.
 const MAX_ALIASED_BYTES: usize = 4 << 20;
 /// What a value counts for beside its text, so that empty ones are not free.
@@ -33,8 +38,8 @@ impl From<Marker> for Position {
 pub struct Node {
     pub at: Position,
     pub value: Value,
-    /// With aliases expanded, as is `height`.
     bytes: usize,
+    /// With aliases expanded.
     height: usize,
 }
 
@@ -64,6 +69,11 @@ impl Node {
         let bytes = BYTES_PER_VALUE + own + children.iter().map(|child| child.bytes).sum::<usize>();
         let height = 1 + children.iter().map(|child| child.height).max().unwrap_or(0);
         Rc::new(Self { at, value, bytes, height })
+    }
+
+    /// With aliases expanded.
+    pub fn bytes(&self) -> usize {
+        self.bytes
     }
 
     pub fn entries(&self) -> Option<&IndexMap<String, Entry>> {
@@ -111,10 +121,18 @@ impl Mistake {
     }
 }
 
-pub fn parse(text: &str) -> Result<Stream, Mistake> {
+pub fn parse(text: &str, max_values: usize) -> Result<Stream, Mistake> {
     let events = Parser::new_from_str(text);
-    let mut builder =
-        Builder { events, text, rest: text, anchors: HashMap::new(), aliased_bytes: 0, stream: Stream::default() };
+    let mut builder = Builder {
+        events,
+        text,
+        rest: text,
+        anchors: HashMap::new(),
+        values: 0,
+        max_values,
+        aliased_bytes: 0,
+        stream: Stream::default(),
+    };
     while let Some(document) = builder.node(0)? {
         if !document.is_null() {
             builder.stream.documents.push(document);
@@ -129,6 +147,8 @@ struct Builder<'a> {
     /// What follows the latest value's opening event.
     rest: &'a str,
     anchors: HashMap<usize, Rc<Node>>,
+    values: usize,
+    max_values: usize,
     aliased_bytes: usize,
     stream: Stream,
 }
@@ -139,6 +159,11 @@ impl<'a> Builder<'a> {
         let Some((event, span)) = self.opening_event()? else { return Ok(None) };
         let at = Position::from(span.start);
         check_depth(at, depth)?;
+        self.values += 1;
+        if self.values > self.max_values {
+            let message = format!("the file has more than {} keys and values", self.max_values);
+            return Err(Mistake::new(at, message, "move some of them to another file"));
+        }
         self.rest = span.end.byte_offset().and_then(|end| self.text.get(end..)).unwrap_or_default();
         if event.tag().is_some_and(|tag| !tag.is_yaml_core_schema()) {
             self.note(at, "YAML tags such as `!name` are not supported", "quote a value that starts with `!`");
@@ -170,7 +195,9 @@ impl<'a> Builder<'a> {
             let (event, span) = event.map_err(|error| {
                 let hint = "check the indentation here and just above, use spaces and not tabs, \
                             and quote text that holds `: ` or starts with a symbol";
-                Mistake::new((*error.marker()).into(), format!("not valid YAML: {}", error.info()), hint)
+                let at = Position::from(*error.marker());
+                let debris = pasted::debris(self.text).filter(|debris| debris.at.line <= at.line);
+                debris.unwrap_or_else(|| Mistake::new(at, format!("not valid YAML: {}", error.info()), hint))
             })?;
             match event {
                 Event::SequenceEnd { .. } | Event::MappingEnd { .. } => break,

@@ -11,7 +11,9 @@ use super::component;
 use crate::cli::{Common, files, terminal};
 use crate::problem::{Findings, Problem};
 use crate::provider::{Manifest, Package};
+use crate::text_file;
 
+const MAX_MANIFEST_BYTES: u64 = 1 << 20;
 const TARGET: &str = "wasm32-unknown-unknown";
 const NO_PROJECT: &str = "name a provider's folder, or start one with `rke2w plugin new`";
 
@@ -33,7 +35,10 @@ struct Artifact {
 }
 
 pub fn run(args: &Args, common: &Common) -> Result<(), Findings> {
-    let manifest = read(&args.folder.join("plugin.toml")).map_err(|problem| problem.hint(NO_PROJECT))?;
+    let path = args.folder.join("plugin.toml");
+    let manifest = text_file::read(&path, MAX_MANIFEST_BYTES)
+        .map_err(|error| text_file::unreadable(&path, &error, NO_PROJECT))?
+        .into_bytes();
     // Before the compiler has taken its minute.
     Manifest::parse(&manifest).map_err(|problem| problem.during("cannot build the provider"))?;
     let module = args.module.clone().map_or_else(|| compile(&args.folder), Ok)?;

@@ -9,7 +9,8 @@ use serde::{Deserialize, Serialize};
 use super::Claims;
 use crate::problem::Problem;
 use crate::provider::package::Checksum;
-use crate::provider::{read_limited, text};
+use crate::provider::text;
+use crate::text_file;
 
 const LARGEST_MIB: u64 = 1;
 
@@ -42,13 +43,13 @@ impl Ledger {
             Problem::new(format!("cannot read {}: {cause}", path.display()))
                 .hint("mend it, or delete it and run `rke2w plugin install` for each plugin")
         };
-        let bytes = match read_limited(path, LARGEST_MIB) {
+        let toml = match text_file::read(path, LARGEST_MIB << 20) {
             Err(error) if error.kind() == ErrorKind::NotFound => return Ok(Self::default()),
-            bytes => bytes.map_err(|error| unusable(&error))?,
+            read => read.map_err(|error| unusable(&error))?,
         };
         // The line is not quoted, since a link can make any of the user's files stand here.
-        let ledger: Self = toml::from_slice(&bytes).map_err(|error| {
-            let line = bytes.iter().take(error.span().map_or(0, |span| span.start)).filter(|byte| **byte == b'\n');
+        let ledger: Self = toml::from_str(&toml).map_err(|error| {
+            let line = toml.bytes().take(error.span().map_or(0, |span| span.start)).filter(|byte| *byte == b'\n');
             unusable(&format_args!("line {}: {}", line.count() + 1, text::line(error.message().into())))
         })?;
         if let Some(odd) = ledger.entries.iter().flat_map(Entry::texts).find(|it| !text::is_plain(it)) {

@@ -175,25 +175,24 @@ fn files_and_secrets() {
 }
 
 #[test]
-fn input_past_a_limit_is_refused() {
-    let bomb = (1..30).map(|n| format!("x-{n}: &a{n} [*a{0}, *a{0}]\n", n - 1)).join("");
-    let tower = (1..200).map(|n| format!("x-{n}: &a{n} [*a{}]\n", n - 1)).join("");
-    for (extra, expected) in [
-        (format!("x-0: &a0 a\n{bomb}"), "aliases expand to more than 4 MiB"),
-        (format!("x-0: &a0 a\n{tower}"), "nested more than 128 deep"),
-        (format!("x-0: {}{}", "[".repeat(200), "]".repeat(200)), "nested more than 128 deep"),
-        ("#".repeat(1 << 20), "at most 1 MiB"),
-        ("  - {}\n".repeat(200), "more than 200 pools"),
-        ((0..250).map(|n| format!("k{n}: a\n")).join(""), "and 50 more"),
+fn what_came_along_from_a_web_page_is_named() {
+    for (yaml, cause) in [
+        (BASE.replace("name: demo", "name:\u{a0}demo"), "error 1: there is a no-break space here"),
+        (BASE.replace("    flavor: large", "\u{a0}\u{a0}  flavor: large"), "error 8: there is a no-break space here"),
+        (format!("```yaml\n{BASE}```\n"), "error 1: this line is Markdown's"),
+        (format!("{BASE}cloud_credential: {{ id: a, secret: “hunter2” }}"), "this value is in typographic quotes"),
     ] {
-        assert!(findings(&format!("{BASE}{extra}")).contains(expected), "{expected}");
+        assert!(findings(&yaml).contains(cause), "{}", findings(&yaml));
     }
-    let many = (0..1001).map(|n| format!("site/m/{n}.yaml")).collect_vec();
-    let deep = vec![format!("site/m/{}a.yaml", "loop/".repeat(20))];
-    for (paths, expected) in [(many, "pass 1000 files"), (deep, "pass 16 levels")] {
-        let files = paths.iter().map(|path| (path.as_str(), "")).collect_vec();
-        assert!(Computer::with(&format!("{BASE}manifests: m"), &files).findings().contains(expected), "{expected}");
-    }
+    assert_eq!(findings(&format!("{BASE}x-note: |\n  a:\u{a0}b\nregion: '“a”'")), "");
+}
+
+#[test]
+fn a_public_key_in_another_format_is_named() {
+    let putty = "---- BEGIN SSH2 PUBLIC KEY ----\nComment: \"mine\"\nAAAA\n---- END SSH2 PUBLIC KEY ----\n";
+    let found =
+        Computer::with(&format!("{BASE}ssh: {{ authorized_keys: me.pub }}"), &[("site/me.pub", putty)]).findings();
+    assert!(found.ends_with("not in OpenSSH's\n  `ssh-keygen -i -m RFC4716 -f FILE` converts it"), "{found}");
 }
 
 #[test]

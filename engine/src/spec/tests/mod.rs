@@ -1,5 +1,7 @@
+mod fuzz;
 mod hosts;
 mod json_schema;
+mod limits;
 mod mistakes;
 mod networks;
 mod values;
@@ -80,7 +82,11 @@ impl Computer {
 impl Outside for Computer {
     fn read(&self, path: &Path, limit: u64) -> io::Result<String> {
         let text = self.0.get(path).ok_or(io::ErrorKind::NotFound)?;
-        if text.len() as u64 > limit { Err(io::ErrorKind::FileTooLarge.into()) } else { Ok(text.clone()) }
+        if text.len() as u64 > limit {
+            Err(io::ErrorKind::FileTooLarge.into())
+        } else {
+            crate::text_file::decode(text.as_bytes())
+        }
     }
 
     fn list(&self, folder: &Path) -> io::Result<Option<Vec<PathBuf>>> {

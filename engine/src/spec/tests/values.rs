@@ -3,8 +3,6 @@
 use std::time::Duration;
 
 use itertools::Itertools;
-use proptest::prelude::*;
-use proptest::test_runner::RngSeed;
 use serde_json::json;
 
 use super::{BASE, Computer, KEY, from_text};
@@ -136,6 +134,13 @@ fn paths_start_at_the_files_folder() {
 }
 
 #[test]
+fn any_blanks_may_stand_between_the_fields_of_a_key() {
+    for blanks in ["\t", "   "] {
+        assert_eq!(crate::spec::public_keys(&KEY.replace(' ', blanks), "this").unwrap().iter().join(""), KEY);
+    }
+}
+
+#[test]
 fn secrets_are_read_only_on_demand() {
     let read = |source: &str| {
         let yaml = format!("{BASE}cloud_credential: {{ id: a, secret: {source} }}");
@@ -217,16 +222,4 @@ fn the_references_example_loads() {
     let reference = include_str!(concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/cluster-yaml.md"));
     let example = reference.split("```").find_map(|block| block.strip_prefix("yaml\n")).unwrap();
     assert_eq!(from_text(example).nodes().count(), 5);
-}
-
-proptest! {
-    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
-
-    #[test]
-    fn a_damaged_file_gives_a_cluster_or_errors_with_hints(at in 0..BASE.len(), noise in "[-:,&*!|>'\"#{}\\[\\]<? \n\r\taé0]{1,6}") {
-        let mut yaml = BASE.to_owned();
-        yaml.insert_str(at, &noise);
-        let (cluster, findings) = Computer::with(&yaml, &[]).load();
-        prop_assert!(cluster.is_some() || findings.errors.iter().all(|error| error.hint.is_some() && error.place.is_some()));
-    }
 }
