@@ -6,8 +6,12 @@ mod cli;
 mod cloud;
 mod conformance;
 #[cfg(test)]
+#[path = "../../tests/fuzz.rs"]
+mod fuzz;
+#[cfg(test)]
 mod model;
 mod node;
+mod pem;
 mod plan;
 mod problem;
 mod provider;
@@ -15,6 +19,7 @@ mod render;
 mod secret;
 mod spec;
 mod state;
+mod text_file;
 
 fn main() -> std::process::ExitCode {
     cli::main()
