@@ -84,9 +84,10 @@ pub fn survey(output: &str) -> Option<Survey> {
     let addon = |(job, complete): (String, String)| {
         let name = job.strip_prefix("helm-install-")?.to_owned();
         let own = || workloads.iter().filter(|(release, ..)| *release == name);
-        let wanted_pods = own().flat_map(|(_, wanted, _)| wanted).sum();
+        let wanted_pods = own().flat_map(|(_, wanted, _)| wanted).copied().fold(0, u32::saturating_add);
         // A rollout has more for a while, which makes up for no other workload's lack.
-        let available_pods = own().flat_map(|(_, wanted, available)| wanted.min(available)).sum();
+        let available_pods =
+            own().flat_map(|(_, wanted, available)| wanted.min(available)).copied().fold(0, u32::saturating_add);
         Some(Addon { name, is_installed: complete == "True", wanted_pods, available_pods })
     };
     Some(Survey {
@@ -280,10 +281,36 @@ workload ["other",[9],[9]]"#;
     }
 
     #[test]
+    fn a_count_of_pods_does_not_overflow() {
+        let output = format!("job [\"helm-install-a\",\"\"]\n{}", "workload [\"a\",[2147483647],[0]]\n".repeat(3));
+        assert_eq!(survey(&output).unwrap().addons[0].wanted_pods, u32::MAX);
+    }
+
+    #[test]
     fn reads_snapshots() {
         let file = SnapshotFile { name: "a b".into(), size: 7, written: Timestamp::from_second(60).unwrap() };
         assert_eq!(snapshots("snapshot 7 60 a b\n"), Some(vec![file]));
         assert_eq!(snapshots("snapshot a\n"), None);
+    }
+
+    #[test]
+    fn fuzz() {
+        let Digest(digest) = Digest::of("a");
+        let of_node = format!(
+            "preparation running a\nunit starting 3 b\nfile {digest}  /a\nca {digest}\nnow 100\ncertificates-expire 200"
+        );
+        let samples = [
+            &of_node,
+            "api\nnode [\"a\",\"True\",\"\",\"\",\"v1\",\"\",[{\"k\":\"v\"}],[[{\"key\":\"t\",\"effect\":\"e\"}]]]",
+            "job [\"helm-install-a\",\"True\"]\nworkload [\"a\",[2],[3]]\nworkload [\"a\",[1],[1]]",
+            "pod [\"a\",\"b\",\"\",\"\",[{\"c\":\"d\"}]]\nbudget [\"a\",\"e\",[{\"matchLabels\":{}}]]\nwaiting",
+            "snapshot 7 60 a b\nkey ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIAECAwQFBgcICQoLDA0ODxAREhMUFRYXGBkaGxwdHh8g",
+        ];
+        crate::fuzz::run(&samples, |output| {
+            _ = (node(output), cluster(output), task(output), snapshots(output), host_key(output));
+            let addons = survey(output).map(|survey| survey.addons).unwrap_or_default();
+            assert!(addons.iter().all(|addon| addon.available_pods <= addon.wanted_pods));
+        });
     }
 
     #[test]
