@@ -3,6 +3,9 @@
 mod addons;
 mod api;
 mod catalog;
+#[cfg(test)]
+#[path = "../../../tests/fuzz.rs"]
+mod fuzz;
 mod keystone;
 mod login;
 mod profile;

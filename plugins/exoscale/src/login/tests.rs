@@ -83,3 +83,12 @@ fn a_mistake_is_placed_and_never_quoted() {
     let elsewhere = LoginSources { region: Some("x.example.com/".into()), ..sources(&[("cloudstack", INI)], &[]) };
     assert_eq!(picked(&elsewhere), "`x.example.com/` is not the name of a zone");
 }
+
+#[test]
+fn fuzz() {
+    crate::fuzz::run(&[TOML, INI], |text| {
+        if let Err(LoginError::Invalid(error)) = select(&sources(&[("explicit", text)], &[])) {
+            assert!(error.hint.is_some(), "{error:?}");
+        }
+    });
+}

@@ -5,7 +5,7 @@ use rke2w_sdk::{Error, Result};
 
 use super::settings::Settings;
 use super::yaml::{self, Node};
-use super::{Chosen, find_file, malformed, text_of};
+use super::{Chosen, find_file, malformed};
 
 struct Entry {
     name: String,
@@ -116,7 +116,7 @@ impl<'a> Clouds<'a> {
 }
 
 fn parse(file: Option<&LoginFile>) -> Result<Node> {
-    file.map_or(Ok(Node::Null), |file| yaml::parse(text_of(file)).map_err(|mistake| malformed(file, &mistake)))
+    file.map_or(Ok(Node::Null), |file| yaml::parse(&file.contents).map_err(|mistake| malformed(file, &mistake)))
 }
 
 /// The regions that an entry names, each with its `values`.

@@ -99,7 +99,7 @@ fn from_rc_file(file: &LoginFile, sources: &LoginSources) -> Result<Chosen> {
         return Err(Error::invalid(format!("{path} is an RC file, so it has no cloud \"{name}\""))
             .with_hint("leave out --cloud"));
     }
-    let variables = rc::parse(text_of(file), &sources.variables).map_err(|it| malformed(file, &it))?;
+    let variables = rc::parse(&file.contents, &sources.variables).map_err(|it| malformed(file, &it))?;
     let mut settings = Settings::default();
     for (variable, value) in &variables {
         match value {
@@ -125,13 +125,12 @@ fn find_file<'a>(sources: &'a LoginSources, name: &str) -> Option<&'a LoginFile>
     sources.files.iter().find(|file| file.name == name)
 }
 
-fn text_of(file: &LoginFile) -> &str {
-    file.contents.trim_start_matches('\u{feff}')
-}
-
+/// An RC file may have any name, and so may what `sops exec-file` hands over.
 fn is_yaml(file: &LoginFile) -> bool {
-    let text = text_of(file);
-    text.starts_with('{') || text.lines().any(|line| line.trim().starts_with("clouds:"))
+    let starts_clouds = |line: &str| line.replace(['"', '\'', ' ', '\t', '{'], "").starts_with("clouds:");
+    [".yaml", ".yml", ".json"].iter().any(|end| file.path.ends_with(end))
+        || file.contents.trim_start().starts_with('{')
+        || file.contents.lines().any(starts_clouds)
 }
 
 fn malformed(file: &LoginFile, Mistake { line, cause }: &Mistake) -> Error {

@@ -7,6 +7,8 @@ use std::str::Chars;
 use super::yaml::Mistake;
 
 const MAX_VALUE_BYTES: usize = 64 << 10;
+/// What variables may add to a file.
+const MAX_EXPANDED_BYTES: usize = 4 << 20;
 
 /// What the file leaves in a variable.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -21,22 +23,35 @@ pub enum Value {
 
 /// The variables that the file sets. `environment` only serves its `$NAME`s.
 pub fn parse(text: &str, environment: &[(String, String)]) -> Result<BTreeMap<String, Value>, Mistake> {
-    let text = text.replace("\r\n", "\n");
     let mut shell = Shell {
         input: text.chars().peekable(),
         line: 1,
         inherited: environment.iter().collect(),
         variables: BTreeMap::new(),
         open_blocks: 0,
+        expanded_bytes: 0,
     };
     while shell.input.peek().is_some() {
         let words = shell.command()?;
+        refuse_spaced_assignment(&words)?;
         shell.apply(&words);
     }
     Ok(shell.variables)
 }
 
+/// No shell takes `NAME = value`, and passing over it would log in without that setting.
+fn refuse_spaced_assignment(words: &[Word]) -> Result<(), Mistake> {
+    let mut words = words.iter().skip_while(|word| word.text == "export");
+    match words.next().zip(words.next()) {
+        Some((name, next)) if name.text.starts_with("OS_") && is_name(&name.text) && next.text.starts_with('=') => {
+            Err(Mistake { line: name.line, cause: "there is a space before the `=`".into() })
+        }
+        _ => Ok(()),
+    }
+}
+
 /// A word with its quotes removed and its variables expanded.
+#[derive(Clone)]
 struct Word {
     text: String,
     line: usize,
@@ -50,6 +65,7 @@ struct Shell<'a> {
     variables: BTreeMap<String, Value>,
     /// How many conditions, loops and functions enclose the current command.
     open_blocks: usize,
+    expanded_bytes: usize,
 }
 
 impl Shell<'_> {
@@ -77,17 +93,21 @@ impl Shell<'_> {
                 }
                 text if text.ends_with("()") => {}
                 text if text.contains('=') => self.assign(first),
-                _ => return,
+                // What follows `&&` or `||` may or may not run. Nothing is left of such a word.
+                _ => {
+                    let later = rest.iter().skip_while(|word| !(word.computed && word.text.is_empty()));
+                    return later.for_each(|word| self.assign(&Word { computed: true, ..word.clone() }));
+                }
             }
             words = rest;
         }
     }
 
     fn assign(&mut self, word: &Word) {
-        if let Some((name, text)) = word.text.split_once('=')
-            && is_name(name)
-        {
-            let value = if word.computed || self.open_blocks > 0 {
+        let Some((target, text)) = word.text.split_once('=') else { return };
+        let name = target.trim_end_matches('+');
+        if is_name(name) {
+            let value = if word.computed || self.open_blocks > 0 || name != target {
                 Value::Computed { line: word.line }
             } else {
                 Value::Text(text.to_owned())
@@ -159,8 +179,8 @@ impl Shell<'_> {
                 }
             }
             '\\' => self.escaped(word),
-            // `$'…'` has escapes of its own, and the others start or redirect a command.
-            '$' if self.input.peek() == Some(&'\'') => word.computed = true,
+            // Only some shells know `$'…'` and `$"…"`, and the others start or redirect a command.
+            '$' if matches!(self.input.peek(), Some('\'' | '"')) => word.computed = true,
             '&' | '|' | '<' | '>' => word.computed = true,
             _ => self.expanded(next, word, nesting)?,
         }
@@ -190,6 +210,9 @@ impl Shell<'_> {
         }
         if word.text.len() > MAX_VALUE_BYTES {
             return Err(Mistake { line: word.line, cause: "a value is longer than 64 KiB".into() });
+        }
+        if self.expanded_bytes > MAX_EXPANDED_BYTES {
+            return Err(Mistake { line: word.line, cause: "its variables expand to more than 4 MiB".into() });
         }
         Ok(())
     }
@@ -242,9 +265,12 @@ impl Shell<'_> {
         })
     }
 
-    fn substitute(&self, name: &str, word: &mut Word) {
+    fn substitute(&mut self, name: &str, word: &mut Word) {
         match self.lookup(name) {
-            Some(Value::Text(text)) => word.text += &text,
+            Some(Value::Text(text)) => {
+                self.expanded_bytes += text.len();
+                word.text += &text;
+            }
             // The driver sees all of these, so this one is truly unset.
             None if name.starts_with("OS_") => {}
             _ => word.computed = true,
@@ -284,7 +310,7 @@ mod tests {
             (r#"A='it'\''s' # isn't"#, "it's"),
             ("A=a#b=c; echo no", "a#b=c"),
             ("B=b; export C=c A=$B-${B}", "b-b"),
-            ("A=one\\\r\ntwo\r\n", "onetwo"),
+            ("A=one\\\ntwo\n", "onetwo"),
             (r#"A=${OS_UNSET:-"a b"}"#, "a b"),
             (r#"A="${OS_SET:-$(other)}!""#, "set!"),
             ("unset OS_SET\nA=${OS_SET-gone}", "gone"),
@@ -308,6 +334,9 @@ mod tests {
             "A=$'a\\tb'",
             "A=${OS_SET#s}",
             "if true; then A=a; fi",
+            r#"[ -z "$OS_SET" ] && export A=a"#,
+            "A=a; A+=b",
+            r#"A=$"a""#,
         ] {
             let value = value_of_a(&format!("# first\n{line}"));
             assert_eq!(value, Some(Value::Computed { line: 2 }), "{line}");
@@ -319,5 +348,40 @@ mod tests {
         assert_eq!(parse("\nA='open\n\n", &[]).unwrap_err().line, 2);
         let doubling = format!("A=x\n{}", "A=$A$A\n".repeat(64));
         assert!(parse(&doubling, &[]).unwrap_err().cause.contains("64 KiB"));
+        let copies = format!("A={}\n{}", "x".repeat(60_000), "B=$A\n".repeat(100));
+        assert!(parse(&copies, &[]).unwrap_err().cause.contains("4 MiB"));
+    }
+
+    #[test]
+    fn a_space_before_the_equals_sign_is_refused() {
+        for line in ["export OS_PROJECT_NAME = demo", "OS_PROJECT_NAME =demo"] {
+            assert_eq!(parse(line, &[]).unwrap_err().cause, "there is a space before the `=`");
+        }
+    }
+
+    /// The shell only reads these: they hold no command, and it has no `PATH`.
+    #[test]
+    fn a_password_in_any_quotes_is_what_sh_reads() {
+        let mut random = fastrand::Rng::with_seed(1);
+        let mut part = || {
+            let characters = Vec::from_iter("ab1 \t\n'\"\\$`#;&|<>(){}*?!%=:é東".chars());
+            let text: Vec<_> = (0..random.u8(..6)).map(|_| *random.choice(&characters).unwrap()).collect();
+            let escaped = |special: &dyn Fn(char) -> bool| -> String {
+                text.iter().flat_map(|&it| special(it).then_some('\\').into_iter().chain([it])).collect()
+            };
+            match random.u8(..3) {
+                0 => format!("'{}'", String::from_iter(&text).replace('\'', r"'\''")),
+                1 => format!("\"{}\"", escaped(&|it| "$`\"\\".contains(it))),
+                _ => escaped(&|it| !it.is_alphanumeric()),
+            }
+        };
+        let lines: Vec<_> = (0..500).map(|_| format!("export A={}{}{}\n", part(), part(), part())).collect();
+        let script: String = lines.iter().flat_map(|line| [line, "printf '%s\\0' \"$A\"\n"]).collect();
+        let shell = std::process::Command::new("/bin/sh").env_clear().env("PATH", "").args(["-c", &script]).output();
+        let printed = String::from_utf8(shell.unwrap().stdout).unwrap();
+        assert_eq!(printed.matches('\0').count(), lines.len());
+        for (line, value) in lines.iter().zip(printed.split('\0')) {
+            assert_eq!(value_of_a(line), Some(Value::Text(value.into())), "{line}");
+        }
     }
 }

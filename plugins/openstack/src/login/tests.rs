@@ -56,7 +56,7 @@ fn each_shape_of_file_logs_in_however_it_was_saved() {
         ("anchors-clouds.yaml", demo(&name, &name)),
     ] {
         let clean = fixture(file);
-        for text in [format!("\u{feff}{}", clean.replace('\n', "\r\n")), clean] {
+        for text in [clean.replace('\n', " \t\n\n"), clean] {
             let account = account(&sources(&[("explicit", &text)], &[PASSWORD]));
             assert_eq!(account.auth, auth, "{file}");
             assert_eq!(account.endpoint, KEYSTONE, "{file}");
@@ -199,4 +199,32 @@ fn a_bad_source_is_named_with_its_place() {
         assert!(refusal.starts_with(message), "{refusal}");
     }
     assert_eq!(refusal(&sources(&[], &[PASSWORD])), "found no OpenStack login");
+}
+
+#[test]
+fn yaml_is_told_from_an_rc_file_however_its_first_key_is_written() {
+    let entry = "{c: {auth: {username: demo, password: p}}}";
+    for text in [format!("\"clouds\": {entry}"), format!("clouds : {entry}"), format!("# ours\n{{clouds: {entry}}}")] {
+        assert_eq!(account(&sources(&[("explicit", &text)], &[])).origin, "cloud \"c\" in ./explicit");
+    }
+}
+
+fn fuzz_with(names: &[&str]) {
+    let samples: Vec<_> = names.iter().map(|name| fixture(name)).collect();
+    crate::fuzz::run(&samples.iter().map(String::as_str).collect::<Vec<_>>(), |text| {
+        if let Err(LoginError::Invalid(error)) = select(&sources(&[("explicit", text), ("secure", text)], &[PASSWORD]))
+        {
+            assert!(error.message.contains("./explicit") && error.hint.is_some(), "{error:?}");
+        }
+    });
+}
+
+#[test]
+fn fuzz_rc_files() {
+    fuzz_with(&["horizon-openrc.sh", "ovh-openrc.sh"]);
+}
+
+#[test]
+fn fuzz_clouds_yaml() {
+    fuzz_with(&["anchors-clouds.yaml", "appcred-clouds.yaml", "regions-clouds.yaml"]);
 }

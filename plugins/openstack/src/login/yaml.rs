@@ -73,7 +73,8 @@ pub struct Mistake {
 
 /// Reads a file's only document.
 pub fn parse(text: &str) -> Result<Node, Mistake> {
-    let mut reader = Reader { parser: Parser::new_from_str(text), line: 1, anchors: Vec::new(), weight: 0 };
+    refuse_debris(text)?;
+    let mut reader = Reader { parser: Parser::new_from_str(text), line: 1, anchors: BTreeMap::new(), weight: 0 };
     let mut document = Node::Null;
     loop {
         match reader.next()? {
@@ -94,8 +95,24 @@ pub fn parse(text: &str) -> Result<Node, Mistake> {
     }
 }
 
+/// What a web page leaves in text that is copied from it. YAML would read it as a part of a key or a value.
+fn refuse_debris(text: &str) -> Result<(), Mistake> {
+    for (line, text) in (1..).zip(text.lines()) {
+        let text = text.trim_start_matches([' ', '-']);
+        let value = text.split_once(':').map_or("", |(_, value)| value);
+        let cause = match value.trim_start_matches(' ').chars().next() {
+            _ if text.starts_with('#') => continue,
+            _ if text.starts_with("```") => "this line is Markdown's, not YAML's",
+            _ if text.starts_with('\u{a0}') || value.starts_with('\u{a0}') => "there is a no-break space here",
+            Some('“' | '‘' | '„') => "this value is in typographic quotes",
+            _ => continue,
+        };
+        return Err(Mistake { line, cause: cause.into() });
+    }
+    Ok(())
+}
+
 struct Anchor {
-    id: usize,
     node: Node,
     weight: usize,
 }
@@ -103,7 +120,7 @@ struct Anchor {
 struct Reader<'a> {
     parser: Parser<std::str::Chars<'a>>,
     line: usize,
-    anchors: Vec<Anchor>,
+    anchors: BTreeMap<usize, Anchor>,
     weight: usize,
 }
 
@@ -161,13 +178,13 @@ impl Reader<'_> {
             let weight = self.weight - weight_before;
             self.admit(weight, depth)?;
             let node = node.clone();
-            self.anchors.push(Anchor { id, node, weight });
+            self.anchors.insert(id, Anchor { node, weight });
         }
         Ok(node)
     }
 
     fn alias(&mut self, id: usize, depth: usize) -> Result<Node, Mistake> {
-        let Some(anchor) = self.anchors.iter().find(|anchor| anchor.id == id) else {
+        let Some(anchor) = self.anchors.get(&id) else {
             return Err(self.mistake("an alias stands inside its own anchor"));
         };
         let (node, weight) = (anchor.node.clone(), anchor.weight);
@@ -248,6 +265,10 @@ mod tests {
         for (text, line, cause) in [
             ("a: 1\na: 2", 2, "`a` is repeated"),
             ("a: 1\nb: !secret", 2, "in quotes"),
+            ("a:\n  b:\u{a0}c", 2, "no-break space"),
+            ("a:\n\u{a0} b: c", 2, "no-break space"),
+            ("# a: “b”\na: “b”", 2, "typographic quotes"),
+            ("```yaml\na: b\n```", 1, "Markdown"),
             ("a: &a [*a]", 1, "its own anchor"),
             ("a: 1\n---\nb: 2", 3, "more than one document"),
             (&"- ".repeat(100), 1, "nested"),
