@@ -17,6 +17,7 @@ mod credentials;
 mod destroy;
 mod exoscale;
 mod faults;
+mod input;
 mod lifecycle;
 mod logins;
 mod offline;

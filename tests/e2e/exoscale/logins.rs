@@ -6,6 +6,8 @@ use serde_json::json;
 
 use super::double::{KEY, SECRET, ZONE};
 use super::scene;
+use crate::double::Fault;
+use crate::input::leaks::Search;
 use crate::json::Fields;
 
 #[test]
@@ -49,4 +51,18 @@ fn a_key_with_no_right_to_iam_needs_a_cloud_credential() {
     user.edit(|cluster| cluster["cloud_credential"] = json!({ "id": "EXOcsi", "secret": { "env": "CSI_SECRET" } }));
     user.apply().succeeds();
     user.has_nothing_to_do();
+}
+
+#[test]
+fn no_secret_leaks() {
+    let (cloud, user) = scene(1);
+    let mut search = Search::plant(user, SECRET);
+    cloud.inject(Fault::refuse("POST", "/instance", 400));
+    search.build();
+    for collection in ["instance", "block-storage", "private-network", "security-group", "elastic-ip", "iam-role"] {
+        search.look_in("the cloud", cloud.operate(|world| json!(world.all(collection)).to_string()));
+    }
+    search.destroy();
+    search.meet_an_echo("EXOSCALE_API_ENDPOINT", &[]);
+    search.finds_nothing();
 }

@@ -5,6 +5,7 @@ use itertools::Itertools;
 use super::Scene;
 use super::double::{CSRF_TOKEN, Double, PASSWORD, SECRET, TOKEN, USER};
 use crate::double::Fault;
+use crate::input::leaks::Search;
 
 #[test]
 fn a_password_arrives_whole_and_its_ticket_is_renewed() {
@@ -69,4 +70,18 @@ fn a_certificate_is_trusted_by_its_authority_or_its_fingerprint() {
     user.unset("PROXMOX_VE_CA_FILE");
     user.set("PROXMOX_VE_INSECURE", "true");
     user.plan().succeeds();
+}
+
+#[test]
+fn no_secret_leaks() {
+    let Scene { cloud, user, .. } = Scene::new(1);
+    let mut search = Search::plant(user, SECRET);
+    cloud.inject(Fault::refuse("POST", "/qemu", 400));
+    search.build();
+    search.destroy();
+    for request in cloud.take_requests() {
+        search.look_in("the cloud", [request.line().as_bytes(), b" ", &request.bytes].concat());
+    }
+    search.meet_an_echo("PROXMOX_VE_ENDPOINT", &[]);
+    search.finds_nothing();
 }
