@@ -7,9 +7,12 @@ use std::sync::Arc;
 use russh::client::{Handle, Handler};
 use russh::keys::agent::AgentIdentity;
 use russh::keys::agent::client::AgentClient;
-use russh::keys::{PrivateKeyWithHashAlg, known_hosts, load_secret_key};
+use russh::keys::{PrivateKeyWithHashAlg, decode_secret_key, known_hosts};
 
 use crate::node::{Login, NodeError, PublicKey, UsersBastion};
+use crate::text_file;
+
+const MAX_KEY_BYTES: u64 = 64 << 10;
 
 /// Where the user's own keys are.
 #[derive(Debug, Clone, Default)]
@@ -51,7 +54,8 @@ impl UserKeys {
         let hash = handle.best_supported_rsa_hash().await.map_err(|error| broken(&error))?.flatten();
 
         if let Some(path) = &self.identity {
-            let key = load_secret_key(path, None)
+            let key = (text_file::read(path, MAX_KEY_BYTES).map_err(Into::into))
+                .and_then(|text| decode_secret_key(&text, None))
                 .map_err(|error| unusable(format!("cannot use {} for the bastion: {error}", path.display())))?;
             let result = handle.authenticate_publickey(user, PrivateKeyWithHashAlg::new(Arc::new(key), hash)).await;
             if result.map_err(|error| broken(&error))?.success() {
