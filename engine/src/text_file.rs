@@ -6,6 +6,9 @@ use std::path::Path;
 
 use crate::problem::Problem;
 
+/// In bytes, for a file with a private key.
+pub const LARGEST_KEY: u64 = 64 << 10;
+
 /// A file's text, the same whichever system's editor saved it: UTF-8, or UTF-16 with its byte-order
 /// mark, and any line ends.
 pub fn read(path: &Path, limit: u64) -> io::Result<String> {

@@ -9,6 +9,7 @@ use age::x25519::Identity;
 
 use super::file::private_file_beside;
 use crate::problem::Problem;
+use crate::text_file;
 
 pub fn default_path() -> Option<PathBuf> {
     Some(dirs::config_dir()?.join("rke2w").join("state-key.txt"))
@@ -16,7 +17,7 @@ pub fn default_path() -> Option<PathBuf> {
 
 /// Reads a key file as `age-keygen` writes it. `None` means that there is no such file.
 pub fn read(path: &Path) -> Result<Option<Identity>, Problem> {
-    let text = match std::fs::read_to_string(path) {
+    let text = match text_file::read(path, text_file::LARGEST_KEY) {
         Ok(text) => text,
         Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
         Err(error) => return Err(Problem::new(error).during(format!("cannot read {}", path.display()))),

@@ -14,6 +14,7 @@ use super::recipient::LOCKED_KEY;
 use super::{Recipient, State, key, user_at_host};
 use crate::problem::Problem;
 use crate::secret::Secret;
+use crate::text_file;
 
 const KEY_VARIABLE: &str = "RKE2W_STATE_KEY";
 const PASSPHRASE_VARIABLE: &str = "RKE2W_STATE_PASSPHRASE";
@@ -170,7 +171,8 @@ impl Keyring {
             Problem::new(format!("{} cannot open a state: {cause}", path.display()))
                 .hint("give --identity a private Ed25519 or RSA key, in OpenSSH's format")
         };
-        let key = std::fs::File::open(path).and_then(|file| ssh::Identity::from_buffer(io::BufReader::new(file), None));
+        let key = text_file::read(path, text_file::LARGEST_KEY)
+            .and_then(|text| ssh::Identity::from_buffer(text.as_bytes(), None));
         match (key.map_err(|error| useless(&error))?, &self.dialogue) {
             (key @ ssh::Identity::Unencrypted(_), _) => Ok(Box::new(key)),
             (ssh::Identity::Encrypted(key), Some(dialogue)) => {

@@ -12,8 +12,6 @@ use russh::keys::{PrivateKeyWithHashAlg, decode_secret_key, known_hosts};
 use crate::node::{Login, NodeError, PublicKey, UsersBastion};
 use crate::text_file;
 
-const MAX_KEY_BYTES: u64 = 64 << 10;
-
 /// Where the user's own keys are.
 #[derive(Debug, Clone, Default)]
 pub struct UserKeys {
@@ -58,7 +56,7 @@ impl UserKeys {
         let hash = handle.best_supported_rsa_hash().await.map_err(|error| broken(&error))?.flatten();
 
         if let Some(path) = &self.identity {
-            let key = (text_file::read(path, MAX_KEY_BYTES).map_err(Into::into))
+            let key = (text_file::read(path, text_file::LARGEST_KEY).map_err(Into::into))
                 .and_then(|text| decode_secret_key(&text, None))
                 .map_err(|error| unusable(format!("cannot use {} for {host}: {error}", path.display())))?;
             let result = handle.authenticate_publickey(user, PrivateKeyWithHashAlg::new(Arc::new(key), hash)).await;
