@@ -40,7 +40,7 @@ def ordeal(
             time.sleep(LAG_SECONDS)
             with cluster.variables(variables):
                 proxy.expire_token_in(lot.randint(30, 50))
-                cluster.destroy()
+                cluster.destroy("--delete-snapshots")
         assert demo.inventory() == before
         assert len(proxy.expired) == 2
         seconds, failed = time.monotonic() - start, len(proxy.faults)

@@ -160,7 +160,7 @@ def test_destroy_after_half_a_rotation(victim: Victim) -> None:
 @pytest.mark.parametrize("steps", [(1, 5), (6, 12), (13, 18)], ids=["early", "midway", "late"])
 def test_destroy_after_half_a_build(victim: Victim, steps: tuple[int, int]) -> None:
     assert victim.kill("apply", f"create to step {steps[1]} at most, then destroy", steps)
-    victim.cluster.destroy()
+    victim.cluster.destroy("--delete-snapshots")
     victim.check_gone()
 
 
