@@ -162,7 +162,8 @@ impl<'a> Chooser<'a> {
             return None;
         }
         let images = &self.sources.catalog()?.images;
-        let pinned = pins.images.get(name);
+        // As the state has it: an earlier pool of this image may have moved the pin.
+        let pinned = self.sources.pins().and_then(|recorded| recorded.images.get(name));
         if let Some(image) = images.iter().find(|image| Some(&image.id) == pinned) {
             return Some(image);
         }
@@ -171,7 +172,8 @@ impl<'a> Chooser<'a> {
             images.iter().filter(|image| image.name == name || image.id.0 == name).unique_by(|image| &image.id);
         let problem = match matching.collect_vec().as_slice() {
             [image] => {
-                if let Some(gone) = pins.images.insert(name.to_owned(), image.id.clone()) {
+                pins.images.insert(name.to_owned(), image.id.clone());
+                if let Some(gone) = pinned {
                     let message = format!("the build of `{name}` that the cluster began with ({gone}) is gone");
                     self.obstacles.warn(
                         self.problem("image", message).hint(format!("new nodes boot the current one, {}", image.id)),
