@@ -8,7 +8,7 @@ use itertools::Itertools;
 use serde_json::{Value, json};
 use url::form_urlencoded;
 
-use crate::double::{Fault, Listener, Reply};
+use crate::double::{Fault, Listener, Reply, Request};
 use crate::harness::{User, files_under, scene};
 use crate::secrets::read_state;
 
@@ -74,7 +74,12 @@ impl Search {
         self.places.entry(place.to_owned()).or_default().extend(bytes.as_ref().iter().chain(b"\n"));
     }
 
-    pub fn look_for(&mut self, secrets: impl IntoIterator<Item = String>) {
+    pub fn look_in_request(&mut self, request: &Request) {
+        let line = request.line();
+        self.look_in(&format!("the cloud, at {line}"), [line.as_bytes(), b" ", &request.bytes].concat());
+    }
+
+    fn look_for(&mut self, secrets: impl IntoIterator<Item = String>) {
         self.secrets.extend(secrets);
     }
 
@@ -127,7 +132,7 @@ impl Search {
         for (place, bytes) in &self.places {
             let text = readings(bytes, 3);
             assert_eq!(self.secrets.iter().find(|secret| text.contains(*secret)), None, "in {place}");
-            has_seen_user_data |= place == "the cloud" && text.contains("#cloud-config");
+            has_seen_user_data |= place.starts_with("the cloud") && text.contains("#cloud-config");
         }
         assert!(has_seen_user_data);
     }
@@ -186,9 +191,10 @@ fn no_secret_leaks_on_openstack() {
     search.build();
     search.look_in("the cloud", api.inventory().text());
     search.destroy();
-    for request in cloud.take_requests().iter().filter(|request| !request.is_login()) {
+    // Keystone must be told the password, and the S3 key that it is to keep.
+    for request in cloud.take_requests().iter().filter(|it| !it.is_login() && !it.is("POST", "/v3/credentials")) {
         search.look_for(request.header("x-auth-token").map(str::to_owned));
-        search.look_in("the cloud", [request.line().as_bytes(), b" ", &request.bytes].concat());
+        search.look_in_request(request);
     }
     search.meet_an_echo("OS_AUTH_URL", &OVER_SSH);
     search.finds_nothing();

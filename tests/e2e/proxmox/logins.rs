@@ -80,7 +80,7 @@ fn no_secret_leaks() {
     search.build();
     search.destroy();
     for request in cloud.take_requests() {
-        search.look_in("the cloud", [request.line().as_bytes(), b" ", &request.bytes].concat());
+        search.look_in_request(&request);
     }
     search.meet_an_echo("PROXMOX_VE_ENDPOINT", &[]);
     search.finds_nothing();
