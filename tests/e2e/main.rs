@@ -15,6 +15,7 @@ mod authors;
 mod commands;
 mod credentials;
 mod destroy;
+mod double_refusals;
 mod exoscale;
 mod faults;
 mod lifecycle;

@@ -15,7 +15,6 @@ mod nova;
 mod octavia;
 mod seed;
 mod swift;
-mod tests;
 mod world;
 
 use std::sync::{Arc, Mutex, MutexGuard};

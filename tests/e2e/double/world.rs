@@ -87,7 +87,7 @@ impl World {
         self.rows(table).iter().filter(|row| row[field] == value).cloned().collect()
     }
 
-    pub(super) fn find(&self, table: &str, field: &str, value: &str) -> Option<Value> {
+    pub fn find(&self, table: &str, field: &str, value: &str) -> Option<Value> {
         self.select(table, field, value).pop()
     }
 

@@ -1,9 +1,10 @@
-//! Refusals that a correct driver never meets, so that no other test would miss them.
+//! Refusals of the OpenStack double that a correct driver never meets, so that no other test would
+//! miss them.
 
 use reqwest::blocking::Client;
 use serde_json::{Value, json};
 
-use super::Double;
+use crate::double::Double;
 use crate::harness::{Api, IMAGE, Login};
 use crate::json::Fields;
 
