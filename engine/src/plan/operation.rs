@@ -9,7 +9,7 @@ use super::nodes::Planner;
 use super::resources::CloudPlan;
 use super::roster::{Renewal, Roster, Way};
 use super::{Action, BEFORE_RESTORE, Grounds, Situation, StepId, Steps, roll, safety};
-use crate::blueprint::{Blueprint, Node};
+use crate::blueprint::{Blueprint, Node, keys};
 use crate::cloud::{Kind, Role, Status};
 use crate::node::{NodeFacts, Task, Unit};
 use crate::problem::{Findings, Problem};
@@ -117,12 +117,13 @@ pub(super) fn conclude(
             let mut actions = vec![Action::Ask(Task::AwaitCharts(releases))];
             // It shows that the new S3 key works.
             actions.extend(situation.blueprint.uses_bucket(Some(state)).then(snapshot));
+            // What is left of one whose deletion was cut short may have another ID.
+            let mut replaced = Vec::from_iter(situation.seen.inventory.of_kind(Kind::Credential));
+            replaced.retain(|it| it.status == Status::Incomplete && it.key() != keys::credential(Some(state)));
             for holder in old.iter().filter_map(|stored| stored.issued_to.as_ref()) {
                 let login = situation.blueprint.account.as_ref().map(|account| &account.identity.user_id);
                 match situation.seen.inventory.iter().find(|resource| resource.id == holder.resource) {
-                    Some(it) => {
-                        actions.push(Action::Delete { resource: it.clone(), reason: Some("it is replaced".to_owned()) })
-                    }
+                    Some(it) => replaced.push(it),
                     None if login == Some(&holder.user_id) => {}
                     None => findings.warn(
                         Problem::new(format!(
@@ -133,7 +134,11 @@ pub(super) fn conclude(
                     ),
                 }
             }
-            actions.into_iter().chain([Action::Advance(DONE)]).collect()
+            let deletions = replaced
+                .into_iter()
+                .dedup()
+                .map(|it| Action::Delete { resource: it.clone(), reason: Some("it is replaced".to_owned()) });
+            actions.into_iter().chain(deletions).chain([Action::Advance(DONE)]).collect()
         }
         Some(_) => vec![Action::Advance(DONE)],
     };

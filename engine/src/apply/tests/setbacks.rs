@@ -149,6 +149,19 @@ async fn a_rotation_of_the_token_outlives_the_server_that_began_it() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn what_is_left_of_a_half_deleted_credential_goes_whatever_its_id() {
+    let (yaml, rotation) = (file(1, 1), Errand::Rotate(Rotation::Credentials));
+    let model = built(&yaml).await;
+    cut_short(&model, &yaml, rotation.clone(), "await-charts").await;
+    let old = keys::credential(None);
+    model.world().resource_mut(&old).id = Id("its-role".into());
+    model.world().resource_mut(&old).status = Status::Incomplete;
+    run(&model, &yaml, rotation).await.unwrap();
+    assert_eq!(changes(&model, "delete credential"), ["delete credential addons"]);
+    assert_converged(&model, &yaml, 1).await;
+}
+
+#[tokio::test(start_paused = true)]
 async fn the_reboot_of_one_node_does_not_pass_for_that_of_all() {
     let yaml = file(1, 2);
     let model = built(&yaml).await;
