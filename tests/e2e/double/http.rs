@@ -31,7 +31,7 @@ pub struct Request {
 }
 
 impl Request {
-    pub(super) fn new(method: &Method, uri: &Uri, headers: HeaderMap, bytes: &[u8]) -> Self {
+    pub fn new(method: &Method, uri: &Uri, headers: HeaderMap, bytes: &[u8]) -> Self {
         let is_json = headers.get("content-type").is_some_and(|kind| kind.as_bytes().starts_with(b"application/json"));
         let body = serde_json::from_slice(bytes).ok().filter(|_| is_json).unwrap_or_default();
         Self { method: method.to_string(), body, bytes: bytes.to_vec(), status: 0, uri: uri.clone(), headers }

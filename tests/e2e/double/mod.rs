@@ -23,6 +23,7 @@ pub use self::fault::{Effect, Fault};
 use self::http::{Refusal, Service};
 pub use self::http::{Reply, Request};
 pub use self::listener::{Listener, cryptography};
+pub use self::seed::world as seeded;
 pub use self::world::World;
 
 /// Requests with this user agent are the test's own: they are not recorded and meet no fault.
@@ -55,7 +56,7 @@ impl Double {
     }
 
     fn on(mut listener: Listener) -> Self {
-        let world = seed::world(&listener.url);
+        let world = seeded(&listener.url);
         let state = State { world, faults: Vec::new(), requests: Vec::new(), unknown_routes: Vec::new() };
         let state = Arc::new(Mutex::new(state));
         let shared = Arc::clone(&state);
@@ -131,8 +132,14 @@ impl State {
     }
 
     fn route(&mut self, request: &Request) -> Reply {
-        let (service, path) = request.route();
-        let world = &mut self.world;
+        self.world.answer(request, &mut self.unknown_routes)
+    }
+}
+
+impl World {
+    /// The API itself, with no socket and no fault before it.
+    pub fn answer(&mut self, request: &Request, unknown_routes: &mut Vec<String>) -> Reply {
+        let (world, (service, path)) = (self, request.route());
         let answer = match service {
             Service::Keystone => keystone::answer(world, request, &path),
             Service::Nova => nova::answer(world, request, &path),
@@ -144,7 +151,7 @@ impl State {
         };
         answer.unwrap_or_else(|refusal| {
             if refusal == Refusal::unknown_route() {
-                self.unknown_routes.push(request.line());
+                unknown_routes.push(request.line());
             }
             refusal.in_words_of(service)
         })

@@ -12,6 +12,7 @@ use crate::json::{Fields, merged};
 /// Slow work is still under way at the next poll, and done at the one after.
 pub const POLLS: i64 = 2;
 
+#[derive(Clone)]
 pub struct World {
     pub(super) url: String,
     /// The most rows that any listing gives at once.
@@ -38,7 +39,7 @@ pub struct World {
     pub has_s3api: bool,
     /// The types of service that the catalog leaves out, such as `load-balancer` or `object-store`.
     pub missing_services: Vec<&'static str>,
-    tables: BTreeMap<String, Vec<Value>>,
+    pub tables: BTreeMap<String, Vec<Value>>,
     ids_issued: u64,
 }
 
@@ -136,7 +137,7 @@ impl World {
     }
 
     /// Time passes only when servers or volumes are read, so that no test depends on a clock.
-    pub(super) fn poll(&mut self) {
+    pub fn poll(&mut self) {
         for volume in self.count_down("volumes") {
             cinder::finish(self, &volume);
         }

@@ -18,9 +18,9 @@ mod world;
 
 use std::sync::{Arc, Mutex, MutexGuard};
 
-pub use self::catalog::{KEY, SECRET, ZONE};
+pub use self::catalog::{KEY, SECRET, ZONE, world as seeded};
 use self::description::Description;
-use self::refusal::Refusal;
+use self::refusal::{Answer, Refusal};
 pub use self::world::World;
 use crate::double::{Effect, Fault, Listener, Reply, Request};
 
@@ -42,7 +42,7 @@ struct State {
 
 impl Double {
     pub fn start() -> Self {
-        let (world, description) = (catalog::world(), Description::load());
+        let (world, description) = (seeded(), Description::load());
         let state = State { world, description, faults: Vec::new(), requests: Vec::new(), violations: Vec::new() };
         let (state, mut listener) = (Arc::new(Mutex::new(state)), Listener::plain());
         let shared = Arc::clone(&state);
@@ -102,17 +102,28 @@ impl State {
     }
 
     fn route(&mut self, request: &Request) -> Reply {
-        self.world.tick();
-        let answer = signature::verify(&self.world, request).and_then(|key| dispatch(&mut self.world, request, &key));
-        let mut violations =
-            Vec::from_iter((answer == Err(Refusal::NoRoute)).then(|| "the double has no such route".to_owned()));
-        violations.extend(self.description.iter_mut().flat_map(|it| it.violations(request, answer.as_ref().ok())));
-        self.violations.extend(violations.iter().map(|violation| format!("{}: {violation}", request.line())));
-        answer.map_or_else(Refusal::into_reply, |body| Reply::json(200, &body))
+        let answer = self.world.answer(request);
+        let violations = self.description.iter_mut().flat_map(|it| it.violations(request, answer.as_ref().ok()));
+        self.violations.extend(violations.map(|violation| format!("{}: {violation}", request.line())));
+        reply(request, answer, &mut self.violations)
     }
 }
 
-fn dispatch(world: &mut World, request: &Request, key: &str) -> refusal::Answer {
+pub fn reply(request: &Request, answer: Answer, unknown_routes: &mut Vec<String>) -> Reply {
+    let is_unknown = answer == Err(Refusal::NoRoute);
+    unknown_routes.extend(is_unknown.then(|| format!("{}: the double has no such route", request.line())));
+    answer.map_or_else(Refusal::into_reply, |body| Reply::json(200, &body))
+}
+
+impl World {
+    /// The API itself, with no socket and no fault before it.
+    pub fn answer(&mut self, request: &Request) -> Answer {
+        self.tick();
+        signature::verify(self, request).and_then(|key| dispatch(self, request, &key))
+    }
+}
+
+fn dispatch(world: &mut World, request: &Request, key: &str) -> Answer {
     let path = request.path().strip_prefix("/v2/").ok_or(Refusal::NoRoute)?;
     let (path, verb) = path.split_once(':').unwrap_or((path, ""));
     let segments: Vec<_> = path.split('/').collect();

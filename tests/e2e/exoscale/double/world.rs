@@ -1,6 +1,7 @@
 //! What exists, and the operations that are changing it.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use serde_json::{Value, json};
 
@@ -21,22 +22,28 @@ pub struct Call<'a> {
     pub body: &'a Value,
 }
 
-struct Work {
-    due: u64,
-    effect: Box<dyn FnOnce(&mut World) + Send>,
+/// What an operation does when it ends. It does so in each copy of the world.
+pub trait Effect: FnOnce(&mut World) + Clone + Send + Sync + 'static {}
+
+impl<F: FnOnce(&mut World) + Clone + Send + Sync + 'static> Effect for F {}
+
+#[derive(Clone)]
+pub struct Work {
+    pub due: u64,
+    effect: Arc<dyn Fn(&mut World) + Send + Sync>,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct World {
     /// By collection, as the API shows each by itself.
-    objects: BTreeMap<&'static str, Vec<Value>>,
+    pub objects: BTreeMap<&'static str, Vec<Value>>,
     /// By resource. -1 is no limit.
     pub quotas: BTreeMap<&'static str, i64>,
     /// The next operation of each of these commands fails for this reason, and has no effect.
     pub failures: BTreeMap<&'static str, &'static str>,
     /// The instances that have ever run, with the private networks and volumes that they first saw.
     pub first_boots: BTreeMap<String, (usize, usize)>,
-    work: Vec<Work>,
+    pub work: Vec<Work>,
     clock: u64,
     serial: u32,
 }
@@ -114,7 +121,7 @@ impl World {
 
     /// Answers with a pending operation. Nothing of its effect shows until it ends, and until then
     /// its subject takes no other.
-    pub fn begin(&mut self, command: &str, subject: &str, effect: impl FnOnce(&mut Self) + Send + 'static) -> Answer {
+    pub fn begin(&mut self, command: &str, subject: &str, effect: impl Effect) -> Answer {
         let is_busy =
             self.all("operation").iter().any(|it| it["state"] == "pending" && it["reference"].id() == subject);
         let failure = self.failures.remove(command).or(is_busy.then_some("busy"));
@@ -132,7 +139,8 @@ impl World {
             world.edit("operation", &id, |operation| *operation = merged(operation.take(), &outcome));
         };
         let answer = self.get("operation", &operation);
-        self.work.push(Work { due: self.clock + REQUESTS_PER_OPERATION, effect: Box::new(end) });
+        let due = self.clock + REQUESTS_PER_OPERATION;
+        self.work.push(Work { due, effect: Arc::new(move |world| end.clone()(world)) });
         answer
     }
 
@@ -153,7 +161,7 @@ impl World {
         command: &str,
         collection: &'static str,
         id: &str,
-        change: impl FnOnce(&mut Value) + Send + 'static,
+        change: impl FnOnce(&mut Value) + Clone + Send + Sync + 'static,
     ) -> Answer {
         let object = self.get(collection, id)?;
         self.begin(command, id, move |world| world.edit(collection, object.id(), change))

@@ -21,8 +21,7 @@ use serde_json::json;
 pub use self::access::{CSRF_TOKEN, PASSWORD, SECRET, TOKEN, USER};
 use self::call::{Answer, Call, Refusal};
 use self::description::Description;
-use self::world::World;
-pub use self::world::{CLOUD_IMAGE, Vm};
+pub use self::world::{CLOUD_IMAGE, Vm, World};
 use crate::double::{Effect, Fault, Listener, Reply, Request};
 use crate::lab::Scene;
 
@@ -131,24 +130,32 @@ impl State {
     }
 
     fn reply(&mut self, request: &Request) -> Reply {
-        self.world.pass(1);
-        let answer = Call::read(request).and_then(|call| {
-            let answer = self.route(request, &call);
-            let flaws = Description::get().map(|it| it.flaws(&request.method, &call, answer.as_ref().ok()));
-            self.objections.extend(flaws.into_iter().flatten().map(|flaw| format!("{}: {flaw}", request.line())));
-            answer
-        });
-        match answer {
-            Ok(data) => Reply::json(200, &json!({ "data": data })),
-            Err(refusal) => {
-                self.objections.extend((refusal.status == 501).then(|| format!("{}: {refusal:?}", request.line())));
-                refusal.reply()
-            }
+        let answer = self.world.answer(request);
+        if let Some(description) = Description::get()
+            && let Ok(call) = Call::read(request)
+        {
+            let flaws = description.flaws(&request.method, &call, answer.as_ref().ok());
+            self.objections.extend(flaws.into_iter().map(|flaw| format!("{}: {flaw}", request.line())));
+        }
+        reply(request, answer, &mut self.objections)
+    }
+}
+
+pub fn reply(request: &Request, answer: Answer, unknown_routes: &mut Vec<String>) -> Reply {
+    match answer {
+        Ok(data) => Reply::json(200, &json!({ "data": data })),
+        Err(refusal) => {
+            unknown_routes.extend((refusal.status == 501).then(|| format!("{}: {refusal:?}", request.line())));
+            refusal.reply()
         }
     }
+}
 
-    fn route(&mut self, request: &Request, call: &Call) -> Answer {
-        let (world, method) = (&mut self.world, request.method.as_str());
+impl World {
+    /// The API itself, with no socket and no fault before it.
+    pub fn answer(&mut self, request: &Request) -> Answer {
+        self.pass(1);
+        let (world, method, call) = (self, request.method.as_str(), &Call::read(request)?);
         let path: Vec<_> = call.path.iter().map(String::as_str).collect();
         if path == ["access", "ticket"] {
             return world.issue_ticket(call);

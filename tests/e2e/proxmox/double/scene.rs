@@ -5,7 +5,7 @@ use super::world::{GIB, World, place};
 use crate::lab::{FirstBoot, Machine, Nic, Scene};
 
 impl World {
-    pub(super) fn scene(&self) -> Scene {
+    pub fn scene(&self) -> Scene {
         let mut scene = Scene::default();
         for (id, vm) in &self.vms {
             let Some(disc) = &vm.booted_from else { continue };

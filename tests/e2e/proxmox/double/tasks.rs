@@ -1,13 +1,17 @@
 //! Work that goes on after its request is answered.
 
+use std::sync::Arc;
+
 use serde_json::{Value, json};
 
 use super::access::{TOKEN, USER};
 use super::call::{Answer, Call, Refusal, die};
 use super::world::World;
 
-type Work = Box<dyn FnOnce(&mut World) -> Result<(), Refusal> + Send>;
+/// A copy of the world has the same work before it.
+type Work = Arc<dyn Fn(&mut World) -> Result<(), Refusal> + Send + Sync>;
 
+#[derive(Clone)]
 pub struct Task {
     host: String,
     kind: &'static str,
@@ -17,7 +21,7 @@ pub struct Task {
     /// The VM that it makes, which is gone again if it fails.
     makes: Option<u32>,
     work: Option<Work>,
-    outcome: Option<String>,
+    pub outcome: Option<String>,
 }
 
 impl Task {
@@ -39,21 +43,22 @@ impl World {
         &mut self,
         (host, kind, id): (&str, &'static str, impl ToString),
         makes: Option<u32>,
-        work: impl FnOnce(&mut World) -> Result<(), Refusal> + Send + 'static,
+        work: impl FnOnce(&mut World) -> Result<(), Refusal> + Clone + Send + Sync + 'static,
     ) -> Answer {
         let seconds = match kind {
             "qmclone" | "qmconfig" => 60,
             "qmcreate" | "qmshutdown" => 20,
             _ => 2,
         };
-        let (host, id, began, work) = (host.into(), id.to_string(), self.now, Some(Box::new(work) as Work));
+        let (host, id, began) = (host.into(), id.to_string(), self.now);
+        let work: Option<Work> = Some(Arc::new(move |world| work.clone()(world)));
         let task = Task { host, kind, id, began, ends: began + seconds, makes, work, outcome: None };
         let upid = task.upid();
         self.tasks.push(task);
         Ok(upid.into())
     }
 
-    pub(super) fn pass(&mut self, seconds: u64) {
+    pub fn pass(&mut self, seconds: u64) {
         self.now += seconds;
         while let Some(index) = self.tasks.iter().position(|task| task.work.is_some() && task.ends <= self.now) {
             let (work, Task { kind, makes, .. }) = (self.tasks[index].work.take().unwrap(), &self.tasks[index]);

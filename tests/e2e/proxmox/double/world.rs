@@ -15,7 +15,7 @@ pub const STORAGES: [(&str, &str, &str, bool); 4] = [
     ("nas", "nfs", "images,iso", true),
 ];
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct World {
     pub hosts: BTreeMap<String, Host>,
     pub vms: BTreeMap<u32, Vm>,
@@ -28,11 +28,12 @@ pub struct World {
     /// Somebody else takes this many more IDs, each just after it was found free.
     pub rivals: u32,
     pub tickets: BTreeSet<String>,
-    pub(super) tasks: Vec<Task>,
+    pub tasks: Vec<Task>,
     /// A second passes with each request, so that no test depends on its speed.
     pub(super) now: u64,
 }
 
+#[derive(Clone)]
 pub struct Host {
     pub is_online: bool,
     pub memory_gib: u64,
@@ -103,7 +104,7 @@ pub fn owner(volid: &str) -> Option<u32> {
 }
 
 impl World {
-    pub(super) fn seeded() -> Self {
+    pub fn seeded() -> Self {
         let mut world = Self { now: 1_790_000_000, ..Self::default() };
         let mut add =
             |host, volid: &str, size| world.items.insert(place(host, volid), Item { size, ..Item::default() });
