@@ -16,6 +16,10 @@ mod secret;
 mod spec;
 mod state;
 
+// The doubles are the end-to-end tests' too, and look for these at the root.
+#[cfg(test)]
+use self::model::doubles::shared::{double, json, lab, vendor};
+
 fn main() -> std::process::ExitCode {
     cli::main()
 }

@@ -18,6 +18,12 @@ pub struct Object {
     leaving: bool,
 }
 
+impl Object {
+    pub(super) fn new(owner: Owner, resource: Resource) -> Self {
+        Self { owner, resource, changed: Instant::now(), leaving: false }
+    }
+}
+
 fn refuse<T>(kind: ErrorKind, message: &str) -> Result<T, CloudError> {
     Err(CloudError::new(kind, message))
 }
@@ -165,12 +171,7 @@ impl World {
             _ => (Status::Ready, Detail::None),
         };
         let resource = Resource { id, name: name.to_owned(), spec, status, detail };
-        self.objects.push(Object {
-            owner: owner.clone(),
-            resource: resource.clone(),
-            changed: Instant::now(),
-            leaving: false,
-        });
+        self.objects.push(Object::new(owner.clone(), resource.clone()));
 
         if self.replies_to_lose > 0 {
             self.replies_to_lose -= 1;

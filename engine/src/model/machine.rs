@@ -13,7 +13,7 @@ use crate::cloud::{Role, UserData};
 use crate::node::{Digest, Preparation, PublicKey};
 use crate::spec::Rke2Version;
 
-#[derive(Clone)]
+#[derive(Clone, PartialEq)]
 pub struct Machine {
     pub address: Ipv4Addr,
     pub user_data: String,
@@ -39,6 +39,8 @@ pub struct Machine {
     pub certificates_expire: Option<jiff::Timestamp>,
     pub rejection: Option<String>,
     pub(super) made: Instant,
+    /// As its user-data says. Searching that at every look would be slow.
+    pub(super) awaits_egress: bool,
 }
 
 impl Machine {
@@ -58,6 +60,7 @@ impl Machine {
             address,
             powered_on: Some(Instant::now()),
             host_key: host_key.parse().unwrap(),
+            awaits_egress: user_data.contains("AWAITS_EGRESS=yes"),
             user_data,
             offered_key: None,
             failures: 0,
@@ -78,13 +81,24 @@ impl Machine {
         }
     }
 
+    /// The times at which things happened to it.
+    pub(super) fn instants(&mut self) -> impl Iterator<Item = &mut Instant> {
+        let started = self.unit.as_mut().map(|(_, since)| since);
+        self.powered_on.iter_mut().chain(started).chain([&mut self.made])
+    }
+
     pub fn is_up(&self) -> bool {
         self.powered_on.is_some_and(|since| since.elapsed() >= BOOT)
     }
 
+    /// By its user-data, until a push brings the file.
+    pub(super) fn admits(&self, user: &str, key: &str) -> bool {
+        self.files.get(&format!("/home/{user}/.ssh/authorized_keys")).unwrap_or(&self.user_data).contains(key)
+    }
+
     pub(super) fn preparation(&self) -> Preparation {
         match self.failures {
-            _ if self.user_data.contains("AWAITS_EGRESS=yes") && !self.files.contains_key("/etc/rke2w/egress.conf") => {
+            _ if self.awaits_egress && !self.files.contains_key("/etc/rke2w/egress.conf") => {
                 Preparation::Running(crate::render::AWAITING_EGRESS.into())
             }
             _ if self.made.elapsed() < BOOT + INSTALL => Preparation::Running("installing RKE2".into()),

@@ -2,14 +2,17 @@
 //! the real ones. It refuses what they refuse, and fails the test on what must never happen.
 
 mod cloud;
+pub mod doubles;
 mod machine;
 mod nodes;
 mod reach;
 mod rke2;
+mod stops;
 mod tasks;
 mod watch;
 
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 use std::sync::{Arc, LazyLock, Mutex, MutexGuard};
 use std::time::Duration;
 
@@ -17,8 +20,11 @@ use tokio::sync::Notify;
 use tokio::time::Instant;
 
 use self::cloud::Object;
+use self::doubles::Hosting;
 pub use self::machine::Machine;
 pub use self::rke2::{Database, Etcd, Snapshot};
+use self::stops::{Channel, Recording};
+pub use self::stops::{Stop, Tally};
 use crate::apply::{Operator, Outcome, Progress};
 use crate::cloud::{Delegation, Id, Identity, Kind, Owner, Quota};
 use crate::node::KubeNode;
@@ -51,6 +57,8 @@ pub struct World {
     pub snapshots: Vec<Snapshot>,
     /// The nodes with a pod that its budget holds in place.
     pub budgeted: Vec<String>,
+    /// The members that etcd does not promote.
+    pub learners: Vec<String>,
     /// This machine hangs after the next drain or push, which is too late for the planner to see.
     pub about_to_hang: Option<String>,
     /// What rke2w did that it must never do.
@@ -81,6 +89,10 @@ pub struct World {
     pub down: Vec<Kind>,
     /// The user has a route to the private network.
     pub has_route: bool,
+    /// The double that takes the place of the model's own cloud.
+    hosting: Option<Hosting>,
+    /// The one that the run has dialled with, without its type and comment.
+    client_key: String,
     serial: u32,
 }
 
@@ -88,6 +100,7 @@ pub struct Model {
     world: Mutex<World>,
     identity: Identity,
     killed: Notify,
+    recording: Mutex<Option<Recording>>,
     folder: tempfile::TempDir,
 }
 
@@ -108,6 +121,7 @@ impl Model {
             world: Mutex::default(),
             identity,
             killed: Notify::new(),
+            recording: Mutex::default(),
             folder: tempfile::tempdir().unwrap(),
         })
     }
@@ -139,11 +153,18 @@ impl Model {
             provider: "infomaniak".into(),
             knowledge: INFOMANIAK.clone(),
             cloud: self.clone(),
-            dial: Box::new(move |_| Ok(nodes.clone())),
+            dial: Box::new(move |key| {
+                nodes.world().client_key = key.public.to_string().split(' ').nth(1).unwrap().to_owned();
+                Ok(nodes.clone())
+            }),
             buckets: self.clone(),
             store: self.clone(),
-            kubeconfig: self.folder.path().join("demo.rke2.yaml"),
+            kubeconfig: self.kubeconfig(),
         }
+    }
+
+    fn kubeconfig(&self) -> PathBuf {
+        self.folder.path().join("demo.rke2.yaml")
     }
 
     /// Runs `work` until it ends, or with `None` until [`World::moments_left`] runs out.
@@ -172,12 +193,12 @@ impl Model {
 
     async fn look<T>(&self, look: impl FnOnce(&mut World) -> T) -> T {
         tokio::time::sleep(ROUND_TRIP).await;
-        look(&mut self.world())
+        self.between_stops(Channel::Ssh, "a look at a node", || look(&mut self.world()))
     }
 
     async fn change<T>(&self, what: String, change: impl FnOnce(&mut World) -> T) -> T {
         tokio::time::sleep(ROUND_TRIP).await;
-        match self.change_now(what, change) {
+        match self.between_stops(Channel::Ssh, &what, || self.change_now(what.clone(), change)) {
             Some(result) => result,
             None => std::future::pending().await,
         }
@@ -196,6 +217,18 @@ impl Model {
         drop(world);
         self.survives().then_some(result)
     }
+
+    fn write_state(&self, what: &str, write: impl FnOnce(&mut World)) -> Result<(), Problem> {
+        let written = self.between_stops(Channel::State, what, || self.change_now(what.into(), write));
+        written.ok_or_else(|| Problem::new("killed"))
+    }
+}
+
+impl World {
+    fn forget(&mut self, owner: &Owner) {
+        self.state.take_if(|state| state.owner == *owner);
+        self.retired.retain(|state| state.owner != *owner);
+    }
 }
 
 pub struct Silence;
@@ -207,20 +240,18 @@ impl Store for Model {
 
     fn save(&self, state: &State) -> Result<(), Problem> {
         let stored = serde_json::from_str(&serde_json::to_string(state).unwrap()).unwrap();
-        self.change_now("save state".into(), |world| world.state = Some(stored)).ok_or_else(|| Problem::new("killed"))
+        self.write_state("save state", |world| world.state = Some(stored))
     }
 
     fn clear(&self, owner: &Owner) -> Result<(), Problem> {
-        let clear = |world: &mut World| {
-            world.state.take_if(|state| state.owner == *owner);
-            world.retired.retain(|state| state.owner != *owner);
-        };
-        self.change_now("clear state".into(), clear).ok_or_else(|| Problem::new("killed"))
+        self.write_state("clear state", |world| world.forget(owner))
     }
 
-    fn retire(&self, state: &State) -> Result<std::path::PathBuf, Problem> {
-        self.clear(&state.owner)?;
-        self.world().retired.push(state.clone());
+    fn retire(&self, state: &State) -> Result<PathBuf, Problem> {
+        self.write_state("retire state", |world| {
+            world.forget(&state.owner);
+            world.retired.push(state.clone());
+        })?;
         Ok("retired".into())
     }
 

@@ -6,7 +6,7 @@ use async_trait::async_trait;
 use base64::prelude::*;
 use tokio::time::Instant;
 
-use super::{Machine, Model, World};
+use super::{Machine, Model, ROUND_TRIP, World};
 use crate::cloud::Role;
 use crate::node::*;
 use crate::render::first_boot::FIREWALL_RULES;
@@ -20,9 +20,14 @@ impl World {
 }
 
 impl Model {
+    /// An attempt that gets no connection is no change, and no moment to be killed at.
+    async fn knock(&self, node: &Target) -> Result<(), NodeError> {
+        tokio::time::sleep(ROUND_TRIP).await;
+        self.world().connect(node).map(drop)
+    }
+
     async fn on<T>(&self, verb: &str, node: &Target, act: impl FnOnce(&mut Machine) -> T) -> Result<T, NodeError> {
-        // An attempt that gets no connection is no change, and no moment to be killed at.
-        self.look(|world| world.connect(node).map(drop)).await?;
+        self.knock(node).await?;
         self.change(format!("{verb} {}", node.name), |world| world.connect(node).map(act)).await
     }
 }
@@ -75,7 +80,8 @@ impl Nodes for Model {
             let database = world.connect(server)?.database.filter(|_| world.is_active(&server.name));
             Ok(database.map(|database| {
                 let node = |(name, node): (&String, &KubeNode)| {
-                    let voter = world.clusters[database.cluster].members.contains(name);
+                    let voter =
+                        world.clusters[database.cluster].members.contains(name) && !world.learners.contains(name);
                     (name.clone(), KubeNode { ready: world.is_active(name), voter, ..node.clone() })
                 };
                 let applied = |(path, text): (&String, &String)| {
@@ -94,7 +100,7 @@ impl Nodes for Model {
     }
 
     async fn perform(&self, node: &Target, task: &Task) -> Result<TaskState, NodeError> {
-        self.look(|world| world.connect(node).map(drop)).await?;
+        self.knock(node).await?;
         let what = crate::plan::Action::Do { node: node.name.clone(), task: task.clone() }.verb();
         let subject = match task {
             Task::Drain { node, .. } | Task::Uncordon(node) | Task::RemoveMember(node) | Task::Forget(node) => node,

@@ -86,6 +86,10 @@ impl World {
         };
         let name = name.to_owned();
         let machine = self.machines.get_mut(&name).unwrap();
-        if target.login.host_keys.contains(&machine.host_key) { Ok(machine) } else { Err(wrong_key(target.address)) }
+        if !target.login.host_keys.contains(&machine.host_key) {
+            return Err(wrong_key(target.address));
+        }
+        let denied = || NodeError::Denied { address: target.address, user: target.login.user.clone() };
+        machine.admits(&target.login.user, &self.client_key).then_some(machine).ok_or_else(denied)
     }
 }

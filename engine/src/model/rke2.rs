@@ -12,7 +12,7 @@ use crate::render::KUBE_VIP_POD;
 use crate::spec::Rke2Version;
 
 /// A reset makes a new one, with the same CA.
-#[derive(Clone)]
+#[derive(Clone, PartialEq)]
 pub struct Etcd {
     pub ca: String,
     pub members: Vec<String>,
@@ -21,12 +21,12 @@ pub struct Etcd {
 }
 
 /// What a node keeps of the cluster that it has joined.
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone, Copy, PartialEq)]
 pub struct Database {
     pub cluster: usize,
 }
 
-#[derive(Clone)]
+#[derive(Clone, PartialEq)]
 pub struct Snapshot {
     pub name: String,
     pub taken: Timestamp,

@@ -2,8 +2,10 @@
 
 use std::error::Error;
 use std::iter::successors;
+use std::sync::Arc;
 use std::time::Duration;
 
+use async_trait::async_trait;
 use reqwest::header::{self, HeaderMap, HeaderName, HeaderValue};
 use reqwest::{Client, ClientBuilder, Method, Response, StatusCode};
 use url::Url;
@@ -31,8 +33,21 @@ const RESERVED_HEADERS: [HeaderName; 5] =
 /// redirect to another host.
 const HARMLESS_HEADERS: [HeaderName; 3] = [header::ACCEPT, header::CONTENT_TYPE, header::USER_AGENT];
 
+/// What carries a request that the gate has admitted.
+#[async_trait]
+pub trait Transport: Send + Sync {
+    async fn carry(&self, request: reqwest::Request) -> reqwest::Result<Response>;
+}
+
+#[async_trait]
+impl Transport for Client {
+    async fn carry(&self, request: reqwest::Request) -> reqwest::Result<Response> {
+        self.execute(request).await
+    }
+}
+
 pub struct Gate {
-    client: Client,
+    transport: Arc<dyn Transport>,
     policy: Policy,
     pace: Pace,
 }
@@ -51,7 +66,12 @@ pub fn client() -> ClientBuilder {
 
 impl Gate {
     pub fn new(client: ClientBuilder, policy: Policy, pace: Pace) -> reqwest::Result<Self> {
-        Ok(Self { client: client.redirect(reqwest::redirect::Policy::none()).build()?, policy, pace })
+        Ok(Self { transport: Arc::new(client.redirect(reqwest::redirect::Policy::none()).build()?), policy, pace })
+    }
+
+    #[cfg(test)]
+    pub fn over(self, transport: Arc<dyn Transport>) -> Self {
+        Self { transport, ..self }
     }
 
     pub async fn send(&self, request: HttpRequest) -> Result<HttpResponse, HttpError> {
@@ -69,7 +89,7 @@ impl Gate {
             let mut request = reqwest::Request::new(method.clone(), url.clone());
             *request.headers_mut() = headers.clone();
             *request.body_mut() = body.clone().map(Into::into);
-            let outcome = self.client.execute(request).await;
+            let outcome = self.transport.carry(request).await;
             let status = outcome.as_ref().map_or_else(root_cause, |reply| reply.status().to_string());
             tracing::debug!("{method} {}: {status}", mask(url.as_str()));
             let response = outcome.map_err(|error| classify(&url, &error))?;

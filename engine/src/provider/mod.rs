@@ -6,6 +6,8 @@ mod bindings;
 mod connection;
 mod convert;
 mod gate;
+#[cfg(test)]
+pub mod in_process;
 mod interface;
 mod login;
 mod manifest;

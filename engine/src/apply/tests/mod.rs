@@ -12,6 +12,7 @@ mod rolls;
 mod setbacks;
 mod simulation;
 mod snapshots;
+mod stops;
 
 use std::os::unix::fs::PermissionsExt;
 use std::sync::Arc;
