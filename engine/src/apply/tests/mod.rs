@@ -6,6 +6,7 @@ mod edits;
 mod egress;
 mod failures;
 mod interruptions;
+mod members;
 mod networks;
 mod operations;
 mod rolls;

@@ -18,7 +18,7 @@ fn nodes(model: &Model) -> Vec<String> {
 }
 
 /// Asserts that these changes happened, in this order.
-fn assert_order(model: &Model, expected: &[&str]) {
+pub(super) fn assert_order(model: &Model, expected: &[&str]) {
     let changes = model.world().changes.clone();
     let mut rest = changes.iter();
     for change in expected {
