@@ -45,9 +45,16 @@ pub(super) fn plan(
         etcd && registered.is_some_and(|registered| registered.lacks(node.role()).is_none())
     };
     let everything = [servers.as_slice(), &agents].concat();
+    // A run may have ended between an agent's install and its restart, whose turn comes after this wait.
+    let is_half_upgraded = |needs: &Needs| {
+        let (name, is_due) = (&needs.node.name, needs.upgrades && !needs.is_server());
+        let installed = state.and_then(|state| state.nodes.get(name)).map(|record| record.rke2_version.to_string());
+        is_due && situation.registered(name).is_some_and(|running| Some(&running.version) != installed.as_ref())
+    };
     let nodes = || {
         needs
             .iter()
+            .filter(|needs| !is_half_upgraded(needs))
             .map(|needs| needs.node)
             .filter(|node| !situation.roster.is_leaving(&node.name) || node.role() == Role::Server)
     };

@@ -111,6 +111,15 @@ async fn a_mistyped_version_is_not_that_of_later_snapshots() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn an_agent_that_has_its_new_version_only_on_disk_gets_its_restart() {
+    let (model, yaml) = (built(&at("v1.36.4", &file(1, 2))).await, at("v1.37.1", &file(1, 2)));
+    cut_short(&model, &yaml, Errand::Apply, "install demo-pool-1").await;
+    apply(&model, &yaml).await.unwrap();
+    assert_converged(&model, &yaml, 1).await;
+    assert!(model.world().registered.values().all(|node| node.version == "v1.37.1+rke2r1"));
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_setting_that_the_kubelet_refuses_stops_at_one_node() {
     let model = built(&file(3, 2)).await;
     let problem = failure(&model, &(file(3, 2) + "kubelet_config: { featureGates: { NoSuchGate: true } }")).await;
