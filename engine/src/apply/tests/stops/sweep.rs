@@ -17,7 +17,7 @@ use crate::model::{Model, Stop, Tally, World};
 
 /// `1` tries every world.
 const STRIDE_VARIABLE: &str = "RKE2W_STOP_STRIDE";
-const USUAL_STRIDE: usize = 5;
+const USUAL_STRIDE: usize = 4;
 
 #[derive(Clone, Copy)]
 pub enum Origin {
