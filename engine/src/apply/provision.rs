@@ -27,7 +27,12 @@ impl Run<'_> {
             return self.keep_interface(key, assigned);
         }
         let resource = self.resources.create(key, &spec, note).await?;
-        self.settle(resource, planned, note).await
+        self.settle(resource, planned, note).await?;
+        match key.kind {
+            // Its root disk is new, which ends a rebuild that was cut short with the old machine gone.
+            Kind::Machine => self.save_record(&key.name, |record| record.rebuild = None),
+            _ => Ok(()),
+        }
     }
 
     pub async fn update(&self, key: &Key, planned: &Spec<Key>, note: Note<'_>) -> Result<(), Problem> {

@@ -120,6 +120,17 @@ async fn an_agent_that_has_its_new_version_only_on_disk_gets_its_restart() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_new_machine_ends_the_rebuild_that_deleted_the_old_one() {
+    let model = built(&file(1, 1)).await;
+    model.world().refuses_rebuilds = true;
+    let yaml = file(1, 1).replacen("a2-ram4-disk0", "a2-ram4-disk0, image: Debian 13", 1);
+    cut_short(&model, &yaml, Errand::Apply, "delete machine").await;
+    sleep(model::BUILD).await;
+    apply(&model, &yaml).await.unwrap();
+    assert_converged(&model, &yaml, 1).await;
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_setting_that_the_kubelet_refuses_stops_at_one_node() {
     let model = built(&file(3, 2)).await;
     let problem = failure(&model, &(file(3, 2) + "kubelet_config: { featureGates: { NoSuchGate: true } }")).await;
