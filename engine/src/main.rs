@@ -21,6 +21,10 @@ mod spec;
 mod state;
 mod text_file;
 
+// The doubles are the end-to-end tests' too, and look for these at the root.
+#[cfg(test)]
+use self::model::doubles::shared::{double, json, lab, vendor};
+
 fn main() -> std::process::ExitCode {
     cli::main()
 }

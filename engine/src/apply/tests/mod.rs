@@ -6,6 +6,7 @@ mod edits;
 mod egress;
 mod failures;
 mod interruptions;
+mod members;
 mod mishaps;
 mod networks;
 mod operations;
@@ -15,6 +16,7 @@ mod setbacks;
 mod simulation;
 mod snapshots;
 mod stale;
+mod stops;
 
 use std::os::unix::fs::PermissionsExt;
 use std::sync::Arc;

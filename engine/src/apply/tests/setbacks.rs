@@ -111,6 +111,26 @@ async fn a_mistyped_version_is_not_that_of_later_snapshots() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn an_agent_that_has_its_new_version_only_on_disk_gets_its_restart() {
+    let (model, yaml) = (built(&at("v1.36.4", &file(1, 2))).await, at("v1.37.1", &file(1, 2)));
+    cut_short(&model, &yaml, Errand::Apply, "install demo-pool-1").await;
+    apply(&model, &yaml).await.unwrap();
+    assert_converged(&model, &yaml, 1).await;
+    assert!(model.world().registered.values().all(|node| node.version == "v1.37.1+rke2r1"));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_new_machine_ends_the_rebuild_that_deleted_the_old_one() {
+    let model = built(&file(1, 1)).await;
+    model.world().refuses_rebuilds = true;
+    let yaml = file(1, 1).replacen("a2-ram4-disk0", "a2-ram4-disk0, image: Debian 13", 1);
+    cut_short(&model, &yaml, Errand::Apply, "delete machine").await;
+    sleep(model::BUILD).await;
+    apply(&model, &yaml).await.unwrap();
+    assert_converged(&model, &yaml, 1).await;
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_setting_that_the_kubelet_refuses_stops_at_one_node() {
     let model = built(&file(3, 2)).await;
     let problem = failure(&model, &(file(3, 2) + "kubelet_config: { featureGates: { NoSuchGate: true } }")).await;
@@ -146,6 +166,19 @@ async fn a_rotation_of_the_token_outlives_the_server_that_began_it() {
     model.world().lose("demo-server-1");
     apply(&model, &yaml).await.unwrap();
     assert_converged(&model, &yaml, 3).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn what_is_left_of_a_half_deleted_credential_goes_whatever_its_id() {
+    let (yaml, rotation) = (file(1, 1), Errand::Rotate(Rotation::Credentials));
+    let model = built(&yaml).await;
+    cut_short(&model, &yaml, rotation.clone(), "await-charts").await;
+    let old = keys::credential(None);
+    model.world().resource_mut(&old).id = Id("its-role".into());
+    model.world().resource_mut(&old).status = Status::Incomplete;
+    run(&model, &yaml, rotation).await.unwrap();
+    assert_eq!(changes(&model, "delete credential"), ["delete credential addons"]);
+    assert_converged(&model, &yaml, 1).await;
 }
 
 #[tokio::test(start_paused = true)]
