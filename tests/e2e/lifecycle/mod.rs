@@ -140,6 +140,11 @@ fn check_machines(made: &Inventory) {
     assert_ne!(credential["unrestricted"], true);
 }
 
+/// A real Octavia adds a port for its own machine.
+fn own_ports(made: &Inventory) -> impl Iterator<Item = &Value> {
+    made["ports"].iter().filter(|port| !port.text("name").starts_with("octavia-lb-vrrp-"))
+}
+
 fn check_network(made: &Inventory, has_balancer: bool) {
     let ([network], [subnet], [router], [address, more @ ..]) =
         (&made["networks"], &made["subnets"], &made["routers"], &made["floatingips"])
@@ -151,7 +156,7 @@ fn check_network(made: &Inventory, has_balancer: bool) {
     assert_eq!(subnet["dns_nameservers"], json!(["192.0.2.53"]));
     assert_eq!(router["external_gateway_info"]["network_id"], address["floating_network_id"]);
     assert_eq!(made["ports"].iter().filter(|port| port["device_id"] == router["id"]).count(), 1);
-    assert_eq!(made["ports"].len(), 6, "one for each node, the router and the VIP");
+    assert_eq!(own_ports(made).count(), 6, "one for each node, the router and the VIP");
 
     assert_eq!((made["loadbalancers"].len(), more.len()), (has_balancer.into(), has_balancer.into()));
 
@@ -166,7 +171,7 @@ fn check_network(made: &Inventory, has_balancer: bool) {
 
 fn check_filtering(made: &Inventory) {
     let own: BTreeSet<_> = made["security_groups"].iter().map(Fields::id).collect();
-    for port in &made["ports"] {
+    for port in own_ports(made) {
         assert!(port.list("security_groups").iter().all(|id| own.contains(id.as_str().unwrap())), "{port}");
     }
     for node in NODES {

@@ -8,7 +8,8 @@ from harness import CHECKOUT, Project, run
 
 def test_the_lifecycle_test_passes_on_the_real_thing(no_nodes, monkeypatch):
     monkeypatch.setenv("RKE2W_TEST_CLOUD", "lab")
-    command = ("cargo", "test", "--offline", "--test", "e2e", "lifecycle")
+    others = ("--skip", "proxmox::", "--skip", "exoscale::")
+    command = ("cargo", "test", "--offline", "--test", "e2e", "--", "lifecycle", *others)
     result = run(*command, cwd=CHECKOUT, timeout=1800)
     assert re.search(r"test result: ok\. [1-9]\d* passed", result.stdout), result.stdout
 

@@ -144,11 +144,12 @@ def test_systemd_accepts_the_units(judge, rendered):
         assert judge.on_units(files) == "", node
 
 
-def test_the_api_server_accepts_the_manifests_and_static_pods(judge, rendered):
+def test_the_api_server_accepts_the_manifests_and_static_pods(judge, rendered, request):
     folders = (f"{DATA}/server/manifests/", f"{DATA}/agent/pod-manifests/")
     manifests = distinct_files(rendered, lambda path, _: path.startswith(folders))
     assert any("kind: HelmChart" in text for text in manifests)
-    assert any("kube-vip" in text for text in manifests)
+    has_vip = request.node.callspec.params["rendered"] != "load-balancers"
+    assert any("kube-vip" in text for text in manifests) == has_vip
     for text, path in manifests.items():
         # That kind comes with one of RKE2's charts, and the stand-in installs none.
         if [it["kind"] for it in yaml.safe_load_all(text) if it] != ["VolumeSnapshotClass"]:
