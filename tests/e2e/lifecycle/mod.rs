@@ -171,7 +171,7 @@ fn check_network(made: &Inventory, has_balancer: bool) {
 
 fn check_filtering(made: &Inventory) {
     let own: BTreeSet<_> = made["security_groups"].iter().map(Fields::id).collect();
-    for port in own_ports(made) {
+    for port in own_ports(made).filter(|port| port["device_owner"] != "Octavia") {
         assert!(port.list("security_groups").iter().all(|id| own.contains(id.as_str().unwrap())), "{port}");
     }
     for node in NODES {

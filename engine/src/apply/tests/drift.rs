@@ -84,7 +84,10 @@ async fn with_every_server_lost_nothing_is_founded() {
 async fn a_kubeconfig_without_its_state_is_no_reason_for_a_second_cluster() {
     let model = built(&file(1, 1)).await;
     model.world().state = None;
-    assert!(failure(&model, &file(1, 1)).await.message.contains("that the state does not know"));
+    assert!(failure(&model, &file(1, 1)).await.message.contains("its state is not here"));
+    let intent = Intent { is_new_cluster: true, ..Intent::default() };
+    let refusal = pursue(&model, &file(1, 1), intent, Errand::Apply).await.unwrap_err();
+    assert!(refusal.errors[0].message.contains("that the state does not know"));
     assert_eq!(model.world().changes, [""; 0]);
 }
 
