@@ -22,6 +22,8 @@ const IDLE_TIMEOUT: Duration = Duration::from_secs(3);
 const LARGEST_REQUEST_MIB: usize = 4;
 const LARGEST_RESPONSE_MIB: u64 = 32;
 const MOST_REDIRECTS: usize = 5;
+/// Tells an answer that broke off from one that is too large, which it would be again.
+pub const BROKEN_OFF: &str = "no whole answer came";
 
 const METHODS: [Method; 6] = [Method::GET, Method::HEAD, Method::POST, Method::PUT, Method::PATCH, Method::DELETE];
 /// With these a request could reach another site than its URL names, or hide a second request.
@@ -149,7 +151,7 @@ fn classify(url: &Url, error: &reqwest::Error) -> HttpError {
             Denied(format!("{host} does not speak TLS; check the URL's scheme and port"))
         }
         _ if error.is_connect() => NotSent(format!("cannot connect to {host}: {cause}")),
-        _ => NoReply(format!("no whole answer came from {host}: {cause}")),
+        _ => NoReply(format!("{BROKEN_OFF} from {host}: {cause}")),
     }
 }
 
