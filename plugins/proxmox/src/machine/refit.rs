@@ -15,13 +15,19 @@ use crate::{flavor, seed, volume};
 
 /// Takes the next step, and says whether the refit is over.
 pub fn refit(api: &Api, id: &str, refit: &Refit) -> Result<bool> {
+    let no_rebuild = || Error::unsupported("rebuilding a machine");
     let name = Name::of_id(id).ok_or_else(|| Error::invalid(format!("{id} is no machine of this driver's")))?;
     let survey = Survey::of_machine(api, name)?;
     let machine = survey.only()?;
-    let vm = machine.vm.as_ref().ok_or_else(|| not_yet("the machine has no VM yet"))?;
+    let vm = match (&machine.vm, refit) {
+        (Some(vm), _) => vm,
+        // Waiting would not make one, and the refusal has the engine make the machine anew.
+        (None, Refit::Rebuild(_)) => return Err(no_rebuild()),
+        (None, _) => return Err(not_yet("the machine has no VM yet")),
+    };
     let config = vm.config()?;
     match refit {
-        Refit::Rebuild(_) => Err(Error::unsupported("rebuilding a machine")),
+        Refit::Rebuild(_) => Err(no_rebuild()),
         _ if vm.is_busy => Ok(false),
         Refit::Resize(flavor) => resize(api, vm, flavor),
         Refit::GrowBootVolume(size) => match config.root().filter(|root| root.bytes() < u64::from(*size) * GIB) {
