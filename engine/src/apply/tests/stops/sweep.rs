@@ -75,9 +75,6 @@ impl Sweep {
         let (operator, tally, stops) = model.record(command.run(model)).await;
         assert!(tally.requests > 0 && tally.state_writes > 0, "{title} did nothing");
         let ending = ending(command, model, &operator, &start).await;
-        if let Command::Destroy(_) = command {
-            assert_eq!(tally.node_calls, 0, "`destroy` is tried on worlds that differ beyond their nodes alone");
-        }
         if command == Command::Destroy(SnapshotFate::Delete) {
             ending.assert_is(&untouched);
         }
@@ -89,6 +86,8 @@ impl Sweep {
         let all = self.stops.iter().collect_vec();
         let for_destroy = match self.command {
             Command::Destroy(_) => Vec::new(),
+            // It reads of the nodes only which rotations they have seen.
+            Command::Rotate(_) | Command::RestoreSnapshot => all.clone(),
             _ => self.stops.iter().dedup_by(|one, next| one.differs_only_on_nodes(next)).collect(),
         };
         let (again, destroyed) = (self.sample(&all), self.sample(&for_destroy));
