@@ -6,9 +6,9 @@ on:
   push:
     branches: [main]
 
-# A run that is cancelled half-way leaves its lock behind.
+# GitHub keeps one waiting run in a group, so a pull request in main's group could push out an apply.
 concurrency:
-  group: cluster
+  group: cluster-${{ github.ref }}
   cancel-in-progress: false
 
 permissions:
@@ -43,8 +43,14 @@ jobs:
           STATE_SECRET_KEY: ${{ secrets.STATE_SECRET_KEY }}
         run: |
           address=$(curl --fail --silent --show-error --max-time 20 https://checkip.amazonaws.com)
-          if [[ $GITHUB_EVENT_NAME == push ]]; then
-            rke2w apply --yes --no-kubeconfig --allow-from "$address"
-          else
-            rke2w plan --format markdown --no-kubeconfig --allow-from "$address" >>"$GITHUB_STEP_SUMMARY"
-          fi
+          command=(plan --format markdown)
+          [[ $GITHUB_EVENT_NAME != push ]] || command=(apply --yes)
+          # Waits up to an hour for a run that has the lock.
+          for _ in {1..60}; do
+            if rke2w "${command[@]}" --no-kubeconfig --allow-from "$address" 2>&1 >>"$GITHUB_STEP_SUMMARY" | tee log; then
+              exit 0
+            fi
+            grep --quiet unlock log || exit 1
+            sleep 60
+          done
+          exit 1

@@ -68,7 +68,8 @@ impl Operator {
         fate: SnapshotFate,
         volume_fate: VolumeFate,
     ) -> Result<Demolition, Problem> {
-        let mut known = self.load_state()?.into_iter().chain(self.retired()?);
+        // A state that does not open is as good as lost, and is left where it is.
+        let mut known = self.load_state().ok().flatten().into_iter().chain(self.retired()?);
         if let Some(state) = known.find(|state| state.owner.cluster_id == cluster_id) {
             return self.demolition(state, fate, volume_fate).await;
         }
@@ -143,8 +144,7 @@ impl Operator {
                 .map_err(|error| Problem::new(error).during(format!("cannot remove {}", self.kubeconfig.display())))?;
         }
         if kept_buckets.is_empty() {
-            self.store.clear(&state.owner)?;
-            return Ok(None);
+            return Ok(if is_stateless { None } else { self.store.clear(&state.owner).map(|()| None)? });
         }
         let tokens = (!is_stateless).then(|| self.store.retire(&state)).transpose()?;
         Ok(Some(Keepsake { cluster_id: state.owner.cluster_id, buckets: kept_buckets, tokens }))

@@ -91,7 +91,7 @@ pub async fn run(args: &Args, common: &Common) -> Result<(), Findings> {
             let outcome = match earlier {
                 Some(_) => format!("What rke2w kept of {title} is deleted."),
                 None => {
-                    if operator.store.load()?.is_none() {
+                    if matches!(operator.store.load(), Ok(None)) {
                         ssh_config::forget(&project);
                     }
                     format!("Cluster {title} is destroyed.")

@@ -2,7 +2,6 @@
 
 use std::net::SocketAddr;
 
-use clap::ValueEnum;
 use itertools::Itertools;
 use serde_json::json;
 
@@ -20,7 +19,7 @@ pub struct Args {
     /// The cluster's ID. Without it, the clusters of the file's name are listed
     #[arg(long, value_name = "ID")]
     cluster_id: Option<String>,
-    /// Where to take the state from [default: the bucket, else the servers]
+    /// Where to take the state from [default: the bucket, or the servers if that has no copy]
     #[arg(long)]
     from: Option<Origin>,
     /// Trust this host key without asking, as `ssh-keygen -l` prints it: SHA256:…
@@ -43,12 +42,11 @@ pub async fn run(args: &Args, common: &Common) -> Result<(), Findings> {
         return Err(problem.hint("if it is stale, damaged, or under a key that is lost, pass --force").into());
     }
 
-    let origins = args.from.as_ref().map_or(Origin::value_variants(), std::slice::from_ref);
     let vault = Vault { keyring: &*project.keyring()?, objects: &S3 };
     let trust = |address, key: &PublicKey| trust(address, key, &args.host_key);
     let acquaintance = Acquaintance { visitor: &SshAsUser::new(project.user_keys()), trust: &trust };
     let Recovery { origin, closed_snapshots, warnings } =
-        operator.recover(args.cluster_id.as_deref(), origins, &vault, &acquaintance).await?;
+        operator.recover(args.cluster_id.as_deref(), args.from, &vault, &acquaintance).await?;
 
     terminal::warn(warnings.clone());
     let origin = if origin == Origin::Bucket { "bucket" } else { "servers" };

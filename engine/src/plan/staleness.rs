@@ -7,7 +7,7 @@ use crate::problem::Problem;
 use crate::render::witness::{FOLDER, Witness};
 use crate::state::State;
 
-pub const WAY_ON: &str = "use the newest copy of the state, or fetch that with `rke2w recover --force`";
+pub const WAY_ON: &str = "use the newest copy of the state, or fetch that with `rke2w recover --force --from servers`";
 
 /// It must see the state as it was loaded: a rotation that begins would pass for the one that it missed.
 pub fn check(state: &State, seen: &Observation) -> Result<(), Problem> {

@@ -32,6 +32,9 @@ use crate::problem::Problem;
 use crate::secret::Secret;
 use crate::spec::Rke2Version;
 
+/// The start of the name of a state's copy beside its snapshots. Drivers know it.
+pub const COPY_PREFIX: &str = "rke2w-state-";
+
 /// Where a state is kept. A save is atomic, and durable once it returns.
 pub trait Store: Send + Sync {
     fn load(&self) -> Result<Option<State>, Problem>;

@@ -113,6 +113,13 @@ impl History {
         Self(self.0.chunk_by(|a, b| a.token == b.token).next_back().unwrap_or_default().to_vec())
     }
 
+    /// Takes the eras that `fuller` has before this one's first. Across a gap it takes none, as
+    /// a snapshot from the gap would be given the wrong token.
+    pub fn extend_back(&mut self, fuller: &Self) {
+        let start = fuller.0.iter().position(|era| Some(era) == self.0.first()).unwrap_or(0);
+        self.0.splice(..0, fuller.0.iter().take(start).cloned());
+    }
+
     pub fn tokens(&self) -> impl Iterator<Item = &Secret> {
         self.0.iter().map(|era| &era.token)
     }

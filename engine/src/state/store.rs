@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use super::file::Folder;
 use super::shelf::{Names, SEALED, Shelf};
-use super::{Bucket, Keyring, Recipient, State, Store};
+use super::{Bucket, COPY_PREFIX, Keyring, Recipient, State, Store};
 use crate::cloud::Owner;
 use crate::node::Digest;
 use crate::problem::Problem;
@@ -56,7 +56,7 @@ impl SealedStore {
     /// is written unless this user can still open them all. Returns those that changed.
     pub fn change_recipients(&self, change: impl Fn(&mut Vec<Recipient>)) -> Result<Vec<String>, Problem> {
         let (shelf, Names { state: live, previous, .. }) = (self.shelf(), &self.names);
-        let retired = self.names.all_retired(shelf)?.into_iter().map(|name| Ok((self.open(&name)?, name)));
+        let retired = self.names.all_retired(shelf)?.into_iter().map(|name| Ok((self.open_retired(&name)?, name)));
         let mut resealed = Vec::new();
         // The live one comes last, so that a run that is interrupted has visibly not happened.
         for entry in retired.chain([self.load().map(|state| (state, live.clone()))]) {
@@ -81,6 +81,11 @@ impl SealedStore {
 
     fn open(&self, name: &str) -> Result<Option<State>, Problem> {
         self.shelf().read(name)?.map(|sealed| self.keyring.open(&sealed, &self.shelf().locate(name))).transpose()
+    }
+
+    /// One under a key that is lost must not stand in the way of the live cluster.
+    fn open_retired(&self, name: &str) -> Result<Option<State>, Problem> {
+        Ok(self.shelf().read(name)?.and_then(|sealed| self.keyring.open(&sealed, name).ok()))
     }
 
     fn name_previous_copy(&self, problem: Problem) -> Problem {
@@ -160,11 +165,13 @@ impl Store for SealedStore {
     }
 
     fn retired(&self) -> Result<Vec<State>, Problem> {
-        self.names.all_retired(self.shelf())?.iter().filter_map(|name| self.open(name).transpose()).collect()
+        self.names.all_retired(self.shelf())?.iter().filter_map(|name| self.open_retired(name).transpose()).collect()
     }
 
     fn neighbours(&self) -> Vec<String> {
         let others = self.shelf().list("").unwrap_or_default().into_iter().filter(|name| *name != self.names.state);
+        // The bucket may be that of the snapshots too.
+        let others = others.filter(|name| !name.starts_with(COPY_PREFIX));
         others.filter_map(|name| name.strip_suffix(SEALED).map(str::to_owned)).collect()
     }
 }
@@ -237,6 +244,15 @@ mod tests {
         store.save(&state).unwrap();
         let saved = next_run(&store).load().unwrap().unwrap();
         assert_eq!(saved.recipients, [state.recipients, own.recipients].concat());
+    }
+
+    #[test]
+    fn a_retired_state_under_a_lost_key_is_no_obstacle() {
+        let (folder, store, _) = saved();
+        SealedStore::new(folder.path(), None, "demo", Keyring::generate().into()).retire(&sample()).unwrap_err();
+        assert_eq!(store.names.all_retired(store.shelf()).unwrap().len(), 1);
+        assert_eq!(store.retired().unwrap(), []);
+        assert_eq!(store.change_recipients(|all| all[0].name = "renamed".into()).unwrap().len(), 2);
     }
 
     #[test]

@@ -107,7 +107,7 @@ fn a_namesake_is_left_alone() {
     let other = user_of(&cloud, &cluster(1));
     other.apply().succeeds();
     let before = cloud.operate(|world| world.inventory());
-    user.apply().succeeds();
+    user.run("apply --machines-only --yes --new-cluster").succeeds();
     user.destroy().succeeds();
     assert_eq!(cloud.operate(|world| world.inventory()), before);
     other.has_nothing_to_do();

@@ -166,7 +166,7 @@ fn two_clusters_of_one_name_keep_apart() {
     other.variables.extend(scene.cloud.variables());
     other.apply().succeeds();
     scene.before = scene.cloud.operate(|world| world.inventory());
-    scene.user.apply().succeeds();
+    scene.user.run("apply --machines-only --yes --new-cluster").succeeds();
     assert_eq!(scene.made().iter().filter(|it| it.starts_with("VM")).count(), 2);
     scene.destroy_leaves_nothing();
     other.has_nothing_to_do();

@@ -56,7 +56,8 @@ def test_the_state_comes_back_from_the_bucket_or_a_server(cluster, demo, tmp_pat
     cluster.apply(*visiting)
     lose_state(cluster)
     shutil.rmtree(tmp_path / "config")
-    asked = (*named, "--identity", key, *visiting)
+    assert "--from servers" in cluster.rke2w("recover", *named, check=False).stderr
+    asked = (*named, "--from", "servers", "--identity", key, *visiting)
     (shown,) = re.findall(r"SHA256:[\w+/]+", cluster.rke2w("recover", *asked, check=False).stderr)
     assert shown in on_node(SERVER, "ssh-keygen -lf /etc/ssh/ssh_host_ed25519_key.pub").stdout
     assert not (cluster.folder / ".rke2w" / "demo.age").exists()

@@ -8,7 +8,7 @@ use crate::apply::resources::Resources;
 use crate::apply::snapshots::Objects;
 use crate::cloud::{BucketKeySpec, Credential, Kind, Owner, Spec};
 use crate::problem::Problem;
-use crate::state::{Keyring, State, generate_secret};
+use crate::state::{COPY_PREFIX, Keyring, State, generate_secret};
 
 /// What it takes to keep a copy in a bucket.
 pub struct Vault<'a> {
@@ -16,9 +16,9 @@ pub struct Vault<'a> {
     pub objects: &'a dyn Objects,
 }
 
-/// Outside the snapshots' folder, where RKE2 takes any object for a snapshot. Drivers know its start.
+/// Outside the snapshots' folder, where RKE2 takes any object for a snapshot.
 fn object_name(owner: &Owner) -> String {
-    format!("rke2w-state-{}.age", owner.cluster_id)
+    format!("{COPY_PREFIX}{}.age", owner.cluster_id)
 }
 
 impl Operator {
@@ -33,9 +33,15 @@ impl Operator {
         put.map_err(|problem| problem.during(format!("cannot write to the bucket {}", bucket.name)))
     }
 
-    pub(super) async fn fetch_from_bucket(&self, outline: &Outline, vault: &Vault<'_>) -> Result<State, Problem> {
+    pub(super) async fn fetch_from_bucket(
+        &self,
+        outline: &Outline,
+        vault: &Vault<'_>,
+    ) -> Result<Option<State>, Problem> {
         let Outline { state, inventory, .. } = outline;
-        let bucket = self.bucket(state, inventory)?.ok_or_else(|| Problem::new("the cluster has none"))?;
+        let Some(bucket) = self.bucket(state, inventory)?.filter(|_| self.cluster.snapshots.copies_state) else {
+            return Ok(None);
+        };
         let name = object_name(&state.owner);
         let get = async |key: &Credential| vault.objects.get(&bucket, &name, key).await;
         let sealed = match self.bucket_key(state, self.cluster.snapshots.restore_key.as_ref()) {
@@ -43,7 +49,7 @@ impl Operator {
             key => get(&key?).await,
         };
         let whence = format!("s3://{}/{name}", bucket.name);
-        vault.keyring.open(&sealed?.ok_or_else(|| Problem::new(format!("there is no {whence}")))?, &whence)
+        sealed?.map(|sealed| vault.keyring.open(&sealed, &whence)).transpose()
     }
 
     /// The cluster's own S3 key is in the very state that is lost.

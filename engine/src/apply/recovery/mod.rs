@@ -12,8 +12,8 @@ use super::Operator;
 use super::snapshots::Snapshot;
 use crate::blueprint::keys;
 use crate::cloud::Kind;
-use crate::plan::Scope;
-use crate::problem::{Findings, Problem};
+use crate::plan::{Observation, Scope, staleness};
+use crate::problem::Problem;
 use crate::state::State;
 
 /// Where a copy of the state is kept.
@@ -37,7 +37,7 @@ pub struct Recovery {
 impl Operator {
     /// Brings the copies up to date, and returns what went wrong as warnings.
     ///
-    /// Only a run that the servers have let in does so: any other may have a stale state.
+    /// Only a state that the servers vouch for is copied: any other may be stale.
     pub async fn deposit(&self, vault: &Vault<'_>) -> Vec<Problem> {
         let deposit = async {
             if self.intent.scope != Scope::Cluster || self.load_state()?.is_none_or(|state| state.ca().is_none()) {
@@ -48,6 +48,10 @@ impl Operator {
             if visit.servers().next().is_none() {
                 return Err(Problem::new("no server answers"));
             }
+            staleness::check_servers(
+                &live.state,
+                &Observation { nodes: visit.facts.clone(), ..Observation::default() },
+            )?;
             let (in_bucket, on_servers) =
                 futures::join!(self.deposit_in_bucket(&live, vault), servers::deposit(&visit));
             Ok(in_bucket.err().into_iter().chain(on_servers).collect())
@@ -56,48 +60,47 @@ impl Operator {
         deposit.await.unwrap_or_else(|problem| vec![problem]).into_iter().map(warn).collect()
     }
 
-    /// Saves the first copy that can be had. It leaves the cluster as it is.
+    /// Saves a copy as the state, and leaves the cluster as it is. With no `origin` that is the
+    /// bucket's, unless there is none.
     pub async fn recover(
         &self,
         cluster_id: Option<&str>,
-        origins: &[Origin],
+        origin: Option<Origin>,
         vault: &Vault<'_>,
         acquaintance: &Acquaintance<'_>,
-    ) -> Result<Recovery, Findings> {
-        let Some(cluster_id) = cluster_id else { return Err(self.ask_for_cluster_id("recover").await?.into()) };
+    ) -> Result<Recovery, Problem> {
+        let Some(cluster_id) = cluster_id else { return Err(self.ask_for_cluster_id("recover").await?) };
         let outline = self.outline_of(cluster_id).await?;
 
-        let mut failures = Vec::new();
-        for &origin in origins {
-            let copy = match origin {
-                Origin::Bucket => self.fetch_from_bucket(&outline, vault).await,
-                Origin::Servers => self.fetch_from_servers(&outline, acquaintance).await,
-            };
-            match copy.and_then(|state| self.check_copy(state, cluster_id)) {
-                Ok(mut state) => {
-                    // After a rotation that was killed, the next plan issues the logins that this copy lacks.
-                    let logins =
-                        [Kind::Credential, Kind::BucketKey].into_iter().flat_map(|it| outline.inventory.of_kind(it));
-                    state.login_generation =
-                        logins.map(|it| keys::generation_of(&it.key())).fold(state.login_generation, u32::max);
-                    self.store.save(&state)?;
-                    let machines = outline.inventory.of_kind(Kind::Machine).map(|machine| machine.name.as_str());
-                    failures.extend(self.warn_of_strays(&state, machines));
-                    return Ok(self.take_stock(origin, failures).await);
-                }
-                Err(problem) => failures.push(problem.during(match origin {
-                    Origin::Bucket => "no state from the bucket",
-                    Origin::Servers => "no state from the servers",
-                })),
+        let in_bucket = match origin {
+            Some(Origin::Servers) => None,
+            _ => self.fetch_from_bucket(&outline, vault).await.map_err(offer_the_servers)?,
+        };
+        let (origin, state) = match (in_bucket, origin) {
+            (Some(state), _) => (Origin::Bucket, state),
+            (None, Some(Origin::Bucket)) => return Err(offer_the_servers(Problem::new("there is none"))),
+            (None, _) => {
+                let state = self.fetch_from_servers(&outline, acquaintance).await;
+                (Origin::Servers, state.map_err(|problem| problem.during("no state from the servers"))?)
             }
+        };
+        let mut state = self.check_copy(state, cluster_id)?;
+        if let Ok(Some(present)) = self.store.load() {
+            succeed(&present, &mut state)?;
         }
-        Err(Findings { errors: failures, warnings: Vec::new() })
+        // After a rotation that was killed, the next plan issues the logins that this copy lacks.
+        let logins = [Kind::Credential, Kind::BucketKey].into_iter().flat_map(|it| outline.inventory.of_kind(it));
+        state.login_generation = logins.map(|it| keys::generation_of(&it.key())).fold(state.login_generation, u32::max);
+        self.store.save(&state)?;
+
+        let machines = outline.inventory.of_kind(Kind::Machine).map(|machine| machine.name.as_str());
+        Ok(self.take_stock(origin, self.warn_of_strays(&state, machines).into_iter().collect()).await)
     }
 
     fn check_copy(&self, state: State, cluster_id: &str) -> Result<State, Problem> {
         match state.owner.cluster_id == cluster_id && state.site.is(&self.site()) {
             true => Ok(state),
-            false => Err(Problem::new(format!("its copy is of another cluster, {}", state.owner.cluster_id))
+            false => Err(Problem::new(format!("the copy is of another cluster, {}", state.owner.cluster_id))
                 .hint("check `--cluster-id`, and that the address leads to this cluster")),
         }
     }
@@ -123,4 +126,26 @@ impl Operator {
         warnings.extend(failure.map(|problem| problem.during("not all snapshots could be checked")));
         Recovery { origin, closed_snapshots, warnings }
     }
+}
+
+/// The servers' copy is the user's choice to make, as the next run writes it over the fuller one.
+fn offer_the_servers(problem: Problem) -> Problem {
+    let way = "`--from servers` does without it, but loses the snapshots from before the last `rotate token`";
+    let hint = problem.hint.iter().map(String::as_str).chain([way]).join("; ");
+    problem.during("no state from the bucket").hint(hint)
+}
+
+/// A copy takes the place of a state that still opens only if no token is lost by that.
+fn succeed(present: &State, copy: &mut State) -> Result<(), Problem> {
+    if present.owner != copy.owner {
+        let problem = Problem::new(format!("the state here is of another cluster, {}", present.owner.cluster_id));
+        return Err(problem.hint("recover in another folder, or with another `state`"));
+    }
+    if present.server_token != copy.server_token && present.history.tokens().contains(&copy.server_token) {
+        return Err(
+            Problem::new("the state here has a later token than the copy").hint("keep it, and run `rke2w apply`")
+        );
+    }
+    copy.history.extend_back(&present.history);
+    Ok(())
 }

@@ -4,8 +4,8 @@ use futures::future::try_join_all;
 use itertools::Itertools;
 
 use crate::apply::{Operator, observe};
-use crate::blueprint::Blueprint;
-use crate::cloud::{Id, Inventory, Kind, Owner};
+use crate::blueprint::{Blueprint, keys};
+use crate::cloud::{Id, Inventory, Kind, Owner, Resource};
 use crate::problem::{Findings, Problem};
 use crate::state::State;
 
@@ -43,14 +43,10 @@ impl Outline {
 impl Operator {
     /// With no state, `apply` would build a second cluster beside the one that is meant.
     pub(in crate::apply) async fn refuse_second_cluster(&self) -> Result<(), Problem> {
-        if let Some(problem) = self.hint_at_renaming() {
-            return Err(
-                problem.hint("a cluster cannot be renamed: set `name` back, or pass --new-cluster for a second")
-            );
-        }
         let standing = self.namesakes().await?.into_iter().filter(Outline::is_standing).collect_vec();
         if standing.is_empty() {
-            return Ok(());
+            let hint = "a cluster cannot be renamed: set `name` back, or pass --new-cluster for a second";
+            return self.hint_at_renaming().map_or(Ok(()), |problem| Err(problem.hint(hint)));
         }
         Err(self.listing(&standing).hint(
             "`rke2w recover --cluster-id ID` brings its state back; to build another beside it, pass --new-cluster",
@@ -88,7 +84,13 @@ impl Operator {
             let outline = self.outline(cluster_id).await?;
             // A `destroy` that was interrupted may have left only what no listing by name shows.
             let has = |kind| outline.inventory.of_kind(kind).next().is_some();
-            let is_remnant = !has(Kind::Machine) && !has(Kind::Bucket);
+            let is_of_the_file = |volume: &Resource| {
+                let pool = keys::machine_of(&volume.key()).and_then(|node| Some(node.rsplit_once('-')?.0.to_owned()));
+                self.cluster.pools.iter().any(|it| Some(format!("{}-{}", self.cluster.name, it.name)) == pool)
+            };
+            let is_remnant = !has(Kind::Machine)
+                && !has(Kind::Bucket)
+                && outline.inventory.of_kind(Kind::Volume).all(is_of_the_file);
             if outline.inventory.iter().next().is_some() && (is_listed || is_remnant) {
                 return Ok(outline);
             }

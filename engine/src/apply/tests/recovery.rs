@@ -39,12 +39,12 @@ impl Outside {
         self.model.world().state.take().unwrap()
     }
 
-    async fn recover(&self, yaml: &str, id: &str, origins: &[Origin], trusts: bool) -> Result<Recovery, Findings> {
+    async fn recover(&self, yaml: &str, id: &str, from: Option<Origin>, trusts: bool) -> Result<Recovery, Problem> {
         let trust = |_, _: &PublicKey| trusts.then_some(()).ok_or_else(|| Problem::new("not trusted"));
         let acquaintance = Acquaintance { visitor: &User(self.model.clone()), trust: &trust };
         let operator =
             Operator { buckets: Arc::new(User(self.model.clone())), ..self.model.operator(yaml, Scope::Cluster) };
-        operator.recover(Some(id), origins, &Vault { keyring: &self.keyring, objects: self }, &acquaintance).await
+        operator.recover(Some(id), from, &Vault { keyring: &self.keyring, objects: self }, &acquaintance).await
     }
 }
 
@@ -93,7 +93,7 @@ async fn either_copy_is_the_whole_state_by_any_way_in() {
         let outside = deposited(&yaml).await;
         for origin in [Origin::Bucket, Origin::Servers] {
             let lost = outside.lose_state();
-            let recovery = outside.recover(&yaml, &lost.owner.cluster_id, &[origin], true).await.unwrap();
+            let recovery = outside.recover(&yaml, &lost.owner.cluster_id, Some(origin), true).await.unwrap();
             assert_eq!((recovery.closed_snapshots, recovery.warnings), (Vec::new(), Vec::new()));
             let recovered = outside.model.world().state.clone().unwrap();
             assert_eq!(recovered, State { recipients: recovered.recipients.clone(), ..lost });
@@ -118,7 +118,7 @@ async fn the_servers_keep_no_earlier_token_and_its_snapshots_are_named() {
         }
 
         let lost = outside.lose_state();
-        let recovery = outside.recover(&yaml, &lost.owner.cluster_id, &[Origin::Servers], true).await.unwrap();
+        let recovery = outside.recover(&yaml, &lost.owner.cluster_id, Some(Origin::Servers), true).await.unwrap();
         let closed = recovery.closed_snapshots.iter().map(|it| &it.name).join(" ");
         assert!(closed.contains("before-rotation") && !(deposits && closed.contains("after-rotation")), "{closed}");
         assert_eq!(model.world().state.as_ref().unwrap().server_token, lost.server_token);
@@ -136,7 +136,7 @@ async fn the_bucket_alone_brings_back_a_cluster_with_no_server() {
     let lost = outside.lose_state();
     model.world().lose("demo-server-1");
 
-    let recovery = outside.recover(&yaml, &lost.owner.cluster_id, &[Origin::Bucket], false).await.unwrap();
+    let recovery = outside.recover(&yaml, &lost.owner.cluster_id, Some(Origin::Bucket), false).await.unwrap();
     assert_eq!(recovery.closed_snapshots, []);
     pursue(model, &yaml, Intent::default(), operations::restore(model, 0)).await.unwrap();
     assert_whole(model, &yaml, 1).await;
@@ -147,12 +147,34 @@ async fn nothing_is_saved_without_a_copy_and_a_trusted_host_key() {
     let yaml = file(1, 1) + "etcd_snapshots: { state_copy: false }";
     let outside = deposited(&yaml).await;
     let id = outside.lose_state().owner.cluster_id;
-    let errors = outside.recover(&yaml, &id, &[Origin::Bucket, Origin::Servers], false).await.unwrap_err().errors;
-    assert!(
-        errors[0].message.contains("there is no s3://") && errors[1].message.ends_with("not trusted"),
-        "{errors:?}"
-    );
+    assert!(outside.objects.borrow().is_empty());
+    assert!(outside.recover(&yaml, &id, None, false).await.unwrap_err().message.ends_with("not trusted"));
     assert_eq!(outside.model.world().state, None);
+}
+
+#[tokio::test(start_paused = true)]
+async fn no_token_is_lost_to_a_stale_state_an_old_copy_or_a_missing_key() {
+    let yaml = file(1, 1);
+    let mut outside = deposited(&yaml).await;
+    let model = outside.model.clone();
+    let stale = model.world().state.clone().unwrap();
+    let id = &stale.owner.cluster_id;
+    pursue(&model, &yaml, Intent::default(), Errand::Rotate(Rotation::Token)).await.unwrap();
+    let newest = model.world().state.clone();
+    assert!(outside.recover(&yaml, id, None, true).await.unwrap_err().message.contains("a later token"));
+    outside.deposit(&yaml).await;
+
+    let copies = outside.objects.borrow().clone();
+    model.world().state = Some(stale.clone());
+    let vault = Vault { keyring: &outside.keyring, objects: &outside };
+    assert_eq!(model.operator(&yaml, Scope::Cluster).deposit(&vault).await.len(), 1);
+    assert_eq!(*outside.objects.borrow(), copies);
+
+    outside.keyring = Keyring::generate();
+    model.world().state.clone_from(&newest);
+    assert!(outside.recover(&yaml, id, None, true).await.unwrap_err().hint.unwrap().contains("--from servers"));
+    outside.recover(&yaml, id, Some(Origin::Servers), true).await.unwrap();
+    assert_eq!(model.world().state, newest);
 }
 
 #[tokio::test(start_paused = true)]
