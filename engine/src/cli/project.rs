@@ -4,6 +4,7 @@ use std::io::IsTerminal;
 use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
+use std::time::Duration;
 
 use ipnet::IpNet;
 
@@ -22,6 +23,8 @@ use crate::spec::{self, Cluster, Depth, Outside, Secrets, StateBucket};
 use crate::state::{Arbiter, Bucket, Dialogue, Keyring, Lock, SealedStore};
 
 const USUAL_FILE: &str = "cluster.yaml";
+/// A create outlives the run that sent it. A listing before it lands would lead to a twin, or leave it behind.
+const REQUESTS_IN_FLIGHT: Duration = Duration::from_secs(10);
 
 #[derive(clap::Args)]
 pub struct Source {
@@ -212,6 +215,10 @@ impl<'a> Project<'a> {
     pub async fn lock(&self, intent: impl Into<Intent>) -> Result<(Operator, Lock), Problem> {
         let store = Arc::new(self.store()?);
         let mut lock = self.lock_folder(&store)?;
+        if lock.was_abandoned() {
+            terminal::tell("The last run was cut off. Waiting for the cloud to finish what it was asked.\n");
+            tokio::time::sleep(REQUESTS_IN_FLIGHT).await;
+        }
         let operator = self.log_in(store.clone(), intent).await?;
         lock.extend_to(&store, &async || Ok(Arc::new(CloudArbiter(operator.cloud.clone())) as _)).await?;
         Ok((operator, lock))

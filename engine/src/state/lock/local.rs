@@ -10,6 +10,8 @@ use crate::state::file::{cannot, create_parent};
 
 pub(super) struct LocalLock {
     pub claim: Claim,
+    /// The last holder never gave it back.
+    pub was_abandoned: bool,
     file: File,
 }
 
@@ -27,10 +29,12 @@ impl LocalLock {
             TryLockError::Error(error) => cannot("lock", path, error),
         })?;
 
-        let claim = Claim::new(file.metadata().map_err(unwritable)?.ino(), Claim::read(&last_claim()))?;
+        let predecessor = Claim::read(&last_claim());
+        let was_abandoned = predecessor.is_some();
+        let claim = Claim::new(file.metadata().map_err(unwritable)?.ino(), predecessor)?;
         let line = claim.to_line();
         file.write_all_at(line.as_bytes(), 0).and_then(|()| file.set_len(line.len() as u64)).map_err(unwritable)?;
-        Ok(Self { claim, file })
+        Ok(Self { claim, was_abandoned, file })
     }
 
     /// Leaves no seat to the next holder. One that stays does no harm.
@@ -49,6 +53,18 @@ mod tests {
         let path = folder.path().join("demo.lock");
         let held = LocalLock::take(&path).unwrap();
         assert_eq!(LocalLock::take(&path).err().unwrap().message, format!("the cluster is locked by {}", held.claim));
+    }
+
+    #[test]
+    fn knows_whether_its_last_holder_gave_it_back() {
+        let folder = tempfile::tempdir().unwrap();
+        let take = || LocalLock::take(&folder.path().join("demo.lock")).unwrap();
+        assert!(!take().was_abandoned);
+        let second = take();
+        assert!(second.was_abandoned);
+        second.vacate();
+        drop(second);
+        assert!(!take().was_abandoned);
     }
 
     #[test]

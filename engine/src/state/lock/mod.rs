@@ -45,6 +45,11 @@ impl Lock {
         Ok(Self { is_accounted_for: store.bucket.is_none(), local, remote: Vec::new(), warn })
     }
 
+    /// Whether the last run in this folder was killed.
+    pub fn was_abandoned(&self) -> bool {
+        self.local.was_abandoned
+    }
+
     /// Locks the store's bucket too, if it has one.
     pub async fn extend_to(&mut self, store: &SealedStore, arbiter: &impl FindArbiter) -> Result<(), Problem> {
         let Some(mut remote) = RemoteLock::of(store, &self.local.claim) else { return Ok(()) };
