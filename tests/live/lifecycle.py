@@ -108,8 +108,10 @@ class Trial:
         machines = self.machines()
         node = min(machines)
         self.change("replace", node)
-        changed = [name for name, _ in self.machines().items() - machines.items()]
-        expect(changed == [node], f"a new machine for {node} alone")
+        # An agent's successor may have another number.
+        now = self.machines()
+        gone = [name for name, _ in machines.items() - now.items()]
+        expect(gone == [node] and len(now) == len(machines), f"a new machine for {node} alone")
         self.rke2w("status")
 
     def clean_up(self) -> bool:
