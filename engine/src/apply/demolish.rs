@@ -144,7 +144,10 @@ impl Operator {
                 .map_err(|error| Problem::new(error).during(format!("cannot remove {}", self.kubeconfig.display())))?;
         }
         if kept_buckets.is_empty() {
-            return Ok(if is_stateless { None } else { self.store.clear(&state.owner).map(|()| None)? });
+            if !is_stateless {
+                self.store.clear(&state.owner)?;
+            }
+            return Ok(None);
         }
         let tokens = (!is_stateless).then(|| self.store.retire(&state)).transpose()?;
         Ok(Some(Keepsake { cluster_id: state.owner.cluster_id, buckets: kept_buckets, tokens }))

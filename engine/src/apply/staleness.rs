@@ -10,8 +10,8 @@ use super::route::Routes;
 use crate::blueprint::Topology;
 use crate::cloud::{Inventory, Kind, Status};
 use crate::node::{NodeError, NodeFacts};
+use crate::plan::Scope;
 use crate::plan::staleness::{WAY_ON, check_servers};
-use crate::plan::{Observation, Scope};
 use crate::problem::Problem;
 use crate::state::State;
 
@@ -23,11 +23,11 @@ impl Operator {
                 Problem::new(format!("the state is out of date: it does not know the cluster's {kind}")).hint(WAY_ON)
             );
         }
-        let seen = Observation { nodes: self.probe_servers(state, inventory).await?, ..Observation::default() };
+        let servers = self.probe_servers(state, inventory).await?;
         let denial =
-            seen.nodes.values().find_map(|it| it.as_ref().err().filter(|it| matches!(it, NodeError::Denied { .. })));
+            servers.values().find_map(|it| it.as_ref().err().filter(|it| matches!(it, NodeError::Denied { .. })));
         let denial = denial.map(|denial| Problem::new(format!("the state may be out of date: {denial}")));
-        match check_servers(state, &seen).err().or(denial) {
+        match check_servers(state, &servers).err().or(denial) {
             Some(problem) => {
                 Err(problem.hint(format!("{WAY_ON}; --machines-only destroys without asking the servers")))
             }
@@ -37,15 +37,10 @@ impl Operator {
 
     /// A kind that the cluster has, though by this state it never did. So nothing else would list it.
     async fn unheard_of(&self, state: &State) -> Option<Kind> {
-        let services = self.cloud.identity().services;
-        let kinds = [
-            (Kind::LoadBalancer, services.load_balancers),
-            (Kind::Bucket, services.buckets),
-            (Kind::BucketKey, services.buckets),
-        ];
-        let unlisted = kinds.into_iter().filter(|(kind, exists)| *exists && !state.pins.ever.kinds.contains(kind));
+        let unlisted =
+            self.cloud.identity().services.optional_kinds().filter(|kind| !state.pins.ever.kinds.contains(kind));
         let find =
-            async |(kind, _)| self.cloud.list(&state.owner, kind).await.is_ok_and(|it| !it.is_empty()).then_some(kind);
+            async |kind| self.cloud.list(&state.owner, kind).await.is_ok_and(|it| !it.is_empty()).then_some(kind);
         join_all(unlisted.map(find)).await.into_iter().flatten().next()
     }
 

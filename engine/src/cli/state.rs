@@ -107,7 +107,7 @@ fn read_keys(given: &str) -> Result<Vec<Recipient>, Problem> {
         return Ok(vec![Recipient::parse(given).map_err(|problem| problem.during("no file has that name"))?]);
     }
     let text = Computer.read(given.as_ref(), MAX_KEY_FILE_BYTES).map_err(|error| Problem::new(error).during(given))?;
-    let lines = text.trim_start_matches('\u{feff}').lines().map(str::trim).zip(1..);
+    let lines = text.lines().map(str::trim).zip(1..);
     let lines = lines.filter(|(line, _)| !line.is_empty() && !line.starts_with('#'));
     let parse =
         |(line, number): (&str, usize)| Recipient::parse(line).map_err(|it| it.during(format!("{given}:{number}")));

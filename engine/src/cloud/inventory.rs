@@ -28,6 +28,11 @@ impl Inventory {
         self.owned.range(kind.key("")..).take_while(move |(key, _)| key.kind == kind).flat_map(|(_, twins)| twins)
     }
 
+    /// The credentials and S3 keys, which a rotation replaces together.
+    pub fn logins(&self) -> impl Iterator<Item = &Resource> {
+        self.of_kind(Kind::Credential).chain(self.of_kind(Kind::BucketKey))
+    }
+
     /// Each set of resources that share a key.
     pub fn twins(&self) -> impl Iterator<Item = (&Key, &[Resource])> {
         self.owned.iter().filter(|(_, twins)| twins.len() > 1).map(|(key, twins)| (key, twins.as_slice()))

@@ -115,6 +115,15 @@ pub struct Services {
     pub buckets: bool,
 }
 
+impl Services {
+    /// The kinds that the cloud has, of those that are listed only for a cluster that ever asked for them.
+    pub fn optional_kinds(self) -> impl Iterator<Item = Kind> {
+        let kinds =
+            [(Kind::LoadBalancer, self.load_balancers), (Kind::Bucket, self.buckets), (Kind::BucketKey, self.buckets)];
+        kinds.into_iter().filter_map(|(kind, exists)| exists.then_some(kind))
+    }
+}
+
 /// How the login checks the cloud's certificate, which the add-ons must do too.
 #[derive(Debug, Clone, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct Trust {

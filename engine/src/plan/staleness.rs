@@ -1,8 +1,10 @@
 //! An old copy of the state would give the servers their old secrets back, and revoke the new ones.
 
+use std::collections::BTreeMap;
+
 use super::Observation;
 use crate::blueprint::keys;
-use crate::cloud::Kind;
+use crate::node::{NodeError, NodeFacts};
 use crate::problem::Problem;
 use crate::render::witness::{FOLDER, Witness};
 use crate::state::State;
@@ -11,17 +13,17 @@ pub const WAY_ON: &str = "use the newest copy of the state, or fetch that with `
 
 /// It must see the state as it was loaded: a rotation that begins would pass for the one that it missed.
 pub fn check(state: &State, seen: &Observation) -> Result<(), Problem> {
-    check_servers(state, seen)?;
-    let logins = [Kind::Credential, Kind::BucketKey].into_iter().flat_map(|kind| seen.inventory.of_kind(kind));
-    match logins.map(|login| login.key()).find(|key| keys::generation_of(key) > state.login_generation) {
+    check_servers(state, &seen.nodes)?;
+    match seen.inventory.logins().map(|login| login.key()).find(|key| keys::generation_of(key) > state.login_generation)
+    {
         Some(newer) => Err(out_of_date(&format!("the cloud has the {newer}, from a later rotation")).hint(WAY_ON)),
         None => Ok(()),
     }
 }
 
 /// They know of a colleague's rotation too, whose credential this login cannot list.
-pub fn check_servers(state: &State, seen: &Observation) -> Result<(), Problem> {
-    for (node, facts) in seen.nodes.keys().filter_map(|node| Some((node, seen.facts(node)?))) {
+pub fn check_servers(state: &State, nodes: &BTreeMap<String, Result<NodeFacts, NodeError>>) -> Result<(), Problem> {
+    for (node, facts) in nodes.iter().filter_map(|(node, facts)| Some((node, facts.as_ref().ok()?))) {
         let is_news = |it: &Witness| facts.files.get(&it.path()).is_some_and(|digest| !it.is_known(digest, state));
         if let Some(witness) = Witness::ALL.into_iter().find(is_news) {
             let cause = format!("{node} has seen a later `rke2w rotate {}`", witness.name());

@@ -12,7 +12,7 @@ use super::Operator;
 use super::snapshots::Snapshot;
 use crate::blueprint::keys;
 use crate::cloud::Kind;
-use crate::plan::{Observation, Scope, staleness};
+use crate::plan::{Scope, staleness};
 use crate::problem::Problem;
 use crate::state::State;
 
@@ -48,10 +48,7 @@ impl Operator {
             if visit.servers().next().is_none() {
                 return Err(Problem::new("no server answers"));
             }
-            staleness::check_servers(
-                &live.state,
-                &Observation { nodes: visit.facts.clone(), ..Observation::default() },
-            )?;
+            staleness::check_servers(&live.state, &visit.facts)?;
             let (in_bucket, on_servers) =
                 futures::join!(self.deposit_in_bucket(&live, vault), servers::deposit(&visit));
             Ok(in_bucket.err().into_iter().chain(on_servers).collect())
@@ -89,8 +86,8 @@ impl Operator {
             succeed(&present, &mut state)?;
         }
         // After a rotation that was killed, the next plan issues the logins that this copy lacks.
-        let logins = [Kind::Credential, Kind::BucketKey].into_iter().flat_map(|it| outline.inventory.of_kind(it));
-        state.login_generation = logins.map(|it| keys::generation_of(&it.key())).fold(state.login_generation, u32::max);
+        let generations = outline.inventory.logins().map(|login| keys::generation_of(&login.key()));
+        state.login_generation = generations.fold(state.login_generation, u32::max);
         self.store.save(&state)?;
 
         let machines = outline.inventory.of_kind(Kind::Machine).map(|machine| machine.name.as_str());

@@ -117,7 +117,6 @@ impl Operator {
     async fn outline(&self, cluster_id: &str) -> Result<Outline, Problem> {
         let found = observe::loans(self, None).await?;
         let account = observe::account(self, None, found.clone()).await?;
-        let services = account.identity.services;
         // What would keep a new cluster from being built, such as an image that is gone, is no matter here.
         let blueprint =
             Blueprint::settle(&self.cluster, &*self.knowledge, Some(account), None, &mut Findings::default())?;
@@ -125,12 +124,7 @@ impl Operator {
         let owner = Owner { cluster_id: cluster_id.to_owned(), cluster_name: self.cluster.name.clone() };
         let mut state = State { owner, ..State::generate(&self.cluster.name, self.site(), blueprint.pins.clone())? };
         // An earlier file may have asked for more than this one.
-        let kinds = [
-            (Kind::LoadBalancer, services.load_balancers),
-            (Kind::Bucket, services.buckets),
-            (Kind::BucketKey, services.buckets),
-        ];
-        state.pins.ever.kinds.extend(kinds.into_iter().filter_map(|(kind, exists)| exists.then_some(kind)));
+        state.pins.ever.kinds.extend(self.cloud.identity().services.optional_kinds());
         let inventory = observe::cloud(self, Some(&state), &found).await?.inventory;
         Ok(Outline { state, blueprint, inventory })
     }
