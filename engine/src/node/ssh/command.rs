@@ -75,6 +75,7 @@ impl Command {
         let words = ["sudo", "-n", "bash", "-c", LOADER, "rke2w"];
         let line = shlex::try_join(words.into_iter().chain(self.arguments.iter().map(String::as_str)))
             .map_err(|error| self.failure(&error.to_string()))?;
+        tracing::debug!("SSH {address}: {}", self.action);
         let (mut reader, writer) = channel.split();
         let send = async {
             writer.exec(true, line).await?;

@@ -5,6 +5,7 @@ use std::net::SocketAddr;
 use std::slice;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
+use tokio::sync::Semaphore;
 use tokio::time::Instant;
 
 use super::command::Command;
@@ -13,11 +14,17 @@ use crate::node::{Jump, Login, NodeError, PublicKey, Target};
 
 /// Each tunnel takes one of the 1,024 file descriptors that the jump host's sshd usually has.
 const MOST_CONNECTIONS: usize = 512;
+/// A command keeps its connection open when the pool has let go of it, so these come on top.
+const MOST_COMMANDS: usize = 384;
+/// sshd takes 10 sessions on a connection (`MaxSessions`), and may still count one that has just ended.
+pub const MOST_COMMANDS_ON_A_NODE: usize = 8;
 
 pub struct Pool {
     dialer: Dialer,
     /// Each has a lock of its own, so a machine gets one handshake at a time and holds up no other.
     slots: Mutex<HashMap<Route, Arc<tokio::sync::Mutex<Slot>>>>,
+    commands: Semaphore,
+    commands_by_node: Mutex<HashMap<Route, Arc<Semaphore>>>,
     /// Host keys that nodes were told to give up, each with the key that follows it.
     successors: Mutex<Vec<(PublicKey, PublicKey)>>,
 }
@@ -50,11 +57,16 @@ pub struct Lease {
 
 impl Pool {
     pub fn new(dialer: Dialer) -> Self {
-        Self { dialer, slots: Mutex::default(), successors: Mutex::default() }
+        let (commands, commands_by_node) = (Semaphore::new(MOST_COMMANDS), Mutex::default());
+        Self { dialer, slots: Mutex::default(), commands, commands_by_node, successors: Mutex::default() }
     }
 
     pub async fn run(&self, node: &Target, command: &Command) -> Result<String, NodeError> {
+        let _turn = self.commands.acquire().await;
         let mut lease = self.connect(node).await?;
+        // After connecting, so that all who wait for a silent node hear of it at once.
+        let queue = self.queue_of(node);
+        let _turn_on_node = queue.acquire().await;
         let mut channel = lease.connection.open_session().await;
         if channel.is_err() && lease.reused {
             self.forget(node);
@@ -162,6 +174,11 @@ impl Pool {
         })?;
         slot.connection = Some(Arc::clone(&connection));
         Ok(Lease { connection, reused: false })
+    }
+
+    fn queue_of(&self, node: &Target) -> Arc<Semaphore> {
+        let new = || Arc::new(Semaphore::new(MOST_COMMANDS_ON_A_NODE));
+        Arc::clone(lock(&self.commands_by_node).entry(Route::to(node)).or_insert_with(new))
     }
 
     fn slot(&self, route: Route) -> Arc<tokio::sync::Mutex<Slot>> {

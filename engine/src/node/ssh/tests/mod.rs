@@ -147,6 +147,31 @@ async fn files_travel_on_standard_input() {
 }
 
 #[tokio::test]
+async fn any_number_of_files_takes_one_command() {
+    let (jump, node, target) = jump_and_node().await;
+    let file = |number| NodeFile { path: format!("/etc/{number}"), contents: "text".into(), mode: 0o600, owner: None };
+    ssh().push(&target, &(0..1000).map(file).collect::<Vec<_>>(), false).await.unwrap();
+    assert_eq!((logins(&jump, &node), last_words(&node).len()), ((1, 1), 1));
+}
+
+#[tokio::test]
+async fn a_node_gets_no_more_sessions_than_sshd_allows_and_its_queue_holds_up_no_other() {
+    let (busy, idle, ssh) = (Server::start("ubuntu", key(1)).await, Server::start("ubuntu", key(2)).await, ssh());
+    busy.state().answer = Answer::Silence;
+    let target = busy.target();
+    let fill_up = async {
+        while last_words(&busy).len() < pool::MOST_COMMANDS_ON_A_NODE {
+            busy.requested.notified().await;
+        }
+        ping(&ssh, &idle.target()).await.unwrap();
+    };
+    tokio::select! {
+        _ = join_all((0..30).map(|_| ping(&ssh, &target))) => panic!("a silent node has answered"),
+        () = fill_up => assert_eq!(last_words(&busy).len(), 8),
+    }
+}
+
+#[tokio::test]
 async fn a_cut_connection_is_replaced() {
     let ((jump, node, target), ssh) = (jump_and_node().await, ssh());
     ping(&ssh, &target).await.unwrap();
