@@ -72,6 +72,22 @@ fn a_create_that_had_no_effect_is_sent_again() {
 }
 
 #[test]
+fn ports_that_are_made_together_get_no_twins_whatever_comes_of_the_request() {
+    let (cloud, api, user) = scene();
+    user.edit(|cluster| cluster["agents"][0]["count"] = 4.into());
+    // With no groups to wait for, all ports are asked for at once.
+    user.edit(|cluster| cluster["security_groups"] = false.into());
+    cloud.inject(Fault::refuse("POST", "/ports", 429));
+    cloud.inject(Fault::lose_reply("POST", "/ports", 504).on_turns(2..=usize::MAX));
+
+    user.apply().succeeds();
+    let requests = cloud.take_requests();
+    assert!(requests.iter().any(|it| it.status == 504 && it.body.list("ports").len() > 1));
+    assert_eq!(api.inventory()["ports"].len(), 5 + 2, "one for each node, the router and the VIP");
+    user.has_nothing_to_do();
+}
+
+#[test]
 fn a_poll_that_fails_is_repeated() {
     let fail = |path| {
         [(2, 408), (3, 502), (4, 504), (5, 500)]

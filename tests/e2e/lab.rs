@@ -55,7 +55,7 @@ pub struct Nic {
     pub rules: Option<Vec<Rule>>,
 }
 
-#[derive(Serialize)]
+#[derive(Clone, Serialize)]
 pub struct Rule {
     pub protocol: String,
     pub ports: Option<(i64, i64)>,

@@ -94,7 +94,7 @@ impl Run<'_> {
             Ok(safety::may_drain(node, &serving.map(|(name, _)| name.as_str()).collect::<Vec<_>>()))
         })
         .await?;
-        self.save_record(node, |record| record.cordoned = true)?;
+        self.keeper.save_record(node, |record| record.cordoned = true).await?;
 
         let evict = async |patience, overrides_budgets| {
             self.ask_within(patience, &Task::Drain { node: node.to_owned(), overrides_budgets }, note).await
@@ -119,7 +119,7 @@ impl Run<'_> {
                 self.yield_vip(node, note).await?;
             }
         }
-        self.save(|state| {
+        self.keeper.save(|state| {
             state.nodes.get_mut(node).into_iter().for_each(|record| record.retired = true);
             let heir = state.members().next().map(str::to_owned).filter(|_| state.is_founder(node));
             heir.iter().for_each(|heir| state.found_on(heir));

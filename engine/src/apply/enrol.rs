@@ -65,7 +65,7 @@ impl Run<'_> {
             Some(HostKey::SingleUse(pair)) => {
                 let offered = self.nodes.offer_host_key(&self.target(&node.name)?).await?;
                 let pending = HostKey::Pending { single_use: pair.public, offered: offered.clone() };
-                self.save_record(&node.name, |record| record.host_key = pending)?;
+                self.keeper.save_record(&node.name, |record| record.host_key = pending).await?;
                 offered
             }
             Some(HostKey::Pending { offered, .. }) => offered,
@@ -76,7 +76,7 @@ impl Run<'_> {
         // Only a connection that the new key alone vouches for confirms the switch.
         target.login.host_keys = vec![offered.clone()];
         self.nodes.inspect(&target).await?;
-        Ok(self.save_record(&node.name, |record| record.host_key = HostKey::Own(offered))?)
+        Ok(self.keeper.save_record(&node.name, |record| record.host_key = HostKey::Own(offered)).await?)
     }
 
     pub async fn prepare(&self, node: &Node, note: Note<'_>) -> Result<(), Problem> {
@@ -106,11 +106,13 @@ impl Run<'_> {
     /// Brings the node's files and firewall up to date, and sends nothing if they are.
     pub async fn configure(&self, node: &Node, note: Note<'_>) -> Result<(), Problem> {
         self.discard_user_data(node, note).await?;
-        self.save_record(&node.name, |record| {
-            if record.enrolled_with.replace(self.blueprint.enrolment(node)).is_none() {
-                self.note_labels(node, record);
-            }
-        })?;
+        self.keeper
+            .save_record(&node.name, |record| {
+                if record.enrolled_with.replace(self.blueprint.enrolment(node)).is_none() {
+                    self.note_labels(node, record);
+                }
+            })
+            .await?;
         let guard = if self.blueprint.pins.security_groups { Guard::Unneeded } else { Guard::Revert };
         until(self.timeouts.ssh, note, async || {
             let target = self.target(&node.name)?;
@@ -127,7 +129,9 @@ impl Run<'_> {
             Ok(())
         })
         .await?;
-        self.save_record(&node.name, |record| record.authorized_keys.clone_from(&node.template.authorized_keys))
+        self.keeper
+            .save_record(&node.name, |record| record.authorized_keys.clone_from(&node.template.authorized_keys))
+            .await
     }
 
     pub async fn withdraw(&self, server: &Node, note: Note<'_>) -> Result<(), Problem> {
@@ -143,7 +147,7 @@ impl Run<'_> {
     pub async fn found(&self, node: &Node, note: Note<'_>) -> Result<(), Problem> {
         let machine = self.existing(&node.machine())?.id;
         safety::may_found(&self.state().foundation, &machine, &self.inventory())?;
-        self.save(|state| state.foundation = Foundation::Founding { node: node.name.clone(), machine })?;
+        self.keeper.save(|state| state.foundation = Foundation::Founding { node: node.name.clone(), machine })?;
 
         self.configure(node, note).await?;
         let begun = self.look_at(&node.name, note).await?.now;
@@ -152,7 +156,7 @@ impl Run<'_> {
             .await?
             .ca
             .ok_or_else(|| Problem::new("RKE2 is running, but has no certificate authority"))?;
-        self.save(|state| {
+        self.keeper.save(|state| {
             state.foundation = Foundation::Founded { ca, founder: node.name.clone() };
             state.history.note(begun, &state.server_token, node.template.rke2_version);
         })?;

@@ -20,7 +20,7 @@ impl Run<'_> {
                 self.resources.delete(&made, note).await?;
                 continue;
             };
-            return self.save(|state| state.credential = Some(self.stored(&made, secret.clone())));
+            return self.keeper.save(|state| state.credential = Some(self.stored(&made, secret.clone())));
         }
         Err(Problem::new(format!("the cloud's reply was lost {TRIES} times")).hint("run `rke2w apply` again"))
     }
@@ -29,7 +29,7 @@ impl Run<'_> {
         let secret = generate_secret()?;
         let spec = Spec::BucketKey(BucketKeySpec { secret: secret.clone() });
         let Some(made) = self.create_unless_refused(key, &spec, note).await? else { return Ok(()) };
-        self.save(|state| state.object_store.key = Some(self.stored(&made, secret)))?;
+        self.keeper.save(|state| state.object_store.key = Some(self.stored(&made, secret)))?;
         self.remember(made);
         Ok(())
     }
@@ -44,10 +44,10 @@ impl Run<'_> {
             if let Ok(idle) = idle {
                 self.resources.delete(&idle, note).await?;
             }
-            return self.save(|state| state.object_store.key = None);
+            return self.keeper.save(|state| state.object_store.key = None);
         };
         self.remember(made);
-        self.save(|state| state.object_store.note_bucket(self.inventory().bucket()))
+        self.keeper.save(|state| state.object_store.note_bucket(self.inventory().bucket()))
     }
 
     /// A cluster is of use without the object store, unless the user insists on it.
@@ -66,7 +66,7 @@ impl Run<'_> {
             Err(refusal) => mask(&refusal.message),
         };
         self.warnings.borrow_mut().push(snapshots_stay_on_servers(&refusal));
-        self.save(|state| state.object_store.refusal = Some(refusal)).map(|()| None)
+        self.keeper.save(|state| state.object_store.refusal = Some(refusal)).map(|()| None)
     }
 
     fn stored(&self, made: &Resource, secret: Secret) -> StoredCredential {

@@ -2,6 +2,7 @@
 
 mod arbiter;
 pub mod bench;
+mod bulk;
 pub mod checkup;
 mod cluster;
 mod defrag;
@@ -9,6 +10,7 @@ mod demolish;
 mod disrupt;
 mod enrol;
 mod issue;
+mod keeper;
 mod observe;
 mod operation;
 mod preflight;
@@ -44,7 +46,8 @@ pub use self::preflight::preflight;
 pub use self::progress::{Outcome, Progress, interrupted};
 use self::run::Run;
 pub use self::sweep::{KeptVolume, VolumeFate};
-use crate::cloud::{Cloud, Knowledge};
+use crate::blueprint::{Account, Inquiry};
+use crate::cloud::{Cloud, Inventory, Knowledge};
 use crate::node::{KeyPair, Nodes};
 use crate::plan::{self, Action, Intent, Observation, Plan};
 use crate::problem::{Findings, Problem};
@@ -87,6 +90,8 @@ pub struct Applied {
     pub api: Option<Ipv4Addr>,
     /// What only doing it could show.
     pub warnings: Vec<Problem>,
+    /// What the cloud has now.
+    pub inventory: Inventory,
 }
 
 impl Operator {
@@ -101,17 +106,29 @@ impl Operator {
             self.refuse_second_cluster().await?;
         }
         let found = observe::loans(self, state.as_ref()).await?;
-        let (account, seen) = futures::try_join!(
-            observe::account(self, state.as_ref(), found.clone()),
+        let is_routine = *errand == Errand::Apply
+            && intent.replace.is_none()
+            && !intent.wants_new_images
+            && state.as_ref().is_some_and(|state| state.operation.is_none());
+        let inquiry = if is_routine { Inquiry::Brief } else { Inquiry::Full };
+        let (mut account, seen) = futures::try_join!(
+            observe::account(self, state.as_ref(), found.clone(), inquiry),
             observe::cluster(self, state.as_ref(), &found)
         )?;
         state.iter().try_for_each(|state| plan::staleness::check(state, &seen))?;
-        let findings = self.findings.clone();
+        let plan_with = |account: Account, state: Option<&State>| {
+            plan::plan(&self.cluster, &*self.knowledge, Some(account), state, &seen, intent, self.findings.clone())
+        };
+        if is_routine {
+            // Most plans find nothing to do. Any other is made again, with all that the account shows.
+            if let Some(plan) = plan_with(account, state.as_ref()).ok().filter(Plan::is_passive) {
+                return Ok(Proposal { plan, state, seen });
+            }
+            account = observe::account(self, state.as_ref(), found, Inquiry::Full).await?;
+        }
         // An image is pinned until the user asks for its newest build.
         state.iter_mut().filter(|_| intent.wants_new_images).for_each(|state| state.pins.images.clear());
-        let plan = |state: Option<&State>| {
-            plan::plan(&self.cluster, &*self.knowledge, Some(account.clone()), state, &seen, intent, findings.clone())
-        };
+        let plan = |state: Option<&State>| plan_with(account.clone(), state);
 
         let before = state.clone().map(|state| State { operation: None, ..state });
         let is_new = match &mut state {
@@ -119,10 +136,7 @@ impl Operator {
             None if *errand == Errand::Apply && intent.replace.is_none() => false,
             None => return Err(self.no_state().into()),
         };
-        if is_new
-            && errand.needs_converged_cluster()
-            && !plan(before.as_ref())?.steps.iter().all(|it| it.action.is_passive())
-        {
+        if is_new && errand.needs_converged_cluster() && !plan(before.as_ref())?.is_passive() {
             let problem = Problem::new("the cluster is not as its file says, and a rotation would change that too");
             return Err(problem.hint("run `rke2w apply` first").into());
         }
@@ -184,7 +198,7 @@ impl Operator {
                     self.store.save(&State { pins, ..state })?;
                 }
             }
-            return Ok(Applied { api, warnings: Vec::new() });
+            return Ok(Applied { api, warnings: Vec::new(), inventory: seen.inventory });
         }
         let state = match state {
             Some(state) => state,
@@ -196,7 +210,8 @@ impl Operator {
             let warnings = run.warnings.take().into_iter().chain(way_on(&plan, &run.state())).collect();
             Findings { warnings, ..failure }
         })?;
-        Ok(Applied { api: run.api(), warnings: run.warnings.take() })
+        let inventory = run.inventory().clone();
+        Ok(Applied { api: run.api(), warnings: run.warnings.take(), inventory })
     }
 
     /// A node's full name, given with or without the cluster's in front.

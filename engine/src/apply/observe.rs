@@ -11,7 +11,7 @@ use super::progress::Note;
 use super::route::Routes;
 use super::wait::until;
 use crate::blueprint::borrowed::{self, Found};
-use crate::blueprint::{self, Account, Topology};
+use crate::blueprint::{self, Account, Inquiry, Topology};
 use crate::cloud::{CloudError, Inventory, Key, Kind, Reference, Status};
 use crate::node::{NodeError, Unit};
 use crate::plan::{Observation, Scope};
@@ -22,13 +22,22 @@ use crate::state::State;
 /// Somebody is waiting at a prompt, so a cloud that keeps failing is reported soon.
 const PATIENCE: Duration = Duration::from_secs(30);
 
-pub(super) async fn account(operator: &Operator, state: Option<&State>, found: Found) -> Result<Account, Problem> {
+pub(super) async fn account(
+    operator: &Operator,
+    state: Option<&State>,
+    found: Found,
+    inquiry: Inquiry,
+) -> Result<Account, Problem> {
     let identity = operator.cloud.identity().clone();
-    let query =
-        blueprint::catalog_query(&operator.cluster, &operator.knowledge.describe(Some(&identity.region))?, state);
+    let profile = operator.knowledge.describe(Some(&identity.region))?;
+    let query = blueprint::catalog_query(&operator.cluster, &profile, state, inquiry);
+    let quotas = async || match inquiry {
+        Inquiry::Full => operator.cloud.read_quotas().await,
+        Inquiry::Brief => Ok(Vec::new()),
+    };
     let (catalog, quotas) = futures::try_join!(
         read(operator, "the catalog", async || operator.cloud.read_catalog(&query).await),
-        read(operator, "the quotas", async || operator.cloud.read_quotas().await),
+        read(operator, "the quotas", quotas),
     )?;
     Ok(Account { identity, catalog, quotas, found, secrets: operator.secrets.clone() })
 }

@@ -18,19 +18,19 @@ impl Run<'_> {
             Spec::Credential => return self.issue_credential(key, note).await,
             Spec::BucketKey(_) => return self.issue_bucket_key(key, note).await,
             Spec::Bucket => return self.make_bucket(key, note).await,
-            Spec::Machine(machine) => machine.user_data = self.register(&key.name)?,
+            Spec::Machine(machine) => machine.user_data = self.register(&key.name).await?,
             Spec::Interface(interface) => self.allow_vip(key, interface),
             _ => {}
         }
         if let (true, Spec::Interface(interface)) = (self.blueprint.keeps(key.kind), &spec) {
             let assigned = self.blueprint.assign_address(interface.clone(), &self.inventory())?;
-            return self.keep_interface(key, assigned);
+            return self.keep_interface(key, assigned).await;
         }
         let resource = self.resources.create(key, &spec, note).await?;
         self.settle(resource, planned, note).await?;
         match key.kind {
             // Its root disk is new, which ends a rebuild that was cut short with the old machine gone.
-            Kind::Machine => self.save_record(&key.name, |record| record.rebuild = None),
+            Kind::Machine => self.keeper.save_record(&key.name, |record| record.rebuild = None).await,
             _ => Ok(()),
         }
     }
@@ -38,7 +38,7 @@ impl Run<'_> {
     pub async fn update(&self, key: &Key, planned: &Spec<Key>, note: Note<'_>) -> Result<(), Problem> {
         let (current, target) = (self.existing(key)?, self.target_of(planned)?);
         if let (true, Spec::Interface(interface)) = (self.blueprint.keeps(key.kind), target(&current)) {
-            return self.keep_interface(key, interface);
+            return self.keep_interface(key, interface).await;
         }
         let is_borrowed = self.inventory().is_borrowed(key);
         let resource = match is_borrowed {
@@ -51,10 +51,10 @@ impl Run<'_> {
         self.settle(resource, planned, note).await
     }
 
-    fn keep_interface(&self, key: &Key, interface: InterfaceSpec) -> Result<(), Problem> {
-        self.save(|state| _ = state.interfaces.insert(key.name.clone(), interface.clone()))?;
-        self.remember(kept_interface(&key.name, interface));
-        Ok(())
+    async fn keep_interface(&self, key: &Key, interface: InterfaceSpec) -> Result<(), Problem> {
+        // First, so that no other step takes its address during the save.
+        self.remember(kept_interface(&key.name, interface.clone()));
+        self.keeper.save_with_others(|state| _ = state.interfaces.insert(key.name.clone(), interface)).await
     }
 
     pub async fn settle(&self, resource: Resource, planned: &Spec<Key>, note: Note<'_>) -> Result<(), Problem> {
@@ -75,9 +75,9 @@ impl Run<'_> {
             return Ok(());
         }
         // It is forgotten first, so that no later run gives the servers a key that is revoked.
-        self.save(|state| _ = state.object_store.key.take_if(|key| is_in_use(key)))?;
+        self.keeper.save(|state| _ = state.object_store.key.take_if(|key| is_in_use(key)))?;
         match self.blueprint.keeps(resource.spec.kind()) {
-            true => self.save(|state| _ = state.interfaces.remove(&resource.name))?,
+            true => self.keeper.save_with_others(|state| _ = state.interfaces.remove(&resource.name)).await?,
             false => self.resources.delete(resource, note).await?,
         }
         self.forget(resource);
@@ -86,7 +86,7 @@ impl Run<'_> {
             state.nodes.get(&resource.name).is_some_and(|it| it.retired) || outlives_machine(state, &resource.name)
         };
         if resource.spec.kind() == Kind::Machine && !is_member(&self.state()) {
-            self.save(|state| _ = state.nodes.remove(&resource.name))?;
+            self.keeper.save_with_others(|state| _ = state.nodes.remove(&resource.name)).await?;
         }
         Ok(())
     }
@@ -114,11 +114,14 @@ impl Run<'_> {
     }
 
     /// Saves a new machine's host key, and renders the user-data that holds it.
-    pub fn register(&self, name: &str) -> Result<UserData, Problem> {
+    pub async fn register(&self, name: &str) -> Result<UserData, Problem> {
         let machine = match self.blueprint.bastion.as_ref().filter(|bastion| bastion.name == name) {
-            Some(bastion) => self.register_bastion(bastion).map(|()| bastion),
-            None => self.node(name).and_then(|node| self.register_node(node).map(|()| node)),
-        }?;
+            Some(bastion) => self.register_bastion(bastion).map(|()| bastion)?,
+            None => {
+                let node = self.node(name)?;
+                self.register_node(node).await.map(|()| node)?
+            }
+        };
         first_boot::compress(&self.render(|renderer| renderer.machine_user_data(machine)?.complete())?)
     }
 
@@ -130,10 +133,10 @@ impl Run<'_> {
             host_key: earlier.map_or_else(generate_key_pair, Ok)?,
             built_with: self.blueprint.bastion_build(bastion, &self.state()),
         };
-        self.save(|state| state.bastion = Some(record))
+        self.keeper.save(|state| state.bastion = Some(record))
     }
 
-    fn register_node(&self, node: &Node) -> Result<(), Problem> {
+    async fn register_node(&self, node: &Node) -> Result<(), Problem> {
         // A key that an interrupted run sent stays valid, in case its machine turns up after all.
         let sent = self.state().nodes.get(&node.name).map(|record| record.host_key.clone());
         let host_key = match sent {
@@ -141,7 +144,7 @@ impl Run<'_> {
             _ => HostKey::SingleUse(generate_key_pair()?),
         };
         let mut record = self.blueprint.record(node, host_key);
-        self.save(|state| {
+        let register = |state: &mut State| {
             if let Some(old) = state.nodes.get(&node.name).filter(|_| outlives_machine(state, &node.name)).cloned() {
                 // Its volumes are the old ones, and no larger than they were. Fixed ones are as wanted, or new.
                 record
@@ -153,7 +156,8 @@ impl Run<'_> {
                 record = NodeRecord { labels, taints, rebuild, enrolled_with, ..record };
             }
             state.nodes.insert(node.name.clone(), record);
-        })
+        };
+        self.keeper.save_with_others(register).await
     }
 }
 

@@ -48,7 +48,10 @@ impl Operator {
     pub async fn look_up(&self) -> Result<Live, Problem> {
         let state = self.load_state()?.ok_or_else(|| self.no_state())?;
         let inventory = observe::cloud(self, Some(&state), &observe::loans(self, Some(&state)).await?).await?.inventory;
+        Ok(self.live(state, inventory))
+    }
 
+    pub(super) fn live(&self, state: State, inventory: Inventory) -> Live {
         let topology = Topology::of(&self.cluster, state.pins.front, state.pins.public_machines);
         let written = self.cluster.nodes().map(|(name, pool, _)| (name, Some(pool.name.clone())));
         let names = written.chain(state.nodes.keys().map(|name| (name.clone(), None)));
@@ -62,7 +65,7 @@ impl Operator {
         });
         let hosts = hosts.sorted_by_key(|host| host.role).collect();
         let snapshots = self.snapshots_url(&state);
-        Ok(Live { state, inventory, topology, snapshots, hosts })
+        Live { state, inventory, topology, snapshots, hosts }
     }
 
     fn snapshots_url(&self, state: &State) -> Option<String> {

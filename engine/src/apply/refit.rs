@@ -18,7 +18,9 @@ impl Run<'_> {
             Refit::Resize => {
                 self.see_through(node, &cloud::Refit::Resize(Id(node.template.flavor_id.clone())), "", note).await??;
                 let flavor = node.template.pool.flavor.clone();
-                self.save_record(&node.name, |record| _ = record.built_with.insert("flavor".to_owned(), flavor))
+                self.keeper
+                    .save_record(&node.name, |record| _ = record.built_with.insert("flavor".to_owned(), flavor))
+                    .await
             }
             Refit::Rebuild(spec) => self.rebuild(node, spec, note).await,
         }
@@ -43,13 +45,13 @@ impl Run<'_> {
             .and_then(|it| it.rebuild.clone());
         let mark = begun.map_or_else(|| generate_mark("rebuild"), Ok)?;
         // First, so that no run takes the machine for finished once its record is that of the new one.
-        self.save_record(&node.name, |record| record.rebuild = Some(mark.clone()))?;
-        let rebuild = Rebuild { image: node.template.image_id.clone(), user_data: self.register(&node.name)? };
+        self.keeper.save_record(&node.name, |record| record.rebuild = Some(mark.clone())).await?;
+        let rebuild = Rebuild { image: node.template.image_id.clone(), user_data: self.register(&node.name).await? };
         if self.see_through(node, &cloud::Refit::Rebuild(rebuild), &mark, note).await?.is_err() {
             self.delete(&self.existing(&node.machine())?, note).await?;
             self.create(&node.machine(), spec, note).await?;
         }
-        self.save_record(&node.name, |record| record.rebuild = None)
+        self.keeper.save_record(&node.name, |record| record.rebuild = None).await
     }
 
     /// The inner error is the cloud's word that it cannot do this.

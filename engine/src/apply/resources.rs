@@ -7,6 +7,7 @@ use std::time::Duration;
 use tokio::sync::Mutex;
 use tokio::time::{Instant, sleep, sleep_until};
 
+use super::bulk::Bulk;
 use super::progress::Note;
 use super::wait::{Setback, until};
 use crate::cloud::{Cloud, CloudError, Deletion, ErrorKind, Key, Kind, Owner, Resource, Spec, Status};
@@ -18,11 +19,15 @@ const REQUEST_PATIENCE: Duration = Duration::from_secs(90);
 pub(super) const LISTING_LAG: Duration = Duration::from_millis(7500);
 /// After a create with an unknown outcome, the pauses before each look for it. They add up to the lag.
 const LOOKS: [Duration; 3] = [Duration::from_millis(500), Duration::from_secs(2), Duration::from_secs(5)];
+/// A listing of many machines is hard work for a cloud, so polls rest this many times as long as it took.
+const REST_PER_WORK: u32 = 3;
+const LONGEST_REST: Duration = Duration::from_secs(4);
 
 pub(super) struct Resources<'a> {
     cloud: &'a dyn Cloud,
     owner: Owner,
     patience: Duration,
+    bulk: Bulk,
     listings: HashMap<Kind, Mutex<Option<Listing>>>,
     /// Until then, a listing may show what this run has deleted.
     haunted_until: Cell<Instant>,
@@ -30,13 +35,14 @@ pub(super) struct Resources<'a> {
 
 struct Listing {
     begun: Instant,
+    next_poll: Instant,
     resources: Vec<Resource>,
 }
 
 impl<'a> Resources<'a> {
     pub fn new(cloud: &'a dyn Cloud, owner: Owner, patience: Duration) -> Self {
         let listings = Kind::ALL.map(|kind| (kind, Mutex::default())).into();
-        Self { cloud, owner, patience, listings, haunted_until: Instant::now().into() }
+        Self { cloud, owner, patience, bulk: Bulk::default(), listings, haunted_until: Instant::now().into() }
     }
 
     /// Creates a resource, or finds the one that a failed request made. It may not be ready yet.
@@ -70,7 +76,7 @@ impl<'a> Resources<'a> {
                 }
                 looks = later;
             }
-            let result = self.cloud.create(&self.owner, &key.name, spec).await;
+            let result = self.bulk.create(self.cloud, &self.owner, &key.name, spec).await;
             // Even a throttled create may have made its first part.
             looks = match &result {
                 Err(CloudError { kind: ErrorKind::OutcomeUnknown, .. }) => &LOOKS,
@@ -133,7 +139,10 @@ impl<'a> Resources<'a> {
         until(self.patience, note, async || {
             let mut current = match known.take() {
                 Some(current) => current,
-                None => self.refresh(&resource, &mut since).await?,
+                None => {
+                    self.rest(resource.spec.kind(), since).await;
+                    self.refresh(&resource, &mut since).await?
+                }
             };
             // A load balancer takes one change at a time.
             let is_behind = |it: &Resource| it.spec.kind() == Kind::LoadBalancer && target(it) != it.spec;
@@ -174,6 +183,7 @@ impl<'a> Resources<'a> {
         }
         let mut since = Instant::now();
         until(self.patience, note, async || {
+            self.rest(resource.spec.kind(), since).await;
             match self.find(resource.spec.kind(), &mut since, |it| it.id == resource.id).await? {
                 None => Ok(()),
                 Some(Resource { status: Status::Failed(fault), .. }) => {
@@ -194,6 +204,15 @@ impl<'a> Resources<'a> {
         found.ok_or_else(|| Setback::not_yet("the cloud does not list it"))
     }
 
+    /// Holds back a poll that would need a new listing, while the last one is too recent.
+    async fn rest(&self, kind: Kind, since: Instant) {
+        let Some(latest) = self.listings.get(&kind) else { return };
+        let due = latest.lock().await.as_ref().filter(|it| it.begun <= since).map(|it| it.next_poll);
+        if let Some(due) = due {
+            sleep_until(due).await;
+        }
+    }
+
     /// Searches a listing that was begun after `since`, which it moves on. All who wait for one
     /// kind share their listings, so the requests do not grow with the cluster.
     async fn find(
@@ -208,7 +227,9 @@ impl<'a> Resources<'a> {
             Some(listing) if listing.begun > *since => listing,
             stale => {
                 let begun = Instant::now();
-                stale.insert(Listing { begun, resources: self.cloud.list(&self.owner, kind).await? })
+                let resources = self.cloud.list(&self.owner, kind).await?;
+                let next_poll = Instant::now() + (REST_PER_WORK * begun.elapsed()).min(LONGEST_REST);
+                stale.insert(Listing { begun, next_poll, resources })
             }
         };
         *since = listing.begun;

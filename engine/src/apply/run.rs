@@ -5,6 +5,7 @@ use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::Arc;
 
 use super::Operator;
+use super::keeper::Keeper;
 use super::progress::Note;
 use super::resources::Resources;
 use super::route::Routes;
@@ -15,7 +16,7 @@ use crate::plan::{Action, BEFORE_RESTORE, Observation};
 use crate::problem::Problem;
 use crate::render::Renderer;
 use crate::spec::Timeouts;
-use crate::state::{NodeRecord, State, StoredCredential};
+use crate::state::{State, StoredCredential};
 
 /// Steps only wait for the network, so they share one task, and its cells need no locks.
 pub(super) struct Run<'a> {
@@ -23,13 +24,13 @@ pub(super) struct Run<'a> {
     pub blueprint: &'a Blueprint,
     pub timeouts: Timeouts,
     pub resources: Resources<'a>,
+    pub keeper: Keeper<'a>,
     pub nodes: Arc<dyn Nodes>,
     /// Held while a server restarts.
     pub restart_turn: tokio::sync::Mutex<()>,
     pub warnings: RefCell<Vec<Problem>>,
     /// A server that answered when the plan was made.
     answering: Option<String>,
-    state: RefCell<State>,
     inventory: RefCell<Inventory>,
 }
 
@@ -51,7 +52,6 @@ impl<'a> Run<'a> {
         if state.object_store.refusal.is_none() {
             state.object_store.note_bucket(seen.inventory.bucket());
         }
-        operator.store.save(&state)?;
         let timeouts = operator.cluster.timeouts;
         let answering = blueprint.topology.doors(&state).find(|server| seen.facts(server).is_some()).map(str::to_owned);
         Ok(Self {
@@ -63,7 +63,7 @@ impl<'a> Run<'a> {
             restart_turn: tokio::sync::Mutex::default(),
             warnings: RefCell::default(),
             answering,
-            state: state.into(),
+            keeper: Keeper::begin(&*operator.store, state)?,
             inventory: seen.inventory.into(),
         })
     }
@@ -108,22 +108,7 @@ impl<'a> Run<'a> {
     }
 
     pub fn state(&self) -> Ref<'_, State> {
-        self.state.borrow()
-    }
-
-    /// Changes the state. No step sees the change before it is saved.
-    pub fn save(&self, change: impl FnOnce(&mut State)) -> Result<(), Problem> {
-        let mut changed = self.state().clone();
-        change(&mut changed);
-        if changed != *self.state() {
-            self.operator.store.save(&changed)?;
-            self.state.replace(changed);
-        }
-        Ok(())
-    }
-
-    pub fn save_record(&self, node: &str, change: impl FnOnce(&mut NodeRecord)) -> Result<(), Problem> {
-        self.save(|state| _ = state.nodes.get_mut(node).map(change))
+        self.keeper.state()
     }
 
     pub fn inventory(&self) -> Ref<'_, Inventory> {

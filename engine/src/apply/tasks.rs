@@ -20,8 +20,10 @@ impl Run<'_> {
         }
         until(self.patience_for(task), note, async || self.attempt(node, task).await).await?;
         match task {
-            Task::Install(version) => self.save_record(node, |record| record.rke2_version = *version),
-            Task::GrowFileSystems(sizes) => self.save_record(node, |record| record.sizes.extend(sizes.clone())),
+            Task::Install(version) => self.keeper.save_record(node, |record| record.rke2_version = *version).await,
+            Task::GrowFileSystems(sizes) => {
+                self.keeper.save_record(node, |record| record.sizes.extend(sizes.clone())).await
+            }
             _ => Ok(()),
         }
     }
@@ -36,7 +38,7 @@ impl Run<'_> {
                 return Err(operation::has_quorum());
             }
         }
-        self.save(|state| {
+        self.keeper.save(|state| {
             state.pins.rke2_version = self.blueprint.pins.rke2_version;
             state.pins.addon_versions.clone_from(&self.blueprint.pins.addon_versions);
             state.operation.iter_mut().for_each(|operation| operation.is_committed = true);
@@ -50,13 +52,15 @@ impl Run<'_> {
             Task::RemoveMember(_) => result.map_err(|problem| {
                 problem.hint("run the same command again; if etcd has lost quorum, `rke2w restore --quorum` first")
             }),
-            Task::Uncordon(node) => result.and_then(|()| self.save_record(node, |record| record.cordoned = false)),
-            Task::Relabel(relabelling) => {
-                let node = self.node(&relabelling.node)?;
-                result.and_then(|()| self.save_record(&node.name, |record| self.note_labels(node, record)))
+            Task::Uncordon(node) if result.is_ok() => {
+                self.keeper.save_record(node, |record| record.cordoned = false).await
             }
-            Task::Forget(node) => {
-                result.and_then(|()| self.save(|it| it.nodes.retain(|name, it| name != node || !it.retired)))
+            Task::Relabel(relabelling) if result.is_ok() => {
+                let node = self.node(&relabelling.node)?;
+                self.keeper.save_record(&node.name, |record| self.note_labels(node, record)).await
+            }
+            Task::Forget(node) if result.is_ok() => {
+                self.keeper.save_with_others(|it| it.nodes.retain(|name, it| name != node || !it.retired)).await
             }
             _ => result,
         }
@@ -107,7 +111,7 @@ impl Run<'_> {
 
         if purpose == BEFORE_UPGRADE {
             let (now, version) = (self.look_at(&server, note).await?.now, self.blueprint.pins.rke2_version);
-            self.save(|state| state.history.note(now, &state.server_token, version))?;
+            self.keeper.save(|state| state.history.note(now, &state.server_token, version))?;
         }
         Ok(())
     }
@@ -127,6 +131,6 @@ impl Run<'_> {
         let clock =
             async || self.ask_a_member(async |target| self.nodes.inspect(target).await.map(|it| Some(it.now))).await;
         let now = until(self.timeouts.ssh, note, clock).await?;
-        self.save(|state| operation::advance(state, now, |name| self.blueprint.node(name).is_some()))
+        self.keeper.save(|state| operation::advance(state, now, |name| self.blueprint.node(name).is_some()))
     }
 }

@@ -230,14 +230,33 @@ impl Blueprint {
     }
 }
 
+/// How much of an account is read.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Inquiry {
+    Full,
+    /// Enough to tell that a cluster needs no change: no quotas, and nothing that the state has pinned.
+    Brief,
+}
+
 /// What to ask the catalog for: each image as the user names it, and as it was pinned.
-pub fn catalog_query(cluster: &Cluster, profile: &Description, state: Option<&State>) -> CatalogQuery {
-    let default = default_image(profile, state);
+pub fn catalog_query(
+    cluster: &Cluster,
+    profile: &Description,
+    state: Option<&State>,
+    inquiry: Inquiry,
+) -> CatalogQuery {
+    let (default, is_full) = (default_image(profile, state), inquiry == Inquiry::Full);
     let names = cluster.machine_pools().filter_map(|pool| pool.image.clone().or_else(|| default.clone()));
-    let pinned = |name: &str| Some(state?.pins.images.get(name)?.0.clone());
+    let forms = |name: String| {
+        let pinned = state.and_then(|state| state.pins.images.get(&name)).map(ToString::to_string);
+        let named = (is_full || pinned.is_none()).then_some(name);
+        pinned.into_iter().chain(named)
+    };
     CatalogQuery {
-        images: names.flat_map(|name| [pinned(&name), Some(name)]).flatten().unique().collect(),
+        images: names.flat_map(forms).unique().collect(),
         key_pairs: cluster.machine_pools().any(|pool| pool.machine.marks.key_pair.is_some()),
+        external_networks: is_full || cluster.network.external.is_some(),
+        volume_types: is_full || cluster.addons.storage_classes.iter().flatten().any(|it| it.volume_type.is_some()),
         flavors: cluster.machine_pools().map(|pool| pool.flavor.clone()).unique().collect(),
     }
 }

@@ -104,7 +104,8 @@ pub async fn pursue(
     let result = operator.pursue(errand, approve).await;
     // A run that was refused may have been so for a stale state, which must replace no copy.
     if result.is_ok() || operator.store.load().is_ok_and(|after| after != before) {
-        terminal::warn(operator.deposit(&Vault { keyring: &Keyring::of_user()?, objects: &S3 }).await);
+        let inventory = result.as_ref().ok().map(|(_, applied)| applied.inventory.clone());
+        terminal::warn(operator.deposit(&Vault { keyring: &Keyring::of_user()?, objects: &S3 }, inventory).await);
     }
     let (mut plan, applied) = result?;
     terminal::warn(applied.warnings.clone());

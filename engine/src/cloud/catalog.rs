@@ -36,6 +36,8 @@ pub struct ExternalNetwork {
 pub struct CatalogQuery {
     pub images: Vec<String>,
     pub key_pairs: bool,
+    pub external_networks: bool,
+    pub volume_types: bool,
     pub flavors: Vec<String>,
 }
 

@@ -70,6 +70,10 @@ pub trait Cloud: Send + Sync {
     }
     async fn find(&self, reference: &Reference) -> Result<Vec<Resource>, CloudError>;
     async fn create(&self, owner: &Owner, key: &str, spec: &Spec) -> Result<Resource, CloudError>;
+    /// All or none, by one request.
+    async fn create_together(&self, _owner: &Owner, _wanted: &[(String, Spec)]) -> Result<Vec<Resource>, CloudError> {
+        Err(CloudError::new(ErrorKind::Invalid, "the cloud makes one resource at a time"))
+    }
     async fn update(&self, owner: &Owner, current: &Resource, spec: &Spec) -> Result<Resource, CloudError>;
     async fn delete(&self, owner: &Owner, current: &Resource) -> Result<Deletion, CloudError>;
     /// Takes a refit's next step, and says whether it is over.

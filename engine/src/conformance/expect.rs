@@ -7,6 +7,7 @@ use ipnet::{IpNet, Ipv4Net};
 use crate::cloud::{
     Detail, Listener, MachineSpec, NetworkReference, PortRange, Reference, Resource, Rule, Source, Spec, Traffic,
 };
+use crate::problem::Problem;
 
 /// In a range for documentation, where nothing answers.
 const NOWHERE: Ipv4Addr = Ipv4Addr::new(192, 0, 2, 53);
@@ -74,4 +75,8 @@ pub fn changed(mut spec: Spec) -> Option<Spec> {
         _ => return None,
     }
     Some(spec)
+}
+
+pub fn require(is_so: bool, otherwise: &str) -> Result<(), Problem> {
+    if is_so { Ok(()) } else { Err(Problem::new(otherwise)) }
 }

@@ -1,18 +1,20 @@
 //! The checks against a real cloud. The resources are those that the planner wants for a small
 //! cluster, so they are what a driver will really be asked for.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
+use futures::future::join_all;
 use itertools::Itertools;
 use serde_json::json;
 use tokio::sync::watch;
 
+use super::expect::{self, require};
 use super::sample::{CLUSTER_NAME, DISK_GIB, Sample, has_private_network, smallest};
-use super::{Check, expect};
+use super::{Check, lock};
 use crate::apply::bench::{Bench, read};
 use crate::apply::preflight;
 use crate::blueprint::{Account, borrowed, kept_interface};
-use crate::cloud::{Catalog, CatalogQuery, Cloud, Description, Detail, Flavor, Identity, Inventory, Key, Kind};
+use crate::cloud::{Catalog, CatalogQuery, Cloud, Description, Detail, Flavor, Id, Identity, Inventory, Key, Kind};
 use crate::cloud::{Knowledge, Owner, Resource, Spec};
 use crate::plan::{self, Action, Observation, Plan, Scope, reconciled, teardown};
 use crate::problem::{Findings, Problem};
@@ -20,7 +22,8 @@ use crate::render::first_boot;
 use crate::spec::{Cluster, Secrets};
 use crate::state::generate_secret;
 
-/// The second shows that a deletion frees all that a resource held, such as its name.
+/// The second shows that a deletion frees all that a resource held, such as its name. It also asks
+/// for the interfaces together.
 pub const ROUNDS: usize = 2;
 
 /// What the user chose for the machines.
@@ -53,6 +56,8 @@ impl<'a> Trial<'a> {
         let query = CatalogQuery {
             images: vec![image.clone()],
             key_pairs: false,
+            external_networks: true,
+            volume_types: true,
             flavors: Vec::from_iter(choices.flavor.clone()),
         };
         let catalog = read(async || cloud.read_catalog(&query).await).await?;
@@ -101,6 +106,9 @@ impl<'a> Trial<'a> {
         let check = Check::new("a new cluster owns nothing", self.leftovers().await);
         let mut has_failed = check.has_failed();
         report(check);
+        if !has_failed && let Some(check) = lock::check(self.cloud, &self.owner).await {
+            report(check);
+        }
         for number in 1..=ROUNDS {
             if has_failed {
                 return;
@@ -111,7 +119,7 @@ impl<'a> Trial<'a> {
             };
             let bench = Bench::new(self.cloud, self.owner.clone(), self.plan.blueprint.cluster.timeouts.cloud);
             let mut round = Round { trial: self, bench, made: self.borrowed.clone(), stop: stop.clone() };
-            round.exercise(&mut report).await;
+            round.exercise(number == ROUNDS, &mut report).await;
             round.clear(&mut report).await;
         }
     }
@@ -190,22 +198,34 @@ struct Round<'a> {
     stop: watch::Receiver<bool>,
 }
 
-impl Round<'_> {
+impl<'a> Round<'a> {
     /// Ends at the first failure, as each resource builds on those before it.
-    async fn exercise(&mut self, report: &mut dyn FnMut(Check)) -> Option<()> {
+    async fn exercise(&mut self, in_bulk: bool, report: &mut dyn FnMut(Check)) -> Option<()> {
         let mut report = |name: String, result: Result<(), Problem>| {
             report(Check::new(name, result.clone().err()));
             result.ok()
         };
         let wanted = self.trial.plan.steps.created().collect_vec();
         let blueprint = &self.trial.plan.blueprint;
+        let mut together = BTreeMap::new();
         for (key, planned) in &wanted {
             if let (true, Ok(Spec::Interface(spec))) = (blueprint.keeps(key.kind), self.made.resolve(planned)) {
                 self.made.put(kept_interface(&key.name, blueprint.assign_address(spec, &self.made).ok()?));
                 continue;
             }
-            report(format!("the {key} is created and found"), self.create(key, planned).await)?;
+            if in_bulk && key.kind == Kind::Interface && !together.contains_key(key) {
+                let rest = wanted.iter().filter(|(key, _)| key.kind == Kind::Interface && self.made.get(key).is_none());
+                let create = async |(key, planned): &(&'a Key, &Spec<Key>)| (*key, self.create(key, planned).await);
+                together.extend(join_all(rest.map(create)).await);
+            }
+            let created = match together.remove(key) {
+                Some(created) => created,
+                None => self.create(key, planned).await,
+            };
+            let found = async { self.find(key, created?).await };
+            report(format!("the {key} is created and found"), found.await)?;
         }
+        report("the cluster is found by its name, if any is".to_owned(), self.find_cluster().await)?;
         for (key, planned) in wanted.iter().filter(|(key, _)| !blueprint.keeps(key.kind)) {
             if let Some(spec) = self.made.resolve(planned).ok().and_then(expect::changed) {
                 report(format!("the {key} is changed"), self.change(key, &spec).await)?;
@@ -214,7 +234,8 @@ impl Round<'_> {
         Some(())
     }
 
-    async fn create(&mut self, key: &Key, planned: &Spec<Key>) -> Result<(), Problem> {
+    /// Returns what was asked for too.
+    async fn create(&self, key: &Key, planned: &Spec<Key>) -> Result<(Resource, Spec), Problem> {
         self.go_on()?;
         let mut spec = self.made.resolve(planned).map_err(|missing| Problem::new(format!("it needs the {missing}")))?;
         match &mut spec {
@@ -223,7 +244,10 @@ impl Round<'_> {
             _ => {}
         }
         // Never cut short: the resource could appear after the last look for it.
-        let created = self.bench.create(key, &spec).await?;
+        Ok((self.bench.create(key, &spec).await?, spec))
+    }
+
+    async fn find(&mut self, key: &Key, (created, spec): (Resource, Spec)) -> Result<(), Problem> {
         self.made.put(created.clone());
         require(created.key() == *key, "`create` answers with another kind or key")?;
         let tells_secret = matches!(created.detail, Detail::Secret(_));
@@ -238,6 +262,17 @@ impl Round<'_> {
             require(found.iter().map(|it| &it.id).eq([&listed.id]), "`find` does not give exactly this one")?;
         }
         Ok(())
+    }
+
+    /// A driver need not know clusters by name, but must not take one name for another.
+    async fn find_cluster(&self) -> Result<(), Problem> {
+        let Trial { cloud, owner, .. } = self.trial;
+        let is_own = |id: &Id| id.0 == owner.cluster_id;
+        let named = read(async || cloud.list_clusters(CLUSTER_NAME).await).await?;
+        require(named.is_empty() || named.iter().any(is_own), "`list-clusters` gives others, and not this one")?;
+        let shorter = &CLUSTER_NAME[..CLUSTER_NAME.len() - 1];
+        let others = read(async || cloud.list_clusters(shorter).await).await?;
+        require(!others.iter().any(is_own), "`list-clusters` gives it for the start of its name")
     }
 
     /// Twice, as a run may be interrupted and repeated.
@@ -313,8 +348,4 @@ impl Round<'_> {
 
 fn interrupted() -> Problem {
     Problem::new("the trial was interrupted")
-}
-
-fn require(is_so: bool, otherwise: &str) -> Result<(), Problem> {
-    if is_so { Ok(()) } else { Err(Problem::new(otherwise)) }
 }

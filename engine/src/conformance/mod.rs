@@ -2,6 +2,7 @@
 
 mod expect;
 mod live;
+mod lock;
 mod profile;
 mod sample;
 #[cfg(test)]

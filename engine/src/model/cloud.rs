@@ -264,12 +264,13 @@ impl Cloud for Model {
                 .map(|it| image(it.clone(), "hidden"))
                 .collect::<Vec<_>>(),
         );
+        let external = ExternalNetwork { id: Id("id-external".into()), name: "ext-floating1".into() };
         Ok(Catalog {
             flavors: vec![flavor("a2-ram4-disk0", 2), flavor("a4-ram16-disk0", 4)],
             images,
-            external_networks: vec![ExternalNetwork { id: Id("id-external".into()), name: "ext-floating1".into() }],
+            external_networks: Vec::from_iter(query.external_networks.then_some(external)),
             zones: vec!["dc3-a-04".into(), "dc3-a-09".into(), "dc3-a-10".into()],
-            volume_types: vec!["CEPH_1_perf1".into()],
+            volume_types: Vec::from_iter(query.volume_types.then(|| "CEPH_1_perf1".into())),
             default_volume_type: None,
             key_pairs: vec![("laptop".into(), KeyPair::from_seed(&[7; 32]).unwrap().public.to_string())],
         })

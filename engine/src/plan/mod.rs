@@ -102,6 +102,11 @@ pub struct Plan {
 }
 
 impl Plan {
+    /// Whether it changes nothing in the cloud or on a node.
+    pub fn is_passive(&self) -> bool {
+        self.steps.iter().all(|step| step.action.is_passive())
+    }
+
     /// Whether it takes away a node, a volume or a manifest's objects.
     pub fn destroys(&self) -> bool {
         let destroys = |step: &Step| match &step.action {

@@ -31,10 +31,11 @@ pub(super) fn check(situation: &Situation, steps: &Steps, findings: &mut Finding
         if needed > quota.left() {
             let message =
                 format!("{SHORTFALL} {}: {needed} needed, {} in use, limit {}", quota.label, quota.in_use, quota.limit);
-            let hint = format!(
-                "free some, make the cluster smaller, or have the limit raised to {}",
-                quota.in_use.saturating_add(needed)
-            );
+            let way = match quota.measure {
+                Measure::PlacementGroupMembers => "split the pool, give it `placement: any`",
+                _ => "free some, make the cluster smaller",
+            };
+            let hint = format!("{way}, or have the limit raised to {}", quota.in_use.saturating_add(needed));
             findings.error(Problem::new(message).hint(hint));
         }
     }

@@ -84,9 +84,14 @@ pub(super) fn plan<'a>(
     doomed.keys().for_each(|key| cloud.kept.remove(key));
     let loans = borrowed::loans(&blueprint.cluster, &blueprint.profile);
 
-    // The VIP comes first among the ports, as the servers' must allow its address.
+    // The VIP comes first among the ports, as the servers' must allow its address. Agents come last: where
+    // requests queue, they can make up the time while the servers join.
+    let agents = blueprint.nodes.iter().filter(|node| node.role() == Role::Agent);
+    let agents = agents.map(|node| node.name.as_str()).collect::<BTreeSet<_>>();
     let mut wanted = Vec::from_iter(wanted);
-    wanted.sort_by_key(|(key, _)| (key.kind, *key != keys::vip()));
+    wanted.sort_by_cached_key(|(key, _)| {
+        (key.kind, *key != keys::vip(), agents.contains(keys::machine_of(key).unwrap_or(&key.name)))
+    });
     for (key, spec) in wanted {
         let mut after = cloud.after(spec.links());
         after.extend(prerequisites(blueprint, &key, &cloud));

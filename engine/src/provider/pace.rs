@@ -1,11 +1,15 @@
 //! Keeps requests within a profile's rate limits.
 
 use std::collections::VecDeque;
+use std::time::Duration;
 
 use tokio::sync::Mutex;
 use tokio::time::{Instant, sleep_until};
 
 use crate::cloud::RateLimit;
+
+/// The cloud counts requests as they arrive, and one may take this much longer than a later one.
+const JITTER: Duration = Duration::from_millis(50);
 
 pub struct Pace(Vec<Window>);
 
@@ -28,7 +32,7 @@ impl Pace {
             if latest.len() >= limit.requests as usize
                 && let Some(oldest) = latest.front()
             {
-                sleep_until(*oldest + limit.period).await;
+                sleep_until(*oldest + limit.period + JITTER).await;
                 latest.pop_front();
             }
             latest.push_back(Instant::now());
@@ -38,8 +42,6 @@ impl Pace {
 
 #[cfg(test)]
 mod tests {
-    use std::time::Duration;
-
     use super::*;
 
     #[tokio::test(start_paused = true)]
@@ -48,10 +50,10 @@ mod tests {
             Pace::new(vec![RateLimit { service: "compute".into(), requests: 2, period: Duration::from_secs(10) }]);
         let start = Instant::now();
         let services = ["compute", "compute", "compute", "network", "compute", "compute"];
-        let seconds = futures::future::join_all(services.map(async |service| {
+        let milliseconds = futures::future::join_all(services.map(async |service| {
             pace.wait(service).await;
-            start.elapsed().as_secs()
+            start.elapsed().as_millis()
         }));
-        assert_eq!(seconds.await, [0, 0, 10, 0, 10, 20]);
+        assert_eq!(milliseconds.await, [0, 0, 10_050, 0, 10_050, 20_100]);
     }
 }

@@ -409,7 +409,7 @@ fn user_at_host() -> String {
 }
 
 #[cfg(test)]
-fn sample() -> State {
+pub fn sample() -> State {
     let site = Site { provider: "p".into(), project_id: "1".into(), project_name: "n".into(), region: "r".into() };
     let pins = Pins {
         rke2_version: Rke2Version::DEFAULT,

@@ -60,11 +60,11 @@ struct KeyPair {
 }
 
 pub fn read(api: &Api, query: &CatalogQuery) -> Result<Catalog> {
-    let (volume_types, default_volume_type) = volume_types(api)?;
+    let (volume_types, default_volume_type) = if query.volume_types { volume_types(api)? } else { (Vec::new(), None) };
     Ok(Catalog {
         flavors: flavors(api)?,
         images: images(api, &query.images)?,
-        external_networks: external_networks(api)?,
+        external_networks: if query.external_networks { external_networks(api)? } else { Vec::new() },
         zones: zones(api)?,
         volume_types,
         default_volume_type,

@@ -79,6 +79,10 @@ impl Driver for OpenStack {
         Cluster::new(resume(&session)?, owner).create(&key, spec)
     }
 
+    fn create_together(session: Vec<u8>, owner: Owner, wanted: Vec<(String, Spec)>) -> Result<Vec<Resource>> {
+        Cluster::new(resume(&session)?, owner).create_together(&wanted)
+    }
+
     fn update(session: Vec<u8>, owner: Owner, current: Resource, spec: Spec) -> Result<Resource> {
         Cluster::new(resume(&session)?, owner).update(current, spec)
     }

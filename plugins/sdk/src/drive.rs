@@ -34,6 +34,12 @@ pub trait Driver {
     /// Deletes a listed resource, and can run twice.
     fn delete(session: Vec<u8>, owner: Owner, current: Resource) -> Result<Deletion>;
 
+    /// Creates several resources of one kind by one request, all or none. By default the cloud has no
+    /// such request, and the engine calls `create` for each.
+    fn create_together(_session: Vec<u8>, _owner: Owner, _wanted: Vec<(String, Spec)>) -> Result<Vec<Resource>> {
+        Err(Error::unsupported("creating several resources at once"))
+    }
+
     /// Lists the project's quotas. By default none is known, so no plan is held to one.
     fn read_quotas(_session: Vec<u8>) -> Result<Vec<Quota>> {
         Ok(Vec::new())
@@ -135,6 +141,7 @@ forward! {
     release_lock(session: Vec<u8>, lock: String) -> Result<()>;
     find(session: Vec<u8>, reference: Reference) -> Result<Vec<Resource>>;
     create(session: Vec<u8>, owner: Owner, key: String, spec: Spec) -> Result<Resource>;
+    create_together(session: Vec<u8>, owner: Owner, wanted: Vec<(String, Spec)>) -> Result<Vec<Resource>>;
     update(session: Vec<u8>, owner: Owner, current: Resource, spec: Spec) -> Result<Resource>;
     delete(session: Vec<u8>, owner: Owner, current: Resource) -> Result<Deletion>;
     refit_machine(session: Vec<u8>, machine: String, refit: Refit, mark: String) -> Result<bool>;

@@ -11,7 +11,7 @@ pub use self::servers::Acquaintance;
 use super::Operator;
 use super::snapshots::Snapshot;
 use crate::blueprint::keys;
-use crate::cloud::Kind;
+use crate::cloud::{Inventory, Kind};
 use crate::plan::{Scope, staleness};
 use crate::problem::Problem;
 use crate::state::State;
@@ -37,13 +37,16 @@ pub struct Recovery {
 impl Operator {
     /// Brings the copies up to date, and returns what went wrong as warnings.
     ///
-    /// Only a state that the servers vouch for is copied: any other may be stale.
-    pub async fn deposit(&self, vault: &Vault<'_>) -> Vec<Problem> {
+    /// Only a state that the servers vouch for is copied: any other may be stale. With no `inventory`
+    /// from a run that has just ended, the cloud is listed.
+    pub async fn deposit(&self, vault: &Vault<'_>, inventory: Option<Inventory>) -> Vec<Problem> {
         let deposit = async {
-            if self.intent.scope != Scope::Cluster || self.load_state()?.is_none_or(|state| state.ca().is_none()) {
-                return Ok(Vec::new());
-            }
-            let live = self.look_up().await?;
+            let is_due = |state: &State| self.intent.scope == Scope::Cluster && state.ca().is_some();
+            let live = match (self.load_state()?.filter(is_due), inventory) {
+                (None, _) => return Ok(Vec::new()),
+                (Some(state), Some(inventory)) => self.live(state, inventory),
+                (Some(_), None) => self.look_up().await?,
+            };
             let visit = self.visit_servers(&live).await?;
             if visit.servers().next().is_none() {
                 return Err(Problem::new("no server answers"));

@@ -4,7 +4,7 @@ use futures::future::try_join_all;
 use itertools::Itertools;
 
 use crate::apply::{Operator, observe};
-use crate::blueprint::{Blueprint, keys};
+use crate::blueprint::{Blueprint, Inquiry, keys};
 use crate::cloud::{Id, Inventory, Kind, Owner, Resource};
 use crate::problem::{Findings, Problem};
 use crate::state::State;
@@ -116,7 +116,7 @@ impl Operator {
 
     async fn outline(&self, cluster_id: &str) -> Result<Outline, Problem> {
         let found = observe::loans(self, None).await?;
-        let account = observe::account(self, None, found.clone()).await?;
+        let account = observe::account(self, None, found.clone(), Inquiry::Full).await?;
         // What would keep a new cluster from being built, such as an image that is gone, is no matter here.
         let blueprint =
             Blueprint::settle(&self.cluster, &*self.knowledge, Some(account), None, &mut Findings::default())?;

@@ -15,6 +15,7 @@ mod rolls;
 mod setbacks;
 mod simulation;
 mod snapshots;
+mod speed;
 mod stale;
 mod stops;
 

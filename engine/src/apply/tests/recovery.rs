@@ -32,7 +32,7 @@ impl Outside {
 
     async fn deposit(&self, yaml: &str) {
         let vault = Vault { keyring: &self.keyring, objects: self };
-        assert_eq!(self.model.operator(yaml, Scope::Cluster).deposit(&vault).await, []);
+        assert_eq!(self.model.operator(yaml, Scope::Cluster).deposit(&vault, None).await, []);
     }
 
     fn lose_state(&self) -> State {
@@ -167,7 +167,7 @@ async fn no_token_is_lost_to_a_stale_state_an_old_copy_or_a_missing_key() {
     let copies = outside.objects.borrow().clone();
     model.world().state = Some(stale.clone());
     let vault = Vault { keyring: &outside.keyring, objects: &outside };
-    assert_eq!(model.operator(&yaml, Scope::Cluster).deposit(&vault).await.len(), 1);
+    assert_eq!(model.operator(&yaml, Scope::Cluster).deposit(&vault, None).await.len(), 1);
     assert_eq!(*outside.objects.borrow(), copies);
 
     outside.keyring = Keyring::generate();

@@ -23,6 +23,9 @@ enum Fault {
     IgnoresDeletions(Kind),
     CannotDeleteTwice,
     FindsNothing,
+    NamesByPrefix,
+    SharesLocks,
+    MakesHalfOfABulk,
 }
 
 /// A driver that keeps what it is given, and takes its catalog from the model.
@@ -30,11 +33,12 @@ struct Driver {
     fault: Fault,
     model: Arc<Model>,
     objects: Mutex<Vec<(Owner, Resource)>>,
+    lock_holder: Mutex<Option<String>>,
 }
 
 impl Driver {
     fn with(fault: Fault) -> Self {
-        Self { fault, model: Model::new(), objects: Mutex::default() }
+        Self { fault, model: Model::new(), objects: Mutex::default(), lock_holder: Mutex::default() }
     }
 
     /// Interrupts the trial once a check with these words in its name has ended.
@@ -90,6 +94,38 @@ impl Cloud for Driver {
             resource.spec.kind() == kind && is_own && self.fault != Fault::NeverLists(kind)
         };
         Ok(self.objects.lock().unwrap().iter().filter(is_listed).map(|(_, resource)| resource.clone()).collect())
+    }
+
+    async fn list_clusters(&self, name: &str) -> Result<Vec<Id>, CloudError> {
+        let is_meant = |its: &str| its == name || (self.fault == Fault::NamesByPrefix && its.starts_with(name));
+        let objects = self.objects.lock().unwrap();
+        Ok(objects
+            .iter()
+            .filter(|(it, _)| is_meant(&it.cluster_name))
+            .map(|(it, _)| Id(it.cluster_id.clone()))
+            .collect())
+    }
+
+    async fn take_lock(&self, _: &str, caller: &str) -> Result<Locking, CloudError> {
+        let holder = self.lock_holder.lock().unwrap().get_or_insert(caller.into()).clone();
+        let (id, is_taken) = (Id("lock".into()), holder == caller || self.fault == Fault::SharesLocks);
+        Ok(if is_taken { Locking::Taken(id) } else { Locking::Held { id, holder } })
+    }
+
+    async fn read_lock(&self, _: &str) -> Result<Option<(Id, String)>, CloudError> {
+        Ok(self.lock_holder.lock().unwrap().clone().map(|holder| (Id("lock".into()), holder)))
+    }
+
+    async fn release_lock(&self, _: &Id) -> Result<(), CloudError> {
+        *self.lock_holder.lock().unwrap() = None;
+        Ok(())
+    }
+
+    async fn create_together(&self, owner: &Owner, wanted: &[(String, Spec)]) -> Result<Vec<Resource>, CloudError> {
+        if self.fault == Fault::MakesHalfOfABulk {
+            self.create(owner, &wanted[0].0, &wanted[0].1).await?;
+        }
+        refusal()
     }
 
     async fn find(&self, reference: &Reference) -> Result<Vec<Resource>, CloudError> {
@@ -187,11 +223,14 @@ async fn each_fault_is_named_and_nothing_is_left() {
         (Fault::IgnoresUpdates(Kind::Machine), "is changed: the listing differs"),
         (Fault::CannotDeleteTwice, "when it is deleted again"),
         (Fault::FindsNothing, "`find` does not give"),
+        (Fault::NamesByPrefix, "for the start of its name"),
+        (Fault::SharesLocks, "a second caller is not told who has it"),
+        (Fault::MakesHalfOfABulk, "the listing has 2 with its key"),
     ] {
         let driver = Driver::with(fault);
         let failures = failures(&driver.trial(None).await);
         assert!(failures.first().is_some_and(|first| first.contains(words)), "{words}: {failures:#?}");
-        assert_eq!(driver.kinds(), [], "{words}");
+        assert_eq!((driver.kinds(), driver.read_lock("").await), (vec![], Ok(None)), "{words}");
     }
 }
 

@@ -6,6 +6,7 @@ mod follow;
 mod openstack;
 mod proxmox;
 pub mod shared;
+pub mod timed;
 
 use std::collections::BTreeMap;
 use std::net::Ipv4Addr;

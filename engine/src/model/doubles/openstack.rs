@@ -1,5 +1,6 @@
 //! OpenStack's double.
 
+use std::collections::HashMap;
 use std::net::Ipv4Addr;
 use std::sync::{Arc, LazyLock};
 
@@ -13,7 +14,7 @@ use crate::json::Fields;
 use crate::lab::{FirstBoot, Machine, Nic, Rule, Scene, SharedAddress};
 use crate::provider::Provider;
 
-const URL: &str = "https://openstack.invalid";
+pub(super) const URL: &str = "https://openstack.invalid";
 /// What the census tells of a row.
 const TELLING: [&str; 11] = [
     "name",
@@ -78,17 +79,7 @@ impl Double for World {
     }
 
     fn scene(&self) -> Scene {
-        let has_booted = |server: &&Value| !["BUILD", "ERROR"].contains(&server.text("status"));
-        let floating = |address: &Value| SharedAddress {
-            address: address.text("floating_ip_address").into(),
-            probed_port: 0,
-            members: address["fixed_ip_address"].as_str().into_iter().map_into().collect(),
-        };
-        Scene {
-            machines: self.rows("servers").iter().filter(has_booted).map(|server| machine(self, server)).collect(),
-            volumes: self.rows("volumes").iter().map(|volume| volume.id().into()).collect(),
-            shared_addresses: self.rows("floatingips").iter().map(floating).collect(),
-        }
+        scene(self, |status| !["BUILD", "ERROR"].contains(&status))
     }
 
     fn census(&self) -> Vec<String> {
@@ -111,20 +102,40 @@ impl Double for World {
     }
 }
 
-fn machine(world: &World, server: &Value) -> Machine {
+/// With a machine for each server whose status counts as booted.
+pub(super) fn scene(world: &World, has_booted: fn(&str) -> bool) -> Scene {
+    let ports: HashMap<_, _> = world.rows("ports").iter().map(|port| (port.id(), port)).collect();
+    let mut rules_by_groups = HashMap::new();
+    let with_port = |server: &Value| {
+        let port = ports[server["_request"]["networks"][0].text("port")];
+        let rules = rules_by_groups.entry(&port["security_groups"]).or_insert_with(|| ssh_rules(world, port));
+        machine(server, port, rules.clone())
+    };
+    let floating = |address: &Value| SharedAddress {
+        address: address.text("floating_ip_address").into(),
+        probed_port: 0,
+        members: address["fixed_ip_address"].as_str().into_iter().map_into().collect(),
+    };
+    Scene {
+        machines: world.rows("servers").iter().filter(|it| has_booted(it.text("status"))).map(with_port).collect(),
+        volumes: world.rows("volumes").iter().map(|volume| volume.id().into()).collect(),
+        shared_addresses: world.rows("floatingips").iter().map(floating).collect(),
+    }
+}
+
+fn machine(server: &Value, port: &Value, rules: Vec<Rule>) -> Machine {
     let request = &server["_request"];
-    let port = world.rows("ports").iter().find(|port| port["device_id"] == server["id"]).unwrap();
     let nic = Nic {
         network: port.text("network_id").into(),
         mac: port.text("mac_address").into(),
         address: Some(address_of(port)),
-        rules: Some(ssh_rules(world, port)),
+        rules: Some(rules),
     };
     let volumes = request.list("block_device_mapping_v2").iter().filter(|device| device["source_type"] == "volume");
     Machine {
         id: format!("{}-{}", server.id(), server["_fresh_disks"]),
         name: server.text("name").into(),
-        powered: ["ACTIVE", "VERIFY_RESIZE"].contains(&server.text("status")),
+        powered: ["BUILD", "ACTIVE", "VERIFY_RESIZE"].contains(&server.text("status")),
         first_boot: FirstBoot::UserData(BASE64_STANDARD.decode(request.text("user_data")).unwrap()),
         has_gpu: false,
         volumes: volumes.map(|device| (device.text("uuid").into(), 0)).collect(),

@@ -28,7 +28,7 @@ convert! { lift:
 }
 
 convert! { lower:
-    CatalogQuery = CatalogQuery { images, key_pairs, flavors }
+    CatalogQuery = CatalogQuery { images, key_pairs, external_networks, volume_types, flavors }
     Change = Change [Create(resource), Delete(resource)]
     Toleration = Toleration { key, value, effect }
 }

@@ -9,6 +9,8 @@ use serde_json::Value;
 use super::{Call, Reply};
 
 const MAX_PAGES: usize = 1000;
+/// Swift refuses a limit that is above its own, so a shorter page is the last.
+const SWIFT_PAGE: usize = 1000;
 
 /// An entry of one of Swift's listings.
 #[derive(Deserialize)]
@@ -48,11 +50,12 @@ impl Call<'_> {
         let mut names: Vec<String> = Vec::new();
         for number in 0..MAX_PAGES {
             let marker = names.last().map(|last| format!("&marker={}", escape(last))).unwrap_or_default();
-            let more: Vec<Named> = self.page(&format!("?format=json{marker}"), number)?.items()?;
-            if more.is_empty() {
+            let more: Vec<Named> = self.page(&format!("?format=json&limit={SWIFT_PAGE}{marker}"), number)?.items()?;
+            let is_last = more.len() < SWIFT_PAGE;
+            names.extend(more.into_iter().map(|it| it.name));
+            if is_last {
                 return Ok(names);
             }
-            names.extend(more.into_iter().map(|it| it.name));
         }
         Err(self.endless())
     }

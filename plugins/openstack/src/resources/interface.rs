@@ -113,19 +113,27 @@ pub fn list(cluster: &Cluster) -> Result<Vec<Resource>> {
     Ok(ports.map(|(key, port)| port.into_resource(&key)).collect())
 }
 
+/// The groups are named even when there are none: a port that is silent gets `default`.
+fn with_groups(mut fields: Value, spec: &InterfaceSpec) -> Value {
+    fields["security_groups"] = json!(spec.firewalls);
+    fields
+}
+
+fn with_filtering(fields: Value, spec: &InterfaceSpec) -> Value {
+    let mut all = with_groups(fields, spec);
+    all["port_security_enabled"] = spec.filtered.into();
+    all["allowed_address_pairs"] = spec.shared_addresses.iter().map(|address| json!({"ip_address": address})).collect();
+    all
+}
+
 /// Sends a port's `fields` with its filtering.
 fn send_filtered<'a>(
     cluster: &Cluster,
     spec: &InterfaceSpec,
-    mut fields: Value,
+    fields: Value,
     send: impl Fn(Value) -> Result<Reply<'a>>,
 ) -> Result<Port> {
-    // The groups are named even when there are none: a port that is silent gets `default`.
-    fields["security_groups"] = json!(spec.firewalls);
-    let mut all = fields.clone();
-    all["port_security_enabled"] = spec.filtered.into();
-    all["allowed_address_pairs"] = spec.shared_addresses.iter().map(|address| json!({"ip_address": address})).collect();
-    let refusal = match send(json!({"port": all})) {
+    let refusal = match send(json!({"port": with_filtering(fields.clone(), spec)})) {
         Err(error) if error.kind == ErrorKind::Forbidden => error,
         reply => return reply?.field("port"),
     };
@@ -140,7 +148,7 @@ fn send_filtered<'a>(
         return Err(refusal.with_hint(owners_only("let ports share an address", way)));
     }
     let chooses_address = fields["fixed_ips"][0]["ip_address"].is_string();
-    match send(json!({"port": fields})) {
+    match send(json!({"port": with_groups(fields, spec)})) {
         Err(error) if error.kind == ErrorKind::Forbidden && chooses_address => {
             Err(error.with_hint(owners_only("choose a port's address", "leave `network.vip` out")))
         }
@@ -148,7 +156,8 @@ fn send_filtered<'a>(
     }
 }
 
-pub fn create(cluster: &Cluster, key: &str, spec: &InterfaceSpec) -> Result<Resource> {
+/// What only a new port can be given.
+fn fixed_fields(cluster: &Cluster, key: &str, spec: &InterfaceSpec) -> Value {
     let id = NetworkId::parse(&spec.network);
     let remark = id.subnet.map_or(ANY_SUBNET, |_| "");
     let mut fields = json!({
@@ -161,8 +170,25 @@ pub fn create(cluster: &Cluster, key: &str, spec: &InterfaceSpec) -> Result<Reso
     if !fixed_ip.is_empty() {
         fields["fixed_ips"] = json!([fixed_ip]);
     }
-    let call = cluster.call(Service::Network, "create the port", key);
+    fields
+}
+
+pub fn create(cluster: &Cluster, key: &str, spec: &InterfaceSpec) -> Result<Resource> {
+    let (call, fields) = (cluster.call(Service::Network, "create the port", key), fixed_fields(cluster, key, spec));
     Ok(send_filtered(cluster, spec, fields, |body| call.post(PORTS.path, body))?.into_resource(key))
+}
+
+/// Neutron makes all or none. What it refuses on another's network is left to [`create`].
+pub fn create_together(cluster: &Cluster, wanted: &[(&str, &InterfaceSpec)]) -> Result<Vec<Resource>> {
+    let ports: Value =
+        wanted.iter().map(|(key, spec)| with_filtering(fixed_fields(cluster, key, spec), spec)).collect();
+    let call = cluster.api.call(Service::Network, format!("create {} ports", wanted.len()));
+    let ports: Vec<Port> = call.post(PORTS.path, json!({"ports": ports}))?.field("ports")?;
+    let with_key = |port: Port| {
+        let key = cluster.marks.key_in_description(port.description()?)?;
+        Some(port.into_resource(&key))
+    };
+    Ok(ports.into_iter().filter_map(with_key).collect())
 }
 
 pub fn update(cluster: &Cluster, current: &Resource, spec: &InterfaceSpec) -> Result<Resource> {

@@ -87,6 +87,15 @@ impl<'a> Cluster<'a> {
         }
     }
 
+    /// Nova's own way gives all servers the same ports and user-data, and Cinder has none.
+    pub fn create_together(&self, wanted: &[(String, Spec)]) -> Result<Vec<Resource>> {
+        let ports = wanted.iter().map(|(key, spec)| match spec {
+            Spec::Interface(spec) => Ok((key.as_str(), spec)),
+            _ => Err(Error::unsupported("creating several of these at once")),
+        });
+        interface::create_together(self, &ports.collect::<Result<Vec<_>>>()?)
+    }
+
     pub fn update(&self, current: Resource, spec: Spec) -> Result<Resource> {
         match spec {
             Spec::Network(spec) => network::update(self, &current, &spec),

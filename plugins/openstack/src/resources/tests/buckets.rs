@@ -26,10 +26,10 @@ fn bucket(holds_objects: bool) -> Resource {
 
 #[test]
 fn a_container_is_ours_by_its_metadata_and_full_by_its_listing() {
+    let full_page = [&["a-aaaaaaaaaaaa"][..], &["b c"; 999]].concat();
     let script = Script::new()
-        .on(&format!("GET {ACCOUNT}?format=json"), 200, named(&["a-aaaaaaaaaaaa", "b c"]))
-        .on(&format!("GET {ACCOUNT}?format=json&marker=b%20c"), 200, named(&[NAME]))
-        .on(&format!("GET {ACCOUNT}?format=json&marker={NAME}"), 204, json!(""))
+        .on(&format!("GET {ACCOUNT}?format=json&limit=1000"), 200, named(&full_page))
+        .on(&format!("GET {ACCOUNT}?format=json&limit=1000&marker=b%20c"), 200, named(&[NAME]))
         .on(&format!("GET {ACCOUNT}/a-aaaaaaaaaaaa?format=json&limit=2"), 200, named(&[]));
     let script = with_container(script, &["snapshot"]);
     assert_eq!(cluster(&script).list(Kind::Bucket).unwrap(), [bucket(true)]);
@@ -38,8 +38,7 @@ fn a_container_is_ours_by_its_metadata_and_full_by_its_listing() {
 #[test]
 fn the_copy_of_the_state_is_no_snapshot() {
     for (objects, is_full) in [(&["rke2w-state-a.age"][..], false), (&["rke2w-state-a.age", "z/snapshot"], true)] {
-        let script = Script::new().on(&format!("GET {ACCOUNT}?format=json"), 200, named(&[NAME]));
-        let script = script.on(&format!("GET {ACCOUNT}?format=json&marker={NAME}"), 204, json!(""));
+        let script = Script::new().on(&format!("GET {ACCOUNT}?format=json&limit=1000"), 200, named(&[NAME]));
         assert_eq!(cluster(&with_container(script, objects)).list(Kind::Bucket).unwrap(), [bucket(is_full)]);
     }
 }

@@ -1,0 +1,155 @@
+//! What a run costs in requests, commands and virtual time, none of which depends on the machine.
+//! The planner, the executor, the gate and the OpenStack driver are the real ones.
+
+use std::collections::BTreeMap;
+
+use serde_json::json;
+
+use super::*;
+use crate::model::doubles::timed::{Log, Timed, VOLUME};
+use crate::model::{BOOT, INSTALL, JOIN, ROUND_TRIP};
+use crate::provider::Provider;
+
+const SERVERS: u32 = 3;
+const OVH_LIMIT: usize = 20;
+
+struct Simulation {
+    model: Arc<Model>,
+    log: Log,
+    yaml: String,
+}
+
+impl Simulation {
+    fn new(provider: &str, limit: Option<usize>, nodes: u32) -> Self {
+        let (provider, log) = (Provider::load(provider).unwrap().into(), Log::default());
+        let model = Model::on_double(Box::new(Timed::new(provider, limit, log.clone())));
+        let yaml = file(SERVERS, nodes - SERVERS) + model.world().double().dialect().settings;
+        Self { model, log, yaml }
+    }
+
+    /// From the login on.
+    async fn apply(&self, scope: Scope) {
+        let operator = Operator { intent: scope.into(), ..self.model.log_in(&self.yaml).await };
+        operator.pursue(Errand::Apply, |_, _| Ok(Box::new(Silence))).await.unwrap();
+        assert_eq!(self.model.world().violations, [""; 0]);
+    }
+
+    async fn destroy(&self) {
+        let operator = Operator { intent: Scope::MachinesOnly.into(), ..self.model.log_in(&self.yaml).await };
+        self.model.world().is_being_destroyed = true;
+        let demolition = operator.propose_demolition(SnapshotFate::Keep, VolumeFate::Keep).await.unwrap();
+        operator.demolish(demolition.unwrap(), &Silence).await.unwrap();
+    }
+
+    fn take_requests(&self) -> Vec<String> {
+        self.log.lock().unwrap().drain(..).map(|request| request.line).collect()
+    }
+
+    fn refusals(&self) -> usize {
+        self.log.lock().unwrap().iter().filter(|request| request.status == 429).count()
+    }
+
+    /// The commands that changed a node, with how often each came.
+    fn take_commands(&self, node: &str) -> BTreeMap<String, usize> {
+        let changes = std::mem::take(&mut self.model.world().changes);
+        changes.iter().filter_map(|it| Some(it.strip_suffix(node)?.trim().to_owned())).counts().into_iter().collect()
+    }
+}
+
+/// The least time that any tool needs, worked out from the latencies alone.
+fn critical_path(nodes: u32, limit: Option<usize>) -> Duration {
+    // A login, a volume and a machine; then the node's files and the start of RKE2.
+    let (prepared, joined) = (3 * ROUND_TRIP + VOLUME + BOOT + INSTALL, 2 * ROUND_TRIP + JOIN);
+    // The last volume waits for all others, and its machine follows at the same pace.
+    let queue = limit.map_or(0, |limit| (nodes as usize - 1) / limit);
+    let last_agent = (prepared + Duration::from_secs(queue as u64)).max(prepared + joined) + joined;
+    let last_server = prepared + SERVERS * joined;
+    last_server.max(last_agent)
+}
+
+/// Prints its figures for `tests/bench`.
+async fn builds_close_to_the_critical_path(provider: &str, limit: Option<usize>, nodes: u32) {
+    let (simulation, start) = (Simulation::new(provider, limit, nodes), Instant::now());
+    simulation.apply(Scope::Cluster).await;
+    let (taken, least) = (start.elapsed().as_secs_f64(), critical_path(nodes, limit).as_secs_f64());
+    let (refusals, requests) = (simulation.refusals(), simulation.take_requests().len());
+    let saves = changes(&simulation.model, "save state").len();
+    let figures =
+        json!({ "seconds": taken, "least": least, "requests": requests, "refusals": refusals, "saves": saves });
+    println!("simulated {figures}");
+
+    let world = simulation.model.world();
+    assert_eq!(world.machines.keys().filter(|name| world.is_active(name)).count(), nodes as usize);
+    assert_eq!((world.clusters.len(), world.clusters[0].members.len(), refusals), (1, SERVERS as usize, 0));
+    assert!((least..1.1 * least).contains(&taken), "{figures}");
+}
+
+#[tokio::test(start_paused = true)]
+async fn six_nodes() {
+    builds_close_to_the_critical_path("openstack", None, 6).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn six_nodes_on_ovh() {
+    builds_close_to_the_critical_path("ovh", Some(OVH_LIMIT), 6).await;
+}
+
+#[tokio::test(start_paused = true)]
+#[ignore = "takes minutes without optimisation"]
+async fn five_hundred_nodes() {
+    builds_close_to_the_critical_path("openstack", None, 500).await;
+}
+
+#[tokio::test(start_paused = true)]
+#[ignore = "takes minutes without optimisation"]
+async fn five_hundred_nodes_on_ovh() {
+    builds_close_to_the_critical_path("ovh", Some(OVH_LIMIT), 500).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn only_a_profile_that_knows_the_limit_is_never_refused() {
+    for (provider, is_refused) in [("ovh", false), ("openstack", true)] {
+        let simulation = Simulation::new(provider, Some(OVH_LIMIT), 30);
+        simulation.apply(Scope::MachinesOnly).await;
+        assert_eq!(simulation.refusals() > 0, is_refused, "{provider}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn only_creates_and_deletes_grow_with_the_cluster() {
+    // For each size: to create; of those, for ports and for rules; with nothing to do; to destroy.
+    let mut counts = Vec::new();
+    for nodes in [6, 33] {
+        let simulation = Simulation::new("openstack", None, nodes);
+        simulation.apply(Scope::MachinesOnly).await;
+        let create = simulation.take_requests();
+        simulation.apply(Scope::MachinesOnly).await;
+        let nothing_to_do = simulation.take_requests();
+        simulation.destroy().await;
+
+        let posts = |path: &str| create.iter().filter(|it| it.starts_with("POST") && it.ends_with(path)).count();
+        let bulk = [posts("/ports"), posts("/security-group-rules")];
+        counts.push((create.len(), bulk, nothing_to_do.len(), simulation.take_requests().len()));
+    }
+    assert_eq!(counts, [(58, [1, 2], 20, 92), (115, [4, 2], 20, 173)]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_node_gets_the_same_few_commands_for_any_number_of_files_and_none_when_it_has_them() {
+    for count in [0, 100] {
+        let simulation = Simulation::new("openstack", None, 4);
+        let manifest = |number| Manifest { name: format!("m{number}"), contents: "kind: A\n".into(), values: None };
+        let apply = async || {
+            let mut operator = simulation.model.log_in(&simulation.yaml).await;
+            operator.cluster.manifests = (0..count).map(manifest).collect();
+            operator.pursue(Errand::Apply, |_, _| Ok(Box::new(Silence))).await.unwrap();
+        };
+        apply().await;
+        let once = ["firewall", "offer", "push", "start", "switch"].map(|command| (command.to_owned(), 1));
+        assert_eq!(simulation.take_commands("demo-server-2"), once.into());
+
+        let ((), tally, _) = simulation.model.record(apply()).await;
+        assert_eq!(simulation.model.world().changes, [""; 0]);
+        assert_eq!(tally.node_calls, 4 + 1, "a look at each node, and one at the cluster");
+    }
+}
