@@ -12,6 +12,7 @@ const SECRET: &str = "exoscale-credentials";
 const CONTROLLER: &str = "exoscale-csi-controller";
 const NODE: &str = "exoscale-csi-node";
 const SOCKET: &str = "/csi/csi.sock";
+const METADATA_HOST: &str = "metadata.exoscale.com";
 const RBAC: &str = "rbac.authorization.k8s.io";
 
 /// An API group, its resources, and what may be done to them.
@@ -116,11 +117,14 @@ fn workload(kind: &str, name: &str, mark: &str, mut pod: Value) -> Value {
 /// With no cloud controller, it learns its zone and instance from the metadata service.
 fn plugin(context: &AddonContext, mode: &str) -> Value {
     let secrets = [SECRET].into_iter().chain(context.proxy_secret.as_deref());
+    let node = json!({ "name": "CSI_NODE_NAME", "valueFrom": { "fieldRef": { "fieldPath": "spec.nodeName" } } });
+    // It asks by name, and would take whatever a proxy answers for its own zone and instance.
+    let direct = json!({ "name": "NO_PROXY", "value": format!("$(NO_PROXY),{METADATA_HOST}") });
     json!({
         "name": "plugin",
         "image": IMAGE,
         "args": [format!("--endpoint=unix://{SOCKET}"), format!("--mode={mode}"), format!("--zones={}", context.region)],
-        "env": [{ "name": "CSI_NODE_NAME", "valueFrom": { "fieldRef": { "fieldPath": "spec.nodeName" } } }],
+        "env": if context.proxy_secret.is_some() { vec![node, direct] } else { vec![node] },
         "envFrom": secrets.map(|name| json!({ "secretRef": { "name": name } })).collect::<Value>(),
         "volumeMounts": [{ "name": "socket", "mountPath": "/csi" }],
     })
@@ -229,4 +233,49 @@ fn snapshot_class() -> Value {
         "driver": DRIVER,
         "deletionPolicy": "Delete",
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use rke2w_sdk::driver::Services;
+    use rke2w_sdk::resources::Owner;
+
+    use super::*;
+
+    fn context(proxy_secret: Option<&str>) -> AddonContext {
+        AddonContext {
+            owner: Owner { cluster_id: "aaaaaaaaaaaa".into(), cluster_name: "demo".into() },
+            kubernetes_minor: 37,
+            endpoint: "https://exo.test/v2".into(),
+            region: "ch-gva-2".into(),
+            ca_certificates: None,
+            insecure: false,
+            proxy_secret: proxy_secret.map(Into::into),
+            credential: None,
+            network: None,
+            external_network: None,
+            services: Services { volumes: true, load_balancers: false, buckets: false },
+            load_balancer_settings: Vec::new(),
+            storage_classes: None,
+            volume_snapshots: true,
+            zonal_volumes: false,
+            volume_type: None,
+            servers: 3,
+            server_labels: Vec::new(),
+            server_tolerations: Vec::new(),
+            agent_tolerations: Vec::new(),
+        }
+    }
+
+    #[test]
+    fn the_metadata_service_is_never_asked_through_a_proxy() {
+        for pod in [controller_pod, node_pod] {
+            let added = |proxy_secret| pod(&context(proxy_secret))["containers"][0]["env"][1].clone();
+            assert_eq!(
+                added(Some("proxy")),
+                json!({ "name": "NO_PROXY", "value": "$(NO_PROXY),metadata.exoscale.com" })
+            );
+            assert_eq!(added(None), Value::Null);
+        }
+    }
 }
