@@ -45,7 +45,8 @@ pub(super) fn drop_in(name: &str, config: &Value, effect: Effect) -> Result<Mana
     Ok(ManagedFile::private(format!("{FOLDER}/{name}.yaml"), yaml(config)?, effect))
 }
 
-/// RKE2 reads these only when the Node first registers. Later they change through the API.
+/// RKE2 sets the taints only when the Node first registers, and never removes a label. So both change
+/// through the API.
 fn registration(renderer: &Renderer, node: &Node) -> Value {
     let labels = node.labels().iter().map(|(key, value)| format!("{key}={value}")).collect_vec();
     let lists = [("node-label", labels), ("node-taint", renderer.blueprint.taints(node))];

@@ -81,6 +81,11 @@ class Kubelet:
             "Unable to register node with API server",
             lambda: self.api.find(self.path) or self.api.call("POST", kube.NODES, node),
         )
+        labels = {"metadata": {"labels": node["metadata"]["labels"]}}
+        until_done(
+            "Failed to set annotations and labels on node",
+            lambda: self.api.call("PATCH", self.path, labels),
+        )
         every(4, "Failed to update node status", self.heartbeat)
         every(4, "Failed to sync pods", self.sync_pods)
 
