@@ -82,6 +82,16 @@ fn a_users_list_adds_to_ours_but_an_ingress_replaces_none() {
 }
 
 #[test]
+fn a_release_that_would_rewrite_helm_charts_is_told_not_to() {
+    let drop_in = |version, node| files(&format!("rke2_version: {version}"), node).remove("rke2w-helm-charts.conf");
+    assert_eq!(
+        drop_in("v1.35.7+rke2r1", "demo-server-1").unwrap(),
+        "[Service]\nEnvironment=RKE2_INJECT_CLUSTER_CONFIG=false\n"
+    );
+    assert_eq!([drop_in("v1.35.7+rke2r1", "demo-pool-1"), drop_in("v1.36.0+rke2r1", "demo-server-1")], [None, None]);
+}
+
+#[test]
 fn a_gpu_pool_gets_its_runtime_class() {
     let files = files("  - { name: gpu, flavor: nvl4-a8-ram16-disk50-perf1, gpu: { enabled: true } }", "demo-server-1");
     assert_eq!(read(&files["rke2w-runtime-class-nvidia.yaml"])["handler"], "nvidia");

@@ -22,6 +22,7 @@ use crate::state::Front;
 const MANIFESTS: &str = "/var/lib/rancher/rke2/server/manifests";
 const HELM: &str = "helm.cattle.io/v1";
 pub const KUBE_VIP_POD: &str = "/var/lib/rancher/rke2/agent/pod-manifests/kube-vip.yaml";
+const UNIT_DROP_IN: &str = "/etc/systemd/system/rke2-server.service.d/rke2w-helm-charts.conf";
 
 pub(super) fn files(renderer: &Renderer, blanks: &mut Blanks) -> Result<Vec<ManagedFile>, Problem> {
     let (addons, cluster) = (&renderer.addons, &renderer.blueprint.cluster);
@@ -38,7 +39,7 @@ pub(super) fn files(renderer: &Renderer, blanks: &mut Blanks) -> Result<Vec<Mana
     let runtimes = cluster.pools.iter().flat_map(runtimes).unique_by(|(name, _)| *name);
     objects.extend(runtimes.map(|(name, handler)| (format!("runtime-class-{name}"), runtime_class(name, handler))));
 
-    let mut files = Vec::new();
+    let mut files = Vec::from_iter(rewriting_off(renderer.blueprint.pins.rke2_version));
     if renderer.blueprint.topology.front == Front::Vip {
         let kube_vip = yaml(&kube_vip::pod(renderer.blueprint, renderer.endpoint(blanks)))?;
         files.push(ManagedFile::private(KUBE_VIP_POD, kube_vip, Effect::Live));
@@ -96,6 +97,13 @@ pub(super) fn withdrawal(path: &str) -> Option<ManagedFile> {
 /// RKE2 names an AddOn after its file, up to the first dot.
 fn manifest(name: &str, contents: String) -> ManagedFile {
     ManagedFile::private(format!("{MANIFESTS}/{}.yaml", name.replace('.', "-")), contents, Effect::Live)
+}
+
+/// Before 1.36, each start of RKE2 writes the cluster's settings into every file with a HelmChart,
+/// which then differs from what was pushed. RKE2's own charts ask for them, and still get them.
+fn rewriting_off(version: Rke2Version) -> Option<ManagedFile> {
+    let unit = "[Service]\nEnvironment=RKE2_INJECT_CLUSTER_CONFIG=false\n";
+    (version.minor() < 36).then(|| ManagedFile::public(UNIT_DROP_IN, unit, Effect::Restart))
 }
 
 fn system_object(api_version: &str, kind: &str, name: &str, (field, body): (&str, Value)) -> Value {

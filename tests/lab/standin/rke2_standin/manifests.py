@@ -1,6 +1,7 @@
 """The manifests folder, applied for real, and the files and kinds that RKE2 bundles."""
 
 import json
+import os
 from hashlib import sha256
 from pathlib import Path
 
@@ -14,6 +15,8 @@ FOLDER = DATA / "server/manifests"
 ADDONS = "/apis/k3s.cattle.io/v1/namespaces/kube-system/addons"
 APPLIED = "standin.rke2w/objects"
 OWNER = "standin.rke2w/addon"
+INJECT = "rke2.cattle.io/inject-cluster-config"
+MINOR = int(VERSION.split(".")[1])
 
 
 def create_definitions(api: Client) -> None:
@@ -39,14 +42,13 @@ def create_definitions(api: Client) -> None:
 
 def write_bundled(config: Config) -> None:
     """The charts are names only: none has content."""
-    minor = int(VERSION.split(".")[1])
     bootstrap = [cni for cni in config.items("cni") if cni != "none"] + ["coredns"]
     others = ["metrics-server", "runtimeclasses", "snapshot-controller", "snapshot-controller-crd"]
-    ingress = config.items("ingress-controller") or ["traefik" if minor >= 36 else "ingress-nginx"]
+    ingress = config.items("ingress-controller") or ["traefik" if MINOR >= 36 else "ingress-nginx"]
     others += [name for name in ingress if name != "none"]
     if "traefik" in ingress:
         others.append("traefik-crd")
-    if minor >= 37:
+    if MINOR >= 37:
         others += ["gateway-api-crd", "security-responder"]
     for name in bootstrap + others:
         chart = {
@@ -56,6 +58,33 @@ def write_bundled(config: Config) -> None:
             "spec": {"chart": f"rke2-{name}", "version": VERSION, "bootstrap": name in bootstrap},
         }
         write(FOLDER / f"rke2-{name}.yaml", yaml.safe_dump(chart))
+
+
+def inject_cluster_config(config: Config) -> None:
+    """Rewrites each file with a HelmChart that does not opt out or, from 1.36, that opts in."""
+    default = os.environ.get("RKE2_INJECT_CLUSTER_CONFIG", "true" if MINOR < 36 else "false")
+    settings = {
+        "global.clusterCIDR": ",".join(config.items("cluster-cidr")),
+        "global.serviceCIDR": ",".join(config.items("service-cidr")),
+    }
+    for path in (*FOLDER.rglob("*.yaml"), *FOLDER.rglob("*.yml")):
+        try:
+            documents = [it for it in yaml.load_all(path.read_bytes(), yaml.CSafeLoader) if it]
+        except yaml.YAMLError:
+            continue
+        lacking = [
+            chart
+            for chart in documents
+            if isinstance(chart, dict)
+            and chart.get("kind") == "HelmChart"
+            and (chart["metadata"].get("annotations") or {}).get(INJECT, default) == "true"
+            and not settings.items() <= (chart["spec"].get("set") or {}).items()
+        ]
+        for chart in lacking:
+            chart["spec"]["set"] = (chart["spec"].get("set") or {}) | settings
+        if lacking:
+            write(path, yaml.safe_dump_all(documents))
+            log("info", f"Updated manifest {path} to set cluster configuration values")
 
 
 def kubectl(*arguments: str, stdin: str) -> str:

@@ -94,6 +94,10 @@ def fetch(config: Config) -> Path:
         raise FatalError(f"etcd: snapshot path does not exist: {file}")
     if file.suffix != ".zip":
         return file
+    # As some releases do, this joins the folder with a path that is whole already.
+    file = Path(f"{snapshots.folder(config)}/{file}")
+    if not file.is_file():
+        raise FatalError(f"open {file}: no such file or directory")
     with zipfile.ZipFile(file) as archive:
         return Path(archive.extract(file.stem, file.parent))
 

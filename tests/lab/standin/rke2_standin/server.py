@@ -68,6 +68,7 @@ def run(config: Config) -> None:
     until_done("Waiting for API server to become available", lambda: api.text("GET", "/readyz"))
     until_done("Waiting to create CRDs", lambda: manifests.create_definitions(api))
     declare_controller_manager(config)  # only now, so that its garbage collector knows the CRDs
+    manifests.inject_cluster_config(config)
     manifests.write_bundled(config)
     host.notify_ready("rke2 is up and running")
 

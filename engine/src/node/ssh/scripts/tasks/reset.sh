@@ -6,6 +6,7 @@
 . detach.sh
 
 mark=$1 place=${2:-} name=${3:-}
+snapshots=$data/server/db/snapshots
 
 is_over() { has_mark "$mark"; }
 
@@ -25,14 +26,20 @@ prepare_host() {
   [[ ! -e /etc/sysctl.d/60-rke2w-cis.conf ]] || /usr/lib/systemd/systemd-sysctl /etc/sysctl.d/60-rke2w-cis.conf
 }
 
+# Releases from 1.35.3 on may look for a compressed snapshot at its whole path below that folder.
+link_doubled_path() {
+  (umask 077 && mkdir -p "$snapshots")
+  ln -sfn /var "$snapshots/var"
+}
+
 work() {
   local options=() status=0
   ! is_running rke2-server.service || die 'RKE2 is running, so its data was left alone'
   prepare_host
   case $place in
     local)
-      [[ -f $data/server/db/snapshots/$name ]] || die "this server has no snapshot $name"
-      options=("--cluster-reset-restore-path=$data/server/db/snapshots/$name" --etcd-s3=false)
+      [[ -f $snapshots/$name ]] || die "this server has no snapshot $name"
+      options=("--cluster-reset-restore-path=$snapshots/$name" --etcd-s3=false)
       ;;
     bucket) options=("--cluster-reset-restore-path=$name") ;;
     *) [[ -d $data/server/db/etcd/member/wal ]] || die 'this server has no database to rebuild etcd from' ;;
@@ -42,8 +49,11 @@ work() {
   # An earlier try may have left its containers, and the flag that forbids a second reset.
   /usr/local/bin/rke2-killall.sh &>/dev/null
   rm -f "$data/server/db/reset-flag"
-  timeout --kill-after 30 3600 "$rke2" server --config "$folder/private/config.yaml" --cluster-reset "${options[@]}" ||
-    status=$?
+  [[ $name != *.zip ]] || link_doubled_path
+  # Without the variable, RKE2 1.35 rewrites the manifests that hold a HelmChart.
+  RKE2_INJECT_CLUSTER_CONFIG=false timeout --kill-after 30 3600 \
+    "$rke2" server --config "$folder/private/config.yaml" --cluster-reset "${options[@]}" || status=$?
+  rm -f "$snapshots/var"
   /usr/local/bin/rke2-killall.sh &>/dev/null
   ((status == 0)) || die "the reset ended with status $status"
   # RKE2 also exits with 0 when it is told to stop.
