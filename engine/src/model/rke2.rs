@@ -50,7 +50,7 @@ impl Machine {
         list.iter().filter_map(Value::as_str).map(str::to_owned).collect()
     }
 
-    /// Labels, taints and the provider ID count at the first registration only.
+    /// Taints and the provider ID count at the first registration only. Labels are set at each start.
     fn registration(&self) -> KubeNode {
         let pair = |text: &String| text.split_once('=').map(|(key, value)| (key.to_owned(), value.to_owned()));
         KubeNode {
@@ -81,6 +81,7 @@ impl World {
                 Ok(cluster) => {
                     (machine.database, machine.has_arrived) = (Some(Database { cluster }), true);
                     let node = self.registered.entry(name).or_insert_with(|| machine.registration());
+                    node.labels.extend(machine.registration().labels);
                     node.version = machine.running_version.to_string();
                 }
                 Err(rejection) => machine.rejection = Some(rejection.to_owned()),

@@ -210,8 +210,8 @@ def test_an_agent_needs_its_token_and_every_server():
 
     AGENT.start(server=JOIN, token="agent-secret", node_label=["tier=db"])
     AGENT.comes_up()
+    eventually(lambda: FIRST.get("node agent")["metadata"]["labels"]["tier"] == "db")
     node = FIRST.get("node agent")
-    assert node["metadata"]["labels"]["tier"] == "web"
     assert node["spec"]["providerID"] == "openstack:///1234"
     assert node["status"]["nodeInfo"]["kubeletVersion"] == VERSION
 

@@ -77,6 +77,7 @@ def equip(node, token="server-secret", machine="1"):
     s3 = {"endpoint": f"{AGENT.ip}:9000", "insecure": True, "bucket": "b", "folder": "f"}
     s3 |= {"access-key": "right", "secret-key": "unchecked"}
     put_config(node, "40-snapshots", {"etcd-s3": True} | {f"etcd-s3-{k}": v for k, v in s3.items()})
+    put_config(node, "41-compress", {"etcd-snapshot-compress": True})
     put_config(node, "20-server", {"token": token})
     node.put(f"{DATA}/agent/pod-manifests/kube-vip.yaml", KUBE_VIP)
     addons = (bare_nodes.CILIUM, bare_nodes.CLOUD_CONTROLLER + bare_nodes.ON_SERVERS)
