@@ -169,3 +169,15 @@ fn detailed_exitcode_tells_changes_from_errors() {
     user.describe(&cluster(2));
     user.run("plan --offline --detailed-exitcode").fails();
 }
+
+#[test]
+fn a_public_network_takes_only_as_many_nodes_as_user_data_can_name() {
+    let user = User::with(&crate::harness::cluster(3));
+    user.edit(|cluster| {
+        cluster["network"] = serde_json::json!({ "public": "ext-net1", "pod_cidr": "10.64.0.0/12" });
+        cluster["agents"][0]["count"] = 300.into();
+    });
+    user.run("plan --offline --machines-only").succeeds();
+    user.edit(|cluster| cluster["agents"][0]["count"] = 2200.into());
+    user.run("plan --offline --machines-only").fails().says("the cloud allows").says("names every machine");
+}

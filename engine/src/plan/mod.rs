@@ -12,6 +12,7 @@ mod intent;
 mod lockout;
 mod membership;
 mod need;
+mod new_machines;
 mod nodes;
 mod numbering;
 mod operation;
@@ -43,8 +44,8 @@ use crate::blueprint::{Account, Blueprint};
 use crate::cloud::{Chart, Inventory, Kind, Knowledge, Status};
 use crate::node::{ClusterFacts, Digest, KubeNode, NodeError, NodeFacts};
 use crate::problem::{Findings, Problem};
+use crate::render::Renderer;
 use crate::render::kubeconfig::Destination;
-use crate::render::{Renderer, first_boot};
 use crate::spec::{Cluster, Origin};
 use crate::state::{Operation, Stage, State};
 
@@ -242,7 +243,7 @@ fn attempt(
             }
         }
     }
-    check_new_machines(&situation, &renderer, &steps, &mut findings)?;
+    new_machines::check(&situation, knowledge, &renderer, &steps, &mut findings)?;
     quota::check(&situation, &steps, &mut findings);
     effects::check_protection(&situation, &steps, &mut findings);
     let reaches_servers = intent.is_for_all() && !only_regains_access && operation.is_none();
@@ -303,37 +304,4 @@ fn refuse_foreign_kubeconfig(situation: &Situation, findings: &mut Findings) {
                 .hint("bring back that cluster's state with `rke2w recover` or, to build another, move the file away"),
         );
     }
-}
-
-/// Reports what stands in the way of the machines that are to be made, once for each pool.
-fn check_new_machines(
-    situation: &Situation,
-    renderer: &Renderer,
-    steps: &Steps,
-    findings: &mut Findings,
-) -> Result<(), Problem> {
-    /// Room for the keys and device paths that are still blank.
-    const BLANKS: usize = 512;
-    let blueprint = situation.blueprint;
-    let new = steps.created().filter(|(key, _)| key.kind == Kind::Machine).map(|(key, _)| &key.name);
-    let new = new.chain(situation.roster.renewals.keys()).collect::<std::collections::BTreeSet<_>>();
-    let one_of_each_pool = blueprint.machines().filter(|node| new.contains(&node.name));
-
-    for node in itertools::Itertools::unique_by(one_of_each_pool, |node| &node.template.pool.path) {
-        let (pool, obstacles) = (&node.template.pool, node.template.obstacles.clone());
-        obstacles.errors.into_iter().for_each(|problem| findings.error(problem));
-        obstacles.warnings.into_iter().for_each(|problem| findings.warn(problem));
-
-        let size = first_boot::compress(&renderer.machine_user_data(node)?.with_blanks())?.0.len() + BLANKS;
-        let limit = blueprint.profile.limits.user_data_bytes;
-        if size > limit as usize {
-            let message =
-                format!("the user-data of pool `{}` takes {size} bytes, and the cloud allows {limit}", pool.name);
-            let problem = Problem::new(message).at(blueprint.cluster.origin.place(&pool.path));
-            let hint =
-                "shorten `cloud_config`, or list fewer keys under `ssh.authorized_keys` or ranges under `access`";
-            findings.error(problem.hint(hint));
-        }
-    }
-    Ok(())
 }

@@ -107,5 +107,8 @@ pub fn quotas(api: &Api) -> Result<Vec<Quota>> {
         // A negative limit is none.
         Some(Quota { measure, label: resource, in_use: usage, limit: limit.try_into().ok()? })
     };
-    Ok(api.list("/quota", "quotas")?.into_iter().filter_map(quota).collect())
+    // The API does not tell this one. Exoscale's provider for Karpenter has it.
+    let label = "instances in an anti-affinity group".to_owned();
+    let members = Quota { measure: Measure::PlacementGroupMembers, label, in_use: 0, limit: 8 };
+    Ok(api.list("/quota", "quotas")?.into_iter().filter_map(quota).chain([members]).collect())
 }

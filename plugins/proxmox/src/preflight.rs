@@ -69,11 +69,14 @@ pub fn check(api: &Api, changes: &[Change]) -> Result<Vec<Error>> {
     let (privileges, rooms, seen, obstacles) = Default::default();
     let mut it = Preflight { api, datacenter, privileges, rooms, seen, obstacles };
     let (mut may_overcommit, mut new_volumes) = (false, BTreeMap::new());
+    // By the ends of their range.
+    let mut new_ids = BTreeMap::<(u32, u32), usize>::new();
     for change in changes {
         match change {
             Change::Create(Resource { spec: Spec::Machine(spec), .. }) => {
                 let options = Options::read(&spec.options)?;
                 may_overcommit |= options.overcommit;
+                *new_ids.entry(options.vm_ids.clone().into_inner()).or_default() += 1;
                 it.new_machine(spec, &options)?;
                 it.count_machine(spec, 1);
                 if options.ha {
@@ -94,6 +97,9 @@ pub fn check(api: &Api, changes: &[Change]) -> Result<Vec<Error>> {
             _ => {}
         }
     }
+    let freed =
+        changes.iter().filter(|it| matches!(it, Change::Delete(Resource { spec: Spec::Machine(_), .. }))).count();
+    new_ids.into_iter().for_each(|(range, needed)| it.check_ids(range, needed.saturating_sub(freed)));
     for (paths, needed) in &it.privileges {
         it.obstacles.extend(privileges::shortfall(api, paths, &Vec::from_iter(needed.iter().copied()))?);
     }
@@ -109,6 +115,15 @@ pub fn check(api: &Api, changes: &[Change]) -> Result<Vec<Error>> {
 impl<'a> Preflight<'a> {
     fn refuse(&mut self, message: String, hint: &str) {
         self.note::<()>(Err(Error::invalid(message).with_hint(hint)));
+    }
+
+    fn check_ids(&mut self, (first, last): (u32, u32), needed: usize) {
+        let taken = self.datacenter.guests.iter().filter(|guest| (first..=last).contains(&guest.vmid)).count();
+        let free = ((last - first + 1) as usize).saturating_sub(taken);
+        if needed > free {
+            let message = format!("too few VM IDs from {first} to {last}: {needed} needed, {free} free");
+            self.refuse(message, "widen `provider_options.vm_ids`");
+        }
     }
 
     fn note<T>(&mut self, result: Result<T>) -> Option<T> {

@@ -53,6 +53,10 @@ fn what_the_organization_lacks_is_told_before_anything_is_made() {
         user.apply().fails().says(words);
     }
     cloud.operate(|world| world.quotas.clear());
+    user.describe(&cluster(3));
+    user.edit(|cluster| cluster["agents"][0]["count"] = 9.into());
+    user.edit(|cluster| cluster["agents"][0]["placement"] = "apart".into());
+    user.apply().fails().says("anti-affinity group: 9 needed").says("split the pool");
     user.describe(&merged(
         cluster(1),
         &json!({

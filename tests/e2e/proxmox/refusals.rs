@@ -87,6 +87,7 @@ fn the_plan_checks_the_hosts_and_storages() {
         ("/servers/0/zones", json!(["pve9"]), "no zone `pve9`"),
         ("/provider_options/iso_datastore", json!("local-lvm"), "no active storage `local-lvm` for `iso`"),
         ("/provider_options/resource_pool", json!("other"), "no resource pool `other`"),
+        ("/provider_options/vm_ids", json!("8000-8001"), "too few VM IDs from 8000 to 8001"),
         ("/provider_options/ha", json!(true), "`local-lvm`, which is not shared"),
         ("/provider_options/pci_mappings", json!(["a100"]), "no PCI mapping `a100` has a device on pve1"),
         ("/network/existing/network", json!("vmbr1"), "the host pve1 has no bridge `vmbr1`"),
