@@ -26,6 +26,10 @@ pub(super) struct Bulk {
 }
 
 impl Bulk {
+    pub fn takes(kind: Kind) -> bool {
+        kind == Kind::Interface
+    }
+
     /// One attempt, which fails as [`Cloud::create`] does.
     pub async fn create(
         &self,
@@ -34,7 +38,7 @@ impl Bulk {
         name: &str,
         spec: &Spec,
     ) -> Result<Resource, CloudError> {
-        if spec.kind() == Kind::Interface {
+        if Self::takes(spec.kind()) {
             let (tell, outcome) = oneshot::channel();
             self.waiting.borrow_mut().push(((name.to_owned(), spec.clone()), tell));
             sleep(GATHERING).await;

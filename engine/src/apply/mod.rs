@@ -29,6 +29,7 @@ mod sweep;
 mod tasks;
 #[cfg(test)]
 mod tests;
+mod turns;
 mod visit;
 mod visitors;
 mod wait;

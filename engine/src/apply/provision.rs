@@ -70,12 +70,14 @@ impl Run<'_> {
     pub async fn delete(&self, resource: &Resource, note: Note<'_>) -> Result<(), Problem> {
         let is_in_use =
             |it: &StoredCredential| it.issued_to.as_ref().is_some_and(|holder| holder.resource == resource.id);
-        // A key whose successor was refused stays.
-        if self.state().stage().is_some() && self.state().object_store.key.as_ref().is_some_and(is_in_use) {
-            return Ok(());
+        if self.state().object_store.key.as_ref().is_some_and(is_in_use) {
+            // A key whose successor was refused stays.
+            if self.state().stage().is_some() {
+                return Ok(());
+            }
+            // It is forgotten first, so that no later run gives the servers a key that is revoked.
+            self.keeper.save(|state| state.object_store.key = None)?;
         }
-        // It is forgotten first, so that no later run gives the servers a key that is revoked.
-        self.keeper.save(|state| _ = state.object_store.key.take_if(|key| is_in_use(key)))?;
         match self.blueprint.keeps(resource.spec.kind()) {
             true => self.keeper.save_with_others(|state| _ = state.interfaces.remove(&resource.name)).await?,
             false => self.resources.delete(resource, note).await?,

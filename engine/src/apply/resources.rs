@@ -9,6 +9,7 @@ use tokio::time::{Instant, sleep, sleep_until};
 
 use super::bulk::Bulk;
 use super::progress::Note;
+use super::turns::Turns;
 use super::wait::{Setback, until};
 use crate::cloud::{Cloud, CloudError, Deletion, ErrorKind, Key, Kind, Owner, Resource, Spec, Status};
 use crate::problem::Problem;
@@ -27,6 +28,7 @@ pub(super) struct Resources<'a> {
     cloud: &'a dyn Cloud,
     owner: Owner,
     patience: Duration,
+    turns: Turns,
     bulk: Bulk,
     listings: HashMap<Kind, Mutex<Option<Listing>>>,
     /// Until then, a listing may show what this run has deleted.
@@ -42,7 +44,15 @@ struct Listing {
 impl<'a> Resources<'a> {
     pub fn new(cloud: &'a dyn Cloud, owner: Owner, patience: Duration) -> Self {
         let listings = Kind::ALL.map(|kind| (kind, Mutex::default())).into();
-        Self { cloud, owner, patience, bulk: Bulk::default(), listings, haunted_until: Instant::now().into() }
+        Self {
+            cloud,
+            owner,
+            patience,
+            turns: Turns::new(),
+            bulk: Bulk::default(),
+            listings,
+            haunted_until: Instant::now().into(),
+        }
     }
 
     /// Creates a resource, or finds the one that a failed request made. It may not be ready yet.
@@ -63,7 +73,9 @@ impl<'a> Resources<'a> {
         note: Note<'_>,
     ) -> Result<Result<Resource, CloudError>, Problem> {
         let mut looks: &[Duration] = &[];
+        let mut turn = self.turns.to_create(key.kind).await;
         until(self.request_patience(), note, async || {
+            let _turn = turn.take();
             // A look that fails stays on the list, so nothing is sent again before it has been made.
             while let [pause, later @ ..] = looks {
                 sleep_until(self.haunted_until.get().max(Instant::now() + *pause)).await;
@@ -97,7 +109,9 @@ impl<'a> Resources<'a> {
         target: impl Fn(&Resource) -> Spec,
         note: Note<'_>,
     ) -> Result<Resource, Problem> {
+        let mut turn = self.turns.to_change(current.spec.kind()).await;
         until(self.request_patience(), note, async || {
+            let _turn = turn.take();
             // Others may have added to it since the plan was made, and so may a failed attempt.
             let current = self.refresh(current, &mut Instant::now()).await?;
             match self.cloud.update(&self.owner, &current, &target(&current)).await {
@@ -167,8 +181,10 @@ impl<'a> Resources<'a> {
     /// Deletes a resource, and waits until it is gone.
     pub async fn delete(&self, resource: &Resource, note: Note<'_>) -> Result<(), Problem> {
         let mut may_be_gone = false;
-        let deletion =
-            until(self.request_patience(), note, async || match self.cloud.delete(&self.owner, resource).await {
+        let mut turn = self.turns.to_change(resource.spec.kind()).await;
+        let deletion = until(self.request_patience(), note, async || {
+            let _turn = turn.take();
+            match self.cloud.delete(&self.owner, resource).await {
                 Err(CloudError { kind: ErrorKind::NotFound, .. }) => Ok(Deletion::Done),
                 // A cloud may refuse to delete what is gone, and a listing that lags makes the driver ask for that.
                 Err(refusal) if !is_in_doubt(&refusal) && std::mem::take(&mut may_be_gone) => Err(after_lag(refusal)),
@@ -176,7 +192,8 @@ impl<'a> Resources<'a> {
                     may_be_gone = result.as_ref().is_err_and(is_in_doubt);
                     Ok(result?)
                 }
-            });
+            }
+        });
         if deletion.await? == Deletion::Done {
             self.haunted_until.set(Instant::now() + LISTING_LAG);
             return Ok(());

@@ -1,11 +1,10 @@
 //! A driver that is logged in.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use tokio::sync::{Semaphore, SemaphorePermit};
+use tokio::sync::Semaphore;
 use wasmtime::Store;
 
 use super::bindings::wit;
@@ -22,8 +21,6 @@ use crate::cloud::{
 use crate::problem::Problem;
 
 const CALLS_AT_ONCE: usize = 48;
-/// Each kind queues by itself, so hundreds of volumes hold up neither a port nor a listing.
-const CHANGES_OF_A_KIND_AT_ONCE: usize = 16;
 const LOGIN_PAUSES: [Duration; 3] = [Duration::from_millis(500), Duration::from_secs(1), Duration::from_secs(2)];
 const LONGEST_LOGIN_PAUSE: Duration = Duration::from_secs(60);
 
@@ -31,7 +28,6 @@ pub struct Connection {
     driver: Driver,
     identity: Identity,
     session: Session,
-    turns: BTreeMap<Kind, Semaphore>,
 }
 
 struct Driver {
@@ -58,12 +54,7 @@ impl Connection {
         let Login { data, trust, gate } = login;
         let driver = Driver { part, gate: Arc::new(gate), login: data, slots: Semaphore::new(CALLS_AT_ONCE) };
         let (identity, grant) = driver.log_in().await?;
-        let turns = Kind::ALL.map(|kind| (kind, Semaphore::new(CHANGES_OF_A_KIND_AT_ONCE))).into();
-        Ok(Self { driver, identity: Identity { trust, ..identity }, session: Session::new(grant, unix_time()), turns })
-    }
-
-    async fn turn_to_change(&self, spec: Option<&Spec>) -> Option<SemaphorePermit<'_>> {
-        self.turns.get(&spec?.kind())?.acquire().await.ok()
+        Ok(Self { driver, identity: Identity { trust, ..identity }, session: Session::new(grant, unix_time()) })
     }
 
     /// Calls the driver with the session, and once more with a new one if the cloud refuses that.
@@ -233,7 +224,6 @@ impl Cloud for Connection {
     }
 
     async fn create(&self, owner: &Owner, key: &str, spec: &Spec) -> Result<Resource, CloudError> {
-        let _turn = self.turn_to_change(Some(spec)).await;
         let (owner, spec) = (&wit::Owner::lower(owner), &wit::Spec::lower(spec));
         self.call("create", Effect::Creates, |driver, store, session| async move {
             driver.call_create(store, &session, owner, key, spec).await
@@ -242,7 +232,6 @@ impl Cloud for Connection {
     }
 
     async fn create_together(&self, owner: &Owner, wanted: &[(String, Spec)]) -> Result<Vec<Resource>, CloudError> {
-        let _turn = self.turn_to_change(wanted.first().map(|(_, spec)| spec)).await;
         let owner = &wit::Owner::lower(owner);
         let wanted = &wanted.iter().map(|(key, spec)| (key.clone(), wit::Spec::lower(spec))).collect::<Vec<_>>();
         self.call("create-together", Effect::Creates, |driver, store, session| async move {
@@ -252,7 +241,6 @@ impl Cloud for Connection {
     }
 
     async fn update(&self, owner: &Owner, current: &Resource, spec: &Spec) -> Result<Resource, CloudError> {
-        let _turn = self.turn_to_change(Some(spec)).await;
         let (owner, current, spec) =
             (&wit::Owner::lower(owner), &wit::Resource::lower(current), &wit::Spec::lower(spec));
         self.call("update", Effect::Converges, |driver, store, session| async move {
@@ -262,7 +250,6 @@ impl Cloud for Connection {
     }
 
     async fn delete(&self, owner: &Owner, current: &Resource) -> Result<Deletion, CloudError> {
-        let _turn = self.turn_to_change(Some(&current.spec)).await;
         let (owner, current) = (&wit::Owner::lower(owner), &wit::Resource::lower(current));
         self.call("delete", Effect::Converges, |driver, store, session| async move {
             driver.call_delete(store, &session, owner, current).await

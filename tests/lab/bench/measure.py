@@ -44,7 +44,9 @@ class Row:
         )
 
 
-def run(command: Command, folder: Path, variables: Mapping[str, str] | None = None) -> Run:
+def run(
+    command: Command, folder: Path, variables: Mapping[str, str] | None = None, check: bool = True
+) -> Run:
     with tempfile.NamedTemporaryFile("r") as usage:
         # A child of this process would count its memory too.
         timed: Command = ["/usr/bin/time", "--format", "%U %S %M", "--output", usage.name, *command]
@@ -59,8 +61,10 @@ def run(command: Command, folder: Path, variables: Mapping[str, str] | None = No
             timeout=PATIENCE,
         )
         seconds = time.perf_counter() - start
-        require(done.returncode == 0, f"{command} failed:\n{done.stdout}\n{done.stderr}")
-        user, system, kib = map(float, usage.read().split())
+        require(
+            done.returncode == 0 or not check, f"{command} failed:\n{done.stdout}\n{done.stderr}"
+        )
+        user, system, kib = map(float, usage.read().splitlines()[-1].split())
     return Run(seconds, user + system, kib * 1024 / 1e6, done.stdout, done.stderr)
 
 

@@ -16,20 +16,21 @@ CASES = {
 
 
 def rows(simulator: Path, scratch: Path) -> Iterator[Row]:
-    def simulate(test: str) -> tuple[dict[str, float], float]:
-        choice = ["--exact", f"apply::tests::speed::{test}", "--include-ignored", "--nocapture"]
-        done = run([simulator, *choice], scratch, {"XDG_CACHE_HOME": str(scratch / "cache")})
-        require(MARKER in done.stdout, f"there is no test {test}")
-        return json.loads(done.stdout.partition(MARKER)[2].splitlines()[0]), done.megabytes
-
+    cache = {"XDG_CACHE_HOME": str(scratch / "cache")}
     for test, case in CASES.items():
-        figures, megabytes = simulate(test)
+        choice = ["--exact", f"apply::tests::speed::{test}", "--include-ignored", "--nocapture"]
+        # It fails on a missed target too, once it has printed its figures.
+        done = run([simulator, *choice], scratch, cache, check=False)
+        require(MARKER in done.stdout, f"{test} built no cluster:\n{done.stdout}\n{done.stderr}")
+        figures = json.loads(done.stdout.partition(MARKER)[2].splitlines()[0])
         ratio = figures["seconds"] / figures["least"]
         yield Row(
             f"A whole `apply` of {case}, simulated",
             "1.1 times the critical path, 150 MB, no 429",
             f"{figures['seconds']:.0f} s against {figures['least']:.0f} s: {ratio:.2f} times; "
-            f"{megabytes:.0f} MB; {figures['requests']:,} requests, {figures['refusals']} refused; "
-            f"{figures['saves']} saves of the state",
-            ratio <= 1.1 and megabytes <= 150 and figures["refusals"] == 0,
+            f"{done.megabytes:.0f} MB and {done.cpu_seconds:.1f} s of CPU; "
+            f"{figures['requests']:,} requests, {figures['refusals']} refused; "
+            f"the last machine is asked for at {figures['asked']:.1f} s "
+            f"against {figures['least_asked']:.1f} s; {figures['saves']} saves",
+            ratio <= 1.1 and done.megabytes <= 150 and figures["refusals"] == 0,
         )

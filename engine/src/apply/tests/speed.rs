@@ -56,32 +56,37 @@ impl Simulation {
     }
 }
 
-/// The least time that any tool needs, worked out from the latencies alone.
-fn critical_path(nodes: u32, limit: Option<usize>) -> Duration {
-    // A login, a volume and a machine; then the node's files and the start of RKE2.
-    let (prepared, joined) = (3 * ROUND_TRIP + VOLUME + BOOT + INSTALL, 2 * ROUND_TRIP + JOIN);
-    // The last volume waits for all others, and its machine follows at the same pace.
+/// The least time that any tool needs to ask for the last machine: a login, the volumes before its
+/// own, and that one. Like the next, it is worked out from the latencies alone.
+fn last_request(nodes: u32, limit: Option<usize>) -> Duration {
     let queue = limit.map_or(0, |limit| (nodes as usize - 1) / limit);
-    let last_agent = (prepared + Duration::from_secs(queue as u64)).max(prepared + joined) + joined;
-    let last_server = prepared + SERVERS * joined;
-    last_server.max(last_agent)
+    3 * ROUND_TRIP + Duration::from_secs(queue as u64) + VOLUME
 }
 
-/// Prints its figures for `tests/bench`.
+fn critical_path(nodes: u32, limit: Option<usize>) -> Duration {
+    // A node joins with its files and the start of RKE2.
+    let (prepared, joined) = (last_request(1, None) + BOOT + INSTALL, 2 * ROUND_TRIP + JOIN);
+    let last_agent = (last_request(nodes, limit) + BOOT + INSTALL).max(prepared + joined) + joined;
+    last_agent.max(prepared + SERVERS * joined)
+}
+
+/// Prints its figures for `tests/lab/bench`, unless the cluster is not whole.
 async fn builds_close_to_the_critical_path(provider: &str, limit: Option<usize>, nodes: u32) {
     let (simulation, start) = (Simulation::new(provider, limit, nodes), Instant::now());
     simulation.apply(Scope::Cluster).await;
     let (taken, least) = (start.elapsed().as_secs_f64(), critical_path(nodes, limit).as_secs_f64());
-    let (refusals, requests) = (simulation.refusals(), simulation.take_requests().len());
-    let saves = changes(&simulation.model, "save state").len();
-    let figures =
-        json!({ "seconds": taken, "least": least, "requests": requests, "refusals": refusals, "saves": saves });
-    println!("simulated {figures}");
+    let (refusals, saves) = (simulation.refusals(), changes(&simulation.model, "save state").len());
 
-    let world = simulation.model.world();
+    let (world, log) = (simulation.model.world(), simulation.log.lock().unwrap());
     assert_eq!(world.machines.keys().filter(|name| world.is_active(name)).count(), nodes as usize);
-    assert_eq!((world.clusters.len(), world.clusters[0].members.len(), refusals), (1, SERVERS as usize, 0));
-    assert!((least..1.1 * least).contains(&taken), "{figures}");
+    assert_eq!((world.clusters.len(), world.clusters[0].members.len()), (1, SERVERS as usize));
+    let last_machine = log.iter().rfind(|it| it.line.starts_with("POST") && it.line.ends_with("/servers")).unwrap();
+    let figures = json!({
+        "seconds": taken, "least": least, "requests": log.len(), "refusals": refusals, "saves": saves,
+        "asked": (last_machine.time - start).as_secs_f64(), "least_asked": last_request(nodes, limit).as_secs_f64(),
+    });
+    println!("simulated {figures}");
+    assert!((least..1.1 * least).contains(&taken) && refusals == 0, "{figures}");
 }
 
 #[tokio::test(start_paused = true)]
@@ -152,4 +157,16 @@ async fn a_node_gets_the_same_few_commands_for_any_number_of_files_and_none_when
         assert_eq!(simulation.model.world().changes, [""; 0]);
         assert_eq!(tally.node_calls, 4 + 1, "a look at each node, and one at the cluster");
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn nodes_that_come_or_go_together_share_their_saves() {
+    let saves = async |agents| {
+        let model = Model::new();
+        apply_in(Scope::MachinesOnly, &model, &file(1, agents)).await.unwrap();
+        apply_in(Scope::MachinesOnly, &model, &file(1, 1)).await.unwrap();
+        changes(&model, "save state").len()
+    };
+    let (few, many) = (saves(2).await, saves(60).await);
+    assert!(many < few + 10, "{few} saves for 2 agents, and {many} for 60");
 }

@@ -35,7 +35,7 @@ pub struct Timed {
 pub type Log = Arc<Mutex<Vec<Arrival>>>;
 
 pub struct Arrival {
-    time: Instant,
+    pub time: Instant,
     /// Such as `POST /nova/v2.1/servers`.
     pub line: String,
     pub status: u16,

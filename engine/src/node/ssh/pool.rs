@@ -14,8 +14,9 @@ use crate::node::{Jump, Login, NodeError, PublicKey, Target};
 
 /// Each tunnel takes one of the 1,024 file descriptors that the jump host's sshd usually has.
 const MOST_CONNECTIONS: usize = 512;
-/// A command keeps its connection open when the pool has let go of it, so these come on top.
-const MOST_COMMANDS: usize = 384;
+/// Commands that need a new connection, which comes on top of those. One that has its connection
+/// never waits for machines that are still booting.
+const MOST_NEWCOMERS: usize = 384;
 /// sshd takes 10 sessions on a connection (`MaxSessions`), and may still count one that has just ended.
 pub const MOST_COMMANDS_ON_A_NODE: usize = 8;
 
@@ -23,7 +24,7 @@ pub struct Pool {
     dialer: Dialer,
     /// Each has a lock of its own, so a machine gets one handshake at a time and holds up no other.
     slots: Mutex<HashMap<Route, Arc<tokio::sync::Mutex<Slot>>>>,
-    commands: Semaphore,
+    newcomers: Semaphore,
     commands_by_node: Mutex<HashMap<Route, Arc<Semaphore>>>,
     /// Host keys that nodes were told to give up, each with the key that follows it.
     successors: Mutex<Vec<(PublicKey, PublicKey)>>,
@@ -57,12 +58,12 @@ pub struct Lease {
 
 impl Pool {
     pub fn new(dialer: Dialer) -> Self {
-        let (commands, commands_by_node) = (Semaphore::new(MOST_COMMANDS), Mutex::default());
-        Self { dialer, slots: Mutex::default(), commands, commands_by_node, successors: Mutex::default() }
+        let (newcomers, commands_by_node) = (Semaphore::new(MOST_NEWCOMERS), Mutex::default());
+        Self { dialer, slots: Mutex::default(), newcomers, commands_by_node, successors: Mutex::default() }
     }
 
     pub async fn run(&self, node: &Target, command: &Command) -> Result<String, NodeError> {
-        let _turn = self.commands.acquire().await;
+        let _turn = if self.is_connected(node) { None } else { self.newcomers.acquire().await.ok() };
         let mut lease = self.connect(node).await?;
         // After connecting, so that all who wait for a silent node hear of it at once.
         let queue = self.queue_of(node);
@@ -176,6 +177,11 @@ impl Pool {
         Ok(Lease { connection, reused: false })
     }
 
+    fn is_connected(&self, node: &Target) -> bool {
+        let slot = lock(&self.slots).get(&Route::to(node)).cloned();
+        slot.is_some_and(|slot| slot.try_lock().is_ok_and(|slot| slot.connection.is_some()))
+    }
+
     fn queue_of(&self, node: &Target) -> Arc<Semaphore> {
         let new = || Arc::new(Semaphore::new(MOST_COMMANDS_ON_A_NODE));
         Arc::clone(lock(&self.commands_by_node).entry(Route::to(node)).or_insert_with(new))
@@ -184,7 +190,14 @@ impl Pool {
     fn slot(&self, route: Route) -> Arc<tokio::sync::Mutex<Slot>> {
         let mut slots = lock(&self.slots);
         if slots.len() >= MOST_CONNECTIONS && !slots.contains_key(&route) {
-            slots.retain(|_, slot| Arc::strong_count(slot) > 1);
+            // The jump host's is in use for as long as any other runs through it.
+            let is_in_use = |slot: &Slot| slot.connection.as_ref().is_some_and(|it| Arc::strong_count(it) > 1);
+            let is_idle = |slot: &Arc<tokio::sync::Mutex<Slot>>| {
+                Arc::strong_count(slot) == 1 && slot.try_lock().is_ok_and(|slot| !is_in_use(&slot))
+            };
+            // All are judged before any goes, as the last tunnel's end would leave the jump host idle.
+            let idle = slots.iter().filter(|(_, slot)| is_idle(slot)).map(|(route, _)| *route).collect::<Vec<_>>();
+            idle.iter().for_each(|route| _ = slots.remove(route));
         }
         Arc::clone(slots.entry(route).or_default())
     }
