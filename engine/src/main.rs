@@ -8,6 +8,7 @@ mod conformance;
 #[cfg(test)]
 #[path = "../../tests/fuzz.rs"]
 mod fuzz;
+mod import;
 #[cfg(test)]
 mod model;
 mod node;

@@ -7,6 +7,7 @@ mod errands;
 mod etcd;
 mod files;
 mod flavors;
+mod import;
 mod init;
 mod interrupt;
 mod kubeconfig;
@@ -67,6 +68,8 @@ impl Common {
 enum Command {
     /// Write a commented cluster.yaml for --provider, and a .gitignore
     Init(init::Args),
+    /// Print the cluster.yaml that matches a Terraform root
+    Import(import::Args),
     /// List the sizes of machine, with their prices
     Flavors(flavors::Args),
     /// Check cluster.yaml, with no account or network
@@ -137,6 +140,7 @@ pub fn main() -> ExitCode {
 fn run(command: &Command, common: &Common) -> Result<ExitCode, Findings> {
     match command {
         Command::Init(args) => init::run(args, common)?,
+        Command::Import(args) => import::run(args, common)?,
         Command::Flavors(args) => flavors::run(args, common)?,
         Command::Validate => validate::run(common)?,
         Command::Plan(args) => return plan::run(args, common),

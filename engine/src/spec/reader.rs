@@ -6,6 +6,7 @@ use std::collections::BTreeMap;
 use indexmap::IndexMap;
 use itertools::Itertools;
 
+use super::blank;
 use super::form::Form;
 use super::pasted::has_curled_quotes;
 use super::report::Report;
@@ -61,12 +62,18 @@ impl<'a> Field<'a> {
         if self.report.is_full() {
             return None;
         }
-        reader(self)
+        self.refuse_blank()
+            .and_then(|()| reader(self))
             .map_err(|problem| {
                 self.report.mark_unread(&self.path);
                 self.refuse(problem);
             })
             .ok()
+    }
+
+    fn refuse_blank(&self) -> Read<()> {
+        let Value::Scalar { text, .. } = &self.node.value else { return Ok(()) };
+        blank::reason(text).map_or(Ok(()), |reason| Err(blank::refusal(reason)))
     }
 
     pub fn refuse(&self, problem: Problem) {
@@ -265,6 +272,11 @@ impl<'a> Table<'_, 'a> {
         for (key, entry) in self.entries.iter().take_while(|_| !report.is_full()) {
             let holds_anchors = path.is_empty() && key.starts_with(ANCHORS_PREFIX);
             if holds_anchors || self.known.contains(&key.as_str()) || !self.field.is_key(key, entry) {
+                continue;
+            }
+            // Import leaves a blank about a whole table under a key of its own.
+            if let Err(problem) = (Field { node: &entry.node, ..self.field.clone() }).refuse_blank() {
+                report.error(entry.key_at, self.field.about(problem));
                 continue;
             }
             let ours = self.foreign.iter().find(|(theirs, _)| theirs == key).map(|(_, ours)| *ours);

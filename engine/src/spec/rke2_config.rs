@@ -81,6 +81,12 @@ fn instead_of(key: &str) -> Option<&'static str> {
     OWNED.iter().find(|(keys, _)| keys.contains(&key)).map(|(_, hint)| *hint).or(s3)
 }
 
+/// Why a pool of `role` cannot have this key, whatever its value.
+pub fn refusal_of_rke2_key(key: &str, role: Role) -> Option<String> {
+    let owned = instead_of(key).map(|hint| format!("rke2w's to decide; {hint}"));
+    owned.or_else(|| (!applies(key, role)).then(|| "only servers take this key".to_owned()))
+}
+
 fn refuse_owned_argument(key: &str, argument: &str) -> Read<()> {
     // RKE2 takes leading dashes, and `+=` or `-=` to add to its own value.
     let name = argument.split('=').next().unwrap_or_default().trim().trim_matches(['-', '+']).replace('_', "-");

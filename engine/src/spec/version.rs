@@ -29,6 +29,10 @@ impl Rke2Version {
         self.minor
     }
 
+    pub fn is_too_old(self) -> bool {
+        (self.major, self.minor) < (1, OLDEST_MINOR)
+    }
+
     /// Whether it has helm-controller 0.17.6 or newer. An older one refuses `failurePolicy: retry`.
     pub fn can_retry_charts(self) -> bool {
         matches!((self.minor, self.patch), (35, 7..) | (36, 3..) | (37.., _))
@@ -38,7 +42,7 @@ impl Rke2Version {
     pub(super) fn read(field: &Field) -> Read<Self> {
         let version: Self = field.text()?.parse()?;
         let newest = Self::DEFAULT;
-        if (version.major, version.minor) < (1, OLDEST_MINOR) {
+        if version.is_too_old() {
             return Err(Problem::new(format!(
                 "{version} is older than v1.{OLDEST_MINOR}, the oldest that rke2w installs"
             ))

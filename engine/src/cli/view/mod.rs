@@ -2,6 +2,7 @@
 
 pub mod conformance;
 pub mod flavors;
+pub mod import;
 pub mod json;
 mod markdown;
 pub mod output;

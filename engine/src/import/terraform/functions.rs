@@ -1,0 +1,167 @@
+//! Terraform's functions on collections, numbers and addresses.
+
+use std::net::Ipv4Addr;
+use std::rc::Rc;
+
+use ipnet::Ipv4Net;
+use itertools::Itertools;
+
+use super::strings;
+use super::value::{Gap, Known, Map, Value};
+
+/// Terraform's own limit.
+const MAX_RANGE: usize = 1024;
+const MAX_PRODUCT: usize = 1 << 16;
+
+pub fn call(name: &str, arguments: &[Value]) -> Known<Value> {
+    // These hand a draft on as it is.
+    match (name, arguments) {
+        ("try", _) => {
+            let first = arguments.iter().find(|argument| !has_error(argument));
+            first.or(arguments.last()).cloned().ok_or_else(|| Gap::error("try() has no argument"))
+        }
+        ("lookup", [map, key, default @ ..]) => match (map.map()?.get(&*strings::text(key)?), default) {
+            (Some(value), _) | (None, [value]) => Ok(value.clone()),
+            _ => map.get(key),
+        },
+        // A secret stays one: all that import prints may be committed.
+        ("nonsensitive", [value]) => Ok(value.clone()),
+        ("base64encode" | "base64gzip", [value]) => Ok(Value::Encoded(Rc::new(value.clone()))),
+        ("yamlencode" | "jsonencode", [value]) => strings::encode(name, value),
+        _ => compute(name, arguments).map_err(Gap::without_draft),
+    }
+}
+
+fn has_error(value: &Value) -> bool {
+    match value {
+        Value::Gap(gap) => matches!(gap, Gap::Error(_)),
+        Value::List(items) => items.iter().any(|item| matches!(item, Value::Gap(Gap::Error(_)))),
+        Value::Map(map) => map.values().any(|item| matches!(item, Value::Gap(Gap::Error(_)))),
+        _ => false,
+    }
+}
+
+fn compute(name: &str, arguments: &[Value]) -> Known<Value> {
+    let numbers = |values: &[Value]| values.iter().map(Value::number).collect::<Known<Vec<_>>>();
+    let lists = || arguments.iter().map(Value::list).collect::<Known<Vec<_>>>();
+    let flags = |list: &Value| list.list()?.iter().map(Value::flag).collect::<Known<Vec<_>>>();
+    let nothing = || Gap::error(format!("{name}() finds nothing to give"));
+    Ok(match (name, arguments) {
+        ("can", [value]) if has_error(value) => false.into(),
+        ("can", [value]) => value.clone().known().map(|_| true.into())?,
+        ("tostring" | "tonumber" | "tobool" | "tolist" | "toset" | "tomap", [Value::Null]) => Value::Null,
+        ("tostring", [value]) => Value::Text(value.text()?),
+        ("tonumber", [value]) => Value::Number(value.number()?),
+        ("tobool", [value]) => value.flag()?.into(),
+        ("tolist", [list]) => list.list()?.iter().cloned().collect(),
+        ("toset", [list]) => Value::set(list.list()?.iter().cloned())?,
+        ("tomap", [map]) => map.map().map(|_| map.clone())?,
+
+        ("length", [Value::Map(map)]) => map.len().into(),
+        ("length", [Value::List(items) | Value::Set(items)]) => items.len().into(),
+        ("length", [text]) => text.text()?.chars().count().into(),
+        ("coalesce", _) => arguments.iter().find(|value| !value.is_unset()).ok_or_else(nothing)?.clone(),
+        ("coalescelist", _) => {
+            let first = arguments.iter().find(|list| **list != Value::Null && !list.list().is_ok_and(<[_]>::is_empty));
+            first.ok_or_else(nothing)?.clone()
+        }
+        ("compact", [list]) => list.list()?.iter().filter(|item| !item.is_unset()).cloned().collect(),
+        ("concat", _) => lists()?.concat().into_iter().collect(),
+        ("contains", [list, sought]) => identities(list.list()?)?.contains(&sought.identity()?).into(),
+        ("index", [list, sought]) => {
+            let sought = sought.identity()?;
+            identities(list.list()?)?.iter().position(|item| *item == sought).ok_or_else(nothing)?.into()
+        }
+        ("distinct", [list]) => {
+            let items = identities(list.list()?)?.into_iter().zip(list.list()?);
+            items.unique_by(|(identity, _)| identity.clone()).map(|(_, item)| item.clone()).collect()
+        }
+        ("element", [list, index]) => {
+            list.list()?[index.index()?.checked_rem(list.list()?.len()).ok_or_else(nothing)?].clone()
+        }
+        ("flatten", [list]) => flatten(list.list()?)?.into_iter().collect(),
+        ("one", [list]) => list.list()?.iter().at_most_one().map_err(|_| nothing())?.cloned().unwrap_or(Value::Null),
+        ("reverse", [list]) => list.list()?.iter().rev().cloned().collect(),
+        ("slice", [list, from, to]) => {
+            list.list()?.get(from.index()?..to.index()?).ok_or_else(nothing)?.iter().cloned().collect()
+        }
+        ("sort", [list]) => strings::texts(list)?.into_iter().sorted().map(Value::Text).collect(),
+        ("range", _) => range(&numbers(arguments)?)?,
+        ("setunion", _) => Value::set(lists()?.concat())?,
+        ("setproduct", _) => {
+            let lists = lists()?;
+            if lists.iter().fold(lists.len(), |size, list| size.saturating_mul(list.len())) > MAX_PRODUCT {
+                return Err(Gap::unknown(format!("setproduct() makes more than {MAX_PRODUCT} values")));
+            }
+            lists.into_iter().multi_cartesian_product().map(|row| row.into_iter().cloned().collect::<Value>()).collect()
+        }
+        ("alltrue", [list]) => (!flags(list)?.contains(&false)).into(),
+        ("anytrue", [list]) => flags(list)?.contains(&true).into(),
+
+        ("keys", [map]) => map.map()?.keys().map(|key| Value::from(key.as_str())).collect(),
+        ("values", [map]) => map.map()?.values().cloned().collect(),
+        ("merge", _) => {
+            let maps = arguments.iter().filter(|map| **map != Value::Null).map(Value::map);
+            maps.collect::<Known<Vec<_>>>()?.into_iter().flat_map(Map::clone).collect()
+        }
+        ("zipmap", [keys, values]) if keys.list()?.len() == values.list()?.len() => {
+            strings::texts(keys)?.iter().map(ToString::to_string).zip(values.list()?.iter().cloned()).collect()
+        }
+
+        ("min", _) => Value::Number(numbers(arguments)?.into_iter().reduce(f64::min).ok_or_else(nothing)?),
+        ("max", _) => Value::Number(numbers(arguments)?.into_iter().reduce(f64::max).ok_or_else(nothing)?),
+        ("sum", [list]) => Value::Number(numbers(list.list()?)?.into_iter().sum()),
+        ("abs", [number]) => Value::Number(number.number()?.abs()),
+        ("ceil", [number]) => Value::Number(number.number()?.ceil()),
+        ("floor", [number]) => Value::Number(number.number()?.floor()),
+
+        ("cidrnetmask", [range]) => network(range)?.netmask().to_string().into(),
+        ("cidrhost", [range, number]) => {
+            let (range, number) = (network(range)?, number.number()? as i64);
+            let size = 1_i64 << (32 - range.prefix_len());
+            let offset = Some(if number < 0 { number + size } else { number }).filter(|it| (0..size).contains(it));
+            address(range, offset.ok_or_else(nothing)? as u64).ok_or_else(nothing)?.to_string().into()
+        }
+        ("cidrsubnet", [range, bits, number]) => {
+            let (range, bits, number) = (network(range)?, bits.index()?, number.index()? as u64);
+            let spare = (32 - usize::from(range.prefix_len())).checked_sub(bits).filter(|_| number >> bits == 0);
+            let spare = spare.ok_or_else(nothing)?;
+            format!("{}/{}", address(range, number << spare).ok_or_else(nothing)?, 32 - spare).into()
+        }
+        _ => strings::call(name, arguments)?,
+    })
+}
+
+fn identities(items: &[Value]) -> Known<Vec<String>> {
+    items.iter().map(Value::identity).collect()
+}
+
+/// An item that is unknown may be a list itself. It stays one item, and so one blank.
+fn flatten(items: &[Value]) -> Known<Vec<Value>> {
+    items.iter().map(|item| item.list().map_or_else(|_| Ok(vec![item.clone()]), flatten)).flatten_ok().collect()
+}
+
+fn range(arguments: &[f64]) -> Known<Value> {
+    let (start, end, step) = match *arguments {
+        [end] => (0.0, end, end.signum()),
+        [start, end] => (start, end, (end - start).signum()),
+        [start, end, step] => (start, end, step),
+        _ => return Err(Gap::error("range() takes one to three numbers")),
+    };
+    let length = ((end - start) / step).ceil();
+    if !(0.0..=MAX_RANGE as f64).contains(&length) {
+        return Err(Gap::error(format!("range() must reach its end within {MAX_RANGE} values")));
+    }
+    Ok((0..length as usize).map(|index| Value::Number(start + step * index as f64)).collect())
+}
+
+fn network(range: &Value) -> Known<Ipv4Net> {
+    match range.text()? {
+        text if text.contains(':') => Err(Gap::unknown("import computes no IPv6 addresses")),
+        text => text.parse().map_err(|_| Gap::error("expected a range such as 192.0.2.0/24")),
+    }
+}
+
+fn address(range: Ipv4Net, offset: u64) -> Option<Ipv4Addr> {
+    u32::try_from(u64::from(range.network().to_bits()) + offset).ok().map(Ipv4Addr::from_bits)
+}

@@ -1,0 +1,69 @@
+//! What counts as a secret. It is concealed where it enters, so nothing that is computed from it can be read.
+
+use std::cell::RefCell;
+use std::collections::BTreeSet;
+use std::rc::Rc;
+
+use super::value::{Gap, Value};
+
+/// How the names of secrets end, whatever their case and punctuation.
+const ENDINGS: [&str; 10] =
+    ["password", "passwd", "passphrase", "secret", "token", "secretkey", "accesskey", "apikey", "privatekey", "pwd"];
+/// A shorter secret is too likely a part of other words to be looked for in them.
+const SHORTEST_SOUGHT: usize = 6;
+
+/// The secrets that were met, as the same text may be written out elsewhere too.
+#[derive(Default)]
+pub struct Secrecy(RefCell<BTreeSet<Rc<str>>>);
+
+impl Secrecy {
+    /// Conceals all text and numbers in `value`. Its shape stays, so that it can still be taken apart.
+    pub fn conceal(&self, value: &Value) -> Value {
+        match value {
+            Value::List(items) | Value::Set(items) => items.iter().map(|item| self.conceal(item)).collect(),
+            Value::Map(map) => map.iter().map(|(key, value)| (key.clone(), self.conceal(value))).collect(),
+            Value::Bool(_) | Value::Secret(_) => value.clone(),
+            _ if value.is_unset() => value.clone(),
+            _ => match value.text() {
+                Ok(text) => {
+                    self.0.borrow_mut().insert(text.trim().into());
+                    Value::Secret(text)
+                }
+                Err(Gap::Draft { .. }) => Value::Gap(Gap::secret()),
+                Err(gap) => Value::Gap(gap),
+            },
+        }
+    }
+
+    /// Conceals each single value that has a secret's name, at any depth.
+    pub fn screen(&self, name: &str, value: &Value) -> Value {
+        match value {
+            Value::List(items) => items.iter().map(|item| self.screen(name, item)).collect(),
+            Value::Map(map) => map.iter().map(|(key, value)| (key.clone(), self.screen(key, value))).collect(),
+            _ if is_secrets_name(name) => self.conceal(value),
+            _ => value.clone(),
+        }
+    }
+
+    /// Whether `text` holds a secret that was met, or looks as if it held one.
+    pub fn is_exposed_by(&self, text: &str) -> bool {
+        let has_login = text.split("://").skip(1).any(|url| url.split('/').next().is_some_and(|it| it.contains('@')));
+        let mut assignments = text.split([' ', ',', '&', '?', '\n']).filter_map(|word| word.split_once('='));
+        has_login
+            || text.contains("PRIVATE KEY")
+            || assignments.any(|(name, value)| is_secrets_name(name) && !value.is_empty() && !value.starts_with("true"))
+            || self.mask(text) != text
+    }
+
+    pub fn mask(&self, text: &str) -> String {
+        let secrets = self.0.borrow();
+        let sought = secrets.iter().filter(|secret| secret.len() >= SHORTEST_SOUGHT && text.contains(&***secret));
+        // Backwards, so that a secret goes before another that it starts with.
+        sought.rev().fold(text.to_owned(), |text, secret| text.replace(&**secret, "***"))
+    }
+}
+
+fn is_secrets_name(name: &str) -> bool {
+    let letters = name.to_lowercase().replace(|c: char| !c.is_alphabetic(), "");
+    ENDINGS.iter().any(|ending| letters.ends_with(ending))
+}
