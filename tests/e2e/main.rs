@@ -18,6 +18,7 @@ mod destroy;
 mod double_refusals;
 mod exoscale;
 mod faults;
+mod import;
 mod input;
 mod lifecycle;
 mod logins;

@@ -25,7 +25,7 @@ impl<'a> Context<'a> {
     }
 
     pub fn input(&'a self, path: impl Display, value: Value) -> Input<'a> {
-        Input { path: path.to_string(), value, context: self }
+        Input { path: path.to_string(), name: path.to_string(), value, context: self }
     }
 
     pub fn note(&self, input: impl Display, reason: impl Display) {
@@ -60,6 +60,8 @@ impl<'a> Context<'a> {
 #[derive(Clone)]
 pub struct Input<'a> {
     pub path: String,
+    /// Its own key, by which a blank names it. Pools with one gap stay alike that way.
+    name: String,
     pub value: Value,
     pub context: &'a Context<'a>,
 }
@@ -83,7 +85,7 @@ impl<'a> Input<'a> {
         if !self.is_set() {
             return other;
         }
-        other.skip(format!("{} takes its place", self.path));
+        other.skip(format!("`{}` takes its place", self.name));
         self
     }
 
@@ -100,7 +102,7 @@ impl<'a> Input<'a> {
     }
 
     pub fn blank(&self, why: impl Display) -> Json {
-        blank::mark(&format!("{}: {why}", self.path)).into()
+        blank::mark(&format!("{}: {why}", self.name)).into()
     }
 
     pub fn required(self) -> Self {
@@ -150,7 +152,10 @@ impl<'a> Input<'a> {
     /// Each item. A list that is unknown is one item that is, and a lone value is a list of one.
     pub fn items(self) -> Vec<Self> {
         let Ok(items) = self.value.list() else { return self.is_set().then_some(self).into_iter().collect() };
-        let item = |(index, item): (usize, &Value)| self.context.input(format!("{}[{index}]", self.path), item.clone());
+        let item = |(index, item): (usize, &Value)| Self {
+            path: format!("{}[{index}]", self.path),
+            ..self.with(item.clone())
+        };
         items.iter().enumerate().map(item).collect()
     }
 
@@ -190,7 +195,7 @@ impl<'a> Table<'a> {
 
     pub fn take(&mut self, key: &str) -> Input<'a> {
         let value = self.entries.remove(key).unwrap_or(Value::Null);
-        self.whole.context.input(format!("{}.{key}", self.whole.path), value)
+        Input { path: format!("{}.{key}", self.whole.path), name: key.to_owned(), ..self.whole.with(value) }
     }
 
     pub fn rest(&mut self) -> Vec<(String, Input<'a>)> {

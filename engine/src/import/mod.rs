@@ -16,7 +16,7 @@ use std::path::{Path, PathBuf};
 use itertools::Itertools;
 
 use self::calls::Calls;
-pub use self::draft::{Draft, Note};
+pub use self::draft::Draft;
 use self::input::Context;
 use self::terraform::{Evaluator, Root};
 use crate::problem::Problem;

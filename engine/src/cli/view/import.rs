@@ -2,10 +2,9 @@
 
 use indexmap::IndexMap;
 use itertools::Itertools;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::{counted, paragraph};
-use crate::cli::files;
 use crate::import::Draft;
 use crate::problem::Problem;
 
@@ -21,10 +20,17 @@ pub fn file(draft: &Draft) -> Result<String, Problem> {
         if is_block || follows_block {
             text.push('\n');
         }
-        text += &files::yaml(&json!({ key: value }))?;
+        text += &yaml(&json!({ key: value }))?;
         follows_block = is_block;
     }
     Ok(text)
+}
+
+/// As people write it, and with each blank or key on one line.
+fn yaml(value: &Value) -> Result<String, Problem> {
+    let options = serde_saphyr::ser_options! { compact_list_indent: false, prefer_block_scalars: false };
+    serde_saphyr::to_string_with_options(value, options)
+        .map_err(|error| Problem::new(error).during("cannot write YAML"))
 }
 
 /// For stderr.

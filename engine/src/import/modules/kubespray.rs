@@ -10,9 +10,10 @@ use crate::import::terraform::{Gap, Value};
 pub fn translate(Calls { main, .. }: Calls) -> Json {
     main.table(|variables| {
         variables.take("inventory_file").skip("`rke2w output --format ansible` prints an inventory");
-        variables.whole.note(
-            "Kubespray's own settings, in its inventory's group_vars, are not read: the cluster is RKE2 with Cilium",
-        );
+        variables
+            .whole
+            .context
+            .note("group_vars", "Kubespray's own settings are not read: the cluster is RKE2 with Cilium");
         let mut cluster = json!({
             "name": name(variables.take("prefix").or("default")),
             "provider": "exoscale",

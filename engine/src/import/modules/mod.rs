@@ -18,6 +18,7 @@ use super::terraform::Value;
 use crate::spec::merged;
 
 const WORLD: &str = "0.0.0.0/0";
+const API_CLOSED: &str = "nobody outside may reach the API, so `access.api` is empty: add your address for kubectl";
 /// The order of the file's first keys, and of its last.
 const FIRST: [&str; 8] = ["name", "provider", "region", "image", "system_user", "rke2_version", "access", "network"];
 const LAST: [&str; 2] = ["servers", "agents"];

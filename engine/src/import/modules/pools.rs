@@ -1,6 +1,6 @@
 //! What all modules' pools go through.
 
-use std::collections::HashSet;
+use std::collections::HashMap;
 
 use indexmap::IndexMap;
 use itertools::Itertools;
@@ -9,12 +9,12 @@ use serde_json::{Value as Json, json};
 use crate::import::input::Input;
 use crate::spec::{Rke2Version, blank};
 
-/// Written once, where all pools agree.
+/// What pools can inherit.
 const SHARED: [&str; 4] = ["image", "system_user", "rke2_version", "provider_options"];
 
 pub fn rke2_version(input: Input) -> Json {
     if input.value.text().is_ok_and(|text| text.parse::<Rke2Version>().is_ok_and(Rke2Version::is_too_old)) {
-        input.skip(format!("older than rke2w installs, so the new cluster gets {}", Rke2Version::DEFAULT));
+        input.skip(format!("older than rke2w installs, whose default is {}", Rke2Version::DEFAULT));
         return Json::Null;
     }
     input.json()
@@ -37,15 +37,17 @@ pub fn gather(machines: Vec<Json>, list: &Input, fallback: &str) -> Vec<Json> {
     }
     let names = |group: &[Json]| group.iter().filter_map(|it| Some(it["name"].as_str()?.to_owned())).collect_vec();
     // A number would read as a node's, so a pool is called `master` and not `master-0`.
-    let mut taken = HashSet::new();
+    let mut namesakes = HashMap::<String, usize>::new();
     let pool = |group: Vec<Json>| {
         let (names, mut pool) = (names(&group), group[0].clone());
         if names.first().is_none_or(|name| blank::reason(name).is_some()) {
             return pool;
         }
         let stem = common_stem(&names).unwrap_or_else(|| fallback.to_owned());
-        let mut candidates = (1..).map(|number| if number == 1 { stem.clone() } else { format!("{stem}{number}") });
-        let name = candidates.find(|name| taken.insert(name.clone())).unwrap_or(stem);
+        let name = match *namesakes.entry(stem.clone()).and_modify(|count| *count += 1).or_insert(1) {
+            1 => stem,
+            number => format!("{stem}{number}"),
+        };
         if names != [name.clone()] {
             list.note(format!("the pool `{name}` stands for {}", names.join(", ")));
         }
@@ -81,8 +83,16 @@ pub fn ensure_agent(cluster: &mut Json, module: &Input) {
     }
 }
 
+/// Moves to the top level what all pools agree on.
 pub fn hoist(cluster: &mut Json) {
     const ROLES: [&str; 2] = ["servers", "agents"];
+    // The default could be newer than the servers'.
+    let version = cluster["servers"][0]["rke2_version"].clone();
+    for agent in cluster["agents"].as_array_mut().into_iter().flatten() {
+        if let Some(unset @ Json::Null) = agent.get_mut("rke2_version") {
+            unset.clone_from(&version);
+        }
+    }
     for key in SHARED {
         let pools = ROLES.iter().flat_map(|role| cluster[role].as_array()).flatten().filter(|pool| pool.is_object());
         let Ok(value) = pools.map(|pool| pool[key].clone()).all_equal_value() else { continue };

@@ -7,7 +7,7 @@ use super::{WORLD, add, name, pools, remche, rke2_config, texts};
 use crate::cloud::Role;
 use crate::import::calls::Calls;
 use crate::import::input::{Input, Table};
-use crate::import::terraform::Gap;
+use crate::spec::blank;
 
 /// What the servers' module settles for the agents too.
 struct Shared {
@@ -34,7 +34,7 @@ pub fn translate(Calls { main, agents, login, .. }: Calls) -> Json {
                     "network": module.take("network_bridge").or("vmbr0").json(),
                     "subnet": subnet(&gateway, module.take("ipv4_netmask").required()),
                 },
-                "vip": module.whole.blank("it has no address for the servers to share: put a free one of the subnet here"),
+                "vip": blank::mark("the module has no address for the servers to share: put a free one of the subnet here"),
                 "gateway": gateway.json(),
                 "dns_servers": module.take("dns_server_list").or(texts(&["9.9.9.9"])).json(),
                 "search_domains": [module.take("domain").or("domain.local").json()],
@@ -77,7 +77,7 @@ fn pool(module: &mut Table, role: Role, shared: &mut Shared, cluster: &mut Json)
         "name": remche::pool_name(module, role),
         "count": count,
         "flavor": flavor,
-        "image": module.take("template_vm").required().text(Json::from),
+        "image": module.take("template_vm").required().text(|id| id.into()),
         "rke2_version": shared.rke2_version,
         "zones": [module.take("node_name").json()],
         "boot_volume": { "size": module.take("disk_size").or(35).json(), "type": shared.datastore },
@@ -92,7 +92,7 @@ fn subnet(gateway: &Input, bits: Input) -> Json {
     gateway.clone().text(|address| {
         bits.number(|bits| match format!("{address}/{bits}").parse::<Ipv4Net>() {
             Ok(subnet) => subnet.trunc().to_string().into(),
-            Err(_) => gateway.blank(Gap::error("with ipv4_netmask, it gives no IPv4 range")),
+            Err(_) => gateway.blank("with ipv4_netmask, it gives no IPv4 range"),
         })
     })
 }

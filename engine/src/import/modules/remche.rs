@@ -2,7 +2,7 @@
 
 use serde_json::{Value as Json, json};
 
-use super::{WORLD, add, manifests, name, openstack, pools, registries, rke2_config, rule, ssh_keys};
+use super::{API_CLOSED, WORLD, add, manifests, name, openstack, pools, registries, rke2_config, rule, ssh_keys};
 use crate::cloud::Role;
 use crate::import::calls::Calls;
 use crate::import::input::{Input, Table};
@@ -48,7 +48,7 @@ pub fn translate(Calls { main, agents, login, .. }: Calls) -> Json {
     })
 }
 
-/// What his modules for both clouds share: they leave RKE2 as it comes.
+/// What the modules for both clouds share: they leave RKE2 as it comes.
 pub fn finish(module: &mut Table, servers: Json, agents: Json, cluster: &mut Json) {
     module.take("write_kubeconfig").skip("`apply` writes the kubeconfig, unless you pass --no-kubeconfig");
     module.whole.note(
@@ -128,6 +128,9 @@ fn access(rules: Input) -> Json {
             Json::Null
         })
     });
+    if api.is_empty() {
+        rules.note(API_CLOSED);
+    }
     if ssh.is_empty() {
         ssh.push(rules.blank("no rule is known to admit SSH, which rke2w needs: put your own address here"));
     }

@@ -2,7 +2,7 @@
 
 use serde_json::{Value as Json, json};
 
-use super::{add, manifests, name, openstack, pools, registries, rke2_config, rule, ssh_keys, texts};
+use super::{API_CLOSED, add, manifests, name, openstack, pools, registries, rke2_config, rule, ssh_keys, texts};
 use crate::cloud::Role;
 use crate::import::calls::Calls;
 use crate::import::input::{Input, Table};
@@ -101,6 +101,10 @@ fn access(module: &mut Table) -> Json {
     let closed = Gap::unknown("it admits nobody, and rke2w works over SSH: put your own address here");
     let ssh = module.take("rules_ssh_cidr");
     let ssh = if ssh.value.list().is_ok_and(<[_]>::is_empty) { ssh.with(Value::Null) } else { ssh };
+    let api = module.take("rules_k8s_cidr");
+    if !api.is_set() {
+        api.note(API_CLOSED);
+    }
     let mut rules = Vec::new();
     for (from, to) in [("server", "server"), ("server", "agent"), ("agent", "server"), ("agent", "agent")] {
         rules.extend(module.take(&format!("rules_{from}_{to}")).items().into_iter().map(|entry| {
@@ -112,7 +116,7 @@ fn access(module: &mut Table) -> Json {
     }
     json!({
         "ssh": ssh.or(Value::Gap(closed)).list(Input::json),
-        "api": module.take("rules_k8s_cidr").list(Input::json),
+        "api": api.list(Input::json),
         "rules": rules,
     })
 }
@@ -120,8 +124,13 @@ fn access(module: &mut Table) -> Json {
 fn snapshots(module: &mut Table) -> Json {
     let mut retention = module.take("backup_retention").json();
     let (endpoint, own) = (module.take("object_store_endpoint"), module.take("s3_backup"));
-    let is_native = module.take("etcd_snapshots_in_object_store").or_else(module.take("ff_native_backup")).or(true);
-    let is_native = if endpoint.is_set() { is_native.flag(Json::from) } else { false.into() };
+    let switch = module.take("etcd_snapshots_in_object_store").or_else(module.take("ff_native_backup"));
+    let is_native = if endpoint.is_set() || switch.value.flag() == Ok(false) {
+        switch.or(true).flag(Json::from)
+    } else {
+        switch.skip("it has no effect without object_store_endpoint");
+        false.into()
+    };
     // Until v5, empty strings stand for none.
     let has_own = own.is_set() && !own.value.get(&"endpoint".into()).is_ok_and(|it| it.is_unset());
     let (object_store, s3) = match (is_native == true, has_own) {

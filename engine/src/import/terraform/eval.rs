@@ -130,7 +130,7 @@ impl<'a> Evaluator<'a> {
                 entries.iter().map(|(key, value)| entry(key, value.expr())).collect()
             }
             Expression::StringTemplate(template) => self.template(template, scope),
-            Expression::HeredocTemplate(heredoc) => self.template(&heredoc.template, scope),
+            Expression::HeredocTemplate(heredoc) => self.heredoc(heredoc, scope),
             Expression::Parenthesis(inner) => eval(inner.inner()),
             Expression::Variable(name) => scope
                 .get(name.as_str())

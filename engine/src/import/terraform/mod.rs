@@ -9,6 +9,7 @@ mod functions;
 mod root;
 mod secrecy;
 mod strings;
+mod syntax;
 mod template;
 mod types;
 mod value;

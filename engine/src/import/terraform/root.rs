@@ -2,14 +2,13 @@
 
 use std::path::{Path, PathBuf};
 
-use hcl::edit::Span;
 use hcl::edit::expr::Expression;
-use hcl::edit::parser::parse_body;
 use hcl::edit::structure::{self, Body};
 use indexmap::IndexMap;
 
+use super::syntax::{parse, place, place_of};
 use super::value::Value;
-use crate::problem::{Place, Problem};
+use crate::problem::Problem;
 use crate::spec::Outside;
 use crate::text_file;
 
@@ -106,8 +105,8 @@ impl Root {
             }
             let text = self.text(file, outside)?;
             for block in parse(file, &text)?.into_blocks() {
-                let start = block.ident.span().map_or(0, |span| span.start);
-                self.add(block, standing).map_err(|problem| problem.at(Some(place(file, &text, start))))?;
+                let name = block.ident.clone();
+                self.add(block, standing).map_err(|problem| problem.at(Some(place_of(&name, file, &text))))?;
             }
         }
         Ok(())
@@ -159,7 +158,7 @@ impl Root {
         let text = self.text(file, outside)?;
         if name(file).ends_with(".json") {
             let json: serde_json::Map<_, _> = serde_json::from_str(&text).map_err(|error| {
-                let at = Place { line: error.line(), column: error.column().max(1), ..place(file, "", 0) };
+                let at = place(file, error.line(), error.column().max(1));
                 Problem::new("this is not a JSON object").hint("check the quotes and commas here").at(Some(at))
             })?;
             let values = json.into_iter().map(|(name, json)| (name, Assignment::Json(Value::from_json(json, None))));
@@ -168,7 +167,7 @@ impl Root {
         }
         let body = parse(file, &text)?;
         if let Some(block) = body.blocks().next() {
-            let at = place(file, &text, block.ident.span().map_or(0, |span| span.start));
+            let at = place_of(&block.ident, file, &text);
             return Err(Problem::new("a file of variables holds no blocks").hint("write `name = value`").at(Some(at)));
         }
         self.assignments.extend(attributes(body).map(|(name, value)| (name, Assignment::Native(value))));
@@ -191,7 +190,7 @@ fn name(file: &Path) -> &str {
 }
 
 fn holds_variables(file: &Path) -> bool {
-    name(file).trim_end_matches(".json").ends_with(".tfvars")
+    name(file).to_lowercase().trim_end_matches(".json").ends_with(".tfvars")
 }
 
 fn is_automatic(name: &str) -> bool {
@@ -201,23 +200,6 @@ fn is_automatic(name: &str) -> bool {
 
 fn attributes(body: Body) -> impl Iterator<Item = (String, Expression)> {
     body.into_attributes().map(|attribute| (attribute.key.as_str().to_owned(), attribute.value))
-}
-
-fn parse(file: &Path, text: &str) -> Result<Body, Problem> {
-    parse_body(text).map_err(|error| {
-        let hint = match error.line().contains(['\u{a0}', '“', '”']) {
-            true => "this line has a no-break space or a typographic quote: replace it with a plain one",
-            false => "check the quotes and brackets here and just above",
-        };
-        let at = Place { line: error.location().line(), column: error.location().column(), ..place(file, "", 0) };
-        Problem::new(format!("not valid HCL: {}", error.message())).hint(hint).at(Some(at))
-    })
-}
-
-/// Without the line's text, which may hold a secret.
-fn place(file: &Path, text: &str, offset: usize) -> Place {
-    let line = text.get(..offset).unwrap_or_default().matches('\n').count() + 1;
-    Place { file: file.display().to_string(), line, column: 1, text: None }
 }
 
 fn unreadable(path: &Path, error: &std::io::Error) -> Problem {

@@ -1,25 +1,44 @@
 //! Quoted strings, heredocs and the text of `templatefile`.
 
-use hcl::edit::template::{Directive, Element, Strip, Template};
+use hcl::edit::template::{Directive, Element, HeredocTemplate, IfDirective, Strip, Template};
 
 use super::eval::{Evaluator, Scope};
 use super::value::{Gap, HOLE, Known, Value};
 
 #[derive(Default)]
 struct Rendering {
+    /// How much of each line's indentation is left out.
+    margin: usize,
     text: String,
     /// Why the first hole is there.
     gap: Option<Gap>,
 }
 
+/// A whole template, or what stands between two tags of a directive.
+#[derive(Clone, Copy)]
+struct Passage<'a> {
+    template: &'a Template,
+    /// The `~` marks of those tags.
+    between: Option<(Strip, Strip)>,
+}
+
 impl Evaluator<'_> {
     pub(super) fn template(&self, template: &Template, scope: &Scope) -> Known<Value> {
         // "${x}" is x, whatever its type.
-        if let Some(Element::Interpolation(only)) = template.as_single_element() {
-            return self.eval(&only.expr, scope);
+        match template.as_single_element() {
+            Some(Element::Interpolation(only)) => self.eval(&only.expr, scope),
+            _ => self.fill_in(template, 0, scope),
         }
-        let mut rendering = Rendering::default();
-        self.render(template, (Strip::None, Strip::None), scope, &mut rendering)?;
+    }
+
+    pub(super) fn heredoc(&self, heredoc: &HeredocTemplate, scope: &Scope) -> Known<Value> {
+        let margin = heredoc.indent().and_then(|_| Passage { template: &heredoc.template, between: None }.margin());
+        self.fill_in(&heredoc.template, margin.unwrap_or(0), scope)
+    }
+
+    fn fill_in(&self, template: &Template, margin: usize, scope: &Scope) -> Known<Value> {
+        let mut rendering = Rendering { margin, ..Rendering::default() };
+        self.render(Passage { template, between: None }, scope, &mut rendering)?;
         match rendering.gap {
             None => Ok(rendering.text.into()),
             Some(error @ Gap::Error(_)) => Err(error),
@@ -27,16 +46,14 @@ impl Evaluator<'_> {
         }
     }
 
-    /// `around` has the marks of the directives that enclose the template.
-    fn render(&self, template: &Template, around: (Strip, Strip), scope: &Scope, out: &mut Rendering) -> Known<()> {
-        for (index, element) in template.iter().enumerate() {
+    fn render(&self, passage: Passage, scope: &Scope, out: &mut Rendering) -> Known<()> {
+        for (index, element) in passage.template.iter().enumerate() {
             let start = out.text.len();
             match element {
                 Element::Literal(text) => {
-                    let before = index.checked_sub(1).and_then(|index| template.get(index));
-                    let before = before.map_or(around.0, |element| marks(element).1);
-                    let after = template.get(index + 1).map_or(around.1, |element| marks(element).0);
-                    out.text += stripped(text, before.strip_end(), after.strip_start());
+                    for (piece, starts_line) in passage.pieces(index, text) {
+                        out.text += &piece[if starts_line { indentation(piece).min(out.margin) } else { 0 }..];
+                    }
                 }
                 Element::Interpolation(it) => match self.eval(&it.expr, scope).and_then(|value| value.text()) {
                     Ok(text) => out.text += &text,
@@ -59,24 +76,62 @@ impl Evaluator<'_> {
     }
 
     fn direct(&self, directive: &Directive, scope: &Scope, out: &mut Rendering) -> Known<()> {
+        let (first, otherwise) = passages(directive);
         match directive {
-            Directive::If(it) => {
-                let (then, end) = (&it.if_expr, it.endif_expr.strip);
-                match (self.holds(&then.cond_expr, scope)?, &it.else_expr) {
-                    (true, None) => self.render(&then.template, (then.strip, end), scope, out),
-                    (true, Some(other)) => self.render(&then.template, (then.strip, other.strip), scope, out),
-                    (false, Some(other)) => self.render(&other.template, (other.strip, end), scope, out),
-                    (false, None) => Ok(()),
-                }
-            }
+            Directive::If(it) if self.holds(&it.if_expr.cond_expr, scope)? => self.render(first, scope, out),
+            Directive::If(_) => otherwise.map_or(Ok(()), |passage| self.render(passage, scope, out)),
             Directive::For(it) => {
-                let (each, around) = (&it.for_expr, (it.for_expr.strip, it.endfor_expr.strip));
+                let each = &it.for_expr;
                 let names = (each.key_var.as_ref().map(|name| name.as_str()), each.value_var.as_str());
-                self.rounds(names, &each.collection_expr, scope, |scope| {
-                    self.render(&each.template, around, scope, out)
-                })
+                self.rounds(names, &each.collection_expr, scope, |scope| self.render(first, scope, out))
             }
         }
+    }
+}
+
+impl<'a> Passage<'a> {
+    /// The lines of the text at `index` after any `~`, each with whether it starts a line. The last has no line
+    /// break, and may be empty.
+    fn pieces(self, index: usize, text: &'a str) -> impl Iterator<Item = (&'a str, bool)> {
+        let (opening, closing) = self.between.unwrap_or((Strip::None, Strip::None));
+        let before = index.checked_sub(1).and_then(|index| self.template.get(index)).map_or(opening, |it| marks(it).1);
+        let after = self.template.get(index + 1).map_or(closing, |it| marks(it).0);
+        let text = stripped(text, before.strip_end(), after.strip_start());
+        let is_first = index == 0 && self.between.is_none();
+        let pieces = text.split_inclusive('\n').chain((text.is_empty() || text.ends_with('\n')).then_some(""));
+        pieces.enumerate().map(move |(line, piece)| (piece, line > 0 || is_first))
+    }
+
+    /// The least indentation of a line that is not blank. As in Terraform, that is measured after any `~`.
+    fn margin(self) -> Option<usize> {
+        let is_whole = self.between.is_none();
+        let margin_of = |(index, element): (usize, &Element)| match element {
+            Element::Literal(text) => {
+                let is_end = is_whole && index + 1 == self.template.len();
+                let is_blank = |piece: &str| piece.trim().is_empty() && (piece.ends_with('\n') || is_end);
+                let lines = self.pieces(index, text).filter(|(piece, starts_line)| *starts_line && !is_blank(piece));
+                lines.map(|(line, _)| indentation(line)).min()
+            }
+            _ if is_whole && index == 0 => Some(0),
+            Element::Interpolation(_) => None,
+            Element::Directive(directive) => {
+                let (first, otherwise) = passages(directive);
+                [first].into_iter().chain(otherwise).filter_map(Passage::margin).min()
+            }
+        };
+        self.template.iter().enumerate().filter_map(margin_of).min()
+    }
+}
+
+/// A directive's body, and that of its `else`.
+fn passages(directive: &Directive) -> (Passage<'_>, Option<Passage<'_>>) {
+    let passage = |template, opening, closing| Passage { template, between: Some((opening, closing)) };
+    match directive {
+        Directive::For(it) => (passage(&it.for_expr.template, it.for_expr.strip, it.endfor_expr.strip), None),
+        Directive::If(IfDirective { if_expr, else_expr, endif_expr, .. }) => (
+            passage(&if_expr.template, if_expr.strip, else_expr.as_ref().map_or(endif_expr.strip, |it| it.strip)),
+            else_expr.as_ref().map(|it| passage(&it.template, it.strip, endif_expr.strip)),
+        ),
     }
 }
 
@@ -90,6 +145,10 @@ fn marks(element: &Element) -> (Strip, Strip) {
             Directive::For(it) => (it.for_expr.strip, it.endfor_expr.strip),
         },
     }
+}
+
+fn indentation(line: &str) -> usize {
+    line.len() - line.trim_start_matches([' ', '\t']).len()
 }
 
 /// Terraform reads a template by lines, so a `~` takes the blanks of the nearest line only.

@@ -1,0 +1,110 @@
+//! `rke2w import`, on the roots beside this file.
+
+use std::fs;
+use std::path::PathBuf;
+
+use crate::harness::{Outcome, User, files_under, repository};
+
+fn roots() -> PathBuf {
+    repository().join("tests/e2e/import/roots")
+}
+
+/// With a copy of that root in the folder `old`.
+fn user_of(root: &str) -> User {
+    let user = User::new();
+    for (name, contents) in files_under(&roots().join(root)) {
+        let path = user.folder().join("old").join(name);
+        fs::create_dir_all(path.parent().unwrap()).unwrap();
+        fs::write(path, contents).unwrap();
+    }
+    user
+}
+
+fn edit(user: &User, file: &str, change: impl FnOnce(String) -> String) {
+    user.write(file, &change(fs::read_to_string(user.folder().join(file)).unwrap()));
+}
+
+#[track_caller]
+fn import(user: &User) -> Outcome {
+    let outcome = user.run("import old").succeeds().never_says("never-printed");
+    user.write("cluster.yaml", &outcome.stdout);
+    outcome
+}
+
+#[test]
+fn a_file_with_no_blank_is_valid_and_plans() {
+    for root in ["zifeo-v5", "zifeo-v6", "remche", "kubespray"] {
+        let user = user_of(root);
+        let outcome = import(&user).never_says("fill in");
+        insta::assert_snapshot!(root, outcome.stdout);
+        // The comment has all that stderr has, but its last word on what to do next.
+        let (report, _) = outcome.stderr.rsplit_once("\n\n").unwrap();
+        assert!(report.contains("does not adopt") && report.lines().all(|line| outcome.stdout.contains(line)));
+        user.run("validate").succeeds();
+        user.run("plan --offline").succeeds();
+    }
+}
+
+#[test]
+fn validate_points_to_a_blank_until_it_is_filled_in() {
+    let user = user_of("proxmox");
+    let file = import(&user).says("1 blank to fill in").stdout;
+    insta::assert_snapshot!("proxmox", file);
+    let (index, line) = file.lines().enumerate().find(|(_, line)| line.starts_with("  vip:")).unwrap();
+    user.run("validate")
+        .fails()
+        .says("network.vip: this is still to fill in")
+        .says(&format!("cluster.yaml:{}:", index + 1));
+    user.write("cluster.yaml", &file.replace(line, "  vip: 192.0.2.20"));
+    user.run("plan --offline").succeeds();
+}
+
+#[test]
+fn what_validate_would_refuse_becomes_a_blank() {
+    for (from, to, key) in [
+        ("10.20.0.0/24", "10.20.0.7/24", "network.subnet"),
+        ("nodes_count              = 3", "nodes_count = 2", "servers[0].count"),
+    ] {
+        let user = user_of("remche");
+        edit(&user, "old/main.tf", |root| root.replace(from, to));
+        let result = user.run("import old --json").succeeds().json();
+        assert_eq!(result["blanks"][0]["key"], key, "{result:#}");
+        user.write("cluster.yaml", result["yaml"].as_str().unwrap());
+        user.run("validate").fails().says(&format!("{key}: this is still to fill in"));
+    }
+}
+
+#[test]
+fn so_does_what_is_wrong_with_a_list_or_a_table() {
+    let tainted = r#"node_taints = [{ key = "a", effect = "NoSchedule" }]"#;
+    for (from, to, cause) in [
+        (
+            r#"node_labels      = { sandbox = "true" }"#,
+            tainted,
+            "agents[2]: this is still to fill in: there is no untainted",
+        ),
+        (r#"name           = "fast""#, "", "storage_classes[0]: this is still to fill in: `name` is missing"),
+    ] {
+        let user = user_of("zifeo-v6");
+        edit(&user, "old/main.tf", |root| root.replace(from, to));
+        import(&user).says("1 blank to fill in");
+        user.run("validate").fails().says(cause).never_says("unknown key");
+    }
+}
+
+#[test]
+fn a_root_that_windows_saved_gives_the_same_file() {
+    for (root, file) in [("zifeo-v6", "old/main.tf"), ("kubespray", "old/cluster.tfvars")] {
+        let user = user_of(root);
+        let clean = import(&user).stdout;
+        edit(&user, file, |text| format!("\u{feff}{}", text.replace('\n', "\r\n")));
+        assert_eq!(import(&user).stdout, clean);
+    }
+}
+
+#[test]
+fn the_flag_names_the_provider() {
+    let user = user_of("zifeo-v5");
+    user.run("import old/main.tf --provider openstack").succeeds().says("provider: openstack");
+    user.run("import nowhere").fails().says("cannot read nowhere");
+}
