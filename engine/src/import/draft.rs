@@ -8,8 +8,8 @@ use crate::spec::blank;
 
 /// The settings in which nothing, or an empty list, says something.
 const VERBATIM: [&str; 3] = ["cilium_values", "kubelet_config", "api"];
-/// Holds a blank that is about a map as a whole.
-const BLANK_KEY: &str = "fill_in";
+/// With a number, it holds a blank that is about a map as a whole.
+pub const BLANK_KEY: &str = "fill_in";
 
 /// Why an input is not in the file, or not as it was.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]

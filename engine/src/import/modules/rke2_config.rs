@@ -4,17 +4,18 @@ use serde_json::{Value as Json, json};
 
 use super::add;
 use crate::cloud::Role;
+use crate::import::draft::BLANK_KEY;
 use crate::import::input::{Input, Table};
 use crate::spec::{self, blank};
 
 /// Adds its keys to `pool`, and to `cluster` those that hold for all.
 pub fn translate(config: Input, role: Role, pool: &mut Json, cluster: &mut Json) {
     pool["rke2_config"] = config.yaml().table(|config| {
-        for label in config.take("node-label").items() {
+        for (label, number) in config.take("node-label").items().into_iter().zip(1..) {
             let text = label.value.text();
             let entry = match text.as_deref().map(|text| text.split_once('=').unwrap_or((text, ""))) {
                 Ok((key, value)) => json!({ key: value }),
-                Err(gap) => json!({ "fill_in": label.blank(gap) }),
+                Err(gap) => json!({ format!("{BLANK_KEY}_{number}"): label.blank(gap) }),
             };
             add(&mut pool["labels"], entry);
         }

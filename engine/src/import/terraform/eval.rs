@@ -301,7 +301,8 @@ impl<'a> Evaluator<'a> {
         let given =
             self.assigned(name).or_else(exported).filter(|it| *it != Ok(Value::Null) || !says("nullable", false));
         let value = given.or_else(|| Some(self.eval(attribute("default")?, &Scope::new())));
-        let mut value = value.ok_or_else(|| Gap::unknown(format!("var.{name} has no value")))??;
+        let mut value =
+            value.ok_or_else(|| Gap::unknown(format!("var.{name} has no value, which --var-file can give")))??;
         if let Some(constraint) = attribute("type") {
             value = self.conform(&value, constraint).into();
         }

@@ -79,7 +79,7 @@ fn compute(name: &str, arguments: &[Value]) -> Known<Value> {
         ("element", [list, index]) => {
             list.list()?[index.index()?.checked_rem(list.list()?.len()).ok_or_else(nothing)?].clone()
         }
-        ("flatten", [list]) => flatten(list.list()?)?.into_iter().collect(),
+        ("flatten", [list]) => flatten(list.list()?).into_iter().collect(),
         ("one", [list]) => list.list()?.iter().at_most_one().map_err(|_| nothing())?.cloned().unwrap_or(Value::Null),
         ("reverse", [list]) => list.list()?.iter().rev().cloned().collect(),
         ("slice", [list, from, to]) => {
@@ -137,8 +137,8 @@ fn identities(items: &[Value]) -> Known<Vec<String>> {
 }
 
 /// An item that is unknown may be a list itself. It stays one item, and so one blank.
-fn flatten(items: &[Value]) -> Known<Vec<Value>> {
-    items.iter().map(|item| item.list().map_or_else(|_| Ok(vec![item.clone()]), flatten)).flatten_ok().collect()
+fn flatten(items: &[Value]) -> Vec<Value> {
+    items.iter().flat_map(|item| item.list().map_or_else(|_| vec![item.clone()], flatten)).collect()
 }
 
 fn range(arguments: &[f64]) -> Known<Value> {

@@ -50,7 +50,7 @@ struct KeepMargins<'a>(&'a str);
 impl VisitMut for KeepMargins<'_> {
     fn visit_expr_mut(&mut self, expression: &mut Expression) {
         let source = expression.as_heredoc_template().and(expression.span()).and_then(|span| self.0.get(span));
-        let plain = source.and_then(|source| source.strip_prefix("<<-")).map(|rest| format!("<<{rest}\n"));
+        let plain = source.and_then(|source| source.strip_prefix("<<-")).map(|rest| format!("<<{rest}"));
         match plain.as_deref().map(|plain| (plain, parse_expr(plain))) {
             Some((plain, Ok(Expression::HeredocTemplate(mut heredoc)))) => {
                 heredoc.set_indent(0);

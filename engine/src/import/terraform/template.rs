@@ -52,7 +52,9 @@ impl Evaluator<'_> {
             match element {
                 Element::Literal(text) => {
                     for (piece, starts_line) in passage.pieces(index, text) {
-                        out.text += &piece[if starts_line { indentation(piece).min(out.margin) } else { 0 }..];
+                        let is_blank = piece.ends_with('\n') && piece.trim().is_empty();
+                        out.text +=
+                            &piece[if starts_line && !is_blank { indentation(piece).min(out.margin) } else { 0 }..];
                     }
                 }
                 Element::Interpolation(it) => match self.eval(&it.expr, scope).and_then(|value| value.text()) {

@@ -60,7 +60,7 @@ fn expressions_have_terraforms_values() {
         ),
         ("<<-END\n  a:\n  %{ if true }\n    - 1\n  %{ endif }\n  END", json!("a:\n\n  - 1\n\n")),
         ("<<-END\nkey: ${1}\n  # ${2}\n  END", json!("key: 1\n  # 2\n")),
-        ("trimspace(<<-END\n    a\n \n    b\n  END\n)", json!("a\n\nb")),
+        ("trimspace(<<-END\n    a\n \n    b\n  END\n)", json!("a\n \nb")),
     ] {
         assert_eq!(value(expression), expected, "{expression}");
     }
