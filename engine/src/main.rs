@@ -5,18 +5,22 @@ mod blueprint;
 mod cli;
 mod cloud;
 mod conformance;
+mod folders;
 #[cfg(test)]
 #[path = "../../tests/fuzz.rs"]
 mod fuzz;
+mod http;
 mod import;
 #[cfg(test)]
 mod model;
 mod node;
 mod pem;
 mod plan;
+mod private_file;
 mod problem;
 mod provider;
 mod render;
+mod s3;
 mod secret;
 mod spec;
 mod state;

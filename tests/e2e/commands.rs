@@ -26,7 +26,7 @@ fn init_writes_a_valid_file_for_each_provider() {
         let user = User::new();
         fs::create_dir(user.home().join(".ssh")).unwrap();
         fs::write(user.home().join(".ssh/id_ed25519.pub"), format!("\u{feff}{KEY}\r\n")).unwrap();
-        let outcome = user.run(&format!("init no --provider {provider} --allow 198.51.100.7")).succeeds();
+        let outcome = user.run(&format!("init no --provider {provider} --access 198.51.100.7")).succeeds();
         assert_eq!(outcome.stderr.contains("is a guess"), provider == "openstack", "{outcome}");
         user.run("validate").succeeds().says("3 servers and 1 agent").never_says("open to the world");
 
@@ -62,7 +62,7 @@ fn init_writes_nothing_from_bad_input() {
     for (arguments, cause) in [
         ("", "--provider"),
         ("Demo --provider ovh", "not a valid name"),
-        ("--provider ovh --allow home", "`home`"),
+        ("--provider ovh --access home", "`home`"),
         ("--provider ovh --ssh-key ../home/id", "is a private key"),
         ("--provider ovh --ssh-key missing.pub", "missing.pub"),
     ] {

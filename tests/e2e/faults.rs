@@ -202,3 +202,34 @@ fn an_image_that_is_withdrawn_concerns_only_new_nodes() {
     cloud.operate(|world| world.add_image(IMAGE, "2026-09-17T08:00:00Z"));
     user.plan().succeeds().says("new nodes boot the current one");
 }
+
+#[test]
+fn ports_get_their_address_pairs_from_a_neutron_that_drops_them_in_bulk() {
+    for loses_the_reply in [false, true] {
+        let (cloud, _, user) = scene();
+        user.edit(|cluster| cluster["servers"][0]["count"] = 3.into());
+        cloud.operate(|world| world.bulk_drops_pairs = true);
+        if loses_the_reply {
+            cloud.inject(Fault::lose_reply("POST", "/ports", 504).always());
+        }
+        user.apply().succeeds();
+        let has_pairs = |port: &serde_json::Value| !port.list("allowed_address_pairs").is_empty();
+        assert!(cloud.take_requests().iter().any(|it| it.body.list("ports").iter().any(has_pairs)));
+        user.has_nothing_to_do();
+    }
+}
+
+#[test]
+fn a_machine_that_the_listing_leaves_out_is_not_taken_for_lost() {
+    let (cloud, api, user) = scene();
+    user.apply().succeeds();
+    let built = api.inventory();
+
+    cloud.operate(|world| world.unlisted_server = Some("demo-pool-1"));
+    for outcome in [user.plan(), user.apply(), user.destroy()] {
+        outcome.fails().says("which the cloud does not list").says("a part of the cloud may be down");
+    }
+    cloud.operate(|world| world.unlisted_server = None);
+    api.inventory().assert_same_as(&built);
+    user.has_nothing_to_do();
+}

@@ -59,6 +59,10 @@ fn the_json_plan_keeps_the_contract() {
     assert_eq!(nodes.collect_vec(), [&servers[..], &["agent demo-pool-1", "agent demo-pool-2"]].concat());
     assert!(!plan.list("steps").is_empty());
     assert!(plan.list("steps").iter().all(|step| step["action"].is_string() && !step["target"].is_null()));
+    let subjects = plan.list("steps").iter().map(|step| json!([step["kind"], step["name"]])).collect_vec();
+    for subject in [json!(["machine", "demo-pool-1"]), json!(["node", "demo-pool-1"]), json!(["cluster", null])] {
+        assert!(subjects.contains(&subject), "{subject}");
+    }
     assert_eq!(plan["warnings"], json!([]));
 }
 
@@ -152,13 +156,19 @@ fn a_usage_error_exits_one() {
         ("valdiate", "validate"),
         ("render", "--out"),
         ("plan --offline --colour", "--colour"),
+        ("plan --offline --new-images", "cannot be used with"),
         ("validate -f missing.yaml", "missing.yaml"),
         ("validate --provider infomaniac", "infomaniak"),
     ] {
         assert_eq!(user.run(arguments).fails().says(named).stdout, "", "{arguments}");
     }
     assert!(user.run("--help").succeeds().stdout.contains("destroy"));
-    assert!(user.run("--version").succeeds().stdout.contains(env!("CARGO_PKG_VERSION")));
+}
+
+#[test]
+fn the_version_names_the_interface_and_the_states_format() {
+    let expected = format!("rke2w {} (provider interface 0.1.0, state format 1)\n", env!("CARGO_PKG_VERSION"));
+    assert_eq!(User::new().run("--version").succeeds().stdout, expected);
 }
 
 #[test]

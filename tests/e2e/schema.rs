@@ -17,11 +17,11 @@ agents:
     flavor: large
 ";
 
-struct Editor(Schemas, SchemaIndex);
+pub struct Editor(Schemas, SchemaIndex);
 
 impl Editor {
     /// Compiling checks the schema against draft-07's own.
-    fn new() -> Self {
+    pub fn new() -> Self {
         let (mut schemas, mut compiler) = (Schemas::new(), Compiler::new());
         compiler.add_resource("urn:cluster", User::new().run("schema").succeeds().json()).unwrap();
         let index = compiler.compile("urn:cluster", &mut schemas).unwrap();
@@ -32,7 +32,7 @@ impl Editor {
         self.0.validate(file, self.1).map_err(|error| format!("{error:#}"))
     }
 
-    fn admits(&self, file: &Value) {
+    pub fn admits(&self, file: &Value) {
         self.check(file).unwrap_or_else(|error| panic!("{file}\n{error}"));
     }
 }
@@ -54,32 +54,6 @@ fn the_schema_admits_the_examples_and_what_init_writes() {
     let written = std::fs::read_to_string(user.folder().join("cluster.yaml")).unwrap();
     editor.admits(&parse(&written));
     assert!(written.contains("rke2w schema >") && !written.contains("# yaml-language-server"), "{written}");
-}
-
-#[test]
-fn the_schema_admits_the_manuals_yaml() {
-    let editor = Editor::new();
-    let mut pages = files_under(&repository().join("docs"));
-    pages.retain(|path, _| path.ends_with(".md"));
-    pages.insert("README.md".into(), std::fs::read(repository().join("README.md")).unwrap());
-    let blocks = pages.values().flat_map(|page| str::from_utf8(page).unwrap().split("```yaml\n").skip(1));
-    let mut checked = 0;
-    for block in blocks.map(|rest| rest.split("```").next().unwrap()) {
-        // An excerpt is laid over a whole file. An indented one is of a pool.
-        let mut file = parse(BASE);
-        let excerpt = parse(&if block.starts_with(' ') { format!("{BASE}{block}") } else { block.to_owned() });
-        let excerpt = excerpt.as_object().unwrap().clone();
-        if excerpt.contains_key("apiVersion") || excerpt.contains_key("clouds") {
-            continue;
-        }
-        file.as_object_mut().unwrap().extend(excerpt);
-        for role in ["servers", "agents"] {
-            file[role].as_array_mut().unwrap().iter_mut().for_each(|pool| pool["flavor"] = json!("any"));
-        }
-        editor.admits(&file);
-        checked += 1;
-    }
-    assert!(checked > 15, "{checked}");
 }
 
 #[test]

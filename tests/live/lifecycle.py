@@ -91,7 +91,7 @@ class Trial:
         return set(self.kubectl("get", kind, "--output=name").split())
 
     def machines(self) -> dict[str, str]:
-        return {node["name"]: node["id"] for node in self.rke2w("output")["nodes"]}
+        return {node["name"]: node["machine_id"] for node in self.rke2w("output")["nodes"]}
 
     def live(self) -> None:
         self.change("apply")

@@ -5,11 +5,8 @@ use std::time::Duration;
 
 use super::progress::Note;
 use super::resources::Resources;
-use super::wait::until;
-use crate::cloud::{Cloud, CloudError, Key, Owner, Resource, Spec};
+use crate::cloud::{Cloud, Key, Owner, Resource, Spec};
 use crate::problem::Problem;
-
-const READ_PATIENCE: Duration = Duration::from_secs(30);
 
 pub struct Bench<'a>(Resources<'a>);
 
@@ -33,9 +30,4 @@ impl<'a> Bench<'a> {
     pub async fn delete(&self, resource: &Resource) -> Result<(), Problem> {
         self.0.delete(resource, Note::SILENT).await
     }
-}
-
-/// Repeats a request that changes nothing, while its failure may pass.
-pub async fn read<T>(request: impl AsyncFn() -> Result<T, CloudError>) -> Result<T, Problem> {
-    until(READ_PATIENCE, Note::SILENT, async || Ok(request().await?)).await
 }

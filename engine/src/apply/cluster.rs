@@ -11,9 +11,9 @@ use crate::blueprint::WayIn;
 use crate::cloud::{Key, Kind, Role};
 use crate::node::{ClusterFacts, Log, NodeError, Target};
 use crate::plan::address_spec;
+use crate::private_file::{cannot_write, write_private};
 use crate::problem::Problem;
 use crate::render::{addon_name, kubeconfig};
-use crate::state::write_private;
 
 /// How long the public address gets on each server: enough for the move, or for a boot.
 const TURN: Duration = Duration::from_secs(60);
@@ -118,9 +118,7 @@ impl Run<'_> {
         let address = self.api().ok_or_else(|| Problem::new("the API has no address"))?;
         let path = &self.operator.kubeconfig;
         write_private(path, kubeconfig::for_user(&admin, &self.blueprint.cluster.name, address)?.expose().as_bytes())
-            .map_err(|error| {
-                Problem::new(error).during(path.display()).hint("check the folder's permissions and free space")
-            })
+            .map_err(|error| cannot_write(path, &error))
     }
 
     pub async fn inspect_cluster(&self) -> Result<ClusterFacts, Setback> {

@@ -5,10 +5,11 @@ use itertools::Itertools;
 use super::Operator;
 use super::progress::Note;
 use super::reach::Live;
-use super::visit::{Visit, fresh_mark};
+use super::visit::Visit;
 use super::wait::{Setback, until};
 use crate::node::{Member, Task};
 use crate::problem::Problem;
+use crate::state::generate_mark;
 
 impl Operator {
     /// Returns the servers in the order that they were done in, and tells of each as it begins.
@@ -21,7 +22,7 @@ impl Operator {
         let members = members.ok_or_else(|| refusal("etcd does not list its members"))?;
         let order = order(&members, &working).map_err(|reason| refusal(&reason))?;
 
-        let task = Task::Defragment(fresh_mark("defrag")?);
+        let task = Task::Defragment(generate_mark("defrag")?);
         for server in &order {
             begins(server);
             visit.finish(server, &task, patience).await?;

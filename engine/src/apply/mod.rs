@@ -1,4 +1,4 @@
-//! Looking at a cluster and carrying out plans: all of the engine's waiting, retrying and saving.
+//! Looking at a cluster and carrying out plans, with all their waiting, retrying and saving.
 
 mod arbiter;
 pub mod bench;
@@ -47,6 +47,7 @@ pub use self::preflight::preflight;
 pub use self::progress::{Outcome, Progress, interrupted};
 use self::run::Run;
 pub use self::sweep::{KeptVolume, VolumeFate};
+pub use self::wait::insist;
 use crate::blueprint::{Account, Inquiry};
 use crate::cloud::{Cloud, Inventory, Knowledge};
 use crate::node::{KeyPair, Nodes};
@@ -116,7 +117,10 @@ impl Operator {
             observe::account(self, state.as_ref(), found.clone(), inquiry),
             observe::cluster(self, state.as_ref(), &found)
         )?;
-        state.iter().try_for_each(|state| plan::staleness::check(state, &seen))?;
+        if let Some(state) = &state {
+            plan::staleness::check(state, &seen)?;
+            observe::refuse_unlisted_machines(self, state, &seen.inventory).await?;
+        }
         let plan_with = |account: Account, state: Option<&State>| {
             plan::plan(&self.cluster, &*self.knowledge, Some(account), state, &seen, intent, self.findings.clone())
         };
@@ -219,7 +223,7 @@ impl Operator {
     pub fn node_named(&self, name: &str) -> Result<String, Problem> {
         let recorded = self.load_state()?.ok_or_else(|| self.no_state())?.nodes.into_keys();
         let servers =
-            self.cluster.nodes().filter(|(_, pool, _)| pool.role == crate::cloud::Role::Server).map(|(name, ..)| name);
+            self.cluster.nodes().filter(|(_, pool)| pool.role == crate::cloud::Role::Server).map(|(name, ..)| name);
         let known = recorded.chain(servers).collect_vec();
         let forms = [name.to_owned(), format!("{}-{name}", self.cluster.name)];
         forms.into_iter().find(|form| known.contains(form)).ok_or_else(|| {

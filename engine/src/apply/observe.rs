@@ -1,7 +1,6 @@
 //! Looking at the cloud and the nodes. Nothing here changes anything.
 
-use std::collections::BTreeMap;
-use std::time::Duration;
+use std::collections::{BTreeMap, BTreeSet};
 
 use futures::future::{join_all, try_join_all};
 use itertools::Itertools;
@@ -9,18 +8,18 @@ use itertools::Itertools;
 use super::Operator;
 use super::progress::Note;
 use super::route::Routes;
-use super::wait::until;
+use super::wait::{AT_A_PROMPT, until};
 use crate::blueprint::borrowed::{self, Found};
 use crate::blueprint::{self, Account, Inquiry, Topology};
-use crate::cloud::{CloudError, Inventory, Key, Kind, Reference, Status};
+use crate::cloud::{CloudError, Detail, Inventory, Key, Kind, Reference, Resource};
 use crate::node::{NodeError, Unit};
 use crate::plan::{Observation, Scope};
 use crate::problem::Problem;
 use crate::render::kubeconfig::{self, Destination};
 use crate::state::State;
+use crate::text_file;
 
-/// Somebody is waiting at a prompt, so a cloud that keeps failing is reported soon.
-const PATIENCE: Duration = Duration::from_secs(30);
+const LARGEST_KUBECONFIG: u64 = 16 << 20;
 
 pub(super) async fn account(
     operator: &Operator,
@@ -65,8 +64,7 @@ pub(super) async fn cloud(operator: &Operator, state: Option<&State>, found: &Fo
             let kept = state.into_iter().flat_map(|state| &state.interfaces);
             return Ok(kept.map(|(name, spec)| blueprint::kept_interface(name, spec.clone())).collect());
         }
-        let is_optional = kind == Kind::LoadBalancer || kind.is_for_snapshots();
-        let Some(state) = state.filter(|state| !is_optional || state.pins.ever.kinds.contains(&kind)) else {
+        let Some(state) = state.filter(|state| !kind.is_optional() || state.pins.ever.kinds.contains(&kind)) else {
             return Ok(Vec::new());
         };
         read(operator, &format!("the cluster's {kind}s"), async || operator.cloud.list(&state.owner, kind).await).await
@@ -85,8 +83,34 @@ pub(super) async fn cloud(operator: &Operator, state: Option<&State>, found: &Fo
     Ok(Observation { inventory, object_store_failure: failures.into_iter().next(), ..Observation::default() })
 }
 
+/// A cloud may leave out the machines that it cannot reach, as Nova does those of a cell that is
+/// down. A plan would take them for lost, and `destroy` would leave them behind.
+pub(super) async fn refuse_unlisted_machines(
+    operator: &Operator,
+    state: &State,
+    inventory: &Inventory,
+) -> Result<(), Problem> {
+    let listed: BTreeSet<_> = inventory.of_kind(Kind::Machine).map(|machine| &machine.id).collect();
+    let unlisted = |interface: &Resource| match &interface.detail {
+        Detail::AttachedTo(machine) if !listed.contains(machine) => Some((interface.key(), machine.clone())),
+        _ => None,
+    };
+    if inventory.of_kind(Kind::Interface).find_map(unlisted).is_none() {
+        return Ok(());
+    }
+    // A machine that was being deleted may have gone between the two listings.
+    let list = async || operator.cloud.list(&state.owner, Kind::Interface).await;
+    let interfaces = read(operator, &format!("the cluster's {}s", Kind::Interface), list).await?;
+    interfaces.iter().find_map(unlisted).map_or(Ok(()), |(interface, machine)| {
+        Err(Problem::new(format!("the {interface} is in the machine {machine}, which the cloud does not list")).hint(
+            "a part of the cloud may be down, so try again later; if that machine is gone or is not the cluster's, \
+             detach or delete the port",
+        ))
+    })
+}
+
 pub(super) fn kubeconfig(operator: &Operator) -> Option<Destination> {
-    kubeconfig::destination(&std::fs::read_to_string(&operator.kubeconfig).ok()?)
+    kubeconfig::destination(&text_file::read(&operator.kubeconfig, LARGEST_KUBECONFIG).ok()?)
 }
 
 pub(super) async fn cluster(operator: &Operator, state: Option<&State>, found: &Found) -> Result<Observation, Problem> {
@@ -96,22 +120,11 @@ pub(super) async fn cluster(operator: &Operator, state: Option<&State>, found: &
     let nodes = (operator.dial)(&state.client_key)?;
     let topology = Topology::of(&operator.cluster, state.pins.front, state.pins.public_machines);
     let routes = Routes { topology: &topology, state, inventory: &seen.inventory, answering: None };
-    let is_running = |name: &&String| {
-        seen.inventory.get(&Kind::Machine.key(*name)).is_some_and(|machine| machine.status == Status::Ready)
-    };
-    let probe = async |routes: Routes, names: Vec<&String>| {
-        let inspect = async |name: &str| nodes.inspect(&routes.target(name)?).await;
-        join_all(names.into_iter().map(async |name| (name.clone(), inspect(name).await))).await
-    };
-    // Where there are several doors, the rest go through one that opens.
-    let is_door = |name: &&String| topology.doors(state).any(|door| door == *name);
-    let (doors, others) = state.nodes.keys().filter(is_running).partition(is_door);
-    let doors = probe(routes, doors).await;
-    let answering = doors.iter().find(|(_, facts)| facts.is_ok()).map(|(name, _)| name.clone());
-    let routes = Routes { answering: answering.as_deref(), ..routes };
-    seen.nodes = doors.into_iter().chain(probe(routes, others).await).collect();
+    let running = state.nodes.keys().map(String::as_str).filter(|name| seen.inventory.runs(name));
+    seen.nodes = routes.inspect_all(&*nodes, running).await;
+    let routes = routes.knowing(&seen.nodes);
 
-    for server in state.members().sorted_by_key(|name| !seen.facts(name).is_some_and(|it| it.etcd_healthy)) {
+    for server in state.members().sorted_by_key(|name| !seen.has_healthy_etcd(name)) {
         if seen.cluster.is_none() && seen.facts(server).is_some_and(|facts| facts.unit == Unit::Active) {
             let inspect = async { nodes.inspect_cluster(&routes.target(server)?, routes.supervisor()?).await };
             seen.cluster = match inspect.await {
@@ -129,7 +142,7 @@ pub(super) async fn read<T>(
     what: &str,
     request: impl AsyncFn() -> Result<T, CloudError>,
 ) -> Result<T, Problem> {
-    let patience = PATIENCE.min(operator.cluster.timeouts.cloud);
+    let patience = AT_A_PROMPT.min(operator.cluster.timeouts.cloud);
     let result = until(patience, Note::SILENT, async || Ok(request().await?)).await;
     result.map_err(|problem| problem.during(format!("cannot read {what}")))
 }

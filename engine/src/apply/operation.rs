@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 
 use crate::blueprint::{choose_from, keys};
-use crate::cloud::{Kind, Role, Status};
+use crate::cloud::{Kind, Role};
 use crate::node::Unit;
 use crate::plan::Observation;
 use crate::problem::Problem;
@@ -99,8 +99,8 @@ pub(super) fn begin(
                     let problem = Problem::new(format!("`rke2w {command}` is half done, and the cluster still works"));
                     return Err(problem.hint("run it again, or keep today's data with `rke2w restore --quorum`"));
                 }
-                Stage::RotateToken { on, .. } if !is_healthy(on, seen) => {
-                    state.members().find(|it| is_healthy(it, seen)).into_iter().for_each(|it| it.clone_into(on));
+                Stage::RotateToken { on, .. } if !seen.has_healthy_etcd(on) => {
+                    state.members().find(|it| seen.has_healthy_etcd(it)).into_iter().for_each(|it| it.clone_into(on));
                 }
                 _ => {}
             }
@@ -130,13 +130,9 @@ pub(super) fn begin(
     Ok(true)
 }
 
-fn is_healthy(server: &str, seen: &Observation) -> bool {
-    seen.facts(server).is_some_and(|facts| facts.etcd_healthy)
-}
-
 /// Whether the cluster that a restore on this server was to end is still at work.
 fn has_survived(on: &str, mark: &str, seen: &Observation) -> bool {
-    seen.nodes.keys().any(|it| is_healthy(it, seen)) && seen.facts(on).is_none_or(|it| !it.marks.contains(mark))
+    seen.nodes.keys().any(|it| seen.has_healthy_etcd(it)) && seen.facts(on).is_none_or(|it| !it.marks.contains(mark))
 }
 
 /// The server that a restore was to start from has no machine, so another may be the better one.
@@ -170,7 +166,7 @@ fn begin_rotation(
     state: &mut State,
     seen: &Observation,
 ) -> Result<Operation, Problem> {
-    let healthy = state.members().find(|name| is_healthy(name, seen));
+    let healthy = state.members().find(|name| seen.has_healthy_etcd(name));
     let on =
         healthy.map(str::to_owned).ok_or_else(|| Problem::new("no server is healthy").hint("`rke2w status` says why"));
     Ok(match rotation {
@@ -212,13 +208,12 @@ fn begin_restore(
         )
         .hint("`rke2w snapshot list` shows those of this cluster")
     })?;
-    if snapshot.is_none() && earlier.is_none() && state.members().any(|it| is_healthy(it, seen)) {
+    if snapshot.is_none() && earlier.is_none() && state.members().any(|it| seen.has_healthy_etcd(it)) {
         return Err(has_quorum());
     }
     // A server that gets a new machine keeps its member, which only the reset puts right.
     let is_whole = |name: &String, record: &NodeRecord| {
-        let works =
-            |kind: Kind| seen.inventory.get(&kind.key(name)).is_some_and(|it| !matches!(it.status, Status::Failed(_)));
+        let works = |kind: Kind| seen.inventory.is_sound(&kind.key(name));
         works(Kind::Machine) && works(Kind::Interface) && !record.retired && record.rebuild.is_none()
     };
     let is_committed =
@@ -249,7 +244,7 @@ fn restoring_server(
     state: &State,
     seen: &Observation,
 ) -> Result<String, Problem> {
-    let exists = |key| seen.inventory.get(&key).is_some_and(|it| !matches!(it.status, Status::Failed(_)));
+    let exists = |key| seen.inventory.is_sound(&key);
     let has_machine = |name: &str| exists(Kind::Machine.key(name));
     let has_disk = |name: &str| has_machine(name) || exists(keys::volume(name, keys::RKE2_VOLUME));
     let has_data = |name: &&str| match snapshot {

@@ -1,6 +1,6 @@
 //! Putting a plan before the driver, for what only it can know.
 
-use super::bench::read;
+use super::wait::insist;
 use crate::blueprint::kept_interface;
 use crate::cloud::{Change, Cloud, Detail, Id, Inventory, Resource, Spec, Status};
 use crate::plan::{Action, Plan};
@@ -11,7 +11,7 @@ pub async fn preflight(cloud: &dyn Cloud, plan: &Plan, inventory: &Inventory) ->
     if !changes.iter().any(|change| matches!(change, Change::Create(_))) {
         return Ok(());
     }
-    let obstacles = read(async || cloud.preflight(&changes).await).await;
+    let obstacles = insist(async || cloud.preflight(&changes).await).await;
     let mut findings = Findings::default();
     for obstacle in obstacles.map_err(|problem| problem.during("cannot check the plan"))? {
         findings.error(obstacle.into());

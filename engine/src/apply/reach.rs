@@ -2,13 +2,11 @@
 //! takes the lock, saves the state or moves the public address.
 
 use std::net::Ipv4Addr;
-use std::time::Duration;
 
 use itertools::Itertools;
 
-use super::progress::Note;
 use super::route::Routes;
-use super::wait::until;
+use super::wait::insist;
 use super::{Operator, observe};
 use crate::blueprint::{Topology, WayIn};
 use crate::cloud::{CatalogQuery, Cloud, Id, Inventory, Kind, LiveFlavor, Role};
@@ -18,8 +16,6 @@ use crate::render::{kubeconfig, snapshots};
 use crate::secret::Secret;
 use crate::spec::SnapshotStore;
 use crate::state::State;
-
-const CATALOG_PATIENCE: Duration = Duration::from_secs(30);
 
 /// What the state and the cloud say of a cluster.
 pub struct Live {
@@ -53,7 +49,7 @@ impl Operator {
 
     pub(super) fn live(&self, state: State, inventory: Inventory) -> Live {
         let topology = Topology::of(&self.cluster, state.pins.front, state.pins.public_machines);
-        let written = self.cluster.nodes().map(|(name, pool, _)| (name, Some(pool.name.clone())));
+        let written = self.cluster.nodes().map(|(name, pool)| (name, Some(pool.name.clone())));
         let names = written.chain(state.nodes.keys().map(|name| (name.clone(), None)));
         let hosts = names.unique_by(|(name, _)| name.clone()).filter_map(|(name, pool)| {
             let record = state.nodes.get(&name)?;
@@ -138,7 +134,7 @@ impl Live {
 /// The flavors that a project has. It takes no cluster.
 pub async fn read_flavors(cloud: &dyn Cloud, names: &[String]) -> Result<Vec<LiveFlavor>, Problem> {
     let query = CatalogQuery { flavors: names.to_vec(), ..CatalogQuery::default() };
-    let catalog = until(CATALOG_PATIENCE, Note::SILENT, async || Ok(cloud.read_catalog(&query).await?)).await;
+    let catalog = insist(async || cloud.read_catalog(&query).await).await;
     Ok(catalog.map_err(|problem| problem.during("cannot read the catalog"))?.flavors)
 }
 

@@ -58,8 +58,12 @@ impl<'a> Resources<'a> {
     /// Creates a resource, or finds the one that a failed request made. It may not be ready yet.
     pub async fn create(&self, key: &Key, spec: &Spec, note: Note<'_>) -> Result<Resource, Problem> {
         let made = self.try_create(key, spec, note).await??;
-        // Where a request makes one rule, a create that failed leaves some of them.
-        match key.kind == Kind::RuleSet && made.spec != *spec {
+        // A create that failed may have left some of the rules, or an interface with no shared address.
+        let lacks_a_part = match (&made.spec, spec) {
+            (Spec::Interface(is), Spec::Interface(asked)) => !is.shared_addresses.is_superset(&asked.shared_addresses),
+            _ => key.kind == Kind::RuleSet && made.spec != *spec,
+        };
+        match lacks_a_part {
             true => self.update(&made, |_| spec.clone(), note).await,
             false => Ok(made),
         }

@@ -1,15 +1,13 @@
 //! `destroy` with an old copy of the state would keep snapshots without their token, and leave
 //! behind what that copy never heard of.
 
-use std::collections::BTreeMap;
-
 use futures::future::join_all;
 
 use super::Operator;
-use super::route::Routes;
+use super::route::{Inspections, Routes};
 use crate::blueprint::Topology;
-use crate::cloud::{Inventory, Kind, Status};
-use crate::node::{NodeError, NodeFacts};
+use crate::cloud::{Inventory, Kind};
+use crate::node::NodeError;
 use crate::plan::Scope;
 use crate::plan::staleness::{WAY_ON, check_servers};
 use crate::problem::Problem;
@@ -44,22 +42,15 @@ impl Operator {
         join_all(unlisted.map(find)).await.into_iter().flatten().next()
     }
 
-    async fn probe_servers(
-        &self,
-        state: &State,
-        inventory: &Inventory,
-    ) -> Result<BTreeMap<String, Result<NodeFacts, NodeError>>, Problem> {
+    async fn probe_servers(&self, state: &State, inventory: &Inventory) -> Result<Inspections, Problem> {
         if self.intent.scope != Scope::Cluster {
-            return Ok(BTreeMap::new());
+            return Ok(Inspections::new());
         }
         let nodes = (self.dial)(&state.client_key)?;
         let topology = Topology::of(&self.cluster, state.pins.front, state.pins.public_machines);
         let routes = Routes { topology: &topology, state, inventory, answering: None };
-        let runs = |name: &&str| inventory.get(&Kind::Machine.key(*name)).is_some_and(|it| it.status == Status::Ready);
-        let inspect = async |name: &str| nodes.inspect(&routes.target(name)?).await;
-        let facts =
-            join_all(state.members().filter(runs).map(async |name| (name.to_owned(), inspect(name).await))).await;
+        let found = routes.inspect_all(&*nodes, state.members().filter(|name| inventory.runs(name))).await;
         nodes.disconnect().await;
-        Ok(facts.into_iter().collect())
+        Ok(found)
     }
 }

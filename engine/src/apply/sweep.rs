@@ -1,20 +1,17 @@
 //! The part of `destroy` that is about what the cluster's add-ons made.
 
 use std::collections::HashMap;
-use std::time::Duration;
 
 use itertools::Itertools;
 
 use super::Operator;
 use super::progress::Note;
+use super::wait::AT_A_PROMPT;
 use super::wait::{Setback, until};
 use crate::cloud::{CloudError, Deletion, Disk, ErrorKind, Id, Kind, Leftover, LeftoverKind, Owner};
 use crate::plan::cost::{self, Money};
 use crate::plan::{Action, Step, StepId, Steps};
 use crate::problem::Problem;
-
-/// Somebody is waiting at a prompt, and a failure is only a warning.
-const LISTING_PATIENCE: Duration = Duration::from_secs(30);
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum VolumeFate {
@@ -95,7 +92,7 @@ impl Operator {
     }
 
     async fn leftovers(&self, owner: &Owner, note: Note<'_>) -> Result<Vec<Leftover>, Problem> {
-        let patience = LISTING_PATIENCE.min(self.cluster.timeouts.cloud);
+        let patience = AT_A_PROMPT.min(self.cluster.timeouts.cloud);
         until(patience, note, async || Ok(self.cloud.list_leftovers(owner).await?)).await
     }
 }

@@ -1,19 +1,16 @@
 //! A look at the nodes of a cluster that exists. A node that does not answer ends nothing.
 
-use std::collections::BTreeMap;
 use std::net::Ipv4Addr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures::future::join_all;
-
 use super::Operator;
 use super::progress::Note;
 use super::reach::{Host, Live};
-use super::route::Routes;
+use super::route::Inspections;
 use super::wait::{Setback, until};
-use crate::cloud::{Kind, Role, Status};
-use crate::node::{Log, Mark, NodeError, NodeFacts, Nodes, Preparation, Survey, Target, Task, TaskState, Unit};
+use crate::cloud::Role;
+use crate::node::{Log, NodeError, NodeFacts, Nodes, Preparation, Survey, Target, Task, TaskState, Unit};
 use crate::problem::Problem;
 use crate::state::Front;
 
@@ -21,7 +18,7 @@ pub(super) struct Visit<'a> {
     pub live: &'a Live,
     pub nodes: Arc<dyn Nodes>,
     /// Of each node that was asked.
-    pub facts: BTreeMap<String, Result<NodeFacts, NodeError>>,
+    pub facts: Inspections,
 }
 
 /// The end of a log.
@@ -36,17 +33,10 @@ pub struct Excerpt {
 impl Operator {
     /// Inspects the chosen nodes.
     pub(super) async fn visit<'a>(&self, live: &'a Live, chosen: impl Fn(&Host) -> bool) -> Result<Visit<'a>, Problem> {
-        let mut visit = Visit { live, nodes: (self.dial)(&live.state.client_key)?, facts: BTreeMap::new() };
-        // Where there are several doors, the rest go through one that opens.
-        let topology = &live.topology;
-        let is_door = |host: &&Host| topology.doors(&live.state).any(|door| door == host.name);
-        let (doors, others): (Vec<_>, Vec<_>) = live.hosts.iter().partition(is_door);
-        for hosts in [doors, others.into_iter().filter(|host| chosen(host)).collect()] {
-            let found =
-                join_all(hosts.iter().map(async |host| (host.name.clone(), visit.inspect(&host.name).await))).await;
-            visit.facts.extend(found);
-        }
-        Ok(visit)
+        let (nodes, routes) = ((self.dial)(&live.state.client_key)?, live.routes());
+        let hosts = live.hosts.iter().filter(|host| routes.is_door(&host.name) || chosen(host));
+        let facts = routes.inspect_all(&*nodes, hosts.map(|host| host.name.as_str())).await;
+        Ok(Visit { live, nodes, facts })
     }
 
     pub(super) async fn visit_servers<'a>(&self, live: &'a Live) -> Result<Visit<'a>, Problem> {
@@ -79,8 +69,7 @@ impl Operator {
 
 impl Visit<'_> {
     pub fn target(&self, node: &str) -> Result<Target, NodeError> {
-        let answering = self.live.topology.doors(&self.live.state).find(|name| self.answer(name).is_some());
-        Routes { answering, ..self.live.routes() }.target(node)
+        self.live.routes().knowing(&self.facts).target(node)
     }
 
     pub fn answer(&self, node: &str) -> Option<&NodeFacts> {
@@ -88,10 +77,7 @@ impl Visit<'_> {
     }
 
     pub async fn inspect(&self, node: &str) -> Result<NodeFacts, NodeError> {
-        match self.live.inventory.get(&Kind::Machine.key(node)).map(|machine| &machine.status) {
-            Some(Status::Ready) => self.nodes.inspect(&self.target(node)?).await,
-            _ => Err(NodeError::Unreachable("its machine does not run".to_owned())),
-        }
+        self.live.routes().knowing(&self.facts).inspect(&*self.nodes, node).await
     }
 
     /// Those that answered.
@@ -122,10 +108,4 @@ impl Visit<'_> {
         };
         until(patience, Note::SILENT, attempt).await.map_err(|problem| problem.during(node))
     }
-}
-
-/// A mark that no earlier run has used.
-pub(super) fn fresh_mark(word: &str) -> Result<Mark, Problem> {
-    let number = getrandom::u32().map_err(|error| Problem::new(error).during("the system gives no random numbers"))?;
-    Ok(format!("{word}-{number:08x}"))
 }

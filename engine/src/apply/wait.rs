@@ -1,4 +1,4 @@
-//! The one loop that waits and retries. Every use of it has a deadline.
+//! The executor's one loop that waits and retries. Every use of it has a deadline.
 
 use std::time::Duration;
 
@@ -9,6 +9,8 @@ use crate::cloud::{CloudError, ErrorKind};
 use crate::node::NodeError;
 use crate::problem::Problem;
 
+/// The patience where somebody is waiting, so that a cloud that keeps failing is reported soon.
+pub(super) const AT_A_PROMPT: Duration = Duration::from_secs(30);
 const FIRST_PAUSE: Duration = Duration::from_millis(250);
 const LONGEST_PAUSE: Duration = Duration::from_secs(2);
 /// A request that fails this late has hung.
@@ -94,6 +96,11 @@ pub(super) async fn until<T>(
         sleep(asked.unwrap_or_default().max(backoff).min(left)).await;
         backoff = (backoff * 2).min(LONGEST_PAUSE);
     }
+}
+
+/// Repeats a request that can run twice, while its failure may pass.
+pub async fn insist<T>(request: impl AsyncFn() -> Result<T, CloudError>) -> Result<T, Problem> {
+    until(AT_A_PROMPT, Note::SILENT, async || Ok(request().await?)).await
 }
 
 #[cfg(test)]

@@ -8,11 +8,9 @@ use super::{Sources, choose_from, keys, review};
 use crate::cloud::{Addressing, Disk, Flavor, FlavorAccess, Id, Image, MonthlyPrice, Offer, Options, Placement};
 use crate::node::PublicKey;
 use crate::problem::{Findings, Problem};
+use crate::spec::KUBELET_SKEW;
 use crate::spec::{GPU_DRIVER, MachineSettings, Pool, Rke2Version, Zones};
 use crate::state::Pins;
-
-/// Kubernetes lets a kubelet be this many minors behind the API server.
-const KUBELET_SKEW: u32 = 3;
 
 const OTHER_FAMILIES: [&str; 10] =
     ["almalinux", "alpine", "centos", "fedora", "flatcar", "freebsd", "opensuse", "rhel", "rocky", "windows"];
@@ -77,7 +75,7 @@ impl Template {
         let system = image.map_or(&image_name, |image| &image.name);
         let user = chooser.user(system);
         chooser.check_gpu_driver(system);
-        chooser.check_labels()?;
+        chooser.check_tags()?;
         Ok(Self {
             pool: pool.clone(),
             rke2_version: chooser.version(pins.rke2_version),
@@ -246,7 +244,7 @@ impl<'a> Chooser<'a> {
         }
     }
 
-    fn check_labels(&mut self) -> Result<(), Problem> {
+    fn check_tags(&mut self) -> Result<(), Problem> {
         let (knowledge, marks) = (self.sources.knowledge, &self.pool.machine.marks);
         let mut refuse = |key: &str, verdict: Result<(), Problem>| {
             if let Err(problem) = verdict {
@@ -257,10 +255,10 @@ impl<'a> Chooser<'a> {
             }
         };
         if !marks.tags.is_empty() {
-            refuse("tags", knowledge.check_labels(&marks.tags, &BTreeMap::new())?);
+            refuse("tags", knowledge.check_tags(&marks.tags, &BTreeMap::new())?);
         }
         if !marks.metadata.is_empty() {
-            refuse("metadata", knowledge.check_labels(&Default::default(), &marks.metadata)?);
+            refuse("metadata", knowledge.check_tags(&Default::default(), &marks.metadata)?);
         }
         Ok(())
     }

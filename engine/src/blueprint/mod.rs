@@ -141,7 +141,7 @@ impl Blueprint {
             // Servers take turns across pools, as they are often written one to a pool.
             let offset = if pool.role == Role::Server { nodes.len() } else { 0 };
             let mut zones = template.zones.iter().cycle().skip(offset).cloned();
-            let names = cluster.nodes().filter(|(_, of, _)| of.name == pool.name).map(|(name, ..)| name);
+            let names = cluster.nodes().filter(|(_, of)| of.name == pool.name).map(|(name, ..)| name);
             nodes.extend(names.map(|name| Node { name, zone: zones.next(), template: Arc::clone(&template) }));
         }
 
@@ -199,7 +199,7 @@ impl Blueprint {
         let mut build = bastion.build();
         build.extend(settings([
             ("boot_volume.size", bastion.sizes().values().join("")),
-            ("rke2w's key", state.client_keys().join(", ")),
+            ("ssh-key", state.client_keys().join(", ")),
             ("ssh.authorized_keys", bastion.template.authorized_keys.iter().join(", ")),
             ("access.ssh", self.bastion_admits().iter().join(", ")),
         ]));

@@ -4,19 +4,15 @@ use ipnet::Ipv4Net;
 
 use super::topology::{Topology, WayIn};
 use super::{Sources, choose_from, keys, public_machines, settings};
-use crate::cloud::{Detail, Id, Kind, PortRange, Resource, Role, Spec, Traffic};
+use crate::cloud::{Detail, Id, Kind, PortRange, Resource, Spec, Traffic};
 use crate::problem::{Findings, Problem};
 use crate::spec::{Cluster, FloatingIp, Lan, Peer, overlap};
 use crate::state::{Front, Settings};
 
-fn servers(cluster: &Cluster) -> u32 {
-    cluster.pools.iter().filter(|pool| pool.role == Role::Server).map(|pool| pool.count).sum()
-}
-
 pub(super) fn front(sources: &Sources) -> Front {
     let (cluster, profile) = (sources.cluster, sources.profile);
     let pinned = sources.pins().map(|pins| pins.front == Front::Balancer);
-    let usual = profile.defaults.api_load_balancer && profile.capabilities.load_balancers && servers(cluster) > 1;
+    let usual = profile.defaults.api_load_balancer && profile.capabilities.load_balancers && cluster.server_count() > 1;
     match cluster.load_balancers.api.or(pinned).unwrap_or(usual) {
         _ if cluster.network.is_public() => Front::Founder,
         true => Front::Balancer,
@@ -121,7 +117,7 @@ pub(super) fn check(sources: &Sources, topology: &Topology, has_groups: bool, fi
             let problem = sources.problem("network.floating_ip", "the API has only a private address");
             findings.warn(problem.hint("with no route there, use `kubectl` on a server, through `rke2w ssh`"));
         }
-    } else if topology.api_address.is_none() && servers(cluster) > 1 {
+    } else if topology.api_address.is_none() && cluster.server_count() > 1 {
         let problem = sources.problem("network", "the kubeconfig names one server, as no public address is shared");
         findings.warn(problem.hint(
             "if that server is lost, `apply` writes a new one; a copy that must outlive it needs as its `server` a DNS name \
@@ -131,7 +127,7 @@ pub(super) fn check(sources: &Sources, topology: &Topology, has_groups: bool, fi
 }
 
 fn has_floating_vip(cluster: &Cluster, topology: &Topology) -> bool {
-    topology.front == Front::Vip && topology.api_address.is_some() && servers(cluster) > 1
+    topology.front == Front::Vip && topology.api_address.is_some() && cluster.server_count() > 1
 }
 
 fn check_capabilities(sources: &Sources, topology: &Topology, findings: &mut Findings) {

@@ -56,9 +56,8 @@ impl Node {
     /// that a new build under that name replaces nothing.
     pub fn build(&self) -> Settings {
         let Template { pool, build_options, addressing, .. } = &*self.template;
-        let text = |disk: Option<&Disk>| {
-            disk.map(|it| it.volume_type.clone().unwrap_or("any type".into())).unwrap_or_default()
-        };
+        let text =
+            |disk: Option<&Disk>| disk.map(|it| it.volume_type.clone().unwrap_or("*".into())).unwrap_or_default();
         let placement = match pool.machine.placement {
             usual if usual == MachineSettings::default_placement(pool.role) => String::new(),
             chosen => chosen.map_or("any".to_owned(), |placement| placement.to_string()),
@@ -78,7 +77,9 @@ impl Node {
             ("boot_volume", text(self.template.boot_volume.as_ref())),
             ("rke2_volume", text(self.template.volumes.get(keys::RKE2_VOLUME))),
             ("placement", placement),
-            ("network", addressing.iter().join("")),
+            ("network.gateway", addressing.iter().map(|it| it.gateway).join("")),
+            ("network.dns_servers", addressing.iter().flat_map(|it| &it.dns_servers).join(", ")),
+            ("network.search_domains", addressing.iter().flat_map(|it| &it.search_domains).join(", ")),
             ("gpu", gpu.map(|package| [&package.name].into_iter().chain(&package.version).join("=")).join(", ")),
             ("provider_options", build_options.iter().map(|(key, value)| format!("{key}={value}")).join(", ")),
         ]);

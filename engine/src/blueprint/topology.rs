@@ -1,5 +1,5 @@
 //! How a cluster is wired: what its nodes join through, where its API answers, and how SSH gets in.
-//! It follows from `cluster.yaml` and one pinned choice, so a command needs no plan to know it.
+//! It follows from `cluster.yaml` and two pinned choices, so a command needs no plan to know it.
 
 use std::net::Ipv4Addr;
 
@@ -60,9 +60,9 @@ impl Topology {
             FloatingIp::Existing(ip) => Some(keys::existing_address(ip)),
             FloatingIp::None => None,
         };
-        let servers = || cluster.nodes().take_while(|(_, pool, _)| pool.role == Role::Server);
+        let servers = || cluster.nodes().take_while(|(_, pool)| pool.role == Role::Server);
         let exposed_servers: Vec<_> =
-            servers().filter(|(_, pool, _)| pool.machine.floating_ips).map(|(name, ..)| name).collect();
+            servers().filter(|(_, pool)| pool.machine.floating_ips).map(|(name, ..)| name).collect();
         let api_address = address(network.floating_ip, keys::api_address());
 
         let way_in = match (&cluster.bastion, &api_address) {

@@ -2,7 +2,8 @@
 
 use std::net::Ipv4Addr;
 
-use super::project::{Extent, Project};
+use super::flags::Extent;
+use super::project::Project;
 use super::view::progress::Display;
 use super::{Common, terminal, view};
 use crate::apply::recovery::Vault;
@@ -11,7 +12,6 @@ use crate::apply::{Errand, Operator, Progress};
 use crate::plan::{Plan, Scope};
 use crate::problem::{Findings, Problem};
 use crate::render::kubeconfig;
-use crate::state::Keyring;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -42,8 +42,9 @@ pub async fn run(args: &Args, common: &Common) -> Result<(), Findings> {
     let (mut operator, _lock) = project.lock_with_secrets(args.extent.intent()).await?;
 
     let trim = |plan: &mut Plan| args.extent.trim(&mut plan.steps);
-    let (plan, address) =
-        operator.with_visitors(async |it| pursue(it, Errand::Apply, &args.approval, common, trim).await).await?;
+    let (plan, address) = operator
+        .with_visitors(async |it| pursue(&project, it, Errand::Apply, &args.approval, common, trim).await)
+        .await?;
 
     let is_whole = operator.intent.scope == Scope::Cluster;
     let kubeconfig = (is_whole && !args.extent.no_kubeconfig).then(|| operator.kubeconfig.to_string_lossy());
@@ -73,6 +74,7 @@ pub async fn run(args: &Args, common: &Common) -> Result<(), Findings> {
 
 /// Shows each plan, asks, and runs it. Returns the last one, and the address of the API.
 pub async fn pursue(
+    project: &Project<'_>,
     operator: &Operator,
     errand: Errand,
     approval: &Approval,
@@ -105,7 +107,7 @@ pub async fn pursue(
     // A run that was refused may have been so for a stale state, which must replace no copy.
     if result.is_ok() || operator.store.load().is_ok_and(|after| after != before) {
         let inventory = result.as_ref().ok().map(|(_, applied)| applied.inventory.clone());
-        terminal::warn(operator.deposit(&Vault { keyring: &Keyring::of_user()?, objects: &S3 }, inventory).await);
+        terminal::warn(operator.deposit(&Vault { keyring: &*project.keyring()?, objects: &S3 }, inventory).await);
     }
     let (mut plan, applied) = result?;
     terminal::warn(applied.warnings.clone());

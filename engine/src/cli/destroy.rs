@@ -2,7 +2,8 @@
 
 use itertools::Itertools;
 
-use super::project::{Project, Reach};
+use super::flags::Reach;
+use super::project::Project;
 use super::view::progress::Display;
 use super::{Common, ssh_config, terminal, view};
 use crate::apply::{Keepsake, KeptVolume, SnapshotFate, VolumeFate};
@@ -16,7 +17,7 @@ pub struct Args {
     yes: bool,
     /// Delete the bucket of etcd snapshots too, and forget the tokens that open them. With
     /// the ID of a cluster that was destroyed earlier, do that for it, and leave the live one alone
-    #[arg(long, value_name = "ID")]
+    #[arg(long, value_name = "ID", require_equals = true)]
     delete_snapshots: Option<Option<String>>,
     /// Destroy the cluster of this ID, though its state is lost
     #[arg(long, value_name = "ID")]
@@ -33,7 +34,8 @@ pub struct Args {
 
 pub async fn run(args: &Args, common: &Common) -> Result<(), Findings> {
     let project = Project::load_file_only(&common.source)?;
-    if project.cluster.protect && !args.unprotect {
+    let earlier = args.delete_snapshots.as_ref().and_then(Option::as_deref);
+    if project.cluster.protect && !args.unprotect && earlier.is_none() {
         let refusal = Problem::new(format!("{} has `protect: true`, so it is not destroyed", project.cluster.name));
         return Err(refusal.hint("if you mean it, add --unprotect").into());
     }
@@ -42,7 +44,6 @@ pub async fn run(args: &Args, common: &Common) -> Result<(), Findings> {
 
     let fate = if args.delete_snapshots.is_some() { SnapshotFate::Delete } else { SnapshotFate::Keep };
     let volume_fate = if args.delete_volumes { VolumeFate::Delete } else { VolumeFate::Keep };
-    let earlier = args.delete_snapshots.as_ref().and_then(Option::as_deref);
     let demolition = match (earlier, &args.cluster_id) {
         (Some(_), Some(_)) => {
             let problem = Problem::new("both --cluster-id and --delete-snapshots name a cluster");
@@ -62,7 +63,7 @@ pub async fn run(args: &Args, common: &Common) -> Result<(), Findings> {
                     .hint(format!("`rke2w destroy --delete-snapshots={id}` removes them"))
             });
             let warnings = kept.chain(operator.hint_at_renaming()).collect::<Vec<_>>();
-            terminal::tell(&view::problem::findings(&Findings { errors: Vec::new(), warnings: warnings.clone() }));
+            terminal::warn(warnings.clone());
             (view::json::demolition(name, &Steps::default(), &[], &warnings), summary)
         }
         Some(demolition) => {
@@ -97,7 +98,7 @@ pub async fn run(args: &Args, common: &Common) -> Result<(), Findings> {
                     format!("Cluster {title} is destroyed.")
                 }
             };
-            result["kept"] = view::json::keepsake(keepsake.as_ref());
+            result["kept_snapshots"] = view::json::keepsake(keepsake.as_ref());
             let snapshots = keepsake.as_ref().map(kept).unwrap_or_default();
             (result, format!("\n{outcome}\n{volumes}{snapshots}"))
         }

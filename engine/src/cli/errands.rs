@@ -2,7 +2,8 @@
 
 use super::apply::{Approval, pursue};
 use super::files::Computer;
-use super::project::{Consent, Project};
+use super::flags::Consent;
+use super::project::Project;
 use super::{Common, terminal, view};
 use crate::apply::snapshots::Listing;
 use crate::apply::{Errand, Operator, Rotation, TakenSnapshot};
@@ -66,7 +67,7 @@ pub async fn run(command: &Command, common: &Common) -> Result<(), Findings> {
     let approval = Approval::asking_unless(options.yes);
     let work = async |operator: &mut Operator| {
         let (errand, outcome) = errand(command, operator).await?;
-        Ok((pursue(operator, errand, &approval, common, |_| {}).await?.0, outcome))
+        Ok((pursue(&project, operator, errand, &approval, common, |_| {}).await?.0, outcome))
     };
     let (plan, outcome) = operator.with_visitors(work).await?;
     Ok(match common.json {

@@ -4,9 +4,10 @@ use std::fs;
 use std::io;
 use std::path::{Path, PathBuf};
 
+pub use crate::private_file::cannot_write;
 use crate::problem::Problem;
 use crate::spec::Outside;
-use crate::{state, text_file};
+use crate::{private_file, text_file};
 
 pub struct Computer;
 
@@ -31,19 +32,37 @@ impl Outside for Computer {
     }
 }
 
-pub fn write_private(path: &Path, contents: &str) -> Result<(), Problem> {
-    state::write_private(path, contents.as_bytes()).map_err(|error| cannot_write(path, &error))
+/// This computer, as it will be once the cluster's file is saved.
+pub struct Unsaved<'a> {
+    pub file: &'a Path,
+    pub text: String,
 }
 
-pub fn cannot_write(path: &Path, error: &io::Error) -> Problem {
-    Problem::new(format!("cannot write {}: {error}", path.display()))
-        .hint("check the folder's permissions and free space")
+impl Outside for Unsaved<'_> {
+    fn read(&self, path: &Path, limit: u64) -> io::Result<String> {
+        if path != self.file {
+            return Computer.read(path, limit);
+        }
+        if self.text.len() as u64 > limit { Err(io::ErrorKind::FileTooLarge.into()) } else { Ok(self.text.clone()) }
+    }
+
+    fn list(&self, folder: &Path) -> io::Result<Option<Vec<PathBuf>>> {
+        Computer.list(folder)
+    }
+
+    fn variable(&self, name: &str) -> Option<String> {
+        Computer.variable(name)
+    }
+
+    fn home(&self) -> Option<PathBuf> {
+        Computer.home()
+    }
+}
+
+pub fn write_private(path: &Path, contents: &str) -> Result<(), Problem> {
+    private_file::write_private(path, contents.as_bytes()).map_err(|error| cannot_write(path, &error))
 }
 
 pub fn absolute(path: &Path) -> Result<PathBuf, Problem> {
     std::path::absolute(path).map_err(|error| Problem::new(error).during(path.display()))
-}
-
-pub fn yaml(value: &serde_json::Value) -> Result<String, Problem> {
-    serde_saphyr::to_string(value).map_err(|error| Problem::new(error).during("cannot write YAML"))
 }

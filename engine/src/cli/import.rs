@@ -1,17 +1,16 @@
 //! `rke2w import`
 
-use std::io;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use serde_json::json;
 
-use super::files::{self, Computer};
+use super::files::{self, Computer, Unsaved};
 use super::project::{Project, Source};
 use super::{Common, terminal, view};
 use crate::import::{self, Draft, Request};
 use crate::plan::Scope;
 use crate::problem::{Findings, Problem};
-use crate::spec::{Depth, Outside};
+use crate::spec::Depth;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -59,31 +58,4 @@ fn objections(draft: &Draft, source: &Source) -> Result<Vec<Problem>, Problem> {
     let errors = plan.err().map(|findings| findings.errors).unwrap_or_default();
     let blanks = draft.blanks();
     Ok(errors.into_iter().filter(|error| !blanks.iter().any(|(_, reason)| error.message.contains(reason))).collect())
-}
-
-/// This computer, as it will be once the cluster's file is saved.
-struct Unsaved<'a> {
-    file: &'a Path,
-    text: String,
-}
-
-impl Outside for Unsaved<'_> {
-    fn read(&self, path: &Path, limit: u64) -> io::Result<String> {
-        if path != self.file {
-            return Computer.read(path, limit);
-        }
-        if self.text.len() as u64 > limit { Err(io::ErrorKind::FileTooLarge.into()) } else { Ok(self.text.clone()) }
-    }
-
-    fn list(&self, folder: &Path) -> io::Result<Option<Vec<PathBuf>>> {
-        Computer.list(folder)
-    }
-
-    fn variable(&self, name: &str) -> Option<String> {
-        Computer.variable(name)
-    }
-
-    fn home(&self) -> Option<PathBuf> {
-        Computer.home()
-    }
 }

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use itertools::Itertools;
 use serde_json::json;
 
-use super::files::{self, Computer};
+use super::files::{self};
 use super::project::Project;
 use super::view::starter::Starter;
 use super::{Common, terminal, view};
@@ -15,7 +15,7 @@ use crate::cloud::{Description, Flavor, FlavorAccess, Knowledge, Offer};
 use crate::node::PublicKey;
 use crate::plan::Scope;
 use crate::problem::{Findings, Problem};
-use crate::spec::{Outside, public_keys};
+use crate::spec::public_keys;
 use crate::text_file;
 
 /// Under `~/.ssh`, the best first.
@@ -38,12 +38,12 @@ pub struct Args {
     /// The cluster's name
     #[arg(default_value = "demo")]
     name: String,
-    /// [default: the login's or the provider's]
+    /// The cloud's region [default: the login's or the provider's]
     #[arg(long, value_name = "NAME")]
     region: Option<String>,
     /// An address or range that may reach SSH and the API; can be repeated [default: all]
     #[arg(long, value_name = "RANGE")]
-    allow: Vec<String>,
+    access: Vec<String>,
     /// Your public key [default: the one in ~/.ssh]
     #[arg(long, value_name = "FILE")]
     ssh_key: Option<PathBuf>,
@@ -62,7 +62,7 @@ pub fn run(args: &Args, common: &Common) -> Result<(), Findings> {
         name: &args.name,
         provider: &provider_name,
         region: args.region.as_deref(),
-        allowed: &args.allow,
+        allowed: &args.access,
         key: public_key(args.ssh_key.as_deref())?,
         server: cheapest(&offers, SERVER_SIZE),
         agent: cheapest(&offers, AGENT_SIZE),
@@ -70,7 +70,7 @@ pub fn run(args: &Args, common: &Common) -> Result<(), Findings> {
     };
     let text = starter.text();
 
-    let draft = Project::read(&common.source, crate::spec::Depth::Whole, &Draft { file, text: &text });
+    let draft = Project::read(&common.source, crate::spec::Depth::Whole, &files::Unsaved { file, text: text.clone() });
     let plan = draft.and_then(|project| project.plan_offline(Scope::Cluster)).map_err(|mut findings| {
         findings.errors = findings.errors.into_iter().map(|problem| problem.during("nothing was written")).collect();
         findings
@@ -137,29 +137,5 @@ pub fn ignore(path: &Path) -> io::Result<()> {
     match lines.collect::<String>() {
         lines if lines.is_empty() || present.is_empty() => file.write_all(lines.as_bytes()),
         lines => write!(file, "\n{lines}"),
-    }
-}
-
-/// The user's computer as it will be once the file is written.
-struct Draft<'a> {
-    file: &'a Path,
-    text: &'a str,
-}
-
-impl Outside for Draft<'_> {
-    fn read(&self, path: &Path, limit: u64) -> io::Result<String> {
-        if path == self.file { Ok(self.text.to_owned()) } else { Computer.read(path, limit) }
-    }
-
-    fn list(&self, folder: &Path) -> io::Result<Option<Vec<PathBuf>>> {
-        Computer.list(folder)
-    }
-
-    fn variable(&self, name: &str) -> Option<String> {
-        Computer.variable(name)
-    }
-
-    fn home(&self) -> Option<PathBuf> {
-        Computer.home()
     }
 }

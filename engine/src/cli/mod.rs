@@ -6,6 +6,7 @@ mod destroy;
 mod errands;
 mod etcd;
 mod files;
+mod flags;
 mod flavors;
 mod import;
 mod init;
@@ -25,19 +26,28 @@ mod ssh_config;
 mod state;
 mod status;
 mod terminal;
+#[cfg(test)]
+mod tests;
 mod validate;
 mod view;
 
 use std::process::ExitCode;
+use std::sync::LazyLock;
 
 use clap::{Parser, Subcommand};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use self::project::Source;
 use crate::problem::{Findings, Problem};
 
+static VERSION: LazyLock<String> = LazyLock::new(|| {
+    let (interface, state) = (crate::provider::INTERFACE_VERSION, crate::state::FORMAT);
+    format!("{} (provider interface {interface}, state format {state})", env!("CARGO_PKG_VERSION"))
+});
+
 /// Turns cluster.yaml into a highly available RKE2 Kubernetes cluster.
 #[derive(Parser)]
-#[command(name = "rke2w", version, max_term_width = 100)]
+#[command(name = "rke2w", version = VERSION.as_str(), max_term_width = 100)]
 struct Cli {
     #[command(subcommand)]
     command: Command,
@@ -167,9 +177,20 @@ fn run(command: &Command, common: &Common) -> Result<ExitCode, Findings> {
 
 /// Runs a command that uses the network. Offline ones start no runtime, so they cannot.
 fn online<T>(command: impl Future<Output = Result<T, Findings>>) -> Result<T, Findings> {
+    raise_limit_on_files();
     let runtime = tokio::runtime::Runtime::new().map_err(|error| Problem::new(error).during("cannot start threads"))?;
     let result = runtime.block_on(command);
     // An interrupted command may leave a thread at a prompt, or in the resolver.
     runtime.shutdown_background();
     result
+}
+
+/// A large cluster takes a connection to each node, and macOS starts a program with room for 256.
+fn raise_limit_on_files() {
+    /// The most that macOS gives, whatever the hard limit says.
+    const WANTED: u64 = 10_240;
+    let Rlimit { current, maximum } = getrlimit(Resource::Nofile);
+    let current = current.map(|now| now.max(maximum.unwrap_or(WANTED).min(WANTED)));
+    // A small cluster does without.
+    _ = setrlimit(Resource::Nofile, Rlimit { current, maximum });
 }

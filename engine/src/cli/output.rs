@@ -1,8 +1,9 @@
 //! `rke2w output`
 
 use super::project::Project;
-use super::{Common, files, ssh_config, terminal, view};
+use super::{Common, ssh_config, terminal, view};
 use crate::problem::Findings;
+use crate::render;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -27,7 +28,7 @@ pub async fn run(args: &Args, common: &Common) -> Result<(), Findings> {
         Format::Text => terminal::print(&view::output::text(&live)),
         Format::Ansible => {
             let inventory = view::output::ansible(&live, &ssh_config::write(&project, &live)?.path);
-            if common.json { terminal::print_json(&inventory) } else { terminal::print(&files::yaml(&inventory)?) }
+            if common.json { terminal::print_json(&inventory) } else { terminal::print(&render::yaml(&inventory)?) }
         }
     }?)
 }

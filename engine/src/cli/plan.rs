@@ -2,7 +2,8 @@
 
 use std::process::ExitCode;
 
-use super::project::{Extent, Project};
+use super::flags::Extent;
+use super::project::Project;
 use super::{Common, interrupt, online, terminal, view};
 use crate::plan::{Intent, Plan};
 use crate::problem::Findings;
@@ -12,7 +13,7 @@ const CHANGES: u8 = 2;
 #[derive(clap::Args)]
 pub struct Args {
     /// Plan a new cluster from the provider's own tables, with no account, network or state
-    #[arg(long)]
+    #[arg(long, conflicts_with_all = ["allow_from", "new_cluster", "new_images", "unprotect", "accept_downtime"])]
     offline: bool,
     /// Exit with 2 when there is something to do
     #[arg(long)]

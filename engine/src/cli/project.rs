@@ -1,12 +1,11 @@
 //! What every command starts from: `cluster.yaml` and its provider.
 
 use std::io::IsTerminal;
-use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use ipnet::IpNet;
+use itertools::Itertools;
 
 use super::files::{self, Computer};
 use super::terminal;
@@ -15,9 +14,9 @@ use crate::apply::snapshots::S3;
 use crate::apply::{CloudArbiter, Operator};
 use crate::blueprint::Blueprint;
 use crate::node::ssh::{Ssh, UserKeys};
-use crate::plan::{self, Intent, Observation, Plan, Scope, Steps};
+use crate::plan::{self, Intent, Observation, Plan, Scope};
 use crate::problem::{Findings, Problem};
-use crate::provider::{LoginOptions, Plugins, Provider};
+use crate::provider::{LoginOptions, Plugins, Provider, built_in_names};
 use crate::secret::Secret;
 use crate::spec::{self, Cluster, Depth, Outside, Secrets, StateBucket};
 use crate::state::{Arbiter, Bucket, Dialogue, Keyring, Lock, SealedStore};
@@ -43,96 +42,6 @@ pub struct Source {
     /// Your private SSH key, for your own bastion, OpenSSH's configuration and a state that is encrypted to it
     #[arg(short, long, global = true, value_name = "FILE")]
     identity: Option<PathBuf>,
-}
-
-#[derive(clap::Args)]
-pub struct Reach {
-    /// Handle the cloud's resources only, and make no SSH connection
-    #[arg(long)]
-    machines_only: bool,
-}
-
-impl Reach {
-    pub fn scope(&self) -> Scope {
-        if self.machines_only { Scope::MachinesOnly } else { Scope::Cluster }
-    }
-}
-
-#[derive(clap::Args)]
-pub struct Visitors {
-    /// Admit SSH from this address or range, for this run alone
-    #[arg(long, value_name = "RANGE", value_parser = range)]
-    allow_from: Vec<IpNet>,
-}
-
-impl Visitors {
-    pub fn intent(&self) -> Intent {
-        Intent { visitors: self.allow_from.clone(), ..Intent::default() }
-    }
-}
-
-fn range(text: &str) -> Result<IpNet, &'static str> {
-    let range = text.trim().parse().or_else(|_| text.trim().parse::<IpAddr>().map(IpNet::from));
-    range.map(|range| range.trunc()).map_err(|_| "write it as 198.51.100.7 or 198.51.100.0/24")
-}
-
-/// What a run may do that it otherwise refuses.
-#[derive(clap::Args)]
-pub struct Consent {
-    /// Evict pods even against their disruption budgets
-    #[arg(long)]
-    accept_downtime: bool,
-    /// Delete servers and data volumes, though the file says `protect: true`
-    #[arg(long)]
-    unprotect: bool,
-    #[command(flatten)]
-    visitors: Visitors,
-}
-
-impl Consent {
-    pub fn intent(&self) -> Intent {
-        Intent { accepts_downtime: self.accept_downtime, unprotects: self.unprotect, ..self.visitors.intent() }
-    }
-}
-
-/// What `plan` and `apply` cover.
-#[derive(clap::Args)]
-pub struct Extent {
-    #[command(flatten)]
-    reach: Reach,
-    /// Change the nodes of this pool only
-    #[arg(long, value_name = "NAME")]
-    pool: Option<String>,
-    /// Replace the nodes that boot an older build of their image
-    #[arg(long)]
-    new_images: bool,
-    /// Build a new cluster, though the project has one of this name or the folder has another's state
-    #[arg(long)]
-    new_cluster: bool,
-    /// Leave the kubeconfig on the servers; `rke2w kubeconfig` fetches it
-    #[arg(long)]
-    pub no_kubeconfig: bool,
-    #[command(flatten)]
-    consent: Consent,
-}
-
-impl Extent {
-    pub fn intent(&self) -> Intent {
-        Intent {
-            scope: self.reach.scope(),
-            pool: self.pool.clone(),
-            wants_new_images: self.new_images,
-            is_new_cluster: self.new_cluster,
-            ..self.consent.intent()
-        }
-    }
-
-    /// Takes out the steps that the user does without.
-    pub fn trim(&self, steps: &mut Steps) {
-        if self.no_kubeconfig {
-            steps.skip_kubeconfig();
-        }
-    }
 }
 
 pub struct Project<'a> {
@@ -162,9 +71,10 @@ impl<'a> Project<'a> {
             (None, Some(written)) => {
                 plugins.load(written).map_err(|problem| problem.at(cluster.origin.place("provider")))
             }
-            (None, None) => Err(Problem::new(format!("{} names no provider", source.file.display())).hint(
-                "add `provider: infomaniak`, `ovh`, `openstack`, `exoscale` or `proxmox` to it, or pass --provider",
-            )),
+            (None, None) => Err(Problem::new(format!("{} names no provider", source.file.display())).hint(format!(
+                "add `provider: NAME` to it, or pass --provider; built in are {}",
+                built_in_names().join(", ")
+            ))),
         };
         let Ok(provider) = provider.map_err(|problem| findings.error(problem)) else { return Err(findings) };
         provider.missing_pins().for_each(|warning| findings.warn(warning));
@@ -310,7 +220,7 @@ impl Source {
     pub fn named_provider(&self) -> Result<(String, Provider), Problem> {
         let name = self.provider.as_ref().ok_or_else(|| {
             Problem::new("no provider is named")
-                .hint("pass `--provider infomaniak`, `ovh`, `openstack`, `exoscale` or `proxmox`")
+                .hint(format!("pass `--provider NAME`; built in are {}", built_in_names().join(", ")))
         })?;
         let provider = self.plugins()?.load(name)?;
         if !name.ends_with(".wasm") {

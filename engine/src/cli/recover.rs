@@ -6,7 +6,8 @@ use itertools::Itertools;
 use serde_json::json;
 
 use super::files::Computer;
-use super::project::{Project, Visitors};
+use super::flags::Visitors;
+use super::project::Project;
 use super::{Common, terminal, view};
 use crate::apply::recovery::{Acquaintance, Origin, Recovery, Vault};
 use crate::apply::snapshots::S3;

@@ -17,7 +17,7 @@ const MAX_KEY_FILE_BYTES: u64 = 1 << 20;
 const NOT_REVOKED: &str = "A copy that was taken earlier still opens, and its secrets still work. Next:
   take their key out of `ssh.authorized_keys`, and their access to the cloud and the buckets
   rke2w apply
-  rke2w rotate ssh-key, then token, then credentials
+  rke2w rotate ssh-key, then credentials, token and encryption-key
 No rotation revokes the agents' token or a kubeconfig that they have.
 ";
 
@@ -162,7 +162,7 @@ async fn relocate(project: &Project<'_>, store: &SealedStore, from: Option<&Path
 async fn unlock(project: &Project<'_>, store: &SealedStore, yes: bool) -> Result<Report, Problem> {
     let local = project.lock_folder(store)?;
     let Some(holding) = local.find_holder(store, &async || project.arbiter().await).await? else {
-        return Ok(Report("The cluster is not locked.\n".into(), json!({ "unlocked": null })));
+        return Ok(Report("The cluster is not locked.\n".into(), json!({ "unlocked": false, "holder": null })));
     };
     let holder = mask(&holding.holder());
     terminal::tell(&format!("The cluster is locked by {holder}.\n"));
@@ -170,5 +170,5 @@ async fn unlock(project: &Project<'_>, store: &SealedStore, yes: bool) -> Result
         terminal::confirm("Two runs at once can break the cluster. Is that one dead?")?;
     }
     holding.release().await?;
-    Ok(Report("The lock is cleared.\n".into(), json!({ "unlocked": holder })))
+    Ok(Report("The lock is cleared.\n".into(), json!({ "unlocked": true, "holder": holder })))
 }

@@ -6,8 +6,8 @@ use super::project::Project;
 use super::{Common, snapshot, terminal, view};
 use crate::problem::Findings;
 
-/// 1 says that rke2w could not look.
-const BROKEN: u8 = 2;
+/// 1 says that rke2w could not look, and 2 is `plan`'s.
+const BROKEN: u8 = 3;
 
 pub async fn run(common: &Common) -> Result<ExitCode, Findings> {
     let (operator, live) = snapshot::look_up(&Project::load_file_only(&common.source)?).await?;

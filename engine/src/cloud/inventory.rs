@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::net::Ipv4Addr;
 
-use super::{BucketAccess, Detail, Id, Key, Kind, Resource, Spec, VolumeSpec};
+use super::{BucketAccess, Detail, Id, Key, Kind, Resource, Spec, Status, VolumeSpec};
 
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Inventory {
@@ -75,6 +75,15 @@ impl Inventory {
             machine.attachments = planned.interfaces.iter().filter_map(attachment).collect();
         }
         Ok(resolved)
+    }
+
+    pub fn runs(&self, machine: &str) -> bool {
+        self.get(&Kind::Machine.key(machine)).is_some_and(|it| it.status == Status::Ready)
+    }
+
+    /// It exists, and has not failed.
+    pub fn is_sound(&self, key: &Key) -> bool {
+        self.get(key).is_some_and(|it| !matches!(it.status, Status::Failed(_)))
     }
 
     pub fn id(&self, key: &Key) -> Option<&Id> {

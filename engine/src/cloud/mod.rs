@@ -33,7 +33,7 @@ pub trait Knowledge: Send + Sync {
     fn find_offer(&self, region: Option<&str>, flavor: &str) -> Result<Option<Offer>, Problem>;
     fn check(&self, request: &Request) -> Result<Vec<Finding>, Problem>;
     /// The inner error is the driver's word that a machine cannot have these.
-    fn check_labels(
+    fn check_tags(
         &self,
         tags: &BTreeSet<String>,
         metadata: &BTreeMap<String, String>,
@@ -41,8 +41,8 @@ pub trait Knowledge: Send + Sync {
     fn supply_addons(&self, context: &AddonContext) -> Result<Addons, Problem>;
 }
 
-/// A cloud that the user is logged in to. Each call is one attempt: only the session is renewed
-/// behind it.
+/// A cloud that the user is logged in to. No call sends a change twice, but it may
+/// repeat a read or the login.
 #[async_trait]
 pub trait Cloud: Send + Sync {
     fn identity(&self) -> &Identity;

@@ -8,7 +8,6 @@ use std::fmt::{self, Display};
 use std::net::Ipv4Addr;
 
 use ipnet::{IpNet, Ipv4Net};
-use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
 use super::{Disk, HealthCheck, LoadBalancerSpec, Options};
@@ -65,6 +64,11 @@ impl Kind {
         Self::Volume,
         Self::Machine,
     ];
+
+    /// Not every cloud has it, and not every cluster.
+    pub fn is_optional(self) -> bool {
+        self == Self::LoadBalancer || self.is_for_snapshots()
+    }
 
     /// Whether it belongs to the object store, which a cluster can run without.
     pub fn is_for_snapshots(self) -> bool {
@@ -249,13 +253,6 @@ pub struct Addressing {
     pub search_domains: Vec<String>,
 }
 
-impl Display for Addressing {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "gateway {}, DNS {}", self.gateway, self.dns_servers.iter().join(", "))?;
-        self.search_domains.iter().try_for_each(|domain| write!(f, " for {domain}"))
-    }
-}
-
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct MachineSpec<Link = Id> {
     /// Its ID when creating, and its name in a listing.
@@ -318,6 +315,8 @@ pub enum Detail {
     /// That of a network of the user's.
     Gateway(Ipv4Addr),
     HoldsUserData,
+    /// The machine that an interface is in.
+    AttachedTo(Id),
 }
 
 /// A resource that exists.

@@ -11,7 +11,8 @@ use tokio::sync::watch;
 use super::expect::{self, require};
 use super::sample::{CLUSTER_NAME, DISK_GIB, Sample, has_private_network, smallest};
 use super::{Check, lock};
-use crate::apply::bench::{Bench, read};
+use crate::apply::bench::Bench;
+use crate::apply::insist;
 use crate::apply::preflight;
 use crate::blueprint::{Account, borrowed, kept_interface};
 use crate::cloud::{Catalog, CatalogQuery, Cloud, Description, Detail, Flavor, Id, Identity, Inventory, Key, Kind};
@@ -60,13 +61,13 @@ impl<'a> Trial<'a> {
             volume_types: true,
             flavors: Vec::from_iter(choices.flavor.clone()),
         };
-        let catalog = read(async || cloud.read_catalog(&query).await).await?;
-        let quotas = read(async || cloud.read_quotas().await).await?;
+        let catalog = insist(async || cloud.read_catalog(&query).await).await?;
+        let quotas = insist(async || cloud.read_quotas().await).await?;
         let cluster = fullest_cluster(&profile, &catalog, choices, &image)?;
 
         let (mut found, mut seen) = (borrowed::Found::new(), Observation::default());
         for loan in borrowed::loans(&cluster, &profile) {
-            let matches = read(async || cloud.find(&loan.reference).await).await?;
+            let matches = insist(async || cloud.find(&loan.reference).await).await?;
             matches.iter().for_each(|resource| seen.inventory.borrow_as(&loan.key, resource));
             found.insert(loan.key, matches);
         }
@@ -126,13 +127,12 @@ impl<'a> Trial<'a> {
 
     /// The kinds that a real run lists, and those that the trial makes.
     fn kinds(&self) -> impl Iterator<Item = Kind> {
-        let is_optional = |kind: Kind| kind == Kind::LoadBalancer || kind.is_for_snapshots();
         let kinds = Kind::ALL.into_iter().filter(|kind| !self.plan.blueprint.keeps(*kind));
-        kinds.filter(move |kind| !is_optional(*kind) || self.keys().any(|key| key.kind == *kind))
+        kinds.filter(move |kind| !kind.is_optional() || self.keys().any(|key| key.kind == *kind))
     }
 
     async fn list(&self, owner: &Owner, kind: Kind) -> Result<Vec<Resource>, Problem> {
-        let listing = read(async || self.cloud.list(owner, kind).await).await;
+        let listing = insist(async || self.cloud.list(owner, kind).await).await;
         listing.map_err(|problem| problem.during(format!("cannot list the {kind}s")))
     }
 
@@ -258,7 +258,7 @@ impl<'a> Round<'a> {
         let namesake = Owner::generate(CLUSTER_NAME)?;
         require(self.trial.list(&namesake, key.kind).await?.is_empty(), "it is listed for another cluster too")?;
         if let Some(reference) = expect::reference(&listed) {
-            let found = read(async || self.trial.cloud.find(&reference).await).await?;
+            let found = insist(async || self.trial.cloud.find(&reference).await).await?;
             require(found.iter().map(|it| &it.id).eq([&listed.id]), "`find` does not give exactly this one")?;
         }
         Ok(())
@@ -268,10 +268,10 @@ impl<'a> Round<'a> {
     async fn find_cluster(&self) -> Result<(), Problem> {
         let Trial { cloud, owner, .. } = self.trial;
         let is_own = |id: &Id| id.0 == owner.cluster_id;
-        let named = read(async || cloud.list_clusters(CLUSTER_NAME).await).await?;
+        let named = insist(async || cloud.list_clusters(CLUSTER_NAME).await).await?;
         require(named.is_empty() || named.iter().any(is_own), "`list-clusters` gives others, and not this one")?;
         let shorter = &CLUSTER_NAME[..CLUSTER_NAME.len() - 1];
-        let others = read(async || cloud.list_clusters(shorter).await).await?;
+        let others = insist(async || cloud.list_clusters(shorter).await).await?;
         require(!others.iter().any(is_own), "`list-clusters` gives it for the start of its name")
     }
 

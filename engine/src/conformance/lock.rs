@@ -2,7 +2,7 @@
 
 use super::Check;
 use super::expect::require;
-use crate::apply::bench::read;
+use crate::apply::insist;
 use crate::cloud::{Cloud, Id, Locking, Owner};
 use crate::problem::Problem;
 
@@ -14,14 +14,14 @@ pub(super) async fn check(cloud: &dyn Cloud, owner: &Owner) -> Option<Check> {
     let (name, [first, second]) = (&format!("{}-{}", owner.cluster_name, owner.cluster_id), HOLDERS);
     let mut taken = Vec::<Id>::new();
     let mut take = async |holder: &str| {
-        let locking = read(async || cloud.take_lock(name, holder).await).await?;
+        let locking = insist(async || cloud.take_lock(name, holder).await).await?;
         if let Locking::Taken(id) = &locking {
             taken.push(id.clone());
         }
         Ok::<_, Problem>(locking)
     };
-    let holder = async || read(async || cloud.read_lock(name).await).await;
-    let release = async |id: &Id| read(async || cloud.release_lock(id).await).await;
+    let holder = async || insist(async || cloud.read_lock(name).await).await;
+    let release = async |id: &Id| insist(async || cloud.release_lock(id).await).await;
 
     let verdict = match take(first).await {
         Ok(Locking::Unsupported) => return None,

@@ -266,7 +266,7 @@ impl Cloud for Model {
         );
         let external = ExternalNetwork { id: Id("id-external".into()), name: "ext-floating1".into() };
         Ok(Catalog {
-            flavors: vec![flavor("a2-ram4-disk0", 2), flavor("a4-ram16-disk0", 4)],
+            flavors: vec![flavor("a2-ram4-disk0", 2), flavor("a4-ram16-disk0", 4), flavor("nvl4-a8-ram16-disk0", 8)],
             images,
             external_networks: Vec::from_iter(query.external_networks.then_some(external)),
             zones: vec!["dc3-a-04".into(), "dc3-a-09".into(), "dc3-a-10".into()],

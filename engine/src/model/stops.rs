@@ -10,7 +10,7 @@ use tokio::time::Instant;
 
 use super::{Machine, Model, World};
 use crate::node::Preparation;
-use crate::state::write_private;
+use crate::private_file::write_private;
 
 /// The ways in which a run acts.
 #[derive(Clone, Copy)]

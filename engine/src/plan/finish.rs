@@ -6,7 +6,7 @@ use std::collections::BTreeSet;
 use super::need::Needs;
 use super::resources::CloudPlan;
 use super::roll::{self, Roll};
-use super::{Action, CERTIFICATE_NOTICE, Situation, Step, StepId, Steps, operation, revocation, wanted};
+use super::{Action, CERTIFICATE_NOTICE, Situation, Step, StepId, Steps, logins, operation, wanted};
 use crate::blueprint::{Node, keys};
 use crate::cloud::Role;
 use crate::problem::{Findings, Problem};
@@ -41,7 +41,7 @@ pub(super) fn plan(
 
     let is_ready = |node: &Node| {
         let registered = seen.cluster.as_ref().and_then(|cluster| cluster.nodes.get(&node.name));
-        let etcd = node.role() == Role::Agent || seen.facts(&node.name).is_some_and(|facts| facts.etcd_healthy);
+        let etcd = node.role() == Role::Agent || seen.has_healthy_etcd(&node.name);
         etcd && registered.is_some_and(|registered| registered.lacks(node.role()).is_none())
     };
     let everything = [servers.as_slice(), &agents].concat();
@@ -71,7 +71,7 @@ pub(super) fn plan(
     let upgrading = needs.iter().filter(|it| it.upgrades && !it.is_server()).map(|it| it.node).collect::<Vec<_>>();
     let rolled = Roll::plan(situation, cloud, steps.ids().collect(), steps, findings);
     let upgraded = roll::upgrade_agents(situation, &upgrading, rolled, steps);
-    revocation::plan(situation, &[servers.as_slice(), &upgraded].concat(), steps, findings);
+    logins::revoke_unused(situation, &[servers.as_slice(), &upgraded].concat(), steps, findings);
     operation::conclude(situation, renderer, upgraded, steps, findings);
 
     let is_outdated = state.and_then(State::stage) == Some(&Stage::FetchKubeconfig)

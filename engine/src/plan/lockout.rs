@@ -5,7 +5,7 @@ use itertools::Itertools;
 
 use super::Situation;
 use crate::blueprint::WayIn;
-use crate::cloud::{Kind, Role, Status};
+use crate::cloud::{Kind, Role};
 use crate::problem::{Findings, Problem};
 use crate::state::Door;
 
@@ -58,7 +58,7 @@ fn needs_no_proof(situation: &Situation, old: &Door) -> bool {
 /// Whether members of a role run, and none answers. They all have the same rules, so one is proof.
 fn is_silent(situation: &Situation, role: Role) -> bool {
     let seen = situation.seen;
-    let runs = |name: &&str| seen.inventory.get(&Kind::Machine.key(*name)).is_some_and(|it| it.status == Status::Ready);
+    let runs = |name: &&str| seen.inventory.runs(name);
     let members = situation.membership.members.iter().filter(|(_, record)| record.role == role);
     let running = members.map(|(name, _)| *name).filter(runs).collect_vec();
     !running.is_empty() && running.iter().all(|name| seen.facts(name).is_none())

@@ -10,6 +10,7 @@ mod effects;
 mod finish;
 mod intent;
 mod lockout;
+mod logins;
 mod membership;
 mod need;
 mod new_machines;
@@ -18,7 +19,6 @@ mod numbering;
 mod operation;
 mod quota;
 mod resources;
-mod revocation;
 mod roll;
 mod roster;
 pub mod safety;
@@ -82,6 +82,11 @@ impl Observation {
     pub fn facts(&self, node: &str) -> Option<&NodeFacts> {
         self.nodes.get(node)?.as_ref().ok()
     }
+
+    /// A server that does not answer has none.
+    pub fn has_healthy_etcd(&self, server: &str) -> bool {
+        self.facts(server).is_some_and(|facts| facts.etcd_healthy)
+    }
 }
 
 /// What `plan` prints and `apply` runs.
@@ -117,11 +122,10 @@ impl Plan {
         self.effects.iter().any(|effect| effect.impact >= Impact::Replace) || self.steps.iter().any(destroys)
     }
 
-    /// Stands for the steps, and for the settings that they carry out. No secret goes into it.
+    /// Stands for the steps, and for the settings that they carry out. It holds for one version of rke2w.
     pub fn digest(&self) -> String {
         let cluster = Cluster { origin: Origin::default(), ..self.blueprint.cluster.clone() };
-        let manifests = cluster.manifests.iter().map(|it| Digest::of(&it.contents)).collect::<Vec<_>>();
-        let Digest(digest) = Digest::of(format!("{:?} {cluster:?} {manifests:?}", self.steps));
+        let Digest(digest) = Digest::of(format!("{:?} {cluster:?}", self.steps));
         format!("{digest:.16}")
     }
 }

@@ -190,8 +190,7 @@ fn touches(node: &Node, situation: &Situation) -> Vec<Action> {
 pub(super) fn refuse_unsafe(all: &[Needs], situation: &Situation, cloud: &CloudPlan, findings: &mut Findings) {
     let (roster, servers) = (situation.roster, || all.iter().filter(|needs| needs.is_server()));
     let others = situation.membership.servers().filter(|name| !roster.is_dead(name));
-    let mut health: BTreeMap<_, _> =
-        others.map(|name| (name, situation.seen.facts(name).is_some_and(|it| it.etcd_healthy))).collect();
+    let mut health: BTreeMap<_, _> = others.map(|name| (name, situation.seen.has_healthy_etcd(name))).collect();
     health.extend(servers().map(|needs| (needs.node.name.as_str(), needs.will_be_healthy(cloud))));
 
     let restarting = servers().filter(|needs| needs.upgrades || matches!(needs.need, Need::Restart(_)));

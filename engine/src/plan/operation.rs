@@ -40,8 +40,7 @@ pub(super) fn plan_alone(
         snapshot.into_iter().chain([Action::Do { node: on.clone(), task }, Action::Advance(next)]).collect::<Vec<_>>()
     };
     let members = || situation.blueprint.nodes.iter().filter(|node| situation.membership.contains(&node.name));
-    let health =
-        situation.membership.servers().map(|it| (it, situation.seen.facts(it).is_some_and(|it| it.etcd_healthy)));
+    let health = situation.membership.servers().map(|it| (it, situation.seen.has_healthy_etcd(it)));
     let health: BTreeMap<_, _> = health.collect();
 
     let mut after = Vec::new();
@@ -181,8 +180,7 @@ pub(super) fn plan_reset(situation: &Situation, cloud: &CloudPlan, operation: &O
     let has_old_data = |facts: &NodeFacts| facts.etcd_healthy && !facts.marks.contains(&operation.mark);
     let works = servers.iter().filter_map(|server| situation.seen.facts(&server.name)).any(has_old_data);
     let staged = planner.steps.chain(works.then(|| Action::Snapshot(BEFORE_RESTORE.to_owned())), staged);
-    let is_running =
-        |name: &&str| inventory.get(&Kind::Machine.key(*name)).is_some_and(|it| it.status == Status::Ready);
+    let is_running = |name: &&str| inventory.runs(name);
     let unwanted = situation.membership.servers().filter(|name| blueprint.node(name).is_none()).filter(is_running);
     let mut halted: Vec<_> =
         unwanted.map(|name| planner.steps.add(task(name, Task::Halt(vip)), staged.clone())).collect();

@@ -5,12 +5,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::amend::amend;
 use super::roster::{Renewal, Way};
 use super::wanted::Wanted;
-use super::{Action, Refit, Situation, StepId, Steps, disposal, roll, safety, teardown, visitors, wanted};
-use crate::blueprint::{Blueprint, CredentialSource, Node, WayIn, borrowed, keys};
-use crate::cloud::{BucketKeySpec, Delegation, Inventory, Key, Kind, Resource, Role, Spec, Status};
-use crate::problem::{Findings, Problem};
-use crate::secret::Secret;
-use crate::state::{Stage, StoredCredential};
+use super::{Action, Refit, Situation, StepId, Steps, disposal, logins, roll, safety, teardown, visitors, wanted};
+use crate::blueprint::{Blueprint, Node, WayIn, borrowed, keys};
+use crate::cloud::{Inventory, Key, Kind, Resource, Role, Spec, Status};
+use crate::problem::Findings;
+use crate::state::Stage;
 
 /// What the steps on nodes build on.
 #[derive(Default)]
@@ -71,7 +70,7 @@ pub(super) fn plan<'a>(
     if only_regain_access {
         keep_to_way_in(situation, &mut wanted, &mut doomed);
     } else {
-        add_logins_and_bucket(situation, &mut wanted, &mut doomed, findings);
+        logins::add_with_bucket(situation, &mut wanted, &mut doomed, findings);
         cloud.clear_the_dead(situation, steps);
         renewing = cloud.renew(situation, &mut wanted, steps);
     }
@@ -175,7 +174,7 @@ impl CloudPlan<'_> {
         for (name, Renewal { way, reason }) in &situation.roster.renewals {
             let key = Kind::Machine.key(name);
             let Some(machine) = self.kept.get(&key).cloned() else { continue };
-            let works = situation.seen.facts(name).is_some_and(|facts| facts.etcd_healthy);
+            let works = situation.seen.has_healthy_etcd(name);
             let mut actions = Vec::from_iter(works.then(|| Action::Snapshot("before-renewal".to_owned())));
             self.booting.insert(name.clone());
             match *way {
@@ -239,52 +238,6 @@ fn keep_to_way_in(situation: &Situation, wanted: &mut Wanted, doomed: &mut BTree
         .collect();
 }
 
-fn add_logins_and_bucket(
-    situation: &Situation,
-    wanted: &mut Wanted,
-    doomed: &mut BTreeMap<Key, String>,
-    findings: &mut Findings,
-) {
-    let Situation { blueprint, state, seen, .. } = *situation;
-    let mut issue = |key: Key, spec| {
-        wanted.insert(key.clone(), spec);
-        doomed.insert(key, "its secret was never saved".to_owned());
-    };
-    let stored = state.and_then(|state| state.credential.as_ref());
-    if blueprint.credential == CredentialSource::Issued && is_missing(situation, stored) {
-        issue(keys::credential(state), Spec::Credential);
-    }
-    if !blueprint.uses_bucket(state) {
-        return;
-    }
-    let store = state.map(|state| &state.object_store);
-    let needs_key = blueprint.cluster.snapshots.supplied_key().is_none();
-    let is_set_up = store.is_some_and(|store| store.bucket.is_some() && (store.key.is_some() || !needs_key));
-    if let Some(failure) = seen.object_store_failure.clone().filter(|_| is_set_up) {
-        return findings.warn(failure.hint("the plan takes the bucket and its key to be as they were"));
-    }
-    if needs_key && is_missing(situation, store.and_then(|store| store.key.as_ref())) {
-        issue(keys::bucket_key(state), Spec::BucketKey(BucketKeySpec { secret: Secret::placeholder("S3 secret key") }));
-    }
-    if store.is_some_and(|store| store.bucket.is_some()) && seen.inventory.bucket().is_none() {
-        let problem = Problem::new("the bucket was deleted outside rke2w, with the snapshots in it");
-        findings.warn(problem.hint("the plan makes it anew; the servers still have their own snapshots"));
-    }
-    wanted.insert(keys::bucket(), Spec::Bucket);
-}
-
-/// Whether a login that rke2w issues has yet to be issued, or was revoked.
-fn is_missing(situation: &Situation, stored: Option<&StoredCredential>) -> bool {
-    let Some(holder) = stored.and_then(|stored| stored.issued_to.as_ref()) else { return true };
-    if let Some(Stage::RotateCredentials { old }) = situation.state.and_then(|state| state.stage()) {
-        return stored.is_some_and(|stored| old.contains(stored));
-    }
-    // Only its own user can see whether it still exists.
-    let user = situation.blueprint.account.as_ref().map(|account| &account.identity);
-    user.is_some_and(|user| user.user_id == holder.user_id && user.delegation == Delegation::Create)
-        && situation.seen.inventory.iter().all(|resource| resource.id != holder.resource)
-}
-
 /// What a resource needs beyond those that it names.
 fn prerequisites(blueprint: &Blueprint, key: &Key, cloud: &CloudPlan) -> Vec<StepId> {
     // Only trying shows whether a login may make a credential, so nothing is made before it.
@@ -328,6 +281,6 @@ fn jump_host<'a>(situation: &Situation<'a>) -> Option<&'a Node> {
     let living = || blueprint.servers().filter(|server| !situation.roster.is_dead(&server.name));
     let current = living().find(|server| destination == Some(server.interface()));
     let member = || living().find(|server| situation.is_founded() && situation.membership.contains(&server.name));
-    let answering = || living().find(|it| situation.seen.facts(&it.name).is_some_and(|facts| facts.etcd_healthy));
+    let answering = || living().find(|it| situation.seen.has_healthy_etcd(&it.name));
     current.or_else(answering).or_else(member).or_else(|| safety::founder(blueprint, situation.state, inventory))
 }

@@ -8,7 +8,7 @@ use super::resources::CloudPlan;
 use super::roster::Departure;
 use super::{Action, Situation, StepId, Steps, safety, teardown, wanted};
 use crate::blueprint::{Node, WayIn, keys};
-use crate::cloud::{Key, Kind, Resource, Role, Spec, Status};
+use crate::cloud::{Key, Kind, Resource, Role, Spec};
 use crate::node::Task;
 use crate::problem::Findings;
 
@@ -167,7 +167,7 @@ impl<'a> Roll<'a> {
         let (name, before) = (&node.name, std::mem::take(&mut self.turn));
         let mut made = Vec::<(&Key, StepId)>::new();
         for (key, spec) in self.cloud.deferred.iter().filter(|(key, _)| keys::machine_of(key) == Some(name)) {
-            let exists = self.cloud.kept.get(key).is_some_and(|it| !matches!(it.status, Status::Failed(_)));
+            let exists = self.cloud.kept.is_sound(key);
             if !exists || deleted.contains(key) {
                 let links = spec.links();
                 let after =

@@ -174,8 +174,7 @@ impl Roster {
             }
             return;
         }
-        let mut health =
-            membership.servers().map(|name| (name, seen.facts(name).is_some_and(|it| it.etcd_healthy))).collect();
+        let mut health = membership.servers().map(|name| (name, seen.has_healthy_etcd(name))).collect();
         let mut dead_servers = self.dead.iter().filter(|departure| departure.role == Role::Server);
         let can_clear = seen.cluster.is_some()
             && dead_servers.all(|it| {
@@ -200,7 +199,7 @@ impl Roster {
     /// Of two members neither can restart, so one that is on its way out goes before all else.
     fn finish_shrinking(&mut self, blueprint: &Blueprint, grounds: &Grounds) {
         let members = grounds.membership.servers().filter(|name| !self.is_dead(name)).collect_vec();
-        let are_healthy = members.iter().all(|name| grounds.seen.facts(name).is_some_and(|it| it.etcd_healthy));
+        let are_healthy = members.iter().all(|name| grounds.seen.has_healthy_etcd(name));
         let Ok(last) = self.leaving.iter().filter(|it| it.role == Role::Server).cloned().exactly_one() else { return };
         if members.len() == 2 && are_healthy && last.successor.is_none() && blueprint.servers().count() == 1 {
             let others =
@@ -247,7 +246,7 @@ fn give_spare_number(departure: &mut Departure, blueprint: &mut Blueprint, groun
 /// The gentlest way in which the only server can become what is wanted.
 fn renewal(node: &Node, record: &NodeRecord, grounds: &Grounds) -> Result<Way, Problem> {
     let inventory = &grounds.seen.inventory;
-    let works = |key| inventory.get(&key).is_some_and(|it| !matches!(it.status, Status::Failed(_)));
+    let works = |key| inventory.is_sound(&key);
     let mut changed = difference::outdated(node, record, grounds.intent);
     let resizes = changed.remove("flavor");
     let rebuilds = !changed.is_empty() || record.rebuild.is_some() || !resizes;

@@ -1,16 +1,14 @@
-//! The rules that keep a cluster alive. The planner asks them, and the executor asks again just
-//! before it acts.
+//! The rules that keep a cluster alive. Where the answer can change during a run, the executor
+//! asks just before it acts.
 
 use std::collections::BTreeMap;
 
 use crate::blueprint::{Blueprint, Node};
 use crate::cloud::{Id, Inventory, Kind, Role};
 use crate::problem::Problem;
+use crate::spec::KUBELET_SKEW;
 use crate::spec::Rke2Version;
 use crate::state::{Foundation, State};
-
-/// Kubernetes lets a kubelet be this many minors behind the API server.
-const KUBELET_SKEW: u32 = 3;
 
 pub(super) const GROW_FIRST: &str = "set the servers' `count` to 3 with this change, and shrink again afterwards";
 

@@ -6,6 +6,7 @@ use super::bindings::wit;
 use super::convert::{Lift, Malformed};
 use super::text;
 use crate::cloud::{AddonFile, AddonManifest, AddonSecret, Addons, Credential, Role};
+use crate::spec::is_dns_label;
 
 /// Helm's bound.
 const LONGEST_RELEASE: usize = 53;
@@ -74,15 +75,12 @@ fn check<'a>(
     names.duplicates().next().map_or(Ok(()), |name| Err(Malformed(format!("the {what} name {name:?} twice"))))
 }
 
-/// Whether `name` is a label of RFC 1123, in lower case.
 pub fn is_label(name: &str, longest: usize) -> bool {
-    (1..=longest).contains(&name.len())
-        && name.trim_matches('-') == name
-        && name.chars().all(|c| matches!(c, 'a'..='z' | '0'..='9' | '-'))
+    name.len() <= longest && is_dns_label(name)
 }
 
 fn is_dotted_name(name: &str) -> bool {
-    name.len() <= 253 && name.split('.').all(|label| is_label(label, 63))
+    name.len() <= 253 && name.split('.').all(is_dns_label)
 }
 
 fn is_secret_key(key: &str) -> bool {

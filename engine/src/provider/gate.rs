@@ -1,9 +1,6 @@
 //! A driver's only way out: HTTP, to the hosts that a [`Policy`] admits.
 
-use std::error::Error;
-use std::iter::successors;
 use std::sync::Arc;
-use std::time::Duration;
 
 use async_trait::async_trait;
 use reqwest::header::{self, HeaderMap, HeaderName, HeaderValue};
@@ -14,18 +11,12 @@ use super::bindings::wit::HttpError::{Denied, NoReply, NotSent, Untrusted};
 use super::bindings::wit::{HttpError, HttpRequest, HttpResponse};
 use super::pace::Pace;
 use super::policy::Policy;
+use crate::http::{body_within, causes, root_cause};
 use crate::secret::{Secret, mask};
 
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(15);
-const REQUEST_TIMEOUT: Duration = Duration::from_secs(120);
-/// Under Apache's 5 seconds. A request on a connection that the server is just closing has an
-/// unknown outcome.
-const IDLE_TIMEOUT: Duration = Duration::from_secs(3);
 const LARGEST_REQUEST_MIB: usize = 4;
 const LARGEST_RESPONSE_MIB: u64 = 32;
 const MOST_REDIRECTS: usize = 5;
-/// Tells an answer that broke off from one that is too large, which it would be again.
-pub const BROKEN_OFF: &str = "no whole answer came";
 
 const METHODS: [Method; 6] = [Method::GET, Method::HEAD, Method::POST, Method::PUT, Method::PATCH, Method::DELETE];
 /// With these a request could reach another site than its URL names, or hide a second request.
@@ -52,18 +43,6 @@ pub struct Gate {
     transport: Arc<dyn Transport>,
     policy: Policy,
     pace: Pace,
-}
-
-/// A client with the gate's timeouts, the system's authorities and the environment's proxy.
-pub fn client() -> ClientBuilder {
-    // This fails only if one is installed already.
-    #[expect(deprecated, reason = "ring has no post-quantum key exchange, but SSH needs it anyway and it builds fast")]
-    let _ = rustls::crypto::ring::default_provider().install_default();
-    Client::builder()
-        .user_agent(concat!("rke2w/", env!("CARGO_PKG_VERSION")))
-        .connect_timeout(CONNECT_TIMEOUT)
-        .timeout(REQUEST_TIMEOUT)
-        .pool_idle_timeout(IDLE_TIMEOUT)
 }
 
 impl Gate {
@@ -96,7 +75,7 @@ impl Gate {
             tracing::debug!("{method} {}: {status}", mask(url.as_str()));
             let response = outcome.map_err(|error| classify(&url, &error))?;
             let Some(next) = redirection(&method, &response) else {
-                return read(response).await;
+                return read(&method, response).await;
             };
             if next.host() != url.host() || (url.scheme(), next.scheme()) == ("https", "http") {
                 let harmless = headers.iter().filter(|(name, _)| HARMLESS_HEADERS.contains(name));
@@ -135,27 +114,17 @@ fn redirection(method: &Method, response: &Response) -> Option<Url> {
     response.url().join(location.to_str().ok()?).ok()
 }
 
-async fn read(mut response: Response) -> Result<HttpResponse, HttpError> {
+async fn read(method: &Method, mut response: Response) -> Result<HttpResponse, HttpError> {
     let url = response.url().clone();
     let body = body_within(&mut response, LARGEST_RESPONSE_MIB).await.map_err(|error| classify(&url, &error))?;
     let body = body.ok_or_else(|| {
-        NoReply(format!("the answer of {} is larger than {LARGEST_RESPONSE_MIB} MiB", url.authority()))
+        let cause = format!("the answer of {} is larger than {LARGEST_RESPONSE_MIB} MiB", url.authority());
+        // A read would be as large again, while a change may have had its effect.
+        if method.is_safe() { Denied(cause) } else { NoReply(cause) }
     })?;
     let headers = response.headers().iter();
     let headers = headers.map(|(name, value)| (name.to_string(), String::from_utf8_lossy(value.as_bytes()).into()));
     Ok(HttpResponse { status: response.status().as_u16(), headers: headers.collect(), body })
-}
-
-/// None as soon as the body proves larger.
-pub async fn body_within(response: &mut Response, most_mib: u64) -> reqwest::Result<Option<Vec<u8>>> {
-    let mut body = Vec::new();
-    while let Some(chunk) = response.chunk().await? {
-        if (body.len() + chunk.len()) as u64 > most_mib << 20 {
-            return Ok(None);
-        }
-        body.extend_from_slice(&chunk);
-    }
-    Ok(Some(body))
 }
 
 fn classify(url: &Url, error: &reqwest::Error) -> HttpError {
@@ -165,26 +134,14 @@ fn classify(url: &Url, error: &reqwest::Error) -> HttpError {
             Untrusted(format!("the certificate of {host} is not trusted ({cause})"))
         }
         Some(rustls::Error::AlertReceived(rustls::AlertDescription::CertificateRequired)) => {
-            Denied(format!("{host} asks for a client certificate; name it with `cert` and `key` in clouds.yaml"))
+            Denied(format!("{host} asks for a client certificate; name one, and its key, in your login"))
         }
         Some(rustls::Error::InvalidMessage(_)) if error.is_connect() => {
             Denied(format!("{host} does not speak TLS; check the URL's scheme and port"))
         }
         _ if error.is_connect() => NotSent(format!("cannot connect to {host}: {cause}")),
-        _ => NoReply(format!("{BROKEN_OFF} from {host}: {cause}")),
+        _ => NoReply(format!("no whole answer came from {host}: {cause}")),
     }
-}
-
-/// An error and all that lies behind it. `io::Error::source` skips the error that it wraps.
-fn causes<'a>(error: &'a (dyn Error + 'static)) -> impl Iterator<Item = &'a (dyn Error + 'static)> {
-    successors(Some(error), |&error| match error.downcast_ref::<std::io::Error>() {
-        Some(wrapper) => wrapper.get_ref().map(|inner| inner as _),
-        None => error.source(),
-    })
-}
-
-pub fn root_cause(error: &reqwest::Error) -> String {
-    causes(error).last().unwrap_or(error).to_string()
 }
 
 #[cfg(test)]

@@ -6,7 +6,8 @@ pub use super::gate::Transport;
 use super::login::{self, Login};
 use super::manifest::LoginNeeds;
 use super::sources::Surroundings;
-use super::{Connection, LoginOptions, Provider, gate};
+use super::{Connection, LoginOptions, Provider};
+use crate::http;
 use crate::problem::Problem;
 
 impl Provider {
@@ -20,7 +21,7 @@ impl Provider {
         let needs = LoginNeeds { files: Vec::new(), ..self.driver_manifest.login.clone() };
         let sources = Surroundings { variables, home: None, config: None }.gather(&self.name(), &needs, None)?;
         // It is never used, and reading the system's authorities would take longer than all else.
-        let client = gate::client().no_proxy().tls_certs_only([]);
+        let client = http::client().no_proxy().tls_certs_only([]);
         let login = login::prepare(self, sources, client, &LoginOptions::default()).await?;
         Connection::open(self.driver.clone(), Login { gate: login.gate.over(transport), ..login }).await
     }

@@ -4,12 +4,13 @@ use reqwest::{Certificate, ClientBuilder, Identity};
 use url::Url;
 
 use super::bindings::wit;
-use super::gate::{self, Gate};
+use super::gate::Gate;
 use super::pace::Pace;
 use super::policy::{HostPattern, Policy};
 use super::sources::Sources;
 use super::{LoginOptions, Provider, convert, pinning, text};
 use crate::cloud::{Knowledge, Trust};
+use crate::http;
 use crate::pem;
 use crate::problem::Problem;
 use crate::secret::{Secret, mask};
@@ -62,7 +63,7 @@ pub async fn prepare(
         let policy = Policy::new(&endpoint, witnesses, hosts).map_err(Problem::new)?;
         let (client, trust) = secure(client, &login.tls, &sources)?;
         let gate = Gate::new(client, policy, Pace::new(description.rate_limits)).map_err(|error| {
-            Problem::new(format!("cannot set up TLS: {}", gate::root_cause(&error)))
+            Problem::new(format!("cannot set up TLS: {}", http::root_cause(&error)))
                 .hint("check the login's certificate files, and that this system has its CA certificates installed")
         })?;
         Ok((gate, trust))

@@ -15,7 +15,7 @@ use crate::problem::Problem;
 
 const SECTION: &str = "rke2w-manifest";
 const LARGEST_KIB: usize = 16;
-const LONGEST_NAME: usize = 32;
+pub const LONGEST_NAME: usize = 32;
 const LONGEST_DESCRIPTION: usize = 200;
 /// Of hosts, variables and paths together. A longer list would hide things from its reader.
 const MOST_REQUESTS: usize = 64;

@@ -33,14 +33,15 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use self::bindings::wit;
 pub use self::connection::Connection;
 use self::convert::{Lift, Lower};
-pub use self::gate::client;
-pub use self::manifest::Manifest;
-pub use self::package::{Checksum, Package};
+pub use self::interface::VERSION as INTERFACE_VERSION;
+pub use self::manifest::{LONGEST_NAME, Manifest};
+pub use self::package::{Checksum, Package, built_in_names};
 use self::plugins::Consent;
 pub use self::plugins::{Claim, Claims, Listed, Plugins, Review};
 use self::sandbox::{Compiled, Fault, Part};
 use self::sources::Surroundings;
 use crate::cloud::{AddonContext, Addons, Description, Finding, Knowledge, Offer, Request};
+use crate::http;
 use crate::problem::Problem;
 
 /// A cloud's profile, and the driver that goes with it.
@@ -114,7 +115,7 @@ impl Provider {
         self.has_credential.store(true, Ordering::Relaxed);
         let Manifest { name, login: needs, .. } = &self.driver_manifest;
         let sources = Surroundings::of_process().gather(name, needs, options.credentials_file.as_deref())?;
-        Connection::open(self.driver.clone(), login::prepare(self, sources, gate::client(), &options).await?).await
+        Connection::open(self.driver.clone(), login::prepare(self, sources, http::client(), &options).await?).await
     }
 }
 
@@ -145,14 +146,14 @@ impl Knowledge for Provider {
         })
     }
 
-    fn check_labels(
+    fn check_tags(
         &self,
         tags: &BTreeSet<String>,
         metadata: &BTreeMap<String, String>,
     ) -> Result<Result<(), Problem>, Problem> {
-        let verdict = self.driver.ask("check-labels", |driver, store| async move {
+        let verdict = self.driver.ask("check-tags", |driver, store| async move {
             let (tags, metadata) = (Vec::from_iter(tags.clone()), Vec::from_iter(metadata.clone()));
-            Ok::<_, Fault>(driver.call_check_labels(store, &tags, &metadata).await?.map_err(convert::error))
+            Ok::<_, Fault>(driver.call_check_tags(store, &tags, &metadata).await?.map_err(convert::error))
         })?;
         Ok(verdict.map_err(|error| self.driver.attribute(error, None).into()))
     }

@@ -6,7 +6,6 @@ use std::time::Duration;
 use tokio::time::{Instant, sleep};
 
 use super::bindings::wit::{HttpError, HttpResponse};
-use super::gate::BROKEN_OFF;
 
 type Outcome = Result<HttpResponse, HttpError>;
 
@@ -41,7 +40,7 @@ fn asked_pause(outcome: &Outcome) -> Option<Duration> {
                 None => Some(Duration::ZERO),
             }
         }
-        Err(HttpError::NoReply(cause)) if cause.starts_with(BROKEN_OFF) => Some(Duration::ZERO),
+        Err(HttpError::NoReply(_)) => Some(Duration::ZERO),
         _ => None,
     }
 }
@@ -63,7 +62,7 @@ mod tests {
     }
 
     fn no_reply(seconds: u64) -> (Outcome, u64) {
-        (Err(HttpError::NoReply(BROKEN_OFF.into())), seconds)
+        (Err(HttpError::NoReply("reset".into())), seconds)
     }
 
     /// The status that the driver gets, and after how many seconds. Each answer must be asked for.

@@ -16,6 +16,7 @@ use super::manifest::Manifest;
 use super::session::unix_time;
 use super::{interface, private, text};
 use crate::cloud::CloudError;
+use crate::folders;
 use crate::problem::Problem;
 use crate::secret::mask;
 
@@ -46,7 +47,7 @@ static ENGINE: LazyLock<wasmtime::Result<Engine>> = LazyLock::new(|| {
 /// The cache holds machine code, which runs outside the sandbox if somebody else has written it.
 /// Without it every run compiles again, which is slow but not wrong.
 fn disk_cache() -> Option<Cache> {
-    let folder = dirs::cache_dir()?.join("rke2w").join("providers");
+    let folder = folders::cache()?.join("rke2w").join("providers");
     let open = || {
         let mut config = CacheConfig::new();
         config.with_directory(private::folder(&folder)?);

@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use super::bindings::wit;
 use super::manifest::{EXPLICIT_FILE, FileNeed, Location, LoginNeeds};
 use super::off_limits;
+use crate::folders;
 use crate::problem::Problem;
 use crate::text_file;
 
@@ -28,7 +29,7 @@ pub struct Sources {
 
 impl Surroundings {
     pub fn of_process() -> Self {
-        Self { variables: std::env::vars_os().collect(), home: dirs::home_dir(), config: dirs::config_dir() }
+        Self { variables: std::env::vars_os().collect(), home: dirs::home_dir(), config: folders::config() }
     }
 
     pub fn gather(self, provider: &str, needs: &LoginNeeds, explicit: Option<&Path>) -> Result<Sources, Problem> {

@@ -95,7 +95,7 @@ async fn connect(account: &Shared, password: Option<&str>) -> Result<Connection,
     // With no files, so that no login of this machine is read.
     let needs = manifest::LoginNeeds { files: Vec::new(), ..OPENSTACK.driver_manifest.login.clone() };
     let sources = Surroundings { variables, home: None, config: None }.gather("openstack", &needs, None)?;
-    let login = login::prepare(&OPENSTACK, sources, gate::client().no_proxy(), &LoginOptions::default()).await?;
+    let login = login::prepare(&OPENSTACK, sources, http::client().no_proxy(), &LoginOptions::default()).await?;
     Connection::open(OPENSTACK.driver.clone(), login).await
 }
 

@@ -301,6 +301,6 @@ impl<'a> Renderer<'a> {
 }
 
 /// YAML is only ever written from typed values, so that the user's text stays text.
-fn yaml(value: &impl Serialize) -> Result<String, Problem> {
+pub fn yaml(value: &impl Serialize) -> Result<String, Problem> {
     serde_saphyr::to_string(value).map_err(|error| Problem::new(error).during("cannot write YAML"))
 }

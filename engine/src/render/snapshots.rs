@@ -9,7 +9,7 @@ use url::{Position, Url};
 use super::blanks::Blanks;
 use super::{Effect, ManagedFile, Renderer, rke2_config};
 use crate::blueprint::Blueprint;
-use crate::cloud::{BucketAccess, Defaults, Role, S3Service, Trust};
+use crate::cloud::{BucketAccess, Defaults, S3Service, Trust};
 use crate::problem::Problem;
 use crate::spec::{SnapshotStore, UsersBucket, merged};
 use crate::state::{CloudAccess, State};
@@ -49,7 +49,6 @@ fn s3(renderer: &Renderer, bucket: &Bucket, blanks: &mut Blanks) -> [(&'static s
     let (cluster, endpoint) = (&blueprint.cluster, bucket.endpoint.as_ref());
     let (id, secret) = key(blueprint, state).unzip();
     let cluster_id = blanks.fill(state.map(|state| &state.owner.cluster_id), "cluster ID");
-    let servers: u32 = cluster.pools.iter().filter(|pool| pool.role == Role::Server).map(|pool| pool.count).sum();
     [
         ("", true.into()),
         (
@@ -66,7 +65,7 @@ fn s3(renderer: &Renderer, bucket: &Bucket, blanks: &mut Blanks) -> [(&'static s
         ("-access-key", blanks.fill(id, "S3 access key").into()),
         ("-secret-key", blanks.fill(secret, "S3 secret key").into()),
         // In S3, RKE2 counts the snapshots of all servers together.
-        ("-retention", (servers * cluster.snapshots.retention).into()),
+        ("-retention", (cluster.server_count() * cluster.snapshots.retention).into()),
     ]
 }
 

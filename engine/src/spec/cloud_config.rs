@@ -8,6 +8,7 @@ use super::reader::{Field, Read, list_of};
 use super::tree::{Tree, branch};
 use super::values::{not_a, private_text};
 use super::yaml::Value;
+use crate::node::Digest;
 use crate::problem::Problem;
 
 /// Each with what to do instead.
@@ -39,9 +40,10 @@ pub struct CloudConfig {
     pub rest: Tree,
 }
 
+/// The values may be secret, yet a plan's digest must change with them.
 impl fmt::Debug for CloudConfig {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_list().entries(self.keys()).finish()
+        f.debug_list().entries(self.keys()).entry(&self.fingerprint()).finish()
     }
 }
 
@@ -50,6 +52,14 @@ impl CloudConfig {
         let lifted = [("packages", &self.packages), ("runcmd", &self.commands)];
         let lifted = lifted.into_iter().filter(|(_, list)| !list.is_empty()).map(|(key, _)| key);
         lifted.chain(self.rest.keys().map(String::as_str))
+    }
+
+    /// Empty where there is nothing. The order of keys does not count, nor whether a pool or the cluster has one.
+    pub fn fingerprint(&self) -> String {
+        let mut content = serde_json::json!([self.packages, self.commands, self.rest]);
+        content.sort_all_objects();
+        let Digest(digest) = Digest::of(content.to_string());
+        if self.keys().next().is_some() { format!("{digest:.16}") } else { String::new() }
     }
 
     pub(super) fn followed_by(mut self, later: Self) -> Self {

@@ -12,7 +12,7 @@ use crate::node::PublicKey;
 #[derive(Debug, Clone)]
 pub struct Cluster {
     pub name: String,
-    /// A built-in provider's name, or a path to a `.wasm`.
+    /// A provider's name, or a path to a `.wasm`.
     pub provider: Option<String>,
     pub region: Option<String>,
     pub authorized_keys: Vec<PublicKey>,
@@ -64,9 +64,11 @@ pub struct Manifest {
     pub values: Option<super::template::Values>,
 }
 
+/// It shows no contents, yet a plan's digest must change with them.
 impl fmt::Debug for Manifest {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Manifest").field(&self.name).finish()
+        let digest = crate::node::Digest::of(format!("{}{:?}", self.contents, self.values));
+        f.debug_tuple("Manifest").field(&self.name).field(&digest).finish()
     }
 }
 
@@ -207,10 +209,14 @@ impl Cluster {
         range.unwrap_or(PortRange { first: 30000, last: 32767 })
     }
 
-    /// Every node with its pool and its number there, servers first.
-    pub fn nodes(&self) -> impl Iterator<Item = (String, &Pool, u32)> {
+    pub fn server_count(&self) -> u32 {
+        self.pools.iter().filter(|pool| pool.role == Role::Server).map(|pool| pool.count).sum()
+    }
+
+    /// Every node with its pool, servers first.
+    pub fn nodes(&self) -> impl Iterator<Item = (String, &Pool)> {
         self.pools.iter().flat_map(move |pool| {
-            (1..=pool.count).map(move |number| (format!("{}-{}-{number}", self.name, pool.name), pool, number))
+            (1..=pool.count).map(move |number| (format!("{}-{}-{number}", self.name, pool.name), pool))
         })
     }
 }

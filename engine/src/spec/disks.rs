@@ -59,6 +59,14 @@ pub struct Partition {
 }
 
 impl Partitions {
+    /// As the state stores them.
+    pub fn build(&self) -> String {
+        let extra = self.extra.iter().map(|Partition { name, size_gib, mount }| {
+            format!(", {name}={}:{}", size_gib.unwrap_or_default(), mount.as_deref().unwrap_or_default())
+        });
+        format!("root={}{}", self.root_gib, extra.collect::<String>())
+    }
+
     /// The smallest disk that holds them.
     pub fn least_gib(&self) -> u32 {
         self.root_gib + self.extra.iter().map(|partition| partition.size_gib.unwrap_or(1)).sum::<u32>()
@@ -68,7 +76,7 @@ impl Partitions {
 impl DataVolume {
     /// What only a new machine can change. Its size can grow under a running one.
     pub fn build(&self) -> String {
-        format!("{} {}", self.name, usage(self.mount.as_deref()))
+        format!("{}={}", self.name, self.mount.as_deref().unwrap_or_default())
     }
 }
 

@@ -1,14 +1,12 @@
 //! What a pool's machines are given beside RKE2.
 
 use itertools::Itertools;
-use serde_json::json;
 
 use super::cloud_config::{self, CloudConfig};
 use super::disks::{DataVolume, Disks, Partitions};
 use super::outside::Files;
 use super::reader::{Field, Read, Table};
 use super::values::flag;
-use crate::node::Digest;
 use crate::problem::Problem;
 
 const MAX_TEMPLATE_BYTES: u64 = 256 << 10;
@@ -58,27 +56,34 @@ impl HostSettings {
         }
     }
 
-    /// What only a new machine can change, by setting.
+    /// What only a new machine can change, by setting, as the state stores it.
     pub fn build(&self) -> Vec<(&'static str, String)> {
-        let CloudConfig { packages, commands, rest } = &self.cloud_config;
-        let Digest(digest) = Digest::of(json!([packages, commands, rest]).to_string());
-        let keys = self.cloud_config.keys().join(", ");
-        let all = [
-            ("image_prebuilt", self.image_prebuilt.then(|| "true".to_owned())),
-            ("cloud_config", (!keys.is_empty()).then(|| format!("{keys} ({digest:.8})"))),
-            ("partitions", self.partitions.as_ref().map(ToString::to_string)),
-            (
-                "data_volumes",
-                (!self.data_volumes.is_empty()).then(|| self.data_volumes.iter().map(DataVolume::build).join(", ")),
-            ),
-        ];
-        all.into_iter().filter_map(|(name, value)| Some((name, value?))).collect()
+        let partitions = self.partitions.as_ref().map(Partitions::build);
+        let volumes = self.data_volumes.iter().map(DataVolume::build).join(", ");
+        self.used(self.cloud_config.fingerprint(), partitions, volumes).collect()
     }
 
     /// A name and a short line for each setting that is used.
     pub fn summary(&self) -> Vec<(&'static str, String)> {
+        let partitions = self.partitions.as_ref().map(ToString::to_string);
         let template = self.containerd_template.iter().map(|text| format!("{} lines", text.lines().count()));
-        self.build().into_iter().chain(template.map(|line| ("containerd_template", line))).collect()
+        let disks = self.used(self.cloud_config.keys().join(", "), partitions, self.data_volumes.iter().join(", "));
+        disks.chain(template.map(|line| ("containerd_template", line))).collect()
+    }
+
+    fn used(
+        &self,
+        cloud_config: String,
+        partitions: Option<String>,
+        data_volumes: String,
+    ) -> impl Iterator<Item = (&'static str, String)> {
+        let all = [
+            ("image_prebuilt", if self.image_prebuilt { "true".to_owned() } else { String::new() }),
+            ("cloud_config", cloud_config),
+            ("partitions", partitions.unwrap_or_default()),
+            ("data_volumes", data_volumes),
+        ];
+        all.into_iter().filter(|(_, value)| !value.is_empty())
     }
 
     /// Refuses partitions that a boot disk of this size cannot hold.

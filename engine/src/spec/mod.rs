@@ -1,4 +1,4 @@
-//! `cluster.yaml`: its types, defaults and checks. `docs/cluster-yaml.md` is the user's reference.
+//! `cluster.yaml`: its types, defaults and checks. `docs/cluster-yaml.md` is the user's guide to it.
 //!
 //! [`yaml`] makes a tree with positions, [`schema`] reads it key by key through [`reader`], and
 //! [`rules`] checks what spans several keys. A mistake is noted and reading goes on, so that one
@@ -79,7 +79,8 @@ pub use self::template::{BuiltIn, Filling};
 #[cfg(test)]
 pub use self::tests::{from_files, from_text, literal_secrets};
 pub use self::tree::{Tree, merged};
-pub use self::version::Rke2Version;
+pub use self::values::is_dns_label;
+pub use self::version::{KUBELET_SKEW, Rke2Version};
 use crate::problem::{Findings, Problem};
 use crate::text_file;
 

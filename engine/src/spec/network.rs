@@ -26,6 +26,7 @@ const UNUSABLE: [Ipv4Net; 4] = [
 /// Each of the cluster's networks must reach `.10`: the first node's address, or the cluster's DNS.
 const PREFIX_LENGTHS: RangeInclusive<u8> = 8..=28;
 const VIP_OFFSET: u32 = 4;
+const FIRST_DYNAMIC: u32 = 10;
 const DHCP_ADDRESSES: u32 = 2;
 const POD_PREFIX_OF_A_NODE: u8 = 24;
 
@@ -91,7 +92,7 @@ impl Network {
 
 /// The cloud hands out addresses from `.10`, so that it never takes the VIP.
 pub fn first_dynamic_address(subnet: Ipv4Net) -> Ipv4Addr {
-    nth(subnet, 10)
+    nth(subnet, FIRST_DYNAMIC)
 }
 
 pub fn network(field: &Field) -> Read<Network> {
@@ -175,14 +176,23 @@ pub fn check(network: &Network, nodes: u32, report: &Report) {
         let room = dynamic.saturating_sub(DHCP_ADDRESSES);
         if nodes > room {
             let problem = Problem::new(format!("{subnet} has room for {room} nodes, and the pools have {nodes}"));
-            report.refuse("network.subnet", problem.hint("use a larger range: nodes start at .10, and DHCP takes 2"));
+            // The broadcast address is the one more.
+            let prefix = 32 - bits_for(FIRST_DYNAMIC + DHCP_ADDRESSES + nodes + 1);
+            let hint = format!("use a /{prefix} or larger: nodes start at .10, and DHCP takes 2");
+            report.refuse("network.subnet", problem.hint(hint));
         }
     }
     let room = POD_PREFIX_OF_A_NODE.checked_sub(pod_cidr.prefix_len()).map_or(0, |bits| 1 << bits);
     if report.is_read("network.pod_cidr") && nodes > room {
         let problem = Problem::new(format!("{pod_cidr} has room for {room} nodes, and the pools have {nodes}"));
-        report.refuse("network.pod_cidr", problem.hint("use a larger range: each node takes a /24 for its pods"));
+        let prefix = u32::from(POD_PREFIX_OF_A_NODE).saturating_sub(bits_for(nodes));
+        let hint = format!("use a /{prefix} or larger: each node takes a /24 for its pods");
+        report.refuse("network.pod_cidr", problem.hint(hint));
     }
+}
+
+fn bits_for(count: u32) -> u32 {
+    count.next_power_of_two().ilog2()
 }
 
 /// The keys that could have no effect on the chosen kind of network.

@@ -29,7 +29,7 @@ pub enum BuiltIn {
 }
 
 /// What a name stands for.
-#[derive(Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Filling {
     Text(String),
     Secret(SecretSource),
@@ -37,7 +37,7 @@ pub enum Filling {
 }
 
 /// By name.
-#[derive(Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Values(BTreeMap<String, Filling>);
 
 impl Values {

@@ -9,6 +9,9 @@ use super::reader::{Field, Read};
 use super::values::not_a;
 use crate::problem::Problem;
 
+/// How many minors a kubelet may be behind the API server.
+pub const KUBELET_SKEW: u32 = 3;
+
 const OLDEST_MINOR: u32 = 35;
 
 /// A release, such as `v1.37.1+rke2r1`.

@@ -7,12 +7,13 @@ use std::path::{Path, PathBuf};
 use age::secrecy::ExposeSecret;
 use age::x25519::Identity;
 
-use super::file::private_file_beside;
+use crate::folders;
+use crate::private_file::private_file_beside;
 use crate::problem::Problem;
 use crate::text_file;
 
 pub fn default_path() -> Option<PathBuf> {
-    Some(dirs::config_dir()?.join("rke2w").join("state-key.txt"))
+    Some(folders::config()?.join("rke2w").join("state-key.txt"))
 }
 
 /// Reads a key file as `age-keygen` writes it. `None` means that there is no such file.

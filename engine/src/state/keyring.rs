@@ -57,6 +57,11 @@ impl Keyring {
         Self { given_key: Some(key::generate()), ..Self::default() }
     }
 
+    #[cfg(test)]
+    pub fn of_file(path: PathBuf) -> Self {
+        Self { key_file: Some(path), ..Self::default() }
+    }
+
     pub fn with_ssh_key(self, ssh_key: Option<PathBuf>) -> Self {
         Self { ssh_key, ..self }
     }

@@ -7,26 +7,29 @@ mod key;
 mod keyring;
 mod lock;
 mod operation;
+mod pins;
+mod random;
 mod recipient;
 mod relocation;
 mod shelf;
 mod store;
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::net::Ipv4Addr;
 use std::path::PathBuf;
 
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
 pub use self::bucket::Bucket;
-pub use self::file::write_private;
+pub use self::format::FORMAT;
 pub use self::keyring::{Dialogue, Keyring};
 pub use self::lock::{Arbiter, Lock};
 pub use self::operation::{History, Operation, SnapshotChoice, Stage};
+pub use self::pins::{CloudAccess, Door, Ever, FixedClass, Front, Pins};
+pub use self::random::{generate_key_pair, generate_mark, generate_secret};
 pub use self::recipient::Recipient;
 pub use self::store::SealedStore;
-use crate::cloud::{BucketAccess, Credential, Id, InterfaceSpec, Kind, Owner, Role, Trust};
+use crate::cloud::{BucketAccess, Credential, Id, InterfaceSpec, Owner, Role};
 use crate::node::{Digest, KeyPair, Login, PublicKey};
 use crate::problem::Problem;
 use crate::secret::Secret;
@@ -95,75 +98,6 @@ impl Site {
     }
 }
 
-/// The defaults that held at creation, so that a newer rke2w or cloud plans no change by itself.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Pins {
-    pub rke2_version: Rke2Version,
-    pub default_image: Option<String>,
-    /// By the name that the user wrote.
-    pub images: BTreeMap<String, Id>,
-    pub default_volume_type: Option<String>,
-    /// By name. A key pair is one user's, so a colleague's login does not show it.
-    pub key_pairs: BTreeMap<String, PublicKey>,
-    pub external_network: Option<Id>,
-    pub front: Front,
-    pub door: Door,
-    /// Each machine has a public address of its own.
-    pub public_machines: bool,
-    /// The choices of network that cannot change.
-    pub layout: Settings,
-    pub ever: Ever,
-    pub security_groups: bool,
-    /// None offline.
-    pub cloud_access: Option<CloudAccess>,
-    /// By release, and kube-vip.
-    pub addon_versions: BTreeMap<String, String>,
-    /// By name, as the servers were last given them.
-    pub storage_classes: BTreeMap<String, FixedClass>,
-}
-
-/// What Kubernetes cannot change of a StorageClass.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct FixedClass {
-    pub volume_type: Option<String>,
-    pub retain: bool,
-}
-
-/// Where SSH enters, which decides whom the host firewalls must admit.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Door {
-    Servers,
-    EachNode,
-    Bastion,
-    /// By its host.
-    UsersBastion(String),
-}
-
-/// What nodes join through, and clients reach the API at.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Front {
-    Vip,
-    Balancer,
-    /// One server's own address, where no address can be shared.
-    Founder,
-}
-
-/// All that `cluster.yaml` has ever asked for. It tells what rke2w must take back, once that is no
-/// longer wanted, from what others added.
-#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Ever {
-    /// The kinds that not every cluster has. No other is listed, so a fault in its service is no matter.
-    pub kinds: BTreeSet<Kind>,
-    pub firewalls: BTreeSet<Id>,
-    pub addresses: BTreeSet<Ipv4Addr>,
-    pub tags: BTreeSet<String>,
-    pub metadata_keys: BTreeSet<String>,
-    /// The names of the user's own that snapshots went to.
-    pub buckets: BTreeSet<String>,
-}
-
 /// The cloud's store for snapshots.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ObjectStore {
@@ -190,14 +124,6 @@ pub struct BastionRecord {
     pub user: String,
     pub host_key: KeyPair,
     pub built_with: Settings,
-}
-
-/// How the add-ons reach the cloud, as one user's login did.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct CloudAccess {
-    pub user_id: String,
-    pub endpoint: String,
-    pub trust: Trust,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -233,7 +159,8 @@ pub enum Foundation {
     },
 }
 
-/// Settings by their name in `cluster.yaml`, with their values as a person reads them.
+/// Settings by their name in `cluster.yaml`. They are compared byte for byte with those of an earlier
+/// release, so another spelling would replace nodes.
 pub type Settings = BTreeMap<String, String>;
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -371,30 +298,6 @@ impl NodeRecord {
         };
         Login { user: self.user.clone(), host_keys }
     }
-}
-
-impl Owner {
-    pub fn generate(cluster_name: &str) -> Result<Self, Problem> {
-        Ok(Self { cluster_id: hex::encode(random::<6>()?), cluster_name: cluster_name.to_owned() })
-    }
-}
-
-pub fn generate_secret() -> Result<Secret, Problem> {
-    random::<32>().map(|bytes| Secret::new(hex::encode(bytes)))
-}
-
-pub fn generate_mark(purpose: &str) -> Result<String, Problem> {
-    random::<4>().map(|bytes| format!("{purpose}-{}", hex::encode(bytes)))
-}
-
-pub fn generate_key_pair() -> Result<KeyPair, Problem> {
-    KeyPair::from_seed(&random()?).map_err(|error| Problem::new(error).during("cannot make an SSH key"))
-}
-
-fn random<const N: usize>() -> Result<[u8; N], Problem> {
-    let mut bytes = [0; N];
-    getrandom::fill(&mut bytes).map_err(|error| Problem::new(error).during("the system gives no random numbers"))?;
-    Ok(bytes)
 }
 
 /// A save is over before anything else happens, so it holds up the whole run, and so does a release.

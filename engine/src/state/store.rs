@@ -53,8 +53,8 @@ impl SealedStore {
     }
 
     /// Changes who can open the state, its previous copy and those of destroyed clusters. Nothing
-    /// is written unless this user can still open them all. Returns those that changed.
-    pub fn change_recipients(&self, change: impl Fn(&mut Vec<Recipient>)) -> Result<Vec<String>, Problem> {
+    /// is written unless this user can still open them all.
+    pub fn change_recipients(&self, change: impl Fn(&mut Vec<Recipient>)) -> Result<(), Problem> {
         let (shelf, Names { state: live, previous, .. }) = (self.shelf(), &self.names);
         let retired = self.names.all_retired(shelf)?.into_iter().map(|name| Ok((self.open_retired(&name)?, name)));
         let mut resealed = Vec::new();
@@ -72,7 +72,7 @@ impl SealedStore {
                 resealed.push((name, sealed));
             }
         }
-        resealed.iter().map(|(name, sealed)| shelf.write(name, sealed).map(|()| shelf.locate(name))).collect()
+        resealed.iter().try_for_each(|(name, sealed)| shelf.write(name, sealed))
     }
 
     pub(super) fn shelf(&self) -> &dyn Shelf {
@@ -252,7 +252,8 @@ mod tests {
         SealedStore::new(folder.path(), None, "demo", Keyring::generate().into()).retire(&sample()).unwrap_err();
         assert_eq!(store.names.all_retired(store.shelf()).unwrap().len(), 1);
         assert_eq!(store.retired().unwrap(), []);
-        assert_eq!(store.change_recipients(|all| all[0].name = "renamed".into()).unwrap().len(), 2);
+        store.change_recipients(|all| all[0].name = "renamed".into()).unwrap();
+        assert_eq!(store.open(&store.names.previous).unwrap().unwrap().recipients[0].name, "renamed");
     }
 
     #[test]

@@ -76,7 +76,7 @@ impl Driver for Exoscale {
         resources::refit(&resume(&session)?, &machine, &refit)
     }
 
-    fn check_labels(_tags: Vec<String>, metadata: Vec<(String, String)>) -> Result<()> {
+    fn check_tags(_tags: Vec<String>, metadata: Vec<(String, String)>) -> Result<()> {
         resources::labels::check(&metadata)
     }
 

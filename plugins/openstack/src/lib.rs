@@ -107,8 +107,8 @@ impl Driver for OpenStack {
         resources::read_console(&resume(&session)?, &machine)
     }
 
-    fn check_labels(tags: Vec<String>, metadata: Vec<(String, String)>) -> Result<()> {
-        resources::check_labels(&tags, &metadata)
+    fn check_tags(tags: Vec<String>, metadata: Vec<(String, String)>) -> Result<()> {
+        resources::check_tags(&tags, &metadata)
     }
 
     fn supply_addons(context: AddonContext) -> Result<Addons> {

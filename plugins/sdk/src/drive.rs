@@ -98,7 +98,7 @@ pub trait Driver {
     }
 
     /// Refuses tags and metadata that a machine cannot have, with no network. By default it can have any.
-    fn check_labels(_tags: Vec<String>, _metadata: Vec<(String, String)>) -> Result<()> {
+    fn check_tags(_tags: Vec<String>, _metadata: Vec<(String, String)>) -> Result<()> {
         Ok(())
     }
 
@@ -148,6 +148,6 @@ forward! {
     list_leftovers(session: Vec<u8>, owner: Owner) -> Result<Vec<Leftover>>;
     delete_leftover(session: Vec<u8>, leftover: Leftover) -> Result<Deletion>;
     read_console(session: Vec<u8>, machine: String) -> Result<Option<String>>;
-    check_labels(tags: Vec<String>, metadata: Vec<(String, String)>) -> Result<()>;
+    check_tags(tags: Vec<String>, metadata: Vec<(String, String)>) -> Result<()>;
     supply_addons(context: AddonContext) -> Result<Addons>;
 }

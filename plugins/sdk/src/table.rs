@@ -1,4 +1,7 @@
 //! A whole [`Profile`] from tables, for a cloud whose regions all offer the same.
+//!
+//! Providers write these structs out in full, so they never gain a field. What is added later
+//! comes as an item of [`Tabled`] with a default.
 
 use crate::profile::{
     Capabilities, Defaults, Description, Finding, Limits, Offer, Prices, Request, Severity, Subject, VolumePrice,
@@ -72,6 +75,7 @@ pub struct Size {
 
 /// A list price, without tax, in the currency's unit.
 #[derive(Clone, Copy)]
+#[non_exhaustive]
 pub enum Price {
     /// For an hour.
     Hourly(f64),

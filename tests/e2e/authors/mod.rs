@@ -5,7 +5,7 @@
 
 mod conformance;
 mod projects;
-mod small_cloud;
+pub mod small_cloud;
 mod tutorial;
 
 use std::env;

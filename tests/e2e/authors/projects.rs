@@ -126,3 +126,16 @@ fn a_profile_in_c_passes_and_plans() {
     let cost = user.run("plan --offline --json").succeeds().json()["cost"].take();
     assert_eq!((cost["monthly"].as_f64(), cost["currency"].as_str()), (Some(3.0 * 12.0 + 38.5 + 2.0), Some("EUR")));
 }
+
+#[test]
+#[ignore = "builds a provider"]
+fn the_projects_that_each_release_started_build_with_todays_sdk() {
+    for kit in crate::released::released("plugins/kit.tar") {
+        let user = User::new();
+        user.run("plugin new today").succeeds();
+        tar::Archive::new(fs::File::open(kit).unwrap()).unpack(user.folder()).unwrap();
+        for project in ["driver", "profile"] {
+            shell(&user, project, "cp -R ../today/sdk . && cargo test && rke2w plugin build").succeeds();
+        }
+    }
+}

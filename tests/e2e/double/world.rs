@@ -29,6 +29,10 @@ pub struct World {
     pub is_full: bool,
     /// No server leaves `BUILD`.
     pub builds_hang: bool,
+    /// Nova lists no server of this name, as if its cell were down.
+    pub unlisted_server: Option<&'static str>,
+    /// Ports that are made together lose their address pairs, as before Neutron 22.
+    pub bulk_drops_pairs: bool,
     /// The operator's policy forbids making application credentials.
     pub credentials_forbidden: bool,
     /// Making an EC2 credential is a 403, as Infomaniak answers a restricted application credential.
@@ -52,6 +56,8 @@ impl World {
             doomed_servers: BTreeMap::new(),
             is_full: false,
             builds_hang: false,
+            unlisted_server: None,
+            bulk_drops_pairs: false,
             credentials_forbidden: false,
             newest_octavia: 27,
             doomed_balancers: BTreeSet::new(),

@@ -148,8 +148,6 @@ fn a_replaced_driver_is_not_given_to_a_built_in_profile() {
     user.run("plan --machines-only --provider infomaniak").succeeds();
 }
 
-/// Elsewhere the cache is not found through a variable.
-#[cfg(target_os = "linux")]
 #[test]
 fn what_others_can_write_is_not_believed() {
     use std::os::unix::fs::PermissionsExt;

@@ -92,6 +92,8 @@ fn a_damaged_lock_file_is_named_and_kept() {
         user.run("plugin install sky.wasm --yes").fails();
         assert_eq!(lock(&user), damaged);
     }
+    user.write("rke2w.lock", &sound.replace("format = 1", "format = 2\nnew = true"));
+    user.run("validate").fails().says("has format 2").says("upgrade rke2w").never_says("delete it");
 }
 
 #[test]

@@ -90,7 +90,7 @@ def test_certificates_are_rotated_after_they_have_expired(small):
 
     wait_for("the certificates to expire", lambda: time.time() > end + 1)
     assert small.kubectl("get", "nodes", check=False).returncode != 0
-    assert small.rke2w("status", check=False).returncode != 0
+    assert small.rke2w("status", check=False).returncode == 3
 
     small.rke2w("rotate", "certificates", "--yes")
     assert_whole(small, servers=1)

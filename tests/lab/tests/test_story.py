@@ -217,7 +217,7 @@ def test_save_a_snapshot(story, demo):
         return {"name": name, "writes": writes}
 
     name = story.once("snapshot", save)["name"]
-    bucket = story.cluster.outputs()["snapshots"].removeprefix("s3://").partition("/")[0]
+    bucket = story.cluster.outputs()["snapshots_url"].removeprefix("s3://").partition("/")[0]
     assert name in [key.rpartition("/")[2] for key in demo.stored(bucket)]
 
 

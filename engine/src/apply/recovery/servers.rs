@@ -14,7 +14,6 @@ use crate::apply::Operator;
 use crate::apply::route::Routes;
 use crate::apply::visit::Visit;
 use crate::blueprint::{Node, WayIn};
-use crate::cloud::Status;
 use crate::node::{Digest, Jump, Login, NodeFacts, NodeFile, PublicKey, Target, Visitor};
 use crate::problem::Problem;
 use crate::render::SERVER_CONFIG;
@@ -90,7 +89,7 @@ impl Operator {
 
 /// Their host keys are stand-ins, until the machines have shown their own.
 fn ways_to_a_server(Outline { state, blueprint, inventory }: &Outline) -> Vec<Target> {
-    let runs = |server: &&Node| inventory.get(&server.machine()).is_some_and(|it| it.status == Status::Ready);
+    let runs = |server: &&Node| inventory.runs(&server.name);
     let mut state = state.clone();
     let stand_in = state.client_key.clone();
     let record = |server: &Node| (server.name.clone(), blueprint.record(server, HostKey::Own(stand_in.public.clone())));

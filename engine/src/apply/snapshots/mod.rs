@@ -10,13 +10,14 @@ pub use self::catalog::Snapshot;
 pub use self::s3::{Buckets, Objects, S3};
 use super::Operator;
 use super::reach::Live;
-use super::visit::{Visit, fresh_mark};
+use super::visit::Visit;
 use crate::cloud::{Credential, Inventory, Role};
 use crate::node::{SnapshotFile, Task};
 use crate::problem::Problem;
 use crate::render::snapshots::{self, Bucket};
 use crate::spec::{Rke2Value, S3Key, SnapshotStore};
 use crate::state::State;
+use crate::state::generate_mark;
 
 /// What RKE2 calls those of its schedule, unless `etcd-snapshot-name` says otherwise.
 const SCHEDULED: &str = "etcd-snapshot";
@@ -53,7 +54,7 @@ impl Operator {
         if in_bucket {
             servers.truncate(1);
         }
-        let mark = fresh_mark("manual")?;
+        let mark = generate_mark("manual")?;
         let task = Task::SaveSnapshot { mark: mark.clone(), in_bucket };
         for server in servers {
             visit.finish(server, &task, self.cluster.timeouts.ready).await?;

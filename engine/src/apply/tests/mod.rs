@@ -11,6 +11,7 @@ mod mishaps;
 mod networks;
 mod operations;
 mod recovery;
+mod released;
 mod rolls;
 mod setbacks;
 mod simulation;

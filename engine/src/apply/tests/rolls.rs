@@ -243,3 +243,38 @@ async fn the_digest_follows_the_plan() {
     assert_eq!(digest(debug(1)).await, digest(format!("# A comment.\n{}", debug(1))).await);
     assert_ne!(digest(debug(1)).await, digest(debug(2)).await);
 }
+
+#[tokio::test(start_paused = true)]
+async fn the_digest_follows_what_new_nodes_will_be_given() {
+    let model = Model::new();
+    let digest = async |command: &str, contents: &str, value: &str| {
+        let more = format!(
+            "cloud_config: {{ runcmd: [{command}] }}\nmanifests: [{{ path: a.yaml, values: {{ A: {value} }} }}]"
+        );
+        let manifest = format!("apiVersion: v1\nkind: {contents}\nmetadata:\n  name: ${{A}}\n");
+        let cluster = crate::spec::from_files(&(file(1, 1) + &more), &[("site/a.yaml", &manifest)]);
+        let operator = Operator { cluster, ..model.operator(&file(1, 1), Scope::Cluster) };
+        operator.propose().await.unwrap().plan.digest()
+    };
+    let reviewed = digest("date", "Namespace", "a").await;
+    assert_eq!(digest("date", "Namespace", "a").await, reviewed);
+    for (command, contents, value) in [("halt", "Namespace", "a"), ("date", "Secret", "a"), ("date", "Namespace", "b")]
+    {
+        assert_ne!(digest(command, contents, value).await, reviewed);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_order_of_cloud_configs_keys_replaces_no_node() {
+    let model = built(&(file(1, 1) + "cloud_config: { timezone: UTC, locale: C.UTF-8 }")).await;
+    assert_eq!(steps(&model, &(file(1, 1) + "cloud_config: { locale: C.UTF-8, timezone: UTC }")).await, [""; 0]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn servers_can_be_opened_to_workloads_later() {
+    let (model, opened) = (built(&file(1, 1)).await, file(1, 1) + "workloads_on_servers: true");
+    assert!(steps(&model, &opened).await.contains(&"set the labels and taints of demo-server-1".to_owned()));
+    apply(&model, &opened).await.unwrap();
+    assert_converged(&model, &opened, 1).await;
+    assert!(model.world().state.as_ref().unwrap().nodes["demo-server-1"].taints.is_empty());
+}

@@ -9,6 +9,7 @@ use serde_json::{Map, Value};
 
 use crate::cli::files::{self, Computer};
 use crate::problem::Problem;
+use crate::render;
 use crate::spec::Outside;
 
 const MAX_FILE_BYTES: u64 = 16 << 20;
@@ -33,7 +34,7 @@ pub fn into_file(path: &Path, fresh: &Value, name: &str, force: bool) -> Result<
             Err(error) if error.kind() == io::ErrorKind::NotFound => String::new(),
             read => read.map_err(Problem::new)?,
         };
-        files::write_private(&path, &files::yaml(&merge(parse(&text)?, fresh, name, force)?)?)
+        files::write_private(&path, &render::yaml(&merge(parse(&text)?, fresh, name, force)?)?)
     };
     merge_locked().map_err(|problem| problem.during(format!("{} is left as it was", path.display())))
 }

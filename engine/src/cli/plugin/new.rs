@@ -9,11 +9,12 @@ use serde_json::json;
 
 use crate::cli::{Common, files, init, terminal};
 use crate::problem::{Findings, Problem};
+use crate::provider::LONGEST_NAME;
 use crate::provider::{Manifest, Package};
+use crate::spec::is_dns_label;
 
 /// A folder for each template, and `sdk`. The SDK is copied, so a project needs no registry for it.
 const KIT: &[u8] = include_bytes!("../../../builtin/kit.tar");
-const LONGEST_NAME: usize = 32;
 /// How a repository's name begins, and a provider's does not.
 const PREFIXES: [&str; 3] = ["rke2w-provider-", "rke2w-plugin-", "rke2w-"];
 
@@ -66,11 +67,7 @@ fn name(args: &Args) -> Result<String, Problem> {
     let of_folder = PREFIXES.iter().find_map(|prefix| of_folder.strip_prefix(prefix)).unwrap_or(&of_folder);
     let name = args.name.as_deref().unwrap_or(of_folder).to_owned();
     // It also starts the names of variables, which no digit can.
-    let is_valid = name.len() <= LONGEST_NAME
-        && name.starts_with(|c: char| c.is_ascii_lowercase())
-        && !name.ends_with('-')
-        && name.chars().all(|c| matches!(c, 'a'..='z' | '0'..='9' | '-'));
-    if !is_valid {
+    if name.len() > LONGEST_NAME || !is_dns_label(&name) || name.starts_with(|c: char| c.is_ascii_digit()) {
         let hint = format!("pass --name with up to {LONGEST_NAME} characters from a-z, 0-9 and -, the first a letter");
         return Err(Problem::new(format!("{name:?} cannot be a provider's name")).hint(hint));
     }

@@ -1,4 +1,4 @@
-//! Results, for programs. `docs/cli.md` describes each field.
+//! Results, for programs. `docs/json.md` describes each field.
 
 use serde_json::{Value, json};
 
@@ -37,7 +37,7 @@ pub fn demolition(cluster: &str, steps: &Steps, volumes: &[KeptVolume], warnings
         "cluster": cluster,
         "steps": list(steps.iter(), step),
         "warnings": list(warnings, problem),
-        "kept": null,
+        "kept_snapshots": null,
         "kept_volumes": list(volumes, kept_volume),
     })
 }
@@ -55,7 +55,7 @@ fn kept_volume(KeptVolume { id, name, disk, monthly }: &KeptVolume) -> Value {
 
 pub fn keepsake(keepsake: Option<&Keepsake>) -> Value {
     keepsake
-        .map(|it| json!({ "cluster_id": it.cluster_id, "buckets": it.buckets, "tokens": it.tokens.as_ref().map(|path| path.to_string_lossy()) }))
+        .map(|it| json!({ "cluster_id": it.cluster_id, "buckets": it.buckets, "tokens_file": it.tokens.as_ref().map(|path| path.to_string_lossy()) }))
         .into()
 }
 
@@ -95,7 +95,20 @@ fn step(step: &Step) -> Value {
         _ => None,
     };
     let after = [step.after.as_slice(), &step.behind].concat();
-    json!({ "id": step.id, "action": step.action.verb(), "target": step.action.target(), "reason": reason, "after": after })
+    let (kind, name) = match (step.action.resource(), step.action.node()) {
+        (Some(key), _) => (json!(key.kind), Some(key.name.clone())),
+        (None, Some(node)) => (json!("node"), Some(node.to_owned())),
+        (None, None) => (json!("cluster"), None),
+    };
+    json!({
+        "id": step.id,
+        "action": step.action.verb(),
+        "kind": kind,
+        "name": name,
+        "target": step.action.target(),
+        "reason": reason,
+        "after": after,
+    })
 }
 
 pub(super) fn problem(problem: &Problem) -> Value {

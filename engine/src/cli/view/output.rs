@@ -55,13 +55,13 @@ pub fn json(live: &Live) -> Value {
             "name": host.name,
             "role": host.role,
             "pool": host.pool,
-            "id": host.machine,
+            "machine_id": host.machine,
             "private_ip": host.address,
             "public_ip": host.public_address,
             "user": host.user,
         })
     };
-    let resource = |it: &Resource| json!({ "kind": it.key().kind.to_string(), "name": it.name, "id": it.id });
+    let resource = |it: &Resource| json!({ "kind": it.key().kind, "name": it.name, "id": it.id });
     json!({
         "cluster": live.state.owner.cluster_name,
         "cluster_id": live.state.owner.cluster_id,
@@ -72,7 +72,7 @@ pub fn json(live: &Live) -> Value {
         "vip": vip(live),
         "ingress_ip": live.topology.ingress(&live.inventory),
         "bastion_ip": live.bastion(),
-        "snapshots": live.snapshots,
+        "snapshots_url": live.snapshots,
         "nodes": live.hosts.iter().map(node).collect::<Value>(),
         "resources": live.inventory.iter().map(resource).collect::<Value>(),
     })

@@ -4,12 +4,20 @@ use itertools::Itertools;
 
 use super::counted;
 use crate::blueprint::{Blueprint, Template, WayIn, keys};
-use crate::cloud::{PortRange, Role, Traffic};
-use crate::spec::{AccessRule, FloatingIp, Ingress, Lan, MachineSettings, Peer, SnapshotStore};
+use crate::cloud::{Addressing, PortRange, Role, Traffic};
+use crate::spec::{AccessRule, AddressRange, FloatingIp, Ingress, Lan, MachineSettings, Peer, SnapshotStore};
 use crate::state::Front;
 
 /// What it is about, and what holds for that.
 pub type Row = [String; 2];
+
+fn addresses(
+    ranges: &[AddressRange],
+    Addressing { gateway, dns_servers, search_domains, .. }: &Addressing,
+) -> Option<Row> {
+    let resolving = [listed("DNS", dns_servers), listed("for", search_domains)].into_iter().flatten().join(" ");
+    parts("addresses", [listed("", ranges), Some(format!("gateway {gateway}")), Some(resolving)])
+}
 
 fn row(subject: &str, text: impl Into<String>) -> Row {
     [subject.to_owned(), text.into()]
@@ -72,11 +80,7 @@ pub fn network(blueprint: &Blueprint) -> Vec<Row> {
 
     let rows = [
         Some(row("nodes", lan(blueprint))),
-        cluster
-            .network
-            .addresses
-            .as_ref()
-            .and_then(|it| parts("addresses", [listed("", &it.ranges), Some(it.addressing.to_string())])),
+        cluster.network.addresses.as_ref().and_then(|it| addresses(&it.ranges, &it.addressing)),
         parts("API", [Some(api), listed("from", &access.api)]),
         parts("SSH", [Some(ssh), listed("from", &access.ssh)]),
         cluster.load_balancers.ingress.as_ref().and_then(|it| ingress(it, topology.public_machines)),

@@ -52,7 +52,7 @@ pub fn json(snapshot: &Snapshot) -> Value {
         "name": mask(&snapshot.name),
         "node": snapshot.node.as_deref().map(mask),
         "taken": snapshot.taken.to_string(),
-        "size": snapshot.size,
+        "size_bytes": snapshot.size,
         "in_bucket": snapshot.in_bucket,
         "on_servers": snapshot.on_servers,
     })

@@ -60,12 +60,12 @@ pub fn json(live: &Live, checkup: &Checkup, findings: &Findings) -> Value {
         json!({
             "name": node.name,
             "role": node.role,
-            "machine": machine(node),
+            "machine_status": machine(node),
             "answers": facts.is_some(),
-            "rke2": facts.map(|facts| unit(&facts.unit)),
+            "rke2_status": facts.map(|facts| unit(&facts.unit)),
             "ready": checkup.cluster.as_ref().map(|_| registered.is_some_and(|it| it.ready)),
             "cordoned": registered.map(|it| it.cordoned),
-            "version": version(checkup, node),
+            "rke2_version": version(checkup, node),
             "certificates_expire": facts.and_then(|facts| facts.certificates_expire).map(|end| end.to_string()),
         })
     };

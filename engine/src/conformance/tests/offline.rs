@@ -43,12 +43,12 @@ impl Knowledge for Faulty {
         Ok(Vec::from_iter((self.finding)(request, number).map(finding)))
     }
 
-    fn check_labels(
+    fn check_tags(
         &self,
         tags: &BTreeSet<String>,
         metadata: &BTreeMap<String, String>,
     ) -> Result<Result<(), Problem>, Problem> {
-        INFOMANIAK.check_labels(tags, metadata)
+        INFOMANIAK.check_tags(tags, metadata)
     }
 
     fn supply_addons(&self, context: &AddonContext) -> Result<Addons, Problem> {

@@ -55,8 +55,7 @@ convert! { both:
     Status = Status [Ready, Pending(word), Incomplete, Stopped, Failed(fault)]
     Detail = Detail [
         None, PublicIp(address), DevicePaths(paths), ProviderId(id), Secret(secret), Bucket(access), Interface(id),
-        Gateway(address),
-        HoldsUserData,
+        Gateway(address), HoldsUserData, AttachedTo(id),
     ]
     LeftoverKind = LeftoverKind [LoadBalancer, Address, Firewall, Volume(spec)]
     Leftover = Leftover { id, name, kind }

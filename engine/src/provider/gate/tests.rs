@@ -11,6 +11,7 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpSocket};
 
 use super::*;
+use crate::http::client;
 
 pub async fn serve(router: Router) -> String {
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
@@ -101,7 +102,10 @@ async fn refuses_malformed_and_oversized_messages() {
     ] {
         assert_starts(&outcome(&gate, refused).await, "denied: the request");
     }
-    assert!(outcome(&gate, request("GET", &format!("{url}/large"))).await.ends_with("is larger than 32 MiB"));
+    for (method, kind) in [("GET", "denied"), ("POST", "no reply")] {
+        let large = outcome(&gate, request(method, &format!("{url}/large"))).await;
+        assert!(large.starts_with(kind) && large.ends_with("is larger than 32 MiB"), "{large}");
+    }
 }
 
 #[test]

@@ -3,8 +3,8 @@
 use reqwest::redirect::Policy;
 use url::Url;
 
+use crate::http;
 use crate::problem::Problem;
-use crate::provider::gate;
 use crate::provider::package::{LARGEST_MIB, Package};
 
 const MOST_REDIRECTS: usize = 5;
@@ -26,7 +26,7 @@ pub async fn download(url: &str) -> Result<Package, Problem> {
         Ok(Some(bytes)) => Package::new(bytes.into(), Some(url.to_string())),
         Ok(None) => Err(Problem::new(format!("it is larger than {LARGEST_MIB} MiB")).hint("check the URL")),
         Err(error) => {
-            Err(Problem::new(gate::root_cause(&error.without_url())).hint(format!("check the URL, or {by_hand}")))
+            Err(Problem::new(http::root_cause(&error.without_url())).hint(format!("check the URL, or {by_hand}")))
         }
     };
     fetched.map_err(|problem| problem.during(format_args!("cannot load the provider {url}")))
@@ -34,7 +34,7 @@ pub async fn download(url: &str) -> Result<Package, Problem> {
 
 /// None if the file is too large.
 async fn fetch(url: &Url) -> reqwest::Result<Option<Vec<u8>>> {
-    let client = gate::client().https_only(true).redirect(Policy::limited(MOST_REDIRECTS)).build()?;
+    let client = http::client().https_only(true).redirect(Policy::limited(MOST_REDIRECTS)).build()?;
     let mut response = client.get(url.clone()).send().await?.error_for_status()?;
-    gate::body_within(&mut response, LARGEST_MIB).await
+    http::body_within(&mut response, LARGEST_MIB).await
 }

@@ -13,6 +13,7 @@ use crate::provider::text;
 use crate::text_file;
 
 const LARGEST_MIB: u64 = 1;
+const FORMAT: u32 = 1;
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -32,11 +33,32 @@ pub struct Entry {
 #[derive(Default, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Ledger {
+    #[serde(default)]
+    format: Format,
     #[serde(default, rename = "plugin")]
     pub entries: Vec<Entry>,
 }
 
+#[derive(Serialize, Deserialize)]
+struct Format(u32);
+
+impl Default for Format {
+    fn default() -> Self {
+        Self(FORMAT)
+    }
+}
+
+/// What any release can read of a later one's file.
+#[derive(Deserialize)]
+struct Heading {
+    format: u32,
+}
+
 impl Ledger {
+    pub fn of(entries: Vec<Entry>) -> Self {
+        Self { entries, ..Self::default() }
+    }
+
     /// A file that does not exist lists nothing.
     pub fn read(path: &Path) -> Result<Self, Problem> {
         let unusable = |cause: &dyn std::fmt::Display| {
@@ -47,6 +69,12 @@ impl Ledger {
             Err(error) if error.kind() == ErrorKind::NotFound => return Ok(Self::default()),
             read => read.map_err(|error| unusable(&error))?,
         };
+        if let Ok(Heading { format: later }) = toml::from_str(&toml)
+            && later > FORMAT
+        {
+            let message = format!("{} has format {later}, and this rke2w reads format {FORMAT}", path.display());
+            return Err(Problem::new(message).hint("upgrade rke2w"));
+        }
         // The line is not quoted, since a link can make any of the user's files stand here.
         let ledger: Self = toml::from_str(&toml).map_err(|error| {
             let line = toml.bytes().take(error.span().map_or(0, |span| span.start)).filter(|byte| *byte == b'\n');

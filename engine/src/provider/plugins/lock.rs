@@ -65,7 +65,7 @@ impl Lock {
             let inside = Path::new(&pin.source).strip_prefix(&self.folder);
             Entry { source: inside.map_or(pin.source.clone(), |path| path.display().to_string()), ..pin.clone() }
         });
-        let text = Ledger { entries: portable.collect() }.text(HEADING)?;
+        let text = Ledger::of(portable.collect()).text(HEADING)?;
         let write = || -> io::Result<()> {
             if self.pins.entries.is_empty() {
                 return fs::remove_file(&self.path);

@@ -8,7 +8,6 @@ mod ledger;
 mod lock;
 mod store;
 
-use std::io;
 use std::path::{Path, PathBuf};
 
 use itertools::Itertools;
@@ -20,6 +19,7 @@ use self::lock::Lock;
 use self::store::Store;
 use super::Provider;
 use super::package::{Package, built_in_names};
+use crate::private_file::cannot_write;
 use crate::problem::{Problem, nearest};
 
 /// The providers that one cluster's file can name.
@@ -198,9 +198,4 @@ fn quoted(word: &str) -> String {
 
 fn cannot_load(reference: &str, problem: Problem) -> Problem {
     problem.during(format_args!("cannot load the provider {reference}"))
-}
-
-fn cannot_write(path: &Path, error: &io::Error) -> Problem {
-    Problem::new(format!("cannot write {}: {error}", path.display()))
-        .hint("check the folder's permissions and free space")
 }

@@ -5,10 +5,11 @@ use std::path::{Path, PathBuf};
 
 use super::cannot_write;
 use super::ledger::{Entry, Ledger};
+use crate::folders;
+use crate::private_file::write_private;
 use crate::problem::Problem;
 use crate::provider::package::{Checksum, Package};
 use crate::provider::private;
-use crate::state::write_private;
 
 const RECORD: &str = "accepted.toml";
 const HEADING: &str = "The plugins that you accepted with `rke2w plugin install`, the latest last.\n";
@@ -20,7 +21,7 @@ pub struct Store {
 
 impl Store {
     pub fn of_user() -> Self {
-        Self { folder: dirs::data_dir().map(|data| data.join("rke2w").join("plugins")) }
+        Self { folder: folders::data().map(|data| data.join("rke2w").join("plugins")) }
     }
 
     pub fn accepted(&self) -> Result<Ledger, Problem> {

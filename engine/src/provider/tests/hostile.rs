@@ -30,7 +30,7 @@ async fn log_in(forge: Forge, endpoint: &str) -> Result<Connection, Problem> {
     let provider = load(&forge.declares("login.variables = ['SKY_URL']").answers("select-login", login));
     let surroundings = Surroundings { variables: vec![("SKY_URL".into(), endpoint.into())], home: None, config: None };
     let sources = surroundings.gather("sky", &provider.manifest.login, None)?;
-    let login = login::prepare(&provider, sources, gate::client().no_proxy(), &LoginOptions::default()).await?;
+    let login = login::prepare(&provider, sources, http::client().no_proxy(), &LoginOptions::default()).await?;
     Connection::open(provider.driver.clone(), login).await
 }
 

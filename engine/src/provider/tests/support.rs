@@ -75,13 +75,10 @@ fn table() -> String {
 }
 
 #[test]
-fn the_support_table_is_that_of_the_capabilities() {
+fn the_reference_of_what_is_supported_is_that_of_the_capabilities() {
     let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("../docs/providers.md");
     let page = std::fs::read_to_string(&path).unwrap().replace("\r\n", "\n");
     let (before, rest) = page.split_once(START).unwrap();
-    let (written, after) = rest.split_once(END).unwrap();
-    if std::env::var_os("RKE2W_UPDATE_DOCS").is_some() {
-        return std::fs::write(path, [before, START, &table(), END, after].concat()).unwrap();
-    }
-    assert_eq!(written, table(), "run this test with RKE2W_UPDATE_DOCS=1");
+    let (_, after) = rest.split_once(END).unwrap();
+    expect_test::expect_file![path].assert_eq(&[before, START, &table(), END, after].concat());
 }

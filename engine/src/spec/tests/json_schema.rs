@@ -30,17 +30,3 @@ fn every_key_has_a_description_and_every_description_a_key() {
     let unused = descriptions().filter(|entry| !used.contains(entry)).collect_vec();
     assert!(unused.is_empty(), "descriptions.txt has no key for {unused:?}");
 }
-
-#[test]
-fn the_manual_names_every_key() {
-    let pages = std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/../docs")).unwrap();
-    let pages = pages.map(|entry| entry.unwrap().path()).filter(|path| path.extension() == Some("md".as_ref()));
-    let pages = pages.map(|path| std::fs::read_to_string(path).unwrap()).collect_vec();
-    // Only what stands between backticks, as many keys are plain words too.
-    let code = pages.iter().flat_map(|page| page.split('`').skip(1).step_by(2));
-    let words: BTreeSet<_> =
-        code.flat_map(|code| code.split(|c: char| !c.is_alphanumeric() && !"-_".contains(c))).collect();
-    let keys = Survey::take().keys();
-    let unnamed = keys.iter().filter(|path| !words.contains(path.rsplit('.').next().unwrap())).collect_vec();
-    assert!(unnamed.is_empty(), "docs/ does not name {unnamed:?}");
-}

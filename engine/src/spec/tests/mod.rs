@@ -4,6 +4,8 @@ mod json_schema;
 mod limits;
 mod mistakes;
 mod networks;
+mod reference;
+mod released;
 mod values;
 
 use std::collections::BTreeMap;

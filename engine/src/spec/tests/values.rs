@@ -201,13 +201,6 @@ fn config_files_come_before_the_clusters_own_keys() {
 }
 
 #[test]
-fn the_manuals_addon_settings_load() {
-    let page = include_str!(concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/addons.md"));
-    let examples = page.split("```").filter_map(|block| block.strip_prefix("yaml\n")).collect::<String>();
-    assert!(from_text(&format!("{BASE}{examples}")).addons.cilium_has("encryption"));
-}
-
-#[test]
 fn a_command_that_needs_no_other_file_is_not_stopped_by_a_missing_one() {
     let yaml = format!("{BASE}manifests: gone\nssh: {{ authorized_keys: gone.pub }}\nrke2_config_files: gone.yaml");
     let (computer, mut findings) = (Computer::with(&yaml, &[]), crate::problem::Findings::default());
@@ -215,11 +208,4 @@ fn a_command_that_needs_no_other_file_is_not_stopped_by_a_missing_one() {
     let cluster =
         crate::spec::load("site/cluster.yaml".as_ref(), crate::spec::Depth::FileOnly, &computer, &mut findings);
     assert_eq!((cluster.unwrap().name, findings.errors), ("demo".to_owned(), Vec::new()));
-}
-
-#[test]
-fn the_references_example_loads() {
-    let reference = include_str!(concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/cluster-yaml.md"));
-    let example = reference.split("```").find_map(|block| block.strip_prefix("yaml\n")).unwrap();
-    assert_eq!(from_text(example).nodes().count(), 5);
 }

@@ -5,7 +5,8 @@ use std::fmt::{self, Display};
 use serde::{Deserialize, Serialize};
 
 use crate::problem::Problem;
-use crate::state::{random, user_at_host};
+use crate::state::random::random;
+use crate::state::user_at_host;
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) struct Claim {

@@ -5,8 +5,8 @@ use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::Path;
 
 use super::claim::Claim;
+use crate::private_file::{cannot, create_parent};
 use crate::problem::Problem;
-use crate::state::file::{cannot, create_parent};
 
 pub(super) struct LocalLock {
     pub claim: Claim,
@@ -17,7 +17,7 @@ pub(super) struct LocalLock {
 
 impl LocalLock {
     pub fn take(path: &Path) -> Result<Self, Problem> {
-        let unwritable = |error| cannot("write", path, error);
+        let unwritable = |error| cannot("write", path, &error);
         let open = |_| File::options().write(true).create(true).truncate(false).open(path);
         let file = create_parent(path).and_then(open).map_err(unwritable)?;
         let last_claim = || fs::read(path).unwrap_or_default();
@@ -26,7 +26,7 @@ impl LocalLock {
                 Problem::new(format!("the cluster is locked by {}", Claim::describe(&last_claim())))
                     .hint(format!("wait for it to end: that run is alive, as it holds {}", path.display()))
             }
-            TryLockError::Error(error) => cannot("lock", path, error),
+            TryLockError::Error(error) => cannot("lock", path, &error),
         })?;
 
         let predecessor = Claim::read(&last_claim());

@@ -26,6 +26,9 @@ impl Reply<'_> {
         }
         let hint = match (kind, service, status) {
             (ErrorKind::OverQuota, ..) => Some("free some of the quota, or ask the cloud for more"),
+            (ErrorKind::Forbidden, Service::LoadBalancer, _) => {
+                Some("check the login's roles: before OpenStack 2025.1, Octavia asks for `load-balancer_member`")
+            }
             (ErrorKind::Forbidden, ..) => Some("check the roles that the login has in the project"),
             (_, Service::Network, 404) if code == NO_ROUTER => Some(
                 "a floating IP needs a router between the subnet and the external network: attach one and apply again, or do without floating IPs",
@@ -90,7 +93,7 @@ impl Reply<'_> {
             (LoadBalancer, 400) if says("tcp is not a valid option for type") => ErrorKind::Transient,
             // Cinder sends `Retry-After: 0` with a quota. A real wait is a front end's rate limit.
             (_, 413) if self.response.retry_after_seconds().is_some() => ErrorKind::Throttled,
-            (Volume, 413) => ErrorKind::OverQuota,
+            (Volume | Service::Image, 413) => ErrorKind::OverQuota,
             (_, 501) => ErrorKind::Invalid,
             (_, 408 | 500..) => self.repeat.when_in_doubt(),
             _ => ErrorKind::Invalid,

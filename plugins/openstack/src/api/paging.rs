@@ -68,7 +68,8 @@ impl Call<'_> {
             let page = self.page(&path, pages.len())?;
             let is_empty = page.body[member].as_array().is_none_or(Vec::is_empty);
             // A link's host is often an internal one, and Glance's lacks the endpoint's prefix.
-            let next = match next_link(&page.body).filter(|_| !is_empty) {
+            // An Octavia with no limit on pages links to one with `limit=None`, which it then refuses.
+            let next = match next_link(&page.body).filter(|link| !is_empty && !link.contains("limit=None")) {
                 Some(link) => {
                     let (_, query) = link.split_once('?').ok_or_else(|| self.endless())?;
                     Some(format!("{collection}?{query}"))

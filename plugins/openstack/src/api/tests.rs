@@ -30,6 +30,7 @@ fn each_service_has_its_own_way_to_refuse() {
         (Compute, "POST", 403, nova("Quota exceeded for cores: Requested 4"), OverQuota),
         (Network, "POST", 409, neutron("OverQuota"), OverQuota),
         (Volume, "POST", 413, nova("VolumeLimitExceeded"), OverQuota),
+        (Image, "POST", 413, json!("Quota exceeded"), OverQuota),
         (Compute, "POST", 413, json!("<h1>Too large</h1>"), Invalid),
         (Compute, "POST", 403, nova("Policy doesn't allow it"), Forbidden),
         (Compute, "POST", 403, nova("Only volume-backed servers are allowed for flavors with zero disk."), Invalid),
@@ -144,4 +145,11 @@ fn pages_without_links_are_read_to_an_empty_one() {
         .on("GET /compute/items?offset=3", 200, json!({"items": []}));
     let items = script.api().call(Compute, "list").list_by_offset::<u32>("/items", "items");
     assert_eq!(items.unwrap(), [1, 2, 3]);
+}
+
+#[test]
+fn a_link_that_octavia_would_refuse_ends_the_listing() {
+    let links = json!([{"rel": "next", "href": "https://cloud.test/x?limit=None&marker=a"}]);
+    let script = Script::new().on("GET /network/x", 200, json!({"x": ["a"], "x_links": links}));
+    assert_eq!(script.api().call(Network, "list").list::<String>("/x", "x").unwrap(), ["a"]);
 }

@@ -2,8 +2,8 @@
 
 use std::fmt;
 
-use rke2w_sdk::resources::{InterfaceSpec, Resource, Spec};
-use rke2w_sdk::{ErrorKind, Result};
+use rke2w_sdk::resources::{Detail, InterfaceSpec, Resource, Spec};
+use rke2w_sdk::{Error, ErrorKind, Result};
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
@@ -21,6 +21,8 @@ pub struct Port {
     description: Option<String>,
     network_id: String,
     device_owner: String,
+    #[serde(default)]
+    device_id: String,
     fixed_ips: Vec<FixedIp>,
     port_security_enabled: Option<bool>,
     #[serde(default)]
@@ -86,7 +88,9 @@ impl Port {
             shared_addresses: pairs.map(|pair| pair.ip_address.clone()).collect(),
             firewalls: self.security_groups,
         };
-        ready(self.id, key, Spec::Interface(spec))
+        let is_in_machine = self.device_owner.starts_with("compute:") && !self.device_id.is_empty();
+        let detail = if is_in_machine { Detail::AttachedTo(self.device_id) } else { Detail::None };
+        Resource { detail, ..ready(self.id, key, Spec::Interface(spec)) }
     }
 }
 
@@ -184,11 +188,20 @@ pub fn create_together(cluster: &Cluster, wanted: &[(&str, &InterfaceSpec)]) -> 
         wanted.iter().map(|(key, spec)| with_filtering(fixed_fields(cluster, key, spec), spec)).collect();
     let call = cluster.api.call(Service::Network, format!("create {} ports", wanted.len()));
     let ports: Vec<Port> = call.post(PORTS.path, json!({"ports": ports}))?.field("ports")?;
-    let with_key = |port: Port| {
+    let finish = |port: Port| {
         let key = cluster.marks.key_in_description(port.description()?)?;
-        Some(port.into_resource(&key))
+        let &(_, spec) = wanted.iter().find(|(asked, _)| *asked == key)?;
+        // Until 2023, Neutron dropped address pairs from such a request without a word (its bug 2003553).
+        let lacks_pairs = port.allowed_address_pairs.len() < spec.shared_addresses.len();
+        let made = port.into_resource(&key);
+        Some(if lacks_pairs { update(cluster, &made, spec).map_err(as_doubtful) } else { Ok(made) })
     };
-    Ok(ports.into_iter().filter_map(with_key).collect())
+    ports.into_iter().filter_map(finish).collect()
+}
+
+/// The ports exist, so no failure after their request may pass for its refusal.
+fn as_doubtful(error: Error) -> Error {
+    Error { kind: ErrorKind::OutcomeUnknown, ..error }
 }
 
 pub fn update(cluster: &Cluster, current: &Resource, spec: &InterfaceSpec) -> Result<Resource> {

@@ -28,7 +28,7 @@ use rke2w_sdk::{Error, ErrorKind, Result};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
-pub use self::labels::check as check_labels;
+pub use self::labels::check as check_tags;
 pub use self::leftovers::{delete as delete_leftover, list as list_leftovers};
 pub use self::load_balancer::count as count_load_balancers;
 pub use self::machine::read_console;

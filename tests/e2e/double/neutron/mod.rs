@@ -162,7 +162,11 @@ impl Collection {
         check_quota(world, project, self.singular, wanted.len())?;
         let mut made = Vec::new();
         for one in wanted {
-            match (self.create)(world, project, one) {
+            let mut one = one.clone();
+            if world.bulk_drops_pairs && single.is_none() {
+                one.as_object_mut().unwrap().remove("allowed_address_pairs");
+            }
+            match (self.create)(world, project, &one) {
                 Ok(row) => made.push(self.show(world, row)),
                 Err(refusal) => {
                     made.iter().for_each(|row| world.remove(&table, "id", row.id()));

@@ -66,6 +66,7 @@ pub fn answer(world: &mut World, request: &Request, project: &str, path: &[&str]
 
 fn list(world: &World, request: &Request, project: &str, minor: Minor) -> Answer {
     let mut servers: Vec<_> = world.owned("servers", project).into_iter().rev().map(|it| show(it, minor)).collect();
+    servers.retain(|server| world.unlisted_server.is_none_or(|name| !server.text("name").contains(name)));
     for (key, value) in request.query() {
         match key.as_str() {
             "name" => servers.retain(|server| server.text("name").contains(&value)),

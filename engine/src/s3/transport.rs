@@ -8,7 +8,8 @@ use object_store::client::{
 };
 use reqwest::{Certificate, Client, StatusCode, redirect};
 
-use crate::problem::Problem;
+use crate::cloud::Trust;
+use crate::http;
 
 /// A state takes about 2 KiB for each node.
 const LARGEST_REPLY: usize = 32 << 20;
@@ -28,14 +29,11 @@ pub struct Refusal {
 }
 
 impl Transport {
-    pub fn trusting(ca: Option<&str>) -> Result<Self, Problem> {
-        let build = || {
-            let client = crate::provider::client().redirect(redirect::Policy::none()).timeout(TIMEOUT);
-            client.tls_certs_merge(Certificate::from_pem_bundle(ca.unwrap_or_default().as_bytes())?).build()
-        };
-        build()
-            .map(Self)
-            .map_err(|error| Problem::new(error).during("cannot set TLS up").hint("check `state.s3.ca_file`"))
+    pub fn trusting(trust: &Trust) -> reqwest::Result<Self> {
+        let authorities =
+            Certificate::from_pem_bundle(trust.ca_certificates.as_deref().unwrap_or_default().as_bytes())?;
+        let client = http::client().tls_certs_merge(authorities).tls_danger_accept_invalid_certs(trust.insecure);
+        client.redirect(redirect::Policy::none()).timeout(TIMEOUT).build().map(Self)
     }
 }
 
@@ -90,12 +88,14 @@ impl Refusal {
         matches!(self.status.as_u16(), 408 | 409 | 429 | 500 | 502..=504)
     }
 
-    pub fn hint(&self) -> &'static str {
+    pub fn hint(&self, section: &str) -> String {
         match self.status.as_u16() {
-            _ if self.is_passing() => "run the same command again later",
-            401 | 403 => "check that the key may read, write, delete and list there, and this computer's clock",
-            413 | 507 => "make room in the bucket, and run the same command again",
-            _ => "check `endpoint`, `bucket`, `region` and `path_style` under `state.s3`; the bucket must exist",
+            _ if self.is_passing() => "run the same command again later".into(),
+            401 | 403 => "check that the key may read, write, delete and list there, and this computer's clock".into(),
+            413 | 507 => "make room in the bucket, and run the same command again".into(),
+            _ => format!(
+                "check `endpoint`, `bucket`, `region` and `path_style` under `{section}`; the bucket must exist"
+            ),
         }
     }
 }

@@ -1,0 +1,140 @@
+//! The states in `tests/released`, which every later version must open whole.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use serde_json::Value;
+
+use super::*;
+use crate::cloud::InterfaceSpec;
+use crate::state::{Door, Front, HostKey, Keyring, Operation, SnapshotChoice, Stage, State};
+
+fn releases() -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("../tests/released")
+}
+
+fn entries(folder: &Path) -> Vec<PathBuf> {
+    fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path()).sorted().collect()
+}
+
+fn folders_of_states() -> Vec<PathBuf> {
+    let folders = entries(&releases()).into_iter().map(|release| release.join("states")).filter(|it| it.exists());
+    let folders = folders.collect_vec();
+    assert!(!folders.is_empty());
+    folders
+}
+
+fn open(path: &Path) -> State {
+    let keyring = Keyring::of_file(path.with_file_name("key.txt"));
+    keyring.open(&fs::read(path).unwrap(), &path.display().to_string()).unwrap()
+}
+
+async fn built_from(folder: &Path) -> State {
+    let model = built(&fs::read_to_string(folder.join("cluster.yaml")).unwrap()).await;
+    model.world().state.clone().unwrap()
+}
+
+/// A later version may add fields.
+fn keeps(now: &Value, then: &Value) -> bool {
+    match (now, then) {
+        (Value::Object(now), Value::Object(then)) => {
+            then.iter().all(|(key, it)| now.get(key).is_some_and(|now| keeps(now, it)))
+        }
+        (Value::Array(now), Value::Array(then)) => {
+            now.len() == then.len() && now.iter().zip(then).all(|(a, b)| keeps(a, b))
+        }
+        _ => now == then,
+    }
+}
+
+#[test]
+fn each_opens_and_loses_nothing_when_it_is_saved_again() {
+    for folder in folders_of_states() {
+        let key = fs::read_to_string(folder.join("key.txt")).unwrap();
+        let key: age::x25519::Identity = key.lines().find_map(|line| line.parse().ok()).unwrap();
+        let paths = entries(&folder).into_iter().filter(|path| path.extension() == Some("age".as_ref())).collect_vec();
+        assert!(!paths.is_empty());
+        for path in paths {
+            let stored = serde_json::from_slice(&age::decrypt(&key, &fs::read(&path).unwrap()).unwrap()).unwrap();
+            let saved = serde_json::from_str(&open(&path).to_json().unwrap()).unwrap();
+            assert!(keeps(&saved, &stored), "{}:\n{stored:#}\n{saved:#}", path.display());
+        }
+    }
+}
+
+/// Any difference would replace nodes, or refuse a cluster, for no change to its file.
+#[tokio::test(start_paused = true)]
+async fn the_same_file_is_recorded_in_the_same_words() {
+    let words = |state: State| {
+        let nodes = state
+            .nodes
+            .into_iter()
+            .map(|(name, it)| (name, it.built_with, it.enrolled_with, it.sizes, it.labels, it.taints));
+        let mut bastion = state.bastion.unwrap().built_with;
+        // Each cluster has a key of its own.
+        bastion.remove("ssh-key").unwrap();
+        (nodes.collect_vec(), bastion, state.pins.layout)
+    };
+    for folder in folders_of_states() {
+        assert_eq!(words(built_from(&folder).await), words(open(&folder.join("built.age"))), "{}", folder.display());
+    }
+}
+
+/// Each case of each enum that a state holds.
+fn unfinished(built: &State) -> Vec<(&'static str, State)> {
+    let (on, token) = (|| "demo-server-1".to_owned(), || built.agent_token.clone());
+    let from = Some(SnapshotChoice { name: "etcd-snapshot-demo-server-1-1".into(), in_bucket: true });
+    let stages = [
+        ("reboot", Stage::Reboot { nodes: vec![on()] }),
+        ("rotate-token", Stage::RotateToken { on: on(), token: token() }),
+        ("spread-token", Stage::SpreadToken),
+        ("rotate-credentials", Stage::RotateCredentials { old: built.credential.iter().cloned().collect() }),
+        ("renew-certificates", Stage::RenewCertificates),
+        ("fetch-kubeconfig", Stage::FetchKubeconfig),
+        ("rotate-encryption-key", Stage::RotateEncryptionKey { on: on() }),
+        ("spread-encryption-key", Stage::SpreadEncryptionKey { first: on() }),
+        ("add-ssh-key", Stage::AddSshKey),
+        ("drop-ssh-key", Stage::DropSshKey),
+        ("reset", Stage::Reset { on: on(), from, token: token() }),
+        ("rejoin", Stage::Rejoin { on: on(), token: token() }),
+    ];
+    let mut fronts = [Front::Vip, Front::Balancer, Front::Founder].into_iter().cycle();
+    let mut doors =
+        [Door::Servers, Door::EachNode, Door::UsersBastion("bastion.example.test".into())].into_iter().cycle();
+    let mut foundations =
+        [Foundation::NotBegun, Foundation::Founding { node: on(), machine: Id("m".into()) }].into_iter().cycle();
+    let pair = generate_key_pair().unwrap();
+    let pending = HostKey::Pending { single_use: pair.public.clone(), offered: built.client_key.public.clone() };
+    let interface = InterfaceSpec {
+        network: Id("vmbr0".into()),
+        address: Some([192, 0, 2, 20].into()),
+        filtered: true,
+        firewalls: [Id("f".into())].into(),
+        shared_addresses: ["192.0.2.10/32".parse().unwrap()].into(),
+    };
+    let vary = |(name, stage)| {
+        let mut state = built.clone();
+        let (version, restores) = (Some(state.pins.rke2_version), Some("--quorum".to_owned()));
+        state.operation = Some(Operation { mark: "mark-1".into(), version, restores, ..Operation::new(stage, true) });
+        (state.pins.front, state.pins.door) = (fronts.next().unwrap(), doors.next().unwrap());
+        (state.foundation, state.next_client_key) = (foundations.next().unwrap(), Some(pair.clone()));
+        state.pins.ever.kinds.extend(Kind::ALL);
+        state.interfaces.insert(on(), interface.clone());
+        for (record, key) in state.nodes.values_mut().zip([HostKey::SingleUse(pair.clone()), pending.clone()]) {
+            (record.host_key, record.rebuild) = (key, Some("rebuild-1".into()));
+        }
+        (name, state)
+    };
+    stages.map(vary).into()
+}
+
+#[tokio::test(start_paused = true)]
+#[ignore = "a step of a release: see docs/contributing.md"]
+async fn write_the_states_of_this_version() {
+    let folder = releases().join(env!("CARGO_PKG_VERSION")).join("states");
+    assert!(!folder.join("built.age").exists(), "this version's states are written already");
+    let (keyring, built) = (Keyring::of_file(folder.join("key.txt")), built_from(&folder).await);
+    for (name, state) in unfinished(&built).into_iter().chain([("built", built.clone())]) {
+        fs::write(folder.join(format!("{name}.age")), keyring.seal(&state).unwrap()).unwrap();
+    }
+}

@@ -1,0 +1,8 @@
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: app
+data:
+  domain: ${DOMAIN}
+  token: ${TOKEN}
+  other: ${OTHER}
