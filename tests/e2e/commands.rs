@@ -155,7 +155,7 @@ fn output_has_the_clouds_addresses_and_ids() {
     assert_eq!((output.text("api"), output.text("vip")), (&*format!("https://{public}:6443"), "192.168.42.4"));
     assert_eq!(
         output["nodes"][1],
-        json!({ "name": "demo-pool-1", "role": "agent", "pool": "pool", "id": machine.id(), "private_ip": private, "public_ip": null, "user": "ubuntu" })
+        json!({ "name": "demo-pool-1", "role": "agent", "pool": "pool", "machine_id": machine.id(), "private_ip": private, "public_ip": null, "user": "ubuntu" })
     );
     assert_eq!(named(output.list("resources"), "api").id(), made["floatingips"][0].id());
     user.run("output").succeeds().says(public).says(&format!("demo-pool-1 agent {private} ubuntu")).says(machine.id());

@@ -7,7 +7,7 @@ use itertools::Itertools;
 use serde_json::Value;
 
 use crate::authors::small_cloud::{SmallCloud, TOKEN};
-use crate::harness::{User, files_under, repository};
+use crate::harness::{User, files_under, repository, scene};
 use crate::json::Fields;
 
 /// This folder of each release that has it.
@@ -87,5 +87,21 @@ fn a_compiled_driver_is_installed_from_its_lock_file_and_makes_machines() {
         user.has_nothing_to_do();
         user.destroy().succeeds();
         assert_eq!(cloud.objects(), 0);
+    }
+}
+
+#[test]
+fn the_commands_on_a_cluster_print_each_field_that_they_did() {
+    let (_cloud, _, user) = scene();
+    let commands = ["apply --machines-only --yes", "output", "state recipients list", "destroy --machines-only --yes"];
+    let printed = |command: &str| {
+        let result = user.run(&format!("{command} --json")).succeeds().json();
+        fields(&result, &format!("{} ", command.split(" --").next().unwrap()))
+    };
+    let today = commands.map(printed).concat();
+    for list in released("fields.txt") {
+        let list = fs::read_to_string(list).unwrap();
+        let lost = list.lines().filter(|line| !today.iter().any(|it| it == line)).collect_vec();
+        assert!(!list.is_empty() && lost.is_empty(), "{lost:?} are not among:\n{}", today.join("\n"));
     }
 }

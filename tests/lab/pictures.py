@@ -1,4 +1,4 @@
-"""Draws the README's pictures: what rke2w leaves on a terminal, as it builds an example on the lab."""
+"""Draws the README's pictures: what rke2w leaves on a terminal as it builds an example."""
 
 import itertools
 import os

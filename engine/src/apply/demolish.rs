@@ -186,7 +186,7 @@ impl Operator {
     async fn remains(&self, state: &State, fate: SnapshotFate) -> Result<Remains, Problem> {
         let found = observe::find(self, borrowed::past_loans(state).collect()).await?;
         let seen = observe::cloud(self, Some(state), &found).await?;
-        observe::refuse_unlisted_machines(self, state, &seen.inventory).await?;
+        observe::refuse_unlisted_machines(self, state, &seen.inventory, None).await?;
         let (mut deletable, mut kept_buckets) = (seen.inventory, Vec::new());
         // Only its own user can revoke a credential, and not with a restricted login.
         if self.cloud.identity().delegation != Delegation::Create {

@@ -119,7 +119,12 @@ impl Operator {
         )?;
         if let Some(state) = &state {
             plan::staleness::check(state, &seen)?;
-            observe::refuse_unlisted_machines(self, state, &seen.inventory).await?;
+            // A restore goes on with the servers that are left, whatever became of the others.
+            let is_restore = matches!(errand, Errand::Restore { .. })
+                || state.operation.as_ref().is_some_and(|it| it.restores.is_some());
+            if !is_restore {
+                observe::refuse_unlisted_machines(self, state, &seen.inventory, intent.replace.as_deref()).await?;
+            }
         }
         let plan_with = |account: Account, state: Option<&State>| {
             plan::plan(&self.cluster, &*self.knowledge, Some(account), state, &seen, intent, self.findings.clone())

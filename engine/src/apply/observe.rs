@@ -84,15 +84,19 @@ pub(super) async fn cloud(operator: &Operator, state: Option<&State>, found: &Fo
 }
 
 /// A cloud may leave out the machines that it cannot reach, as Nova does those of a cell that is
-/// down. A plan would take them for lost, and `destroy` would leave them behind.
+/// down. A plan would take them for lost, and `destroy` would leave them behind. `dead` is a node
+/// that the user has given up.
 pub(super) async fn refuse_unlisted_machines(
     operator: &Operator,
     state: &State,
     inventory: &Inventory,
+    dead: Option<&str>,
 ) -> Result<(), Problem> {
     let listed: BTreeSet<_> = inventory.of_kind(Kind::Machine).map(|machine| &machine.id).collect();
     let unlisted = |interface: &Resource| match &interface.detail {
-        Detail::AttachedTo(machine) if !listed.contains(machine) => Some((interface.key(), machine.clone())),
+        Detail::AttachedTo(machine) if !listed.contains(machine) && Some(interface.name.as_str()) != dead => {
+            Some((interface.key(), interface.id.clone(), machine.clone()))
+        }
         _ => None,
     };
     if inventory.of_kind(Kind::Interface).find_map(unlisted).is_none() {
@@ -101,11 +105,11 @@ pub(super) async fn refuse_unlisted_machines(
     // A machine that was being deleted may have gone between the two listings.
     let list = async || operator.cloud.list(&state.owner, Kind::Interface).await;
     let interfaces = read(operator, &format!("the cluster's {}s", Kind::Interface), list).await?;
-    interfaces.iter().find_map(unlisted).map_or(Ok(()), |(interface, machine)| {
-        Err(Problem::new(format!("the {interface} is in the machine {machine}, which the cloud does not list")).hint(
-            "a part of the cloud may be down, so try again later; if that machine is gone or is not the cluster's, \
-             detach or delete the port",
-        ))
+    interfaces.iter().find_map(unlisted).map_or(Ok(()), |(interface, id, machine)| {
+        Err(Problem::new(format!("the {interface} is in the machine {machine}, which the cloud does not list")).hint(format!(
+            "a part of the cloud may be down, so try again later; if the machine is there, give it back the tags that \
+             its neighbours have; if it is gone for good, delete the port {id}"
+        )))
     })
 }
 

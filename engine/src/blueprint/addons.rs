@@ -19,7 +19,7 @@ pub(super) fn check(sources: &Sources, version: Rke2Version, findings: &mut Find
         (has.volumes, "volumes", "claims stay pending", "storage_classes", addons.storage_classes.is_some()),
         (
             has.load_balancers && !sources.cluster.network.is_public(),
-            "load balancers for this network",
+            "load balancers",
             "`LoadBalancer` Services stay pending",
             "load_balancer_settings",
             !addons.load_balancer_settings.is_empty(),

@@ -313,6 +313,7 @@ pub fn choose_from<'a>(name: &str, known: impl Iterator<Item = &'a str> + Clone)
         _ => listed.join(", "),
     };
     match crate::problem::nearest(name, known) {
+        Some(nearest) if listed.len() > SHOWN => format!("did you mean `{nearest}`?"),
         Some(nearest) => format!("did you mean `{nearest}`? There are: {list}"),
         None => format!("choose from: {list}"),
     }

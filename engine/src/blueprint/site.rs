@@ -99,12 +99,9 @@ pub(super) fn security_groups(sources: &Sources, findings: &mut Findings) -> boo
         (None, None) => (!quota_forbids, "the project's quota allows too few"),
     };
     if !used {
-        findings.warn(
-            problem(format!(
-                "no security groups, as {reason}: ports get no group and no port security, and the host firewall alone filters"
-            ))
-            .hint("keep `access.ssh` current: the nodes learn of a change only over SSH, from an address that they admit"),
-        );
+        findings.warn(problem(format!("no security groups, as {reason}: the host firewall alone filters")).hint(
+            "keep `access.ssh` current: the nodes learn of a change only over SSH, from an address that they admit",
+        ));
     }
     used
 }
@@ -118,6 +115,11 @@ pub(super) fn check_snapshots(sources: &Sources, findings: &mut Findings) {
         (false, _) if is_required => {
             findings.error(problem("the cloud has no object store here that rke2w can use").hint(own_store));
         }
+        // The provider may have one in some regions, and the login may name one of those.
+        (false, _) if sources.profile.region.is_none() && sources.profile.capabilities.credentials => findings.warn(
+            problem("whether etcd's snapshots get a bucket depends on the region")
+                .hint("set `region`, or run `rke2w plan` with your login"),
+        ),
         (false, _) => findings.warn(
             problem("etcd's snapshots stay on the servers, as the cloud has no object store here that rke2w can use")
                 .hint(format!("{own_store}, or accept this with `object_store: false`")),

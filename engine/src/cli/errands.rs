@@ -21,6 +21,7 @@ pub enum Command {
     },
     /// Drain and reboot a node, or all of them in turn
     Reboot {
+        /// The node, such as server-1 [default: all]
         node: Option<String>,
         #[command(flatten)]
         options: Options,

@@ -20,7 +20,7 @@ pub struct Args {
     /// List the provider's own table, with no account or network
     #[arg(long)]
     offline: bool,
-    /// [default: the file's, the login's or the provider's]
+    /// The cloud's region [default: the file's, the login's or the provider's]
     #[arg(long, value_name = "NAME")]
     region: Option<String>,
 }

@@ -28,7 +28,7 @@ const AGENT_SIZE: (u32, u64) = (4, 8);
 
 const IGNORED: [(&str, &str); 4] = [
     ("*.rke2.yaml", "The admin kubeconfig."),
-    (".rke2w/", "The state. Keep a copy elsewhere: rke2w needs it to reach or destroy the cluster."),
+    (".rke2w/", "The encrypted state, with which rke2w reaches the cluster."),
     ("*openrc*", "Logins to the cloud."),
     ("clouds.yaml", ""),
 ];
@@ -91,7 +91,7 @@ pub fn run(args: &Args, common: &Common) -> Result<(), Findings> {
     }
     terminal::warn(warnings);
     Ok(terminal::print(&format!(
-        "Wrote {}, with {}, and {}.\nRead it through. Then `rke2w plan` shows what it makes and costs.\n",
+        "Wrote {}, with {}, and {}.\nRead it through. Then `rke2w plan --offline` shows what it makes and costs.\n",
         file.display(),
         view::plan::census(&plan.blueprint),
         gitignore.display()

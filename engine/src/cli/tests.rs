@@ -45,7 +45,10 @@ fn every_command_in_the_manual_parses() {
                 whole += 1;
             }
             // A command in a sentence may leave its arguments out, or name them in capitals.
-            for code in prose.split('`').skip(1).step_by(2).filter(|code| code.starts_with("rke2w ")) {
+            // With `=<`, it is the mark of a resource.
+            for code in
+                prose.split('`').skip(1).step_by(2).filter(|code| code.starts_with("rke2w ") && !code.contains("=<"))
+            {
                 let kind = runs_in(code).first().and_then(|words| Cli::try_parse_from(words).err()).map(|it| it.kind());
                 let is_unknown = matches!(kind, Some(ErrorKind::UnknownArgument | ErrorKind::InvalidSubcommand));
                 assert!(!is_unknown, "{}: `{code}`", path.display());

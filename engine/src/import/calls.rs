@@ -163,11 +163,12 @@ fn literal<'a>(block: &'a Block, attribute: &str) -> &'a str {
     block.attributes.get(attribute).and_then(Expression::as_str).unwrap_or_default()
 }
 
-/// From `version = "~> 5.1"` or `?ref=v5.1.0`. A lower bound alone pins none.
+/// From `version = "~> 5.1"` or `?ref=v5.1.0`. A lower bound alone pins none, and nor does a commit.
 fn major_version(module: &Block) -> Option<u32> {
     let pin = literal(module, "source").split_once("ref=").map_or(literal(module, "version"), |(_, tag)| tag);
     let is_open = pin.trim_start().starts_with('>') && !pin.contains('<');
-    pin.trim_start_matches(['v', '~', '>', '=', ' ']).split(['.', ',']).next()?.parse().ok().filter(|_| !is_open)
+    let major: u8 = pin.trim_start_matches(['v', '~', '>', '=', ' ']).split(['.', ',']).next()?.parse().ok()?;
+    (!is_open).then_some(major.into())
 }
 
 fn login<'a>(context: &'a Context<'a>, module: &Block, provider: &str) -> Input<'a> {

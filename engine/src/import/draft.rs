@@ -7,7 +7,7 @@ use crate::problem::Problem;
 use crate::spec::blank;
 
 /// The settings in which nothing, or an empty list, says something.
-const VERBATIM: [&str; 3] = ["cilium_values", "kubelet_config", "api"];
+const VERBATIM: [&str; 4] = ["cilium_values", "kubelet_config", "api", "mirrors"];
 /// With a number, it holds a blank that is about a map as a whole.
 pub const BLANK_KEY: &str = "fill_in";
 

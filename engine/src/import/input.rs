@@ -198,6 +198,17 @@ impl<'a> Table<'a> {
         Input { path: format!("{}.{key}", self.whole.path), name: key.to_owned(), ..self.whole.with(value) }
     }
 
+    /// In RKE2's configuration, `key+` adds to the list under `key`.
+    pub fn fold_appendices(&mut self) {
+        let appendices: Vec<_> = self.entries.extract_if(.., |key, _| key.ends_with('+')).collect();
+        for (key, more) in appendices {
+            let key = key.trim_end_matches('+').to_owned();
+            let parts = self.entries.remove(&key).into_iter().chain([more]);
+            let items = parts.flat_map(|part| part.list().map_or_else(|_| vec![part.clone()], <[_]>::to_vec));
+            self.entries.insert(key, items.collect());
+        }
+    }
+
     pub fn rest(&mut self) -> Vec<(String, Input<'a>)> {
         let keys: Vec<_> = self.entries.keys().cloned().collect();
         keys.into_iter().map(|key| (key.clone(), self.take(&key))).collect()

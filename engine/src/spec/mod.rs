@@ -122,7 +122,7 @@ pub fn load(file: &Path, depth: Depth, outside: &dyn Outside, findings: &mut Fin
 }
 
 fn parse(file: &Path, outside: &dyn Outside) -> Result<(String, yaml::Stream), Problem> {
-    let hint = "name the cluster's file with --file: UTF-8 text of at most 1 MiB";
+    let hint = "write one with `rke2w init --provider NAME`, or name yours with --file: text of at most 1 MiB";
     let text = outside.read(file, MAX_FILE_BYTES).map_err(|error| text_file::unreadable(file, &error, hint))?;
     let stream = yaml::parse(&text, yaml::MAX_IN_SETTINGS).map_err(|mistake| mistake.in_file(file))?;
     if stream.documents.is_empty() {

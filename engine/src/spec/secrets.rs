@@ -42,11 +42,22 @@ impl Secrets {
 }
 
 /// A secret, or where to find it once it is needed.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Clone, PartialEq, Eq)]
 pub enum SecretSource {
     Literal(Secret),
     Env(String),
     File(PathBuf),
+}
+
+/// This goes into a plan's digest, which must not depend on the folder that rke2w is run in.
+impl std::fmt::Debug for SecretSource {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::Literal(secret) => secret.fmt(f),
+            Self::Env(name) => write!(f, "${name}"),
+            Self::File(path) => path.file_name().fmt(f),
+        }
+    }
 }
 
 impl SecretSource {

@@ -52,6 +52,11 @@ impl Values {
                 _ => Filling::Text(private_text(field)?),
             }))
         })?;
+        // One that was refused has its own error, and would get another wherever it is named.
+        let names = field.node.entries().into_iter().flat_map(|entries| entries.keys());
+        for name in names.filter(|name| !field.report.is_read(&super::reader::path_of(&field.path, name))) {
+            values.entry(name.clone()).or_insert_with(|| Filling::Text(name.clone()));
+        }
         values.extend(BUILT_IN.map(|(name, it)| (name.to_owned(), Filling::BuiltIn(it))));
         Ok(Self(values))
     }

@@ -114,8 +114,7 @@ impl<'a> Shape<'a> {
             None => return FlavorAccess::Open,
         };
         FlavorAccess::OnRequest(format!(
-            "ask Infomaniak's support to enable {what} for your project, naming `{}` and the region",
-            self.name
+            "ask Infomaniak's support to enable {what} for your project, naming the flavor and the region"
         ))
     }
 

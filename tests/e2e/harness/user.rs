@@ -30,7 +30,6 @@ impl User {
         fs::create_dir(user.folder()).unwrap();
         user.set("HOME", home.display());
         user.set("XDG_CONFIG_HOME", home.join(".config").display());
-        user.set("XDG_DATA_HOME", home.join(".local/share").display());
         // Shared, so that each provider is compiled once.
         user.set("XDG_CACHE_HOME", Path::new(env!("CARGO_TARGET_TMPDIR")).join("e2e-cache").display());
         user.set("HTTP_PROXY", &proxy);

@@ -36,7 +36,7 @@ fn a_plugin_is_shown_pinned_listed_and_removed() {
     let pinned: Value = toml::from_str(&lock(&user)).unwrap();
     let pin =
         json!({ "name": "sky", "version": "1.0.0", "sha256": sha256, "source": "sky.wasm", "accepted": asks_for });
-    assert_eq!(pinned, json!({ "plugin": [pin] }));
+    assert_eq!(pinned, json!({ "format": 1, "plugin": [pin] }));
 
     fs::remove_file(user.folder().join("sky.wasm")).unwrap();
     user.run("plugin inspect sky").succeeds().says("accepted by you yes");
@@ -100,7 +100,10 @@ fn a_damaged_lock_file_is_named_and_kept() {
 fn a_merge_that_kept_two_pins_of_one_name_is_refused() {
     let (_cloud, user) = scene_with(&profile("sky"));
     user.run("plugin install sky.wasm --yes").succeeds();
-    user.write("rke2w.lock", &(lock(&user).replace(&checksum(&profile("sky")), &"0".repeat(64)) + &lock(&user)));
+    user.write(
+        "rke2w.lock",
+        &(lock(&user).replace(&checksum(&profile("sky")), &"0".repeat(64)) + &lock(&user).replace("format = 1", "")),
+    );
     user.run("plugin install --yes").fails().says("rke2w.lock pins sky more than once");
 }
 

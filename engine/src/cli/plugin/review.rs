@@ -13,11 +13,14 @@ use crate::problem::Findings;
 use crate::provider::{Claim, Claims, Package, Review};
 use crate::spec::{self, Depth};
 
-const OF_A_DRIVER: &str = "It has a driver, which acts with your cloud credential, makes the machines and supplies
-add-ons. So it is trusted with that cloud and that cluster. Besides the above, it gets the
-file of --credentials, and may reach the domain of any host that your login names.";
-const OF_A_PROFILE: &str = "It is a profile, which sees no credential and has no network. The hosts and images that it
-names are used where your login and cluster.yaml name none.";
+const OF_A_DRIVER: &str = "\
+It has a driver, which acts with your cloud credential, makes the machines and
+supplies add-ons. So it is trusted with that cloud and that cluster. Besides the
+above, it gets the file of --credentials, and may reach the domain of any host
+that your login names.";
+const OF_A_PROFILE: &str = "\
+It is a profile, which sees no credential and has no network. The hosts and
+images that it names are used where your login and cluster.yaml name none.";
 
 #[derive(clap::Args)]
 pub struct Regions {

@@ -15,7 +15,7 @@ pub struct Args {
     /// A .wasm file, or a provider's name
     #[arg(value_name = "PLUGIN")]
     reference: String,
-    /// [default: the provider's, and with --live the login's]
+    /// The cloud's region [default: the provider's, and with --live the login's]
     #[arg(long, value_name = "NAME")]
     region: Option<String>,
     /// Also log in, and create, change and delete each kind of resource. The cloud may bill for them

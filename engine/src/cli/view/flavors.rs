@@ -55,7 +55,7 @@ impl Row {
 
 pub fn text(Listing { profile, offline, rows }: &Listing) -> String {
     let price = profile.prices.as_ref().map_or("price".to_owned(), |prices| format!("{}/month", prices.currency));
-    let headings = ["name", "vCPU", "RAM GiB", "disk GiB", "GPU", &price, "access"].map(str::to_owned);
+    let headings = ["name", "vCPU", "RAM", "disk", "GPU", &price, "access"].map(str::to_owned);
     let cells = rows.iter().map(|row @ Row { flavor, .. }| {
         [
             flavor.name.clone(),
@@ -69,8 +69,8 @@ pub fn text(Listing { profile, offline, rows }: &Listing) -> String {
     });
     let columns = [Left, Right, Right, Right, Right, Right, Left].map(|alignment| ("", alignment));
     let title = match &profile.prices {
-        Some(prices) => format!("Flavors (list prices of {}, without tax)", prices.date),
-        None => "Flavors (the provider has no prices)".to_owned(),
+        Some(prices) => format!("Flavors (sizes in GiB; list prices of {}, without tax)", prices.date),
+        None => "Flavors (sizes in GiB; the provider has no prices)".to_owned(),
     };
     let requests = rows.iter().filter_map(|row| row.access.hint()).unique().map(str::to_owned).collect();
     let page = Page {

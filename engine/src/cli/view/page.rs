@@ -1,9 +1,9 @@
 //! What a report says, apart from how it is set: as text here, and as Markdown in `markdown`.
 
-use console::{Alignment, measure_text_width, pad_str, style};
+use console::{Alignment, Term, measure_text_width, pad_str, style};
 use itertools::Itertools;
 
-use super::{paragraph, problem};
+use super::{line_on, paragraph, problem};
 use crate::problem::Problem;
 use crate::secret::mask;
 
@@ -66,7 +66,7 @@ impl Body {
                     let width = cells.iter().map(|cell| measure_text_width(cell)).max().unwrap_or(0);
                     cells.iter().map(move |cell| pad_str(cell, width, *alignment, None).into_owned())
                 });
-                rows(padded).map(|row| format!("  {}\n", row.join("  ").trim_end())).collect()
+                rows(padded).map(|row| table_row(&row)).collect()
             }
             Self::Numbered(items) => {
                 items.iter().zip(1..).map(|(item, number)| paragraph(&format!("  {number}. "), item)).collect()
@@ -88,6 +88,19 @@ impl Page {
         let summary = self.summary.iter().map(|summary| format!("\n{}\n", style(summary).bold()));
         head.chain(sections).chain(summary).collect()
     }
+}
+
+/// Its last cell goes on in its own column.
+fn table_row(cells: &[String]) -> String {
+    let mut cells = cells.iter().map(String::as_str).collect_vec();
+    while cells.pop_if(|cell| cell.trim().is_empty()).is_some() {}
+    let last = cells.pop().unwrap_or_default().trim_end();
+    let lead = if last.is_empty() {
+        String::new()
+    } else {
+        format!("  {}", cells.iter().map(|it| format!("{it}  ")).join(""))
+    };
+    line_on(&Term::stdout(), &lead, last, measure_text_width(&lead))
 }
 
 /// Reads columns across.

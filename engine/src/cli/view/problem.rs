@@ -1,13 +1,12 @@
 //! Errors and warnings.
 
-use console::style;
+use console::{Term, style};
 
-use super::counted;
+use super::{counted, line_on};
 use crate::problem::{Findings, Place, Problem};
 use crate::secret::mask;
 
-/// For stderr. Errors come last, where the eye lands. Nothing is wrapped, so that a message
-/// can be searched for.
+/// For stderr. Errors come last, where the eye lands.
 pub fn findings(findings: &Findings) -> String {
     let (warning, error) = (style("warning").yellow().bold().for_stderr(), style("error").red().bold().for_stderr());
     let warnings = findings.warnings.iter().map(|problem| in_full(&warning.to_string(), problem));
@@ -19,12 +18,14 @@ pub fn findings(findings: &Findings) -> String {
 /// For a list in a plan.
 pub fn brief(problem: &Problem) -> String {
     let place = problem.place.as_ref().map(|place| format!(" (line {})", place.line)).unwrap_or_default();
-    let hint = problem.hint.as_ref().map(|hint| format!("    {}\n", mask(hint))).unwrap_or_default();
-    format!("  ! {}{place}\n{hint}", mask(&problem.message))
+    let line = |lead, text: &str| line_on(&Term::stdout(), lead, &mask(text), 4);
+    let hint = problem.hint.as_ref().map(|hint| line("    ", hint)).unwrap_or_default();
+    line("  ! ", &format!("{}{place}", problem.message)) + &hint
 }
 
 fn in_full(label: &str, problem: &Problem) -> String {
-    let mut text = format!("{label}: {}\n", mask(&problem.message));
+    let line = |lead: String, text: &str, hanging| line_on(&Term::stderr(), &lead, &mask(text), hanging);
+    let mut text = line(format!("{label}: "), &problem.message, 2);
     text.extend(problem.place.as_deref().map(excerpt));
     text.extend(
         problem
@@ -33,7 +34,7 @@ fn in_full(label: &str, problem: &Problem) -> String {
             .map(|evidence| textwrap::indent(&format!("{}\n", mask(evidence).trim_end()), "  | ")),
     );
     text.extend(
-        problem.hint.as_deref().map(|hint| format!("  {}: {}\n", style("hint").cyan().for_stderr(), mask(hint))),
+        problem.hint.as_deref().map(|hint| line(format!("  {}: ", style("hint").cyan().for_stderr()), hint, 8)),
     );
     text
 }

@@ -68,9 +68,10 @@ impl Starter<'_> {
         format!(
             "\
 # An RKE2 cluster on {title}.
-# `rke2w validate` checks this file, `rke2w plan` shows what it makes, and `rke2w apply` makes it.
-# For completion in an editor, run `rke2w schema > cluster.schema.json` beside this file,
-# and start this file with the comment `yaml-language-server: $schema=./cluster.schema.json`.
+# `rke2w validate` checks this file, `rke2w plan` shows what it makes, and
+# `rke2w apply` makes it. For completion in an editor, run
+# `rke2w schema > cluster.schema.json` here, and start this file with the
+# comment `yaml-language-server: $schema=./cluster.schema.json`.
 
 # Nodes are named <name>-<pool>-<number>.
 name: {name}
@@ -79,14 +80,14 @@ provider: {provider}
 
 {image}
 {network}
-# Who may reach SSH. The Kubernetes API admits the same, unless `api` gives others.
+# Who may reach SSH. The Kubernetes API admits the same, unless `api` is set.
 access:
 {allowed}
 
-# Public keys for plain SSH. rke2w has a key of its own, which `rke2w ssh` uses.
+# Public keys for plain SSH. `rke2w ssh` uses a key of rke2w's own.
 {key}
 
-# The control plane. Three servers survive the loss of one; a single one is enough for a trial.
+# The control plane. Three servers survive the loss of one; one does for trials.
 servers:
   - name: server
     count: 3

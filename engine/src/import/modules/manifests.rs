@@ -1,12 +1,16 @@
 //! Manifests. The modules take their text, which may hold secrets and so is never printed. rke2w takes their files.
 
+use std::rc::Rc;
+
 use serde_json::{Value as Json, json};
 
 use crate::import::input::Input;
-use crate::import::terraform::{Document, Value};
+use crate::import::terraform::{Document, Value, is_secrets_name};
 
 /// Parts of the names of manifests that would install a second cloud controller or CSI driver.
 const BUILT_IN: [&str; 3] = ["cinder-csi", "cloud-controller", "openstack-controller"];
+/// What such a manifest names.
+const CHARTS: [&str; 2] = ["cinder-csi", "cloud-controller-manager"];
 
 /// From a folder, and from a map of names to texts.
 pub fn translate(folder: Input, texts: Input) -> Json {
@@ -41,10 +45,16 @@ fn files_in(folder: Input) -> Vec<Json> {
     }
 }
 
+fn is_built_in(name: &str, text: &Value) -> bool {
+    let names_neither = |text: Rc<str>| !CHARTS.iter().any(|chart| text.contains(chart));
+    let is_another_file = matches!(text, Value::File(_)) && text.text().is_ok_and(names_neither);
+    BUILT_IN.iter().any(|part| name.contains(part)) && !is_another_file
+}
+
 fn manifest(name: &str, text: Input) -> Json {
     match &text.value {
         Value::Encoded(inner) => return manifest(name, text.with(Value::clone(inner))),
-        _ if BUILT_IN.iter().any(|part| name.contains(part)) => {
+        value if is_built_in(name, value) => {
             text.skip("rke2w installs the cloud controller and the CSI driver: their values go under `addons`");
         }
         _ if name.starts_with("patches/") => text.skip("a chart's values go under `cilium_values` or `addons`"),
@@ -62,6 +72,10 @@ fn file_with_values(Document { path, values, .. }: &Document, input: &Input) -> 
     let file = path.rsplit('/').next().and_then(|file| file.split('.').next()).unwrap_or_default();
     let values = input.with(Value::Map(values.clone().into())).entries(|name, value| match &value.value {
         Value::Secret(_) => value.secret(&format!("MANIFEST_{file}_{name}")),
+        Value::Gap(_) if is_secrets_name(name) => value.secret(&format!("MANIFEST_{file}_{name}")),
+        Value::Text(text) if text.contains('\n') || text.starts_with(['[', '{', '"']) => {
+            value.blank("Terraform pasted it in as YAML, and rke2w fills in text: write it in the manifest")
+        }
         Value::Text(text) if text.is_empty() => "".into(),
         Value::Number(_) | Value::Bool(_) => {
             value.note("rke2w fills in text: where the manifest needs a number or a flag, write it there");

@@ -2,19 +2,26 @@
 
 use serde_json::{Value as Json, json};
 
+use crate::import::draft::prune;
 use crate::import::input::Input;
 
 pub fn translate(registries: Input) -> Json {
     registries.yaml().table(|registries| {
         json!({
-            "mirrors": registries.take("mirrors").entries(|_, mirror| mirror.table(|mirror| {
-                json!({ "endpoint": mirror.take("endpoint").json(), "rewrite": mirror.take("rewrite").json() })
-            })),
+            "mirrors": registries.take("mirrors").entries(|_, it| mirror(it)),
             "configs": registries.take("configs").entries(|host, config| config.table(|config| {
                 json!({ "auth": auth(host, config.take("auth")), "tls": tls(config.take("tls")) })
             })),
         })
     })
+}
+
+/// One with nothing in it is for RKE2's embedded mirror.
+fn mirror(mirror: Input) -> Json {
+    let mut mirror = mirror.table(
+        |mirror| json!({ "endpoint": mirror.take("endpoint").json(), "rewrite": mirror.take("rewrite").json() }),
+    );
+    if prune(&mut mirror) { mirror } else { json!({}) }
 }
 
 fn auth(host: &str, auth: Input) -> Json {

@@ -11,6 +11,10 @@ use crate::spec::{self, blank};
 /// Adds its keys to `pool`, and to `cluster` those that hold for all.
 pub fn translate(config: Input, role: Role, pool: &mut Json, cluster: &mut Json) {
     pool["rke2_config"] = config.yaml().table(|config| {
+        config.fold_appendices();
+        if pool["labels"].is_string() {
+            pool["labels"] = json!({ format!("{BLANK_KEY}_0"): pool["labels"].take() });
+        }
         for (label, number) in config.take("node-label").items().into_iter().zip(1..) {
             let text = label.value.text();
             let entry = match text.as_deref().map(|text| text.split_once('=').unwrap_or((text, ""))) {
@@ -22,7 +26,7 @@ pub fn translate(config: Input, role: Role, pool: &mut Json, cluster: &mut Json)
         let taints = config.take("node-taint").items().into_iter().map(Input::json);
         pool["taints"] = pool["taints"].as_array().into_iter().flatten().cloned().chain(taints).collect();
         if role == Role::Server {
-            add(cluster, shared_settings(config));
+            share(config, cluster);
         }
         let kept = config.rest().into_iter().filter_map(|(key, input)| match spec::refusal_of_rke2_key(&key, role) {
             Some(refusal) => {
@@ -33,6 +37,22 @@ pub fn translate(config: Input, role: Role, pool: &mut Json, cluster: &mut Json)
         });
         kept.collect()
     });
+}
+
+fn share(config: &mut Table, cluster: &mut Json) {
+    let settings = shared_settings(config);
+    let paths = "network.pod_cidr network.service_cidr kube_proxy etcd_snapshots.schedule etcd_snapshots.retention";
+    for path in paths.split(' ') {
+        let of = |json: &Json| path.split('.').fold(json, |json, key| &json[key]).clone();
+        let (old, new) = (of(cluster), of(&settings));
+        if !old.is_null() && !new.is_null() && old != new {
+            config.whole.note(format!("it makes `{path}` {new} for the whole cluster, in place of {old}"));
+        }
+    }
+    add(cluster, settings);
+    if cluster["etcd_snapshots"]["s3"].is_object() {
+        cluster["etcd_snapshots"]["object_store"] = Json::Null;
+    }
 }
 
 fn shared_settings(config: &mut Table) -> Json {

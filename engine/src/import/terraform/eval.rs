@@ -36,6 +36,8 @@ pub struct Evaluator<'a> {
     settled: RefCell<Map>,
     work: Cell<usize>,
     depth: Cell<usize>,
+    /// Within an argument of `try` or `can`, where an error anywhere fails the whole.
+    is_trying: Cell<bool>,
     excess: OnceCell<String>,
 }
 
@@ -47,8 +49,8 @@ pub struct Instance {
 
 impl<'a> Evaluator<'a> {
     pub fn new(root: &'a Root, outside: &'a dyn Outside) -> Self {
-        let (secrecy, settled, work, depth, excess) = Default::default();
-        Self { root, outside, secrecy, settled, work, depth, excess }
+        let (secrecy, settled, work, depth, is_trying, excess) = Default::default();
+        Self { root, outside, secrecy, settled, work, depth, is_trying, excess }
     }
 
     /// Past a limit every value is a gap, so nothing that was made of them may be used.
@@ -194,13 +196,20 @@ impl<'a> Evaluator<'a> {
         if call.name.is_namespaced() {
             return Err(Gap::unknown(format!("{name}() is a provider's function")));
         }
+        let catches = matches!(name, "try" | "can");
+        let was_trying = self.is_trying.replace(self.is_trying.get() || catches);
         let mut arguments: Vec<Value> = call.args.iter().map(|argument| self.eval(argument, scope).into()).collect();
+        self.is_trying.set(was_trying);
         if let Some(last) = arguments.pop_if(|_| call.args.expand_final()) {
             arguments.extend_from_slice(last.list()?);
         }
         // These take no longer for a large argument, and are called in loops.
-        if !matches!(name, "lookup" | "element" | "try") {
+        let is_lookup = matches!(name, "lookup" | "element");
+        if !is_lookup {
             arguments.iter().try_for_each(|argument| self.weigh(argument, 0))?;
+        }
+        if was_trying && !catches && !is_lookup && arguments.iter().any(functions::has_error) {
+            return Err(Gap::error(format!("an argument of {name}() fails")));
         }
         self.paid(match (name, &*arguments) {
             ("sensitive", [value]) => self.secrecy.conceal(value),
@@ -275,7 +284,10 @@ impl<'a> Evaluator<'a> {
         // Only a cycle finds this in the value's place. `try` does not catch one.
         let cycle = Gap::unknown(format!("{address} depends on itself"));
         self.settled.borrow_mut().insert(address.clone(), Value::Gap(cycle));
-        let value = self.secrecy.screen(&address, &work_out().and_then(|value| self.paid(value)).into());
+        // Its value must not depend on who asks first.
+        let was_trying = self.is_trying.replace(false);
+        let value = self.secrecy.screen_whole(&address, &work_out().and_then(|value| self.paid(value)).into());
+        self.is_trying.set(was_trying);
         self.settled.borrow_mut().insert(address, value.clone());
         value
     }

@@ -69,7 +69,10 @@ impl Evaluator<'_> {
             Element::Interpolation(it) => values.get_key_value(it.expr.as_variable()?.as_str()),
             _ => None,
         });
-        match names.map(|entry| entry.map(|(name, value)| (name.clone(), value.clone()))).collect() {
+        let values: Option<Map> = names.map(|entry| entry.map(|(name, value)| (name.clone(), value.clone()))).collect();
+        // It knows no `%%{`, and leaves a file that has no values as it is.
+        let has_escapes = |values: &Map| source.contains("%%{") || (values.is_empty() && source.contains("$${"));
+        match values.filter(|values| !has_escapes(values)) {
             Some(values) => Ok(Value::File(Rc::new(Document { path, text, values }))),
             None => text.map(Value::Text),
         }

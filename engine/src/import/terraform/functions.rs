@@ -1,5 +1,6 @@
 //! Terraform's functions on collections, numbers and addresses.
 
+use std::collections::HashSet;
 use std::net::Ipv4Addr;
 use std::rc::Rc;
 
@@ -32,13 +33,23 @@ pub fn call(name: &str, arguments: &[Value]) -> Known<Value> {
     }
 }
 
-fn has_error(value: &Value) -> bool {
+pub fn has_error(value: &Value) -> bool {
     match value {
         Value::Gap(gap) => matches!(gap, Gap::Error(_)),
-        Value::List(items) => items.iter().any(|item| matches!(item, Value::Gap(Gap::Error(_)))),
-        Value::Map(map) => map.values().any(|item| matches!(item, Value::Gap(Gap::Error(_)))),
+        Value::List(items) | Value::Set(items) => items.iter().any(has_error),
+        Value::Map(map) => map.values().any(has_error),
         _ => false,
     }
+}
+
+/// A list or a set has one type, and beside text that is text.
+fn of_one_type(list: &Value) -> Known<Vec<Value>> {
+    let has_text = list.list()?.iter().any(|item| matches!(item, Value::Text(_)));
+    let convert = |item: &Value| match item {
+        Value::Number(_) | Value::Bool(_) if has_text => item.text().map(Value::Text),
+        _ => Ok(item.clone()),
+    };
+    list.list()?.iter().map(convert).collect()
 }
 
 fn compute(name: &str, arguments: &[Value]) -> Known<Value> {
@@ -53,8 +64,8 @@ fn compute(name: &str, arguments: &[Value]) -> Known<Value> {
         ("tostring", [value]) => Value::Text(value.text()?),
         ("tonumber", [value]) => Value::Number(value.number()?),
         ("tobool", [value]) => value.flag()?.into(),
-        ("tolist", [list]) => list.list()?.iter().cloned().collect(),
-        ("toset", [list]) => Value::set(list.list()?.iter().cloned())?,
+        ("tolist", [list]) => of_one_type(list)?.into_iter().collect(),
+        ("toset", [list]) => Value::set(of_one_type(list)?)?,
         ("tomap", [map]) => map.map().map(|_| map.clone())?,
 
         ("length", [Value::Map(map)]) => map.len().into(),
@@ -73,11 +84,16 @@ fn compute(name: &str, arguments: &[Value]) -> Known<Value> {
             identities(list.list()?)?.iter().position(|item| *item == sought).ok_or_else(nothing)?.into()
         }
         ("distinct", [list]) => {
-            let items = identities(list.list()?)?.into_iter().zip(list.list()?);
-            items.unique_by(|(identity, _)| identity.clone()).map(|(_, item)| item.clone()).collect()
+            let items = of_one_type(list)?;
+            let items = identities(&items)?.into_iter().zip(items);
+            items.unique_by(|(identity, _)| identity.clone()).map(|(_, item)| item).collect()
         }
         ("element", [list, index]) => {
-            list.list()?[index.index()?.checked_rem(list.list()?.len()).ok_or_else(nothing)?].clone()
+            let index = (index.number()? as i64).checked_rem_euclid(list.list()?.len() as i64);
+            list.list()?[index.ok_or_else(nothing)? as usize].clone()
+        }
+        ("chunklist", [list, size]) if size.index()? > 0 => {
+            list.list()?.chunks(size.index()?).map(|chunk| chunk.iter().cloned().collect::<Value>()).collect()
         }
         ("flatten", [list]) => flatten(list.list()?).into_iter().collect(),
         ("one", [list]) => list.list()?.iter().at_most_one().map_err(|_| nothing())?.cloned().unwrap_or(Value::Null),
@@ -88,6 +104,11 @@ fn compute(name: &str, arguments: &[Value]) -> Known<Value> {
         ("sort", [list]) => strings::texts(list)?.into_iter().sorted().map(Value::Text).collect(),
         ("range", _) => range(&numbers(arguments)?)?,
         ("setunion", _) => Value::set(lists()?.concat())?,
+        ("setsubtract", [all, unwanted]) => {
+            let unwanted: HashSet<_> = identities(unwanted.list()?)?.into_iter().collect();
+            let items = identities(all.list()?)?.into_iter().zip(all.list()?);
+            Value::set(items.filter(|(identity, _)| !unwanted.contains(identity)).map(|(_, item)| item.clone()))?
+        }
         ("setproduct", _) => {
             let lists = lists()?;
             if lists.iter().fold(lists.len(), |size, list| size.saturating_mul(list.len())) > MAX_PRODUCT {

@@ -16,5 +16,5 @@ mod value;
 
 pub use self::eval::{Evaluator, Instance};
 pub use self::root::{Block, Root};
-pub use self::secrecy::Secrecy;
+pub use self::secrecy::{Secrecy, is_secrets_name};
 pub use self::value::{Document, Gap, Map, Value};

@@ -7,8 +7,10 @@ use std::rc::Rc;
 use super::value::{Gap, Value};
 
 /// How the names of secrets end, whatever their case and punctuation.
-const ENDINGS: [&str; 10] =
-    ["password", "passwd", "passphrase", "secret", "token", "secretkey", "accesskey", "apikey", "privatekey", "pwd"];
+const ENDINGS: &str =
+    "password passwd passphrase secret token credential secretkey accesskey apikey privatekey tlskey keybase pwd";
+/// These count only as a word of their own, which they are not in `bypass`.
+const LAST_WORDS: [&str; 2] = ["pass", "pw"];
 /// A shorter secret is too likely a part of other words to be looked for in them.
 const SHORTEST_SOUGHT: usize = 6;
 
@@ -35,12 +37,20 @@ impl Secrecy {
         }
     }
 
+    /// For a variable or a local, whose name speaks for all that is in it: `passwords`, `db_secret`.
+    pub fn screen_whole(&self, name: &str, value: &Value) -> Value {
+        match is_secrets_name(name) || name.strip_suffix('s').is_some_and(is_secrets_name) {
+            true => self.conceal(value),
+            false => self.screen(name, value),
+        }
+    }
+
     /// Conceals each single value that has a secret's name, at any depth.
     pub fn screen(&self, name: &str, value: &Value) -> Value {
         match value {
             Value::List(items) => items.iter().map(|item| self.screen(name, item)).collect(),
             Value::Map(map) => map.iter().map(|(key, value)| (key.clone(), self.screen(key, value))).collect(),
-            _ if is_secrets_name(name) => self.conceal(value),
+            _ if is_secrets_name(name) || name == "credentials" => self.conceal(value),
             _ => value.clone(),
         }
     }
@@ -51,7 +61,7 @@ impl Secrecy {
         let mut assignments = text.split([' ', ',', '&', '?', '\n']).filter_map(|word| word.split_once('='));
         has_login
             || text.contains("PRIVATE KEY")
-            || assignments.any(|(name, value)| is_secrets_name(name) && !value.is_empty() && !value.starts_with("true"))
+            || assignments.any(|(name, value)| is_secrets_name(name) && !matches!(value, "" | "true" | "false"))
             || self.mask(text) != text
     }
 
@@ -63,7 +73,9 @@ impl Secrecy {
     }
 }
 
-fn is_secrets_name(name: &str) -> bool {
-    let letters = name.to_lowercase().replace(|c: char| !c.is_alphabetic(), "");
-    ENDINGS.iter().any(|ending| letters.ends_with(ending))
+pub fn is_secrets_name(name: &str) -> bool {
+    let name = name.to_lowercase();
+    let words: Vec<_> = name.split(|c: char| !c.is_alphabetic()).filter(|word| !word.is_empty()).collect();
+    let letters = words.concat();
+    ENDINGS.split(' ').any(|ending| letters.ends_with(ending)) || words.last().is_some_and(|it| LAST_WORDS.contains(it))
 }

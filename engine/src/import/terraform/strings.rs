@@ -104,6 +104,7 @@ fn format(pattern: &str, values: &[Value]) -> Known<String> {
         let width = flags.trim_start_matches('-').parse::<u16>().map_or(0, usize::from);
         out += &match flags.chars().next() {
             Some('-') => format!("{piece:<width$}"),
+            Some('0') if piece.starts_with('-') => format!("-{:0>1$}", &piece[1..], width.saturating_sub(1)),
             Some('0') => format!("{piece:0>width$}"),
             _ => format!("{piece:>width$}"),
         };

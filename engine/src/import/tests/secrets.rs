@@ -78,3 +78,20 @@ fn secret_settings_name_variables_whether_or_not_the_root_has_the_values() {
         json!([{ "path": "./app.yaml.tpl", "values": { "db_password": { "env": "MANIFEST_APP_DB_PASSWORD" }, "host": "example.org" } }])
     );
 }
+
+#[test]
+fn a_name_speaks_for_all_that_is_under_it() {
+    let locals = format!(
+        r#"locals {{
+        db_secret = {{ value = "{SECRET}1" }}
+        passwords = {{ db = "{SECRET}2" }}
+        db_pass   = "{SECRET}3"
+        bypass    = "readable"
+    }}"#
+    );
+    let inputs = format!(
+        r#"additional_san = [local.db_secret.value, local.passwords.db, local.db_pass, local.bypass, "TOKEN=true{SECRET}"]"#
+    );
+    let text = imported(&[("main.tf", &(zifeo(&inputs) + &locals))]).all_text();
+    assert!(!text.contains(SECRET) && text.contains("readable"), "{text}");
+}

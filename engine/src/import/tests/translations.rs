@@ -115,3 +115,42 @@ fn no_way_in_is_a_blank() {
     let draft = imported(&[("main.tf", &zifeo("").replace(r#"["198.51.100.0/24"]"#, "null"))]);
     assert_eq!(draft.blanks().into_iter().map(|(key, _)| key).collect::<Vec<_>>(), ["access.ssh[0]"]);
 }
+
+#[test]
+fn a_template_that_rke2w_would_fill_in_otherwise_is_a_blank() {
+    let manifest = |template: &str, values: &str| {
+        let root = zifeo(&format!(r#"manifests = {{ "a.yaml" = templatefile("a.tpl", {values}) }}"#));
+        imported(&[("main.tf", &root), ("a.tpl", template)]).cluster["manifests"][0].clone()
+    };
+    for (template, values) in [("a: ${l}", r#"{ l = jsonencode(["a"]) }"#), ("a: $${HOME}", "{}"), ("a: %%{x}", "{}")] {
+        assert!(manifest(template, values).to_string().contains("<fill in:"), "{template}");
+    }
+    assert_eq!(
+        manifest("a: ${password}", "{ password = random_password.it.result }"),
+        json!({ "path": "a.tpl", "values": { "password": { "env": "MANIFEST_A_PASSWORD" } } })
+    );
+}
+
+#[test]
+fn a_manifest_is_not_left_out_for_its_name_alone() {
+    let root = zifeo(r#"manifests = { "cloud-controller-alerts.yaml" = file("a.yaml") }"#);
+    assert_eq!(imported(&[("main.tf", &root), ("a.yaml", "kind: Namespace")]).cluster["manifests"], json!(["a.yaml"]));
+}
+
+#[test]
+fn a_mirror_with_no_endpoint_is_kept() {
+    let root = zifeo(r#"registries = { mirrors = { "*" = { endpoint = [] } } }"#);
+    assert_eq!(imported(&[("main.tf", &root)]).cluster["registries"], json!({ "mirrors": { "*": {} } }));
+}
+
+#[test]
+fn rke2s_own_configuration_adds_to_the_inputs_or_says_what_it_replaces() {
+    let agents =
+        r#"rke2_config = yamlencode({ kubelet-arg = "a=1", "kubelet-arg+" = ["b=2"], "node-label+" = "c=3" })"#;
+    let root = zifeo_with("backup_retention = 20", agents)
+        .replace(r#"flavor_name = "small""#, r#"flavor_name = "small", rke2_config = "etcd-snapshot-retention: 3""#);
+    let draft = imported(&[("main.tf", &root)]);
+    assert_eq!(draft.cluster["agents"][0]["rke2_config"], json!({ "kubelet-arg": ["a=1", "b=2"] }));
+    assert_eq!(draft.cluster["agents"][0]["labels"], json!({ "c": "3" }));
+    assert!(draft.all_text().contains("`etcd_snapshots.retention` 3 for the whole cluster, in place of 20"));
+}

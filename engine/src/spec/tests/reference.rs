@@ -30,12 +30,7 @@ fn takes(survey: &Survey, path: &str) -> Vec<String> {
         Form::Map | Form::KnownKey(..) => vec!["map".into()],
         Form::Table { .. } => vec!["table".into()],
     });
-    let mut words = words.unique().collect_vec();
-    // A choice or a number is read from text.
-    if survey.forms(path).any(|form| matches!(form, Form::Choice(_) | Form::Number(_))) {
-        words.retain(|word| word != "text");
-    }
-    words
+    words.unique().collect()
 }
 
 fn is_required(survey: &Survey, path: &str) -> bool {
