@@ -49,7 +49,8 @@ def typed(command: str, folder: Path, answer: str | None = None) -> list[Line]:
         terminal.expect_exact(QUESTION)
         stream.feed(f"{terminal.before}{QUESTION}")
         terminal.sendline(answer)
-    stream.feed(terminal.read())
+    # The folder stands for a home.
+    stream.feed(terminal.read().replace(str(folder), "~"))
     terminal.close()
     if terminal.exitstatus != 0:
         sys.exit("\n".join(screen.display).rstrip())
@@ -83,7 +84,7 @@ def draw(lines: list[Line], name: str) -> None:
 
 
 def main(folder: Path) -> None:
-    os.environ |= {"TERM": "xterm", "LANG": "C.UTF-8", "XDG_CONFIG_HOME": str(folder / "config")}
+    os.environ |= {"TERM": "xterm", "LANG": "C.UTF-8", "XDG_CONFIG_HOME": str(folder / ".config")}
     file = Path(shutil.copy(CHECKOUT / "examples/infomaniak/cluster.yaml", folder))
     file.write_text(file.read_text().replace("0.0.0.0/0", CLIENT))
 
@@ -93,10 +94,9 @@ def main(folder: Path) -> None:
         nodes = typed("kubectl --kubeconfig demo.rke2.yaml get nodes", folder)
     finally:
         subprocess.run(["rke2w", "destroy", "--yes", "--delete-snapshots"], cwd=folder, check=True)
-    # The plan has a picture of its own, and the key's path is this run's.
+    # The plan has a picture of its own.
     shown = itertools.dropwhile(lambda line: QUESTION not in text(line), applied)
-    ours = [line for line in shown if str(folder) not in text(line)]
-    draw([applied[0], *ours, [], *nodes], "apply.svg")
+    draw([applied[0], *shown, [], *nodes], "apply.svg")
 
 
 if __name__ == "__main__":

@@ -37,6 +37,10 @@ impl Drop for Shelter {
     }
 }
 
+pub fn screen_of_running_steps() -> Option<MultiProgress> {
+    sheltered().clone()
+}
+
 fn sheltered() -> MutexGuard<'static, Option<MultiProgress>> {
     SCREEN_OF_RUNNING_STEPS.lock().unwrap_or_else(PoisonError::into_inner)
 }
@@ -50,11 +54,8 @@ pub async fn attend<T>(command: impl Future<Output = Result<T, Findings>>) -> Re
     tokio::spawn(async move {
         tokio::select! { _ = interrupt.recv() => {}, _ = terminate.recv() => {} }
         HAS_COME.store(true, Ordering::SeqCst);
-        let screen = sheltered().clone();
-        match screen {
-            Some(screen) => screen.suspend(|| {
-                terminal::tell("\nLetting the running steps end. Ctrl-C again exits at once.\n");
-            }),
+        match screen_of_running_steps() {
+            Some(_) => terminal::tell("\nLetting the running steps end. Ctrl-C again exits at once.\n"),
             None => _ = abandon.send(()),
         }
         tokio::select! { _ = interrupt.recv() => {}, _ = terminate.recv() => {} }

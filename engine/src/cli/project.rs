@@ -252,7 +252,7 @@ impl Source {
 
 fn announce_key(key: &Path) {
     terminal::tell(&format!(
-        "The state is encrypted with a new key in {}.\nKeep a copy away from this computer. If that is lost, the key and a login bring the cluster back.\n",
+        "The state is encrypted with a new key:\n  {}\nKeep a copy away from this computer. If the computer is lost, the key and a\nlogin bring the cluster back.\n\n",
         key.display()
     ));
 }

@@ -27,7 +27,12 @@ pub fn print_json(value: &serde_json::Value) -> Result<(), Problem> {
 
 /// Writes to stderr, where there is nobody left to tell of a failure.
 pub fn tell(text: &str) {
-    _ = io::stderr().write_all(text.as_bytes());
+    let write = || _ = io::stderr().write_all(text.as_bytes());
+    match interrupt::screen_of_running_steps() {
+        // Above the live lines, whose next redrawing would wipe it.
+        Some(screen) => screen.suspend(write),
+        None => write(),
+    }
 }
 
 pub fn warn(warnings: impl IntoIterator<Item = Problem>) {

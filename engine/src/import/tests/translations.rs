@@ -127,14 +127,17 @@ fn a_template_that_rke2w_would_fill_in_otherwise_is_a_blank() {
     }
     assert_eq!(
         manifest("a: ${password}", "{ password = random_password.it.result }"),
-        json!({ "path": "a.tpl", "values": { "password": { "env": "MANIFEST_A_PASSWORD" } } })
+        json!({ "path": "./a.tpl", "values": { "password": { "env": "MANIFEST_A_PASSWORD" } } })
     );
 }
 
 #[test]
 fn a_manifest_is_not_left_out_for_its_name_alone() {
     let root = zifeo(r#"manifests = { "cloud-controller-alerts.yaml" = file("a.yaml") }"#);
-    assert_eq!(imported(&[("main.tf", &root), ("a.yaml", "kind: Namespace")]).cluster["manifests"], json!(["a.yaml"]));
+    assert_eq!(
+        imported(&[("main.tf", &root), ("a.yaml", "kind: Namespace")]).cluster["manifests"],
+        json!(["./a.yaml"])
+    );
 }
 
 #[test]
