@@ -92,11 +92,17 @@ def kubectl(*arguments: str, stdin: str) -> str:
     return run(TOOLS / "kubectl", *arguments, *options, stdin=stdin)
 
 
+def objects_in(printed: str) -> list[Json]:
+    """kubectl prints nothing, an object, or a list, which may be of one."""
+    found = json.loads(printed or '{"kind": "List", "items": []}')
+    return list(found["items"]) if found["kind"] == "List" else [found]
+
+
 def apply(text: str) -> list[Json]:
     """Returns enough of each object to delete it."""
     try:
         options = ("--server-side", "--force-conflicts", "--validate=false", "--output=json")
-        applied = json.loads(kubectl("apply", *options, stdin=text))
+        applied = objects_in(kubectl("apply", *options, stdin=text))
     except OSError as error:
         if str(error) == "error: no objects passed to apply":
             return []
@@ -107,7 +113,7 @@ def apply(text: str) -> list[Json]:
             "kind": thing["kind"],
             "metadata": {key: thing["metadata"].get(key, "") for key in ("name", "namespace")},
         }
-        for thing in (applied["items"] if applied["kind"] == "List" else [applied])
+        for thing in applied
     ]
 
 
@@ -116,8 +122,8 @@ def prune(addon: Json, keep: list[Json]) -> None:
         if not any(all(thing[key] == kept[key] for key in ("kind", "metadata")) for kept in keep):
             # An object belongs to the file that applied it last.
             found = kubectl("get", "--ignore-not-found", "--output=json", stdin=json.dumps(thing))
-            annotations = json.loads(found or "{}").get("metadata", {}).get("annotations", {})
-            if annotations.get(OWNER) == addon["metadata"]["name"]:
+            owners = [it["metadata"].get("annotations", {}).get(OWNER) for it in objects_in(found)]
+            if owners == [addon["metadata"]["name"]]:
                 kubectl("delete", "--ignore-not-found", "--wait=false", stdin=json.dumps(thing))
 
 
