@@ -142,9 +142,8 @@ def test_an_agent_holds_the_agent_token_only(secrets):
 def test_a_snapshot_arrives_in_swift(built, demo):
     saved = on_node(SERVERS[1], "rke2 etcd-snapshot save").stderr
     (name,) = re.findall(r"Snapshot (\S+) saved", saved)
-    stored = demo.swift.request(
-        "GET", f"/{built.outputs()['snapshots'].removeprefix('s3://').rstrip('/')}/{name}"
-    )
+    folder = built.outputs()["snapshots_url"].removeprefix("s3://").rstrip("/")
+    stored = demo.swift.request("GET", f"/{folder}/{name}")
     local = on_node(SERVERS[1], f"sha256sum {DATA}/server/db/snapshots/{name}").stdout
     assert hashlib.sha256(stored.content).hexdigest() == local.split()[0]
 
