@@ -3,13 +3,16 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
+use itertools::Itertools;
+use rayon::prelude::*;
 use serde_json::json;
 
 use super::project::Project;
 use super::{Common, terminal, view};
+use crate::blueprint::Node;
 use crate::cloud::Inventory;
 use crate::plan::Scope;
-use crate::problem::Findings;
+use crate::problem::{Findings, Problem};
 use crate::render::Renderer;
 
 #[derive(clap::Args)]
@@ -25,23 +28,11 @@ pub fn run(args: &Args, common: &Common) -> Result<(), Findings> {
     let nothing = Inventory::default();
     let renderer = Renderer::new(&plan.blueprint, &*project.provider, None, &nothing)?;
 
-    let mut written = Vec::new();
-    for node in &plan.blueprint.nodes {
-        let folder = args.out.join(&node.name);
-        let files = renderer.files(node)?.with_blanks().into_iter().map(|managed| managed.file);
-        let files = files.map(|file| (folder.join("files").join(file.path.trim_start_matches('/')), file.contents));
-        for (path, contents) in files.chain([(folder.join("user-data.yaml"), renderer.user_data(node)?.with_blanks())])
-        {
-            write(&path, &contents).map_err(|error| super::files::cannot_write(&path, &error))?;
-            written.push(path.display().to_string());
-        }
-    }
-
+    // Most of the time goes to the kernel, which makes some thirty files and folders for each node.
+    let nodes = plan.blueprint.nodes.par_iter().map(|node| write_node(&renderer, node, &args.out));
+    let mut written: Vec<_> = nodes.collect::<Vec<_>>().into_iter().flatten_ok().try_collect()?;
     if let Some(bastion) = &plan.blueprint.bastion {
-        let path = args.out.join(&bastion.name).join("user-data.yaml");
-        let contents = renderer.machine_user_data(bastion)?.with_blanks();
-        write(&path, &contents).map_err(|error| super::files::cannot_write(&path, &error))?;
-        written.push(path.display().to_string());
+        written.push(write_user_data(&renderer, bastion, &args.out)?);
     }
 
     terminal::warn(plan.warnings.clone());
@@ -56,7 +47,21 @@ pub fn run(args: &Args, common: &Common) -> Result<(), Findings> {
     }?)
 }
 
-fn write(path: &Path, contents: &str) -> std::io::Result<()> {
-    path.parent().map_or(Ok(()), fs::create_dir_all)?;
-    fs::write(path, contents)
+/// Returns the paths that it wrote.
+fn write_node(renderer: &Renderer, node: &Node, out: &Path) -> Result<Vec<String>, Problem> {
+    let root = out.join(&node.name).join("files");
+    let files = renderer.files(node)?.with_blanks().into_iter().map(|managed| managed.file);
+    let mut written: Vec<_> =
+        files.map(|file| write(&root.join(file.path.trim_start_matches('/')), &file.contents)).try_collect()?;
+    written.push(write_user_data(renderer, node, out)?);
+    Ok(written)
+}
+
+fn write_user_data(renderer: &Renderer, machine: &Node, out: &Path) -> Result<String, Problem> {
+    write(&out.join(&machine.name).join("user-data.yaml"), &renderer.machine_user_data(machine)?.with_blanks())
+}
+
+fn write(path: &Path, contents: &str) -> Result<String, Problem> {
+    let written = path.parent().map_or(Ok(()), fs::create_dir_all).and_then(|()| fs::write(path, contents));
+    written.map(|()| path.display().to_string()).map_err(|error| super::files::cannot_write(path, &error))
 }
