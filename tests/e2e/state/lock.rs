@@ -69,6 +69,11 @@ fn one_of_three_wins(condition: Condition) {
     assert_eq!(s3.keys(), ["team/demo.age", "team/demo.age.previous"]);
     let asked_cloud = cloud.take_requests().iter().any(|request| request.is("POST", "/images"));
     assert_eq!(asked_cloud, !matches!(condition, Condition::Honoured));
+
+    for user in &users {
+        let again = user.apply();
+        assert!(again.code == Some(0) && !again.text().contains("cut off"), "{}", again.text());
+    }
 }
 
 #[test]

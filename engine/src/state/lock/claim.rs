@@ -18,6 +18,9 @@ pub(super) struct Claim {
     seat: String,
     /// Of the local lock's file. A copy of the folder has another, and so gets no share in the seat.
     inode: u64,
+    /// The run came to its end, and left this only to pass on the seat.
+    #[serde(default)]
+    pub has_ended: bool,
 }
 
 impl Claim {
@@ -29,7 +32,7 @@ impl Claim {
             None => hex::encode(random::<12>()?),
         };
         let since = jiff::Timestamp::now().strftime("%F %T UTC").to_string();
-        Ok(Self { who, process: std::process::id(), since, seat, inode })
+        Ok(Self { who, process: std::process::id(), since, seat, inode, has_ended: false })
     }
 
     pub fn read(text: &[u8]) -> Option<Self> {

@@ -1,6 +1,7 @@
 //! The lock of the `.rke2w` folder. The system releases it when the process ends, however that happens.
 
 use std::fs::{self, File, TryLockError};
+use std::io;
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::Path;
 
@@ -10,7 +11,7 @@ use crate::problem::Problem;
 
 pub(super) struct LocalLock {
     pub claim: Claim,
-    /// The last holder never gave it back.
+    /// The last holder was killed.
     pub was_abandoned: bool,
     file: File,
 }
@@ -30,14 +31,26 @@ impl LocalLock {
         })?;
 
         let predecessor = Claim::read(&last_claim());
-        let was_abandoned = predecessor.is_some();
+        let was_abandoned = predecessor.as_ref().is_some_and(|it| !it.has_ended);
         let claim = Claim::new(file.metadata().map_err(unwritable)?.ino(), predecessor)?;
-        let line = claim.to_line();
-        file.write_all_at(line.as_bytes(), 0).and_then(|()| file.set_len(line.len() as u64)).map_err(unwritable)?;
-        Ok(Self { claim, was_abandoned, file })
+        let lock = Self { claim, was_abandoned, file };
+        lock.write_claim().map_err(unwritable)?;
+        Ok(lock)
     }
 
-    /// Leaves no seat to the next holder. One that stays does no harm.
+    fn write_claim(&self) -> io::Result<()> {
+        let line = self.claim.to_line();
+        self.file.write_all_at(line.as_bytes(), 0)?;
+        self.file.set_len(line.len() as u64)
+    }
+
+    /// Leaves the seat to the next holder, which may have a claim in a bucket to take over.
+    pub fn pass_on(&mut self) {
+        self.claim.has_ended = true;
+        _ = self.write_claim();
+    }
+
+    /// Leaves no seat to the next holder. One that stays only costs it a wait.
     pub fn vacate(&self) {
         _ = self.file.set_len(0);
     }
@@ -65,6 +78,18 @@ mod tests {
         second.vacate();
         drop(second);
         assert!(!take().was_abandoned);
+    }
+
+    #[test]
+    fn a_holder_that_passes_on_its_seat_was_not_killed() {
+        let folder = tempfile::tempdir().unwrap();
+        let take = || LocalLock::take(&folder.path().join("demo.lock")).unwrap();
+        let mut first = take();
+        let left_in_a_bucket = first.claim.to_line();
+        first.pass_on();
+        drop(first);
+        let second = take();
+        assert!(!second.was_abandoned && second.claim.inherits(left_in_a_bucket.as_bytes()));
     }
 
     #[test]

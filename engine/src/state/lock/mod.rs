@@ -89,6 +89,8 @@ impl Drop for Lock {
         }
         if self.is_accounted_for {
             self.local.vacate();
+        } else {
+            self.local.pass_on();
         }
     }
 }
