@@ -233,3 +233,18 @@ fn a_machine_that_the_listing_leaves_out_is_not_taken_for_lost() {
     api.inventory().assert_same_as(&built);
     user.has_nothing_to_do();
 }
+
+#[test]
+fn a_deleted_port_that_is_still_listed_in_its_machine_does_not_fail_destroy() {
+    let (cloud, api, user) = scene();
+    let before = api.inventory();
+    user.apply().succeeds();
+    let id = api.inventory().port_of("demo-pool-1").id().to_owned();
+    cloud.operate(|world| {
+        world.late_port = world.rows("ports").iter().find(|port| port.id() == id).map(|port| (port.clone(), None));
+    });
+
+    user.destroy().succeeds();
+    assert!(cloud.operate(|world| world.late_port.take()).is_some_and(|(_, end)| end.is_some()));
+    api.inventory().assert_same_as(&before);
+}

@@ -1,12 +1,14 @@
 //! Looking at the cloud and the nodes. Nothing here changes anything.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
 
 use futures::future::{join_all, try_join_all};
 use itertools::Itertools;
 
 use super::Operator;
 use super::progress::Note;
+use super::resources::LISTING_LAG;
 use super::route::Routes;
 use super::wait::{AT_A_PROMPT, until};
 use crate::blueprint::borrowed::{self, Found};
@@ -99,13 +101,18 @@ pub(super) async fn refuse_unlisted_machines(
         }
         _ => None,
     };
-    if inventory.of_kind(Kind::Interface).find_map(unlisted).is_none() {
-        return Ok(());
+    let mut suspect = inventory.of_kind(Kind::Interface).find_map(unlisted);
+    // A machine that was being deleted may have gone between the two listings, and one of them may lag.
+    for pause in [Duration::ZERO, LISTING_LAG] {
+        if suspect.is_none() {
+            break;
+        }
+        tokio::time::sleep(pause).await;
+        let list = async || operator.cloud.list(&state.owner, Kind::Interface).await;
+        let interfaces = read(operator, &format!("the cluster's {}s", Kind::Interface), list).await?;
+        suspect = interfaces.iter().find_map(unlisted);
     }
-    // A machine that was being deleted may have gone between the two listings.
-    let list = async || operator.cloud.list(&state.owner, Kind::Interface).await;
-    let interfaces = read(operator, &format!("the cluster's {}s", Kind::Interface), list).await?;
-    interfaces.iter().find_map(unlisted).map_or(Ok(()), |(interface, id, machine)| {
+    suspect.map_or(Ok(()), |(interface, id, machine)| {
         Err(Problem::new(format!("the {interface} is in the machine {machine}, which the cloud does not list")).hint(format!(
             "a part of the cloud may be down, so try again later; if the machine is there, give it back the tags that \
              its neighbours have; if it is gone for good, delete the port {id}"

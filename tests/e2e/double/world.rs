@@ -2,6 +2,7 @@
 //! A field that starts with `_` is the double's own, and no API shows it.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::time::Instant;
 
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
@@ -31,6 +32,8 @@ pub struct World {
     pub builds_hang: bool,
     /// Nova lists no server of this name, as if its cell were down.
     pub unlisted_server: Option<&'static str>,
+    /// A port that Neutron lists like this for some seconds after it is deleted, and when those end.
+    pub late_port: Option<(Value, Option<Instant>)>,
     /// Ports that are made together lose their address pairs, as before Neutron 22.
     pub bulk_drops_pairs: bool,
     /// The operator's policy forbids making application credentials.
@@ -57,6 +60,7 @@ impl World {
             is_full: false,
             builds_hang: false,
             unlisted_server: None,
+            late_port: None,
             bulk_drops_pairs: false,
             credentials_forbidden: false,
             newest_octavia: 27,

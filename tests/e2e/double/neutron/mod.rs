@@ -5,6 +5,8 @@ mod networks;
 mod ports;
 mod routers;
 
+use std::time::{Duration, Instant};
+
 use serde_json::{Value, json};
 
 pub use self::groups::add_default_group;
@@ -13,6 +15,8 @@ use super::http::{Answer, Refusal, Request, no_body, refuse, reply, unknown_key}
 use super::keystone;
 use super::world::{World, shown};
 use crate::json::{Fields, merged};
+
+const LAG: Duration = Duration::from_secs(5);
 
 type Outcome<T = ()> = Result<T, Refusal>;
 
@@ -61,7 +65,14 @@ pub fn answer(world: &mut World, request: &Request, path: &[&str]) -> Answer {
     let (table, singular, body) = (&collection.table(), collection.singular, &request.body);
     let Some((id, action)) = rest.split_first() else {
         return match request.method.as_str() {
-            "GET" => collection.list(world, request, project),
+            "GET" => match &world.late_port {
+                Some((port, Some(end))) if singular == "port" && Instant::now() < *end => {
+                    let mut past = world.clone();
+                    past.insert(table, port.clone());
+                    collection.list(&past, request, project)
+                }
+                _ => collection.list(world, request, project),
+            },
             "POST" => collection.post(world, project, body),
             _ => Err(Refusal::unknown_route()),
         };
@@ -78,6 +89,9 @@ pub fn answer(world: &mut World, request: &Request, path: &[&str]) -> Answer {
         ("DELETE", []) => {
             (collection.release)(world, &row)?;
             world.remove(table, "id", id);
+            if let Some((_, end)) = world.late_port.as_mut().filter(|(port, _)| port.id() == *id) {
+                *end = Some(Instant::now() + LAG);
+            }
             no_body(204)
         }
         ("PUT", ["tags"]) => {
