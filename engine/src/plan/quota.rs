@@ -31,11 +31,14 @@ pub(super) fn check(situation: &Situation, steps: &Steps, findings: &mut Finding
         if needed > quota.left() {
             let message =
                 format!("{SHORTFALL} {}: {needed} needed, {} in use, limit {}", quota.label, quota.in_use, quota.limit);
-            let way = match quota.measure {
-                Measure::PlacementGroupMembers => "split the pool, give it `placement: any`",
-                _ => "free some, make the cluster smaller",
+            let raise = format!("have the limit raised to {}", quota.in_use.saturating_add(needed));
+            let hint = match quota.measure {
+                _ if addresses.as_ref() == Some(quota) => {
+                    format!("add {} to `network.addresses`, or make the cluster smaller", needed - quota.left())
+                }
+                Measure::PlacementGroupMembers => format!("split the pool, give it `placement: any`, or {raise}"),
+                _ => format!("free some, make the cluster smaller, or {raise}"),
             };
-            let hint = format!("{way}, or have the limit raised to {}", quota.in_use.saturating_add(needed));
             findings.error(Problem::new(message).hint(hint));
         }
     }

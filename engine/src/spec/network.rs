@@ -157,6 +157,11 @@ pub fn check(network: &Network, nodes: u32, report: &Report) {
     let ranges = [("network.pod_cidr", pod_cidr), ("network.service_cidr", service_cidr)];
     let ranges = subnet.map(|subnet| ("network.subnet", subnet)).into_iter().chain(ranges);
     let ranges: Vec<_> = ranges.filter(|(path, _)| report.is_read(path)).collect();
+    let larger = |path, range, prefix| {
+        let others = ranges.iter().filter(|(other, _)| *other != path).map(|(_, range)| *range).collect_vec();
+        let example = free_range(range, prefix, &others).map(|free| format!(", such as {free}"));
+        format!("use a /{prefix} or larger{}", example.unwrap_or_default())
+    };
     for [first, second] in ranges.iter().array_combinations() {
         let ((path, range), (other_path, other)) =
             if report.is_written(second.0) { (second, first) } else { (first, second) };
@@ -178,7 +183,7 @@ pub fn check(network: &Network, nodes: u32, report: &Report) {
             let problem = Problem::new(format!("{subnet} has room for {room} nodes, and the pools have {nodes}"));
             // The broadcast address is the one more.
             let prefix = 32 - bits_for(FIRST_DYNAMIC + DHCP_ADDRESSES + nodes + 1);
-            let hint = format!("use a /{prefix} or larger: nodes start at .10, and DHCP takes 2");
+            let hint = larger("network.subnet", subnet, prefix) + ": nodes start at .10, and DHCP takes 2";
             report.refuse("network.subnet", problem.hint(hint));
         }
     }
@@ -186,9 +191,18 @@ pub fn check(network: &Network, nodes: u32, report: &Report) {
     if report.is_read("network.pod_cidr") && nodes > room {
         let problem = Problem::new(format!("{pod_cidr} has room for {room} nodes, and the pools have {nodes}"));
         let prefix = u32::from(POD_PREFIX_OF_A_NODE).saturating_sub(bits_for(nodes));
-        let hint = format!("use a /{prefix} or larger: each node takes a /24 for its pods");
+        let hint = larger("network.pod_cidr", pod_cidr, prefix) + ": each node takes a /24 for its pods";
         report.refuse("network.pod_cidr", problem.hint(hint));
     }
+}
+
+/// A private range of that size which overlaps none of `others`: the one around `near`, or a later one.
+fn free_range(near: Ipv4Net, prefix: u32, others: &[Ipv4Net]) -> Option<Ipv4Net> {
+    let sized = |first| Ipv4Net::new(first, u8::try_from(prefix).ok()?).ok().map(|range| range.trunc());
+    let next = |range: &Ipv4Net| sized(range.broadcast().to_bits().checked_add(1)?.into());
+    std::iter::successors(sized(near.network()), next)
+        .take_while(|range| range.network().is_private() && range.broadcast().is_private())
+        .find(|range| others.iter().all(|other| !overlap(*range, *other)))
 }
 
 fn bits_for(count: u32) -> u32 {

@@ -1,5 +1,6 @@
 //! What is known of any Proxmox with no login.
 
+use std::collections::BTreeMap;
 use std::slice;
 
 use rke2w_sdk::profile::{
@@ -45,7 +46,7 @@ impl Profile for Proxmox {
             "rke2w installs no storage driver on Proxmox VE, so claims stay pending",
             "list one under `manifests`, such as Longhorn on the pools' `data_volumes`",
         );
-        request.pools.iter().flat_map(flaws).chain([no_storage]).collect()
+        request.pools.iter().flat_map(flaws).chain(too_few_ids(&request.pools)).chain([no_storage]).collect()
     }
 }
 
@@ -63,6 +64,23 @@ fn flaws(pool: &PoolRequest) -> Vec<Finding> {
     let finding =
         |(subject, Error { message, hint, .. })| Finding { severity: Severity::Error, subject, message, hint };
     flaws.into_iter().map(finding).collect()
+}
+
+/// Only a warning, as VMs that exist keep their IDs when the range changes.
+fn too_few_ids(pools: &[PoolRequest]) -> impl Iterator<Item = Finding> {
+    let mut demand = BTreeMap::new();
+    for pool in pools {
+        if let Ok(options) = Options::read(&pool.options) {
+            demand.entry(options.vm_ids.into_inner()).or_insert((&pool.name, 0)).1 += pool.count;
+        }
+    }
+    demand.into_iter().filter(|((first, last), (_, needed))| *needed > last - first + 1).map(
+        |((first, last), (pool, needed))| {
+            let subject = Subject::ProviderOption((pool.clone(), "vm_ids".into()));
+            let message = format!("the IDs from {first} to {last} are too few for {needed} new VMs");
+            Finding::new(Severity::Warning, subject, message, "widen `provider_options.vm_ids`")
+        },
+    )
 }
 
 /// By default Proxmox turns capitals to lower case, so that such a tag would never be listed.

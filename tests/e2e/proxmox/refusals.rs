@@ -58,10 +58,20 @@ fn static_addresses_must_add_up() {
         ("/network/addresses", json!(["192.0.2.250-192.0.2.255"]), "192.0.2.255 is no address for a machine"),
         ("/network/addresses", json!(["192.0.2.129-192.0.2.140"]), "is the gateway's address"),
         ("/network/addresses", json!(["192.0.2.200-192.0.2.203", "192.0.2.203"]), "5 needed, 0 in use, limit 4"),
+        ("/network/addresses", json!(["192.0.2.210"]), "add 3 to `network.addresses`"),
         ("/network/vip", json!("192.0.2.5"), "192.0.2.5 is no address for a machine"),
         ("/network/pod_cidr", json!("192.0.0.0/16"), "overlaps network.pod_cidr"),
         ("/network/search_domains", json!(["a.example b.example"]), "is not a domain"),
     ]);
+}
+
+#[test]
+fn too_few_vm_ids_are_warned_of_with_no_login() {
+    let said = |range: &str| {
+        User::with(&with(&[("/provider_options/vm_ids", json!(range))])).run("plan --offline").succeeds().text()
+    };
+    assert!(said("8000-8002").contains("too few for 4 new VMs"));
+    assert!(!said("8000-8003").contains("too few"));
 }
 
 #[track_caller]

@@ -138,6 +138,7 @@ fn networks() {
         "network: { subnet: 10.0.0.0/29, vip: 10.0.0.4 }",
         "network: { subnet: 127.0.0.0/24, pod_cidr: 010.1.0.0/16, dns_servers: dns.example.com }",
         "    count: 3\nnetwork: { subnet: 10.0.0.0/28, pod_cidr: 10.1.0.0/23 }",
+        "    count: 999",
         "    count: 5000\nnetwork: { subnet: 172.16.0.0/16, pod_cidr: 10.128.0.0/9 }",
     ]));
 }
