@@ -38,7 +38,7 @@ def rows(rke2w: Path, scratch: Path) -> Iterator[Row]:
         "a fixed, small number of commands; none when nothing changed",
         f"{min(first.values())} to {max(first.values())} commands that change a node; "
         f"{second.total()} in a second `apply`",
-        len(first) == NODES and max(first.values()) <= 10 and not second,
+        len(first) == NODES and max(first.values()) <= 6 and not second,
     )
 
 

@@ -12,6 +12,8 @@ use crate::provider::Provider;
 
 const SERVERS: u32 = 3;
 const OVH_LIMIT: usize = 20;
+/// For the plan, the credential, the network and the router, which `last_request` leaves out.
+const GROUNDWORK: Duration = Duration::from_secs(3);
 
 struct Simulation {
     model: Arc<Model>,
@@ -81,12 +83,15 @@ async fn builds_close_to_the_critical_path(provider: &str, limit: Option<usize>,
     assert_eq!(world.machines.keys().filter(|name| world.is_active(name)).count(), nodes as usize);
     assert_eq!((world.clusters.len(), world.clusters[0].members.len()), (1, SERVERS as usize));
     let last_machine = log.iter().rfind(|it| it.line.starts_with("POST") && it.line.ends_with("/servers")).unwrap();
+    let (asked, least_asked) = (last_machine.time - start, last_request(nodes, limit));
     let figures = json!({
         "seconds": taken, "least": least, "requests": log.len(), "refusals": refusals, "saves": saves,
-        "asked": (last_machine.time - start).as_secs_f64(), "least_asked": last_request(nodes, limit).as_secs_f64(),
+        "asked": asked.as_secs_f64(), "least_asked": least_asked.as_secs_f64(),
     });
     println!("simulated {figures}");
     assert!((least..1.1 * least).contains(&taken) && refusals == 0, "{figures}");
+    // The servers' joins would hide a queue that is served too slowly.
+    assert!(limit.is_none() || asked < GROUNDWORK + least_asked.mul_f64(1.1), "{figures}");
 }
 
 #[tokio::test(start_paused = true)]
