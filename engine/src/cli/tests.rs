@@ -25,7 +25,8 @@ fn the_reference_is_the_help() {
 fn runs_in(line: &str) -> Vec<Vec<String>> {
     let words = shlex::split(line).unwrap_or_else(|| panic!("no line of shell: {line}"));
     let commands = words.split(|word| ["&&", "|", ">", ">>", "<"].contains(&word.as_str()));
-    let runs = commands.filter(|words| words.iter().all(|word| word != "cargo"));
+    // These take the word as a name.
+    let runs = commands.filter(|words| words.iter().all(|word| word != "cargo" && word != "pveum"));
     runs.filter_map(|words| Some(words[words.iter().position(|word| word == "rke2w")?..].to_vec())).collect()
 }
 

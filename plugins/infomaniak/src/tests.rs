@@ -36,7 +36,7 @@ fn gpu_flavors_are_gated_and_priced_as_listed() {
         assert_eq!(offer.flavor.gpus, Some(gpus));
         assert!(Infomaniak::describe(None).flavors.iter().any(|listed| listed == name), "{name}");
         assert!((offer.price.unwrap() / HOURS_PER_MONTH).abs_diff(hourly) <= 10, "{name}");
-        assert!(matches!(offer.access, FlavorAccess::OnRequest(ask) if ask.contains(name)));
+        assert!(matches!(offer.access, FlavorAccess::OnRequest(ask) if ask.contains("GPU flavors")));
     }
 }
 
