@@ -9,7 +9,7 @@ import pytest
 from bridge.network import CLIENT, STRANGER
 from cluster import etcd_voters, server_names
 from doubles import doubled
-from harness import LAB, node_states, on_node, run
+from harness import LAB, node_states, on_node, run, settle
 from rke2w_lab.cloud import wait_for
 
 pytestmark = pytest.mark.soak
@@ -26,6 +26,7 @@ def assert_whole(cluster, agents):
     names = [f"demo-pool-{number}" for number in range(1, agents + 1)] + SERVERS
     await_api(cluster)
     assert cluster.ready_nodes() == names
+    settle()  # a deleted machine's node goes a moment later
     assert sorted(node_states()) == names
     assert etcd_voters(SERVERS[0]) == SERVERS
     assert cluster.plan()["steps"] == []
