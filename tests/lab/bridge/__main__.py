@@ -94,7 +94,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="bridge", description=__doc__)
     parser.add_argument("--database-port", type=int, help="of OpenStack, if that runs")
     parser.add_argument("--node-files", type=Path, required=True)
-    parser.add_argument("--kubernetes-programs", type=Path, required=True)
+    parser.add_argument("--kubernetes-programs", type=Path, help="if nodes run the stand-in")
     parser.add_argument("--state", type=Path, required=True)
     options = parser.parse_args()
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")

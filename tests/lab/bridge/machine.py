@@ -21,7 +21,14 @@ class Equipment:
     """What every node gets beside the image."""
 
     files: Path
-    kubernetes_programs: Path
+    # What the stand-in runs. Without them, a node is prepared for the real RKE2 and its pods.
+    kubernetes_programs: Path | None
+
+    def boot_options(self) -> tuple[object, ...]:
+        if self.kubernetes_programs is None:
+            return ("--files", self.files, "--pods")
+        programs = f"{self.kubernetes_programs}:/opt/rke2-standin/bin"
+        return ("--files", self.files, "--bind", programs)
 
 
 class Machine:
@@ -103,14 +110,13 @@ class Machine:
                 _write(files / GPU_MARK, b"")
             self._node(
                 "boot",
-                *("--config-drive", drive, "--files", self._equipment.files, "--files", files),
+                *("--config-drive", drive, *self._equipment.boot_options(), "--files", files),
                 *("--ip", port.address.ip, "--mac", port.mac, "--switch", switch.name),
                 *(
                     w
                     for it, on in second
                     for w in ("--eth1", f"{it.address.ip} {it.mac} {on.name}")
                 ),
-                *("--bind", f"{self._equipment.kubernetes_programs}:/opt/rke2-standin/bin"),
                 *(word for volume in server.volumes for word in ("--volume", volume)),
             )
         self._exists = self._powered = True

@@ -1,4 +1,4 @@
-"""The web sites that a node needs: RKE2's releases, a mirror of them, and package sources."""
+"""The web sites that a node needs: RKE2's releases, a mirror of them, packages and charts."""
 
 import argparse
 import re
@@ -13,7 +13,9 @@ from typing import Any
 from urllib.parse import unquote
 
 from bridge import packages
+from bridge.certificates import issue_certificate, make_authority
 from bridge.commands import LAB, CommandError, Namespace, node, run
+from real.releases import Releases
 
 ADDRESS = "198.51.100.80"
 RELEASE_HOST = "github.com"
@@ -32,11 +34,11 @@ RELEASE_FOLDERS = {
 RELEASE_FILE = re.compile(
     r"(?P<folder>.*)/(?P<version>v\d+\.\d+\.\d+\+rke2r\d+)"
     r"/(?P<name>rke2\.linux-amd64\.tar\.gz|sha256sum-amd64\.txt"
-    r"|rke2-images-(core|cilium)\.linux-amd64\.tar\.zst)"
+    r"|rke2-images-(core|cilium)\.linux-amd64\.(tar\.zst|txt))"
 )
 
 
-class Releases:
+class StandinReleases:
     """The stand-in's releases, each built when it is first asked for."""
 
     def __init__(self, cache: Path, tools: Path) -> None:
@@ -59,7 +61,7 @@ class Releases:
 class Handler(SimpleHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
 
-    def __init__(self, *arguments: Any, releases: Releases, state: Path) -> None:
+    def __init__(self, *arguments: Any, releases: Releases | StandinReleases, state: Path) -> None:
         self._releases = releases
         self._state = state
         super().__init__(*arguments)
@@ -68,7 +70,7 @@ class Handler(SimpleHTTPRequestHandler):
         host, release = self.headers["Host"], RELEASE_FILE.fullmatch(unquote(self.path))
         if self._is_out(host):
             self.send_error(HTTPStatus.SERVICE_UNAVAILABLE)
-        elif host in (APT_HOST, NVIDIA_HOST):
+        elif host in (site.name for site in (self._state / "sites").iterdir()):
             self.directory = str(self._state / "sites" / host)
             return super().send_head()
         elif not release or release["folder"] != RELEASE_FOLDERS.get(host):
@@ -96,25 +98,13 @@ class Handler(SimpleHTTPRequestHandler):
             self.log_error("%s", error)
             self.send_error(HTTPStatus.INTERNAL_SERVER_ERROR)
             return None
+        if not asset.exists():
+            self.send_error(HTTPStatus.NOT_FOUND)
+            return None
         self.send_response(HTTPStatus.OK)
         self.send_header("Content-Length", str(asset.stat().st_size))
         self.end_headers()
         return asset.open("rb")
-
-
-def make_certificates(state: Path) -> None:
-    new = ("openssl", "req", "-x509", "-days", 365, "-noenc", "-newkey", "ec")
-    new_key = (*new, "-pkeyopt", "ec_paramgen_curve:P-256")
-    run(
-        *(*new_key, "-subj", "/CN=rke2w lab", "-addext", "keyUsage=critical,keyCertSign"),
-        *("-keyout", state / "ca.key", "-out", state / "ca.crt"),
-    )
-    run(
-        *(*new_key, "-subj", "/CN=web", "-CA", state / "ca.crt", "-CAkey", state / "ca.key"),
-        *("-addext", "basicConstraints=critical,CA:FALSE"),
-        *("-addext", "subjectAltName=" + ",".join(f"DNS:{host}" for host in HOSTS)),
-        *("-keyout", state / "web.key", "-out", state / "web.crt"),
-    )
 
 
 def write_node_files(files: Path, image: Path, authority: str, swift: int | None) -> None:
@@ -146,22 +136,28 @@ def main() -> None:
     for option in ("--state", "--image", "--tools", "--node-files"):
         parser.add_argument(option, type=Path, required=True)
     parser.add_argument("--swift-port", type=int)
+    parser.add_argument("--releases", type=Path, help="the real ones, instead of the stand-in")
     options = parser.parse_args()
     state: Path = options.state
 
-    make_certificates(state)
-    authority = (state / "ca.crt").read_text()
+    authority = make_authority(state)
     write_node_files(options.node_files, options.image, authority, options.swift_port)
     packages.write_distribution(state / "sites" / APT_HOST, options.image / "srv/apt")
     packages.write_nvidia(state / "sites" / NVIDIA_HOST / "libnvidia-container")
     Namespace(node("namespace")).ip(f"address replace {ADDRESS}/32 dev lo")
 
-    releases = Releases(state / "releases", options.tools)
+    releases: Releases | StandinReleases = StandinReleases(state / "releases", options.tools)
+    hosts = list(HOSTS)
+    if options.releases:
+        releases = Releases(options.releases)
+        for host in releases.chart_hosts():
+            (state / "sites" / host).symlink_to(releases.charts / host)
+            hosts.append(host)
     server = ThreadingTCPServer(
         (ADDRESS, 443), lambda *request: Handler(*request, releases=releases, state=state)
     )
     tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    tls.load_cert_chain(state / "web.crt", state / "web.key")
+    tls.load_cert_chain(*issue_certificate(state, "web", hosts))
     # Left to each connection's thread, a stalled handshake holds up nobody else.
     server.socket = tls.wrap_socket(server.socket, server_side=True, do_handshake_on_connect=False)
     (state / "serving").touch()
