@@ -1,8 +1,8 @@
 """The folder that `RKE2W_LAB_RELEASES` names, which holds what upstream publishes.
 
-    rke2/VERSION/FILE      the files of an RKE2 release
-    images/                an OCI image layout, in which each image is named by its full reference
-    charts/HOST/PATH/      a Helm repository that is published at https://HOST/PATH
+rke2/VERSION/FILE      the files of an RKE2 release
+images/                an OCI image layout, in which each image is named by its full reference
+charts/HOST/PATH/      a Helm repository that is published at https://HOST/PATH
 """
 
 import json

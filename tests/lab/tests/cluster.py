@@ -148,7 +148,10 @@ def etcd_voters(server):
     tls = f"{DATA}/server/tls/etcd"
     listing = on_node(
         server,
-        f"""/opt/rke2-standin/bin/etcdctl --endpoints https://127.0.0.1:2379 \
+        f"""export CRI_CONFIG_FILE={DATA}/agent/etc/crictl.yaml PATH={DATA}/bin:$PATH
+        etcd=$(crictl ps --quiet --state running --name '^etcd$' \
+          --label io.kubernetes.pod.namespace=kube-system)
+        crictl exec "$etcd" etcdctl --endpoints https://127.0.0.1:2379 \
           --cacert {tls}/server-ca.crt --cert {tls}/server-client.crt \
           --key {tls}/server-client.key member list --write-out json""",
     )

@@ -8,12 +8,16 @@ import tempfile
 import time
 from pathlib import Path
 
+from real.releases import NEWER_VERSION, OLDER_VERSION, Releases
 from rke2w_lab.cloud import Cloud, wait_for
 
 LAB = Path(__file__).resolve().parent.parent
 CHECKOUT = LAB.parent.parent
 STATE = Path(os.environ.get("RKE2W_LAB_DIR", f"{tempfile.gettempdir()}/rke2w-lab"))
 BRIDGE = STATE / "bridge"
+IS_REAL = Releases.from_environment() is not None
+# The releases between which tests upgrade. The stand-in can play one that the real tier lacks.
+UPGRADE = (OLDER_VERSION, NEWER_VERSION) if IS_REAL else (NEWER_VERSION, "v1.37.1+rke2r1")
 
 
 def run(*command, check=True, timeout=300, **options):

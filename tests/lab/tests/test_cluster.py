@@ -15,6 +15,8 @@ from cluster import AGENT, DATA, Cluster, etcd_voters, server_names
 from harness import Project, node_states, on_node, settle
 from rke2w_lab.cloud import Cloud, wait_for
 
+pytestmark = pytest.mark.real
+
 SERVERS = server_names(3)
 NODES = sorted([*SERVERS, AGENT])
 

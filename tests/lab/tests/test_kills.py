@@ -17,12 +17,12 @@ import pytest
 
 from census import assert_one_cluster
 from cluster import APPLY_SECONDS, DATA, SERVER, Cluster, assert_whole, server_names
-from harness import Project, on_node, settle
+from harness import UPGRADE, Project, on_node, settle
 
-pytestmark = pytest.mark.soak
+pytestmark = [pytest.mark.soak, pytest.mark.real]
 
 SEED = os.environ.get("RKE2W_KILL_SEED", "1")
-OLD_VERSION, NEW_VERSION = "v1.36.3+rke2r1", "v1.37.1+rke2r1"
+OLD_VERSION, NEW_VERSION = UPGRADE
 STEP = re.compile(r"\[\d+:\d+\] ([^:\n]+)(: done)?$")
 KILLS: list[str] = []
 

@@ -10,17 +10,18 @@ import time
 
 import pytest
 
-from bare_nodes import GUARDED_POD
+import workload
 from cluster import DATA, NEW_IMAGE, OLD_IMAGE, SERVER, Cluster, etcd_voters, server_names
-from harness import STATE, on_node, settle
+from harness import IS_REAL, STATE, UPGRADE, on_node, settle
+from rke2w_lab.cloud import wait_for
 from traffic import Traffic
 
-pytestmark = pytest.mark.soak
+pytestmark = [pytest.mark.soak, pytest.mark.real]
 
 FOLDER = STATE / "story"
 NOTES = FOLDER / "notes.json"
 FIRST_STAGE = os.environ.get("RKE2W_STORY_FROM", "")
-OLD_VERSION, NEW_VERSION = "v1.36.3+rke2r1", "v1.37.1+rke2r1"
+OLD_VERSION, NEW_VERSION = UPGRADE
 SERVERS = server_names(3)
 
 
@@ -46,12 +47,12 @@ class Story:
             self.save()
         return self.notes["done"][name]
 
-    def step(self, name, *command, after=None, servers=3, agents=2):
+    def step(self, name, *command, after=None, servers=3, agents=2, asks=True):
         """Runs a command after a mishap, if any. Notes the longest gap in the API from then on."""
         started = time.monotonic()
         if after:
             self.once(name, after)
-        self.cluster.rke2w(*command, "--yes")
+        self.cluster.rke2w(*command, *(["--yes"] if asks else []))
         took = time.monotonic() - started
         self.notes["gaps"][name] = (took, self.traffic.longest_gap(started))
         self.check(servers, agents)
@@ -66,6 +67,8 @@ class Story:
         assert self.cordoned() == []
         assert etcd_voters(SERVER) == server_names(servers)
         assert cluster.plan()["steps"] == []
+        if IS_REAL:
+            workload.await_service(cluster)
 
     def stored(self):
         names = self.cluster.kubectl("get", "configmaps", "-o", "name").stdout.split()
@@ -123,6 +126,8 @@ def test_one_server(story):
     story.cluster.apply()
     secret = ("create", "secret", "generic", "kept", "--from-literal=a=b")
     story.once("secret", lambda: story.cluster.kubectl(*secret).stdout)
+    if IS_REAL:
+        workload.deploy(story.cluster)
     story.check(servers=1, agents=1)
 
 
@@ -185,28 +190,28 @@ def test_repair_a_server_deleted_by_hand(story, demo):
     story.step("Delete a server by hand, and repair", "apply", after=lambda: demo.lose(SERVER))
 
 
-def test_shrink_past_a_disruption_budget(story):
-    cluster = story.cluster
+def test_defragment_etcd(story):
+    def database_files():
+        inode = f"stat --format '%i %W' {DATA}/server/db/etcd/member/snap/db"
+        return {on_node(server, inode).stdout for server in SERVERS}
 
-    def be_refused():
-        for agent in story.nodes().keys() - set(SERVERS):
-            guarded = GUARDED_POD.format(node=agent).replace("guarded", f"guarded-{agent}")
-            cluster.kubectl("apply", "-f", "-", input=guarded)
-            cluster.kubectl("wait", "--for=condition=Ready", f"pod/guarded-{agent}")
-        before = story.machines()
-        refused = cluster.rke2w("apply", "--yes", check=False)
-        assert refused.returncode != 0
-        assert "guarded-" in refused.stderr
-        assert (story.machines(), story.cordoned()) == (before, [])
-        assert len(cluster.objects("pods")) == 2
+    before = database_files()
+    story.step("`etcd defrag`", "etcd", "defrag", asks=False)
+    assert database_files().isdisjoint(before), "a defragmentation writes a new file"
 
-    with cluster.edited() as spec:
-        spec["agent_removal_timeout"] = "30s"
-        spec["agents"][0]["count"] = 1
-    story.step(
-        "Shrink a pool past a budget", "apply", "--accept-downtime", after=be_refused, agents=1
+
+def test_status_is_healthy(story):
+    def healthy_status():
+        status = json.loads(story.cluster.rke2w("status", "--json", check=False).stdout)
+        return status["healthy"] and status
+
+    status = wait_for("a healthy status", healthy_status)
+    assert sorted(node["name"] for node in status["nodes"] if node["ready"]) == sorted(
+        story.nodes()
     )
-    cluster.kubectl("delete", "poddisruptionbudgets,pods", "--all")
+    assert sorted(member["node"] for member in status["etcd_members"]) == SERVERS
+    assert [member["leader"] for member in status["etcd_members"]].count(True) == 1
+    assert len(status["vip_holders"]) == 1
 
 
 def test_save_a_snapshot(story, demo):
@@ -225,7 +230,7 @@ def test_lose_quorum_and_recover(story, demo):
     def lose_two():
         demo.lose(*SERVERS[:2])
 
-    story.step("Lose quorum, and recover", "restore", "--quorum", after=lose_two, agents=1)
+    story.step("Lose quorum, and recover", "restore", "--quorum", after=lose_two)
     assert 0 in story.stored()
 
 
@@ -241,11 +246,50 @@ def test_lose_all_servers_and_restore(story, demo):
         listed = json.loads(story.cluster.rke2w("snapshot", "list", "--json").stdout)["snapshots"]
         assert snapshot["name"] in [each["name"] for each in listed]
 
-    story.step(
-        "Lose all servers, and restore", "restore", snapshot["name"], after=lose_all, agents=1
-    )
+    story.step("Lose all servers, and restore", "restore", snapshot["name"], after=lose_all)
     assert 0 not in story.stored()
     story.cluster.rke2w("status")
+
+
+@pytest.mark.real_only
+def test_controllers_on_the_agents_see_changes_after_the_restore(story):
+    """CoreDNS runs only on agents. One that kept its watch would not learn the new name."""
+    workload.deploy(story.cluster, "after-restore", replicas=1)
+    workload.await_service(story.cluster, "after-restore", "after-restore", count=1)
+
+
+def test_recover_a_lost_state(story):
+    cluster = story.cluster
+    cluster_id = story.once("cluster ID", lambda: cluster.outputs()["cluster_id"])
+    shutil.rmtree(cluster.folder / ".rke2w", ignore_errors=True)
+    story.step("Lose the state, and `recover`", "recover", "--cluster-id", cluster_id, asks=False)
+
+
+def test_shrink_past_a_disruption_budget(story):
+    cluster = story.cluster
+
+    def be_refused():
+        for agent in story.nodes().keys() - set(SERVERS):
+            name = f"guarded-{agent}"
+            pod = workload.pod_spec(workload.SERVE) | {"nodeName": agent}
+            workload.create(cluster, "v1", "Pod", name, pod)
+            budget = {"minAvailable": 1, "selector": {"matchLabels": {"app": name}}}
+            workload.create(cluster, "policy/v1", "PodDisruptionBudget", name, budget)
+            workload.await_pods(cluster, name, count=1)
+        before = story.machines()
+        refused = cluster.rke2w("apply", "--yes", check=False)
+        assert refused.returncode != 0
+        assert "guarded-" in refused.stderr
+        assert (story.machines(), story.cordoned()) == (before, [])
+        pods = [pod["metadata"]["name"] for pod in cluster.objects("pods")]
+        assert len([name for name in pods if name.startswith("guarded-")]) == 2
+
+    with cluster.edited() as spec:
+        spec["agent_removal_timeout"] = "30s"
+        spec["agents"][0]["count"] = 1
+    story.step(
+        "Shrink a pool past a budget", "apply", "--accept-downtime", after=be_refused, agents=1
+    )
 
 
 def test_destroy(story, demo):
