@@ -11,6 +11,7 @@ import sys
 import eventlet.wsgi
 from swift.common import constraints, storage_policy, utils, wsgi
 from swift.common.http_protocol import SwiftHttpProtocol
+from swift.common.middleware.s3api.s3request import SigCheckerV4
 from swift.common.ring import RingBuilder
 
 STORAGE_SERVERS = ("account", "container", "object")
@@ -31,6 +32,9 @@ def write_ring(etc: str, server: str) -> None:
 def main(etc: str) -> None:
     # Swift otherwise insists on syslog and on /etc/swift.
     utils.ThreadSafeSysLogHandler = lambda *args, **kwargs: logging.StreamHandler()
+    # Over plain HTTP, RKE2 also signs each chunk of an upload, which it never does over a real
+    # cloud's HTTPS. Keystone checks the request's signature, and Swift has no secret for the rest.
+    SigCheckerV4.check_chunk_signature = lambda *args: True
     utils.set_swift_dir(etc)
     storage_policy.reload_storage_policies()
     constraints.reload_constraints()
