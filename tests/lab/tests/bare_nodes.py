@@ -1,78 +1,24 @@
-"""Nodes with the stand-in and no cloud."""
+"""Lab nodes that belong to no cloud, driven with the engine's own scripts."""
 
-import contextlib
 import json
-import os
-import subprocess
-import sys
-import tempfile
+import shlex
 import time
 from pathlib import Path
 
 import yaml
 
-LAB = Path(__file__).resolve().parents[1]
-STATE = Path(os.environ.get("RKE2W_LAB_DIR", f"{tempfile.gettempdir()}/rke2w-lab"))
-IMAGE = Path(os.environ.get("RKE2W_LAB_NODE_IMAGE", STATE / "node/image"))
-TOOLS = Path(os.environ.get("RKE2W_LAB_KUBE_TOOLS", STATE / "kube/tools"))
-VERSION = "v1.37.1+rke2r1"
-DATA = "/var/lib/rancher/rke2"
-VIP = "192.168.42.4"
-JOIN = f"https://{VIP}:9345"
-UNINITIALIZED = "node.cloudprovider.kubernetes.io/uninitialized"
+from bridge.machine import Equipment
+from bridge.web import MIRROR_HOST
+from harness import BRIDGE, CHECKOUT, LAB, on_node, run
+from real.releases import Releases
 
-KUBE_VIP = f"""
-apiVersion: v1
-kind: Pod
-metadata: {{name: kube-vip, namespace: kube-system}}
-spec:
-  hostNetwork: true
-  hostAliases: [{{ip: 127.0.0.1, hostnames: [kubernetes]}}]
-  volumes: [{{name: config, hostPath: {{path: /etc/rancher/rke2/rke2.yaml, type: File}}}}]
-  containers:
-    - name: kube-vip
-      image: ghcr.io/kube-vip/kube-vip:v1.2.3
-      args: [manager]
-      securityContext: {{capabilities: {{add: [NET_ADMIN, NET_RAW]}}}}
-      volumeMounts: [{{name: config, mountPath: /etc/kubernetes/admin.conf}}]
-      env:
-        - {{name: address, value: {VIP}}}
-        - {{name: vip_nodename, valueFrom: {{fieldRef: {{fieldPath: spec.nodeName}}}}}}
-        - {{name: cp_enable, value: "true"}}
-        - {{name: vip_arp, value: "true"}}
-        - {{name: vip_leaderelection, value: "true"}}
-"""
-CILIUM = """
-apiVersion: helm.cattle.io/v1
-kind: HelmChartConfig
-metadata: {name: rke2-cilium, namespace: kube-system}
-spec:
-  valuesContent: "{kubeProxyReplacement: true, k8sServiceHost: localhost, k8sServicePort: 6443}"
-"""
-CLOUD_CONTROLLER = """
-apiVersion: helm.cattle.io/v1
-kind: HelmChart
-metadata: {name: cloud, namespace: kube-system}
-spec: {chart: openstack-cloud-controller-manager, bootstrap: true}
-"""
-ON_SERVERS = """
----
-apiVersion: helm.cattle.io/v1
-kind: HelmChartConfig
-metadata: {name: cloud, namespace: kube-system}
-spec: {values: {nodeSelector: {node-role.kubernetes.io/control-plane: "true"}}}
-"""
-GUARDED_POD = """
-apiVersion: v1
-kind: Pod
-metadata: {{name: guarded, labels: {{app: guarded}}}}
-spec: {{nodeName: {node}, containers: [{{name: app, image: none}}]}}
----
-apiVersion: policy/v1
-kind: PodDisruptionBudget
-metadata: {{name: guarded}}
-spec: {{minAvailable: 1, selector: {{matchLabels: {{app: guarded}}}}}}
-"""
+DATA = "/var/lib/rancher/rke2"
+CONFIG = "/etc/rancher/rke2/config.yaml.d"
+KUBECONFIG = "/etc/rancher/rke2/rke2.yaml"
+SCRIPTS = CHECKOUT / "engine/src/node/ssh/scripts"
+FIRST_BOOT_FILES = CHECKOUT / "engine/src/render/first_boot/files"
+# As in engine/src/node/ssh/command.rs.
+LOADER = 'export LC_ALL=C; IFS= read -rd "" script && eval "$script"'
 
 
 def can_grow_mounted_ext4():
@@ -81,142 +27,182 @@ def can_grow_mounted_ext4():
     return bool(int(bounds, 16) >> 24 & 1)
 
 
-def lab(*arguments, stdin="", check=True):
-    env = {"RKE2W_LAB_NODE_DIR": str(STATE / "standin"), "RKE2W_LAB_NODE_IMAGE": str(IMAGE)}
-    done = subprocess.run(
-        [LAB / "node", *arguments],
-        env=os.environ | env,
-        input=stdin,
-        capture_output=True,
-        text=True,
-        timeout=300,
-    )
-    assert not (check and done.returncode), done.stdout + done.stderr
-    return done.stdout.strip()
-
-
-def eventually(probe, seconds=180):
+def eventually(probe, seconds=600):
+    """Returns the probe's first true result. Each probe starts processes, so they are seldom."""
     deadline = time.monotonic() + seconds
     while not (found := probe()):
-        assert time.monotonic() < deadline, "still not so at the deadline"
-        time.sleep(2)
+        assert time.monotonic() < deadline, f"still not so after {seconds} s"
+        time.sleep(3)
     return found
 
 
+def facts(output, name):
+    """The rest of each line of a script's output that starts with the word `name`."""
+    lines = (line.partition(" ") for line in output.splitlines())
+    return [rest for first, _, rest in lines if first == name]
+
+
+def rows(output, name):
+    return [json.loads(fact) for fact in facts(output, name)]
+
+
+class TaskError(Exception):
+    """A script of the engine's ended with an error. The message is what it complained of."""
+
+
 class Node:
-    def __init__(self, name, host, role):
-        self.name, self.ip, self.role = name, f"192.168.42.{host}", role
+    def __init__(self, name, address, role):
+        self.name, self.address, self.role = name, address, role
+
+    # The machine
+
+    def control(self, verb, *arguments):
+        run(LAB / "node", verb, self.name, *arguments)
+
+    def boot(self, user_data, kubernetes_programs):
+        programs = None if Releases.from_environment() else kubernetes_programs
+        equipment = Equipment(BRIDGE / "node-files", programs).boot_options()
+        self.control("boot", "--user-data", user_data, "--ip", self.address, *equipment)
+
+    def install(self, version):
+        """What the first boot of rke2w's own machines does."""
+        for tool in ("install-rke2", "download"):
+            self.put(f"/usr/local/lib/rke2w/{tool}", (FIRST_BOOT_FILES / f"{tool}.sh").read_text())
+        self.put("/etc/rke2w/egress.conf", f"RKE2_MIRROR=https://{MIRROR_HOST}/rke2\n")
+        self.sh(f"chmod +x /usr/local/lib/rke2w/*; /usr/local/lib/rke2w/install-rke2 {version}")
+        self.put("/var/lib/rke2w/prepared", "")
+
+    def wipe(self):
+        """Leaves nothing of the cluster. The images stay, as pulling them is slow."""
+        self.sh(
+            f"""systemctl disable rke2-server rke2-agent
+            rke2-killall.sh
+            rm -rf /etc/rancher {DATA}/{{bin,server,force-restart}}
+            [[ ! -d {DATA}/agent ]] ||
+              find {DATA}/agent -mindepth 1 -maxdepth 1 ! -name containerd -exec rm -rf {{}} +"""
+        )
 
     def sh(self, script, **options):
-        return lab("exec", self.name, "sh", "-ec", script, **options)
+        return on_node(self.name, script, **options).stdout.strip()
+
+    def refusal(self, command):
+        """What a command that must fail prints."""
+        return self.sh(f"! {command} 2>&1")
 
     def put(self, path, text):
         folder = Path(path).parent
-        self.sh(f"mkdir -p {folder}; cat >{folder}/.new; mv {folder}/.new {path}", stdin=text)
+        self.sh(f"mkdir -p {folder}; cat >{folder}/.new; mv {folder}/.new {path}", input=text)
 
-    def configure(self):
-        config = {"node-name": self.name, "node-ip": self.ip, "cloud-provider-name": "external"}
-        if self.role == "server":
-            config |= {
-                "token": "server-secret",
-                "agent-token": "agent-secret",
-                "tls-san": ["api.example"],
-                "cni": "cilium",
-                "disable-kube-proxy": True,
-                "disable-cloud-controller": True,
-                "disable": ["rke2-security-responder"],
-                "ingress-controller": "none",
-            }
-            self.put("/etc/rancher/rke2/config.yaml.d/20-vip.yml", f"tls-san+: {VIP}")
-        self.put("/etc/rancher/rke2/config.yaml.d/10-base.yaml", yaml.safe_dump(config))
+    def configure(self, drop_in, settings):
+        self.put(f"{CONFIG}/{drop_in}.yaml", yaml.safe_dump(settings))
 
-    def start(self, **changes):
-        """Restarts on the usual settings and these changes. `logs` looks only at what follows."""
-        self.configure()
-        self.sh(f"systemctl stop rke2-{self.role}")
-        self.since = int(time.time()) + 1
-        changes = {key.replace("_", "-"): value for key, value in changes.items()}
-        self.put("/etc/rancher/rke2/config.yaml.d/30-test.yaml", yaml.safe_dump(changes))
-        self.sh(f"sleep 1; systemctl enable --now --no-block rke2-{self.role}")
+    def journal(self):
+        return self.sh(f"journalctl --unit rke2-{self.role} --output cat")
 
-    def wipe(self):
-        self.sh(f"rke2-killall.sh; rm -rf {DATA} /etc/rancher", check=False)
-        self.sh("systemctl disable rke2-server rke2-agent; test ! -e /etc/rancher")
+    def has_address(self, address):
+        return bool(self.sh(f"ip -4 address show to {address}/32"))
 
-    def unit(self, field):
-        return self.sh(f"systemctl show --value -p {field} rke2-{self.role}")
+    # The engine's scripts
 
-    def comes_up(self):
-        eventually(lambda: self.unit("ActiveState") == "active")
+    def run_script(self, text, *arguments, stdin=""):
+        for library in ("prelude.sh", "detach.sh", "etcd.sh"):
+            text = text.replace(f". {library}\n", (SCRIPTS / "tasks" / library).read_text(), 1)
+        command = ("sudo", "-n", "bash", "-c", LOADER, "rke2w", *arguments)
+        return run(LAB / "node", "exec", self.name, *command, input=f"{text}\0{stdin}", check=False)
 
-    def logs(self, text):
-        journal = f"journalctl -u rke2-{self.role} -o cat --since @{self.since}"
-        eventually(lambda: text in self.sh(journal), 90)
+    def script(self, name, *arguments, stdin=""):
+        done = self.run_script((SCRIPTS / f"{name}.sh").read_text(), *arguments, stdin=stdin)
+        if done.returncode:
+            raise TaskError(done.stderr)
+        return done.stdout.strip()
+
+    def attempt(self, task, *arguments, stdin=""):
+        """One call of a task, with the arguments that engine/src/node/ssh/tasks.rs gives it."""
+        answer = self.script(f"tasks/{task}", *arguments, stdin=stdin)
+        print(self.name, task, answer)
+        return answer
+
+    def perform(self, task, *arguments, stdin=""):
+        """Waits for a task's end, twice: the engine may ask again for one that is over."""
+        for _ in range(2):
+            eventually(lambda: self.attempt(task, *arguments, stdin=stdin) == "done")
+
+    def waits(self, for_what, task, *arguments):
+        """Returns the task's answer once it says that it waits for this."""
+
+        def answer_if_waiting():
+            answer = self.attempt(task, *arguments)
+            assert answer != "done"
+            return any(for_what in fact for fact in facts(answer, "waiting")) and answer
+
+        return eventually(answer_if_waiting, 120)
+
+    def inspect(self, fact):
+        return facts(self.script("inspect"), fact)
+
+    def begin_start(self):
+        """Starts or restarts RKE2, as the engine does after a push."""
+        self.perform("fall-behind", f"restart-{time.time_ns()}")
+        self.script("start", self.role)
+
+    def await_active(self):
+        eventually(lambda: self.inspect("unit") == ["active"])
+
+    def start(self):
+        self.begin_start()
+        self.await_active()
+
+    def await_rejection(self, text):
+        """Waits until `inspect` quotes a line of RKE2's journal that has this text."""
+        eventually(lambda: text in self.inspect("unit")[0], 300)
+
+    # Kubernetes and etcd, from a server
 
     def kubectl(self, arguments, **options):
-        flags = "--kubeconfig /etc/rancher/rke2/rke2.yaml --request-timeout 10s -n kube-system"
+        flags = f"--kubeconfig {KUBECONFIG} --request-timeout 30s --namespace kube-system"
         return self.sh(f"{DATA}/bin/kubectl {flags} {arguments}", **options)
 
     def get(self, what):
-        return json.loads(self.kubectl(f"get {what} -o json", check=False) or "{}")
+        """Empty if there is no such object. It waits for an API that does not answer."""
 
-    def condition(self, node, kind):
-        conditions = self.get(f"node {node.name}").get("status", {}).get("conditions", [])
-        return next((c for c in conditions if c["type"] == kind), {})
+        def answer():
+            text = self.kubectl(f"get {what} --ignore-not-found -o json && echo .", check=False)
+            return text.endswith(".") and text
 
-    def sees(self, node, kind, status="True"):
-        eventually(lambda: self.condition(node, kind).get("status") == status)
+        return json.loads(eventually(answer, 180).removesuffix(".") or "{}")
 
-    def taints(self, node):
-        return [t["key"] for t in self.get(f"node {node.name}")["spec"].get("taints", [])]
+    def sees(self, node, condition, status="True"):
+        def holds():
+            conditions = self.get(f"node {node.name}").get("status", {}).get("conditions", [])
+            return (condition, status) in ((it["type"], it["status"]) for it in conditions)
+
+        eventually(holds)
+
+    def try_etcdctl(self, arguments):
+        text = '. prelude.sh\n. etcd.sh\npatience=60 etcdctl "$@"'
+        return self.run_script(text, *shlex.split(arguments))
 
     def etcdctl(self, arguments):
-        tls = f"{DATA}/server/tls/etcd/server"
-        flags = f"--cacert {tls}-ca.crt --cert {tls}-client.crt --key {tls}-client.key"
-        return self.sh(f"/opt/rke2-standin/bin/etcdctl {flags} {arguments}")
+        def success():
+            done = self.try_etcdctl(arguments)
+            return done.returncode == 0 and done
 
-    def stored_secret(self, name):
-        return self.etcdctl(f"get /registry/secrets/kube-system/{name} | tr -cd '[:print:]'")
+        return eventually(success, 120).stdout
 
     def members(self):
-        members = json.loads(self.etcdctl("member list -w json"))["members"]
-        return sorted(m["name"][:-9] for m in members if not m.get("isLearner"))
+        return json.loads(self.etcdctl("member list --write-out json"))["members"]
+
+    def voters(self):
+        """The names of their nodes."""
+        names = (member["name"] for member in self.members() if not member.get("isLearner"))
+        return sorted(name.rpartition("-")[0] for name in names)
+
+    def container_process(self, name):
+        """The process ID of one of the static pods' containers."""
+        crictl = f"CRI_CONFIG_FILE={DATA}/agent/etc/crictl.yaml {DATA}/bin/crictl"
+        container = self.sh(f"{crictl} ps --quiet --state running --name '^{name}$'")
+        template = "--output go-template --template '{{.info.pid}}'"
+        return int(self.sh(f"{crictl} inspect {template} {container}"))
 
     def ca_hash(self):
         return self.sh(f"sha256sum {DATA}/server/tls/server-ca.crt").split()[0]
-
-    def has_vip(self):
-        return f"{VIP}/32" in self.sh("ip -4 address")
-
-    def etcd_health(self):
-        return self.sh("curl -sm 10 http://127.0.0.1:2381/health", check=False)
-
-
-def vip_answers():
-    return lab("client", "curl", "-skm3", "--noproxy", "*", f"{JOIN}/cacerts", check=False)
-
-
-def build_release(version, folder):
-    arguments = ("--version", version, "--tools", TOOLS, "--out", folder)
-    subprocess.run([sys.executable, LAB / "standin/release.py", *arguments], check=True)
-
-
-@contextlib.contextmanager
-def booted(nodes, release):
-    """Each has the stand-in installed, and the folder `release` as /opt/release."""
-    build_release(VERSION, release)
-    (release / "user-data").write_text("#cloud-config\nhostname: not-the-node-name\n")
-    binds = ("--bind", f"{TOOLS}/bin:/opt/rke2-standin/bin", "--bind", f"{release}:/opt/release")
-    lab("down")
-    try:
-        for node in nodes:
-            lab("boot", node.name, "--user-data", release / "user-data", "--ip", node.ip, *binds)
-        for node in nodes:
-            lab("wait", node.name)
-            node.sh(
-                "cd /opt/release; sha256sum -c sha256sum-amd64.txt;"
-                "tar -xzf rke2.linux-amd64.tar.gz -C /usr/local; systemctl daemon-reload"
-            )
-        yield
-    finally:
-        lab("down")

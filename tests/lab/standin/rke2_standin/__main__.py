@@ -26,25 +26,21 @@ def main(arguments: list[str]) -> None:
             (reset.run if settings.flag("cluster-reset") else server.run)(settings)
         case ["agent", *flags]:
             agent.run(config.load("agent", flags))
-        case ["etcd-snapshot", "save" | "ls" | "list" | "delete" | "prune" as operation, *words]:
+        case ["etcd-snapshot", "save" | "ls" | "delete" as operation, *words]:
             snapshots.command(operation, words)
-        case ["token", "rotate", *words]:
-            rotations.rotate_token(words)
-        case ["certificate", "rotate", *words]:
-            rotations.rotate_certificates(words)
-        case ["certificate", "check", *words]:
-            rotations.check_certificates(words)
-        case ["secrets-encrypt", "rotate-keys", *words]:
-            rotations.rotate_keys(words)
-        case ["secrets-encrypt", "status", *words]:
-            rotations.encryption_status(words)
+        case ["certificate", "rotate"]:
+            rotations.rotate_certificates()
+        case ["secrets-encrypt", "rotate-keys"]:
+            rotations.rotate_keys()
+        case ["secrets-encrypt", "status"]:
+            rotations.encryption_status()
         case ["standin-crictl", *words]:
             crictl.run(words)
         case ["standin-kube-vip", manifest, node_name]:
             signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))  # to release the Lease
             vip.run(manifest, node_name)
-        case [command, *_]:
-            raise FatalError(f"rke2 {command} is not in the stand-in")
+        case [_, *_]:
+            raise FatalError(f"rke2 {' '.join(arguments[:2])} is not in the stand-in")
         case _:
             raise FatalError("usage: rke2 COMMAND | --version")
 

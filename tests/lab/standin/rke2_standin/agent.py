@@ -33,8 +33,8 @@ def run(config: Config) -> None:
     identity = register(config, lambda: connect()[0])
     supervisor, _ = until_done("Failed to validate connection to cluster", connect)
     balancer = Balancer(supervisor, Client("", tls(ca, identity)), known)
-    until_done("Waiting for API server to become available", balancer.probe_all, 5)
-    every(10, "Failed to connect to proxy", balancer.probe_all)
+    until_done("Waiting for API server to become available", balancer.choose_server, 5)
+    every(10, "Failed to connect to proxy", balancer.choose_server)
     Kubelet(config, balancer.api, balancer.supervisor).start()
     host.notify_ready("rke2 agent is up and running")
     signal.pause()
@@ -48,8 +48,7 @@ class Balancer:
         self.api = api
         self.addresses = addresses
 
-    def probe_all(self) -> None:
-        """Fails unless every live server answers on both ports, so that a firewall's gap shows."""
+    def choose_server(self) -> None:
         failures = []
         try:
             listed = self.supervisor.call("GET", "/v1-rke2/apiservers")["addresses"]
@@ -69,5 +68,5 @@ class Balancer:
                 failures.append(str(error))
             else:
                 self.supervisor.url, self.api.url = supervisor.url, api.url
-        if failures or not self.addresses:
-            raise OSError("; ".join(failures) or "no API server is listed")
+                return
+        raise OSError("; ".join(failures) or "no API server is listed")

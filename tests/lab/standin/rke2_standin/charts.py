@@ -14,17 +14,8 @@ HELM = "/apis/helm.cattle.io/v1"
 DIGEST = "helmcharts.helm.cattle.io/configHash"
 
 
-def merge(base: Json, over: Json) -> Json:
-    """As Helm does it: maps merge, lists replace, and null deletes."""
-    merged = dict(base)
-    for key, value in over.items():
-        both_maps = isinstance(value, dict) and isinstance(merged.get(key), dict)
-        merged[key] = merge(merged[key], value) if both_maps else value
-    return {key: value for key, value in merged.items() if value is not None}
-
-
-def values(api: Client, chart: Json, defaults: Json) -> Json:
-    """Raises ValueError for what would fail the Job."""
+def values(api: Client, chart: Json) -> list[Json]:
+    """From each of their sources. Raises ValueError for what would fail the Job."""
     name, namespace = chart["metadata"]["name"], chart["metadata"]["namespace"]
     config = api.find(f"{HELM}/namespaces/{namespace}/helmchartconfigs/{name}") or {}
     layers = []
@@ -37,15 +28,7 @@ def values(api: Client, chart: Json, defaults: Json) -> Json:
                     layers.append(parse(b64decode(data[key])))
                 elif not source.get("ignoreUpdates"):
                     raise ValueError(f"no key {key} in Secret {namespace}/{source['name']}")
-    for dotted, value in (chart.get("spec", {}).get("set") or {}).items():
-        layer = {"true": True, "false": False}.get(str(value), value)
-        for key in reversed(dotted.split(".")):
-            layer = {key: layer}
-        layers.append(layer)
-    merged = defaults
-    for layer in layers:
-        merged = merge(merged, layer)
-    return merged
+    return layers
 
 
 def parse(text: str | bytes) -> Json:
@@ -68,22 +51,17 @@ def job_path(chart: Json) -> str:
     return f"/apis/batch/v1/namespaces/{metadata['namespace']}/jobs/helm-install-{metadata['name']}"
 
 
-def installed_values(api: Client, chart: Json, defaults: Json) -> Json | None:
-    if not kube.holds(api.find(job_path(chart)) or {}, "Complete"):
-        return None
-    try:
-        return values(api, chart, defaults)
-    except ValueError:
-        return None
+def is_installed(api: Client, chart: Json) -> bool:
+    return kube.holds(api.find(job_path(chart)) or {}, "Complete")
 
 
 def reconcile(api: Client, nodes: list[Json]) -> None:
-    has_worker = any(kube.holds(node, "Ready") and kube.fits(node, {}, []) for node in nodes)
+    has_worker = any(kube.holds(node, "Ready") and kube.is_untainted(node) for node in nodes)
     problems = []
     for chart in api.items(f"{HELM}/helmcharts"):
         spec, wanted = chart.get("spec", {}), None
         try:
-            wanted = values(api, chart, {})
+            wanted = values(api, chart)
             if not (spec.get("chart") or spec.get("chartContent")):
                 raise ValueError("it names no chart")
             target = spec.get("targetNamespace")

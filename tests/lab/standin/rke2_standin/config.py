@@ -43,6 +43,7 @@ DEFAULTS = CRITICAL | {
     "cni": "canal",
     "etcd-s3-insecure": "false",
     "etcd-s3-region": "us-east-1",
+    "etcd-s3-retention": "5",
     "etcd-s3-skip-ssl-verify": "false",
     "etcd-s3-timeout": "5m",
     "etcd-snapshot-name": "etcd-snapshot",
@@ -69,7 +70,7 @@ CIS_SYSCTLS = (
 
 # To accept one of these and do nothing would let a test pass that proves nothing.
 ABSENT = re.compile(
-    r"etcd-snapshot-reconcile-interval|datastore-.*|data-dir|with-node-id"
+    r"etcd-s3-config-secret|datastore-.*|data-dir|with-node-id"
     r"|(agent-)?token-file|disable-(agent|apiserver|controller-manager|etcd)"
     r"|write-kubeconfig(-group|-name)?|(advertise|bind)-address"
 )
@@ -121,10 +122,15 @@ def read(role: Role, given: dict[str, list[str]]) -> Config:
     for path in filter(Path.is_file, [main, *drop_ins]):
         for entry, items in parse_file(path).items():
             key = entry.removesuffix("+")
-            check(role, key, items, str(path))
+            if not is_known(role, key):
+                log("warning", f"Unknown flag --{key} found in {path}, skipping")
+                continue
+            check(key, items, str(path))
             values[key] = (values.get(key, []) if entry != key else []) + items
     for key, items in given.items():
-        check(role, key, items, "the command line")
+        if not is_known(role, key):
+            raise FatalError(f"flag provided but not defined: -{key}")
+        check(key, items, "the command line")
         values[key] = values.get(key, []) + items
     for key, variable in VARIABLES.items():
         if key not in values and variable in os.environ:
@@ -197,9 +203,11 @@ def parse_file(path: Path) -> dict[str, list[str]]:
     return entries
 
 
-def check(role: Role, key: str, items: list[str], place: str) -> None:
-    if role not in KEYS.get(key, {}).get("roles", []):
-        raise FatalError(f"Unknown flag --{key} found in {place}: not a key of rke2 {role}")
+def is_known(role: Role, key: str) -> bool:
+    return role in KEYS.get(key, {}).get("roles", [])
+
+
+def check(key: str, items: list[str], place: str) -> None:
     if ABSENT.fullmatch(key):
         raise FatalError(f"--{key}, found in {place}, is not in the stand-in")
     kind = KEYS[key]["type"]

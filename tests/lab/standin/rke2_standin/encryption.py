@@ -5,7 +5,6 @@ import re
 import secrets
 import time
 from base64 import b64encode
-from collections.abc import Callable
 from dataclasses import dataclass
 from hashlib import sha256
 from http import HTTPStatus
@@ -70,16 +69,10 @@ class Encryption:
         return "hash does not match between {} and {}".format(*hashes.values())
 
     def status(self) -> Json:
-        active, *inactive = (f"AES-CBC {key['name']}" for key in keys())
-        mismatch = self.mismatch()
-        return (
-            {"stage": stage(), "activekey": active, "enable": True}
-            | ({"hasherror": mismatch} if mismatch else {"hashmatch": True})
-            | ({"inactivekeys": inactive} if inactive else {})
-        )
+        return {"stage": stage(), "hashes": self.mismatch() or "All hashes match"}
 
-    def begin_rotation(self) -> Callable[[], None]:
-        """Returns the long part. Until they restart, other servers cannot read what it rewrites."""
+    def rotate(self) -> None:
+        """Until they restart, other servers cannot read the Secrets that this rewrites."""
         if mismatch := self.mismatch():
             raise OSError(mismatch)
         if stage() not in ("start", "reencrypt_finished"):
@@ -87,15 +80,11 @@ class Encryption:
         reloads, key = self.reloads(), new_key(f"aescbckey-{now()}")
         configure([key, *keys()], "reencrypt_active")
         self.annotate()
-
-        def finish() -> None:
-            # The API server looks at its file once a minute.
-            while until_done("Waiting for the API server's metrics", self.reloads) == reloads:
-                time.sleep(5)
-            until_done("Failed to reencrypt secrets", self.rewrite_secrets)
-            configure([key], "reencrypt_finished")
-
-        return finish
+        # The API server looks at its file once a minute.
+        while until_done("Waiting for the API server's metrics", self.reloads) == reloads:
+            time.sleep(5)
+        until_done("Failed to reencrypt secrets", self.rewrite_secrets)
+        configure([key], "reencrypt_finished")
 
     def reloads(self) -> int:
         return sum(map(int, RELOADS.findall(self.api.text("GET", "/metrics"))))

@@ -30,7 +30,3 @@ HelmChart:
     targetNamespace: string
     timeout: string
     version: string
-ETCDSnapshotFile:
-  group: k3s.cattle.io
-  scope: Cluster
-  spec: {snapshotName: string, nodeName: string, location: string}

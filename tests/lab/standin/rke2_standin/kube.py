@@ -45,18 +45,5 @@ def condition_patch(thing: Json, kind: str, status: bool, reason: str, message: 
     return {"metadata": unchanged(thing), "status": {"conditions": [*others, wanted | times]}}
 
 
-def fits(node: Json, selector: Json, tolerations: list[Json]) -> bool:
-    """Whether the scheduler would consider this node for a pod."""
-    taints = [t for t in node["spec"].get("taints", []) if t["effect"] != "PreferNoSchedule"]
-    return selector.items() <= node["metadata"].get("labels", {}).items() and all(
-        any(tolerates(toleration, taint) for toleration in tolerations) for taint in taints
-    )
-
-
-def tolerates(toleration: Json, taint: Json) -> bool:
-    if toleration.get("effect") not in (None, "", taint["effect"]):
-        return False
-    if toleration.get("operator") == "Exists":
-        return toleration.get("key") in (None, "", taint["key"])
-    same_value = toleration.get("value", "") == taint.get("value", "")
-    return bool(toleration.get("key") == taint["key"] and same_value)
+def is_untainted(node: Json) -> bool:
+    return all(taint["effect"] == "PreferNoSchedule" for taint in node["spec"].get("taints", []))

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from hashlib import sha256
 from pathlib import Path
 
@@ -32,7 +33,7 @@ def create_definitions(api: Client) -> None:
             schema = {"openAPIV3Schema": {"type": "object", "properties": properties}}
             spec = {
                 "group": group,
-                "scope": described.get("scope", "Namespaced"),
+                "scope": "Namespaced",
                 "names": {"kind": kind, "plural": plural},
                 "versions": [{"name": "v1", "served": True, "storage": True, "schema": schema}],
             }
@@ -98,8 +99,19 @@ def objects_in(printed: str) -> list[Json]:
     return list(found["items"]) if found["kind"] == "List" else [found]
 
 
+def check_syntax(text: str) -> None:
+    """Unlike kubectl, RKE2 takes a document that starts with a brace for JSON and nothing else."""
+    for document in re.split(r"\n---.*\n", text):
+        if document.lstrip().startswith("{"):
+            try:
+                json.loads(document)
+            except ValueError as error:
+                raise OSError(f"invalid character in JSON: {error}") from error
+
+
 def apply(text: str) -> list[Json]:
     """Returns enough of each object to delete it."""
+    check_syntax(text)
     try:
         options = ("--server-side", "--force-conflicts", "--validate=false", "--output=json")
         applied = objects_in(kubectl("apply", *options, stdin=text))

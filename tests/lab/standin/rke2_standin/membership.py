@@ -10,8 +10,6 @@ from .web import Client
 
 NAME = "etcd.rke2.cattle.io/node-name"
 ADDRESS = "etcd.rke2.cattle.io/node-address"
-REMOVE = "etcd.rke2.cattle.io/remove"
-REMOVED = "etcd.rke2.cattle.io/removed-node-name"
 ROLE = "node-role.kubernetes.io/etcd"
 FINALIZER = "wrangler.cattle.io/managed-etcd-controller"
 # The leader's server polls where RKE2's watches, so it gets a head start.
@@ -58,13 +56,11 @@ class Membership:
                     self.known = []
                 return
 
-    def retire_if_asked(self) -> None:
+    def retire_if_deleted(self) -> None:
         """RKE2 does not wait to see whether the member has gone, or could."""
         node = self.api.find(f"{kube.NODES}/{self.etcd.config.node_name}")
-        metadata = node["metadata"] if node else {}
-        is_leaving = metadata.get("annotations", {}).get(REMOVE) == "true"
-        if not node or is_leaving or "deletionTimestamp" in metadata:
-            log("info", "Local Node deleted or removed from etcd cluster, cleaning up static pods")
+        if not node or "deletionTimestamp" in node["metadata"]:
+            log("info", "This server's Node was deleted: deleting the control plane's static pods")
             time.sleep(RETIREMENT_SECONDS)
             pods.withdraw(*pods.OWN)
 
@@ -73,13 +69,7 @@ class Membership:
         path = f"{kube.NODES}/{metadata['name']}"
         annotations = metadata.get("annotations", {})
         member = next((m for m in self.known if m.name == annotations.get(NAME)), None)
-        deleted = "deletionTimestamp" in metadata
-        change: Json
-        if deleted and (REMOVED in annotations or {NAME, ADDRESS} <= annotations.keys()):
-            change = {"finalizers": [f for f in metadata["finalizers"] if f != FINALIZER]}
-        elif annotations.get(REMOVE) == "true" and {NAME, ADDRESS} <= annotations.keys():
-            change = {"annotations": {REMOVED: annotations[NAME], NAME: None, ADDRESS: None}}
-        else:
+        if "deletionTimestamp" not in metadata or not {NAME, ADDRESS} <= annotations.keys():
             reason, message = self.standing(member)
             is_voter = reason == "MemberNotLearner"
             if patch := kube.condition_patch(node, "EtcdIsVoter", is_voter, reason, message):
@@ -88,7 +78,8 @@ class Membership:
         if member:
             log("info", f"Removing name={member.name} from etcd")
             self.etcd.call("cluster/member/remove", {"ID": member.id})
-        self.api.call("PATCH", path, {"metadata": change})
+        others = [finalizer for finalizer in metadata["finalizers"] if finalizer != FINALIZER]
+        self.api.call("PATCH", path, {"metadata": {"finalizers": others}})
 
     def standing(self, member: Member | None) -> tuple[str, str]:
         if not member:

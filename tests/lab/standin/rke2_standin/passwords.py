@@ -6,6 +6,7 @@ from datetime import datetime
 from hashlib import sha256
 
 from . import kube
+from .config import Config
 from .host import Json
 from .web import Client
 
@@ -23,6 +24,13 @@ def verify(api: Client, node_name: str, password: str) -> bool:
         "POST", SECRETS, {"metadata": {"name": name}, "type": TYPE, "immutable": True, "data": data}
     )
     return secret.get("data") == data
+
+
+def forget(api: Client, config: Config) -> None:
+    """After a reset, the server's own name may have another machine's password."""
+    path = f"{SECRETS}/{config.node_name}{SUFFIX}"
+    if api.find(path):
+        api.call("DELETE", path)
 
 
 def tie_to_nodes(api: Client, nodes: list[Json]) -> None:

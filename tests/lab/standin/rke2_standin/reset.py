@@ -67,11 +67,12 @@ def check(config: Config) -> None:
             "cannot perform cluster-reset while server URL is set - "
             "remove server from configuration before resetting"
         )
-    if not (config.text("token") or tokens.SERVER.exists()):
+    is_restore = bool(config.text("cluster-reset-restore-path"))
+    if is_restore and not (config.text("token") or tokens.SERVER.exists()):
         raise FatalError(
             f"{tokens.SERVER} does not exist, please pass --token to complete the restoration"
         )
-    if RESET_FLAG.exists():
+    if RESET_FLAG.exists() and not is_restore:
         raise FatalError(
             "Managed etcd cluster membership was previously reset, please remove the cluster-reset "
             "flag and start rke2 normally. If you need to perform another cluster reset, you must "
@@ -87,7 +88,7 @@ def fetch(config: Config) -> Path:
         name, file = str(file), snapshots.folder(config) / file.name
         file.parent.mkdir(0o700, parents=True, exist_ok=True)
         try:
-            Bucket.open(config, None).download(name, file)
+            Bucket.open(config).download(name, file)
         except OSError as error:
             raise FatalError(f"failed to download snapshot from S3: {error}") from error
     if not file.is_file():

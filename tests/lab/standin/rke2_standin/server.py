@@ -43,6 +43,7 @@ CONTROLLERS = (
 
 def run(config: Config) -> None:
     host.link_programs()
+    follows_reset = RESET_FLAG.exists()
     RESET_FLAG.unlink(missing_ok=True)
     token = tokens.of_server(config)
     agent_token = Token(
@@ -54,9 +55,9 @@ def run(config: Config) -> None:
     write(DATA / "server/agent-token", for_agents.secure(ca) + "\n")
 
     api = Client("https://127.0.0.1:6443", tls(ca, pki.ADMIN))
-    snapshots = Snapshots(config.node_name, api, token)
+    snapshots = Snapshots(config.node_name)
     encrypted = Encryption(config.node_name, api)
-    Supervisor(config, etcd, api, token, agent_token, snapshots, encrypted).listen()
+    Supervisor(config, etcd, api, token, agent_token, token, snapshots, encrypted).listen()
     membership = Membership(etcd, api)
     start_etcd(etcd, membership)
     until_done(
@@ -73,15 +74,17 @@ def run(config: Config) -> None:
     host.notify_ready("rke2 is up and running")
 
     every(15, "Failed to process config", manifests.Deployer(api, config).scan)
-    start_controllers(config, etcd, api)
+    start_controllers(etcd, api)
     supervisor, _ = until_done(
         "Waiting for supervisor", lambda: token.connect("https://127.0.0.1:9345")
     )
+    if follows_reset:
+        until_done("Waiting to delete the node password", partial(passwords.forget, api, config))
     identity = register(config, lambda: supervisor)
     Kubelet(config, Client(api.url, tls(ca, identity)), supervisor).start()
     until_done("Waiting to set etcd node labels and annotations", membership.mark_own_node)
     until_done("Waiting to set the encryption annotation", encrypted.annotate)
-    every(2, "Watching the local Node", membership.retire_if_asked)
+    every(2, "Watching the local Node", membership.retire_if_deleted)
     signal.pause()
 
 
@@ -181,7 +184,7 @@ def declare_controller_manager(config: Config) -> None:
     pods.declare("kube-controller-manager", flags | config.arguments("kube-controller-manager"))
 
 
-def start_controllers(config: Config, etcd: Etcd, api: Client) -> None:
+def start_controllers(etcd: Etcd, api: Client) -> None:
     """The cluster-wide controllers act only beside etcd's leader."""
 
     def start(name: str, step: Callable[[list[Json]], None]) -> None:
@@ -189,4 +192,4 @@ def start_controllers(config: Config, etcd: Etcd, api: Client) -> None:
 
     start("Node passwords", lambda nodes: passwords.tie_to_nodes(api, nodes))
     start("Helm controller", lambda nodes: charts.reconcile(api, nodes))
-    start("Cloud controller", lambda nodes: addons.initialize_nodes(api, config, nodes))
+    start("Cloud controller", lambda nodes: addons.initialize_nodes(api, nodes))

@@ -27,6 +27,8 @@ class Supervisor:
     api: Client
     server_token: Token
     agent_token: Token
+    # What etcd's bootstrap data is encrypted with. Only a rotation makes it differ.
+    storage_token: Token
     snapshots: Snapshots
     encryption: Encryption
 
@@ -40,7 +42,7 @@ class Supervisor:
             return HTTPStatus.UNAUTHORIZED, "not authorized"
         commands: dict[str, Callable[[Json], Json]] = {
             snapshots.PATH: self.snapshots.answer,
-            rotations.TOKEN_PATH: self.rotate_token,
+            "/v1-rke2/token": self.rotate_token,
             rotations.ROTATE_KEYS_PATH: self.rotate_keys,
             rotations.STATUS_PATH: lambda _: self.encryption.status(),
         }
@@ -73,20 +75,16 @@ class Supervisor:
         """Callers are still checked against the token that this server started with."""
         new = Token.parse(request["newToken"] or secrets.token_hex(16), "server")
         agent = self.agent_token if self.config.text("agent-token") else Token("node", new.password)
-        bootstrap.rotate(self.snapshots.token, new, agent)
+        bootstrap.rotate(self.storage_token, new, agent)
         write(tokens.SERVER, new.secure(pki.SERVER_CA.read_text()) + "\n")
-        self.snapshots.token = new
+        self.storage_token = new
         return {}
 
     def rotate_keys(self, _: Json) -> Json:
-        reencrypt = self.encryption.begin_rotation()
-
-        def finish() -> None:
-            reencrypt()
-            until_done("Failed to save the new key", lambda: bootstrap.save(self.snapshots.token))
-            until_done("Failed to set the encryption annotation", self.encryption.annotate)
-
-        threading.Thread(target=finish, daemon=True).start()
+        """It answers once the Secrets are encrypted anew."""
+        self.encryption.rotate()
+        until_done("Failed to save the new key", lambda: bootstrap.save(self.storage_token))
+        until_done("Failed to set the encryption annotation", self.encryption.annotate)
         return {}
 
     def listen(self) -> None:

@@ -56,6 +56,15 @@ class Token:
         return Client(url, tls(ca), {"Authorization": self.authorization}), ca
 
 
+def local_supervisor(timeout: float) -> Client:
+    """How RKE2's subcommands reach the server that runs beside them."""
+    supervisor, _ = Token.parse(SERVER.read_text().strip(), "server").connect(
+        "https://127.0.0.1:9345"
+    )
+    supervisor.timeout = timeout
+    return supervisor
+
+
 def of_server(config: Config) -> Token:
     saved = Token.parse(SERVER.read_text().strip(), "server").password if SERVER.exists() else ""
     given = Token.parse(config.text("token"), "server")

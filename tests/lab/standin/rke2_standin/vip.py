@@ -8,38 +8,17 @@ from pathlib import Path
 import yaml
 
 from . import host, kube, pki
-from .config import TRUE
-from .host import KUBECONFIG, FatalError, Json, log
+from .host import FatalError, Json, log
 from .web import Client, tls
 
 
 def settings(pod: Json, node_name: str) -> dict[str, str]:
-    """The pod's environment, provided that kube-vip could work as the pod stands."""
-    spec = pod["spec"]
-    container = spec["containers"][0]
+    """The pod's environment."""
+    container = pod["spec"]["containers"][0]
     env = {}
     for entry in container.get("env", []):
         source = entry.get("valueFrom", {}).get("fieldRef", {}).get("fieldPath")
         env[entry["name"]] = node_name if source == "spec.nodeName" else entry.get("value", "")
-    security = container.get("securityContext", {})
-    capabilities = set(security.get("capabilities", {}).get("add", []))
-    sources = {v["name"]: v.get("hostPath", {}).get("path") for v in spec.get("volumes", [])}
-    mounts = {m["mountPath"]: sources.get(m["name"]) for m in container.get("volumeMounts", [])}
-    aliases = {name: a["ip"] for a in spec.get("hostAliases", []) for name in a["hostnames"]}
-    can_network = security.get("privileged") or {"NET_ADMIN", "NET_RAW"} <= capabilities
-    has_login = mounts.get("/etc/kubernetes/admin.conf") == str(KUBECONFIG)
-    finds_api = aliases.get("kubernetes") == "127.0.0.1" or "kubernetes_addr" in env
-    needs = {
-        "the argument manager": "manager" in container.get("args", []),
-        "hostNetwork": spec.get("hostNetwork"),
-        "NET_ADMIN and NET_RAW": can_network,
-        f"{KUBECONFIG} at /etc/kubernetes/admin.conf": has_login,
-        "the host alias kubernetes or kubernetes_addr": finds_api,
-        "strings as env values": all(isinstance(value, str) for value in env.values()),
-        "address": env.get("address"),
-    } | {key: env.get(key) in TRUE for key in ("cp_enable", "vip_arp", "vip_leaderelection")}
-    if missing := [need for need, met in needs.items() if not met]:
-        raise FatalError(f"kube-vip needs: {', '.join(missing)}")
     return env
 
 
