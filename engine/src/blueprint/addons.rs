@@ -4,15 +4,12 @@ use super::{Sources, choose_from};
 use crate::problem::Findings;
 use crate::spec::Rke2Version;
 
-/// The first minor with the Gateway API CRDs in a chart of their own.
-const GATEWAY_API_SINCE: u32 = 37;
-
 pub(super) fn check(sources: &Sources, version: Rke2Version, findings: &mut Findings) {
     let (addons, has) = (&sources.cluster.addons, sources.profile.capabilities);
-    if addons.gateway_api_crd && version.minor() < GATEWAY_API_SINCE {
+    if addons.gateway_api_crd && !version.has_gateway_api_chart() {
         let problem = sources.problem("gateway_api_crd", format!("{version} does not bring the Gateway API CRDs"));
-        findings
-            .error(problem.hint(format!("use RKE2 1.{GATEWAY_API_SINCE} or newer, or list them under `manifests`")));
+        let hint = format!("set `rke2_version` to {}, or list the CRDs under `manifests`", Rke2Version::NEWEST);
+        findings.error(problem.hint(hint));
     }
 
     let optional = [

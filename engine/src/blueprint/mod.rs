@@ -295,7 +295,16 @@ fn default_image(profile: &Description, state: Option<&State>) -> Option<String>
 fn servers_version(sources: &Sources) -> Rke2Version {
     let written =
         sources.cluster.pools.iter().filter(|pool| pool.role == Role::Server).find_map(|pool| pool.rke2_version);
-    written.or(sources.pins().map(|pins| pins.rke2_version)).unwrap_or(Rke2Version::DEFAULT)
+    written.or(sources.pins().map(|pins| pins.rke2_version)).unwrap_or_else(|| default_version(sources.cluster))
+}
+
+/// The servers' version in a new cluster whose file gives them none.
+fn default_version(cluster: &Cluster) -> Rke2Version {
+    let default = Rke2Version::DEFAULT;
+    let lacks_gateway_api = cluster.addons.gateway_api_crd && !default.has_gateway_api_chart();
+    // No agent may be newer than the servers.
+    let has_newer_agents = cluster.pools.iter().any(|pool| pool.rke2_version > Some(default));
+    if lacks_gateway_api || has_newer_agents { Rke2Version::NEWEST } else { default }
 }
 
 /// Leaves out what is not set, so that a setting which a later rke2w adds is no change.

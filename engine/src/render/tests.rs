@@ -156,6 +156,16 @@ fn switches_reach_rke2() {
 }
 
 #[test]
+fn a_new_cluster_gets_the_default_version_unless_a_setting_needs_a_newer_one() {
+    let version = |more: &str| blueprint(more).pins.rke2_version.to_string();
+    let agents_at = |version| format!("  - {{ name: own, flavor: a2-ram4-disk20-perf1, rke2_version: {version} }}");
+    assert_eq!(version(""), "v1.36.3+rke2r1");
+    assert_eq!(version(&agents_at("v1.35.7+rke2r1")), "v1.36.3+rke2r1");
+    assert_eq!(version("gateway_api_crd: true"), "v1.37.1+rke2r1");
+    assert_eq!(version(&agents_at("v1.36.4+rke2r1")), "v1.37.1+rke2r1");
+}
+
+#[test]
 fn dns_and_metrics_follow_the_untainted_agents() {
     let pool = |rest| format!("  - {{ name: more, count: 4, flavor: a2-ram4-disk20-perf1, {rest} }}");
     for (more, replicas) in [(String::new(), 1), (pool("taints: a=b:NoSchedule"), 1), (pool("labels: {}"), 2)] {

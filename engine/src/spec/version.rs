@@ -25,8 +25,10 @@ pub struct Rke2Version {
 }
 
 impl Rke2Version {
-    /// For a new cluster whose file names none.
-    pub const DEFAULT: Self = Self { major: 1, minor: 37, patch: 1, revision: 1 };
+    /// The version of a new cluster whose file names none. It is one that the lab runs as the real program.
+    pub const DEFAULT: Self = Self { major: 1, minor: 36, patch: 3, revision: 1 };
+    /// The newest release that rke2w knows. A new cluster gets it when a setting needs more than the default.
+    pub const NEWEST: Self = Self { major: 1, minor: 37, patch: 1, revision: 1 };
 
     pub fn minor(self) -> u32 {
         self.minor
@@ -41,15 +43,20 @@ impl Rke2Version {
         matches!((self.minor, self.patch), (35, 7..) | (36, 3..) | (37.., _))
     }
 
+    /// Whether the release has the Gateway API CRDs in a chart of their own.
+    pub fn has_gateway_api_chart(self) -> bool {
+        self.minor >= 37
+    }
+
     /// Unlike parsing, which a state of any age goes through, this refuses what is too old.
     pub(super) fn read(field: &Field) -> Read<Self> {
         let version: Self = field.text()?.parse()?;
-        let newest = Self::DEFAULT;
+        let newest = Self::NEWEST;
         if version.is_too_old() {
             return Err(Problem::new(format!(
                 "{version} is older than v1.{OLDEST_MINOR}, the oldest that rke2w installs"
             ))
-            .hint(format!("use a newer release, such as {newest}")));
+            .hint(format!("use a newer release, such as {}", Self::DEFAULT)));
         }
         if (version.major, version.minor) > (newest.major, newest.minor) {
             field.warn(

@@ -144,8 +144,19 @@ async fn an_upgrade_takes_servers_in_turn_and_then_agents_in_batches() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_cluster_keeps_its_version_when_the_file_names_none() {
+    let model = built(&at("v1.37.1", &file(1, 1))).await;
+    assert_eq!(steps(&model, &file(1, 1)).await, [""; 0]);
+
+    // Only a new cluster chooses its version by its settings.
+    let model = built(&file(1, 1)).await;
+    let problem = failure(&model, &(file(1, 1) + "gateway_api_crd: true")).await;
+    assert!(problem.hint.unwrap().contains("set `rke2_version` to v1.37.1+rke2r1"));
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_skipped_minor_a_downgrade_and_agents_ahead_are_refused() {
-    let (old, new) = (built(&at("v1.35.7", &file(1, 1))).await, built(&file(1, 1)).await);
+    let (old, new) = (built(&at("v1.35.7", &file(1, 1))).await, built(&at("v1.37.1", &file(1, 1))).await);
     assert!(failure(&old, &at("v1.37.1", &file(1, 1))).await.message.contains("one minor at a time"));
     assert!(failure(&new, &at("v1.36.4", &file(1, 1))).await.message.contains("cannot go back a minor"));
     let agents_only = Intent { pool: Some("pool".into()), ..Intent::default() };

@@ -122,7 +122,7 @@ fn versions_compare_by_number() {
     let versions = ["v1.9.0+rke2r1", "v1.36.9+rke2r2", "v1.36.9+rke2r10", "v1.36.10+rke2r1", "v1.37.1+rke2r1"];
     let parsed: Vec<Rke2Version> = serde_json::from_value(json!(versions)).unwrap();
     assert!(parsed.is_sorted());
-    assert_eq!(parsed.last(), Some(&Rke2Version::DEFAULT));
+    assert_eq!(parsed.last(), Some(&Rke2Version::NEWEST));
 }
 
 #[test]
