@@ -119,9 +119,9 @@ fn refusals(more: &str) -> Vec<String> {
 #[test]
 fn cilium_values_merge_with_ours_and_open_their_ports() {
     let more =
-        "cilium_values: { operator: { rollOutPods: true }, encryption: { enabled: true }, hubble: { enabled: true } }";
+        "cilium_values: { operator: { rollOutPods: false }, encryption: { enabled: true }, hubble: { enabled: true } }";
     let values = chart_values(&files(more, "demo-server-1"), "cilium");
-    assert_eq!(values["operator"], read("{ replicas: 2, rollOutPods: true }"));
+    assert_eq!(values["operator"], read("{ replicas: 2, rollOutPods: false }"));
     assert_eq!(values["encryption"], read("{ enabled: true, type: wireguard }"));
     for port in ["udp 51871", "tcp 4244"] {
         let is_open = |more| host_rules(more, Role::Agent).contains(port);
@@ -129,8 +129,27 @@ fn cilium_values_merge_with_ours_and_open_their_ports() {
     }
 }
 
+/// Every switch of the chart rke2-cilium that replaces pods when their ConfigMap changes.
+const CILIUM_ROLL_OUT_SWITCHES: [&str; 6] = [
+    "rollOutCiliumPods",
+    "operator.rollOutPods",
+    "envoy.rollOutPods",
+    "hubble.relay.rollOutPods",
+    "hubble.ui.rollOutPods",
+    "standaloneDnsProxy.rollOutPods",
+];
+
 #[test]
-fn every_value_of_ciliums_that_we_set_is_one_that_users_may_not() {
+fn a_change_of_cilium_values_replaces_ciliums_pods() {
+    let more = "cilium_values: { hubble: { enabled: true, relay: { enabled: true } } }";
+    let values = chart_values(&files(more, "demo-server-1"), "cilium");
+    for switch in CILIUM_ROLL_OUT_SWITCHES {
+        assert_eq!(switch.split('.').fold(&values, |value, key| &value[key]), true, "{switch}");
+    }
+}
+
+#[test]
+fn users_may_set_no_cilium_value_of_ours_but_the_roll_out_switches() {
     fn paths(value: &Value, prefix: &str) -> Vec<String> {
         let Some(map) = value.as_mapping() else { return vec![prefix.trim_start_matches('.').to_owned()] };
         map.iter().flat_map(|(key, value)| paths(value, &format!("{prefix}.{}", key.as_str().unwrap()))).collect()
@@ -138,6 +157,7 @@ fn every_value_of_ciliums_that_we_set_is_one_that_users_may_not() {
     let mut set = paths(&chart_values(&files("", "demo-server-1"), "cilium"), "");
     // Offline, this profile knows no MTU.
     set.push("MTU".to_owned());
+    set.retain(|path| !CILIUM_ROLL_OUT_SWITCHES.contains(&path.as_str()));
     assert_eq!(
         set.into_iter().sorted().dedup().collect_vec(),
         spec::OUR_CILIUM_VALUES.map(|(path, _)| path).into_iter().sorted().collect_vec()
@@ -218,6 +238,16 @@ fn no_chart_is_uninstalled_when_its_upgrade_fails() {
         let files = files(&format!("rke2_version: v1.{version}+rke2r1"), "demo-server-1");
         let charts = files.values().filter(|text| text.contains("kind: HelmChart"));
         assert_eq!(charts.map(|text| read(text)["spec"]["failurePolicy"].clone()).collect_vec(), [policy; 5]);
+    }
+}
+
+#[test]
+fn the_providers_charts_win_over_kubectl_where_the_release_has_the_field() {
+    for (version, has_field) in [("35.6", false), ("35.7", true), ("36.2", false), ("36.3", true), ("37.0", true)] {
+        let files = files(&format!("rke2_version: v1.{version}+rke2r1"), "demo-server-1");
+        let charts = files.iter().filter(|(name, _)| name.starts_with("rke2w-chart-"));
+        let fields = charts.map(|(_, text)| read(text)["spec"].get("forceConflicts").and_then(Value::as_bool));
+        assert_eq!(fields.collect_vec(), [has_field.then_some(true); 2], "{version}");
     }
 }
 

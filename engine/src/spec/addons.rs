@@ -16,7 +16,7 @@ pub const KUBE_VIP: &str = "kube-vip";
 pub const COREDNS: &str = "coredns";
 pub const METRICS_SERVER: &str = "metrics-server";
 
-/// The values of Cilium's that rke2w sets, each with what decides it.
+/// The values of Cilium's chart that only rke2w may set, each with what decides it.
 pub const OUR_CILIUM_VALUES: [(&str, &str); 6] = [
     ("kubeProxyReplacement", "it follows `kube_proxy`"),
     ("k8sServiceHost", "Cilium reaches the API through each node's own port"),

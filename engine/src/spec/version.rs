@@ -43,6 +43,11 @@ impl Rke2Version {
         matches!((self.minor, self.patch), (35, 7..) | (36, 3..) | (37.., _))
     }
 
+    /// Whether the release's HelmCharts have the field `forceConflicts`. It came with the same releases as `retry`.
+    pub fn can_force_chart_conflicts(self) -> bool {
+        self.can_retry_charts()
+    }
+
     /// Whether the release has the Gateway API CRDs in a chart of their own.
     pub fn has_gateway_api_chart(self) -> bool {
         self.minor >= 37

@@ -34,7 +34,13 @@ fn cilium(renderer: &Renderer) -> Value {
         "k8sServicePort": API_PORT.to_string(),
         // Host ports need the portmap plugin only where Cilium does not replace kube-proxy.
         "cni": { "chainingMode": if blueprint.cluster.addons.kube_proxy { "portmap" } else { "none" } },
-        "operator": { "replicas": blueprint.servers().count().min(MOST_REPLICAS) },
+        // Cilium's pods read their ConfigMaps only at start, and most values change nothing else.
+        // Each of these switches puts the ConfigMap's checksum on the pods, so that a change replaces them.
+        "rollOutCiliumPods": true,
+        "operator": { "replicas": blueprint.servers().count().min(MOST_REPLICAS), "rollOutPods": true },
+        "envoy": { "rollOutPods": true },
+        "hubble": { "relay": { "rollOutPods": true }, "ui": { "rollOutPods": true } },
+        "standaloneDnsProxy": { "rollOutPods": true },
     });
     // Cilium would detect the MTU of whichever interface it picks.
     let mtu = match renderer.inventory.get(&blueprint.topology.network).map(|network| &network.spec) {

@@ -26,20 +26,21 @@ const UNIT_DROP_IN: &str = "/etc/systemd/system/rke2-server.service.d/rke2w-helm
 
 pub(super) fn files(renderer: &Renderer, blanks: &mut Blanks) -> Result<Vec<ManagedFile>, Problem> {
     let (addons, cluster) = (&renderer.addons, &renderer.blueprint.cluster);
-    let (mut objects, on_failure) = (Vec::new(), failure_policy(renderer.blueprint.pins.rke2_version));
+    let version = renderer.blueprint.pins.rke2_version;
+    let mut objects = Vec::new();
     for (name, values) in bundled::values(renderer) {
-        let spec = ("spec", json!({ "failurePolicy": on_failure, "valuesContent": yaml(&values)? }));
+        let spec = ("spec", json!({ "failurePolicy": failure_policy(version), "valuesContent": yaml(&values)? }));
         objects.push((name.to_owned(), system_object(HELM, "HelmChartConfig", &format!("rke2-{name}"), spec)));
     }
     objects.extend(addons.secrets.iter().map(|it| (format!("secret-{}", it.name), secret(it))));
     objects.extend(renderer.proxy.iter().map(|it| ("proxy".to_owned(), secret(it))));
     for it in &addons.charts {
-        objects.push((format!("chart-{}", it.release), chart(it, &cluster.egress.mirror, on_failure)?));
+        objects.push((format!("chart-{}", it.release), chart(it, &cluster.egress.mirror, version)?));
     }
     let runtimes = cluster.pools.iter().flat_map(runtimes).unique_by(|(name, _)| *name);
     objects.extend(runtimes.map(|(name, handler)| (format!("runtime-class-{name}"), runtime_class(name, handler))));
 
-    let mut files = Vec::from_iter(rewriting_off(renderer.blueprint.pins.rke2_version));
+    let mut files = Vec::from_iter(rewriting_off(version));
     if renderer.blueprint.topology.front == Front::Vip {
         let kube_vip = yaml(&kube_vip::pod(renderer.blueprint, renderer.endpoint(blanks)))?;
         files.push(ManagedFile::private(KUBE_VIP_POD, kube_vip, Effect::Live));
@@ -116,14 +117,18 @@ fn failure_policy(version: Rke2Version) -> &'static str {
     if version.can_retry_charts() { "retry" } else { "abort" }
 }
 
-fn chart(chart: &Chart, mirror: &Mirrors, on_failure: &str) -> Result<Value, Problem> {
+fn chart(chart: &Chart, mirror: &Mirrors, rke2_version: Rke2Version) -> Result<Value, Problem> {
     let mut spec = json!({
         "version": chart.version,
         "targetNamespace": "kube-system",
         "bootstrap": chart.bootstrap,
-        "failurePolicy": on_failure,
+        "failurePolicy": failure_policy(rke2_version),
         "valuesContent": yaml(&chart.values)?,
     });
+    if rke2_version.can_force_chart_conflicts() {
+        // Helm applies server-side. Without this, one field edited with kubectl fails every later upgrade of the chart.
+        spec["forceConflicts"] = true.into();
+    }
     match mirror.repository_of(chart) {
         folder if folder.starts_with("oci://") => spec["chart"] = format!("{folder}/{}", chart.name).into(),
         repository => (spec["repo"], spec["chart"]) = (json!(repository), json!(chart.name)),
