@@ -30,6 +30,8 @@ pub enum Refusal {
     LastAgent { agent: String },
     #[error("{node} would go from {from} to {to}, and Kubernetes upgrades one minor at a time")]
     SkippedMinor { node: String, from: Rke2Version, to: Rke2Version },
+    #[error("the servers would go from {from} to {to}, and the etcd of {from} is too old for that upgrade")]
+    EtcdTooOld { from: Rke2Version, to: Rke2Version },
     #[error("{node} would go from {from} to {to}, and Kubernetes cannot go back a minor")]
     Downgrade { node: String, from: Rke2Version, to: Rke2Version },
     #[error("{agent} at {version} cannot work with a server at {server}")]
@@ -51,6 +53,9 @@ impl From<Refusal> for Problem {
             Refusal::LastAgent { .. } => "add another untainted agent first; for that, the quota must have room",
             Refusal::SkippedMinor { .. } => {
                 "set `rke2_version` to a release of the next minor, apply, and go on from there"
+            }
+            Refusal::EtcdTooOld { .. } => {
+                "set `rke2_version` to v1.36.2+rke2r1 or a later release of 1.36, apply, and go on from there"
             }
             Refusal::Downgrade { .. } => {
                 "to go back, restore the snapshot from before the upgrade, which reinstalls its version"
@@ -130,6 +135,16 @@ pub fn may_upgrade(node: &str, role: Role, from: Rke2Version, to: Rke2Version) -
     }
 }
 
+/// Whether the etcd members of servers at the `current` versions may take turns to go to the etcd of `to`.
+pub fn may_upgrade_etcd(current: &[Rke2Version], to: Rke2Version) -> Result<(), Refusal> {
+    // An upgrade that has reached one server cannot go back, so it may be finished.
+    let begins_etcd_3_7 = to.has_etcd_3_7() && !current.iter().any(|version| version.has_etcd_3_7());
+    match current.iter().find(|version| !version.is_ready_for_etcd_3_7()) {
+        Some(&from) if begins_etcd_3_7 => refuse(Refusal::EtcdTooOld { from, to }),
+        _ => Ok(()),
+    }
+}
+
 /// Whether an agent may run beside these servers.
 pub fn may_run(
     agent: &str,
@@ -181,6 +196,15 @@ mod tests {
             Err(Refusal::QuorumAtRisk { server: "a".into(), healthy: 1, members: 3, quorum: 2 })
         );
         assert!(restart_first(&[true, true, true, false, false]).is_err());
+    }
+
+    #[test]
+    fn etcd_3_7_needs_every_server_at_1_36_2() {
+        let version = |minor_and_patch: &str| format!("v1.{minor_and_patch}+rke2r1").parse().unwrap();
+        let is_allowed = |current: [&str; 2], to| may_upgrade_etcd(&current.map(version), version(to)).is_ok();
+        assert!(!is_allowed(["36.0", "36.0"], "37.1") && !is_allowed(["36.2", "36.1"], "37.0"));
+        assert!(is_allowed(["36.2", "36.2"], "37.1") && is_allowed(["36.0", "36.1"], "36.3"));
+        assert!(is_allowed(["37.1", "36.1"], "37.1"), "an upgrade that has begun can be finished");
     }
 
     #[test]

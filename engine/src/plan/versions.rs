@@ -33,6 +33,11 @@ pub(super) fn check(situation: &Situation, findings: &mut Findings) {
         .chain(of_agents)
         .try_for_each(|(it, from)| safety::may_upgrade(&it.name, it.role(), from, it.template.rke2_version));
 
+    // A run may have ended between a server's install and its restart, so the version that runs counts too.
+    let running = membership.servers().filter_map(|name| situation.registered(name)?.version.parse().ok());
+    let current = before.iter().copied().chain(running).collect_vec();
+    let upgrade = upgrade.and_then(|()| after.iter().try_for_each(|to| safety::may_upgrade_etcd(&current, *to)));
+
     // An agent has its old version until the servers are done, and its new one afterwards.
     let old = members().filter(|(_, it)| it.role == Role::Agent).map(|(name, it)| (name, it.rke2_version));
     let new = blueprint

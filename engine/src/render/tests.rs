@@ -82,6 +82,21 @@ fn a_users_list_adds_to_ours_but_an_ingress_replaces_none() {
 }
 
 #[test]
+fn from_1_37_on_ingress_nginx_needs_traefik_beside_it() {
+    let settings = |version, controllers| {
+        format!("rke2_version: {version}+rke2r1\nrke2_config: {{ ingress-controller: {controllers} }}")
+    };
+    assert_eq!(
+        refusals(&settings("v1.37.0", "ingress-nginx")),
+        ["v1.37.0+rke2r1 runs ingress-nginx only beside Traefik"]
+    );
+    blueprint(&settings("v1.36.4", "ingress-nginx"));
+    for controllers in ["traefik", "none", "[ingress-nginx, traefik]", "'traefik,ingress-nginx'"] {
+        blueprint(&settings("v1.37.0", controllers));
+    }
+}
+
+#[test]
 fn a_release_that_would_rewrite_helm_charts_is_told_not_to() {
     let drop_in = |version, node| files(&format!("rke2_version: {version}"), node).remove("rke2w-helm-charts.conf");
     assert_eq!(

@@ -53,6 +53,21 @@ impl Rke2Version {
         self.minor >= 37
     }
 
+    /// Whether the release runs ingress-nginx as its only ingress controller. Later ones run it only beside Traefik.
+    pub fn can_run_ingress_nginx_alone(self) -> bool {
+        self.minor < 37
+    }
+
+    /// Whether the release brings etcd 3.7 or newer.
+    pub fn has_etcd_3_7(self) -> bool {
+        self.minor >= 37
+    }
+
+    /// Whether the release brings etcd 3.6.11 or newer, which every member needs before a rolling upgrade to 3.7.
+    pub fn is_ready_for_etcd_3_7(self) -> bool {
+        (self.minor, self.patch) >= (36, 2)
+    }
+
     /// Unlike parsing, which a state of any age goes through, this refuses what is too old.
     pub(super) fn read(field: &Field) -> Read<Self> {
         let version: Self = field.text()?.parse()?;

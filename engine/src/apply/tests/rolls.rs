@@ -155,6 +155,17 @@ async fn a_cluster_keeps_its_version_when_the_file_names_none() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn servers_reach_1_37_only_through_a_release_with_a_new_enough_etcd() {
+    let model = built(&at("v1.36.1", &file(3, 1))).await;
+    let problem = failure(&model, &at("v1.37.1", &file(3, 1))).await;
+    assert!(problem.message.contains("the etcd of v1.36.1+rke2r1 is too old"), "{problem:?}");
+    assert_eq!(model.world().changes, [""; 0]);
+
+    apply(&model, &at("v1.36.2", &file(3, 1))).await.unwrap();
+    apply(&model, &at("v1.37.1", &file(3, 1))).await.unwrap();
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_skipped_minor_a_downgrade_and_agents_ahead_are_refused() {
     let (old, new) = (built(&at("v1.35.7", &file(1, 1))).await, built(&at("v1.37.1", &file(1, 1))).await);
     assert!(failure(&old, &at("v1.37.1", &file(1, 1))).await.message.contains("one minor at a time"));
