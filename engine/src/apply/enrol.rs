@@ -202,7 +202,12 @@ impl Run<'_> {
             return self.await_kubelet(node, &facts, note).await.map(|()| facts);
         }
         launch().await?;
-        self.await_running(node, note).await
+        let facts = self.await_running(node, note).await?;
+        // A restore halts the agents in turn, and must not go on to the next while this one can run no pods.
+        if node.role() == Role::Agent && matches!(self.state().stage(), Some(Stage::Rejoin { .. })) {
+            self.await_kubelet(node, &facts, note).await?;
+        }
+        Ok(facts)
     }
 
     /// RKE2 counts as started while its kubelet exits over and over, and the Node stays Ready for

@@ -30,6 +30,9 @@ pub struct Machine {
     pub database: Option<Database>,
     /// Its unit has got into the cluster since it was last started.
     pub has_arrived: bool,
+    /// The index of the etcd cluster that its pods began to watch, while they run. They outlive RKE2's unit,
+    /// and after a restore they see no change until they start again.
+    pub pods_watch: Option<usize>,
     pub version: Rke2Version,
     pub running_version: Rke2Version,
     pub staged: Option<Rke2Version>,
@@ -70,6 +73,7 @@ impl Machine {
             needs_restart: false,
             database: None,
             has_arrived: false,
+            pods_watch: None,
             version,
             running_version: version,
             staged: None,

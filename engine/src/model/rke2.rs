@@ -87,6 +87,13 @@ impl World {
                 Err(rejection) => machine.rejection = Some(rejection.to_owned()),
             }
         }
+        for machine in self.machines.values_mut() {
+            if !machine.is_up() {
+                machine.pods_watch = None;
+            } else if machine.pods_watch.is_none() && machine.has_arrived && machine.is_running() {
+                machine.pods_watch = self.clusters.len().checked_sub(1);
+            }
+        }
     }
 
     /// What becomes of a unit that has just started, or nothing while it must wait.

@@ -33,7 +33,7 @@ impl World {
             }
             Task::Reboot(_) | Task::FallBehind(_) | Task::SetDataAside(_) | Task::RenewCertificates(_) => {}
             Task::YieldVip(_) => _ = machine.files.remove(KUBE_VIP_POD),
-            Task::Halt(_) => machine.unit = None,
+            Task::Halt(_) => (machine.unit, machine.pods_watch) = (None, None),
             Task::Reset { mark, token, from } => self.reset(name, mark, token.expose(), from.as_ref())?,
             _ if !is_active => return Ok(TaskState::Waiting("the API does not answer".into())),
             Task::Reregister(_) => {

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use itertools::{Itertools, MinMaxResult};
 
-use super::World;
+use super::{Machine, World};
 use crate::state::Stage;
 
 pub(super) struct Vitals {
@@ -59,6 +59,8 @@ impl World {
 
         let has_lost_volume = now.data_volumes < before.data_volumes.min(self.wanted_data_volumes);
         let has_lost_etcd = before.copies_of_etcd > 0 && now.copies_of_etcd == 0;
+        let watches_old_etcd = |machine: &Machine| machine.pods_watch.is_some_and(|it| it + 1 < self.clusters.len());
+        let has_blind_pods = founded == 1 && !is_restoring && self.machines.values().any(watches_old_etcd);
 
         let faults = [
             (has_lost_volume || has_lost_etcd, "lost data"),
@@ -66,6 +68,7 @@ impl World {
             (before.quorum_of.is_some() && now.quorum_of.is_none() && !has_no_stand_in && !is_resetting, "lost quorum"),
             ((newest.saturating_sub(oldest) > 1 || went_back || is_ahead) && !is_restoring, "a forbidden skew"),
             (change.starts_with("drain") && before.serving_agents > 0 && now.serving_agents == 0, "no agent for DNS"),
+            (has_blind_pods, "pods that outlived a restore"),
         ];
         let faults = faults.into_iter().filter(|(is_so, _)| *is_so).map(|(_, fault)| format!("{fault}, by `{change}`"));
         self.violations.extend(faults);

@@ -129,20 +129,31 @@ fn preliminaries(node: &Node, situation: &Situation, cloud: &CloudPlan, facts: O
     // A member's Node would take its membership along, so the only one registers anew by itself.
     let is_forgotten =
         is_stale(node, situation, cloud) && (is_agent || facts.is_some_and(|it| is_blank(it, situation)));
-    let operation =
-        situation.state.and_then(|state| state.operation.as_ref()).filter(|operation| match operation.stage {
-            // Their watches have missed the step back in time.
-            Stage::Rejoin { .. } => is_agent,
-            Stage::SpreadEncryptionKey { .. } => !is_agent,
-            _ => false,
-        });
-    let mark = operation
-        .map(|it| format!("{}-restart", it.mark))
-        .filter(|mark| facts.is_none_or(|it| !it.marks.contains(mark)));
     let forget = is_forgotten.then(|| Action::Ask(Task::Forget(node.name.clone())));
-    let fall_behind = mark.map(|mark| Action::Do { node: node.name.clone(), task: Task::FallBehind(mark) });
+    let restart = restart_for_operation(node, situation, facts);
     // The mark comes first: should the run end between the two, a Node that is gone is not stale.
-    fall_behind.into_iter().chain(forget).collect()
+    restart.into_iter().map(|task| Action::Do { node: node.name.clone(), task }).chain(forget).collect()
+}
+
+/// The tasks that make a node restart once in the current stage of an operation, unless it has done them.
+fn restart_for_operation(node: &Node, situation: &Situation, facts: Option<&NodeFacts>) -> Vec<Task> {
+    let Some(operation) = situation.state.and_then(|state| state.operation.as_ref()) else { return Vec::new() };
+    let (halt, purpose) = match (&operation.stage, node.role()) {
+        // A restore takes etcd's revision back, so a controller that keeps its watches sees no further change.
+        // Pods outlive a restart of RKE2, and only a halt ends them. The servers were halted for the reset.
+        (Stage::Rejoin { .. }, Role::Agent) => {
+            let has_run_pods = situation.membership.contains(&node.name) && !situation.roster.is_dead(&node.name);
+            (has_run_pods.then_some(Task::Halt(None)), "restart-pods")
+        }
+        (Stage::SpreadEncryptionKey { .. }, Role::Server) => (None, "restart"),
+        _ => return Vec::new(),
+    };
+    let mark = format!("{}-{purpose}", operation.mark);
+    if facts.is_some_and(|facts| facts.marks.contains(&mark)) {
+        return Vec::new();
+    }
+    // The mark follows the halt, so a run that ends between the two halts the node again.
+    halt.into_iter().chain([Task::FallBehind(mark)]).collect()
 }
 
 /// The changes that restart nothing and are no file.

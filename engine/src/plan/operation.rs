@@ -192,5 +192,5 @@ pub(super) fn plan_reset(situation: &Situation, cloud: &CloudPlan, operation: &O
     let others = servers.iter().filter(|server| server.name != on);
     let aside = others.map(|it| steps.add(task(&it.name, Task::SetDataAside(operation.mark.clone())), [reset]));
     let after = aside.collect::<Vec<_>>().into_iter().chain([reset]);
-    steps.add(Action::Advance("go on to rejoin the other servers, and restart the agents"), after);
+    steps.add(Action::Advance("go on to rejoin the other servers, and restart the agents with their pods"), after);
 }

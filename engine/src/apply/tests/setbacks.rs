@@ -1,7 +1,7 @@
 //! Operations that meet trouble half-way, and what the next command makes of them.
 
 use super::operations::restore;
-use super::rolls::at;
+use super::rolls::{assert_order, at};
 use super::*;
 
 const QUORUM: Errand = Errand::Restore { snapshot: None, on: None };
@@ -69,6 +69,43 @@ async fn a_restore_says_what_is_lost_and_can_be_undone() {
     let undo = model.world().snapshots.iter().position(|it| it.name.starts_with("before-restore")).unwrap();
     run(&model, &yaml, restore(&model, undo)).await.unwrap();
     assert_converged(&model, &yaml, 3).await;
+}
+
+/// A cluster with two agents, and a snapshot to restore.
+async fn with_snapshot() -> (Arc<Model>, String) {
+    let (model, yaml) = (built(&at("v1.36.3", &file(3, 2))).await, at("v1.36.4", &file(3, 2)));
+    apply(&model, &yaml).await.unwrap();
+    model.world().changes.clear();
+    (model, at("v1.36.3", &file(3, 2)))
+}
+
+fn assert_all_pods_watch_the_restored_etcd(model: &Model) {
+    let world = model.world();
+    for (name, machine) in &world.machines {
+        assert_eq!(machine.pods_watch, Some(world.clusters.len() - 1), "{name}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_restore_restarts_the_pods_of_one_agent_at_a_time() {
+    let (model, yaml) = with_snapshot().await;
+    run(&model, &yaml, restore(&model, 0)).await.unwrap();
+    assert_all_pods_watch_the_restored_etcd(&model);
+    let order = ["reset demo-server-1", "halt demo-pool-1", "start demo-pool-1", "halt demo-pool-2"];
+    assert_order(&model, &order);
+    assert_eq!(changes(&model, "halt demo-pool"), ["halt demo-pool-1", "halt demo-pool-2"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_restore_that_0_1_0_left_half_done_restarts_the_pods_of_every_agent() {
+    let (model, yaml) = with_snapshot().await;
+    cut_short(&model, &yaml, restore(&model, 0), "start demo-server-3").await;
+    // That release restarted only RKE2 on an agent, and left this mark there.
+    let mark = format!("{}-restart", model.world().state.clone().unwrap().operation.unwrap().mark);
+    model.world().machines.get_mut("demo-pool-1").unwrap().marks.insert(mark);
+
+    apply(&model, &yaml).await.unwrap();
+    assert_all_pods_watch_the_restored_etcd(&model);
 }
 
 #[tokio::test(start_paused = true)]
