@@ -156,6 +156,7 @@ impl Operator {
         }
         let mut plan = plan(state.as_ref())?;
         plan.warnings.extend(state.as_ref().and_then(|state| operation::loss(errand, state)));
+        plan.warnings.extend(state.as_ref().and_then(|state| operation::lack_of_undo(errand, state, &seen)));
         preflight(&*self.cloud, &plan, &seen.inventory).await?;
         Ok(Proposal { plan, state, seen })
     }

@@ -132,7 +132,7 @@ pub(super) fn begin(
 
 /// Whether the cluster that a restore on this server was to end is still at work.
 fn has_survived(on: &str, mark: &str, seen: &Observation) -> bool {
-    seen.nodes.keys().any(|it| seen.has_healthy_etcd(it)) && seen.facts(on).is_none_or(|it| !it.marks.contains(mark))
+    seen.has_quorum() && seen.facts(on).is_none_or(|it| !it.marks.contains(mark))
 }
 
 /// The server that a restore was to start from has no machine, so another may be the better one.
@@ -157,6 +157,16 @@ pub(super) fn loss(errand: &Errand, state: &State) -> Option<Problem> {
         Errand::Restore { .. } => Problem::new(format!("etcd goes on from {on}, and any write that it missed is lost"))
             .hint("name the server that worked last with --on"),
         _ => return None,
+    })
+}
+
+/// Warns that a snapshot is about to replace data of which no snapshot can be taken first.
+pub(super) fn lack_of_undo(errand: &Errand, state: &State, seen: &Observation) -> Option<Problem> {
+    let restores_snapshot = matches!(errand, Errand::Restore { snapshot: Some(_), .. })
+        && matches!(state.stage(), Some(Stage::Reset { .. }));
+    (restores_snapshot && !seen.has_quorum()).then(|| {
+        Problem::new("no server reports a working etcd, and without one no snapshot can be saved to undo this restore")
+            .hint("the servers that still have etcd's files keep them, under /var/lib/rancher/rke2/server")
     })
 }
 

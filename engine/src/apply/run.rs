@@ -29,6 +29,8 @@ pub(super) struct Run<'a> {
     /// Held while a server restarts.
     pub restart_turn: tokio::sync::Mutex<()>,
     pub warnings: RefCell<Vec<Problem>>,
+    /// A server had healthy etcd when the plan was made.
+    pub had_quorum: bool,
     /// A server that answered when the plan was made.
     answering: Option<String>,
     inventory: RefCell<Inventory>,
@@ -62,6 +64,7 @@ impl<'a> Run<'a> {
             nodes: (operator.dial)(&state.client_key)?,
             restart_turn: tokio::sync::Mutex::default(),
             warnings: RefCell::default(),
+            had_quorum: seen.has_quorum(),
             answering,
             keeper: Keeper::begin(&*operator.store, state)?,
             inventory: seen.inventory.into(),

@@ -116,15 +116,30 @@ impl Run<'_> {
         Ok(())
     }
 
-    /// The way back from a restore of the wrong snapshot. What keeps it from being saved may be the
-    /// very reason for the restore, so that is only a warning.
+    /// Saves the way back from a restore of the wrong snapshot. What keeps it from being saved may be the
+    /// very reason for the restore, so the user can choose to go on without it.
     pub async fn snapshot_before_restore(&self, note: Note<'_>) -> Result<(), Problem> {
-        let Ok((server, _)) = self.healthy_server().await else { return Ok(()) };
-        let task = Task::SaveSnapshot { mark: generate_mark(BEFORE_RESTORE)?, in_bucket: false };
-        if let Err(problem) = self.run_on(&server, &task, note).await {
+        let Err(problem) = self.save_current_data(note).await else { return Ok(()) };
+        if self.operator.intent.accepts_no_undo {
             self.warnings.borrow_mut().push(problem.during("no snapshot was saved before the restore"));
+            return Ok(());
         }
-        Ok(())
+        Err(problem
+            .during("today's data could not be saved, so the restore could not be undone")
+            .hint("mend the cause and run the same command again, or add --accept-no-undo to restore all the same"))
+    }
+
+    /// The snapshot stays on its server, so that a bucket that fails holds up no restore.
+    async fn save_current_data(&self, note: Note<'_>) -> Result<(), Problem> {
+        let restore = self.state().operation.as_ref().map(|operation| operation.mark.clone()).unwrap_or_default();
+        let find_server = async || match self.healthy_server().await {
+            Ok((server, facts)) => Ok(facts.serves_data_from_before(&restore).then_some(server)),
+            Err(setback) if self.had_quorum => Err(setback),
+            // The plan has warned that a cluster without quorum gives no snapshot.
+            Err(_) => Ok(None),
+        };
+        let Some(server) = until(self.timeouts.ssh, note, find_server).await? else { return Ok(()) };
+        self.run_on(&server, &Task::SaveSnapshot { mark: generate_mark(BEFORE_RESTORE)?, in_bucket: false }, note).await
     }
 
     pub async fn advance(&self, note: Note<'_>) -> Result<(), Problem> {

@@ -43,6 +43,9 @@ pub enum Command {
         /// The server to start from [default: one that has the data]
         #[arg(long, value_name = "NODE")]
         on: Option<String>,
+        /// Go on even if today's data cannot first be saved as a snapshot
+        #[arg(long)]
+        accept_no_undo: bool,
         #[command(flatten)]
         options: Options,
     },
@@ -90,7 +93,8 @@ async fn errand(command: &Command, operator: &mut Operator) -> Result<(Errand, S
             "The reboot is done".into(),
         ),
         Command::Rotate { secret, .. } => (Errand::Rotate(*secret), "The rotation is done".into()),
-        Command::Restore { snapshot, on, .. } => {
+        Command::Restore { snapshot, on, accept_no_undo, .. } => {
+            operator.intent.accepts_no_undo = *accept_no_undo;
             let on = on.as_ref().map(|node| operator.node_named(node)).transpose()?;
             let snapshot = match snapshot {
                 Some(name) => Some(find_snapshot(operator, name).await?),

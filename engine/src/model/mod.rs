@@ -69,6 +69,8 @@ pub struct World {
     pub quotas: Vec<Quota>,
     /// The releases of RKE2 that cannot be downloaded.
     pub missing_releases: Vec<spec::Rke2Version>,
+    /// No server has room for a snapshot.
+    pub refuses_snapshots: bool,
     /// The cloud cannot rebuild a machine.
     pub refuses_rebuilds: bool,
     /// The default image has been built this many more times.

@@ -3,6 +3,7 @@
 use tokio::time::Instant;
 
 use super::{Database, Snapshot, World};
+use crate::cloud::Kind;
 use crate::node::{NodeError, SnapshotSource, Task, TaskState};
 use crate::render::KUBE_VIP_POD;
 
@@ -41,6 +42,10 @@ impl World {
                 self.registered.remove(name);
             }
             Task::RotateEncryptionKey(mark) | Task::Defragment(mark) => _ = is_first(mark),
+            Task::SaveSnapshot { .. } if self.refuses_snapshots => return fail("No space left on device"),
+            Task::SaveSnapshot { in_bucket: true, .. } if self.down.contains(&Kind::Bucket) => {
+                return fail("the snapshot is not in the bucket");
+            }
             Task::SaveSnapshot { mark, .. } => {
                 let (name, version) = (format!("{mark}-{name}-{}", now.as_second()), machine.running_version);
                 let etcd = self.clusters[machine.database.unwrap().cluster].clone();

@@ -39,6 +39,11 @@ impl NodeFacts {
         self.etcd_healthy && !self.has_expired()
     }
 
+    /// Whether its etcd member is healthy, and has not been reset by the restore with this mark.
+    pub fn serves_data_from_before(&self, restore: &Mark) -> bool {
+        self.etcd_healthy && !self.marks.contains(restore)
+    }
+
     pub fn has_expired(&self) -> bool {
         self.certificates_expire.is_some_and(|end| end <= self.now)
     }

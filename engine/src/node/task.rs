@@ -50,7 +50,7 @@ pub enum Task {
     /// It is over once all Secrets are encrypted anew. Servers must then restart, this one first.
     RotateEncryptionKey(Mark),
     /// It is over once the snapshot `<mark>-<node>-<time>` exists, and with `in_bucket` once it is
-    /// there too. An upload that failed is an error.
+    /// there too. An upload that failed is an error. The server's own copy never depends on the bucket.
     SaveSnapshot {
         mark: Mark,
         in_bucket: bool,

@@ -11,6 +11,8 @@ pub struct Intent {
     pub pool: Option<String>,
     /// A drain may override a disruption budget.
     pub accepts_downtime: bool,
+    /// A restore may go on though the snapshot that would undo it cannot be saved.
+    pub accepts_no_undo: bool,
     /// `protect` does not hold.
     pub unprotects: bool,
     /// Nodes that boot an older build of their image are replaced.

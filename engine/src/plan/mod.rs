@@ -87,6 +87,11 @@ impl Observation {
     pub fn has_healthy_etcd(&self, server: &str) -> bool {
         self.facts(server).is_some_and(|facts| facts.etcd_healthy)
     }
+
+    /// Whether any server reports a healthy etcd member, which takes quorum.
+    pub fn has_quorum(&self) -> bool {
+        self.nodes.keys().any(|server| self.has_healthy_etcd(server))
+    }
 }
 
 /// What `plan` prints and `apply` runs.

@@ -177,9 +177,8 @@ pub(super) fn plan_reset(situation: &Situation, cloud: &CloudPlan, operation: &O
     for server in &servers {
         staged.extend(planner.then(server, [task(&server.name, Task::Stage(server.template.rke2_version))], &[]));
     }
-    let has_old_data = |facts: &NodeFacts| facts.etcd_healthy && !facts.marks.contains(&operation.mark);
-    let works = servers.iter().filter_map(|server| situation.seen.facts(&server.name)).any(has_old_data);
-    let staged = planner.steps.chain(works.then(|| Action::Snapshot(BEFORE_RESTORE.to_owned())), staged);
+    let undo = may_have_data_to_save(situation, operation).then(|| Action::Snapshot(BEFORE_RESTORE.to_owned()));
+    let staged = planner.steps.chain(undo, staged);
     let is_running = |name: &&str| inventory.runs(name);
     let unwanted = situation.membership.servers().filter(|name| blueprint.node(name).is_none()).filter(is_running);
     let mut halted: Vec<_> =
@@ -193,4 +192,15 @@ pub(super) fn plan_reset(situation: &Situation, cloud: &CloudPlan, operation: &O
     let aside = others.map(|it| steps.add(task(&it.name, Task::SetDataAside(operation.mark.clone())), [reset]));
     let after = aside.collect::<Vec<_>>().into_iter().chain([reset]);
     steps.add(Action::Advance("go on to rejoin the other servers, and restart the agents with their pods"), after);
+}
+
+/// Whether a server may still serve the data that a restore is about to replace.
+fn may_have_data_to_save(situation: &Situation, operation: &Operation) -> bool {
+    // Without a snapshot, the restore refuses servers that turn out to have quorum.
+    let replaces_data = matches!(operation.stage, Stage::Reset { from: Some(_), .. });
+    situation.membership.servers().any(|name| match situation.seen.facts(name) {
+        Some(facts) => facts.serves_data_from_before(&operation.mark),
+        // A server that is only out of reach, or stopped, may be in good health by then.
+        None => replaces_data && situation.seen.inventory.is_sound(&Kind::Machine.key(name)),
+    })
 }

@@ -108,6 +108,53 @@ async fn a_restore_that_0_1_0_left_half_done_restarts_the_pods_of_every_agent() 
     assert_all_pods_watch_the_restored_etcd(&model);
 }
 
+fn undo_snapshots(model: &Model) -> usize {
+    model.world().snapshots.iter().filter(|snapshot| snapshot.name.starts_with("before-restore")).count()
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_restore_goes_on_without_its_way_back_only_when_told_to() {
+    let (model, yaml) = with_snapshot().await;
+    model.world().refuses_snapshots = true;
+    let failure = run(&model, &yaml, restore(&model, 0)).await.unwrap_err();
+    assert!(failure.errors[0].hint.as_ref().unwrap().contains("--accept-no-undo"), "{failure:?}");
+    assert_eq!(failure.warnings[0].message, "no server was stopped, and nothing is restored");
+    assert_eq!(changes(&model, "halt"), [""; 0]);
+
+    pursue(&model, &yaml, Intent { accepts_no_undo: true, ..Intent::default() }, restore(&model, 0)).await.unwrap();
+    assert_converged(&model, &yaml, 3).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_way_back_needs_no_bucket() {
+    let (model, yaml) = with_snapshot().await;
+    model.world().down = vec![Kind::Bucket];
+    run(&model, &yaml, restore(&model, 0)).await.unwrap();
+    assert_eq!(undo_snapshots(&model), 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_cluster_that_was_only_out_of_reach_gets_its_way_back() {
+    let (model, yaml) = with_snapshot().await;
+    model.world().home = Some([203, 0, 113, 7].into());
+    run(&model, &yaml.replace("198.51.100.0", "203.0.113.0"), restore(&model, 0)).await.unwrap();
+    assert_eq!(undo_snapshots(&model), 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn without_quorum_a_restore_warns_that_it_cannot_be_undone_and_needs_no_flag() {
+    for lost_servers in [2, 3] {
+        let (model, yaml) = with_snapshot().await;
+        (1..=lost_servers).for_each(|number| model.world().lose(&format!("demo-server-{number}")));
+        let operator = model.operator(&yaml, Scope::Cluster);
+        let proposal = operator.propose_for(&restore(&model, 0), &Intent::default()).await.unwrap();
+        assert!(proposal.plan.warnings.iter().join("").contains("no snapshot can be saved to undo this restore"));
+
+        run(&model, &yaml, restore(&model, 0)).await.unwrap();
+        assert_converged(&model, &yaml, 3).await;
+    }
+}
+
 #[tokio::test(start_paused = true)]
 async fn a_cluster_that_was_only_out_of_reach_is_not_reset() {
     let model = built(&file(3, 1)).await;

@@ -1,5 +1,6 @@
 #!/bin/bash
-# Saves the snapshot MARK-NODE-<time>. usage: save-snapshot MARK NODE file|s3
+# Saves the snapshot MARK-NODE-<time> on this server, and with `s3` in the bucket too.
+# usage: save-snapshot MARK NODE file|s3
 # shellcheck source-path=SCRIPTDIR
 . prelude.sh
 . detach.sh
@@ -8,25 +9,43 @@ mark=$1 node=$2 scheme=$3
 
 is_over() { has_mark "$mark"; }
 
+# usage: etcd_snapshot file|s3 SECONDS ARGUMENT...
+etcd_snapshot() {
+  local options=()
+  # With the configuration's S3 settings, RKE2 neither saves nor lists anything while the bucket fails.
+  # The flag must be spelled as the configuration's key is: RKE2 refuses a flag under two of its names.
+  [[ $1 == s3 ]] || options=(--etcd-s3=false)
+  timeout "$2" "$rke2" etcd-snapshot "${@:3}" "${options[@]}"
+}
+
+# usage: is_saved file|s3
 is_saved() {
-  local listing pattern=$'(^|\n)'"$mark-$node-[0-9]+(\\.zip)? +$scheme://"
-  listing=$(timeout 120 "$rke2" etcd-snapshot ls 2>"$folder/private/complaints") && [[ $listing =~ $pattern ]]
+  local listing pattern=$'(^|\n)'"$mark-$node-[0-9]+(\\.zip)? +$1://"
+  listing=$(etcd_snapshot "$1" 120 ls 2>"$folder/private/complaints") && [[ $listing =~ $pattern ]]
+}
+
+# usage: save file|s3
+save() {
+  local try
+  # RKE2 takes one snapshot at a time, and its schedule may be taking one.
+  for try in 1 2 3; do
+    ! is_saved "$1" || return 0
+    ! etcd_snapshot "$1" 1800 save --name "$mark" || break
+    ((try == 3)) || sleep 10
+  done
+  # An upload that fails does not fail the save, so only the listing tells.
+  is_saved "$1"
 }
 
 work() {
-  local began=$EPOCHSECONDS try
-  # RKE2 takes one at a time, and its schedule may be taking one.
-  for try in 1 2 3; do
-    ! is_saved || break
-    ! timeout 1800 "$rke2" etcd-snapshot save --name "$mark" || break
-    ((try == 3)) || sleep 10
-  done
-  # An upload that fails does not fail the save.
-  if ! is_saved; then
+  local began=$EPOCHSECONDS
+  if ! save "$scheme"; then
     grep --invert-match 'Unknown flag' "$folder/private/complaints" || true
     journalctl --quiet --unit rke2-server --since "@$began" --output cat | grep --ignore-case -E 's3|snapshot' | tail --lines 5 || true
-    [[ $scheme != s3 ]] || die 'the snapshot is not in the bucket'
-    die 'RKE2 lists no such snapshot'
+    if [[ $scheme == s3 ]] && save file &>/dev/null; then
+      die 'the snapshot is not in the bucket, and was saved on this server alone'
+    fi
+    die 'RKE2 has saved no snapshot'
   fi
   set_mark "$mark"
 }
