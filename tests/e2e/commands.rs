@@ -32,6 +32,7 @@ fn init_writes_a_valid_file_for_each_provider() {
 
         let written: Value = serde_yaml::from_str(&read(&user, "cluster.yaml")).unwrap();
         assert_eq!((written.text("name"), written["servers"][0].text("flavor")), ("no", flavor));
+        assert!(written.text("image").contains("Ubuntu 24.04"), "{written}");
         assert_eq!(written["ssh"]["authorized_keys"], json!([KEY]));
         assert!(read(&user, ".gitignore").lines().contains(&"*.rke2.yaml"));
     }

@@ -253,7 +253,7 @@ impl Cloud for Model {
             min_disk_gib: 0,
         };
         let mut images =
-            vec![image(format!("id-image-{}", self.world().image_builds), "Ubuntu 26.04 LTS Resolute Raccoon")];
+            vec![image(format!("id-image-{}", self.world().image_builds), "Ubuntu 24.04 LTS Noble Numbat")];
         images.push(image("id-debian".into(), "Debian 13"));
         // An older build is hidden, and found by its ID alone.
         images.extend(

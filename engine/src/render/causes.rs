@@ -1,7 +1,7 @@
 //! Which setting a file on a node comes from, so that a plan can say why it changes.
 
 /// By a part of the file's path. The first that fits holds.
-const CAUSES: [(&str, &str); 21] = [
+const CAUSES: [(&str, &str); 22] = [
     ("rke2w/rotations/", "a rotation"),
     ("authorized_keys", "ssh.authorized_keys"),
     ("firewall.rules", "access"),
@@ -22,6 +22,7 @@ const CAUSES: [(&str, &str); 21] = [
     ("manifests/rke2w-secret", "the cloud credential or load_balancer_settings"),
     ("/etc/rke2w/cloud/", "the cloud credential"),
     ("manifests/", "the add-ons"),
+    ("rke2w-apparmor", "AppArmor's setting for containers"),
     ("cis", "rke2_config.profile"),
 ];
 

@@ -13,6 +13,8 @@ const SHUTDOWN_CAP: &str = "/etc/systemd/logind.conf.d/unattended-upgrades-login
 const LOGIN_SHELL: &str = "/etc/profile.d/rke2w.sh";
 const CONTAINERD_TEMPLATE: &str = "/var/lib/rancher/rke2/agent/etc/containerd/config-v3.toml.tmpl";
 const CIS_SYSCTLS: &str = "/etc/sysctl.d/60-rke2w-cis.conf";
+/// The push loads a file of this name at once, so it needs no restart of RKE2.
+const APPARMOR_SYSCTL: &str = "/etc/sysctl.d/60-rke2w-apparmor.conf";
 const ETCD_USER: &str = "/etc/sysusers.d/rke2w-etcd.conf";
 
 pub(super) fn files(pool: &Pool) -> Result<Vec<ManagedFile>, Problem> {
@@ -24,6 +26,8 @@ pub(super) fn files(pool: &Pool) -> Result<Vec<ManagedFile>, Problem> {
     let mut files = vec![
         ManagedFile::private(KUBELET, yaml(&kubelet)?, Effect::Restart),
         ManagedFile::public(LOGIN_SHELL, include_str!("login-shell.sh"), Effect::Live),
+        // Every node gets it, as an image's name does not tell its kernel, and a node can be upgraded in place.
+        ManagedFile::public(APPARMOR_SYSCTL, include_str!("apparmor-sysctl.conf"), Effect::Live),
         ManagedFile::public(SHUTDOWN_CAP, "# The kubelet sets how long a shutdown may wait.\n", Effect::Live),
     ];
     if let Some(template) = &pool.host.containerd_template {

@@ -56,7 +56,7 @@ impl Profile for Infomaniak {
             defaults: Defaults {
                 // One login reaches every region.
                 endpoint: Some(known.unwrap_or(&DEFAULT_REGION).endpoint.into()),
-                image: Some("Ubuntu 26.04 LTS Resolute Raccoon".into()),
+                image: Some("Ubuntu 24.04 LTS Noble Numbat".into()),
                 external_network: Some("ext-floating1".into()),
                 public_network: Some("ext-net1".into()),
                 api_load_balancer: false,

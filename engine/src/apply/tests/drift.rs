@@ -2,6 +2,19 @@
 
 use super::*;
 
+/// The same push also closes RKE2's folder `agent`, which `node::script_tests` checks.
+#[tokio::test(start_paused = true)]
+async fn a_node_without_the_apparmor_setting_gets_it_with_no_restart() {
+    const PATH: &str = "/etc/sysctl.d/60-rke2w-apparmor.conf";
+    let model = built(&file(1, 1)).await;
+    for machine in model.world().machines.values_mut() {
+        assert!(machine.files.remove(PATH).unwrap().contains("apparmor_restrict_unprivileged_unconfined=0"));
+    }
+    apply(&model, &file(1, 1)).await.unwrap();
+    assert!(model.world().machines.values().all(|machine| machine.files.contains_key(PATH)));
+    assert_eq!([changes(&model, "start"), changes(&model, "create")].concat(), [""; 0]);
+}
+
 #[tokio::test(start_paused = true)]
 async fn starts_stopped_servers_even_with_no_quorum() {
     let yaml = file(3, 1);

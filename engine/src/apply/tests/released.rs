@@ -30,8 +30,11 @@ fn open(path: &Path) -> State {
 }
 
 async fn built_from(folder: &Path) -> State {
-    let model = built(&fs::read_to_string(folder.join("cluster.yaml")).unwrap()).await;
-    model.world().state.clone().unwrap()
+    built(&cluster_file(folder)).await.world().state.clone().unwrap()
+}
+
+fn cluster_file(folder: &Path) -> String {
+    fs::read_to_string(folder.join("cluster.yaml")).unwrap()
 }
 
 /// A later version may add fields.
@@ -76,7 +79,29 @@ async fn the_same_file_is_recorded_in_the_same_words() {
         (nodes.collect_vec(), bastion, state.pins.layout)
     };
     for folder in folders_of_states() {
-        assert_eq!(words(built_from(&folder).await), words(open(&folder.join("built.age"))), "{}", folder.display());
+        let (mut today, stored) = (built_from(&folder).await, open(&folder.join("built.age")));
+        // The default image has changed on purpose: 0.1.0 had Ubuntu 26.04. The next test shows that a cluster keeps its own.
+        let nodes = today.nodes.values_mut().map(|record| &mut record.built_with);
+        for built_with in nodes.chain(today.bastion.iter_mut().map(|record| &mut record.built_with)) {
+            let image = built_with.insert("image".to_owned(), stored.pins.default_image.clone().unwrap());
+            assert_eq!(image, today.pins.default_image);
+        }
+        assert_eq!(words(today), words(stored), "{}", folder.display());
+    }
+}
+
+#[test]
+fn a_stored_cluster_keeps_its_machines_and_its_version_whatever_the_defaults_are_today() {
+    for folder in folders_of_states() {
+        let (cluster, state) = (crate::spec::from_text(&cluster_file(&folder)), open(&folder.join("built.age")));
+        let blueprint =
+            Blueprint::settle(&cluster, &**model::INFOMANIAK, None, Some(&state), &mut Findings::default()).unwrap();
+        for node in &blueprint.nodes {
+            let record = &state.nodes[&node.name];
+            assert_eq!((&node.build(), node.template.rke2_version), (&record.built_with, record.rke2_version));
+        }
+        let bastion = blueprint.bastion_build(blueprint.bastion.as_ref().unwrap(), &state);
+        assert_eq!(bastion, state.bastion.unwrap().built_with);
     }
 }
 

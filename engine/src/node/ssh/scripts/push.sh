@@ -4,6 +4,7 @@
 set -euo pipefail
 
 pushed=/var/lib/rke2w/pushed
+agent_folder=/var/lib/rancher/rke2/agent
 
 make_parents() {
   local owner=$1 folder=$2
@@ -36,6 +37,13 @@ cut --delimiter ' ' --fields 4- "$work/index" | sort --unique - "$pushed" >"$pus
 sync "$pushed.new"
 mv -f "$pushed.new" "$pushed"
 
+# RKE2 writes the registries' passwords to a world-readable file in this folder, and closes the folder
+# only if it makes it itself. Every push closes it, however it came to exist.
+if [[ -d $agent_folder ]] || grep --quiet --fixed-strings " $agent_folder/" "$work/index"; then
+  mkdir -p "$agent_folder"
+  chmod 750 "$agent_folder"
+fi
+
 reload=''
 while read -r member mode owner path; do
   # RKE2 applies whatever appears among its manifests, except for a dotfile.
@@ -43,6 +51,8 @@ while read -r member mode owner path; do
   make_parents "$owner" "${path%/*}/"
   (umask 077 && install -m "$mode" -o "$owner" -g "$(id -g "$owner")" "$work/$member" "$partial")
   sync "$partial"
+  # The setting is loaded before the rename, so that a node which reports the file also has it in force.
+  [[ $path != /etc/sysctl.d/60-rke2w-apparmor.conf ]] || /usr/lib/systemd/systemd-sysctl "$partial"
   mv -fT "$partial" "$path"
   [[ $path != */systemd/system/* ]] || reload=yes
 done <"$work/index"
