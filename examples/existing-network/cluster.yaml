@@ -27,10 +27,11 @@ servers:
     zones: all
     flavor: a2-ram4-disk0
     boot_volume: { size: 10 }
-    rke2_volume: { size: 10 }
+    rke2_volume: { size: 20 }
 
 agents:
   - name: pool
     count: 2
     flavor: a2-ram4-disk0
-    boot_volume: { size: 20 }
+    boot_volume: { size: 10 }
+    rke2_volume: { size: 20 }

@@ -17,7 +17,7 @@ servers:
     count: 3
     flavor: standard.medium
     boot_volume: { size: 20 }
-    rke2_volume: { size: 10 }
+    rke2_volume: { size: 20 }
 
 agents:
   - name: pool

@@ -12,12 +12,12 @@ servers:
     count: 3
     flavor: a2-ram4-disk0
     zones: all
-    boot_volume: { size: 6 }
-    rke2_volume: { size: 8 }
+    boot_volume: { size: 10 }
+    rke2_volume: { size: 20 }
 
 agents:
   - name: pool
     count: 1
     flavor: a4-ram16-disk0
-    boot_volume: { size: 6 }
-    rke2_volume: { size: 8 }
+    boot_volume: { size: 10 }
+    rke2_volume: { size: 20 }

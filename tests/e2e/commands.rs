@@ -39,6 +39,18 @@ fn init_writes_a_valid_file_for_each_provider() {
 }
 
 #[test]
+fn init_gives_volumes_to_a_flavor_with_too_small_a_disk() {
+    for (provider, sizes) in [("infomaniak", json!([10, 20])), ("ovh", json!([null, null]))] {
+        let user = User::new();
+        user.run(&format!("init --provider {provider}")).succeeds();
+        let written: Value = serde_yaml::from_str(&read(&user, "cluster.yaml")).unwrap();
+        for pool in [&written["servers"][0], &written["agents"][0]] {
+            assert_eq!(json!([pool["boot_volume"]["size"], pool["rke2_volume"]["size"]]), sizes, "{provider}");
+        }
+    }
+}
+
+#[test]
 fn init_loses_nothing() {
     let user = User::new();
     user.write(".gitignore", "target\r\n.rke2w/");

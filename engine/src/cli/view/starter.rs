@@ -8,7 +8,8 @@ use crate::node::PublicKey;
 use crate::problem::Problem;
 use crate::secret::mask;
 
-const ROOT_DISK_GIB: u32 = 20;
+const BOOT_VOLUME_GIB: u32 = 10;
+const RKE2_VOLUME_GIB: u32 = 20;
 /// Where a profile has no names of its own: the usual ones, for the user to correct.
 const GUESSED_IMAGE: &str = "Ubuntu 24.04";
 const GUESSED_FLAVOR: &str = "m1.medium";
@@ -128,12 +129,16 @@ agents:
 
     fn machine(&self, flavor: Option<&Flavor>) -> String {
         let name = flavor.map_or(format!("{GUESSED_FLAVOR} # A guess."), |flavor| scalar(&flavor.name));
-        let has_room = flavor.is_some_and(|flavor| flavor.disk_gib >= ROOT_DISK_GIB);
-        let volume = match !has_room && self.profile.capabilities.volumes {
-            true => format!("    boot_volume: {{ size: {ROOT_DISK_GIB} }} # GiB\n"),
-            false => String::new(),
-        };
-        format!("    flavor: {name}\n{volume}")
+        let own_disk_gib = flavor.map_or(0, |flavor| flavor.disk_gib);
+        let needs_volume_for = |gib| self.profile.capabilities.volumes && own_disk_gib < gib;
+        let mut text = format!("    flavor: {name}\n");
+        if needs_volume_for(BOOT_VOLUME_GIB) {
+            text += &format!("    boot_volume: {{ size: {BOOT_VOLUME_GIB} }} # GiB, for the system\n");
+        }
+        if needs_volume_for(BOOT_VOLUME_GIB + RKE2_VOLUME_GIB) {
+            text += &format!("    rke2_volume: {{ size: {RKE2_VOLUME_GIB} }} # GiB, for RKE2's data, images and emptyDirs\n");
+        }
+        text
     }
 }
 

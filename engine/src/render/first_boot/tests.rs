@@ -88,6 +88,7 @@ fn a_volume_and_a_gpu_bring_their_own_files() {
             "/etc/systemd/system/rke2-agent.service.d/rke2w-gpu.conf",
             "/usr/local/lib/rke2w/install-gpu",
             "/usr/local/lib/rke2w/mount-data",
+            "/usr/local/lib/rke2w/mount-kubelet",
         ]
     );
 }
@@ -100,7 +101,7 @@ fn settings_stay_text_in_the_shell() {
         "RKE2_VERSION=v1.37.1+rke2r1\n\
          GPU_TOOLKIT=nvidia-container-toolkit\nGPU_DRIVER='nvidia-driver-580=580.*'\n"
     );
-    assert!(files["/etc/rke2w/mounts"].ends_with("/mount-data rke2 /var/lib/rancher/rke2 '<volume>' '$(reboot)'\n"));
+    assert!(files["/etc/rke2w/mounts"].contains("/mount-data rke2 /var/lib/rancher/rke2 '<volume>' '$(reboot)'\n"));
 }
 
 #[test]
@@ -148,6 +149,26 @@ fn volumes_and_partitions_are_linked_and_rke2_needs_the_mounted_ones() {
     assert!(files["/etc/systemd/system/rke2-agent.service.d/rke2w-data.conf"].contains("For=/mnt/fast /mnt/local\n"));
     // To cloud-init, a bare `off` is no text.
     assert!(text.contains("growpart:\n  mode: \"off\""), "{text}");
+}
+
+#[test]
+fn the_kubelets_folder_is_on_the_rke2_volume_unless_it_has_a_disk_of_its_own() {
+    let volume = ["/dev/disk/by-id/virtio-1".to_owned()];
+    let files = written(&render("a", &volume, None));
+    assert!(files["/etc/rke2w/mounts"].ends_with("virtio-1\n/usr/local/lib/rke2w/mount-kubelet\n"));
+    assert_eq!(
+        files["/etc/systemd/system/rke2-agent.service.d/rke2w-data.conf"],
+        "[Unit]\nRequiresMountsFor=/var/lib/rancher/rke2\n\n[Service]\n\
+         ExecStartPre=/bin/sh -c 'mountpoint --quiet /var/lib/rancher/rke2 || mount /var/lib/rancher/rke2'\n\
+         ExecStartPre=/bin/sh -c 'mountpoint --quiet /var/lib/kubelet || mount /var/lib/kubelet'\n"
+    );
+
+    let binds_it = |devices: &[String], folder: &str| {
+        let host = host(&format!("data_volumes: [{{ name: own, size: 5, mount: {folder} }}]"));
+        render_host("a", devices, None, &host, false).contains("mount-kubelet")
+    };
+    assert!(binds_it(&volume, "/var/lib/kubelet-cache") && !binds_it(&[], "/mnt/data"));
+    assert!(!binds_it(&volume, "/var/lib/kubelet") && !binds_it(&volume, "/var/lib/kubelet/pods"));
 }
 
 #[test]

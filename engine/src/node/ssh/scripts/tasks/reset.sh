@@ -21,7 +21,10 @@ write_config() {
 
 # What the unit does before RKE2 starts, which on a new machine it never has.
 prepare_host() {
-  ! findmnt --fstab --mountpoint "$data" >/dev/null || mountpoint --quiet "$data" || mount "$data"
+  local target
+  for target in "$data" /var/lib/kubelet; do
+    ! findmnt --fstab --mountpoint "$target" >/dev/null || mountpoint --quiet "$target" || mount "$target"
+  done
   [[ ! -e /etc/sysusers.d/rke2w-etcd.conf ]] || systemd-sysusers /etc/sysusers.d/rke2w-etcd.conf
   [[ ! -e /etc/sysctl.d/60-rke2w-cis.conf ]] || /usr/lib/systemd/systemd-sysctl /etc/sysctl.d/60-rke2w-cis.conf
 }
