@@ -9,7 +9,7 @@ use crate::cloud::{Addressing, Disk, Flavor, FlavorAccess, Id, Image, MonthlyPri
 use crate::node::PublicKey;
 use crate::problem::{Findings, Problem};
 use crate::spec::KUBELET_SKEW;
-use crate::spec::{GPU_DRIVER, MachineSettings, Pool, Rke2Version, Zones};
+use crate::spec::{GPU_DRIVER, MachineSettings, Pool, Rke2Version, Zones, cgroup_v1_objection};
 use crate::state::Pins;
 
 const OTHER_FAMILIES: [&str; 10] =
@@ -74,6 +74,7 @@ impl Template {
         }
         let system = image.map_or(&image_name, |image| &image.name);
         let user = chooser.user(system);
+        chooser.check_cgroups(system);
         chooser.check_gpu_driver(system);
         chooser.check_tags()?;
         Ok(Self {
@@ -200,6 +201,13 @@ impl<'a> Chooser<'a> {
         }
         let usual = if is_debian(image) { "debian" } else { "ubuntu" };
         self.pool.system_user.clone().unwrap_or_else(|| usual.to_owned())
+    }
+
+    /// Only a warning: a cluster may be running on an image of this name that was built to boot with cgroup v2.
+    fn check_cgroups(&mut self, image: &str) {
+        if let Some((message, hint)) = cgroup_v1_objection(image).filter(|_| !self.pool.accepts_cgroup_v1()) {
+            self.obstacles.warn(self.problem("image", message).hint(hint));
+        }
     }
 
     fn check_root_disk(&mut self, flavor: &Flavor, image: Option<&Image>) {

@@ -204,6 +204,7 @@ impl<'a> Renderer<'a> {
             data_volumes: &data_volumes,
             host,
             awaits_egress: self.blueprint.cluster.egress.precedes_downloads(),
+            accepts_cgroup_v1: node.template.pool.accepts_cgroup_v1(),
             private_link: self.private_link(node, &mut blanks),
         })?;
         Ok(Draft { value, blanks })

@@ -305,6 +305,20 @@ fn ubuntus_gpu_driver_on_debian_gets_a_warning() {
 }
 
 #[test]
+fn a_kubelet_that_is_set_to_accept_cgroup_v1_gets_no_warning_and_no_check_at_first_boot() {
+    let is_objected_to = |more: &str| {
+        let (blueprint, nothing) = (blueprint(&format!("image: Ubuntu 20.04\n{more}")), Inventory::default());
+        let node = &blueprint.nodes[0];
+        let user_data = Renderer::new(&blueprint, &**INFOMANIAK, None, &nothing).unwrap().user_data(node).unwrap();
+        assert_eq!(node.template.obstacles.errors, [], "a cluster that runs on it must still get new nodes");
+        [!node.template.obstacles.warnings.is_empty(), !user_data.with_blanks().contains("ACCEPTS_CGROUP_V1=yes")]
+    };
+    assert_eq!(is_objected_to(""), [true; 2]);
+    assert_eq!(is_objected_to("kubelet_config: { failCgroupV1: false }"), [false; 2]);
+    assert_eq!(is_objected_to("rke2_config: { kubelet-arg: [fail-cgroupv1=false] }"), [false; 2]);
+}
+
+#[test]
 fn kubelet_config_replaces_graceful_shutdown() {
     let kubelet = |more| read(&files(more, "demo-pool-1")["50-rke2w.conf"]);
     assert_eq!(kubelet("")["shutdownGracePeriod"], "30s");

@@ -31,6 +31,7 @@ pub fn translate(calls: Calls) -> Json {
         Family::Kubespray => kubespray::translate(calls),
     };
     pools::hoist(&mut cluster);
+    pools::blank_old_images(&mut cluster);
     let Json::Object(settings) = cluster else { return cluster };
     let mut settings: Vec<_> = settings.into_iter().collect();
     let rank = |key: &str, keys: &[&str]| keys.iter().position(|it| *it == key);

@@ -7,8 +7,9 @@ use itertools::Itertools;
 use serde_json::{Value as Json, json};
 
 use crate::import::input::Input;
-use crate::spec::{Rke2Version, blank};
+use crate::spec::{Rke2Version, blank, cgroup_v1_objection};
 
+const ROLES: [&str; 2] = ["servers", "agents"];
 /// What pools can inherit.
 const SHARED: [&str; 4] = ["image", "system_user", "rke2_version", "provider_options"];
 
@@ -83,9 +84,22 @@ pub fn ensure_agent(cluster: &mut Json, module: &Input) {
     }
 }
 
+/// Leaves a blank for each image that was good for the old cluster's RKE2, and cannot run today's.
+pub fn blank_old_images(cluster: &mut Json) {
+    let blank_image = |settings: &mut Json| {
+        let name = settings["image"].as_str().filter(|name| blank::reason(name).is_none());
+        if let Some((message, hint)) = name.and_then(cgroup_v1_objection) {
+            settings["image"] = blank::mark(&format!("{message}; {hint}")).into();
+        }
+    };
+    blank_image(cluster);
+    for role in ROLES {
+        cluster.get_mut(role).and_then(Json::as_array_mut).into_iter().flatten().for_each(blank_image);
+    }
+}
+
 /// Moves to the top level what all pools agree on.
 pub fn hoist(cluster: &mut Json) {
-    const ROLES: [&str; 2] = ["servers", "agents"];
     // The default could be newer than the servers'.
     let version = cluster["servers"][0]["rke2_version"].clone();
     for agent in cluster["agents"].as_array_mut().into_iter().flatten() {

@@ -46,6 +46,8 @@ pub struct FirstBoot<'a> {
     pub host: &'a HostSettings,
     /// Nothing is downloaded until the push has brought the proxy and the mirror.
     pub awaits_egress: bool,
+    /// The kubelet is set to start on cgroup v1, so the preparation does not refuse it.
+    pub accepts_cgroup_v1: bool,
     pub private_link: Option<PrivateLink<'a>>,
 }
 
@@ -147,6 +149,9 @@ fn settings(boot: &FirstBoot) -> Result<String, Problem> {
     }
     if boot.awaits_egress {
         text += "AWAITS_EGRESS=yes\n";
+    }
+    if boot.accepts_cgroup_v1 {
+        text += "ACCEPTS_CGROUP_V1=yes\n";
     }
     if !cloud_config.packages.is_empty() {
         text += &format!("PACKAGES=({})\n", words(&cloud_config.packages)?);

@@ -42,6 +42,7 @@ fn render_host(
         data_volumes: &volumes.collect_vec(),
         host,
         awaits_egress,
+        accepts_cgroup_v1: false,
         private_link: None,
     })
     .unwrap()

@@ -29,6 +29,11 @@ if [[ ${ID:-} != ubuntu && ${ID:-} != debian ]]; then
   echo "rke2w runs on Ubuntu and Debian, and this is ${PRETTY_NAME:-neither}: choose another image" >&2
   exit 1
 fi
+if [[ ! -e /sys/fs/cgroup/cgroup.controllers && ! ${ACCEPTS_CGROUP_V1:-} ]]; then
+  echo "${PRETTY_NAME:-this image} boots with cgroup v1, on which the kubelet does not start:" \
+    'choose Ubuntu 24.04, or another image that boots with cgroup v2' >&2
+  exit 1
+fi
 
 if [[ ${PREBUILT:-} ]]; then
   "$here/check-image" "$RKE2_VERSION" ufw curl ca-certificates "${PACKAGES[@]}" \
