@@ -31,7 +31,10 @@ fn infomaniaks_reference_clusters_have_their_prices() {
 #[test]
 fn the_infomaniak_example_has_the_price_that_the_manual_gives() {
     let user = User::new();
-    user.write("cluster.yaml", &std::fs::read_to_string(repository().join("examples/infomaniak/cluster.yaml")).unwrap());
+    user.write(
+        "cluster.yaml",
+        &std::fs::read_to_string(repository().join("examples/infomaniak/cluster.yaml")).unwrap(),
+    );
     let monthly = user.run("plan --offline --json").succeeds().json()["cost"]["monthly"].to_string();
     assert!(std::fs::read_to_string(repository().join("docs/infomaniak.md")).unwrap().contains(&monthly), "{monthly}");
 }

@@ -2,6 +2,9 @@
 
 mod facts;
 mod keys;
+#[cfg(test)]
+#[cfg(target_os = "linux")]
+mod script_tests;
 pub mod ssh;
 mod survey;
 mod task;

@@ -159,7 +159,7 @@ fn a_change_of_cilium_values_replaces_ciliums_pods() {
     let more = "cilium_values: { hubble: { enabled: true, relay: { enabled: true } } }";
     let values = chart_values(&files(more, "demo-server-1"), "cilium");
     for switch in CILIUM_ROLL_OUT_SWITCHES {
-        assert_eq!(switch.split('.').fold(&values, |value, key| &value[key]), true, "{switch}");
+        assert_eq!(*switch.split('.').fold(&values, |value, key| &value[key]), true, "{switch}");
     }
 }
 

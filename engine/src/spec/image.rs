@@ -14,7 +14,8 @@ const FIRST_DEBIAN_WITH_CGROUP_V2: u32 = 11;
 /// a sign, as an image can be built to boot otherwise: the first boot checks the machine itself.
 pub fn cgroup_v1_objection(image: &str) -> Option<(String, &'static str)> {
     boots_with_cgroup_v1(image).then(|| {
-        let message = format!("`{image}` boots with cgroup v1, on which the kubelet of RKE2 1.35 or newer does not start");
+        let message =
+            format!("`{image}` boots with cgroup v1, on which the kubelet of RKE2 1.35 or newer does not start");
         (message, "choose Ubuntu 24.04, or another image that boots with cgroup v2")
     })
 }

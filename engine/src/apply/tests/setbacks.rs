@@ -108,6 +108,19 @@ async fn a_restore_that_0_1_0_left_half_done_restarts_the_pods_of_every_agent() 
     assert_all_pods_watch_the_restored_etcd(&model);
 }
 
+#[tokio::test(start_paused = true)]
+async fn the_model_notices_an_agent_whose_pods_outlive_a_restore() {
+    let (model, yaml) = with_snapshot().await;
+    cut_short(&model, &yaml, restore(&model, 0), "start demo-server-3").await;
+    // With this mark, the planner takes the agent's pods for restarted.
+    let mark = format!("{}-restart-pods", model.world().state.clone().unwrap().operation.unwrap().mark);
+    model.world().machines.get_mut("demo-pool-1").unwrap().marks.insert(mark);
+
+    let operator = model.operator(&yaml, Scope::Cluster);
+    operator.pursue(Errand::Apply, |_, _| Ok(Box::new(Silence))).await.unwrap();
+    assert!(model.world().violations[0].starts_with("pods that outlived a restore"));
+}
+
 fn undo_snapshots(model: &Model) -> usize {
     model.world().snapshots.iter().filter(|snapshot| snapshot.name.starts_with("before-restore")).count()
 }

@@ -136,7 +136,9 @@ agents:
             text += &format!("    boot_volume: {{ size: {BOOT_VOLUME_GIB} }} # GiB, for the system\n");
         }
         if needs_volume_for(BOOT_VOLUME_GIB + RKE2_VOLUME_GIB) {
-            text += &format!("    rke2_volume: {{ size: {RKE2_VOLUME_GIB} }} # GiB, for RKE2's data, images and emptyDirs\n");
+            text += &format!(
+                "    rke2_volume: {{ size: {RKE2_VOLUME_GIB} }} # GiB, for RKE2's data, images and emptyDirs\n"
+            );
         }
         text
     }
