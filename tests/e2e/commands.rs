@@ -32,8 +32,21 @@ fn init_writes_a_valid_file_for_each_provider() {
 
         let written: Value = serde_yaml::from_str(&read(&user, "cluster.yaml")).unwrap();
         assert_eq!((written.text("name"), written["servers"][0].text("flavor")), ("no", flavor));
+        assert!(written.text("image").contains("Ubuntu 24.04"), "{written}");
         assert_eq!(written["ssh"]["authorized_keys"], json!([KEY]));
         assert!(read(&user, ".gitignore").lines().contains(&"*.rke2.yaml"));
+    }
+}
+
+#[test]
+fn init_gives_volumes_to_a_flavor_with_too_small_a_disk() {
+    for (provider, sizes) in [("infomaniak", json!([10, 20])), ("ovh", json!([null, null]))] {
+        let user = User::new();
+        user.run(&format!("init --provider {provider}")).succeeds();
+        let written: Value = serde_yaml::from_str(&read(&user, "cluster.yaml")).unwrap();
+        for pool in [&written["servers"][0], &written["agents"][0]] {
+            assert_eq!(json!([pool["boot_volume"]["size"], pool["rke2_volume"]["size"]]), sizes, "{provider}");
+        }
     }
 }
 

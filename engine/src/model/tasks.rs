@@ -3,6 +3,7 @@
 use tokio::time::Instant;
 
 use super::{Database, Snapshot, World};
+use crate::cloud::Kind;
 use crate::node::{NodeError, SnapshotSource, Task, TaskState};
 use crate::render::KUBE_VIP_POD;
 
@@ -33,7 +34,7 @@ impl World {
             }
             Task::Reboot(_) | Task::FallBehind(_) | Task::SetDataAside(_) | Task::RenewCertificates(_) => {}
             Task::YieldVip(_) => _ = machine.files.remove(KUBE_VIP_POD),
-            Task::Halt(_) => machine.unit = None,
+            Task::Halt(_) => (machine.unit, machine.pods_watch) = (None, None),
             Task::Reset { mark, token, from } => self.reset(name, mark, token.expose(), from.as_ref())?,
             _ if !is_active => return Ok(TaskState::Waiting("the API does not answer".into())),
             Task::Reregister(_) => {
@@ -41,6 +42,10 @@ impl World {
                 self.registered.remove(name);
             }
             Task::RotateEncryptionKey(mark) | Task::Defragment(mark) => _ = is_first(mark),
+            Task::SaveSnapshot { .. } if self.refuses_snapshots => return fail("No space left on device"),
+            Task::SaveSnapshot { in_bucket: true, .. } if self.down.contains(&Kind::Bucket) => {
+                return fail("the snapshot is not in the bucket");
+            }
             Task::SaveSnapshot { mark, .. } => {
                 let (name, version) = (format!("{mark}-{name}-{}", now.as_second()), machine.running_version);
                 let etcd = self.clusters[machine.database.unwrap().cluster].clone();

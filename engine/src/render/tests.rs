@@ -82,6 +82,21 @@ fn a_users_list_adds_to_ours_but_an_ingress_replaces_none() {
 }
 
 #[test]
+fn from_1_37_on_ingress_nginx_needs_traefik_beside_it() {
+    let settings = |version, controllers| {
+        format!("rke2_version: {version}+rke2r1\nrke2_config: {{ ingress-controller: {controllers} }}")
+    };
+    assert_eq!(
+        refusals(&settings("v1.37.0", "ingress-nginx")),
+        ["v1.37.0+rke2r1 runs ingress-nginx only beside Traefik"]
+    );
+    blueprint(&settings("v1.36.4", "ingress-nginx"));
+    for controllers in ["traefik", "none", "[ingress-nginx, traefik]", "'traefik,ingress-nginx'"] {
+        blueprint(&settings("v1.37.0", controllers));
+    }
+}
+
+#[test]
 fn a_release_that_would_rewrite_helm_charts_is_told_not_to() {
     let drop_in = |version, node| files(&format!("rke2_version: {version}"), node).remove("rke2w-helm-charts.conf");
     assert_eq!(
@@ -119,9 +134,9 @@ fn refusals(more: &str) -> Vec<String> {
 #[test]
 fn cilium_values_merge_with_ours_and_open_their_ports() {
     let more =
-        "cilium_values: { operator: { rollOutPods: true }, encryption: { enabled: true }, hubble: { enabled: true } }";
+        "cilium_values: { operator: { rollOutPods: false }, encryption: { enabled: true }, hubble: { enabled: true } }";
     let values = chart_values(&files(more, "demo-server-1"), "cilium");
-    assert_eq!(values["operator"], read("{ replicas: 2, rollOutPods: true }"));
+    assert_eq!(values["operator"], read("{ replicas: 2, rollOutPods: false }"));
     assert_eq!(values["encryption"], read("{ enabled: true, type: wireguard }"));
     for port in ["udp 51871", "tcp 4244"] {
         let is_open = |more| host_rules(more, Role::Agent).contains(port);
@@ -129,8 +144,27 @@ fn cilium_values_merge_with_ours_and_open_their_ports() {
     }
 }
 
+/// Every switch of the chart rke2-cilium that replaces pods when their ConfigMap changes.
+const CILIUM_ROLL_OUT_SWITCHES: [&str; 6] = [
+    "rollOutCiliumPods",
+    "operator.rollOutPods",
+    "envoy.rollOutPods",
+    "hubble.relay.rollOutPods",
+    "hubble.ui.rollOutPods",
+    "standaloneDnsProxy.rollOutPods",
+];
+
 #[test]
-fn every_value_of_ciliums_that_we_set_is_one_that_users_may_not() {
+fn a_change_of_cilium_values_replaces_ciliums_pods() {
+    let more = "cilium_values: { hubble: { enabled: true, relay: { enabled: true } } }";
+    let values = chart_values(&files(more, "demo-server-1"), "cilium");
+    for switch in CILIUM_ROLL_OUT_SWITCHES {
+        assert_eq!(*switch.split('.').fold(&values, |value, key| &value[key]), true, "{switch}");
+    }
+}
+
+#[test]
+fn users_may_set_no_cilium_value_of_ours_but_the_roll_out_switches() {
     fn paths(value: &Value, prefix: &str) -> Vec<String> {
         let Some(map) = value.as_mapping() else { return vec![prefix.trim_start_matches('.').to_owned()] };
         map.iter().flat_map(|(key, value)| paths(value, &format!("{prefix}.{}", key.as_str().unwrap()))).collect()
@@ -138,6 +172,7 @@ fn every_value_of_ciliums_that_we_set_is_one_that_users_may_not() {
     let mut set = paths(&chart_values(&files("", "demo-server-1"), "cilium"), "");
     // Offline, this profile knows no MTU.
     set.push("MTU".to_owned());
+    set.retain(|path| !CILIUM_ROLL_OUT_SWITCHES.contains(&path.as_str()));
     assert_eq!(
         set.into_iter().sorted().dedup().collect_vec(),
         spec::OUR_CILIUM_VALUES.map(|(path, _)| path).into_iter().sorted().collect_vec()
@@ -153,6 +188,16 @@ fn switches_reach_rke2() {
     assert!(
         refusals("gateway_api_crd: true\nrke2_version: v1.36.3+rke2r1")[0].contains("does not bring the Gateway API")
     );
+}
+
+#[test]
+fn a_new_cluster_gets_the_default_version_unless_a_setting_needs_a_newer_one() {
+    let version = |more: &str| blueprint(more).pins.rke2_version.to_string();
+    let agents_at = |version| format!("  - {{ name: own, flavor: a2-ram4-disk20-perf1, rke2_version: {version} }}");
+    assert_eq!(version(""), "v1.36.3+rke2r1");
+    assert_eq!(version(&agents_at("v1.35.7+rke2r1")), "v1.36.3+rke2r1");
+    assert_eq!(version("gateway_api_crd: true"), "v1.37.1+rke2r1");
+    assert_eq!(version(&agents_at("v1.36.4+rke2r1")), "v1.37.1+rke2r1");
 }
 
 #[test]
@@ -212,6 +257,16 @@ fn no_chart_is_uninstalled_when_its_upgrade_fails() {
 }
 
 #[test]
+fn the_providers_charts_win_over_kubectl_where_the_release_has_the_field() {
+    for (version, has_field) in [("35.6", false), ("35.7", true), ("36.2", false), ("36.3", true), ("37.0", true)] {
+        let files = files(&format!("rke2_version: v1.{version}+rke2r1"), "demo-server-1");
+        let charts = files.iter().filter(|(name, _)| name.starts_with("rke2w-chart-"));
+        let fields = charts.map(|(_, text)| read(text)["spec"].get("forceConflicts").and_then(Value::as_bool));
+        assert_eq!(fields.collect_vec(), [has_field.then_some(true); 2], "{version}");
+    }
+}
+
+#[test]
 fn tags_and_metadata_that_the_cloud_refuses_fail_the_plan() {
     assert_eq!(refusals("tags: [team/web]"), ["a server cannot have the tag \"team/web\""]);
     assert_eq!(refusals("metadata: { rke2w.owner: me }"), ["a server cannot have the metadata \"rke2w.owner\""]);
@@ -247,6 +302,20 @@ fn ubuntus_gpu_driver_on_debian_gets_a_warning() {
     };
     assert!(warns("image: Debian 13, gpu: { enabled: true }") && !warns("gpu: { enabled: true }"));
     assert!(!warns("image: Debian 13, gpu: { enabled: true, driver: { package: nvidia-driver } }"));
+}
+
+#[test]
+fn a_kubelet_that_is_set_to_accept_cgroup_v1_gets_no_warning_and_no_check_at_first_boot() {
+    let is_objected_to = |more: &str| {
+        let (blueprint, nothing) = (blueprint(&format!("image: Ubuntu 20.04\n{more}")), Inventory::default());
+        let node = &blueprint.nodes[0];
+        let user_data = Renderer::new(&blueprint, &**INFOMANIAK, None, &nothing).unwrap().user_data(node).unwrap();
+        assert_eq!(node.template.obstacles.errors, [], "a cluster that runs on it must still get new nodes");
+        [!node.template.obstacles.warnings.is_empty(), !user_data.with_blanks().contains("ACCEPTS_CGROUP_V1=yes")]
+    };
+    assert_eq!(is_objected_to(""), [true; 2]);
+    assert_eq!(is_objected_to("kubelet_config: { failCgroupV1: false }"), [false; 2]);
+    assert_eq!(is_objected_to("rke2_config: { kubelet-arg: [fail-cgroupv1=false] }"), [false; 2]);
 }
 
 #[test]

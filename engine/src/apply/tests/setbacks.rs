@@ -1,7 +1,7 @@
 //! Operations that meet trouble half-way, and what the next command makes of them.
 
 use super::operations::restore;
-use super::rolls::at;
+use super::rolls::{assert_order, at};
 use super::*;
 
 const QUORUM: Errand = Errand::Restore { snapshot: None, on: None };
@@ -69,6 +69,103 @@ async fn a_restore_says_what_is_lost_and_can_be_undone() {
     let undo = model.world().snapshots.iter().position(|it| it.name.starts_with("before-restore")).unwrap();
     run(&model, &yaml, restore(&model, undo)).await.unwrap();
     assert_converged(&model, &yaml, 3).await;
+}
+
+/// A cluster with two agents, and a snapshot to restore.
+async fn with_snapshot() -> (Arc<Model>, String) {
+    let (model, yaml) = (built(&at("v1.36.3", &file(3, 2))).await, at("v1.36.4", &file(3, 2)));
+    apply(&model, &yaml).await.unwrap();
+    model.world().changes.clear();
+    (model, at("v1.36.3", &file(3, 2)))
+}
+
+fn assert_all_pods_watch_the_restored_etcd(model: &Model) {
+    let world = model.world();
+    for (name, machine) in &world.machines {
+        assert_eq!(machine.pods_watch, Some(world.clusters.len() - 1), "{name}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_restore_restarts_the_pods_of_one_agent_at_a_time() {
+    let (model, yaml) = with_snapshot().await;
+    run(&model, &yaml, restore(&model, 0)).await.unwrap();
+    assert_all_pods_watch_the_restored_etcd(&model);
+    let order = ["reset demo-server-1", "halt demo-pool-1", "start demo-pool-1", "halt demo-pool-2"];
+    assert_order(&model, &order);
+    assert_eq!(changes(&model, "halt demo-pool"), ["halt demo-pool-1", "halt demo-pool-2"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_restore_that_0_1_0_left_half_done_restarts_the_pods_of_every_agent() {
+    let (model, yaml) = with_snapshot().await;
+    cut_short(&model, &yaml, restore(&model, 0), "start demo-server-3").await;
+    // That release restarted only RKE2 on an agent, and left this mark there.
+    let mark = format!("{}-restart", model.world().state.clone().unwrap().operation.unwrap().mark);
+    model.world().machines.get_mut("demo-pool-1").unwrap().marks.insert(mark);
+
+    apply(&model, &yaml).await.unwrap();
+    assert_all_pods_watch_the_restored_etcd(&model);
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_model_notices_an_agent_whose_pods_outlive_a_restore() {
+    let (model, yaml) = with_snapshot().await;
+    cut_short(&model, &yaml, restore(&model, 0), "start demo-server-3").await;
+    // With this mark, the planner takes the agent's pods for restarted.
+    let mark = format!("{}-restart-pods", model.world().state.clone().unwrap().operation.unwrap().mark);
+    model.world().machines.get_mut("demo-pool-1").unwrap().marks.insert(mark);
+
+    let operator = model.operator(&yaml, Scope::Cluster);
+    operator.pursue(Errand::Apply, |_, _| Ok(Box::new(Silence))).await.unwrap();
+    assert!(model.world().violations[0].starts_with("pods that outlived a restore"));
+}
+
+fn undo_snapshots(model: &Model) -> usize {
+    model.world().snapshots.iter().filter(|snapshot| snapshot.name.starts_with("before-restore")).count()
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_restore_goes_on_without_its_way_back_only_when_told_to() {
+    let (model, yaml) = with_snapshot().await;
+    model.world().refuses_snapshots = true;
+    let failure = run(&model, &yaml, restore(&model, 0)).await.unwrap_err();
+    assert!(failure.errors[0].hint.as_ref().unwrap().contains("--accept-no-undo"), "{failure:?}");
+    assert_eq!(failure.warnings[0].message, "no server was stopped, and nothing is restored");
+    assert_eq!(changes(&model, "halt"), [""; 0]);
+
+    pursue(&model, &yaml, Intent { accepts_no_undo: true, ..Intent::default() }, restore(&model, 0)).await.unwrap();
+    assert_converged(&model, &yaml, 3).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_way_back_needs_no_bucket() {
+    let (model, yaml) = with_snapshot().await;
+    model.world().down = vec![Kind::Bucket];
+    run(&model, &yaml, restore(&model, 0)).await.unwrap();
+    assert_eq!(undo_snapshots(&model), 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_cluster_that_was_only_out_of_reach_gets_its_way_back() {
+    let (model, yaml) = with_snapshot().await;
+    model.world().home = Some([203, 0, 113, 7].into());
+    run(&model, &yaml.replace("198.51.100.0", "203.0.113.0"), restore(&model, 0)).await.unwrap();
+    assert_eq!(undo_snapshots(&model), 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn without_quorum_a_restore_warns_that_it_cannot_be_undone_and_needs_no_flag() {
+    for lost_servers in [2, 3] {
+        let (model, yaml) = with_snapshot().await;
+        (1..=lost_servers).for_each(|number| model.world().lose(&format!("demo-server-{number}")));
+        let operator = model.operator(&yaml, Scope::Cluster);
+        let proposal = operator.propose_for(&restore(&model, 0), &Intent::default()).await.unwrap();
+        assert!(proposal.plan.warnings.iter().join("").contains("no snapshot can be saved to undo this restore"));
+
+        run(&model, &yaml, restore(&model, 0)).await.unwrap();
+        assert_converged(&model, &yaml, 3).await;
+    }
 }
 
 #[tokio::test(start_paused = true)]
