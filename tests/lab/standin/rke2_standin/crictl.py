@@ -3,6 +3,7 @@
 import argparse
 import os
 import re
+import subprocess
 from pathlib import Path
 
 from . import host, pods
@@ -51,6 +52,7 @@ def run(words: list[str]) -> None:
     elif given.verb == "inspect":
         print(host.run("systemctl", "show", "--value", "-pMainPID", units[given.container]).strip())
     elif (names[given.container], given.command[:1]) == ("etcd", ["etcdctl"]):
-        os.execve(TOOLS / "etcdctl", given.command, {})
+        if status := subprocess.call(given.command, executable=TOOLS / "etcdctl", env={}):
+            raise FatalError(f"the command in {given.container} ended with status {status}")
     else:
         raise FatalError(f"exec: {given.command[:1]}: executable file not found in $PATH")

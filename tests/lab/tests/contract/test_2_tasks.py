@@ -76,6 +76,12 @@ def test_the_survey_finds_the_leader_the_vip_and_the_helm_jobs():
     assert rows(output, "job") == [["helm-install-rke2-cilium", "True"]]
 
 
+def test_a_task_quotes_why_etcd_refuses():
+    record("etcdctl-refused", FIRST.try_etcdctl("member remove 1234").stderr)
+    answer = FIRST.run_script(". prelude.sh\n. etcd.sh\npatience=60 ask_etcd member remove 1234")
+    assert answer.stdout == "waiting etcd: Error: etcdserver: member not found\n"
+
+
 def config_maps(*names):
     return "".join(CONFIG_MAP.format(name=name) for name in names) or "# nothing\n"
 

@@ -14,7 +14,11 @@ etcdctl() {
 
 # Runs etcdctl into $answer, or has the task wait.
 ask_etcd() {
-  answer=$(etcdctl "$@" 2>&1) || waiting "etcd${answer:+: ${answer##*$'\n'}}"
+  local reason
+  ! answer=$(etcdctl "$@" 2>&1) || return 0
+  # crictl follows etcdctl's reason with a line of its own, which gives only the exit status.
+  reason=$(grep --max-count 1 '^Error: ' <<<"$answer") || reason=${answer##*$'\n'}
+  waiting "etcd${reason:+: $reason}"
 }
 
 # Turns what `member list` prints into lines of ID, CLIENT_URL, IS_LEARNER and NODE, with commas between.
