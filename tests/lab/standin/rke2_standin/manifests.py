@@ -3,6 +3,7 @@
 import json
 import os
 import re
+from contextlib import suppress
 from hashlib import sha256
 from pathlib import Path
 
@@ -109,14 +110,12 @@ def check_syntax(text: str) -> None:
                 raise OSError(f"invalid character in JSON: {error}") from error
 
 
-def apply(text: str) -> list[Json]:
-    """Returns enough of each object to delete it."""
-    check_syntax(text)
+def identify(*arguments: str, text: str) -> list[Json]:
+    """Runs kubectl on a manifest, and returns enough of each object to delete it."""
     try:
-        options = ("--server-side", "--force-conflicts", "--validate=false", "--output=json")
-        applied = objects_in(kubectl("apply", *options, stdin=text))
+        printed = kubectl(*arguments, "--validate=false", "--output=json", stdin=text)
     except OSError as error:
-        if str(error) == "error: no objects passed to apply":
+        if str(error).startswith("error: no objects passed to"):
             return []
         raise
     return [
@@ -125,7 +124,7 @@ def apply(text: str) -> list[Json]:
             "kind": thing["kind"],
             "metadata": {key: thing["metadata"].get(key, "") for key in ("name", "namespace")},
         }
-        for thing in applied
+        for thing in objects_in(printed)
     ]
 
 
@@ -177,22 +176,36 @@ class Deployer:
             "POST", ADDONS, blank | {"spec": {"source": str(path)}}
         )
         try:
-            objects = apply(content.decode())
-            if objects:
-                listed = json.dumps({"apiVersion": "v1", "kind": "List", "items": objects})
-                kubectl("annotate", "--overwrite", f"{OWNER}={name}", stdin=listed)
-            prune(addon, objects)
+            text = content.decode()
+            check_syntax(text)
+            self.apply(addon, text)
         except (OSError, UnicodeError) as error:
-            message = f'Applying manifest at "{path}" failed: {error}'
-            self.warn(addon, message)
+            self.warn(addon, f"{path} was not applied: {error}")
             raise OSError(error) from error
-        patch = {
-            "metadata": {"annotations": {APPLIED: json.dumps(objects)}},
-            "spec": {"source": str(path), "checksum": sha256(content).hexdigest()},
-        }
-        self.api.call("PATCH", f"{ADDONS}/{name}", patch)
+        spec = {"source": str(path), "checksum": sha256(content).hexdigest()}
+        self.api.call("PATCH", f"{ADDONS}/{name}", {"spec": spec})
         self.applied[path] = content
         log("info", f'Applied manifest at "{path}"')
+
+    def apply(self, addon: Json, text: str) -> None:
+        """An object that is refused stops neither the others nor the pruning."""
+        try:
+            objects = identify("apply", "--server-side", "--force-conflicts", text=text)
+        except OSError:
+            with suppress(OSError):
+                self.own(addon, identify("apply", "--dry-run=client", text=text))
+            raise
+        self.own(addon, objects)
+
+    def own(self, addon: Json, objects: list[Json]) -> None:
+        """Makes these the AddOn's only objects."""
+        name = addon["metadata"]["name"]
+        prune(addon, objects)
+        annotations = {APPLIED: json.dumps(objects)}
+        self.api.call("PATCH", f"{ADDONS}/{name}", {"metadata": {"annotations": annotations}})
+        if objects:
+            listed = json.dumps({"apiVersion": "v1", "kind": "List", "items": objects})
+            kubectl("annotate", "--overwrite", f"{OWNER}={name}", stdin=listed)
 
     def warn(self, addon: Json, message: str) -> None:
         about = {key: addon["metadata"][key] for key in ("name", "namespace", "uid")}

@@ -52,15 +52,15 @@ def test_nothing_is_saved_listed_or_deleted_while_the_bucket_refuses_the_key(buc
     before = on_disk(FIRST, "")
     for command in ("save", "ls", f"delete {before[0]}"):
         assert "failed to initialize S3 client" in FIRST.refusal(f"rke2 etcd-snapshot {command}")
-    with pytest.raises(TaskError, match="not in the bucket"):
-        FIRST.perform("save-snapshot", "refused", FIRST.name, "s3")
     assert on_disk(FIRST, "") == before
 
 
 def test_a_snapshot_on_disk_needs_no_bucket(bucket, use_key):
     use_key(bucket.key | {"secret": "wrong"})
     FIRST.perform("save-snapshot", "local", FIRST.name, "file")
-    assert len(on_disk(FIRST, "local-")) == 1
+    with pytest.raises(TaskError, match="saved on this server alone"):
+        FIRST.perform("save-snapshot", "refused", FIRST.name, "s3")
+    assert [len(on_disk(FIRST, prefix)) for prefix in ("local-", "refused-")] == [1, 1]
     record("snapshot-ls-local", FIRST.sh("rke2 etcd-snapshot ls --etcd-s3=false"))
 
 

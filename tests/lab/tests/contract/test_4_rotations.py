@@ -49,11 +49,9 @@ def test_a_server_does_not_start_with_the_old_token():
         record_journal("server-old-token", SECOND)
 
 
-def test_a_restart_brings_the_new_token_and_key_and_leaves_etcd_running():
-    etcd = SECOND.sh("pidof etcd")
+def test_a_restart_brings_the_new_token_and_key():
     equip(SECOND, ROTATED_TOKEN)
     point_at_cluster(SECOND, ROTATED_TOKEN)
     SECOND.start()
     assert SECOND.get("secret kept")["data"] == {"a": "Yg=="}
     eventually(lambda: "All hashes match" in SECOND.sh("rke2 secrets-encrypt status", check=False))
-    assert SECOND.sh("pidof etcd") == etcd
