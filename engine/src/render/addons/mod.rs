@@ -3,6 +3,7 @@
 
 mod bundled;
 mod context;
+mod flow_style;
 mod kube_vip;
 
 use itertools::Itertools;
@@ -74,7 +75,7 @@ pub fn addon_name(manifest: &str) -> String {
 }
 
 fn filled(renderer: &Renderer, manifest: &Manifest, blanks: &mut Blanks) -> Result<String, Problem> {
-    let Some(values) = &manifest.values else { return Ok(manifest.contents.clone()) };
+    let Some(values) = &manifest.values else { return Ok(flow_style::marked_as_yaml(&manifest.contents)) };
     let Renderer { blueprint, state, inventory, .. } = *renderer;
     let filled = values.fill(&manifest.contents, |filling| match filling {
         Filling::Text(text) => text.clone(),

@@ -66,6 +66,20 @@ fn partitions_must_fit_the_boot_disk() {
 }
 
 #[test]
+fn a_document_in_flow_style_does_not_start_with_its_brace() {
+    let pushed = |manifest: &str| {
+        let files = files_beside("manifests: app.yaml", &[("site/app.yaml", manifest)], "demo-server-1");
+        files.into_iter().find(|(name, _)| name.starts_with("user-app")).unwrap().1
+    };
+    let (flow, json) = ("{apiVersion: v1, kind: List}\n", "{\"apiVersion\": \"v1\", \"kind\": \"List\"}\n");
+    for readable in [json.to_owned(), format!("---\n{flow}---\n{json}"), format!("# mine\n{flow}")] {
+        assert_eq!(pushed(&readable), readable);
+    }
+    let comment = "# This line makes RKE2 read the document as YAML.\n";
+    assert_eq!(pushed(&format!("{flow}---\n\n {flow}")), format!("{comment}{flow}---\n{comment}\n {flow}"));
+}
+
+#[test]
 fn values_are_filled_in_and_all_else_keeps_its_type() {
     let body = "data:\n  ${N}: ${N}\n  a: $${N} $$ ${CLUSTER_NAME}\n  b: ${S} at ${API_ADDRESS}\n\
                 rest: [0644, '0644', yes, 1.10, ~, --, {}, [[]], a b]\n---\n---\n{ apiVersion: v1, kind: List }";
