@@ -159,8 +159,8 @@ def test_a_change_of_cilium_values_restarts_its_pods(built):
         operators = workload.ready_pods(built, "io.cilium/app=operator", "kube-system")
         return {pod["metadata"]["uid"] for pod in agents + operators}
 
-    old = pods()
-    assert len(old) == len(NODES) + 2
+    # The pod of the node that was replaced lasts until Kubernetes collects it.
+    old = wait_for("a pod a node, and two operators", lambda: len(pods()) == 5 + 2 and pods())
     with built.edited() as spec:
         spec["cilium_values"] = {"bpf": {"masquerade": True}}
     built.apply()
