@@ -78,7 +78,7 @@ fn what_validate_would_refuse_becomes_a_blank() {
 fn an_image_that_boots_with_cgroup_v1_becomes_a_blank_and_validate_warns_of_it() {
     let user = user_of("remche");
     edit(&user, "old/main.tf", |root| root.replace("ubuntu-24.04", "ubuntu-20.04-amd64"));
-    import(&user).says("1 blank to fill in");
+    import(&user).says("3 blanks to fill in");
     user.run("validate").fails().says("image: this is still to fill in: `ubuntu-20.04-amd64` boots with cgroup v1");
 
     let user = User::with(&crate::harness::cluster(1));
