@@ -86,7 +86,7 @@ def create(cloud: Cloud, roles: list[str]) -> None:
         cloud.call,
         [
             "GET compute /flavors",
-            "GET image /v2/images?name=Ubuntu+26.04+LTS+Resolute+Raccoon",
+            "GET image /v2/images?name=Ubuntu+24.04+LTS+Noble+Numbat",
             "GET network /v2.0/networks?name=ext-floating1",
         ],
     )

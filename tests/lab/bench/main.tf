@@ -25,7 +25,7 @@ locals {
 }
 
 data "openstack_networking_network_v2" "public" { name = "ext-floating1" }
-data "openstack_images_image_v2" "os" { name = "Ubuntu 26.04 LTS Resolute Raccoon" }
+data "openstack_images_image_v2" "os" { name = "Ubuntu 24.04 LTS Noble Numbat" }
 
 resource "openstack_networking_network_v2" "cluster" { name = "peer" }
 

@@ -11,7 +11,7 @@ from bridge.network import CLIENT
 from cluster import APPLY_SECONDS
 from harness import CHECKOUT, run, settle
 
-IMAGE = "Ubuntu 26.04 LTS Resolute Raccoon"
+IMAGE = "Ubuntu 24.04 LTS Noble Numbat"
 
 
 @pytest.mark.parametrize(
