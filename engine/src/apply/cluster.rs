@@ -18,6 +18,9 @@ use crate::render::{addon_name, kubeconfig};
 /// How long the public address gets on each server: enough for the move, or for a boot.
 const TURN: Duration = Duration::from_secs(60);
 const NAMED_LAGGARDS: usize = 3;
+const ADDON_HINT: &str = "a node needs Cilium and the cloud controller: `rke2w status` names an add-on that does not \
+    run, and `kubectl -n kube-system logs job/helm-install-NAME` on a server says why; if they are only slow, run the \
+    same command again";
 
 impl Run<'_> {
     /// Tries a moving address where it is, then on each member's own port.
@@ -91,7 +94,13 @@ impl Run<'_> {
                     .filter(|more| *more > 0)
                     .map(|more| format!("and {more} more")),
             );
-            if reasons.is_empty() { Ok(()) } else { Err(Setback::not_yet(reasons.join(", "))) }
+            let Some((first, _)) = waiting.first() else { return Ok(()) };
+            let mut problem = Problem::new(reasons.join(", "));
+            // RKE2's log, which becomes the evidence, says nothing of a Helm job that fails.
+            if cluster.nodes.get(&first.name).is_some_and(|node| !node.ready || !node.initialized) {
+                problem = problem.hint(ADDON_HINT);
+            }
+            Err(Setback::Passing { problem, pause: None })
         })
         .await;
         match laggard {

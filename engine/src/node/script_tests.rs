@@ -7,6 +7,7 @@ use std::path::PathBuf;
 use std::process::Command;
 
 const PUSH: &str = include_str!("ssh/scripts/push.sh");
+const DETACH: &str = include_str!("ssh/scripts/tasks/detach.sh");
 const SAVE_SNAPSHOT: &str = include_str!("ssh/scripts/tasks/save-snapshot.sh");
 const PREPARE: &str = include_str!("../render/first_boot/files/prepare.sh");
 const MOUNT_KUBELET: &str = include_str!("../render/first_boot/files/mount-kubelet.sh");
@@ -81,6 +82,16 @@ fn a_push_closes_the_folder_that_holds_the_registries_passwords() {
     fs::set_permissions(root.path(AGENT), fs::Permissions::from_mode(0o755)).unwrap();
     root.push("/etc/sysctl.d/60-rke2w-apparmor.conf");
     assert_eq!(root.mode(AGENT), 0o750);
+}
+
+#[test]
+fn a_failed_task_shows_its_reason_and_not_the_warnings_of_rke2s_subcommands() {
+    let root = Root::new();
+    let warning =
+        r#"time="2027-01-02T12:22:36Z" level=warning msg="Unknown flag --cni found in config.yaml, skipping\n""#;
+    root.write("task/log", &format!("the reason\n{}", format!("{warning}\n").repeat(25)));
+    let failure = root.run(DETACH, "folder=task; is_over() { false; }; conclude", &[]);
+    assert_eq!(failure, Err("the reason\n".into()));
 }
 
 #[test]

@@ -37,6 +37,15 @@ async fn a_silent_machine_ends_at_the_deadline_with_its_console() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_node_that_the_cloud_controller_never_initializes_leads_to_its_helm_job() {
+    let model = built(&file(1, 1)).await;
+    model.world().registered.get_mut("demo-pool-1").unwrap().initialized = false;
+    let problem = failure(&model, &file(1, 2)).await;
+    assert!(problem.message.ends_with("demo-pool-1 waits for the cloud controller"), "{}", problem.message);
+    assert!(problem.hint.unwrap().contains("logs job/helm-install-NAME"));
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_wrong_host_key_is_sent_nothing() {
     let yaml = file(1, 1);
     let model = booted(&yaml).await;

@@ -43,7 +43,8 @@ conclude() {
     rm -rf "$folder" "$folder.ended"
     finish
   elif [[ -e $folder/log ]]; then
-    tail --lines 20 "$folder/log" >&2
+    # RKE2's subcommands warn of each key of the configuration that only the server reads.
+    sed '/Unknown flag .* found in config.yaml/d' "$folder/log" | tail --lines 20 >&2
     [[ -s $folder/log ]] || echo 'its work was stopped' >&2
     rm -rf "$folder"
     exit 1

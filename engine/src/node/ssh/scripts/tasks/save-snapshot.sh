@@ -40,7 +40,7 @@ save() {
 work() {
   local began=$EPOCHSECONDS
   if ! save "$scheme"; then
-    grep --invert-match 'Unknown flag' "$folder/private/complaints" || true
+    cat "$folder/private/complaints"
     journalctl --quiet --unit rke2-server --since "@$began" --output cat | grep --ignore-case -E 's3|snapshot' | tail --lines 5 || true
     if [[ $scheme == s3 ]] && save file &>/dev/null; then
       die 'the snapshot is not in the bucket, and was saved on this server alone'
