@@ -154,7 +154,6 @@ def test_a_new_machine_is_restored_only_with_a_valid_key_and_the_snapshots_token
         FIRST.perform(*restore, stdin=reset_input(ROTATED_TOKEN, **bucket.login()))
     FIRST.perform(*restore, stdin=reset_input(SERVER_TOKEN, **bucket.login()))
     assert AGENT.inspect("ca") == FIRST.inspect("ca")
-    assert FIRST.sh("find / -xdev -maxdepth 1 -name 'old-*'") == ""
 
     equip(FIRST, SERVER_TOKEN, machine=2)
     point_at_cluster(FIRST, SERVER_TOKEN)

@@ -1,6 +1,8 @@
 //! The transport, against servers on loopback. The scripts need a real machine, and run in the lab.
 
 mod bastion;
+#[cfg(target_os = "linux")]
+mod recorded;
 mod server;
 mod session;
 mod tasks;
