@@ -53,7 +53,9 @@ impl Run<'_> {
         let _turn = if counts { Some(self.restart_turn.lock().await) } else { None };
         if counts {
             let members = self.state().members().map(str::to_owned).collect::<Vec<_>>();
-            self.insist(note, async || Ok(safety::may_restart(&node.name, &self.etcd_health(&members).await))).await?;
+            let is_for_token = self.state().stage() == Some(&Stage::SpreadToken);
+            let rule = if is_for_token { safety::may_restart_for_token } else { safety::may_restart };
+            self.insist(note, async || Ok(rule(&node.name, &self.etcd_health(&members).await))).await?;
             self.yield_vip(&node.name, note).await?;
         }
         work.await?;

@@ -33,6 +33,14 @@ pub struct Machine {
     /// The index of the etcd cluster that its pods began to watch, while they run. They outlive RKE2's unit,
     /// and after a restore they see no change until they start again.
     pub pods_watch: Option<usize>,
+    /// Its unit has told systemd that it is ready. It does not take that back when etcd loses its quorum.
+    pub(super) has_notified: bool,
+    /// The only server token that its supervisor admits: the one that the cluster had when its unit started.
+    pub(super) admitted_token: Option<String>,
+    /// A rotation here has rewritten its token file, so its supervisor refuses RKE2's own commands until a restart.
+    pub(super) has_rotated_token: bool,
+    /// Another server has rotated the encryption key since its unit started.
+    pub(super) lacks_encryption_key: bool,
     pub version: Rke2Version,
     pub running_version: Rke2Version,
     pub staged: Option<Rke2Version>,
@@ -74,6 +82,10 @@ impl Machine {
             database: None,
             has_arrived: false,
             pods_watch: None,
+            has_notified: false,
+            admitted_token: None,
+            has_rotated_token: false,
+            lacks_encryption_key: false,
             version,
             running_version: version,
             staged: None,

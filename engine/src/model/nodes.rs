@@ -60,6 +60,7 @@ impl Nodes for Model {
                 unit: match machine.unit {
                     None => Unit::Stopped,
                     Some(_) if is_active => Unit::Active,
+                    Some(_) if machine.is_running() && machine.has_arrived && machine.has_notified => Unit::Active,
                     Some(_) => Unit::Starting { restarts: 0, rejection: machine.rejection.clone() },
                 },
                 needs_restart: machine.needs_restart && machine.unit.is_some(),
@@ -80,8 +81,9 @@ impl Nodes for Model {
             let database = world.connect(server)?.database.filter(|_| world.is_active(&server.name));
             Ok(database.map(|database| {
                 let node = |(name, node): (&String, &KubeNode)| {
-                    let voter =
-                        world.clusters[database.cluster].members.contains(name) && !world.learners.contains(name);
+                    let is_member = world.clusters[database.cluster].members.contains(name);
+                    // A member that does not answer counts as no voter.
+                    let voter = is_member && !world.learners.contains(name) && world.is_active(name);
                     (name.clone(), KubeNode { ready: world.is_active(name), voter, ..node.clone() })
                 };
                 let applied = |(path, text): (&String, &String)| {

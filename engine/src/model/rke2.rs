@@ -80,12 +80,19 @@ impl World {
             match outcome {
                 Ok(cluster) => {
                     (machine.database, machine.has_arrived) = (Some(Database { cluster }), true);
+                    machine.admitted_token = Some(self.clusters[cluster].server_token.clone());
+                    (machine.has_notified, machine.has_rotated_token, machine.lacks_encryption_key) =
+                        (false, false, false);
                     let node = self.registered.entry(name).or_insert_with(|| machine.registration());
                     node.labels.extend(machine.registration().labels);
                     node.version = machine.running_version.to_string();
                 }
                 Err(rejection) => machine.rejection = Some(rejection.to_owned()),
             }
+        }
+        let is_notifying = |(name, machine): &(&String, &Machine)| !machine.has_notified && self.is_active(name);
+        for name in self.machines.iter().filter(is_notifying).map(|(name, _)| name.clone()).collect::<Vec<_>>() {
+            self.machines.get_mut(&name).unwrap().has_notified = true;
         }
         for machine in self.machines.values_mut() {
             if !machine.is_up() {
@@ -105,7 +112,8 @@ impl World {
         }
         let Some(server) = machine.text_setting("server") else { return Some(Ok(self.found(name))) };
         let through = self.server_at(url::Url::parse(&server).unwrap().host_str().unwrap().parse().unwrap())?;
-        self.join(name, self.machines[through].database?.cluster)
+        let through = &self.machines[through];
+        self.join(name, through.database?.cluster, &through.admitted_token.clone()?)
     }
 
     /// A blank server with no `server:` founds a cluster, without asking.
@@ -120,10 +128,10 @@ impl World {
         self.clusters.len() - 1
     }
 
-    fn join(&mut self, name: &str, cluster: usize) -> Option<Result<usize, &'static str>> {
+    fn join(&mut self, name: &str, cluster: usize, admitted_token: &str) -> Option<Result<usize, &'static str>> {
         let (machine, etcd) = (&self.machines[name], &self.clusters[cluster]);
         let is_server = machine.is_server();
-        let (user, password) = if is_server { ("server", &etcd.server_token) } else { ("node", &etcd.agent_token) };
+        let (user, password) = if is_server { ("server", admitted_token) } else { ("node", etcd.agent_token.as_str()) };
         if machine.text_setting("token") != Some(format!("K10{}::{user}:{password}", Digest::of(&etcd.ca).0)) {
             return Some(Err("not authorized"));
         }
@@ -133,6 +141,9 @@ impl World {
         // etcd takes no learner while a member is down.
         if is_server && !etcd.members.iter().all(|member| self.is_active(member)) {
             return None;
+        }
+        if is_server && admitted_token != etcd.server_token {
+            return Some(Err("encrypted with different token"));
         }
         self.clusters[cluster].members.extend(is_server.then(|| name.to_owned()));
         Some(Ok(cluster))

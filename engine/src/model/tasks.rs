@@ -15,7 +15,6 @@ impl World {
     pub(super) fn perform(&mut self, name: &str, task: &Task) -> Result<TaskState, NodeError> {
         let (is_active, now) = (self.is_active(name), self.now());
         let machine = self.machines.get_mut(name).unwrap();
-        let mut is_first = |mark: &String| machine.marks.insert(mark.clone());
         match task {
             Task::Stage(version) if self.missing_releases.contains(version) => return fail("404 Not Found"),
             Task::Stage(version) => machine.staged = Some(*version),
@@ -23,13 +22,16 @@ impl World {
             Task::Install(version) if machine.staged != Some(*version) => return fail("it is not staged"),
             Task::Install(version) => (machine.version, machine.needs_restart) = (*version, machine.unit.is_some()),
             Task::GrowFileSystems(_) => {}
-            Task::Reboot(mark) if is_first(mark) => {
+            Task::Reboot(mark) if machine.marks.insert(mark.clone()) => {
                 (machine.powered_on, machine.has_arrived, machine.needs_restart) = (Some(Instant::now()), false, false);
                 return Ok(TaskState::Waiting("rebooting".into()));
             }
-            Task::FallBehind(mark) if is_first(mark) => machine.needs_restart = true,
-            Task::SetDataAside(mark) if is_first(mark) => machine.database = None,
-            Task::RenewCertificates(mark) if is_first(mark) => {
+            Task::FallBehind(mark) if machine.marks.insert(mark.clone()) => machine.needs_restart = true,
+            Task::SetDataAside(mark) if machine.is_server() && !machine.marks.contains(mark) => {
+                return fail("RKE2 is running, so its data was left alone");
+            }
+            Task::SetDataAside(mark) if machine.marks.insert(mark.clone()) => machine.database = None,
+            Task::RenewCertificates(mark) if machine.marks.insert(mark.clone()) => {
                 (machine.unit, machine.certificates_expire) = (None, None)
             }
             Task::Reboot(_) | Task::FallBehind(_) | Task::SetDataAside(_) | Task::RenewCertificates(_) => {}
@@ -41,12 +43,32 @@ impl World {
                 machine.unit = None;
                 self.registered.remove(name);
             }
-            Task::RotateEncryptionKey(mark) | Task::Defragment(mark) => _ = is_first(mark),
+            Task::Defragment(mark) => _ = machine.marks.insert(mark.clone()),
+            Task::RotateEncryptionKey(mark) | Task::SaveSnapshot { mark, .. } if machine.marks.contains(mark) => {}
+            Task::RotateEncryptionKey(_) | Task::SaveSnapshot { .. } | Task::DeleteSnapshots(_)
+                if machine.has_rotated_token =>
+            {
+                return fail("not authorized");
+            }
+            Task::RotateEncryptionKey(mark) => self.rotate_encryption_key(name, mark)?,
+            Task::RotateToken(token) => {
+                let etcd = &mut self.clusters[machine.database.unwrap().cluster];
+                if etcd.server_token != token.expose() {
+                    if machine.has_rotated_token {
+                        return fail("not authorized");
+                    }
+                    (etcd.server_token, machine.has_rotated_token) = (token.expose().to_owned(), true);
+                }
+            }
+            Task::RemoveMember(node) if self.clusters[machine.database.unwrap().cluster].members == [node.as_str()] => {
+                return fail("it is the only voter of etcd");
+            }
             Task::SaveSnapshot { .. } if self.refuses_snapshots => return fail("No space left on device"),
             Task::SaveSnapshot { in_bucket: true, .. } if self.down.contains(&Kind::Bucket) => {
                 return fail("the snapshot is not in the bucket");
             }
             Task::SaveSnapshot { mark, .. } => {
+                machine.marks.insert(mark.clone());
                 let (name, version) = (format!("{mark}-{name}-{}", now.as_second()), machine.running_version);
                 let etcd = self.clusters[machine.database.unwrap().cluster].clone();
                 self.snapshots.push(Snapshot { name, taken: now, version, etcd, nodes: self.registered.clone() });
@@ -58,7 +80,6 @@ impl World {
 
     fn through_api(&mut self, cluster: usize, task: &Task) -> TaskState {
         match task {
-            Task::RotateToken(token) => token.expose().clone_into(&mut self.clusters[cluster].server_token),
             Task::Drain { node, overrides_budgets } => {
                 self.registered.entry(node.clone()).and_modify(|it| it.cordoned = true);
                 if self.budgeted.contains(node) && !overrides_budgets {
@@ -90,6 +111,18 @@ impl World {
         TaskState::Done
     }
 
+    /// RKE2 refuses until every server has restarted with the last key.
+    fn rotate_encryption_key(&mut self, name: &str, mark: &str) -> Result<(), NodeError> {
+        if self.machines.iter().any(|(other, it)| it.lacks_encryption_key && self.registered.contains_key(other)) {
+            return fail("the hashes of the servers' encryption configs do not match");
+        }
+        for (other, machine) in &mut self.machines {
+            machine.lacks_encryption_key = other != name && machine.is_server();
+        }
+        self.machines.get_mut(name).unwrap().marks.insert(mark.to_owned());
+        Ok(())
+    }
+
     fn reset(&mut self, name: &str, mark: &str, token: &str, from: Option<&SnapshotSource>) -> Result<(), NodeError> {
         let machine = &self.machines[name];
         if machine.marks.contains(mark) {
@@ -109,13 +142,15 @@ impl World {
                 (snapshot.etcd.clone(), snapshot.nodes.clone())
             }
         };
-        if etcd.server_token != token {
-            return fail("bootstrap data already found and encrypted with different token");
-        }
+        let has_token = etcd.server_token == token;
         (etcd.members, self.registered) = (vec![name.to_owned()], nodes);
         self.clusters.push(etcd);
         let machine = self.machines.get_mut(name).unwrap();
         machine.database = Some(Database { cluster: self.clusters.len() - 1 });
+        // RKE2 finds a wrong token only once it has replaced the data.
+        if !has_token {
+            return fail("bootstrap data already found and encrypted with different token");
+        }
         machine.marks.insert(mark.to_owned());
         Ok(())
     }

@@ -45,7 +45,11 @@ impl World {
 
         let founded = self.clusters.iter().map(|etcd| &etcd.ca).unique().count();
         let working = (0..self.clusters.len()).filter(|cluster| self.has_quorum(*cluster)).count();
-        let has_no_stand_in = before.quorum_of == Some(1);
+        // The model takes etcd down with each restart. A new token alone leaves RKE2's etcd running, so the two
+        // members that a dead server has left may restart for it.
+        let is_spreading_token = operation.is_some_and(|it| it.stage == Stage::SpreadToken);
+        let spares_etcd = is_spreading_token && before.quorum_of == Some(2) && change.starts_with("start ");
+        let has_no_stand_in = before.quorum_of == Some(1) || spares_etcd;
         let (oldest, newest) = match now.server_minors.values().chain(before.server_minors.values()).minmax() {
             MinMaxResult::MinMax(oldest, newest) => (*oldest, *newest),
             MinMaxResult::OneElement(only) => (*only, *only),

@@ -45,8 +45,14 @@ pub(super) fn plan(
     quorum.extend(planner.forget_strangers(&quorum));
     quorum.extend(planner.safeguard(&needs, &quorum));
     quorum.extend(planner.push_all(&needs));
-    let members = planner.join_servers(&needs, quorum.clone());
-    let servers = planner.restart_all(&needs, Role::Server, members);
+    let servers = if situation.state.and_then(State::stage) == Some(&Stage::SpreadToken) {
+        // Until it restarts, a server admits only the old token, and a joiner has the new one.
+        let restarted = planner.restart_all(&needs, Role::Server, quorum.clone());
+        planner.join_servers(&needs, restarted)
+    } else {
+        let members = planner.join_servers(&needs, quorum.clone());
+        planner.restart_all(&needs, Role::Server, members)
+    };
     // No agent may be ahead of a server.
     let is_upgrading = needs.iter().any(|needs| needs.upgrades && needs.is_server());
     planner.join_agents(&needs, if is_upgrading { &servers } else { &quorum });

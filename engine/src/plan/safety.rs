@@ -101,6 +101,12 @@ pub fn may_restart(server: &str, health: &BTreeMap<&str, bool>) -> Result<(), Re
     refuse(Refusal::QuorumAtRisk { server: server.to_owned(), healthy, members, quorum })
 }
 
+/// Whether a server may restart for a new token. Two healthy members may, though neither has a spare: no third can
+/// join until they have, and RKE2 leaves etcd running through such a restart.
+pub fn may_restart_for_token(server: &str, health: &BTreeMap<&str, bool>) -> Result<(), Refusal> {
+    if health.len() == 2 && health.values().all(|healthy| *healthy) { Ok(()) } else { may_restart(server, health) }
+}
+
 pub fn quorum(members: usize) -> usize {
     members / 2 + 1
 }

@@ -261,6 +261,7 @@ async fn a_rotation_of_the_token_outlives_the_server_that_began_it() {
     let model = built(&yaml).await;
     cut_short(&model, &yaml, Errand::Rotate(Rotation::Token), "rotate-token").await;
     model.world().lose("demo-server-1");
+    // Its replacement has the new token, which the other two admit only once they have restarted.
     apply(&model, &yaml).await.unwrap();
     assert_converged(&model, &yaml, 3).await;
 }
