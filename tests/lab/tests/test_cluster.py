@@ -111,6 +111,13 @@ def test_cloud_init_succeeded_and_ufw_is_active(built, node):
     assert "deny (incoming)" in firewall
 
 
+@pytest.mark.parametrize("node", [SERVERS[0], AGENT])
+def test_rke2_knows_every_key_of_its_configuration(built, node):
+    journal = on_node(node, "journalctl --unit rke2-server --unit rke2-agent --output cat").stdout
+    assert journal
+    assert re.findall(r"Unknown flag \S+", journal) == []
+
+
 def test_no_secret_is_in_user_data_or_metadata(built, secrets):
     listed = Project("admin").nova.get("/servers/detail?all_tenants=1&name=^demo-")["servers"]
     assert sorted(server["name"] for server in listed) == NODES

@@ -284,7 +284,8 @@ each_rule_is_missed! {
     without_the_rule_for_restarts: Refusal::QuorumAtRisk { .. }, ["servers: 3", "HangLater", "Setting"] => "lost quorum",
     without_the_rule_for_removals: Refusal::RemovalCostsQuorum { .. }, ["servers: 3", "HangLater", "Flavor"] => "lost quorum",
     without_the_rule_of_the_last_agent: Refusal::LastAgent { .. }, ["agents: 1", "Image(1)"] => "no agent for DNS",
-    without_the_rule_of_one_minor: Refusal::SkippedMinor { .. }, ["Version"] => "a forbidden skew",
+    // The rule for etcd would also stop a jump from 1.35 to 1.37.
+    without_the_rule_of_one_minor: Refusal::SkippedMinor { .. } | Refusal::EtcdTooOld { .. }, ["Version"] => "a forbidden skew",
     without_the_rule_against_downgrades: Refusal::Downgrade { .. }, ["holds_agents: true", "Version"] => "a forbidden skew",
     without_the_rule_for_agents_versions: Refusal::Skew { .. }, ["Version", "ApplyToAgents"] => "a forbidden skew",
     without_the_rule_for_the_only_copy: Refusal::OnlyCopy, ["servers: 1", "Image(0)"] => "lost data",
