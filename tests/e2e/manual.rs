@@ -24,7 +24,8 @@ agents:
 
 fn pages() -> BTreeMap<PathBuf, String> {
     let docs = files_under(&repository().join("docs")).into_keys().map(|name| format!("docs/{name}"));
-    let paths = docs.chain(["README.md".into()]).filter(|it| it.ends_with(".md")).map(|it| repository().join(it));
+    let at_the_root = ["README.md", "CHANGELOG.md", "DEVELOPERS.md"].map(String::from);
+    let paths = docs.chain(at_the_root).filter(|it| it.ends_with(".md")).map(|it| repository().join(it));
     paths.map(|path| (path.canonicalize().unwrap(), fs::read_to_string(path).unwrap())).collect()
 }
 

@@ -183,7 +183,7 @@ fn a_public_network_with_no_groups_is_warned_of_and_its_refusal_explained() {
 fn the_plan_names_the_mirror_that_charts_come_from() {
     let (_cloud, _, user) = scene();
     user.edit(|file| file["mirror"] = json!({ "charts": "https://charts.example" }));
-    user.plan().succeeds().says("2.37.1, from https://charts.example").never_says("kubernetes.github.io");
+    user.plan().succeeds().says("2.36.0, from https://charts.example").never_says("kubernetes.github.io");
 }
 
 #[test]
