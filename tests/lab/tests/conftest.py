@@ -12,6 +12,13 @@ def demo():
     return Project("demo")
 
 
+@pytest.fixture(autouse=True)
+def fresh_token(request):
+    """A token lasts for an hour, and the long tests together for several."""
+    if "demo" in request.fixturenames:
+        request.getfixturevalue("demo").log_in()
+
+
 @pytest.fixture(scope="session")
 def key(tmp_path_factory):
     path = tmp_path_factory.mktemp("ssh") / "key"

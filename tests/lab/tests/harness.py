@@ -88,7 +88,11 @@ class Project:
     """One of the lab's accounts, through the APIs."""
 
     def __init__(self, account):
-        self.login = Cloud.log_in(os.environ["OS_CLIENT_CONFIG_FILE"], account)
+        self.account = account
+        self.log_in()
+
+    def log_in(self):
+        self.login = Cloud.log_in(os.environ["OS_CLIENT_CONFIG_FILE"], self.account)
         self.keystone = self.login.service("identity")
         self.nova = self.login.service("compute")
         self.neutron = self.login.service("network")
