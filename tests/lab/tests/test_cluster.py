@@ -150,7 +150,8 @@ def test_an_agent_holds_the_agent_token_only(secrets):
 
 def test_a_snapshot_arrives_in_swift(built, demo):
     saved = on_node(SERVERS[1], "rke2 etcd-snapshot save").stderr
-    (name,) = re.findall(r"Snapshot (\S+) saved", saved)
+    # RKE2 prints the line twice.
+    (name,) = set(re.findall(r"Snapshot (\S+) saved", saved))
     folder = built.outputs()["snapshots_url"].removeprefix("s3://").rstrip("/")
     stored = demo.swift.request("GET", f"/{folder}/{name}")
     local = on_node(SERVERS[1], f"sha256sum {DATA}/server/db/snapshots/{name}").stdout

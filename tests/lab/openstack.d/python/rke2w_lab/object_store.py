@@ -31,7 +31,7 @@ def write_ring(etc: str, server: str) -> None:
 
 def main(etc: str) -> None:
     # Swift otherwise insists on syslog and on /etc/swift.
-    utils.ThreadSafeSysLogHandler = lambda *args, **kwargs: logging.StreamHandler()
+    utils.logs.ThreadSafeSysLogHandler = lambda *args, **kwargs: logging.StreamHandler()
     # Over plain HTTP, RKE2 also signs each chunk of an upload, which it never does over a real
     # cloud's HTTPS. Keystone checks the request's signature, and Swift has no secret for the rest.
     SigCheckerV4.check_chunk_signature = lambda *args: True
