@@ -102,7 +102,8 @@ def test_only_root_reads_the_registry_password(built):
         assert on_node(node, f"runuser -u nobody -- {search}", check=False).stdout == ""
 
 
-def test_the_kubelet_keeps_its_data_on_the_rke2_volume(built):
+def test_the_kubelet_keeps_its_data_on_the_rke2_volume_also_after_a_reboot(built):
+    built.rke2w("reboot", AGENT, "--yes")
     for node in (SERVER, AGENT):
         devices = on_node(node, f"stat --format %d / {DATA} /var/lib/kubelet/pods").stdout
         boot_disk, rke2_volume, kubelet = devices.split()

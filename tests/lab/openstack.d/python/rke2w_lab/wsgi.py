@@ -40,4 +40,22 @@ def octavia(etc: str) -> Any:
 
     application = setup_app(argv=["octavia", "--config-file", f"{etc}/octavia.conf"])
     policy.get_enforcer().load_rules()
+    _reload_the_vip_after_its_update()
     return application
+
+
+def _reload_the_vip_after_its_update() -> None:
+    """Octavia 14.0.0 keeps a stale VIP in its session until Python's garbage collector has run.
+
+    A request that creates a load balancer with a listener and its allowed ranges, as the cloud
+    controller's does, then finds no address, fails with status 500 and leaks the VIP's port.
+    """
+    from octavia.db.repositories import VipRepository
+
+    update = VipRepository.update
+
+    def update_and_expire(self: Any, session: Any, *args: Any, **columns: Any) -> None:
+        update(self, session, *args, **columns)
+        session.expire_all()
+
+    VipRepository.update = update_and_expire
