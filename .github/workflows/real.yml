@@ -1,4 +1,4 @@
-# The lab's real tier, on upstream's own builds. See docs/lab-real.md.
+# The lab's real tier, on upstream's own builds. See docs/development/lab-real.md.
 name: real
 
 on:

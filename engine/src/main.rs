@@ -1,35 +1,192 @@
-//! rke2w turns `cluster.yaml` into a highly available RKE2 cluster. `docs/architecture.md` is the map.
+//! The `rke2w` command: its flags, prompts and views. It wires the other crates together, and decides nothing.
+//!
+//! Data goes to stdout, and progress, questions and errors to stderr.
 
-mod apply;
-mod blueprint;
-mod cli;
-mod cloud;
-mod conformance;
-mod folders;
+mod change;
+mod files;
+mod flags;
+mod inspect;
+mod interrupt;
+mod offline;
+mod plugin;
+mod project;
+mod terminal;
 #[cfg(test)]
-#[path = "../../tests/fuzz.rs"]
-mod fuzz;
-mod http;
-mod import;
-#[cfg(test)]
-mod model;
-mod node;
-mod pem;
-mod plan;
-mod private_file;
-mod problem;
-mod provider;
-mod render;
-mod s3;
-mod secret;
-mod spec;
-mod state;
-mod text_file;
+mod tests;
+mod view;
 
-// The doubles are the end-to-end tests' too, and look for these at the root.
-#[cfg(test)]
-use self::model::doubles::shared::{double, json, lab, vendor};
+use std::process::ExitCode;
+use std::sync::LazyLock;
 
-fn main() -> std::process::ExitCode {
-    cli::main()
+use clap::{Parser, Subcommand};
+use rke2w_core::problem::{Findings, Problem};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+
+use self::change::{apply, destroy, etcd, plan, reboot, recover, replace, restore, rotate, snapshot, state};
+use self::inspect::{kubeconfig, logs, output, ssh, ssh_config, status};
+use self::offline::{completions, flavors, import, init, render, schema, validate};
+use self::project::Source;
+
+static VERSION: LazyLock<String> = LazyLock::new(|| {
+    let (interface, state) = (rke2w_host::INTERFACE_VERSION, rke2w_core::state::FORMAT);
+    format!("{} (provider interface {interface}, state format {state})", env!("CARGO_PKG_VERSION"))
+});
+
+/// Turns cluster.yaml into a highly available RKE2 Kubernetes cluster.
+#[derive(Parser)]
+#[command(name = "rke2w", version = VERSION.as_str(), max_term_width = 100)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+    #[command(flatten)]
+    common: Common,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Global options")]
+struct Common {
+    #[command(flatten)]
+    source: Source,
+    /// Print the result as JSON
+    #[arg(long, global = true)]
+    json: bool,
+    /// Log each request to the cloud and each command on a node
+    #[arg(short, long, global = true)]
+    verbose: bool,
+}
+
+impl Common {
+    fn refuse_json(&self, reason: &str) -> Result<(), Problem> {
+        if self.json { Err(Problem::new(format!("{reason}, not JSON")).hint("leave --json out")) } else { Ok(()) }
+    }
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Write a commented cluster.yaml for --provider, and a .gitignore
+    Init(init::Args),
+    /// Print the cluster.yaml that matches a Terraform root
+    Import(import::Args),
+    /// List the sizes of machine, with their prices
+    Flavors(flavors::Args),
+    /// Check cluster.yaml, with no account or network
+    Validate,
+    /// Show what `apply` would do, and what the cluster costs
+    Plan(plan::Args),
+    /// Write out what each node would be given, with no account or network
+    Render(render::Args),
+    /// Create the cluster, finish it, or bring it up to date
+    Apply(apply::Args),
+    /// Give a node a new machine, with the same safe steps as for a new image
+    Replace(replace::Args),
+    /// Drain and reboot a node, or all of them in turn
+    Reboot(reboot::Args),
+    /// Give the cluster a new secret, with no node replaced
+    Rotate(rotate::Args),
+    /// Take the cluster back to a snapshot, or bring it back from lost quorum
+    Restore(restore::Args),
+    /// Delete all that rke2w made for the cluster
+    Destroy(destroy::Args),
+    /// Bring back a state that is lost, from the snapshots' bucket or the servers
+    Recover(recover::Args),
+    /// Show the cluster's health, and the next command for anything wrong
+    Status,
+    /// Print the end of a node's log
+    Logs(logs::Args),
+    /// Save, list and prune etcd's snapshots
+    #[command(subcommand)]
+    Snapshot(snapshot::Command),
+    /// Look after etcd
+    #[command(subcommand)]
+    Etcd(etcd::Command),
+    /// Share, move and unlock the state
+    #[command(subcommand)]
+    State(state::Command),
+    /// Print the cluster's addresses and IDs, or an Ansible inventory
+    Output(output::Args),
+    /// Fetch a fresh admin kubeconfig
+    Kubeconfig(kubeconfig::Args),
+    /// Open a shell on a node, or run a command there
+    Ssh(ssh::Args),
+    /// Print a configuration for OpenSSH, with the nodes' host keys pinned
+    SshConfig,
+    /// Install, inspect and write providers that are not built in
+    #[command(subcommand)]
+    Plugin(plugin::Command),
+    /// Print the JSON Schema of cluster.yaml, for editors
+    Schema,
+    /// Print a shell's completion script
+    Completions(completions::Args),
+}
+
+fn main() -> ExitCode {
+    let Cli { command, common } = match Cli::try_parse() {
+        Ok(cli) => cli,
+        Err(error) => {
+            _ = error.print();
+            // clap would exit with 2, which here means a plan with changes.
+            return if error.use_stderr() { ExitCode::FAILURE } else { ExitCode::SUCCESS };
+        }
+    };
+    if common.verbose {
+        terminal::log_verbosely();
+    }
+    run(&command, &common).unwrap_or_else(|findings| {
+        terminal::tell(&view::problem::findings(&findings));
+        if common.json {
+            _ = terminal::print_json(&view::json::failure(&findings));
+        }
+        ExitCode::FAILURE
+    })
+}
+
+fn run(command: &Command, common: &Common) -> Result<ExitCode, Findings> {
+    match command {
+        Command::Init(args) => init::run(args, common)?,
+        Command::Import(args) => import::run(args, common)?,
+        Command::Flavors(args) => flavors::run(args, common)?,
+        Command::Validate => validate::run(common)?,
+        Command::Plan(args) => return plan::run(args, common),
+        Command::Render(args) => render::run(args, common)?,
+        Command::Apply(args) => online(interrupt::until_signal(apply::run(args, common)))?,
+        Command::Replace(args) => online(interrupt::until_signal(replace::run(args, common)))?,
+        Command::Reboot(args) => online(interrupt::until_signal(reboot::run(args, common)))?,
+        Command::Rotate(args) => online(interrupt::until_signal(rotate::run(args, common)))?,
+        Command::Restore(args) => online(interrupt::until_signal(restore::run(args, common)))?,
+        Command::Destroy(args) => online(interrupt::until_signal(destroy::run(args, common)))?,
+        Command::Recover(args) => online(interrupt::until_signal(recover::run(args, common)))?,
+        Command::Status => return online(status::run(common)),
+        Command::Logs(args) => online(logs::run(args, common))?,
+        Command::Snapshot(command) => online(interrupt::until_signal(snapshot::run(command, common)))?,
+        Command::Etcd(command) => online(interrupt::until_signal(etcd::run(command, common)))?,
+        Command::State(command) => online(interrupt::until_signal(state::run(command, common)))?,
+        Command::Output(args) => online(output::run(args, common))?,
+        Command::Kubeconfig(args) => online(kubeconfig::run(args, common))?,
+        Command::Ssh(args) => return online(ssh::run(args, common)),
+        Command::SshConfig => online(ssh_config::run(common))?,
+        Command::Plugin(command) => return plugin::run(command, common),
+        Command::Schema => schema::run()?,
+        Command::Completions(args) => completions::run(args, common)?,
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+/// Runs a command that uses the network. Offline ones start no runtime, so they cannot.
+fn online<T>(command: impl Future<Output = Result<T, Findings>>) -> Result<T, Findings> {
+    raise_limit_on_files();
+    let runtime = tokio::runtime::Runtime::new().map_err(|error| Problem::new(error).during("cannot start threads"))?;
+    let result = runtime.block_on(command);
+    // An interrupted command may leave a thread at a prompt, or in the resolver.
+    runtime.shutdown_background();
+    result
+}
+
+/// A large cluster takes a connection to each node, and macOS starts a program with room for 256.
+fn raise_limit_on_files() {
+    /// The most that macOS gives, whatever the hard limit says.
+    const WANTED: u64 = 10_240;
+    let Rlimit { current, maximum } = getrlimit(Resource::Nofile);
+    let current = current.map(|now| now.max(maximum.unwrap_or(WANTED).min(WANTED)));
+    // A small cluster does without.
+    _ = setrlimit(Resource::Nofile, Rlimit { current, maximum });
 }

@@ -1,4 +1,4 @@
-# Copy this to .github/workflows/ in the repository that has your cluster.yaml. docs/teams.md explains it.
+# Copy this to .github/workflows/ in the repository that has your cluster.yaml. docs/guides/teams.md explains it.
 name: cluster
 
 on:

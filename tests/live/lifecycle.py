@@ -2,7 +2,7 @@
 """Takes a throwaway copy of your cluster through its life, on your cloud and at your cost.
 
 It needs rke2w and kubectl on the PATH, and a login that asks for no password.
-docs/live.md has more.
+docs/development/live.md has more.
 """
 
 import argparse

@@ -1,4 +1,4 @@
-//! Builds the providers under `plugins/` into the components under `engine/builtin/`, and writes
+//! Builds the providers under `plugins/` into the components under `engine/host/builtin/`, and writes
 //! what else follows from their sources.
 
 use std::fs;
@@ -8,9 +8,9 @@ use anyhow::{Context, Error, Result, ensure};
 
 use crate::sources::{self, Provider};
 use crate::toolchain::{TARGET, Toolchain};
-use crate::{component, kit, reference};
+use crate::{kit, reference};
 
-pub const FOLDER: &str = "engine/builtin";
+pub const FOLDER: &str = "engine/host/builtin";
 pub const HASH_FILE: &str = "sources.sha256";
 
 /// Made for size, because a user's first run waits while the components are compiled.
@@ -71,7 +71,7 @@ fn derive(workspace: &Path) -> Result<Vec<Artifact>> {
     Ok(vec![
         Artifact::built_in(HASH_FILE, format!("{}\n", sources::hash(workspace)?).into_bytes()),
         Artifact::built_in("kit.tar", kit::archive(workspace)?),
-        Artifact { path: "docs/wit.md".to_owned(), bytes: reference::page(workspace)?.into_bytes() },
+        Artifact { path: "docs/reference/wit.md".to_owned(), bytes: reference::page(workspace)?.into_bytes() },
     ])
 }
 
@@ -83,7 +83,7 @@ fn build(workspace: &Path) -> Result<Vec<Artifact>> {
     for provider @ Provider { name } in &providers {
         let module = sources::read(&modules.join(format!("{}.wasm", provider.package().replace('-', "_"))))?;
         let manifest = sources::read(&workspace.join("plugins").join(name).join("plugin.toml"))?;
-        let bytes = component::wrap(&module, &manifest).map_err(Error::msg);
+        let bytes = rke2w_component::wrap(&module, &manifest).map_err(Error::msg);
         let bytes = bytes.with_context(|| format!("cannot make a component of {name}"))?;
         artifacts.push(Artifact::built_in(&format!("{name}.wasm"), bytes));
     }

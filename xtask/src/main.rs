@@ -1,7 +1,5 @@
 //! The project's build tasks, run as `cargo xtask`.
 
-#[path = "../../engine/src/cli/plugin/component.rs"]
-mod component;
 mod components;
 mod kit;
 mod reference;
@@ -15,7 +13,7 @@ use anyhow::{Context, Result, bail};
 
 const USAGE: &str = "usage: cargo xtask components [--check]
 
-Rebuilds the built-in providers and the kit of `plugin new` in engine/builtin, and docs/wit.md.
+Rebuilds the built-in providers and the kit of `plugin new` in engine/host/builtin, and docs/reference/wit.md.
 With --check it writes none of them, and fails if the rebuilt bytes differ.";
 
 fn main() -> ExitCode {

@@ -1,4 +1,4 @@
-//! `docs/wit.md`, from the doc comments in `wit/`. An item without one is an error.
+//! `docs/reference/wit.md`, from the doc comments in `wit/`. An item without one is an error.
 
 use std::path::Path;
 
@@ -9,7 +9,7 @@ const HEAD: &str = "<!-- `cargo xtask components` writes this page from wit/. --
 
 # The provider interface
 
-[Writing a provider](writing-providers.md) says how to use it, and [Providers](providers.md#plugintoml) what goes into
+[Writing a provider](../guides/writing-providers.md) says how to use it, and [Providers](providers.md#plugintoml) what goes into
 `plugin.toml`.";
 
 pub fn page(workspace: &Path) -> Result<String> {

@@ -12,7 +12,7 @@ use walkdir::WalkDir;
 use crate::components::PROFILE;
 use crate::toolchain::{self, TARGET, VERSION};
 
-const WRAPPER: &str = include_str!("../../engine/src/cli/plugin/component.rs");
+const WRAPPER: &str = include_str!("../../engine/component/src/lib.rs");
 
 /// A folder of `plugins/` that has a `plugin.toml`.
 pub struct Provider {
@@ -56,7 +56,7 @@ pub fn read(path: &Path) -> Result<Vec<u8>> {
 /// The hash and path of each source file.
 fn files(workspace: &Path) -> Result<Vec<String>> {
     let mut lines = Vec::new();
-    for folder in ["plugins", "wit"] {
+    for folder in ["engine/yaml", "plugins", "wit"] {
         for entry in WalkDir::new(workspace.join(folder)).sort_by_file_name() {
             let path = entry?.into_path();
             let is_source = path.extension().is_some_and(|end| end == "rs" || end == "toml" || end == "wit");
@@ -98,8 +98,8 @@ mod tests {
             fs::write(workspace.path().join(name), text).unwrap();
             files(workspace.path()).unwrap()
         };
-        for folder in ["plugins", "wit"] {
-            fs::create_dir(workspace.path().join(folder)).unwrap();
+        for folder in ["engine/yaml", "plugins", "wit"] {
+            fs::create_dir_all(workspace.path().join(folder)).unwrap();
         }
         let first = after_writing("plugins/lib.rs", "one");
         assert_eq!(after_writing("plugins/lib.rs~", "two"), first);

@@ -3,9 +3,6 @@
 mod addons;
 mod api;
 mod catalog;
-#[cfg(test)]
-#[path = "../../../tests/fuzz.rs"]
-mod fuzz;
 mod keystone;
 mod lock;
 mod login;

@@ -1,4 +1,4 @@
-//! The driver and the profile for Proxmox VE. `docs/proxmox.md` says what it makes.
+//! The driver and the profile for Proxmox VE. `docs/guides/clouds/proxmox.md` says what it makes.
 
 mod api;
 mod catalog;

@@ -1,1 +1,1 @@
-"""The benchmarks of docs/performance.md. `lab bench` runs them."""
+"""The benchmarks of docs/reference/performance.md. `lab bench` runs them."""

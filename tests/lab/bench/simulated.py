@@ -18,7 +18,7 @@ CASES = {
 def rows(simulator: Path, scratch: Path) -> Iterator[Row]:
     cache = {"XDG_CACHE_HOME": str(scratch / "cache")}
     for test, case in CASES.items():
-        choice = ["--exact", f"apply::tests::speed::{test}", "--include-ignored", "--nocapture"]
+        choice = ["--exact", f"tests::request_counts::{test}", "--include-ignored", "--nocapture"]
         # It fails on a missed target too, once it has printed its figures.
         done = run([simulator, *choice], scratch, cache, check=False)
         require(MARKER in done.stdout, f"{test} built no cluster:\n{done.stdout}\n{done.stderr}")

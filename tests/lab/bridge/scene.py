@@ -1,4 +1,4 @@
-"""A cloud's double, through the file that `tests/e2e/lab.rs` writes."""
+"""A cloud's double, through the file that `engine/tests/e2e/lab.rs` writes."""
 
 import base64
 import json

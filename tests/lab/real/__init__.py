@@ -1,1 +1,1 @@
-"""The real tier: upstream's programs in the stand-in's place. See docs/lab-real.md."""
+"""The real tier: upstream's programs in the stand-in's place. See docs/development/lab-real.md."""

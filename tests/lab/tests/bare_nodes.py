@@ -15,9 +15,9 @@ from real.releases import Releases
 DATA = "/var/lib/rancher/rke2"
 CONFIG = "/etc/rancher/rke2/config.yaml.d"
 KUBECONFIG = "/etc/rancher/rke2/rke2.yaml"
-SCRIPTS = CHECKOUT / "engine/src/node/ssh/scripts"
-FIRST_BOOT_FILES = CHECKOUT / "engine/src/render/first_boot/files"
-# As in engine/src/node/ssh/command.rs.
+SCRIPTS = CHECKOUT / "engine/ssh/src/scripts"
+FIRST_BOOT_FILES = CHECKOUT / "engine/core/src/render/first_boot/files"
+# As in engine/ssh/src/command.rs.
 LOADER = 'export LC_ALL=C; IFS= read -rd "" script && eval "$script"'
 
 
@@ -117,7 +117,7 @@ class Node:
         return done.stdout.strip()
 
     def attempt(self, task, *arguments, stdin=""):
-        """One call of a task, with the arguments that engine/src/node/ssh/tasks.rs gives it."""
+        """One call of a task, with the arguments that engine/ssh/src/tasks.rs gives it."""
         answer = self.script(f"tasks/{task}", *arguments, stdin=stdin)
         print(self.name, task, answer)
         return answer
@@ -142,7 +142,7 @@ class Node:
 
     def begin_start(self):
         """Starts or restarts RKE2, as the engine does after a push."""
-        self.perform("fall-behind", f"restart-{time.time_ns()}")
+        self.perform("mark-needs-restart", f"restart-{time.time_ns()}")
         self.script("start", self.role)
 
     def await_active(self):

@@ -86,7 +86,7 @@ fn a_mistake_is_placed_and_never_quoted() {
 
 #[test]
 fn fuzz() {
-    crate::fuzz::run(&[TOML, INI], |text| {
+    rke2w_fuzz::run(&[TOML, INI], |text| {
         if let Err(LoginError::Invalid(error)) = select(&sources(&[("explicit", text)], &[])) {
             assert!(error.hint.is_some(), "{error:?}");
         }

@@ -211,7 +211,7 @@ fn yaml_is_told_from_an_rc_file_however_its_first_key_is_written() {
 
 fn fuzz_with(names: &[&str]) {
     let samples: Vec<_> = names.iter().map(|name| fixture(name)).collect();
-    crate::fuzz::run(&samples.iter().map(String::as_str).collect::<Vec<_>>(), |text| {
+    rke2w_fuzz::run(&samples.iter().map(String::as_str).collect::<Vec<_>>(), |text| {
         if let Err(LoginError::Invalid(error)) = select(&sources(&[("explicit", text), ("secure", text)], &[PASSWORD]))
         {
             assert!(error.message.contains("./explicit") && error.hint.is_some(), "{error:?}");

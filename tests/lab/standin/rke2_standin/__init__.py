@@ -1,1 +1,1 @@
-"""A stand-in for RKE2, for the lab. See docs/lab-standin.md."""
+"""A stand-in for RKE2, for the lab. See docs/development/lab-standin.md."""

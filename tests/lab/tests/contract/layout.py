@@ -18,7 +18,7 @@ VOLUME = "contract-data"
 SERVER_TOKEN, ROTATED_TOKEN, AGENT_TOKEN = "first-password", "second-password", "agent-password"
 MANIFESTS = f"{DATA}/server/manifests"
 SNAPSHOTS = f"{DATA}/server/db/snapshots"
-RECORDINGS = CHECKOUT / "engine/src/node/ssh/tests/recorded"
+RECORDINGS = CHECKOUT / "engine/ssh/src/tests/recorded"
 
 # No test needs these charts, and each costs a Helm job and pods.
 UNUSED_CHARTS = [

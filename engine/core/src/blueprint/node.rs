@@ -1,0 +1,64 @@
+//! One node that is wanted, and the keys of its parts.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use super::{MachineSetting, Template, keys, settings};
+use crate::cloud::{Disk, Key, Kind, Role};
+use crate::node::{NodeId, NodeName};
+use crate::state::Settings;
+
+const NO_BALANCERS: &str = "node.kubernetes.io/exclude-from-external-load-balancers";
+
+#[derive(Debug, Clone)]
+pub struct Node {
+    pub id: NodeId,
+    pub name: NodeName,
+    pub zone: Option<String>,
+    pub template: Arc<Template>,
+}
+
+impl Node {
+    /// The node of this number in the template's pool, under the name that rke2w gives it.
+    pub fn numbered(cluster: &str, template: &Arc<Template>, number: u32) -> Self {
+        let id = NodeId { pool: template.pool.name.clone(), number };
+        Self { name: id.name(cluster), id, zone: None, template: Arc::clone(template) }
+    }
+
+    pub fn role(&self) -> Role {
+        self.template.pool.role
+    }
+
+    pub fn machine(&self) -> Key {
+        Kind::Machine.key(&self.name)
+    }
+
+    pub fn interface(&self) -> Key {
+        Kind::Interface.key(&self.name)
+    }
+
+    /// Its own floating IP.
+    pub fn address(&self) -> Option<Key> {
+        self.template.pool.machine.floating_ips.then(|| Kind::Address.key(&self.name))
+    }
+
+    pub fn volumes(&self) -> impl Iterator<Item = (Key, &Disk)> {
+        self.template.volumes.iter().map(|(name, disk)| (keys::volume(&self.name, name), disk))
+    }
+
+    /// In GiB, by volume.
+    pub fn sizes(&self) -> BTreeMap<String, u32> {
+        let boot = self.template.boot_volume.iter().map(|disk| (keys::BOOT_VOLUME.to_owned(), disk.size_gib));
+        self.template.volumes.iter().map(|(name, disk)| (name.clone(), disk.size_gib)).chain(boot).collect()
+    }
+
+    pub fn labels(&self) -> BTreeMap<String, String> {
+        let ours = (self.role() == Role::Server).then(|| (NO_BALANCERS.to_owned(), "true".to_owned()));
+        self.template.pool.labels.clone().into_iter().chain(ours).collect()
+    }
+
+    /// The value of each [`MachineSetting`] that is set, as the state stores them.
+    pub fn build(&self) -> Settings {
+        settings(MachineSetting::ALL.iter().map(|setting| (setting.key(), setting.value(&self.template))))
+    }
+}

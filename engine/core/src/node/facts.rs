@@ -1,0 +1,118 @@
+//! What a node reports about itself and about its cluster.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use jiff::Timestamp;
+
+use super::{Digest, IdempotencyKey};
+use crate::node::NodeName;
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct NodeFacts {
+    pub preparation: Preparation,
+    /// As `rke2 --version` gives it, such as `v1.37.1+rke2r1`.
+    pub rke2_version: Option<String>,
+    pub unit: Unit,
+    /// RKE2 has been running since before a file that it reads at start was changed.
+    pub needs_restart: bool,
+    /// Every file that was ever pushed and still exists, by path.
+    pub files: BTreeMap<String, Digest>,
+    /// The rules file that UFW was last loaded from and confirmed with, if UFW is active.
+    pub firewall: Option<Digest>,
+    /// Of the cluster's server CA, once this node has it. It is the hash in a secure token.
+    pub ca: Option<Digest>,
+    /// The local etcd member answers that it is healthy, which takes quorum.
+    pub etcd_healthy: bool,
+    /// It has the data of an etcd member, and would resume as that.
+    pub has_database: bool,
+    /// The node's own clock, which names its snapshots.
+    pub now: Timestamp,
+    /// When the first of RKE2's certificates here ends.
+    pub certificates_expire: Option<Timestamp>,
+    /// Those of the tasks that are over.
+    pub finished_tasks: BTreeSet<IdempotencyKey>,
+}
+
+impl NodeFacts {
+    /// Whether its etcd member is one to keep quorum with. Past their certificates' end, members
+    /// look healthy over the connections that they have, and can open no new one.
+    pub fn upholds_quorum(&self) -> bool {
+        self.etcd_healthy && !self.has_expired()
+    }
+
+    /// Whether its etcd member is healthy, and has not been reset by the restore with this mark.
+    pub fn serves_data_from_before(&self, restore: &IdempotencyKey) -> bool {
+        self.etcd_healthy && !self.finished_tasks.contains(restore)
+    }
+
+    pub fn has_expired(&self) -> bool {
+        self.certificates_expire.is_some_and(|end| end <= self.now)
+    }
+}
+
+/// How far cloud-init, and the preparation that it starts, have come.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Preparation {
+    /// With what it is doing, such as `installing RKE2`.
+    Running(String),
+    Failed,
+    Done,
+}
+
+/// The state of `rke2-server` or `rke2-agent`.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Unit {
+    /// Never enabled, or stopped.
+    Stopped,
+    /// Started and not yet ready, perhaps between two tries.
+    Starting {
+        /// How often systemd has had to start it again.
+        restarts: u32,
+        /// A line of its journal, since it was last told to start, that no waiting will cure.
+        rejection: Option<String>,
+    },
+    Active,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct ClusterFacts {
+    /// By name.
+    pub nodes: BTreeMap<NodeName, KubeNode>,
+    /// Each manifest that was last applied in full, by the name of its AddOn.
+    pub manifests: BTreeMap<String, Digest>,
+    /// The CA that the supervisor serves at the address that nodes join through, if one answers.
+    pub endpoint_ca: Option<Digest>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct KubeNode {
+    pub ready: bool,
+    /// No longer waiting for the cloud controller.
+    pub initialized: bool,
+    /// A full member of etcd.
+    pub voter: bool,
+    pub cordoned: bool,
+    /// The kubelet's, such as `v1.37.1+rke2r1`.
+    pub version: String,
+    pub provider_id: Option<String>,
+    pub labels: BTreeMap<String, String>,
+    /// As the kubelet takes them.
+    pub taints: BTreeSet<String>,
+}
+
+impl KubeNode {
+    /// Whether a pod with no toleration can start here.
+    pub fn takes_workloads(&self) -> bool {
+        self.ready && !self.cordoned && self.taints.iter().all(|taint| taint.ends_with(":PreferNoSchedule"))
+    }
+
+    /// What keeps it from being a full member, if anything.
+    pub fn lacks(&self, role: crate::cloud::Role) -> Option<&'static str> {
+        match self {
+            Self { voter: false, .. } if role == crate::cloud::Role::Server => Some("does not vote in etcd"),
+            Self { ready: false, .. } => Some("is not Ready"),
+            Self { initialized: false, .. } => Some("waits for the cloud controller"),
+            _ => None,
+        }
+    }
+}

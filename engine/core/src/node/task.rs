@@ -1,0 +1,127 @@
+//! The work of a cluster's second day. Each task can be asked for again and again: it does what
+//! is left to do, returns within half a minute, and says whether it is over. Long work goes on
+//! detached, so a connection that breaks loses nothing.
+
+use std::collections::BTreeMap;
+use std::net::Ipv4Addr;
+
+use crate::cloud::Credential;
+use crate::node::NodeName;
+use crate::secret::Secret;
+use crate::spec::Rke2Version;
+
+/// Names one operation. A node does a task once for each mark, even across reboots, and then
+/// reports the mark in [`super::NodeFacts::finished_tasks`]. It is from `a-z0-9-`.
+pub type IdempotencyKey = String;
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Task {
+    /// Downloads and checks a release, and changes nothing that runs.
+    Download(Rke2Version),
+    /// Puts a staged release in place, newer or older. A running RKE2 is then behind its files.
+    Install(Rke2Version),
+    /// Grows the root and each mounted volume of rke2w's to its device. It is over once each of
+    /// these, by its name (`boot` for the root disk), has at least that many GiB.
+    GrowFileSystems(BTreeMap<String, u32>),
+    /// It is over once the machine is up again.
+    Reboot(IdempotencyKey),
+    /// Has RKE2 restart when it is next started.
+    MarkNeedsRestart(IdempotencyKey),
+    /// Takes kube-vip's pod away, until the next push brings it back. It is over once the machine
+    /// no longer has this address.
+    YieldVip(Ipv4Addr),
+    /// Disables and stops RKE2, kills its containers, and drops the VIP if the machine has it.
+    Halt(Option<Ipv4Addr>),
+    /// Moves a halted server's database aside, with whatever would keep it from joining afresh.
+    /// Its snapshots stay where they are.
+    SetDataAside(IdempotencyKey),
+    /// Makes a halted server the only member of etcd, and leaves it halted.
+    Reset {
+        idempotency_key: IdempotencyKey,
+        token: Secret,
+        from: Option<SnapshotSource>,
+    },
+    /// Has the only member of etcd delete its own Node, and keep its membership, so that it
+    /// registers anew with this machine's provider ID. It leaves RKE2 stopped.
+    Reregister(NodeName),
+    /// Runs the script of one operation, unless the node has done so for this key.
+    Once(&'static Script, IdempotencyKey),
+    /// It is over once this is the token that the cluster's data is encrypted with.
+    RotateToken(Secret),
+    /// It is over once the snapshot `<mark>-<node>-<time>` exists, and with `in_bucket` once it is
+    /// there too. An upload that failed is an error. The server's own copy never depends on the bucket.
+    SaveSnapshot {
+        idempotency_key: IdempotencyKey,
+        in_bucket: bool,
+    },
+    /// Deletes snapshots, by name, from this server and from the bucket.
+    DeleteSnapshots(Vec<String>),
+
+    // The rest are done on a server, through its API.
+    /// Cordons a Node and evicts its pods. While it waits, it names the pods and budgets in the way.
+    Drain {
+        node: NodeName,
+        overrides_budgets: bool,
+    },
+    Uncordon(NodeName),
+    /// It is over once a node's kubelet has renewed its Lease at this time, by its own clock, or later.
+    AwaitKubelet {
+        node: NodeName,
+        since: jiff::Timestamp,
+    },
+    /// Has another server lead if this one does, and removes its member from etcd, be it running or
+    /// dead, with a Node or without. It is over once etcd lists no member of that node.
+    RemoveMember(NodeName),
+    /// Deletes a Node. It is over once that, and the Secret with its password, are gone.
+    Forget(NodeName),
+    Relabel(Relabelling),
+    /// It is over once these releases' Helm jobs have installed what this server's manifests say now,
+    /// and their pods have rolled out.
+    AwaitCharts(Vec<String>),
+}
+
+/// A task that takes no argument but its idempotency key. The operation that needs it defines it.
+#[derive(Debug, PartialEq, Eq)]
+pub struct Script {
+    /// The name of its file among the scripts of `rke2w-ssh`, and the `action` of its step in JSON.
+    pub name: &'static str,
+    /// What an error says that rke2w could not do.
+    pub action: &'static str,
+    /// Its line in a plan, with `{}` for the nodes.
+    pub sentence: &'static str,
+    /// Once it has begun, only finishing the operation puts the cluster right.
+    pub commits_operation: bool,
+}
+
+impl Task {
+    /// Whether the operation must be finished, once this task has begun.
+    pub fn commits_operation(&self) -> bool {
+        matches!(self, Self::RotateToken(_) | Self::Halt(_) | Self::Once(Script { commits_operation: true, .. }, _))
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum SnapshotSource {
+    /// A name in this server's folder of snapshots.
+    Local(String),
+    /// A name in the bucket and folder of this server's configuration, and a key to use instead of its own.
+    Bucket { name: String, key: Option<Credential> },
+}
+
+/// Taints are as the kubelet takes them: `key=value:Effect`, or `key:Effect`.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Relabelling {
+    pub node: NodeName,
+    pub set_labels: BTreeMap<String, String>,
+    pub remove_labels: Vec<String>,
+    pub set_taints: Vec<String>,
+    /// These go first, and one that is not there is no error.
+    pub remove_taints: Vec<String>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum TaskState {
+    Done,
+    /// With what it waits for.
+    Waiting(String),
+}

@@ -1,0 +1,129 @@
+//! What a command asks for, and how that begins an operation or takes up one that was interrupted.
+
+use std::fmt::Debug;
+use std::sync::Arc;
+
+use super::{Operation, Resumption, Stage};
+use crate::node::NodeName;
+use crate::plan::Observation;
+use crate::problem::Problem;
+use crate::random::Random;
+use crate::spec::Cluster;
+use crate::state::State;
+
+#[derive(Debug, Clone)]
+pub enum Request {
+    /// Make the cluster what `cluster.yaml` says. An operation that must not stay half done is finished instead.
+    Apply,
+    /// The same, with a new machine for this node though none of its settings has changed.
+    Replace(NodeName),
+    Operation(Arc<dyn Start>),
+    /// The next plan of a run that is under way.
+    Continue,
+}
+
+/// The request for one operation.
+pub trait Start: Debug + Send + Sync {
+    /// Whether `operation`, which an earlier run left, is the one that this asks for.
+    fn is_request_for(&self, operation: &Operation, state: &State, seen: &Observation) -> bool;
+
+    /// Whether a stage of the operation is planned like an `apply`, and so would carry out an edit of
+    /// `cluster.yaml` on the way. Such a request is refused while there is one.
+    fn needs_applied_file(&self) -> bool;
+
+    /// Checks that the operation can run, prepares the state for it, and returns it at its first stage.
+    fn begin(&self, beginning: Beginning) -> Result<Operation, Problem>;
+
+    /// Whether the operation brings back a cluster that is down. Then it takes the place of any that is half done,
+    /// and goes on without the machines that the cloud does not list.
+    fn is_disaster_recovery(&self) -> bool {
+        false
+    }
+
+    /// What the user should know before agreeing. `is_new` is false when an interrupted operation is taken up.
+    fn warnings(&self, _operation: &Operation, _is_new: bool, _seen: &Observation) -> Vec<Problem> {
+        Vec::new()
+    }
+}
+
+/// What an operation begins with.
+pub struct Beginning<'a> {
+    pub cluster: &'a Cluster,
+    pub state: &'a mut State,
+    pub seen: &'a Observation,
+    pub random: &'a dyn Random,
+    /// The half-done operation whose place a disaster recovery takes.
+    pub superseded: Option<Operation>,
+}
+
+impl Beginning<'_> {
+    /// An operation that any other command may drop, until one of its tasks commits it.
+    pub fn operation(&self, stage: impl Into<Stage>) -> Result<Operation, Problem> {
+        let idempotency_key = self.random.idempotency_key("operation")?;
+        Ok(Operation { idempotency_key, stage: stage.into(), is_committed: false, version: None, restores: None })
+    }
+
+    /// An operation that must be finished from its first save on.
+    pub fn committed_operation(&self, stage: impl Into<Stage>) -> Result<Operation, Problem> {
+        Ok(Operation { is_committed: true, ..self.operation(stage)? })
+    }
+
+    /// A server whose etcd member is healthy.
+    pub fn healthy_server(&self) -> Result<NodeName, Problem> {
+        let healthy = self.state.servers().find(|server| self.seen.has_healthy_etcd(server));
+        healthy.cloned().ok_or_else(|| Problem::new("no server is healthy").hint("`rke2w status` says why"))
+    }
+}
+
+impl<S: Start + 'static> From<S> for Request {
+    fn from(start: S) -> Self {
+        Self::Operation(Arc::new(start))
+    }
+}
+
+impl Request {
+    pub fn operation(&self) -> Option<&dyn Start> {
+        match self {
+            Self::Operation(start) => Some(&**start),
+            Self::Apply | Self::Replace(_) | Self::Continue => None,
+        }
+    }
+
+    /// Puts the operation that is asked for into the state, which is not saved here. Returns whether it is a new one.
+    pub fn enter(
+        &self,
+        cluster: &Cluster,
+        state: &mut State,
+        seen: &Observation,
+        random: &dyn Random,
+    ) -> Result<bool, Problem> {
+        let superseded = match state.operation.take() {
+            Some(operation) if self.continues(&operation, state, seen) => {
+                let is_by_apply = matches!(self, Self::Apply | Self::Replace(_));
+                let resumption = Resumption { operation: &operation, state, seen, is_by_apply };
+                let stage = operation.stage.behaviour().on_resume(&resumption)?.unwrap_or(operation.stage);
+                state.operation = Some(Operation { stage, ..operation });
+                return Ok(false);
+            }
+            earlier => earlier.filter(|operation| operation.is_committed),
+        };
+        let Some(start) = self.operation() else { return Ok(false) };
+        if let Some(earlier) = superseded.as_ref().filter(|_| !start.is_disaster_recovery()) {
+            let problem = Problem::new(format!("`rke2w {}` is half done", earlier.command()));
+            return Err(problem.hint("run `rke2w apply`, which finishes it"));
+        }
+        if state.ca().is_none() {
+            return Err(Problem::new("the cluster is not finished").hint("run `rke2w apply`"));
+        }
+        state.operation = Some(start.begin(Beginning { cluster, state, seen, random, superseded })?);
+        Ok(true)
+    }
+
+    fn continues(&self, operation: &Operation, state: &State, seen: &Observation) -> bool {
+        match self {
+            Self::Continue => true,
+            Self::Apply | Self::Replace(_) => operation.is_committed,
+            Self::Operation(start) => start.is_request_for(operation, state, seen),
+        }
+    }
+}

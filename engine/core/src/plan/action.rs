@@ -1,0 +1,307 @@
+//! What a step does, and how it reads.
+
+use std::fmt::{self, Display};
+
+use crate::cloud::{AddonResource, Key, Resource, Spec};
+use crate::node::{IdempotencyKey, NodeName, Script, Task};
+use crate::ops::restore::SnapshotChoice;
+use crate::render::FileChange;
+use crate::state::ControlPlaneEndpoint;
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Action {
+    Create {
+        key: Key,
+        spec: Spec<Key>,
+    },
+    Update {
+        key: Key,
+        spec: Spec<Key>,
+        change: String,
+    },
+    /// Waits for what an earlier run asked for.
+    Await {
+        key: Key,
+        spec: Spec<Key>,
+    },
+    Delete {
+        resource: Resource,
+        reason: Option<String>,
+    },
+    /// Deletes a bucket, unless a snapshot has arrived in it since the plan.
+    DeleteIfEmpty(Resource),
+    /// Gives back a floating IP of the user's.
+    Detach(Resource),
+    /// Deletes something that the cluster's add-ons made.
+    DeleteAddonResource(AddonResource),
+    /// Changes a machine, which keeps its ID.
+    InPlaceChange {
+        node: NodeName,
+        how: InPlaceChange,
+    },
+    /// Waits for any server to answer, and tries a moving address on each in turn.
+    FindSshRoute,
+    /// Waits for SSH, and replaces the single-use host key.
+    Reach(NodeName),
+    /// Waits for cloud-init.
+    Prepare(NodeName),
+    /// Starts RKE2 on the first server of a new cluster.
+    Bootstrap(NodeName),
+    /// Waits until the cluster answers at the address that nodes join through.
+    AwaitEndpoint(ControlPlaneEndpoint),
+    Join(NodeName),
+    /// Brings back a node that has been a member before.
+    Resume(NodeName),
+    Push {
+        node: NodeName,
+        files: Vec<FileChange>,
+    },
+    Restart {
+        node: NodeName,
+        files: Vec<FileChange>,
+    },
+    /// Installs the staged release, and restarts.
+    Upgrade(NodeName),
+    Reboot {
+        node: NodeName,
+        idempotency_key: IdempotencyKey,
+    },
+    /// Runs a script that stops RKE2, and starts RKE2 again.
+    RestartAround {
+        node: NodeName,
+        script: &'static Script,
+        idempotency_key: IdempotencyKey,
+    },
+    Drain(NodeName),
+    /// The point of no return for a node that goes.
+    Retire(NodeName),
+    /// Makes a server the only member of etcd, with its own data or a snapshot's.
+    ResetEtcd {
+        node: NodeName,
+        from: Option<SnapshotChoice>,
+        idempotency_key: IdempotencyKey,
+    },
+    /// Saves a snapshot on the first healthy server.
+    Snapshot(SnapshotPurpose),
+    /// On this node.
+    OnNode {
+        node: NodeName,
+        task: Task,
+    },
+    /// On any server that stays, through the API.
+    ThroughApi(Task),
+    /// Waits until these nodes are Ready, and healthy in etcd if they are servers.
+    AwaitReady(Vec<NodeName>),
+    /// Waits until RKE2 has applied the user's manifests.
+    AwaitManifests,
+    /// Empties manifests that are no longer wanted, upon which RKE2 deletes their objects.
+    Withdraw {
+        node: NodeName,
+        files: Vec<FileChange>,
+    },
+    /// Records that a stage of an operation is over. The text says what follows.
+    Advance(&'static str),
+    WriteKubeconfig,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum InPlaceChange {
+    Resize,
+    /// Where the cloud cannot, the machine is made anew to this spec, on the same port and volumes.
+    Rebuild(Box<Spec<Key>>),
+    GrowBootVolume(u32),
+}
+
+/// Why rke2w saves a snapshot by itself.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum SnapshotPurpose {
+    /// The last snapshot of the old version. Later ones count as the new version's.
+    BeforeUpgrade,
+    /// The snapshot that undoes a restore.
+    BeforeRestore,
+    BeforeRotation,
+    AfterRotation,
+    /// Before servers leave etcd.
+    BeforeRemoval,
+    /// Before two members of etcd become one, which can lose quorum.
+    BeforeLastRemoval,
+    /// Before the only server is resized or gets a new root disk.
+    BeforeRebuild,
+}
+
+impl SnapshotPurpose {
+    /// The start of the snapshot's name.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::BeforeUpgrade => "before-upgrade",
+            Self::BeforeRestore => "before-restore",
+            Self::BeforeRotation => "before-rotation",
+            Self::AfterRotation => "after-rotation",
+            Self::BeforeRemoval => "before-removal",
+            Self::BeforeLastRemoval => "before-last-removal",
+            Self::BeforeRebuild => "before-renewal",
+        }
+    }
+}
+
+impl Action {
+    /// The `action` of a step in JSON.
+    pub fn verb(&self) -> &'static str {
+        match self {
+            Self::Create { .. } => "create",
+            Self::Update { .. } => "update",
+            Self::Await { .. } => "await",
+            Self::Delete { .. } | Self::DeleteIfEmpty(_) | Self::DeleteAddonResource(_) => "delete",
+            Self::Detach(_) => "detach",
+            Self::InPlaceChange { how: InPlaceChange::Resize, .. } => "resize",
+            Self::InPlaceChange { how: InPlaceChange::Rebuild(_), .. } => "rebuild",
+            Self::InPlaceChange { how: InPlaceChange::GrowBootVolume(_), .. } => "grow-boot-volume",
+            Self::FindSshRoute => "find-way-in",
+            Self::Reach(_) => "reach",
+            Self::Prepare(_) => "prepare",
+            Self::Bootstrap(_) => "found",
+            Self::AwaitEndpoint(_) => "await-endpoint",
+            Self::Join(_) => "join",
+            Self::Resume(_) => "resume",
+            Self::Push { .. } => "push",
+            Self::Restart { .. } => "restart",
+            Self::Upgrade(_) => "upgrade",
+            Self::Reboot { .. } => "reboot",
+            Self::RestartAround { script, .. } => script.name,
+            Self::Drain(_) => "drain",
+            Self::Retire(_) => "retire",
+            Self::ResetEtcd { .. } => "reset",
+            Self::Snapshot(_) => "snapshot",
+            Self::OnNode { task, .. } | Self::ThroughApi(task) => words(task).0,
+            Self::AwaitReady(_) => "await-ready",
+            Self::AwaitManifests => "await-manifests",
+            Self::Withdraw { .. } => "withdraw",
+            Self::Advance(_) => "advance",
+            Self::WriteKubeconfig => "write-kubeconfig",
+        }
+    }
+
+    /// The cloud resource that this is about.
+    pub fn resource(&self) -> Option<Key> {
+        match self {
+            Self::Create { key, .. } | Self::Update { key, .. } | Self::Await { key, .. } => Some(key.clone()),
+            Self::Delete { resource, .. } | Self::DeleteIfEmpty(resource) | Self::Detach(resource) => {
+                Some(resource.key())
+            }
+            Self::DeleteAddonResource(addon_resource) => Some(addon_resource.key()),
+            _ => None,
+        }
+    }
+
+    /// The node that this is done to.
+    pub fn node(&self) -> Option<&NodeName> {
+        match self {
+            Self::Reach(node) | Self::Prepare(node) | Self::Bootstrap(node) | Self::Join(node) | Self::Resume(node) => {
+                Some(node)
+            }
+            Self::Upgrade(node) | Self::Drain(node) | Self::Retire(node) | Self::ResetEtcd { node, .. } => Some(node),
+            Self::Push { node, .. } | Self::Restart { node, .. } | Self::Withdraw { node, .. } => Some(node),
+            Self::InPlaceChange { node, .. }
+            | Self::Reboot { node, .. }
+            | Self::RestartAround { node, .. }
+            | Self::OnNode { node, .. } => Some(node),
+            Self::ThroughApi(Task::Uncordon(node) | Task::RemoveMember(node) | Task::Forget(node)) => Some(node),
+            Self::ThroughApi(Task::Relabel(relabelling)) => Some(&relabelling.node),
+            Self::AwaitReady(nodes) if nodes.len() == 1 => nodes.first(),
+            _ => None,
+        }
+    }
+
+    /// Whether it only looks, or writes on this computer.
+    pub fn is_passive(&self) -> bool {
+        matches!(self, Self::AwaitReady(_) | Self::AwaitManifests | Self::AwaitEndpoint(_) | Self::WriteKubeconfig)
+    }
+
+    /// Says what this does, to `targets`, which may be several of its like.
+    pub fn sentence(&self, targets: &str) -> String {
+        let pattern = match self {
+            Self::Create { .. }
+            | Self::Update { .. }
+            | Self::Delete { .. }
+            | Self::DeleteIfEmpty(_)
+            | Self::Detach(_)
+            | Self::DeleteAddonResource(_) => {
+                return format!("{} {targets}", self.verb());
+            }
+            Self::Await { .. } => "wait for {}",
+            Self::InPlaceChange { how: InPlaceChange::Resize, .. } => "resize {} in place",
+            Self::InPlaceChange { how: InPlaceChange::Rebuild(_), .. } => {
+                "give {} a new root disk, and keep its data and address"
+            }
+            Self::InPlaceChange { how: InPlaceChange::GrowBootVolume(_), .. } => "grow the boot volume of {}",
+            Self::FindSshRoute => "look for a server that answers",
+            Self::Reach(_) => "secure SSH to {}",
+            Self::Prepare(_) => "wait for cloud-init on {}",
+            Self::Bootstrap(_) => "bootstrap the cluster on {}",
+            Self::AwaitEndpoint(ControlPlaneEndpoint::Vip) => "wait for kube-vip to hold the VIP",
+            Self::AwaitEndpoint(ControlPlaneEndpoint::Balancer) => "wait for the load balancer to reach a server",
+            Self::AwaitEndpoint(ControlPlaneEndpoint::FirstServer) => "wait for the first server to take joins",
+            Self::Join(_) => "join {}",
+            Self::Resume(_) => "bring RKE2 back on {}",
+            Self::Push { .. } => "push changed files to {}",
+            Self::Restart { .. } => "push changed files to {}, and restart RKE2",
+            Self::Upgrade(_) => "install the new version on {}, and restart RKE2",
+            Self::Reboot { .. } => "reboot {}",
+            Self::RestartAround { script, .. } => script.sentence,
+            Self::Drain(_) => "drain {}",
+            Self::Retire(_) => "retire {}",
+            Self::ResetEtcd { from: Some(snapshot), .. } => {
+                return format!("restore the snapshot {} on {targets}", snapshot.name);
+            }
+            Self::ResetEtcd { from: None, .. } => "make {} the only member of etcd, with the data that it has",
+            Self::Snapshot(purpose) => return format!("save the snapshot {}", purpose.name()),
+            Self::OnNode { task, .. } | Self::ThroughApi(task) => words(task).1,
+            Self::AwaitReady(nodes) if nodes.len() == 1 => "wait until {} is Ready",
+            Self::AwaitReady(_) => "wait until etcd is healthy and every node is Ready",
+            Self::AwaitManifests => "wait until the manifests are applied",
+            Self::Withdraw { .. } => "delete the objects of withdrawn manifests, through {}",
+            Self::Advance(next) => next,
+            Self::WriteKubeconfig => "write the kubeconfig",
+        };
+        pattern.replace("{}", targets)
+    }
+
+    /// The `target` of a step in JSON.
+    pub fn target(&self) -> String {
+        self.resource()
+            .map_or_else(|| self.node().map_or("cluster", NodeName::as_str).to_owned(), |key| key.to_string())
+    }
+}
+
+/// A task's verb, and its sentence.
+fn words(task: &Task) -> (&'static str, &'static str) {
+    match task {
+        Task::Download(_) => ("stage", "download RKE2 to {}"),
+        Task::Install(_) => ("install", "install that version on {}"),
+        Task::GrowFileSystems(_) => ("grow-file-systems", "grow the file systems of {}"),
+        Task::Reboot(_) => ("reboot", "reboot {}"),
+        Task::MarkNeedsRestart(_) => ("mark", "mark {} for a restart"),
+        Task::YieldVip(_) => ("yield-vip", "move the VIP off {}"),
+        Task::Halt(_) => ("halt", "stop RKE2 and its containers on {}"),
+        Task::SetDataAside(_) => ("set-data-aside", "move etcd's old data aside on {}"),
+        Task::Reset { .. } => ("reset", "reset etcd on {}"),
+        Task::Reregister(_) => ("reregister", "register {} anew"),
+        Task::Once(script, _) => (script.name, script.sentence),
+        Task::RotateToken(_) => ("rotate-token", "encrypt the cluster's keys with a new token, on {}"),
+        Task::SaveSnapshot { .. } => ("snapshot", "save a snapshot on {}"),
+        Task::DeleteSnapshots(_) => ("delete-snapshots", "delete snapshots on {}"),
+        Task::Drain { .. } => ("drain", "drain {}"),
+        Task::Uncordon(_) => ("uncordon", "uncordon {}"),
+        Task::AwaitKubelet { .. } => ("await-kubelet", "wait for the kubelet of {}"),
+        Task::RemoveMember(_) => ("remove-member", "remove {} from etcd"),
+        Task::Forget(_) => ("forget", "delete the Node {} and its password"),
+        Task::Relabel(_) => ("relabel", "set the labels and taints of {}"),
+        Task::AwaitCharts(_) => ("await-charts", "wait until the add-ons run with the new credential"),
+    }
+}
+
+impl Display for Action {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.sentence(&self.target()))
+    }
+}

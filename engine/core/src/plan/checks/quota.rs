@@ -1,0 +1,138 @@
+//! Whether the project has room for a plan.
+
+use std::collections::BTreeMap;
+
+use itertools::Itertools;
+
+use crate::blueprint::keys;
+use crate::cloud::{Disk, Flavor, Key, Kind, Limits, Measure, Spec};
+use crate::plan::{Action, PlanContext, Steps};
+use crate::problem::{Findings, Problem, ProblemKind};
+
+/// How much more of each measure a plan has taken so far, and the most that it ever has. What it
+/// deletes first counts against that.
+#[derive(Default)]
+struct Demand {
+    now: BTreeMap<Measure, i64>,
+    peak: BTreeMap<Measure, i64>,
+}
+
+pub(crate) fn check(context: &PlanContext, steps: &Steps, findings: &mut Findings) {
+    let addresses = context.blueprint.address_quota(&context.seen.inventory);
+    let demand = demand(context, steps);
+    for quota in context.blueprint.account.iter().flat_map(|account| &account.quotas).chain(&addresses) {
+        let needed = demand.peak.get(&quota.measure).and_then(|needed| u64::try_from(*needed).ok()).unwrap_or(0);
+        if needed > quota.left() {
+            let message = format!(
+                "over quota for {}: {needed} needed, {} in use, limit {}",
+                quota.label, quota.in_use, quota.limit
+            );
+            let raise = format!("have the limit raised to {}", quota.in_use.saturating_add(needed));
+            let hint = match quota.measure {
+                _ if addresses.as_ref() == Some(quota) => {
+                    format!("add {} to `network.addresses`, or make the cluster smaller", needed - quota.left())
+                }
+                Measure::PlacementGroupMembers => format!("split the pool, give it `placement: any`, or {raise}"),
+                _ => format!("free some, make the cluster smaller, or {raise}"),
+            };
+            findings.error(Problem::new(message).hint(hint).of_kind(ProblemKind::OverQuota));
+        }
+    }
+}
+
+fn demand(context: &PlanContext, steps: &Steps) -> Demand {
+    let (blueprint, inventory) = (context.blueprint, &context.seen.inventory);
+    let templates = blueprint.machines().map(|node| (node.name.as_str(), &node.template)).collect::<BTreeMap<_, _>>();
+    let live = blueprint.account.iter().flat_map(|account| &account.catalog.flavors);
+    let limits = &blueprint.profile.limits;
+
+    let mut demand = Demand::default();
+    for step in steps.iter() {
+        match &step.action {
+            Action::Create { key, spec } => {
+                let flavor = templates.get(key.name.as_str()).and_then(|template| template.flavor.as_ref());
+                demand.count(spec, flavor, limits, 1);
+            }
+            Action::Delete { resource, .. } => {
+                let named = |flavor: &&Flavor| matches!(&resource.spec, Spec::Machine(machine) if machine.flavor == flavor.name);
+                demand.count(&resource.spec, live.clone().map(|live| &live.flavor).find(named), limits, -1);
+            }
+            // A rule is added before the one that it replaces is removed.
+            Action::Update { key: key @ Key { kind: Kind::RuleSet, .. }, spec, .. } => {
+                if let (Ok(Spec::RuleSet(wanted)), Some(Spec::RuleSet(actual))) =
+                    (inventory.resolve(spec), inventory.get(key).map(|it| &it.spec))
+                {
+                    wanted.rules.difference(&actual.rules).for_each(|_| demand.add(Measure::Rules, 1));
+                }
+            }
+            Action::Update { key, spec: Spec::Volume(wanted), .. } => {
+                inventory.volume(key).iter().for_each(|actual| demand.count_volume(&actual.disk, -1));
+                demand.count_volume(&wanted.disk, 1);
+            }
+            _ => {}
+        }
+    }
+    if demand.peak.get(&Measure::PlacementGroupMembers).is_some_and(|joining| *joining > 0) {
+        let templates = blueprint.nodes.iter().map(|node| &node.template);
+        let sizes = templates.filter_map(|it| Some(keys::placement_group(&it.pool, it.placement?))).counts();
+        let largest = sizes.into_values().max().unwrap_or(0);
+        demand.peak.insert(Measure::PlacementGroupMembers, i64::try_from(largest).unwrap_or(i64::MAX));
+    }
+    demand
+}
+
+impl Demand {
+    fn add(&mut self, measure: Measure, amount: i64) {
+        let total = self.now.entry(measure.clone()).or_default();
+        *total = total.saturating_add(amount);
+        let peak = self.peak.entry(measure).or_default();
+        *peak = (*total).max(*peak);
+    }
+
+    fn count<Link>(&mut self, spec: &Spec<Link>, flavor: Option<&Flavor>, limits: &Limits, sign: i64) {
+        let mut add =
+            |measure, amount: u64| self.add(measure, sign.saturating_mul(i64::try_from(amount).unwrap_or(i64::MAX)));
+        match spec {
+            Spec::Credential | Spec::BucketKey(_) | Spec::Bucket => {}
+            Spec::Network(_) => {
+                add(Measure::Networks, 1);
+                add(Measure::Subnets, 1);
+                add(Measure::Interfaces, limits.interfaces_per_network.into());
+            }
+            Spec::Router(_) => {
+                add(Measure::Routers, 1);
+                add(Measure::Interfaces, limits.interfaces_per_router.into());
+            }
+            Spec::Firewall => {
+                add(Measure::Firewalls, 1);
+                add(Measure::Rules, limits.rules_per_firewall.into());
+            }
+            Spec::RuleSet(set) => add(Measure::Rules, set.rules.len() as u64),
+            Spec::PlacementGroup(_) => add(Measure::PlacementGroups, 1),
+            Spec::Interface(_) => add(Measure::Interfaces, 1),
+            Spec::LoadBalancer(_) => {
+                add(Measure::LoadBalancers, 1);
+                add(Measure::Interfaces, 1);
+            }
+            Spec::Address(_) => add(Measure::Addresses, 1),
+            Spec::Volume(volume) => self.count_volume(&volume.disk, sign),
+            Spec::Machine(machine) => {
+                add(Measure::Machines, 1);
+                add(Measure::PlacementGroupMembers, machine.placement_group.is_some().into());
+                add(Measure::Cores, flavor.map_or(0, |flavor| flavor.cores.into()));
+                add(Measure::MemoryMib, flavor.map_or(0, |flavor| flavor.memory_mib));
+                machine.boot_volume.iter().for_each(|disk| self.count_volume(disk, sign));
+            }
+        }
+    }
+
+    fn count_volume(&mut self, disk: &Disk, sign: i64) {
+        let size = sign * i64::from(disk.size_gib);
+        for volume_type in std::iter::once(None).chain(disk.volume_type.clone().map(Some)) {
+            self.add(Measure::Volumes(volume_type.clone()), sign);
+            self.add(Measure::VolumeGib(volume_type), size);
+        }
+        let largest = self.peak.entry(Measure::LargestVolumeGib).or_default();
+        *largest = size.max(*largest);
+    }
+}

@@ -1,0 +1,36 @@
+//! An old copy of the state would give the servers their old secrets back, and revoke the new ones.
+
+use crate::blueprint::keys;
+use crate::plan::{Inspections, Observation};
+use crate::problem::{Problem, ProblemKind};
+use crate::render::rotation_marker::{FOLDER, RotationMarker};
+use crate::state::State;
+
+pub const WAY_ON: &str = "use the newest copy of the state, or fetch that with `rke2w recover --force --from servers`";
+
+/// It must see the state as it was loaded: a rotation that begins would pass for the one that it missed.
+pub fn check(state: &State, seen: &Observation) -> Result<(), Problem> {
+    check_servers(state, &seen.nodes)?;
+    match seen.inventory.logins().map(|login| login.key()).find(|key| keys::generation_of(key) > state.login_generation)
+    {
+        Some(newer) => Err(out_of_date(&format!("the cloud has the {newer}, from a later rotation")).hint(WAY_ON)),
+        None => Ok(()),
+    }
+}
+
+/// They know of a colleague's rotation too, whose credential this login cannot list.
+pub fn check_servers(state: &State, nodes: &Inspections) -> Result<(), Problem> {
+    for (node, facts) in nodes.iter().filter_map(|(node, facts)| Some((node, facts.as_ref().ok()?))) {
+        let is_news =
+            |it: &RotationMarker| facts.files.get(&it.path()).is_some_and(|digest| !it.is_known(digest, state));
+        if let Some(marker) = RotationMarker::ALL.into_iter().find(is_news) {
+            let cause = format!("{node} has seen a later `rke2w rotate {}`", marker.name());
+            return Err(out_of_date(&cause).hint(format!("{WAY_ON}; if none is newer, delete {FOLDER} on each server")));
+        }
+    }
+    Ok(())
+}
+
+pub fn out_of_date(cause: &str) -> Problem {
+    Problem::new(format!("the state is out of date: {cause}")).of_kind(ProblemKind::StaleState)
+}

@@ -1,0 +1,120 @@
+//! What a plan means for each node, and whether `protect` allows it.
+
+use std::collections::BTreeMap;
+
+use itertools::Itertools;
+
+use super::nodes::changes::RebuildStrategy;
+use super::{Action, InPlaceChange, PlanContext, Steps};
+use crate::blueprint::keys;
+use crate::cloud::Kind;
+use crate::node::{NodeName, Task};
+use crate::problem::{Findings, Problem, ProblemKind};
+use crate::render::FileChange;
+
+/// From the gentlest on.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, serde::Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Impact {
+    Live,
+    Restart,
+    Reboot,
+    Replace,
+    Remove,
+}
+
+/// The most that happens to one member, and all that causes any of it.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct NodeEffect {
+    pub node: NodeName,
+    pub impact: Impact,
+    pub cause: String,
+}
+
+pub(crate) fn of(context: &PlanContext, steps: &Steps) -> Vec<NodeEffect> {
+    let mut all = BTreeMap::<&NodeName, Vec<(Impact, String)>>::new();
+    for removal in context.node_changes.removals() {
+        let effect = match &removal.successor {
+            None => (Impact::Remove, removal.reason.clone()),
+            Some(_) if removal.keeps_name() => (Impact::Replace, removal.reason.clone()),
+            Some(successor) => (Impact::Replace, format!("{}; {successor} comes first", removal.reason)),
+        };
+        all.insert(&removal.name, vec![effect]);
+    }
+    for (name, rebuild_strategy) in &context.node_changes.rebuilds {
+        let impact = if matches!(rebuild_strategy.strategy, RebuildStrategy::InPlace { rebuilds: false, .. }) {
+            Impact::Reboot
+        } else {
+            Impact::Replace
+        };
+        all.insert(
+            name,
+            vec![(impact, format!("{}; it keeps its data, and the API is down meanwhile", rebuild_strategy.reason))],
+        );
+    }
+    let decided = all.keys().copied().collect_vec();
+
+    for action in steps.iter().map(|step| &step.action) {
+        let Some(node) = action.node().filter(|it| context.joined.contains(it) && !decided.contains(it)) else {
+            continue;
+        };
+        let causes = |files: &[FileChange], otherwise: &str| match files {
+            [] => vec![otherwise.to_owned()],
+            files => files.iter().map(|file| file.cause.to_owned()).collect(),
+        };
+        let (impact, causes) = match action {
+            Action::Push { files, .. } => (Impact::Live, causes(files, "the rest of this plan")),
+            Action::Withdraw { .. } => (Impact::Live, causes(&[], "manifests")),
+            Action::ThroughApi(Task::Relabel(_)) => (Impact::Live, causes(&[], "labels or taints")),
+            Action::OnNode { task: Task::GrowFileSystems(_), .. }
+            | Action::InPlaceChange { how: InPlaceChange::GrowBootVolume(_), .. } => {
+                (Impact::Live, causes(&[], "a larger volume"))
+            }
+            Action::Restart { files, .. } => {
+                (Impact::Restart, causes(files, "its configuration has changed since RKE2 started"))
+            }
+            Action::OnNode { task: Task::Halt(_), .. } => (Impact::Restart, causes(&[], "the restore")),
+            Action::Upgrade(_) => (Impact::Restart, causes(&[], "rke2_version")),
+            Action::RestartAround { script, .. } => (Impact::Restart, causes(&[], &format!("to {}", script.action))),
+            Action::Reboot { .. } => (Impact::Reboot, causes(&[], "you asked for it")),
+            _ => continue,
+        };
+        all.entry(node).or_default().extend(causes.into_iter().map(|cause| (impact, cause)));
+    }
+    let effect = |(node, effects): (&NodeName, Vec<(Impact, String)>)| {
+        let impact = effects.iter().map(|(impact, _)| *impact).max()?;
+        Some(NodeEffect {
+            node: node.to_owned(),
+            impact,
+            cause: effects.into_iter().map(|(_, cause)| cause).unique().join(", "),
+        })
+    };
+    all.into_iter().filter_map(effect).collect()
+}
+
+pub(crate) fn check_protection(context: &PlanContext, steps: &Steps, findings: &mut Findings) {
+    if !context.blueprint.cluster.protect || context.options.unprotects {
+        return;
+    }
+    let is_server = |name: &str| context.joined.servers().any(|server| server == name);
+    let precious = steps.iter().filter_map(|step| match &step.action {
+        Action::InPlaceChange { node, how: InPlaceChange::Rebuild(_) } => Some(format!("the root disk of {node}")),
+        Action::Delete { resource, .. } => {
+            let key = resource.key();
+            let node = keys::machine_of(&key).filter(|_| matches!(key.kind, Kind::Machine | Kind::Volume))?;
+            let is_data = key.kind == Kind::Volume && key != keys::volume(node, keys::RKE2_VOLUME);
+            (is_server(node) || is_data).then(|| format!("the {key}"))
+        }
+        _ => None,
+    });
+    let precious = precious.collect_vec();
+    if !precious.is_empty() {
+        let problem = Problem::new(format!("the cluster is protected, and the plan deletes {}", precious.join(", ")));
+        findings.error(
+            problem
+                .at(context.blueprint.cluster.origin.place("protect"))
+                .hint("pass --unprotect to go ahead")
+                .of_kind(ProblemKind::Protected),
+        );
+    }
+}

@@ -1,0 +1,77 @@
+//! Which numbers a pool's agents have. A successor takes a spare one, and a gap is no drift.
+
+use std::collections::BTreeSet;
+
+use itertools::Itertools;
+
+use super::difference;
+use crate::blueprint::{Blueprint, Node, keys};
+use crate::cloud::Role;
+use crate::node::NodeId;
+use crate::plan::PlanInputs;
+
+/// The nodes of `written`, with the agents under the numbers and zones of those that exist and are best kept.
+pub(crate) fn keeping_existing(written: &Blueprint, inputs: &PlanInputs) -> Vec<Node> {
+    let cluster = &written.cluster.name;
+    let (mut all, agents): (Vec<_>, Vec<_>) = written.nodes.iter().cloned().partition(|it| it.role() == Role::Server);
+    for pool in agents.chunk_by(|a, b| a.id.pool == b.id.pool) {
+        let Some(Node { id, template, .. }) = pool.first() else { continue };
+        let (in_use, node) = (numbers_in_use(cluster, &id.pool, inputs), |it| Node::numbered(cluster, template, it));
+        let best_first = in_use.iter().copied().sorted_by_cached_key(|number| (rank(&node(*number), inputs), *number));
+        let free = (1..).filter(|number| !in_use.contains(number));
+        let mut nodes = best_first.chain(free).take(pool.len()).sorted().map(node).collect_vec();
+        spread(&mut nodes, inputs);
+        all.extend(nodes);
+    }
+    all
+}
+
+/// The successor of `node`, under a number in its pool that nothing has, and none of `wanted` is going to have.
+pub(crate) fn successor(cluster: &str, node: &Node, wanted: &[Node], inputs: &PlanInputs) -> Node {
+    let mut taken = numbers_in_use(cluster, &node.id.pool, inputs);
+    taken.extend(wanted.iter().filter(|it| it.id.pool == node.id.pool).map(|it| it.id.number));
+    let number = (1..).find(|number| !taken.contains(number)).unwrap_or_default();
+    Node { zone: node.zone.clone(), ..Node::numbered(cluster, &node.template, number) }
+}
+
+/// The numbers of a pool's nodes that the state records, or of which the cloud has any part.
+fn numbers_in_use(cluster: &str, pool: &str, inputs: &PlanInputs) -> BTreeSet<u32> {
+    let in_cloud =
+        inputs.seen.inventory.iter().filter_map(|it| NodeId::from_name(cluster, keys::machine_of(&it.key())?));
+    let recorded = inputs.state.into_iter().flat_map(|state| state.nodes.values().map(|record| record.id.clone()));
+    in_cloud.chain(recorded).filter(|id| id.pool == pool).map(|id| id.number).collect()
+}
+
+/// The lower, the sooner it is kept.
+fn rank(node: &Node, inputs: &PlanInputs) -> u8 {
+    // Data stays with its name, whatever has become of the machine.
+    let data = &node.template.pool.host.data_volumes;
+    if data.iter().any(|volume| inputs.seen.inventory.get(&keys::volume(&node.name, &volume.name)).is_some()) {
+        return 0;
+    }
+    let record = inputs.state.and_then(|state| state.nodes.get(&node.name));
+    let is_outdated =
+        record.is_some_and(|record| difference::reason_to_replace(node, record, inputs.options).is_some());
+    match (inputs.joined.contains(&node.name), is_outdated) {
+        _ if inputs.joined.lost.contains_key(node.name.as_str()) => 5,
+        (true, false) => 1,
+        // A successor that an earlier run began.
+        (false, false) => 2,
+        (true, true) => 3,
+        (false, true) => 4,
+    }
+}
+
+/// A node keeps its zone while that is among the pool's, and a new one goes where there are fewest.
+fn spread(nodes: &mut [Node], inputs: &PlanInputs) {
+    for node in nodes.iter_mut() {
+        let recorded = inputs.state.and_then(|state| state.nodes.get(&node.name)?.zone.clone());
+        let of_volume = node.volumes().find_map(|(key, _)| inputs.seen.inventory.volume(&key)?.zone.clone());
+        node.zone = recorded.into_iter().chain(of_volume).find(|zone| node.template.zones.contains(zone));
+    }
+    let mut counts = nodes.iter().filter_map(|node| node.zone.clone()).counts();
+    for node in nodes.iter_mut().filter(|node| node.zone.is_none()) {
+        node.zone = node.template.zones.iter().min_by_key(|zone| counts.get(*zone).copied().unwrap_or(0)).cloned();
+        node.zone.iter().for_each(|zone| *counts.entry(zone.clone()).or_default() += 1);
+    }
+}

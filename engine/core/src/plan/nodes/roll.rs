@@ -1,0 +1,226 @@
+//! Taking working nodes out one at a time: to upgrade, replace or remove them.
+
+use std::collections::BTreeSet;
+
+use itertools::Itertools;
+
+use super::changes::Removal;
+use crate::blueprint::{NetworkShape, Node, SshRoute, keys};
+use crate::cloud::{Key, Kind, Resource, Role, Spec};
+use crate::node::{NodeName, Task};
+use crate::plan::resources::{CloudPlan, teardown, wanted};
+use crate::plan::{Action, PlanContext, SnapshotPurpose, StepId, Steps};
+use crate::problem::Findings;
+
+/// Takes a member out of the cluster and the cloud, in the order that etcd and node passwords need.
+/// Returns the last step, and what was deleted.
+pub(crate) fn clear(
+    context: &PlanContext,
+    removal: &Removal,
+    after: Vec<StepId>,
+    steps: &mut Steps,
+) -> (StepId, Vec<Key>) {
+    let (name, inventory) = (&removal.name, &context.seen.inventory);
+    let member = (removal.role == Role::Server).then(|| Action::ThroughApi(Task::RemoveMember(name.clone())));
+    let retired = steps.chain([Action::Retire(name.clone())].into_iter().chain(member), after);
+
+    let heir = context.blueprint.node(name).filter(|_| removal.keeps_name());
+    let goes = |part: &&Resource| match (heir, part.key()) {
+        (_, key) if keys::machine_of(&key) != Some(name) => false,
+        (Some(_), Key { kind: Kind::Interface | Kind::Address, .. }) => false,
+        // RKE2's data is that of a member that no longer exists. The user's own stays.
+        (Some(heir), key @ Key { kind: Kind::Volume, .. }) => {
+            key == keys::volume(name, keys::RKE2_VOLUME) || heir.volumes().all(|(wanted, _)| wanted != key)
+        }
+        _ => true,
+    };
+    let parts = inventory.iter().filter(goes).map(|part| (part, Some(removal.reason.clone()))).collect();
+    let deletions = teardown::delete(parts, inventory, &retired, steps);
+    let forgotten = steps
+        .add(Action::ThroughApi(Task::Forget(name.clone())), retired.into_iter().chain(deletions.values().copied()));
+    (forgotten, deletions.into_keys().collect())
+}
+
+/// Whether a node's pods are evicted before it is down for a while.
+pub(crate) fn is_drained(context: &PlanContext, node: &Node) -> bool {
+    let blueprint = context.blueprint;
+    let has_stand_in = blueprint.nodes.iter().any(|it| it.name != node.name && it.template.pool.takes_workloads());
+    let is_ready = context.registered(&node.name).is_none_or(|it| it.ready);
+    is_ready && has_stand_in && (node.role() == Role::Agent || blueprint.cluster.workloads_on_servers)
+}
+
+/// `work`, with the node drained around it if that helps.
+pub(crate) fn out_of_service(context: &PlanContext, node: &Node, work: Action) -> Vec<Action> {
+    let name = || node.name.clone();
+    let (drain, uncordon) =
+        is_drained(context, node).then(|| (Action::Drain(name()), Action::ThroughApi(Task::Uncordon(name())))).unzip();
+    drain.into_iter().chain([work, Action::AwaitReady(vec![name()])]).chain(uncordon).collect()
+}
+
+/// As many at a time as the user allows, but never all that take workloads.
+pub(crate) fn upgrade_agents(
+    context: &PlanContext,
+    agents: &[&Node],
+    mut turn: Vec<StepId>,
+    steps: &mut Steps,
+) -> Vec<StepId> {
+    let untainted = context.blueprint.nodes.iter().filter(|node| node.template.pool.takes_workloads());
+    let untainted = untainted.count();
+    let batch = (context.blueprint.cluster.max_unavailable as usize).min(untainted.saturating_sub(1)).max(1);
+    for batch in agents.chunks(batch) {
+        let upgrade = |node: &&Node| out_of_service(context, node, Action::Upgrade(node.name.clone()));
+        turn = batch.iter().map(upgrade).flat_map(|actions| steps.chain(actions, turn.clone())).collect();
+    }
+    turn
+}
+
+pub(crate) struct Roll<'a> {
+    context: &'a PlanContext<'a>,
+    cloud: &'a CloudPlan<'a>,
+    steps: &'a mut Steps,
+    /// What the next step needs.
+    turn: Vec<StepId>,
+    /// The ports that load balancers may lead to.
+    ports: BTreeSet<Key>,
+    /// The server that the moving address leads to.
+    ssh_entry: Option<NodeName>,
+    servers: Vec<NodeName>,
+}
+
+impl<'a> Roll<'a> {
+    /// Returns the steps after which all that leave are gone.
+    pub fn plan(
+        context: &'a PlanContext,
+        cloud: &'a CloudPlan,
+        after: Vec<StepId>,
+        steps: &'a mut Steps,
+        findings: &mut Findings,
+    ) -> Vec<StepId> {
+        let (blueprint, node_changes) = (context.blueprint, context.node_changes);
+        let leaving_servers =
+            node_changes.leaving.iter().filter(|it| it.role == Role::Server).map(|it| it.name.clone());
+        let servers = blueprint.servers().map(|it| it.name.clone()).chain(leaving_servers).unique().collect();
+        let ssh_entry = cloud.jump_host.filter(|_| !cloud.moves_to_vip(blueprint)).map(|server| server.name.clone());
+        let mut roll = Roll { context, cloud, steps, turn: after, ports: cloud.ports.clone(), ssh_entry, servers };
+
+        for removal in &node_changes.leaving {
+            roll.refuse_last_agent(removal, findings);
+            let successor = removal.successor.as_ref().and_then(|name| blueprint.node(name));
+            if let Some(successor) = successor.filter(|_| !removal.keeps_name()) {
+                roll.bring_up(successor, &[]);
+            }
+            let deleted = roll.take_out(removal);
+            if let Some(successor) = successor.filter(|_| removal.keeps_name()) {
+                roll.bring_up(successor, &deleted);
+            }
+        }
+        roll.tidy_up();
+        roll.turn
+    }
+
+    fn then(&mut self, actions: impl IntoIterator<Item = Action>) {
+        self.turn = self.steps.chain(actions, std::mem::take(&mut self.turn));
+    }
+
+    fn refuse_last_agent(&self, removal: &Removal, findings: &mut Findings) {
+        let untainted = self.context.blueprint.nodes.iter().filter(|node| node.template.pool.takes_workloads());
+        let serving = untainted.map(|node| node.name.as_str()).chain([removal.name.as_str()]).unique().collect_vec();
+        if let (Role::Agent, Err(refusal)) =
+            (removal.role, self.context.options.safety.may_drain(&removal.name, &serving))
+        {
+            findings.error(refusal.into());
+        }
+    }
+
+    fn take_out(&mut self, removal: &Removal) -> Vec<Key> {
+        let name = &removal.name;
+        if removal.role == Role::Server {
+            self.keep_ssh_route(name);
+            // From two members to one, quorum can be lost on the way.
+            if self.servers.len() == 2 {
+                self.then([Action::Snapshot(SnapshotPurpose::BeforeLastRemoval)]);
+            }
+            self.servers.retain(|server| server != name || removal.keeps_name());
+        }
+        if !removal.keeps_name() {
+            self.ports.remove(&Kind::Interface.key(name));
+            self.update_balancers(name);
+        }
+        // Without its member a server's kubelet could not finish evicting, so this comes first.
+        self.then([Action::Drain(name.clone())]);
+        let (cleared, deleted) = clear(self.context, removal, std::mem::take(&mut self.turn), self.steps);
+        self.turn = vec![cleared];
+        deleted
+    }
+
+    /// Moves the address off a server that goes, and off the VIP before quorum is at stake.
+    fn keep_ssh_route(&mut self, leaving: &NodeName) {
+        let blueprint = self.context.blueprint;
+        let SshRoute::Moving(key) = &blueprint.topology.ssh_route else { return };
+        let must_move = self.ssh_entry.as_ref().map_or(self.servers.len() == 2, |ssh_entry| ssh_entry == leaving);
+        let Some(ssh_entry) = self.servers.iter().find(|server| *server != leaving).filter(|_| must_move).cloned()
+        else {
+            return;
+        };
+        let spec = wanted::address(blueprint, Kind::Interface.key(&ssh_entry));
+        self.then([Action::Update { key: key.clone(), spec, change: format!("move it to {ssh_entry}") }]);
+        self.ssh_entry = Some(ssh_entry);
+    }
+
+    fn bring_up(&mut self, node: &Node, deleted: &[Key]) {
+        let (name, before) = (&node.name, std::mem::take(&mut self.turn));
+        let mut made = Vec::<(&Key, StepId)>::new();
+        for (key, spec) in self.cloud.deferred.iter().filter(|(key, _)| keys::machine_of(key) == Some(name)) {
+            let exists = self.cloud.kept.is_sound(key);
+            if !exists || deleted.contains(key) {
+                let links = spec.links();
+                let after =
+                    made.iter().filter(|(key, _)| links.contains(key)).map(|(_, step)| *step).chain(before.clone());
+                made.push((
+                    key,
+                    self.steps.add(Action::Create { key: key.clone(), spec: spec.clone() }, after.collect_vec()),
+                ));
+            }
+        }
+        self.turn = made.into_iter().map(|(_, step)| step).collect();
+        self.then([Action::Reach, Action::Prepare, Action::Join].map(|action| action(name.clone())));
+        self.then([Action::AwaitReady(vec![name.clone()])]);
+        if self.ports.insert(node.interface()) {
+            self.update_balancers(name);
+        }
+    }
+
+    /// Those that a node is, or was, a member of.
+    fn update_balancers(&mut self, node: &str) {
+        let port = Kind::Interface.key(node);
+        for (key, spec) in self.cloud.deferred.iter().filter(|(_, spec)| matches!(spec, Spec::LoadBalancer(_))) {
+            if spec.links().contains(&port) {
+                let change = format!("{} {node}", if self.ports.contains(&port) { "add" } else { "take out" });
+                self.then([Action::Update {
+                    key: key.clone(),
+                    spec: wanted::with_members_among(spec, &self.ports),
+                    change,
+                }]);
+            }
+        }
+    }
+
+    /// What had to wait until the old nodes were gone.
+    fn tidy_up(&mut self) {
+        let (blueprint, inventory) = (self.context.blueprint, &self.context.seen.inventory);
+        let groups = self.cloud.spent_groups.iter().filter_map(|key| inventory.get(key));
+        self.then(
+            groups.map(|group| Action::Delete {
+                resource: group.clone(),
+                reason: Some("no longer in the file".to_owned()),
+            }),
+        );
+        if self.context.node_changes.leaving.is_empty() || blueprint.topology.shape != NetworkShape::Public {
+            return;
+        }
+        // There each node names the others, in its firewall and as the one to join through.
+        let push = |node: &Node| Action::Push { node: node.name.clone(), files: Vec::new() };
+        let nodes = blueprint.nodes.iter().filter(|node| !self.context.node_changes.untouched.contains(&node.name));
+        self.turn = nodes.map(|node| self.steps.add(push(node), self.turn.clone())).collect();
+    }
+}

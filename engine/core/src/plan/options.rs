@@ -1,0 +1,51 @@
+//! What the user asks of a run, beyond what `cluster.yaml` says.
+
+use ipnet::IpNet;
+
+use super::safety::SafetyRules;
+use crate::node::NodeName;
+
+/// How far a run goes.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum Scope {
+    #[default]
+    Cluster,
+    /// The cloud's resources, with no SSH connection.
+    MachinesOnly,
+}
+
+#[derive(Debug, Clone, Default)]
+pub struct PlanOptions {
+    pub scope: Scope,
+    /// The only pool whose nodes may change.
+    pub pool: Option<String>,
+    /// A drain may override a disruption budget.
+    pub accepts_downtime: bool,
+    /// A restore may go on though the snapshot that would undo it cannot be saved.
+    pub accepts_no_undo: bool,
+    /// `protect` does not hold.
+    pub unprotects: bool,
+    /// Nodes that boot an older build of their image are replaced.
+    pub wants_new_images: bool,
+    /// A node to replace, though nothing about it has changed.
+    pub replace: Option<NodeName>,
+    /// A cluster with no state is meant to be new, whatever others there are.
+    pub is_new_cluster: bool,
+    /// SSH is open to these for this run.
+    pub allow_from: Vec<IpNet>,
+    /// The admin kubeconfig stays on the servers.
+    pub skips_kubeconfig: bool,
+    pub safety: SafetyRules,
+}
+
+impl PlanOptions {
+    pub fn is_for_all(&self) -> bool {
+        self.scope == Scope::Cluster && self.pool.is_none()
+    }
+}
+
+impl From<Scope> for PlanOptions {
+    fn from(scope: Scope) -> Self {
+        Self { scope, ..Self::default() }
+    }
+}

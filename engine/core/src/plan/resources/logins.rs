@@ -1,0 +1,86 @@
+//! When the cluster's credential and S3 key are issued, and when they go.
+
+use std::collections::BTreeMap;
+
+use super::wanted::Wanted;
+use crate::blueprint::{CredentialSource, keys};
+use crate::cloud::{BucketKeySpec, Delegation, Key, Kind, Spec};
+use crate::plan::{Action, PlanContext, StepId, Steps};
+use crate::problem::{Findings, Problem};
+use crate::secret::Secret;
+use crate::spec::SnapshotStore;
+use crate::state::StoredCredential;
+
+pub(crate) fn add_with_bucket(
+    context: &PlanContext,
+    wanted: &mut Wanted,
+    to_delete: &mut BTreeMap<Key, String>,
+    findings: &mut Findings,
+) {
+    let PlanContext { blueprint, state, seen, .. } = *context;
+    let mut issue = |key: Key, spec| {
+        wanted.insert(key.clone(), spec);
+        to_delete.insert(key, "its secret was never saved".to_owned());
+    };
+    let stored = state.and_then(|state| state.credential.as_ref());
+    if blueprint.credential == CredentialSource::Issued && is_missing(context, stored) {
+        issue(keys::credential(state), Spec::Credential);
+    }
+    if !blueprint.uses_bucket(state) {
+        return;
+    }
+    let store = state.map(|state| &state.object_store);
+    let needs_key = blueprint.cluster.snapshots.supplied_key().is_none();
+    let is_set_up = store.is_some_and(|store| store.bucket.is_some() && (store.key.is_some() || !needs_key));
+    if let Some(failure) = seen.object_store_failure.clone().filter(|_| is_set_up) {
+        return findings.warn(failure.hint("the plan takes the bucket and its key to be as they were"));
+    }
+    if needs_key && is_missing(context, store.and_then(|store| store.key.as_ref())) {
+        issue(keys::bucket_key(state), Spec::BucketKey(BucketKeySpec { secret: Secret::placeholder("S3 secret key") }));
+    }
+    if store.is_some_and(|store| store.bucket.is_some()) && seen.inventory.bucket().is_none() {
+        let problem = Problem::new("the bucket was deleted outside rke2w, with the snapshots in it");
+        findings.warn(problem.hint("the plan makes it anew; the servers still have their own snapshots"));
+    }
+    wanted.insert(keys::bucket(), Spec::Bucket);
+}
+
+/// Whether a login that rke2w issues has yet to be issued, or was revoked.
+fn is_missing(context: &PlanContext, stored: Option<&StoredCredential>) -> bool {
+    let Some(holder) = stored.and_then(|stored| stored.issued_to.as_ref()) else { return true };
+    if let Some(old) = context.rules().and_then(|rules| rules.replaced_logins) {
+        return stored.is_some_and(|stored| old.contains(stored));
+    }
+    // Only its own user can see whether it still exists.
+    let user = context.blueprint.account.as_ref().map(|account| &account.identity);
+    user.is_some_and(|user| user.user_id == holder.user_id && user.delegation == Delegation::Create)
+        && context.seen.inventory.iter().all(|resource| resource.id != holder.resource)
+}
+
+/// rke2w's S3 key can be as strong as its owner, so it goes once the file has no use for it.
+/// `after` are the steps by which every server has stopped using it.
+pub(crate) fn revoke_unused(context: &PlanContext, after: &[StepId], steps: &mut Steps, findings: &mut Findings) {
+    let PlanContext { blueprint, state, seen, options, node_changes, .. } = *context;
+    let Some(state) = state else { return };
+    let is_used = matches!(blueprint.cluster.snapshots.store, SnapshotStore::Cloud { key: None, .. });
+    if is_used || !options.is_for_all() || node_changes.postpones || state.operation.is_some() {
+        return;
+    }
+    for key in seen.inventory.of_kind(Kind::BucketKey) {
+        let reason = Some("the snapshots no longer use it".to_owned());
+        steps.add(Action::Delete { resource: key.clone(), reason }, after.iter().copied());
+    }
+
+    let login = blueprint.account.as_ref().map(|account| &account.identity.user_id);
+    let holder = state.object_store.key.as_ref().and_then(|key| key.issued_to.as_ref());
+    match (holder, &seen.object_store_failure) {
+        (Some(holder), _) if Some(&holder.user_id) != login => findings.warn(
+            Problem::new(format!("this login cannot revoke the unused S3 key {}, so it stays valid", holder.resource))
+                .hint(format!("have {} run `rke2w apply`", holder.user_name)),
+        ),
+        (Some(_), Some(failure)) => {
+            findings.warn(failure.clone().hint("the unused S3 key may still be valid: run `rke2w apply` again later"));
+        }
+        _ => {}
+    }
+}

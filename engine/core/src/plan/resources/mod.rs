@@ -1,0 +1,308 @@
+//! The steps that bring the cloud's resources to what is wanted.
+
+pub mod allow_from;
+pub(crate) mod amend;
+pub(crate) mod disposal;
+pub(crate) mod logins;
+pub mod teardown;
+pub(crate) mod wanted;
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use self::amend::amend;
+use self::wanted::Wanted;
+use super::nodes::changes::{RebuildStrategy, SingleServerRebuild};
+use super::nodes::roll;
+use super::{Action, InPlaceChange, PlanContext, StepId, Steps, safety};
+use crate::blueprint::{Blueprint, NetworkShape, Node, SshRoute, external, keys};
+use crate::cloud::{Inventory, Key, Kind, Resource, Role, Spec, Status};
+use crate::node::NodeName;
+use crate::ops::Planning;
+use crate::plan::SnapshotPurpose;
+use crate::problem::Findings;
+
+/// What the steps on nodes build on.
+#[derive(Default)]
+pub(crate) struct CloudPlan<'a> {
+    /// What exists, less what is to be deleted.
+    pub kept: Inventory,
+    /// The step after which a resource is as wanted. One that is so already has none.
+    pub ready_after: BTreeMap<Key, StepId>,
+    /// The server that a moving address will lead to. With none, it stays on the VIP.
+    pub jump_host: Option<&'a Node>,
+    /// The step after which a dead member is gone.
+    pub cleared: BTreeMap<NodeName, StepId>,
+    /// What is made in a node's turn, and the load balancers with all members that they ever have.
+    pub deferred: Wanted,
+    /// The ports that exist before any node's turn.
+    pub ports: BTreeSet<Key>,
+    /// The placement groups that only leaving machines are in.
+    pub spent_groups: Vec<Key>,
+    /// The machines that are changed in place.
+    booting: BTreeSet<NodeName>,
+}
+
+impl CloudPlan<'_> {
+    /// For a plan with no step on the cloud's resources.
+    pub fn unchanged(inventory: &Inventory) -> Self {
+        Self { kept: inventory.clone(), ..Self::default() }
+    }
+
+    /// A lone server keeps the address on its own port, where it works with the API down.
+    pub fn moves_to_vip(&self, blueprint: &Blueprint) -> bool {
+        self.jump_host.is_some() && blueprint.topology.shares_api_address() && blueprint.servers().count() > 1
+    }
+
+    pub fn after<K: IntoIterator<Item = Key>>(&self, keys: K) -> Vec<StepId> {
+        keys.into_iter().filter_map(|key| self.ready_after.get(&key).copied()).collect()
+    }
+
+    pub fn after_all(&self, kind: Kind) -> impl Iterator<Item = StepId> {
+        self.ready_after.range(kind.key("")..).take_while(move |(key, _)| key.kind == kind).map(|(_, step)| *step)
+    }
+
+    /// Whether a machine is about to be made or started, or is still being so.
+    pub fn boots(&self, node: &Node) -> bool {
+        self.booting.contains(&node.name)
+            || self.kept.get(&node.machine()).is_none_or(|machine| machine.status != Status::Ready)
+    }
+}
+
+pub(crate) fn plan<'a>(
+    context: &PlanContext<'a>,
+    only_regain_access: bool,
+    steps: &mut Steps,
+    findings: &mut Findings,
+) -> CloudPlan<'a> {
+    let (blueprint, inventory) = (context.blueprint, &context.seen.inventory);
+    let jump_host = jump_host(context);
+    let mut wanted = wanted::resources(blueprint, inventory, jump_host);
+    admit_allow_from(context, &mut wanted, findings);
+    let mut to_delete = disposal::to_delete(context, &wanted, findings);
+    let mut cloud = CloudPlan { jump_host, ..CloudPlan::unchanged(inventory) };
+    cloud.defer(context, &mut wanted, &mut to_delete);
+    let mut rebuilding = Vec::new();
+    if only_regain_access {
+        keep_only_ssh_route(context, &mut wanted, &mut to_delete);
+    } else {
+        logins::add_with_bucket(context, &mut wanted, &mut to_delete, findings);
+        cloud.remove_dead_nodes(context, steps);
+        rebuilding = cloud.rebuild_single_server(context, &mut wanted, steps);
+    }
+
+    let leaving =
+        inventory.iter().chain(inventory.attached_addresses()).filter(|it| cloud.kept.get(&it.key()).is_some());
+    let leaving = leaving.filter_map(|resource| Some((resource, Some(to_delete.get(&resource.key())?.clone()))));
+    let deletions =
+        teardown::delete(leaving.collect(), inventory, &cloud.cleared.values().copied().collect::<Vec<_>>(), steps);
+    to_delete.keys().for_each(|key| cloud.kept.remove(key));
+    let external_references = external::references(&blueprint.cluster, &blueprint.profile);
+
+    // The VIP comes first among the ports, as the servers' must allow its address. Agents come last: where
+    // requests queue, they can make up the time while the servers join.
+    let agents = blueprint.nodes.iter().filter(|node| node.role() == Role::Agent);
+    let agents = agents.map(|node| node.name.as_str()).collect::<BTreeSet<_>>();
+    let mut wanted = Vec::from_iter(wanted);
+    wanted.sort_by_cached_key(|(key, _)| {
+        (key.kind, *key != keys::vip(), agents.contains(keys::machine_of(key).unwrap_or(&key.name)))
+    });
+    for (key, spec) in wanted {
+        let mut after = cloud.after(spec.links());
+        after.extend(prerequisites(blueprint, &key, &cloud));
+        after.extend(deletions.iter().filter(|(gone, _)| takes_place_of(&key, gone)).map(|(_, step)| *step));
+        // Deleting a shared address changes the machines that it leads to.
+        let is_public = key.kind == Kind::Machine && blueprint.topology.shape == NetworkShape::PublicMachines;
+        after.extend(
+            deletions.iter().filter(|(gone, _)| is_public && gone.kind == Kind::Address).map(|(_, step)| *step),
+        );
+        after.extend(keys::machine_of(&key).and_then(|node| cloud.cleared.get(node)));
+        after.extend(rebuilding.iter().filter(|_| key.kind == Kind::Machine));
+        let action = match cloud.kept.get(&key) {
+            // Offline, where nothing of the user's is seen.
+            None if external_references.iter().any(|reference| reference.key == key) => {
+                Some(Action::Update { key: key.clone(), spec, change: "attach it".to_owned() })
+            }
+            None => Some(Action::Create { key: key.clone(), spec }),
+            Some(current) => amend(context, &cloud.kept, current, spec).unwrap_or_else(|problem| {
+                findings.error(problem);
+                None
+            }),
+        };
+        cloud.ready_after.extend(action.map(|action| (key, steps.add(action, after))));
+    }
+    cloud
+}
+
+impl CloudPlan<'_> {
+    /// Sets aside what is not for the first part of the plan to touch.
+    fn defer(&mut self, context: &PlanContext, wanted: &mut Wanted, to_delete: &mut BTreeMap<Key, String>) {
+        let (node_changes, inventory) = (context.node_changes, &context.seen.inventory);
+        let is_untouched = |key: &Key| keys::machine_of(key).is_some_and(|node| node_changes.untouched.contains(node));
+        to_delete.retain(|key, _| !is_untouched(key));
+        wanted.retain(|key, _| !is_untouched(key));
+        let is_later = |key: &Key, _: &mut _| match keys::machine_of(key).filter(|node| node_changes.defers(node)) {
+            // On a public network, members must know a successor's address before it joins.
+            Some(_) if key.kind == Kind::Interface && context.blueprint.topology.shape == NetworkShape::Public => false,
+            Some(node) if node_changes.is_leaving(node) => {
+                key.kind == Kind::Machine || !is_data_or_port(node, key, inventory)
+            }
+            successor => successor.is_some(),
+        };
+        self.deferred = wanted.extract_if(.., is_later).collect();
+        if !node_changes.leaving.is_empty() {
+            self.spent_groups =
+                to_delete.extract_if(.., |key, _| key.kind == Kind::PlacementGroup).map(|(key, _)| key).collect();
+        }
+
+        let existing = inventory.of_kind(Kind::Interface).map(Resource::key);
+        let is_dead = |key: &Key| node_changes.dead.iter().any(|it| it.name == key.name && !it.keeps_name());
+        self.ports = existing.filter(|key| !is_dead(key) && !to_delete.contains_key(key)).collect();
+        self.ports.extend(wanted.keys().filter(|key| key.kind == Kind::Interface).cloned());
+        for (key, spec) in wanted.iter_mut().filter(|(key, _)| key.kind == Kind::LoadBalancer) {
+            // A member that is to go serves until its turn.
+            let members = inventory.get(key).map(|balancer| balancer.spec.links()).unwrap_or_default();
+            let staying = inventory.of_kind(Kind::Interface).filter(|port| members.contains(&port.id));
+            let staying = staying.filter(|port| {
+                node_changes.is_leaving(&port.name) || node_changes.untouched.contains(port.name.as_str())
+            });
+            let staying = staying.map(Resource::key).collect();
+            let throughout = wanted::change_members(spec, |listener| &listener.members | &staying);
+            *spec = wanted::with_members_among(&throughout, &self.ports);
+            self.deferred.insert(key.clone(), throughout);
+        }
+    }
+
+    fn remove_dead_nodes(&mut self, context: &PlanContext, steps: &mut Steps) {
+        // etcd takes one change of its members at a time.
+        let mut turn = Vec::new();
+        for removal in &context.node_changes.dead {
+            let is_server = removal.role == Role::Server;
+            let (cleared, deleted) =
+                roll::clear(context, removal, if is_server { turn.clone() } else { Vec::new() }, steps);
+            deleted.iter().for_each(|key| self.kept.remove(key));
+            self.cleared.insert(removal.name.clone(), cleared);
+            turn.extend(is_server.then_some(cleared));
+        }
+    }
+
+    /// Returns the steps after which the old machines are gone, for those that get a new one.
+    fn rebuild_single_server(&mut self, context: &PlanContext, wanted: &mut Wanted, steps: &mut Steps) -> Vec<StepId> {
+        let mut deletions = Vec::new();
+        for (name, SingleServerRebuild { strategy, reason }) in &context.node_changes.rebuilds {
+            let key = Kind::Machine.key(name);
+            let Some(machine) = self.kept.get(&key).cloned() else { continue };
+            let works = context.seen.has_healthy_etcd(name);
+            let mut actions = Vec::from_iter(works.then(|| Action::Snapshot(SnapshotPurpose::BeforeRebuild)));
+            self.booting.insert(name.clone());
+            match *strategy {
+                RebuildStrategy::NewMachine => {
+                    actions.push(Action::Delete { resource: machine, reason: Some(reason.clone()) });
+                    deletions.extend(steps.chain(actions, Vec::new()));
+                    self.kept.remove(&key);
+                }
+                RebuildStrategy::InPlace { resizes, rebuilds } => {
+                    let rebuild =
+                        wanted.remove(&key).filter(|_| rebuilds).map(|spec| InPlaceChange::Rebuild(spec.into()));
+                    let refits = resizes.then_some(InPlaceChange::Resize).into_iter().chain(rebuild);
+                    actions.extend(refits.map(|how| Action::InPlaceChange { node: name.clone(), how }));
+                    self.ready_after.extend(steps.chain(actions, Vec::new()).pop().map(|last| (key, last)));
+                }
+            }
+        }
+        deletions
+    }
+}
+
+fn admit_allow_from(
+    PlanContext { blueprint, options, .. }: &PlanContext,
+    wanted: &mut Wanted,
+    findings: &mut Findings,
+) {
+    let rules = allow_from::rules(&blueprint.cluster, &options.allow_from);
+    if rules.is_empty() {
+        return;
+    }
+    let rule_sets = allow_from::rule_sets(&blueprint.topology.ssh_route, blueprint.pins.security_groups);
+    for rule_set in rule_sets.map_err(|problem| findings.error(problem)).unwrap_or_default() {
+        if let Some(Spec::RuleSet(set)) = wanted.get_mut(&rule_set) {
+            set.rules.extend(rules.iter().cloned());
+        }
+    }
+}
+
+/// What a node keeps when it gets a new machine.
+fn is_data_or_port(node: &str, key: &Key, inventory: &Inventory) -> bool {
+    key.kind != Kind::Volume || (*key != keys::volume(node, keys::RKE2_VOLUME) && inventory.get(key).is_some())
+}
+
+/// While nothing is known of the cluster, nothing comes or goes but the way in.
+fn keep_only_ssh_route(context: &PlanContext, wanted: &mut Wanted, to_delete: &mut BTreeMap<Key, String>) {
+    let inventory = &context.seen.inventory;
+    let bastion = keys::bastion(&context.blueprint.cluster.name);
+    let is_bastions = |key: &Key| keys::machine_of(key) == Some(&bastion);
+    let is_for_ssh = |key: &Key| {
+        matches!(key.kind, Kind::Router | Kind::Firewall | Kind::RuleSet | Kind::Address) || is_bastions(key)
+    };
+    let mut available = BTreeSet::new();
+    wanted.retain(|key, spec| {
+        let exists = |key: &Key| inventory.get(key).is_some() && !to_delete.contains_key(key);
+        let has_links = spec.links().iter().all(|link| exists(link) || available.contains(link));
+        let stays = (is_for_ssh(key) || exists(key)) && has_links;
+        available.extend(stays.then(|| key.clone()));
+        stays
+    });
+    // A port takes one floating IP, so one that is no longer wanted may be in the way.
+    let is_at_server =
+        |address| context.blueprint.servers().any(|it| inventory.destination(address) == Some(it.interface()));
+    *to_delete = (to_delete.iter())
+        .filter(|(key, _)| (is_bastions(key) && wanted.contains_key(key)) || is_at_server(key))
+        .map(|(key, reason)| (key.clone(), reason.clone()))
+        .collect();
+}
+
+/// What a resource needs beyond those that it names.
+fn prerequisites(blueprint: &Blueprint, key: &Key, cloud: &CloudPlan) -> Vec<StepId> {
+    // Only trying shows whether a login may make a credential, so nothing is made before it.
+    let mut after = cloud.after_all(Kind::Credential).collect::<Vec<_>>();
+    let network = &blueprint.cluster.network;
+    match key.kind {
+        Kind::Bucket => after.extend(cloud.after_all(Kind::BucketKey)),
+        Kind::Interface if network.vip.is_none() => after.extend(cloud.after([keys::vip()])),
+        Kind::Address => after.extend(cloud.after([keys::router()])),
+        Kind::Machine => {
+            after.extend(
+                cloud.after([keys::router(), keys::bucket()]).into_iter().chain(cloud.after_all(Kind::BucketKey)),
+            );
+            // There the firewall in its user-data names every other machine.
+            if blueprint.topology.shape == NetworkShape::Public {
+                after.extend(cloud.after_all(Kind::Interface));
+            }
+        }
+        _ => {}
+    }
+    after
+}
+
+fn takes_place_of(new: &Key, gone: &Key) -> bool {
+    let is_endpoint = |key: &Key| *key == keys::vip() || *key == keys::api_balancer();
+    new == gone || (new.kind == Kind::Address && gone.kind == Kind::Address) || (is_endpoint(new) && is_endpoint(gone))
+}
+
+/// A moving address stays where it is, if that can be a way in.
+fn jump_host<'a>(context: &PlanContext<'a>) -> Option<&'a Node> {
+    let (blueprint, inventory) = (context.blueprint, &context.seen.inventory);
+    let SshRoute::Moving(address) = &blueprint.topology.ssh_route else { return None };
+    if let Some(Planning::AfterRecreatingServers { ssh_through }) = context.rules().map(|rules| rules.planning) {
+        return blueprint.node(ssh_through);
+    }
+    let destination = inventory.destination(address);
+    // Nothing holds the VIP while the only server is renewed.
+    if context.is_bootstrapped() && destination == Some(keys::vip()) && context.node_changes.rebuilds.is_empty() {
+        return None;
+    }
+    let living = || blueprint.servers().filter(|server| !context.node_changes.is_dead(&server.name));
+    let current = living().find(|server| destination == Some(server.interface()));
+    let member = || living().find(|server| context.is_bootstrapped() && context.joined.contains(&server.name));
+    let answering = || living().find(|it| context.seen.has_healthy_etcd(&it.name));
+    current.or_else(answering).or_else(member).or_else(|| safety::first_server(blueprint, context.state, inventory))
+}

@@ -1,0 +1,165 @@
+//! What servers put into the cluster: kube-vip, Cilium's settings, the cloud's charts, and the
+//! user's manifests. Every server gets the same, as a stale copy would win at its next start.
+
+mod bundled;
+mod context;
+mod documents;
+mod kube_vip;
+
+use itertools::Itertools;
+use serde_json::{Map, Value, json};
+
+pub(super) use self::context::context;
+pub(super) use self::kube_vip::version as kube_vip_version;
+use super::placeholders::Placeholders;
+use super::{ManagedFile, Renderer, TakesEffect, yaml};
+use crate::cloud::{AddonSecret, Chart};
+use crate::node::{ClusterFacts, Digest};
+use crate::problem::Problem;
+use crate::secret::Secret;
+use crate::spec::{BuiltIn, Filling, Manifest, Mirrors, Pool, Rke2Version};
+use crate::state::ControlPlaneEndpoint;
+
+const MANIFESTS: &str = "/var/lib/rancher/rke2/server/manifests";
+const ADDONS: &str = "the add-ons";
+const HELM: &str = "helm.cattle.io/v1";
+pub const KUBE_VIP_POD: &str = "/var/lib/rancher/rke2/agent/pod-manifests/kube-vip.yaml";
+const UNIT_DROP_IN: &str = "/etc/systemd/system/rke2-server.service.d/rke2w-helm-charts.conf";
+
+pub(super) fn files(renderer: &Renderer, placeholders: &mut Placeholders) -> Result<Vec<ManagedFile>, Problem> {
+    let (addons, cluster) = (&renderer.addons, &renderer.blueprint.cluster);
+    let version = renderer.blueprint.pins.rke2_version;
+    let mut objects = Vec::new();
+    for (name, values) in bundled::values(renderer) {
+        let spec = ("spec", json!({ "failurePolicy": failure_policy(version), "valuesContent": yaml(&values)? }));
+        let cause = if name == "cilium" { "cilium_values" } else { ADDONS };
+        objects.push((cause, name.to_owned(), system_object(HELM, "HelmChartConfig", &format!("rke2-{name}"), spec)));
+    }
+    let of_cloud = "the cloud credential or load_balancer_settings";
+    objects.extend(addons.secrets.iter().map(|it| (of_cloud, format!("secret-{}", it.name), secret(it))));
+    objects.extend(renderer.proxy.iter().map(|it| ("proxy", "proxy".to_owned(), secret(it))));
+    for it in &addons.charts {
+        objects.push((ADDONS, format!("chart-{}", it.release), chart(it, &cluster.egress.mirror, version)?));
+    }
+    let runtimes = cluster.pools.iter().flat_map(runtimes).unique_by(|(name, _)| *name);
+    objects.extend(
+        runtimes.map(|(name, handler)| (ADDONS, format!("runtime-class-{name}"), runtime_class(name, handler))),
+    );
+
+    let mut files = Vec::from_iter(rewriting_off(version));
+    if renderer.blueprint.topology.endpoint == ControlPlaneEndpoint::Vip {
+        let kube_vip = yaml(&kube_vip::pod(renderer.blueprint, renderer.endpoint(placeholders)))?;
+        files.push(ManagedFile::private(ADDONS, KUBE_VIP_POD, kube_vip, TakesEffect::Live));
+    }
+    for (cause, name, object) in objects {
+        files.push(manifest(cause, &format!("rke2w-{name}"), yaml(&object)?));
+    }
+    files.extend(
+        addons.manifests.iter().map(|it| manifest(ADDONS, &format!("rke2w-cloud-{}", it.name), it.contents.clone())),
+    );
+    for it in &cluster.manifests {
+        files.push(manifest("manifests", &addon_name(&it.name), filled(renderer, it, placeholders)?));
+    }
+    Ok(files)
+}
+
+impl Renderer<'_> {
+    /// The names of the user's manifests that the cluster has not applied as they are now.
+    pub fn unapplied(&self, cluster: &ClusterFacts) -> Result<Vec<String>, Problem> {
+        let mut names = Vec::new();
+        for manifest in &self.blueprint.cluster.manifests {
+            let wanted = Digest::of(filled(self, manifest, &mut Placeholders::default())?);
+            if cluster.manifests.get(&addon_name(&manifest.name)) != Some(&wanted) {
+                names.push(manifest.name.clone());
+            }
+        }
+        Ok(names)
+    }
+}
+
+pub fn addon_name(manifest: &str) -> String {
+    format!("user-{manifest}")
+}
+
+fn filled(renderer: &Renderer, manifest: &Manifest, placeholders: &mut Placeholders) -> Result<String, Problem> {
+    let Some(values) = &manifest.values else { return Ok(documents::readable_by_rke2(&manifest.contents)) };
+    let Renderer { blueprint, state, inventory, .. } = *renderer;
+    let filled = values.fill(&manifest.contents, |filling| match filling {
+        Filling::Text(text) => text.clone(),
+        Filling::Secret(source) => placeholders.fill(blueprint.secret(source).map(Secret::expose), "manifest secret"),
+        Filling::BuiltIn(BuiltIn::ClusterName) => blueprint.cluster.name.clone(),
+        Filling::BuiltIn(BuiltIn::ApiAddress) => {
+            placeholders.fill(blueprint.topology.api(state, inventory), "API address")
+        }
+        Filling::BuiltIn(BuiltIn::IngressAddress) => {
+            placeholders.fill(blueprint.topology.ingress(inventory), "ingress address")
+        }
+    });
+    filled.map_err(|problem| problem.during(format!("the manifest {}", manifest.name)))
+}
+
+/// What takes the place of a manifest that is no longer wanted. RKE2 deletes the objects that
+/// leave a file, but none when the file itself goes.
+pub(super) fn withdrawal(path: &str) -> Option<ManagedFile> {
+    let contents = "# No longer in cluster.yaml. RKE2 deletes the objects that were here.\n";
+    path.starts_with(MANIFESTS).then(|| ManagedFile::private("manifests", path, contents.to_owned(), TakesEffect::Live))
+}
+
+/// RKE2 names an AddOn after its file, up to the first dot.
+fn manifest(cause: &'static str, name: &str, contents: String) -> ManagedFile {
+    ManagedFile::private(cause, format!("{MANIFESTS}/{}.yaml", name.replace('.', "-")), contents, TakesEffect::Live)
+}
+
+/// Before 1.36, each start of RKE2 writes the cluster's settings into every file with a HelmChart,
+/// which then differs from what was pushed. RKE2's own charts ask for them, and still get them.
+fn rewriting_off(version: Rke2Version) -> Option<ManagedFile> {
+    let unit = "[Service]\nEnvironment=RKE2_INJECT_CLUSTER_CONFIG=false\n";
+    (version.minor() < 36).then(|| ManagedFile::public("rke2_version", UNIT_DROP_IN, unit, TakesEffect::Restart))
+}
+
+fn system_object(api_version: &str, kind: &str, name: &str, (field, body): (&str, Value)) -> Value {
+    json!({ "apiVersion": api_version, "kind": kind, "metadata": { "name": name, "namespace": "kube-system" }, field: body })
+}
+
+/// The default, `reinstall`, uninstalls a chart whose upgrade failed. A HelmChartConfig gets that
+/// default too, and with it overrides its chart.
+fn failure_policy(version: Rke2Version) -> &'static str {
+    if version.can_retry_charts() { "retry" } else { "abort" }
+}
+
+fn chart(chart: &Chart, mirror: &Mirrors, rke2_version: Rke2Version) -> Result<Value, Problem> {
+    let mut spec = json!({
+        "version": chart.version,
+        "targetNamespace": "kube-system",
+        "bootstrap": chart.bootstrap,
+        "failurePolicy": failure_policy(rke2_version),
+        "valuesContent": yaml(&chart.values)?,
+    });
+    if rke2_version.can_force_chart_conflicts() {
+        // Helm applies server-side. Without this, one field edited with kubectl fails every later upgrade of the chart.
+        spec["forceConflicts"] = true.into();
+    }
+    match mirror.repository_of(chart) {
+        folder if folder.starts_with("oci://") => spec["chart"] = format!("{folder}/{}", chart.name).into(),
+        repository => (spec["repo"], spec["chart"]) = (json!(repository), json!(chart.name)),
+    }
+    if let (Some(_), Some(pem)) = (&mirror.charts, &mirror.ca) {
+        spec["repoCA"] = json!(pem);
+    }
+    Ok(system_object(HELM, "HelmChart", &chart.release, ("spec", spec)))
+}
+
+fn secret(secret: &AddonSecret) -> Value {
+    let entries = secret.entries.iter().map(|(key, text)| (key.clone(), json!(text))).collect::<Map<_, _>>();
+    system_object("v1", "Secret", &secret.name, ("stringData", entries.into()))
+}
+
+/// The names of a pool's RuntimeClasses, each with its handler.
+fn runtimes(pool: &Pool) -> impl Iterator<Item = (&str, &str)> {
+    let gpu = pool.gpu.iter().map(|gpu| (gpu.runtime_class.as_str(), "nvidia"));
+    gpu.chain(pool.runtime_classes.iter().map(|name| (name.as_str(), name.as_str())))
+}
+
+fn runtime_class(name: &str, handler: &str) -> Value {
+    json!({ "apiVersion": "node.k8s.io/v1", "kind": "RuntimeClass", "metadata": { "name": name }, "handler": handler })
+}

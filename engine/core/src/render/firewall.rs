@@ -1,0 +1,259 @@
+//! Who may reach a node: one list, from which both the security groups and the host firewall come.
+
+use std::collections::BTreeSet;
+
+use ipnet::{IpNet, Ipv4Net};
+use itertools::Itertools;
+
+use super::placeholders::Placeholders;
+use super::{API_PORT, SSH_PORT, SUPERVISOR_PORT};
+use crate::blueprint::{Blueprint, NetworkShape, SshRoute, keys};
+use crate::cloud::{Inventory, Key, Kind, PortRange, Role, Rule, Source, Traffic};
+use crate::node::NodeName;
+use crate::spec::{ClientGroup, Cluster, Peer, Rke2Value};
+use crate::state::{ControlPlaneEndpoint, State};
+
+const SERVERS: Peers = Peers::Nodes(&[Role::Server]);
+const NODES: Peers = Peers::Nodes(&Role::ALL);
+const ALL_PORTS: PortRange = PortRange { first: 1, last: u16::MAX };
+
+struct Admission {
+    purpose: &'static str,
+    traffic: Traffic,
+    from: Peers,
+}
+
+#[derive(Clone)]
+enum Peers {
+    /// The user's own addresses. A wrong one must be curable from the cloud's API.
+    Operators(Vec<IpNet>),
+    Networks(Vec<IpNet>),
+    Nodes(&'static [Role]),
+    Bastion,
+    /// Load balancers take addresses in the subnet, and are in none of our groups.
+    Balancers,
+    Clients(ClientGroup),
+    /// The health checks of a shared address.
+    Probes,
+}
+
+fn tcp(port: u16) -> Traffic {
+    Traffic::Tcp(PortRange { first: port, last: port })
+}
+
+fn udp(port: u16) -> Traffic {
+    Traffic::Udp(PortRange { first: port, last: port })
+}
+
+fn admit(purpose: &'static str, traffic: Traffic, from: Peers) -> Admission {
+    Admission { purpose, traffic, from }
+}
+
+fn admissions(blueprint: &Blueprint, role: Role) -> impl Iterator<Item = Admission> {
+    let cluster = &blueprint.cluster;
+    itertools::chain!(
+        among_nodes(cluster, role),
+        from_outside(blueprint, role),
+        from_balancers(blueprint, role),
+        users_own(cluster, role)
+    )
+}
+
+fn among_nodes(cluster: &Cluster, role: Role) -> Vec<Admission> {
+    let mut admissions = vec![
+        admit("SSH through the jump host", tcp(SSH_PORT), SERVERS),
+        admit("kubelet", tcp(10250), NODES),
+        admit("Cilium's VXLAN", udp(8472), NODES),
+        admit("Cilium's health checks", tcp(4240), NODES),
+        admit("Cilium's pings", Traffic::Icmp, NODES),
+    ];
+    let is_on = |key| cluster.pools.iter().any(|pool| pool.rke2_config.get(key) == Some(&Rke2Value::Flag(true)));
+    if is_on("embedded-registry") {
+        admissions.extend([5001, SUPERVISOR_PORT].map(|port| admit("RKE2's registry mirror", tcp(port), NODES)));
+    }
+    if is_on("etcd-expose-metrics") && role == Role::Server {
+        admissions.push(admit("etcd's metrics", tcp(2381), NODES));
+    }
+    if cluster.addons.cilium_has("encryption") {
+        admissions.push(admit("Cilium's WireGuard", udp(51871), NODES));
+    }
+    if cluster.addons.cilium_has("hubble") {
+        admissions.push(admit("Hubble", tcp(4244), NODES));
+    }
+    if role == Role::Server {
+        admissions.extend([
+            admit("Kubernetes API", tcp(API_PORT), NODES),
+            admit("RKE2's supervisor", tcp(SUPERVISOR_PORT), NODES),
+            admit("etcd", Traffic::Tcp(PortRange { first: 2379, last: 2380 }), SERVERS),
+        ]);
+    }
+    admissions
+}
+
+/// The ranges from which SSH comes straight to a node.
+pub fn operators(blueprint: &Blueprint, role: Role) -> Vec<IpNet> {
+    let is_jump_server = match blueprint.topology.ssh_route {
+        SshRoute::Direct | SshRoute::UsersBastion(_) => true,
+        // A host learns of new rules only over SSH, so it must be open before its bastion goes.
+        SshRoute::Bastion { .. } if blueprint.pins.security_groups => false,
+        _ => role == Role::Server,
+    };
+    if is_jump_server { blueprint.cluster.access.ssh.clone() } else { Vec::new() }
+}
+
+fn from_outside(blueprint: &Blueprint, role: Role) -> Vec<Admission> {
+    let access = &blueprint.cluster.access;
+    let mut admissions = vec![admit("SSH", tcp(SSH_PORT), Peers::Operators(operators(blueprint, role)))];
+    admissions
+        .extend(blueprint.bastion.iter().map(|_| admit("SSH through the bastion", tcp(SSH_PORT), Peers::Bastion)));
+    match role {
+        Role::Server => {
+            admissions.push(admit("Kubernetes API, from outside", tcp(API_PORT), Peers::Networks(access.api.clone())));
+        }
+        Role::Agent => admissions.extend(
+            node_ports(&blueprint.cluster)
+                .map(|ports| admit("node ports, from outside", ports, Peers::Networks(access.nodeports.clone()))),
+        ),
+    }
+    admissions
+}
+
+fn from_balancers(blueprint: &Blueprint, role: Role) -> Vec<Admission> {
+    let cluster = &blueprint.cluster;
+    let ports = match (blueprint.topology.shape, role) {
+        (NetworkShape::PublicMachines, _) => return through_shared_addresses(blueprint, role),
+        (NetworkShape::Public, _) => Vec::new(),
+        (NetworkShape::Private, Role::Server) if blueprint.topology.endpoint == ControlPlaneEndpoint::Balancer => {
+            vec![tcp(API_PORT), tcp(SUPERVISOR_PORT)]
+        }
+        (NetworkShape::Private, Role::Server) => Vec::new(),
+        (NetworkShape::Private, Role::Agent) => {
+            let ingress = cluster.load_balancers.ingress.iter().flat_map(|ingress| ingress.ports());
+            node_ports(cluster).into_iter().chain(ingress.map(|(_, port)| tcp(port))).collect()
+        }
+    };
+    ports.into_iter().map(|traffic| admit("load balancers", traffic, Peers::Balancers)).collect()
+}
+
+/// Packets arrive with their client's address, so the allow-list is the nodes' own.
+fn through_shared_addresses(blueprint: &Blueprint, role: Role) -> Vec<Admission> {
+    let probes = |port| admit("the cloud's health checks", tcp(port), Peers::Probes);
+    match (role, &blueprint.cluster.load_balancers.ingress) {
+        (Role::Server, _) => blueprint.topology.api_address.iter().map(|_| probes(API_PORT)).collect(),
+        (Role::Agent, None) => Vec::new(),
+        (Role::Agent, Some(ingress)) => {
+            let anybody = ingress.allow.is_empty().then(Ipv4Net::default);
+            let clients = Peers::Networks(ingress.allow.iter().copied().chain(anybody).map(IpNet::from).collect());
+            let open = ingress.ports().map(|(_, port)| admit("the ingress", tcp(port), clients.clone()));
+            open.into_iter().chain([probes(ingress.https_port)]).collect()
+        }
+    }
+}
+
+fn users_own(cluster: &Cluster, role: Role) -> Vec<Admission> {
+    let mut admissions = Vec::new();
+    for rule in cluster.access.rules.iter().filter(|rule| rule.to.contains(&role)) {
+        admissions.extend(rule.from.iter().map(|peer| {
+            let from = match *peer {
+                Peer::Range(range) => Peers::Networks(vec![range]),
+                Peer::Nodes(roles) => Peers::Nodes(roles),
+            };
+            admit("access.rules", rule.traffic.clone(), from)
+        }));
+    }
+    for &group in &cluster.access.client_groups {
+        let open = match (group, role) {
+            (ClientGroup::Admin, Role::Server) => vec![tcp(SSH_PORT), tcp(API_PORT)],
+            (ClientGroup::Admin, Role::Agent) => vec![tcp(SSH_PORT)],
+            (ClientGroup::Of(of), _) if of == role => {
+                vec![Traffic::Tcp(ALL_PORTS), Traffic::Udp(ALL_PORTS), Traffic::Icmp]
+            }
+            (ClientGroup::Of(_), _) => Vec::new(),
+        };
+        admissions.extend(open.into_iter().map(|traffic| admit("a client group", traffic, Peers::Clients(group))));
+    }
+    admissions
+}
+
+fn node_ports(cluster: &Cluster) -> [Traffic; 2] {
+    [Traffic::Tcp, Traffic::Udp].map(|protocol| protocol(cluster.node_ports()))
+}
+
+/// The rules of a role's security group.
+pub fn cloud_rules(blueprint: &Blueprint, role: Role) -> BTreeSet<Rule<Key>> {
+    let rules = |Admission { traffic, from, .. }| {
+        let sources = match from {
+            Peers::Operators(cidrs) | Peers::Networks(cidrs) => cidrs.into_iter().map(Source::Cidr).collect_vec(),
+            // These come over the private network, which the groups do not see.
+            Peers::Nodes(_) | Peers::Bastion if blueprint.topology.shape == NetworkShape::PublicMachines => Vec::new(),
+            Peers::Probes => vec![Source::Probes],
+            Peers::Nodes(roles) => roles.iter().map(|role| Source::Firewall(keys::firewall(*role))).collect(),
+            Peers::Bastion => vec![Source::Firewall(keys::bastion_firewall())],
+            Peers::Balancers => blueprint.subnet.iter().map(|subnet| Source::Cidr((*subnet).into())).collect(),
+            Peers::Clients(group) => vec![Source::Firewall(keys::client_group(group))],
+        };
+        sources.into_iter().map(move |source| Rule { traffic: traffic.clone(), source })
+    };
+    admissions(blueprint, role).flat_map(rules).collect()
+}
+
+pub fn bastion_rules(cluster: &Cluster) -> BTreeSet<Rule<Key>> {
+    cluster.access.ssh.iter().map(|range| Rule { traffic: tcp(SSH_PORT), source: Source::Cidr(*range) }).collect()
+}
+
+/// The file that a node's UFW is loaded from.
+pub(super) fn host_rules(
+    blueprint: &Blueprint,
+    state: Option<&State>,
+    inventory: &Inventory,
+    role: Role,
+    placeholders: &mut Placeholders,
+) -> String {
+    let network = &blueprint.cluster.network;
+    let anywhere = || vec![Ipv4Net::default().to_string()];
+    // In a private subnet a host does not tell a role by its address, so a new node needs no new
+    // rule. A public network is shared with strangers, so there each machine is named.
+    let mut neighbours =
+        |machines: &mut dyn Iterator<Item = &NodeName>| match blueprint.topology.shape == NetworkShape::Public {
+            true => (machines.sorted().dedup())
+                .map(|name| {
+                    format!("{}/32", placeholders.fill(inventory.ip(&Kind::Interface.key(name)), "a machine's address"))
+                })
+                .collect(),
+            false => vec![placeholders.fill(blueprint.subnet, "subnet")],
+        };
+    // One that is about to leave is a node until it has.
+    let present = state.into_iter().flat_map(|state| &state.nodes);
+    let present = present.filter(|(name, _)| inventory.get(&Kind::Interface.key(*name)).is_some());
+    let nodes = blueprint.nodes.iter().map(|it| (&it.name, it.role())).chain(present.map(|(name, it)| (name, it.role)));
+    let mut lines = Vec::new();
+    for Admission { purpose, traffic, from } in admissions(blueprint, role) {
+        let sources = match from {
+            // The groups alone filter SSH, so that a changed home address never locks the user out.
+            Peers::Operators(_) if blueprint.pins.security_groups => anywhere(),
+            Peers::Operators(cidrs) | Peers::Networks(cidrs) => cidrs.iter().sorted().map(IpNet::to_string).collect(),
+            Peers::Nodes(roles) => {
+                neighbours(&mut nodes.clone().filter(|(_, role)| roles.contains(role)).map(|(name, _)| name))
+            }
+            Peers::Bastion => neighbours(&mut blueprint.bastion.iter().map(|it| &it.name)),
+            Peers::Balancers => neighbours(&mut std::iter::empty()),
+            // Only the cloud knows who is in a group.
+            Peers::Clients(_) | Peers::Probes => anywhere(),
+        };
+        let ports = |PortRange { first, last }| [first, last].iter().dedup().join(":");
+        let what = match traffic {
+            Traffic::Tcp(range) => format!("tcp {}", ports(range)),
+            Traffic::Udp(range) => format!("udp {}", ports(range)),
+            Traffic::Icmp => "icmp -".to_owned(),
+            Traffic::Other(protocol) => format!("{protocol} -"),
+        };
+        lines.extend(sources.into_iter().map(|source| (purpose, format!("{what} {source}\n"))));
+    }
+    // Pods reach their host through Cilium's interfaces, which the cloud never sees.
+    lines.push(("pods", format!("any - {}\n", network.pod_cidr)));
+    let purposes = lines.into_iter().unique_by(|(_, line)| line.clone()).chunk_by(|(purpose, _)| *purpose);
+    purposes
+        .into_iter()
+        .map(|(purpose, lines)| format!("# {purpose}\n{}", lines.map(|(_, line)| line).join("")))
+        .join("")
+}

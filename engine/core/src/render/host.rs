@@ -1,0 +1,104 @@
+//! What the kubelet and the machine around RKE2 must be told.
+
+use serde_json::Value;
+
+use super::{ManagedFile, TakesEffect, yaml};
+use crate::cloud::Role;
+use crate::problem::Problem;
+use crate::spec::{KUBELET_HEAD, Pool, Rke2Value, merged};
+
+const KUBELET: &str = "/var/lib/rancher/rke2/agent/etc/kubelet.conf.d/50-rke2w.conf";
+/// Ubuntu's file of this name holds a shutdown to 30 s, and a kubelet that wants more gets none.
+const SHUTDOWN_CAP: &str = "/etc/systemd/logind.conf.d/unattended-upgrades-logind-maxdelay.conf";
+const LOGIN_SHELL: &str = "/etc/profile.d/rke2w.sh";
+const CONTAINERD_TEMPLATE: &str = "/var/lib/rancher/rke2/agent/etc/containerd/config-v3.toml.tmpl";
+const CIS_SYSCTLS: &str = "/etc/sysctl.d/60-rke2w-cis.conf";
+/// The push loads a file of this name at once, so it needs no restart of RKE2.
+const APPARMOR_SYSCTL: &str = "/etc/sysctl.d/60-rke2w-apparmor.conf";
+const ETCD_USER: &str = "/etc/sysusers.d/rke2w-etcd.conf";
+
+pub(super) fn files(pool: &Pool) -> Result<Vec<ManagedFile>, Problem> {
+    let head = Value::from_iter(KUBELET_HEAD);
+    let graceful = [("shutdownGracePeriod", "30s"), ("shutdownGracePeriodCriticalPods", "10s")];
+    let default = || graceful.into_iter().map(|(key, period)| (key.to_owned(), period.into())).collect();
+    let kubelet = merged(head, &pool.kubelet_config.clone().unwrap_or_else(default));
+
+    let mut files = vec![
+        ManagedFile::private("kubelet_config", KUBELET, yaml(&kubelet)?, TakesEffect::Restart),
+        ManagedFile::public(
+            "the login shell's settings",
+            LOGIN_SHELL,
+            include_str!("login-shell.sh"),
+            TakesEffect::Live,
+        ),
+        // Every node gets it, as an image's name does not tell its kernel, and a node can be upgraded in place.
+        ManagedFile::public(
+            "AppArmor's setting for containers",
+            APPARMOR_SYSCTL,
+            include_str!("apparmor-sysctl.conf"),
+            TakesEffect::Live,
+        ),
+        ManagedFile::public(
+            "kubelet_config",
+            SHUTDOWN_CAP,
+            "# The kubelet sets how long a shutdown may wait.\n",
+            TakesEffect::Live,
+        ),
+    ];
+    if let Some(template) = &pool.host.containerd_template {
+        files.push(ManagedFile::private(
+            "containerd_template",
+            CONTAINERD_TEMPLATE,
+            template.clone(),
+            TakesEffect::Restart,
+        ));
+    }
+    if let Some(Rke2Value::Text(profile)) = pool.rke2_config.get("profile") {
+        files.extend(hardening(profile, pool.role));
+    }
+    Ok(files)
+}
+
+/// What takes the place of a file that is no longer wanted, and acts as if there were none.
+pub(super) fn neutral(path: &str, role: Role) -> Option<ManagedFile> {
+    match path {
+        CONTAINERD_TEMPLATE => Some(ManagedFile::private(
+            "containerd_template",
+            path,
+            "{{ template \"base\" . }}\n".to_owned(),
+            TakesEffect::Restart,
+        )),
+        _ if [CIS_SYSCTLS, ETCD_USER, &profile_drop_in(role)].contains(&path) => Some(ManagedFile::public(
+            "rke2_config.profile",
+            path,
+            "# RKE2 has no profile that needs this.\n",
+            TakesEffect::Live,
+        )),
+        _ => super::egress::neutral(path, role),
+    }
+}
+
+fn profile_drop_in(role: Role) -> String {
+    format!("/etc/systemd/system/rke2-{role}.service.d/rke2w-profile.conf")
+}
+
+/// RKE2 checks a host against its `profile` and exits, but prepares nothing.
+fn hardening(profile: &str, role: Role) -> Vec<ManagedFile> {
+    let (mut files, mut unit) = (Vec::new(), "[Service]\n".to_owned());
+    if profile == "cis" {
+        let sysctls = "vm.overcommit_memory=1\nvm.panic_on_oom=0\nkernel.panic=10\nkernel.panic_on_oops=1\n";
+        files.push(ManagedFile::public("rke2_config.profile", CIS_SYSCTLS, sysctls, TakesEffect::Restart));
+        unit += &format!("ExecStartPre=/usr/lib/systemd/systemd-sysctl {CIS_SYSCTLS}\n");
+    }
+    if role == Role::Server {
+        files.push(ManagedFile::public(
+            "rke2_config.profile",
+            ETCD_USER,
+            "u etcd - \"etcd of RKE2\"\n",
+            TakesEffect::Restart,
+        ));
+        unit += &format!("ExecStartPre=systemd-sysusers {ETCD_USER}\n");
+    }
+    files.push(ManagedFile::public("rke2_config.profile", profile_drop_in(role), &unit, TakesEffect::Restart));
+    files
+}

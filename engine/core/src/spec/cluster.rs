@@ -1,0 +1,240 @@
+//! A cluster as the user described it, checked and with the defaults that need no provider.
+
+use std::collections::BTreeMap;
+use std::fmt::{self, Display};
+use std::time::Duration;
+
+use super::{
+    Access, AddonSettings, Bastion, LoadBalancers, MachineSettings, Network, Origin, Registries, Rke2Version,
+    Snapshots, Tree,
+};
+use crate::cloud::{Disk, Options, PortRange, Role};
+use crate::node::{NodeId, NodeName, PublicKey};
+
+#[derive(Debug, Clone)]
+pub struct Cluster {
+    pub name: String,
+    /// A provider's name, or a path to a `.wasm`.
+    pub provider: Option<String>,
+    pub region: Option<String>,
+    pub authorized_keys: Vec<PublicKey>,
+    pub access: Access,
+    /// With none, the provider and the quota decide.
+    pub security_groups: Option<bool>,
+    pub network: Network,
+    pub bastion: Option<Bastion>,
+    pub load_balancers: LoadBalancers,
+    pub snapshots: Snapshots,
+    /// With none, the state is kept beside the file.
+    pub state: Option<super::StateBucket>,
+    /// For the add-ons, instead of one that rke2w makes.
+    pub cloud_credential: Option<SuppliedCredential>,
+    /// Further hosts that the provider may call.
+    pub allow_hosts: Vec<String>,
+    pub manifests: Vec<Manifest>,
+    pub registries: Registries,
+    pub egress: super::Egress,
+    pub addons: AddonSettings,
+    /// Servers get no taint of rke2w's.
+    pub workloads_on_servers: bool,
+    pub timeouts: Timeouts,
+    /// How many agents an upgrade takes out at a time.
+    pub max_unavailable: u32,
+    /// No server and no data is deleted without a flag that says so.
+    pub protect: bool,
+    /// Servers first. Each has the cluster's own settings folded in.
+    pub pools: Vec<Pool>,
+    pub origin: Origin,
+}
+
+/// A credential of the user's own. Its secret is read only by commands that log in, so that
+/// offline ones work without it.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct SuppliedCredential {
+    pub id: String,
+    pub secret: super::SecretSource,
+}
+
+/// One of the user's manifest files. It may hold Secrets.
+#[derive(Clone, PartialEq, Eq)]
+pub struct Manifest {
+    /// Unique, and from `a-z0-9-`, as RKE2 names an AddOn after it.
+    pub name: String,
+    /// YAML, in one or more documents.
+    pub contents: String,
+    /// Those that it names. With none, it goes to the cluster as it is.
+    pub values: Option<super::rke2::template::Values>,
+}
+
+/// It shows no contents, yet a plan's digest must change with them.
+impl fmt::Debug for Manifest {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let digest = crate::node::Digest::of(format!("{}{:?}", self.contents, self.values));
+        f.debug_tuple("Manifest").field(&self.name).field(&digest).finish()
+    }
+}
+
+/// The deadlines of the long waits.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Timeouts {
+    /// For a cloud resource to appear or go.
+    pub cloud: Duration,
+    /// For a node to answer over SSH.
+    pub ssh: Duration,
+    /// For cloud-init to prepare a node.
+    pub prepare: Duration,
+    /// For RKE2 to start on a node, and for the cluster to become ready.
+    pub ready: Duration,
+    /// For a node's pods to be evicted.
+    pub drain: Duration,
+}
+
+#[derive(Debug, Clone)]
+pub struct Pool {
+    pub name: String,
+    pub role: Role,
+    /// Where it stands in the file, such as `agents[0]`.
+    pub path: String,
+    pub count: u32,
+    pub flavor: String,
+    pub image: Option<String>,
+    pub rke2_version: Option<Rke2Version>,
+    /// With none, the image's usual one.
+    pub system_user: Option<String>,
+    pub zones: Zones,
+    pub machine: MachineSettings,
+    pub boot_volume: Option<Disk>,
+    pub rke2_volume: Option<Disk>,
+    pub labels: BTreeMap<String, String>,
+    pub taints: Vec<Taint>,
+    pub rke2_config: BTreeMap<String, Rke2Value>,
+    /// With none, rke2w's own.
+    pub kubelet_config: Option<Tree>,
+    /// Each is named after its handler in containerd.
+    pub runtime_classes: Vec<String>,
+    /// Only when enabled.
+    pub gpu: Option<Gpu>,
+    pub host: super::HostSettings,
+    pub provider_options: Options,
+}
+
+/// Where a pool's machines go.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Zones {
+    /// The cloud chooses.
+    Any,
+    /// In turn over all of the region's zones.
+    All,
+    /// In turn over these.
+    Named(Vec<String>),
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Taint {
+    pub key: String,
+    pub value: Option<String>,
+    pub effect: TaintEffect,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum TaintEffect {
+    NoSchedule,
+    PreferNoSchedule,
+    NoExecute,
+}
+
+/// As the kubelet takes it: `key=value:Effect`, or `key:Effect`.
+impl Display for Taint {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { key, value, effect } = self;
+        match value {
+            Some(value) => write!(f, "{key}={value}:{effect:?}"),
+            None => write!(f, "{key}:{effect:?}"),
+        }
+    }
+}
+
+/// The value of one of RKE2's own keys.
+#[derive(Debug, Clone, PartialEq, Eq, serde::Serialize)]
+#[serde(untagged)]
+pub enum Rke2Value {
+    Flag(bool),
+    Number(i64),
+    Text(String),
+    /// Also a single item given for a key that RKE2 takes as a list.
+    List(Vec<String>),
+}
+
+impl std::fmt::Display for Rke2Value {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::Flag(flag) => flag.fmt(f),
+            Self::Number(number) => number.fmt(f),
+            Self::Text(text) => text.fmt(f),
+            Self::List(items) => items.join(", ").fmt(f),
+        }
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Gpu {
+    /// With none, the image has the driver already.
+    pub driver: Option<Package>,
+    pub toolkit: Package,
+    pub runtime_class: String,
+}
+
+/// A Debian package.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Package {
+    pub name: String,
+    pub version: Option<String>,
+}
+
+impl Cluster {
+    /// The pools of nodes, and the bastion's.
+    pub fn machine_pools(&self) -> impl Iterator<Item = &Pool> {
+        self.pools.iter().chain(match &self.bastion {
+            Some(Bastion::Made(pool)) => Some(&**pool),
+            _ => None,
+        })
+    }
+
+    /// Kubernetes's range, unless the servers' `rke2_config` moves it.
+    pub fn node_ports(&self) -> PortRange {
+        let written = self.pools.iter().find_map(|pool| match pool.rke2_config.get("service-node-port-range")? {
+            Rke2Value::Text(range) => range.split_once('-'),
+            _ => None,
+        });
+        let range =
+            written.and_then(|(first, last)| Some(PortRange { first: first.parse().ok()?, last: last.parse().ok()? }));
+        range.unwrap_or(PortRange { first: 30000, last: 32767 })
+    }
+
+    pub fn server_count(&self) -> u32 {
+        self.pools.iter().filter(|pool| pool.role == Role::Server).map(|pool| pool.count).sum()
+    }
+
+    /// Every node with its pool, servers first.
+    pub fn nodes(&self) -> impl Iterator<Item = (NodeName, &Pool)> {
+        self.pools.iter().flat_map(move |pool| pool.node_ids().map(move |id| (id.name(&self.name), pool)))
+    }
+}
+
+impl Pool {
+    /// Those of its nodes in a new cluster. Replacements give the agents of a live one other numbers.
+    pub fn node_ids(&self) -> impl Iterator<Item = NodeId> {
+        (1..=self.count).map(|number| NodeId { pool: self.name.clone(), number })
+    }
+
+    /// The keys that RKE2 compares when a server joins. Servers restart one at a time, so such a
+    /// key can never change.
+    pub fn fixed_rke2_config(&self) -> impl Iterator<Item = (&String, &Rke2Value)> {
+        self.rke2_config.iter().filter(|(key, _)| super::rke2::rke2_config::is_compared_at_join(key))
+    }
+
+    /// Whether pods with no toleration can run here.
+    pub fn takes_workloads(&self) -> bool {
+        self.role == Role::Agent && self.taints.iter().all(|taint| taint.effect == TaintEffect::PreferNoSchedule)
+    }
+}

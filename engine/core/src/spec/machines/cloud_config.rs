@@ -1,0 +1,145 @@
+//! `cloud_config`: the user's own settings for cloud-init.
+
+use std::fmt;
+
+use serde_json::Value as Json;
+
+use crate::node::Digest;
+use crate::problem::Problem;
+use crate::spec::reading::reader::{Field, Read, list_of};
+use crate::spec::reading::tree::{Tree, branch};
+use crate::spec::reading::values::{not_a, private_text};
+use crate::spec::reading::yaml::Value;
+
+/// Each with what to do instead.
+const OWNED_KEYS: [(&[&str], &str); 6] = [
+    (
+        &["hostname", "fqdn", "preserve_hostname", "prefer_fqdn_over_hostname", "manage_etc_hosts"],
+        "remove it: a node is named after its cluster and pool",
+    ),
+    (&["ssh_keys", "ssh_deletekeys", "ssh_genkeytypes"], "remove it: rke2w pins the host key that it gives a node"),
+    (&["user", "ssh_authorized_keys"], "use `system_user` and `ssh.authorized_keys`, or add an account under `users`"),
+    (&["disable_root", "ssh_pwauth"], "remove it: nodes admit neither root nor passwords"),
+    (&["power_state"], "remove it: it would cut the node's preparation short"),
+    (
+        &["cloud_init_modules", "cloud_config_modules", "cloud_final_modules", "merge_how", "merge_type"],
+        "remove it: rke2w's own settings need cloud-init's usual course",
+    ),
+];
+const OWNED_FOLDERS: [&str; 3] = ["/etc/rke2w", "/usr/local/lib/rke2w", "/var/lib/rke2w"];
+const SIGNS_OF_A_SECRET: [&str; 5] = ["private key", "password", "passwd:", "secret", "token"];
+
+/// `packages` and `runcmd` are kept from cloud-init. The preparation sees to them, as it has the
+/// proxy, the volumes and a deadline, and can tell whose failure it was.
+#[derive(Clone, Default, PartialEq, Eq)]
+pub struct CloudConfig {
+    /// As apt takes them: `NAME` or `NAME=VERSION`.
+    pub packages: Vec<String>,
+    /// Each is text for `sh`.
+    pub commands: Vec<String>,
+    pub rest: Tree,
+}
+
+/// The values may be secret, yet a plan's digest must change with them.
+impl fmt::Debug for CloudConfig {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_list().entries(self.keys()).entry(&self.fingerprint()).finish()
+    }
+}
+
+impl CloudConfig {
+    pub fn keys(&self) -> impl Iterator<Item = &str> {
+        let lifted = [("packages", &self.packages), ("runcmd", &self.commands)];
+        let lifted = lifted.into_iter().filter(|(_, list)| !list.is_empty()).map(|(key, _)| key);
+        lifted.chain(self.rest.keys().map(String::as_str))
+    }
+
+    /// Empty where there is nothing. The order of keys does not count, nor whether a pool or the cluster has one.
+    pub fn fingerprint(&self) -> String {
+        let mut content = serde_json::json!([self.packages, self.commands, self.rest]);
+        content.sort_all_objects();
+        let Digest(digest) = Digest::of(content.to_string());
+        if self.keys().next().is_some() { format!("{digest:.16}") } else { String::new() }
+    }
+
+    pub(crate) fn followed_by(mut self, later: Self) -> Self {
+        self.packages.extend(later.packages);
+        self.commands.extend(later.commands);
+        append(&mut self.rest, later.rest);
+        self
+    }
+}
+
+/// Lays `later` on `base`: maps merge, lists add up, and anything else replaces.
+pub fn append(base: &mut Tree, later: Tree) {
+    for (key, value) in later {
+        match (base.entry(key).or_insert(Json::Null), value) {
+            (Json::Object(base), Json::Object(later)) => append(base, later),
+            (Json::Array(base), Json::Array(later)) => base.extend(later),
+            (slot, value) => *slot = value,
+        }
+    }
+}
+
+pub(crate) fn read(field: &Field) -> Read<CloudConfig> {
+    let lifted = |key: &str, reader: fn(&Field) -> Read<String>| {
+        let lists = field.map(|name, field| (name == key).then(|| list_of(reader)(field)).transpose())?;
+        Ok::<_, Problem>(lists.into_values().flatten().collect())
+    };
+    let config = CloudConfig {
+        packages: lifted("packages", package)?,
+        commands: lifted("runcmd", command)?,
+        rest: field.map(setting)?.into_iter().collect(),
+    };
+    let text =
+        format!("{}{}", config.commands.concat(), Json::from(config.rest.clone())).to_lowercase().replace('"', "");
+    if SIGNS_OF_A_SECRET.iter().any(|sign| text.replace("lock_passwd", "").contains(sign)) {
+        let problem =
+            Problem::new("this seems to hold a secret, and the cloud and the node's processes can read user-data");
+        field.warn(problem.hint("keep secrets under `manifests`, `registries` or `proxy`, which travel over SSH"));
+    }
+    Ok(config)
+}
+
+fn setting(key: &str, field: &Field) -> Read<Option<Json>> {
+    if let Some((_, hint)) = OWNED_KEYS.iter().find(|(keys, _)| keys.contains(&key)) {
+        return Err(Problem::new(format!("rke2w must own `{key}`")).hint(hint));
+    }
+    match key {
+        _ if field.node.is_null() => Ok(None),
+        "packages" | "runcmd" => Ok(None),
+        // Always lists, so that they add to ours.
+        "users" => Ok(Some(field.list(branch).into())),
+        "write_files" => Ok(Some(field.list(file).into())),
+        _ => branch(field).map(Some),
+    }
+}
+
+fn file(field: &Field) -> Read<Json> {
+    let file = branch(field)?;
+    let path = file.get("path").and_then(Json::as_str);
+    let path = path.ok_or_else(|| Problem::new("`path` is missing").hint("write `{ path: PATH, content: TEXT }`"))?;
+    match OWNED_FOLDERS.iter().find(|folder| std::path::Path::new(path).starts_with(folder)) {
+        Some(folder) => Err(Problem::new(format!("rke2w must own {folder}")).hint("choose another folder")),
+        None => Ok(file),
+    }
+}
+
+fn package(field: &Field) -> Read<String> {
+    let package = field.list(|part| part.text()).join("=");
+    let is_word = |word: &str| {
+        word.starts_with(|c: char| c.is_ascii_alphanumeric())
+            && word.chars().all(|c| c.is_ascii_alphanumeric() || "+-.:~*".contains(c))
+    };
+    match package.splitn(2, '=').all(is_word) || !field.report.is_read(&field.path) {
+        true => Ok(package),
+        false => Err(not_a("a package of apt", &package).hint("write `NAME`, `NAME=VERSION` or `[NAME, VERSION]`")),
+    }
+}
+
+/// As for cloud-init, text is for the shell and a list is a program with its arguments.
+fn command(field: &Field) -> Read<String> {
+    let Value::List(_) = field.node.value else { return private_text(field) };
+    let words: Vec<_> = field.items().filter_map(|word| word.read(private_text)).collect();
+    shlex::try_join(words.iter().map(String::as_str)).map_err(|error| Problem::new(error).hint("remove that character"))
+}

@@ -1,0 +1,62 @@
+//! The keys that tell the cloud more about a pool's machines than what they boot.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use crate::cloud::{Placement, Role};
+use crate::spec::reading::reader::{Table, list_of};
+use crate::spec::reading::values::{choice, flag, text};
+
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct MachineSettings {
+    /// With none, the machines are in no group.
+    pub placement: Option<Placement>,
+    /// Each machine has a floating IP of its own.
+    pub floating_ips: bool,
+    /// Names or IDs of groups that exist.
+    pub security_groups: Vec<String>,
+    pub marks: Marks,
+}
+
+/// What can be set for the whole cluster too.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Marks {
+    pub key_pair: Option<String>,
+    pub tags: BTreeSet<String>,
+    pub metadata: BTreeMap<String, String>,
+}
+
+impl MachineSettings {
+    pub fn default_placement(role: Role) -> Option<Placement> {
+        (role == Role::Server).then_some(Placement::PreferApart)
+    }
+}
+
+pub fn marks(table: &mut Table) -> Marks {
+    Marks {
+        key_pair: table.optional("key_pair", text),
+        tags: table.or_default("tags", list_of(text)).into_iter().collect(),
+        metadata: table.or_default("metadata", |field| field.map(|_, field| text(field).map(Some))),
+    }
+}
+
+pub fn read(table: &mut Table, role: Role, shared: &Marks) -> MachineSettings {
+    let placements = [
+        ("prefer-apart", Some(Placement::PreferApart)),
+        ("apart", Some(Placement::Apart)),
+        ("prefer-together", Some(Placement::PreferTogether)),
+        ("together", Some(Placement::Together)),
+        ("any", None),
+    ];
+    let own = marks(table);
+    MachineSettings {
+        placement: (table.optional("placement", |field| choice(field, &placements)))
+            .unwrap_or(MachineSettings::default_placement(role)),
+        floating_ips: table.or_default("floating_ips", flag),
+        security_groups: table.or_default("security_groups", list_of(text)),
+        marks: Marks {
+            key_pair: own.key_pair.or_else(|| shared.key_pair.clone()),
+            tags: &shared.tags | &own.tags,
+            metadata: shared.metadata.clone().into_iter().chain(own.metadata).collect(),
+        },
+    }
+}

@@ -1,0 +1,136 @@
+//! The top-level keys about what runs in the cluster: Cilium, the add-ons and storage.
+
+use std::collections::BTreeMap;
+
+use itertools::Itertools;
+use serde_json::{Value, json};
+
+use super::labels;
+use crate::cloud::{StorageClass, Toleration};
+use crate::problem::Problem;
+use crate::spec::reading::reader::{Field, Read, Table, list_of};
+use crate::spec::reading::tree::{Tree, tree};
+use crate::spec::reading::values::{choice, flag, name, not_a, text};
+
+pub const KUBE_VIP: &str = "kube-vip";
+pub const COREDNS: &str = "coredns";
+pub const METRICS_SERVER: &str = "metrics-server";
+
+/// The values of Cilium's chart that only rke2w may set, each with what decides it.
+pub const OUR_CILIUM_VALUES: [(&str, &str); 6] = [
+    ("kubeProxyReplacement", "it follows `kube_proxy`"),
+    ("k8sServiceHost", "Cilium reaches the API through each node's own port"),
+    ("k8sServicePort", "Cilium reaches the API through each node's own port"),
+    ("cni.chainingMode", "it follows `kube_proxy`"),
+    ("MTU", "it follows the nodes' network"),
+    ("operator.replicas", "it follows the number of servers"),
+];
+
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct AddonSettings {
+    pub kube_proxy: bool,
+    pub gateway_api_crd: bool,
+    pub cilium_values: Tree,
+    /// By the name that the plan lists an add-on under.
+    pub overrides: BTreeMap<String, AddonOverride>,
+    pub load_balancer_settings: BTreeMap<String, String>,
+    /// With none, the provider chooses.
+    pub storage_classes: Option<Vec<StorageClass>>,
+    /// With none, every agent pool's taints.
+    pub agent_tolerations: Option<Vec<Toleration>>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct AddonOverride {
+    pub version: Option<String>,
+    pub values: Tree,
+}
+
+impl AddonSettings {
+    /// Whether a part of Cilium, such as `hubble`, is switched on.
+    pub fn cilium_has(&self, part: &str) -> bool {
+        self.cilium_values.get(part).and_then(|part| part.get("enabled")) == Some(&Value::Bool(true))
+    }
+}
+
+pub fn read(table: &mut Table) -> AddonSettings {
+    AddonSettings {
+        kube_proxy: table.or_default("kube_proxy", flag),
+        gateway_api_crd: table.or_default("gateway_api_crd", flag),
+        cilium_values: table.or_default("cilium_values", cilium_values),
+        overrides: table.or_default("addons", |field| field.map(addon)),
+        load_balancer_settings: table
+            .or_default("load_balancer_settings", |field| field.map(|_, field| text(field).map(Some))),
+        storage_classes: table.optional("storage_classes", storage_classes),
+        agent_tolerations: table.optional("agent_daemonset_tolerations", list_of(labels::toleration)),
+    }
+}
+
+fn cilium_values(field: &Field) -> Read<Tree> {
+    let mut values = Value::Object(tree(field)?);
+    let refuse = |path: &str, problem| field.report.refuse(&format!("{}.{path}", field.path), problem);
+    for (path, reason) in OUR_CILIUM_VALUES {
+        // A value that is no map, such as `cni: null`, would erase the keys under it too.
+        let end =
+            path.split('.').try_fold(&values, |value, key| value.as_object().map_or(Some(value), |map| map.get(key)));
+        if end.is_some() {
+            refuse(path, Problem::new("rke2w sets this value").hint(format!("remove it: {reason}")));
+        }
+    }
+    if let Some(Value::Object(encryption)) = values.get_mut("encryption") {
+        // The chart's default is IPsec, which needs a key and a protocol that no rule admits.
+        if encryption.entry("type").or_insert(json!("wireguard")) != "wireguard" {
+            refuse("encryption.type", Problem::new("only WireGuard is supported").hint("write `type: wireguard`"));
+        }
+    }
+    Ok(values.as_object().cloned().unwrap_or_default())
+}
+
+/// Which names exist depends on the provider, so the planner checks those.
+fn addon(name: &str, field: &Field) -> Read<Option<AddonOverride>> {
+    if name == "cilium" {
+        return Err(Problem::new("Cilium has a key of its own").hint("use `cilium_values`; its version is RKE2's"));
+    }
+    let version = |field: &Field| match name {
+        COREDNS | METRICS_SERVER => Err(Problem::new("this add-on comes with RKE2").hint("set `rke2_version` instead")),
+        _ => version(field),
+    };
+    let values = |field: &Field| match name {
+        KUBE_VIP => Err(Problem::new("kube-vip is no chart, and has no values").hint("only its `version` can be set")),
+        _ => tree(field),
+    };
+    field.table(|table| {
+        Some(AddonOverride { version: table.optional("version", version), values: table.or_default("values", values) })
+    })
+}
+
+fn version(field: &Field) -> Read<String> {
+    let text = field.text()?;
+    let is_exact = text.contains(|c: char| c.is_ascii_digit())
+        && text.chars().all(|c| c.is_ascii_alphanumeric() || "+-._".contains(c));
+    is_exact
+        .then(|| text.to_owned())
+        .ok_or_else(|| not_a("one version", text).hint("write it in full, such as `2.37.1`"))
+}
+
+fn storage_classes(field: &Field) -> Read<Vec<StorageClass>> {
+    let classes = field.list(storage_class).into_iter().flatten().collect_vec();
+    if let Some(name) = classes.iter().map(|class| &class.name).duplicates().next() {
+        return Err(Problem::new(format!("two classes are named `{name}`")).hint("rename one"));
+    }
+    if classes.iter().filter(|class| class.is_default).count() > 1 {
+        return Err(Problem::new("more than one class is the default").hint("keep `default: true` on one"));
+    }
+    Ok(classes)
+}
+
+fn storage_class(field: &Field) -> Read<Option<StorageClass>> {
+    let retains = |field: &Field| choice(field, &[("Retain", true), ("Delete", false)]);
+    field.table(|table| {
+        let name = table.required("name", "fast", name);
+        let volume_type = table.optional("type", text);
+        let retain = table.optional("reclaim_policy", retains).unwrap_or(true);
+        let is_default = table.or_default("default", flag);
+        Some(StorageClass { name: name?, volume_type, retain, is_default })
+    })
+}

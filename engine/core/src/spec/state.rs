@@ -1,0 +1,47 @@
+//! `state`: where the state is kept, if not beside the cluster's file.
+
+use super::environment::Files;
+use super::reading::reader::{Field, Read};
+use super::reading::values::{flag, text};
+use super::rke2::registries::certificates;
+use super::rke2::snapshots::{bucket, folder, s3_service};
+use super::{S3Key, SecretSource, UsersBucket};
+use crate::problem::Problem;
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct StateBucket {
+    pub bucket: UsersBucket,
+    /// With none, the bucket's top.
+    pub folder: Option<String>,
+}
+
+pub fn read(field: &Field, files: &Files) -> Read<Option<StateBucket>> {
+    field.table(|table| table.optional("s3", |field| s3(field, files)).flatten())
+}
+
+fn s3(field: &Field, files: &Files) -> Read<Option<StateBucket>> {
+    field.table(|table| {
+        table.elsewhere_called(&[("secret_key", "access_secret"), ("secret_access_key", "access_secret")]);
+        let secret = |field: &Field| SecretSource::from_field(field, files);
+        let [id, secret] = ["access_key", "access_secret"].map(|key| table.required(key, "{ env: NAME }", secret));
+        let endpoint = table.required("endpoint", "https://s3.example.com", endpoint);
+        let name = table.required("bucket", "NAME", bucket);
+        let (folder, region) = (table.optional("folder", folder), table.optional("region", text));
+        // Every command needs it, even one that reads no other file.
+        let ca = table.optional("ca_file", |field| certificates(field, files));
+        let path_style = table.optional("path_style", flag);
+        let key = S3Key { id: id?, secret: secret? };
+        Some(StateBucket {
+            bucket: UsersBucket { endpoint: endpoint?, name: name?, region, ca, path_style, key },
+            folder,
+        })
+    })
+}
+
+fn endpoint(field: &Field) -> Read<url::Url> {
+    let url = s3_service(field)?;
+    if url.scheme() == "http" {
+        field.warn(Problem::new("anybody on the way could replace the state with another").hint("use `https://`"));
+    }
+    Ok(url)
+}

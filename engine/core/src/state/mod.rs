@@ -1,0 +1,288 @@
+//! What cannot be observed: the cloud is the record of what exists, and the nodes of what they run.
+
+mod format;
+mod history;
+mod pins;
+mod store;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt::{self, Display};
+
+use ipnet::IpNet;
+use serde::{Deserialize, Serialize};
+
+pub use self::format::{FORMAT, damaged};
+pub use self::history::History;
+pub use self::pins::{CloudAccess, ControlPlaneEndpoint, EverManaged, FixedClass, Pins, SshEntry};
+pub use self::store::{CloudLock, Lock, Store};
+use crate::cloud::{BucketAccess, Credential, Id, InterfaceSpec, Owner, Role};
+use crate::node::{Digest, KeyPair, Login, NodeId, NodeName, PublicKey};
+use crate::ops::{Operation, Rules};
+use crate::problem::Problem;
+use crate::random::Random;
+use crate::secret::Secret;
+use crate::spec::Rke2Version;
+
+/// The start of the name of a state's copy beside its snapshots. Drivers know it.
+pub const COPY_PREFIX: &str = "rke2w-state-";
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct State {
+    pub owner: Owner,
+    pub site: Site,
+    pub pins: Pins,
+    /// Those that it is encrypted to. A new state has none until it is sealed.
+    pub recipients: Vec<Recipient>,
+    pub server_token: Secret,
+    pub agent_token: Secret,
+    /// The engine's own SSH key.
+    pub client_key: KeyPair,
+    /// Its successor, which nodes are given before it is used.
+    pub next_client_key: Option<KeyPair>,
+    /// Nodes' passwords come from this, so that a name keeps its own on a new machine.
+    pub node_secret: Secret,
+    /// How often the credential and the S3 key have been rotated.
+    pub login_generation: u32,
+    pub history: History,
+    pub operation: Option<Operation>,
+    pub credential: Option<StoredCredential>,
+    pub object_store: ObjectStore,
+    pub bastion: Option<BastionRecord>,
+    #[serde(rename = "foundation")]
+    pub bootstrap: Bootstrap,
+    /// By name. A record is saved before its machine is asked for.
+    pub nodes: BTreeMap<NodeName, NodeRecord>,
+    /// By name, on a cloud that has none of its own.
+    #[serde(default)]
+    pub interfaces: BTreeMap<String, InterfaceSpec>,
+}
+
+/// One who can open the state.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Recipient {
+    /// An `age` or SSH public key, with no comment.
+    pub key: String,
+    pub name: String,
+    /// For a passphrase, the private key, encrypted with it. `age` lets no recipient stand beside a
+    /// passphrase, and would spend a second on it at each save.
+    pub locked_key: Option<Vec<u8>>,
+}
+
+impl Recipient {
+    pub fn is_passphrase(&self) -> bool {
+        self.locked_key.is_some()
+    }
+}
+
+impl Display for Recipient {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(format!("{} {}", self.key, self.name).trim_end())
+    }
+}
+
+/// Where the cluster lives. Under any other login it would look as if nothing existed.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Site {
+    pub provider: String,
+    pub project_id: String,
+    pub project_name: String,
+    pub region: String,
+}
+
+impl Site {
+    /// A project may be renamed.
+    pub fn is(&self, other: &Self) -> bool {
+        (&self.provider, &self.project_id, &self.region) == (&other.provider, &other.project_id, &other.region)
+    }
+}
+
+/// The cloud's store for snapshots.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ObjectStore {
+    /// As it was last seen, for when the store does not answer.
+    pub bucket: Option<BucketAccess>,
+    pub key: Option<StoredCredential>,
+    /// The cloud's words, if it would not make the one or the other.
+    pub refusal: Option<String>,
+}
+
+impl ObjectStore {
+    /// A bucket that exists outdates any refusal.
+    pub fn note_bucket(&mut self, seen: Option<&BucketAccess>) {
+        if let Some(bucket) = seen {
+            (self.bucket, self.refusal) = (Some(BucketAccess { holds_objects: false, ..bucket.clone() }), None);
+        }
+    }
+}
+
+/// The bastion that rke2w makes. It only passes on connections that check their own host keys,
+/// and holds no secret, so its key can be in its user-data for good.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct BastionRecord {
+    pub user: String,
+    pub host_key: KeyPair,
+    pub built_with: Settings,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct StoredCredential {
+    pub credential: Credential,
+    /// The user that rke2w made it for, who alone can list and revoke it. With none, it is the
+    /// login that created the cluster, and is never revoked.
+    pub issued_to: Option<Holder>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Holder {
+    pub user_id: String,
+    pub user_name: String,
+    /// The credential's resource.
+    pub resource: Id,
+}
+
+/// A cluster is founded once. Each value is saved before the action that it allows.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Bootstrap {
+    #[serde(rename = "not_begun")]
+    NotStarted,
+    /// This machine alone may start RKE2 with no `server:`.
+    #[serde(rename = "founding")]
+    InProgress { node: NodeName, machine: Id },
+    /// Others may join, and nobody may found.
+    #[serde(rename = "founded")]
+    Done {
+        ca: Digest,
+        #[serde(rename = "founder")]
+        first_server: NodeName,
+    },
+}
+
+/// Settings by their name in `cluster.yaml`. They are compared byte for byte with those of an earlier
+/// release, so another spelling would replace nodes.
+pub type Settings = BTreeMap<String, String>;
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct NodeRecord {
+    /// Release 0.1.0 stored none. Reading its state fills this in from the name.
+    #[serde(default)]
+    pub id: NodeId,
+    pub role: Role,
+    pub user: String,
+    pub host_key: HostKey,
+    /// The users' keys that it was last given.
+    pub authorized_keys: Vec<PublicKey>,
+    /// What the machine was made with.
+    pub built_with: Settings,
+    pub image: Id,
+    pub zone: Option<String>,
+    pub rke2_version: Rke2Version,
+    /// What its file systems were last grown to, in GiB, by volume.
+    pub sizes: BTreeMap<String, u32>,
+    /// The keys of the labels, and the taints, that rke2w gave its Node.
+    pub labels: BTreeSet<String>,
+    pub taints: BTreeSet<String>,
+    /// rke2w began to drain it, and must see that through or undo it.
+    pub cordoned: bool,
+    /// There is no way back: its member, its machine and its Node go, and then this record.
+    pub retired: bool,
+    /// The mark of a rebuild that is under way.
+    pub rebuild: Option<String>,
+    /// The ranges from which the firewall in its user-data admits SSH.
+    pub first_admits: Vec<IpNet>,
+    /// What its Node registers with, saved before it is sent any secret. A machine without this
+    /// holds nothing, and can be replaced freely.
+    pub enrolled_with: Option<Settings>,
+}
+
+/// The key in user-data can be read by whoever reads that, so it serves for first contact only.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum HostKey {
+    SingleUse(KeyPair),
+    Pending { single_use: PublicKey, offered: PublicKey },
+    Own(PublicKey),
+}
+
+impl State {
+    /// The state of a cluster that is about to be created, with a fresh ID and fresh secrets.
+    pub fn generate(cluster_name: &str, site: Site, pins: Pins, random: &dyn Random) -> Result<Self, Problem> {
+        Ok(Self {
+            owner: random.owner(cluster_name)?,
+            site,
+            pins,
+            recipients: Vec::new(),
+            server_token: random.secret()?,
+            agent_token: random.secret()?,
+            client_key: random.key_pair()?,
+            next_client_key: None,
+            node_secret: random.secret()?,
+            login_generation: 0,
+            history: History::default(),
+            operation: None,
+            credential: None,
+            object_store: ObjectStore::default(),
+            bastion: None,
+            bootstrap: Bootstrap::NotStarted,
+            nodes: BTreeMap::new(),
+            interfaces: BTreeMap::new(),
+        })
+    }
+
+    pub fn ca(&self) -> Option<&Digest> {
+        match &self.bootstrap {
+            Bootstrap::Done { ca, .. } => Some(ca),
+            _ => None,
+        }
+    }
+
+    /// The servers that may be members of etcd, and are to stay so.
+    pub fn servers(&self) -> impl Iterator<Item = &NodeName> {
+        let is_member =
+            |record: &NodeRecord| record.role == Role::Server && record.enrolled_with.is_some() && !record.retired;
+        self.nodes.iter().filter(move |(_, record)| is_member(record)).map(|(name, _)| name)
+    }
+
+    pub fn is_first_server(&self, server: &str) -> bool {
+        matches!(&self.bootstrap, Bootstrap::Done { first_server, .. } if first_server == server)
+    }
+
+    /// Names the server that others join through, where no address is shared.
+    pub fn set_first_server(&mut self, server: &NodeName) {
+        if let Bootstrap::Done { first_server, .. } = &mut self.bootstrap {
+            first_server.clone_from(server);
+        }
+    }
+
+    /// How the current stage of an operation is planned and run, if there is one.
+    pub fn rules(&self) -> Option<Rules<'_>> {
+        self.operation.as_ref().map(Operation::rules)
+    }
+
+    /// Each token that the servers have had, or are about to get.
+    pub fn tokens(&self) -> impl Iterator<Item = &Secret> {
+        let pending = self.rules().and_then(|rules| rules.pending_token);
+        self.history.tokens().chain([&self.server_token]).chain(pending)
+    }
+
+    /// The engine's public keys that machines must admit.
+    pub fn client_keys(&self) -> impl Iterator<Item = &PublicKey> {
+        std::iter::once(&self.client_key).chain(&self.next_client_key).map(|pair| &pair.public)
+    }
+
+    /// Whether a node may hold secrets or data.
+    pub fn is_enrolled(&self, node: &str) -> bool {
+        self.nodes.get(node).is_some_and(|record| record.enrolled_with.is_some())
+    }
+}
+
+impl NodeRecord {
+    pub fn login(&self) -> Login {
+        let host_keys = match &self.host_key {
+            HostKey::SingleUse(pair) => vec![pair.public.clone()],
+            HostKey::Pending { single_use, offered } => vec![single_use.clone(), offered.clone()],
+            HostKey::Own(key) => vec![key.clone()],
+        };
+        Login { user: self.user.clone(), host_keys }
+    }
+}

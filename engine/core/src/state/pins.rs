@@ -1,0 +1,92 @@
+//! What was settled when the cluster was made.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::Ipv4Addr;
+
+use serde::{Deserialize, Serialize};
+
+use super::Settings;
+use crate::cloud::{Id, Kind, Trust};
+use crate::node::PublicKey;
+use crate::spec::Rke2Version;
+
+/// The defaults that held at creation, so that a newer rke2w or cloud plans no change by itself.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Pins {
+    pub rke2_version: Rke2Version,
+    pub default_image: Option<String>,
+    /// By the name that the user wrote.
+    pub images: BTreeMap<String, Id>,
+    pub default_volume_type: Option<String>,
+    /// By name. A key pair is one user's, so a colleague's login does not show it.
+    pub key_pairs: BTreeMap<String, PublicKey>,
+    pub external_network: Option<Id>,
+    #[serde(rename = "front")]
+    pub endpoint: ControlPlaneEndpoint,
+    #[serde(rename = "door")]
+    pub ssh_entry: SshEntry,
+    /// Each machine has a public address of its own.
+    pub public_machines: bool,
+    /// The choices of network that cannot change.
+    pub layout: Settings,
+    #[serde(rename = "ever")]
+    pub ever_managed: EverManaged,
+    pub security_groups: bool,
+    /// None offline.
+    pub cloud_access: Option<CloudAccess>,
+    /// By release, and kube-vip.
+    pub addon_versions: BTreeMap<String, String>,
+    /// By name, as the servers were last given them.
+    pub storage_classes: BTreeMap<String, FixedClass>,
+}
+
+/// What Kubernetes cannot change of a StorageClass.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct FixedClass {
+    pub volume_type: Option<String>,
+    pub retain: bool,
+}
+
+/// Where SSH enters, which decides whom the host firewalls must admit.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum SshEntry {
+    Servers,
+    EachNode,
+    Bastion,
+    /// By its host.
+    UsersBastion(String),
+}
+
+/// What nodes join through, and clients reach the API at.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum ControlPlaneEndpoint {
+    Vip,
+    Balancer,
+    /// One server's own address, where no address can be shared.
+    #[serde(rename = "founder")]
+    FirstServer,
+}
+
+/// All that `cluster.yaml` has ever asked for. It tells what rke2w must take back, once that is no
+/// longer wanted, from what others added.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct EverManaged {
+    /// The kinds that not every cluster has. No other is listed, so a fault in its service is no matter.
+    pub kinds: BTreeSet<Kind>,
+    pub firewalls: BTreeSet<Id>,
+    pub addresses: BTreeSet<Ipv4Addr>,
+    pub tags: BTreeSet<String>,
+    pub metadata_keys: BTreeSet<String>,
+    /// The names of the user's own that snapshots went to.
+    pub buckets: BTreeSet<String>,
+}
+
+/// How the add-ons reach the cloud, as one user's login did.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct CloudAccess {
+    pub user_id: String,
+    pub endpoint: String,
+    pub trust: Trust,
+}

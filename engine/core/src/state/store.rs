@@ -1,0 +1,47 @@
+//! Where a state is kept, and the lock that lets one run at a time write it. `rke2w-store` implements these.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+
+use super::State;
+use crate::cloud::{Id, Locking, Owner};
+use crate::problem::Problem;
+
+/// Where a state is kept. A save is atomic, and durable once it returns.
+pub trait Store: Send + Sync {
+    fn load(&self) -> Result<Option<State>, Problem>;
+    fn save(&self, state: &State) -> Result<(), Problem>;
+    /// Forgets a cluster, be it the live one or a retired one.
+    fn clear(&self, owner: &Owner) -> Result<(), Problem>;
+    /// Puts aside the state of a cluster that is gone, for the tokens that open its snapshots. That
+    /// frees its name. Returns where it is kept.
+    fn retire(&self, state: &State) -> Result<PathBuf, Problem>;
+    fn retired(&self) -> Result<Vec<State>, Problem>;
+    /// The names of the other clusters whose states are kept here.
+    fn neighbours(&self) -> Vec<String>;
+    /// Encrypts a state as a save would, for a recovery copy.
+    fn encrypt(&self, state: &State) -> Result<Vec<u8>, Problem>;
+    /// The reverse of [`Self::encrypt`]. `whence` names the bytes in a message.
+    fn decrypt(&self, encrypted: &[u8], whence: &str) -> Result<State, Problem>;
+    /// Keeps out other runs on this computer. `warn` is told of a lock that is weak, or cannot be released.
+    fn lock(self: Arc<Self>, warn: fn(Problem)) -> Result<Box<dyn Lock>, Problem>;
+}
+
+/// The right to write a state, until it is dropped.
+#[async_trait(?Send)]
+pub trait Lock {
+    /// Whether the last run on this computer was killed while it held the lock.
+    fn was_abandoned(&self) -> bool;
+    /// Keeps out runs on other computers too, if the state is in a bucket.
+    async fn extend(&mut self, cloud: Arc<dyn CloudLock>) -> Result<(), Problem>;
+}
+
+/// The cloud's own locks, for a bucket that has no conditional write.
+#[async_trait(?Send)]
+pub trait CloudLock {
+    async fn take(&self, name: &str, holder: &str) -> Result<Locking, Problem>;
+    async fn read(&self, name: &str) -> Result<Option<(Id, String)>, Problem>;
+    async fn release(&self, id: &Id) -> Result<(), Problem>;
+}

@@ -1,0 +1,29 @@
+//! A real driver behind a real gate, whose requests reach no socket.
+
+use std::sync::Arc;
+
+use rke2w_core::problem::Problem;
+use rke2w_system::http;
+
+use super::Login;
+use super::sources::Surroundings;
+use crate::gate::Transport;
+use crate::manifest::LoginNeeds;
+use crate::{Connection, LoginOptions, Provider, login};
+
+impl Provider {
+    /// Logs in with these variables alone, so that no login of this machine is read.
+    pub async fn connect_over(
+        &self,
+        transport: Arc<dyn Transport>,
+        variables: &[(&str, String)],
+    ) -> Result<Connection, Problem> {
+        let variables = variables.iter().map(|(name, value)| (name.into(), value.into())).collect();
+        let needs = LoginNeeds { files: Vec::new(), ..self.driver_manifest.login.clone() };
+        let sources = Surroundings { variables, home: None, config: None }.gather(&self.name(), &needs, None)?;
+        // It is never used, and reading the system's authorities would take longer than all else.
+        let client = http::client().no_proxy().tls_certs_only([]);
+        let login = login::prepare(self, sources, client, &LoginOptions::default()).await?;
+        Connection::open(self.driver.clone(), Login { gate: login.gate.over(transport), ..login }).await
+    }
+}

@@ -1,0 +1,86 @@
+//! One translation for each module, and what they share.
+
+mod kubespray;
+mod manifests;
+mod openstack;
+mod pools;
+mod proxmox;
+mod registries;
+mod remche;
+mod rke2_config;
+mod zifeo;
+
+use rke2w_core::spec::merged;
+use serde_json::{Value as Json, json};
+
+use crate::calls::{Calls, Family};
+use crate::input::Input;
+use crate::terraform::Value;
+
+const WORLD: &str = "0.0.0.0/0";
+const API_CLOSED: &str = "nobody outside may reach the API, so `access.api` is empty: add your address for kubectl";
+/// The order of the file's first keys, and of its last.
+const FIRST: [&str; 8] = ["name", "provider", "region", "image", "system_user", "rke2_version", "access", "network"];
+const LAST: [&str; 2] = ["servers", "agents"];
+
+pub fn translate(calls: Calls) -> Json {
+    let mut cluster = match calls.family {
+        Family::Zifeo => zifeo::translate(calls),
+        Family::RemcheOpenStack => remche::translate(calls),
+        Family::RemcheProxmox => proxmox::translate(calls),
+        Family::Kubespray => kubespray::translate(calls),
+    };
+    pools::hoist(&mut cluster);
+    pools::blank_old_images(&mut cluster);
+    let Json::Object(settings) = cluster else { return cluster };
+    let mut settings: Vec<_> = settings.into_iter().collect();
+    let rank = |key: &str, keys: &[&str]| keys.iter().position(|it| *it == key);
+    settings.sort_by_key(|(key, _)| (rank(key, &LAST), rank(key, &FIRST).unwrap_or(usize::MAX)));
+    settings.into_iter().collect()
+}
+
+/// Adds to `settings` what `more` sets. A blank stays one.
+fn add(settings: &mut Json, mut more: Json) {
+    crate::draft::prune(&mut more);
+    if let (Json::Null | Json::Object(_), Json::Object(more)) = (&*settings, more) {
+        *settings = merged(settings.take(), &more);
+    }
+}
+
+/// A cluster's name or a pool's, in the characters that a node's name may have.
+fn name(input: Input) -> Json {
+    input.clone().required().text(|written| {
+        let words = written.split(|c: char| !c.is_ascii_alphanumeric()).filter(|word| !word.is_empty());
+        let name = words.collect::<Vec<_>>().join("-").to_lowercase();
+        if name != written {
+            input.note("respelled, as a name has only lower-case letters, digits and hyphens");
+        }
+        name.into()
+    })
+}
+
+/// Each is a key, or the path of its file.
+fn ssh_keys(keys: Input) -> Json {
+    let context = keys.context;
+    let key = |key: &str| if key.contains(' ') { key.trim().into() } else { context.path(key) };
+    json!({ "authorized_keys": keys.list(|item| item.text(key)) })
+}
+
+/// One of `access.rules`, from the modules' `{ protocol, port }`.
+fn rule(to: &str, from: Json, protocol: Input, port: Input) -> Json {
+    let is_icmp = protocol.value == Value::from("icmp");
+    let ports = match (is_icmp, port.value.index()) {
+        (true, Ok(0)) => Json::Null,
+        (true, _) => {
+            port.skip("the rule admits every type of ICMP");
+            Json::Null
+        }
+        (false, Ok(0)) => "1-65535".into(),
+        (false, _) => port.required().json(),
+    };
+    json!({ "to": to, "from": [from], "protocol": protocol.text(|it| it.to_lowercase().into()), "ports": ports })
+}
+
+fn texts(texts: &[&str]) -> Value {
+    texts.iter().copied().map(Value::from).collect()
+}

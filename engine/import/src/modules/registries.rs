@@ -1,0 +1,49 @@
+//! RKE2's `registries.yaml`, whose shape rke2w shares.
+
+use serde_json::{Value as Json, json};
+
+use crate::draft::prune;
+use crate::input::Input;
+
+pub fn translate(registries: Input) -> Json {
+    registries.yaml().table(|registries| {
+        json!({
+            "mirrors": registries.take("mirrors").entries(|_, it| mirror(it)),
+            "configs": registries.take("configs").entries(|host, config| config.table(|config| {
+                json!({ "auth": auth(host, config.take("auth")), "tls": tls(config.take("tls")) })
+            })),
+        })
+    })
+}
+
+/// One with nothing in it is for RKE2's embedded mirror.
+fn mirror(mirror: Input) -> Json {
+    let mut mirror = mirror.table(
+        |mirror| json!({ "endpoint": mirror.take("endpoint").json(), "rewrite": mirror.take("rewrite").json() }),
+    );
+    if prune(&mut mirror) { mirror } else { json!({}) }
+}
+
+fn auth(host: &str, auth: Input) -> Json {
+    auth.table(|auth| {
+        json!({
+            "username": auth.take("username").json(),
+            "password": auth.take("password").secret(&format!("REGISTRY_{host}_PASSWORD")),
+            "token": auth.take("token").secret(&format!("REGISTRY_{host}_TOKEN")),
+        })
+    })
+}
+
+fn tls(tls: Input) -> Json {
+    let file = |file: Input| {
+        file.clone().text(|path| file.blank(format!("{path} is on the nodes; name a copy on this computer")))
+    };
+    tls.table(|tls| {
+        json!({
+            "ca_file": file(tls.take("ca_file")),
+            "cert_file": file(tls.take("cert_file")),
+            "key_file": file(tls.take("key_file")),
+            "insecure_skip_verify": tls.take("insecure_skip_verify").switch(),
+        })
+    })
+}

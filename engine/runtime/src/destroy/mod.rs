@@ -1,0 +1,134 @@
+//! `destroy`: lists what a cluster owns, executes the deletions, and forgets the cluster once a listing shows nothing.
+
+mod staleness;
+
+use std::path::PathBuf;
+
+use itertools::Itertools;
+use rke2w_core::blueprint::{Blueprint, external};
+use rke2w_core::cloud::{AddonResource, Resource};
+use rke2w_core::ops::destroy::{Destroy, Remains, Target};
+use rke2w_core::plan::{Observation, Steps};
+use rke2w_core::problem::{Findings, Problem};
+use rke2w_core::state::State;
+use tokio::time::{Instant, sleep_until};
+
+use crate::execute::{Run, StateWriter};
+use crate::recovery::discovery;
+use crate::resources::LISTING_LAG;
+use crate::{Engine, Progress, observe};
+
+pub struct DestroyPlan {
+    pub steps: Steps,
+    pub remains: Remains,
+    request: Destroy,
+    state: State,
+    /// The state is lost. The one here was put together from the cloud, and has no real secret to keep.
+    is_stateless: bool,
+}
+
+/// What stays of a cluster that is destroyed.
+#[derive(Debug)]
+pub struct RetainedSnapshots {
+    pub cluster_id: String,
+    pub buckets: Vec<String>,
+    /// Where the tokens that open them are kept. None for a cluster whose state was lost.
+    pub tokens: Option<PathBuf>,
+}
+
+pub(crate) async fn plan(engine: &Engine, request: Destroy) -> Result<Option<DestroyPlan>, Problem> {
+    let (state, is_stateless) = match &request.target {
+        Target::Current => match engine.load_state()? {
+            Some(state) => (state, false),
+            None => return discovery::refuse_destroy_by_name(engine).await.map(|()| None),
+        },
+        Target::WithId(id) => {
+            // A state that does not open is as good as lost, and is left where it is.
+            let mut known = engine.load_state().ok().flatten().into_iter().chain(engine.retired_states()?);
+            match known.find(|state| state.owner.cluster_id == *id) {
+                Some(state) => (state, false),
+                None => (discovery::by_id(engine, id).await?.state, true),
+            }
+        }
+        Target::DestroyedEarlier(id) => (retired_state(engine, id)?, false),
+    };
+    let remains = remains(engine, &request, &state).await?;
+    staleness::refuse_stale_state(engine, &state, &remains.own).await?;
+    Ok(Some(DestroyPlan { steps: request.steps(&remains), remains, request, state, is_stateless }))
+}
+
+/// Deletes the cluster. The stored state stays as it is until a listing has shown that nothing is left, so an
+/// interrupted run loses none of the tokens and keys in it.
+pub(crate) async fn execute(
+    engine: &Engine,
+    plan: DestroyPlan,
+    progress: &dyn Progress,
+) -> Result<Option<RetainedSnapshots>, Findings> {
+    let DestroyPlan { steps, remains, request, mut state, is_stateless } = plan;
+    // What would keep a cluster from being built is no reason to keep one.
+    let blueprint =
+        Blueprint::settle(&engine.cluster, &*engine.provider, None, Some(&state), &mut Findings::default())?;
+    let state_writer = StateWriter::in_memory(State { operation: None, ..state.clone() });
+    let seen = Observation { inventory: remains.own, ..Observation::default() };
+    Run::new(engine, &blueprint, &blueprint.pins, state_writer, seen)?.execute(&steps, progress).await?;
+
+    // On a cloud with no ports of its own, they exist only in the state.
+    state.interfaces.clear();
+    let kept_buckets = confirm_gone(engine, &request, &state).await?;
+    if observe::kubeconfig(engine).is_some_and(|destination| Some(&destination.ca) == state.ca()) {
+        std::fs::remove_file(&engine.kubeconfig)
+            .map_err(|error| Problem::new(error).during(format!("cannot remove {}", engine.kubeconfig.display())))?;
+    }
+    if kept_buckets.is_empty() {
+        if !is_stateless {
+            engine.store.clear(&state.owner)?;
+        }
+        return Ok(None);
+    }
+    let tokens = (!is_stateless).then(|| engine.store.retire(&state)).transpose()?;
+    Ok(Some(RetainedSnapshots { cluster_id: state.owner.cluster_id, buckets: kept_buckets, tokens }))
+}
+
+fn retired_state(engine: &Engine, cluster_id: &str) -> Result<State, Problem> {
+    let is_meant = |state: &State| state.owner.cluster_id == cluster_id;
+    if engine.store.load()?.as_ref().is_some_and(is_meant) {
+        return Err(Problem::new(format!("the cluster {cluster_id} has not been destroyed"))
+            .hint("to destroy it with its snapshots, pass `--delete-snapshots` with no ID"));
+    }
+    let retired = engine.retired_states()?;
+    retired.iter().find(|state| is_meant(state)).cloned().ok_or_else(|| {
+        let hint = match retired.iter().map(|state| &state.owner.cluster_id).join(", ").as_str() {
+            "" => "there are none in this folder and project".to_owned(),
+            kept => format!("choose from: {kept}"),
+        };
+        let name = &engine.cluster.name;
+        Problem::new(format!("no snapshots are kept of a destroyed {name} with the ID `{cluster_id}`")).hint(hint)
+    })
+}
+
+async fn remains(engine: &Engine, request: &Destroy, state: &State) -> Result<Remains, Problem> {
+    let own = async {
+        let external = observe::find(engine, external::past_references(state).collect()).await?;
+        let seen = observe::cloud(engine, Some(state), &external).await?;
+        observe::refuse_unlisted_machines(engine, state, &seen.inventory, None).await.map(|()| seen)
+    };
+    let (seen, of_addons) =
+        futures::try_join!(own, async { Ok(observe::addon_resources(engine, &state.owner).await) })?;
+    request.sort(state, seen, of_addons, engine.cloud.identity(), engine.describe_region()?.prices.as_ref())
+}
+
+/// Returns the buckets that stay.
+async fn confirm_gone(engine: &Engine, request: &Destroy, state: &State) -> Result<Vec<String>, Problem> {
+    let listings_are_current = Instant::now() + LISTING_LAG;
+    loop {
+        let may_lag = Instant::now() < listings_are_current;
+        let Remains { own, of_addons, kept_buckets, .. } = remains(engine, request, state).await?;
+        match own.iter().map(Resource::key).chain(of_addons.iter().map(AddonResource::key)).join(", ").as_str() {
+            "" => return Ok(kept_buckets),
+            _ if may_lag => sleep_until(listings_are_current).await,
+            left => {
+                return Err(Problem::new(format!("the cloud still lists: {left}")).hint("run `rke2w destroy` again"));
+            }
+        }
+    }
+}

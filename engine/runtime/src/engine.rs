@@ -1,0 +1,101 @@
+//! One cluster, with all that it takes to reach it.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use itertools::Itertools;
+use rke2w_core::blueprint::choose_from;
+use rke2w_core::cloud::{Cloud, Description, Profile, Role};
+use rke2w_core::node::{KeyPair, NodeName, Nodes};
+use rke2w_core::ops::restore;
+use rke2w_core::plan::PlanOptions;
+use rke2w_core::problem::{Findings, Problem};
+use rke2w_core::snapshots::Buckets;
+use rke2w_core::spec::{Cluster, Secrets};
+use rke2w_core::state::{Site, State, Store};
+
+/// Opens the way to a cluster's nodes, given rke2w's own SSH key.
+pub type ConnectToNodes = dyn Fn(&KeyPair) -> Result<Arc<dyn Nodes>, Problem>;
+
+/// What a caller wires together. The functions that take one change neither the cluster's machines nor its state.
+pub struct Engine {
+    pub cluster: Cluster,
+    /// What reading `cluster.yaml` warned of.
+    pub findings: Findings,
+    pub options: PlanOptions,
+    /// What the state knows the provider by.
+    pub provider_name: String,
+    pub provider: Arc<dyn Profile>,
+    pub cloud: Arc<dyn Cloud>,
+    pub secrets: Secrets,
+    pub connect_to_nodes: Box<ConnectToNodes>,
+    pub buckets: Arc<dyn Buckets>,
+    pub store: Arc<dyn Store>,
+    /// Where the admin kubeconfig is written.
+    pub kubeconfig: PathBuf,
+}
+
+impl Engine {
+    /// The node that a user means by `typed`, which may lack the cluster's name in front.
+    pub fn node_named(&self, typed: &str) -> Result<NodeName, Problem> {
+        let recorded = self.load_state()?.ok_or_else(|| self.no_state())?.nodes.into_keys();
+        let servers = self.cluster.nodes().filter(|(_, pool)| pool.role == Role::Server).map(|(name, _)| name);
+        let known = recorded.chain(servers).collect_vec();
+        NodeName::find(typed, &self.cluster.name, &Vec::from_iter(&known)).cloned().ok_or_else(|| {
+            let hint = choose_from(typed, known.iter().map(NodeName::as_str));
+            Problem::new(format!("the cluster has no node `{typed}`")).hint(hint)
+        })
+    }
+
+    /// The destroyed clusters of this name and project whose snapshots were kept.
+    pub fn retired_states(&self) -> Result<Vec<State>, Problem> {
+        Ok(self.store.retired()?.into_iter().filter(|state| state.site.is(&self.site())).collect())
+    }
+
+    /// What the provider says of the region that the user is logged in to.
+    pub(crate) fn describe_region(&self) -> Result<Description, Problem> {
+        self.provider.describe(Some(&self.cloud.identity().region))
+    }
+
+    pub(crate) fn no_state(&self) -> Problem {
+        Problem::new(format!("there is no state of a cluster {}", self.cluster.name))
+            .hint("create it with `rke2w apply`, or bring its state back with `rke2w recover`")
+    }
+
+    /// For a cluster that has no state, where others do.
+    pub fn hint_at_renaming(&self) -> Option<Problem> {
+        let others = self.store.neighbours().into_iter().sorted().join(", ");
+        let message =
+            format!("there is no cluster {} yet, but this folder has the state of: {others}", self.cluster.name);
+        (!others.is_empty())
+            .then(|| Problem::new(message).hint("a cluster cannot be renamed: a new `name` is a new cluster"))
+    }
+
+    pub(crate) fn site(&self) -> Site {
+        let identity = self.cloud.identity();
+        Site {
+            provider: self.provider_name.clone(),
+            project_id: identity.project_id.clone(),
+            project_name: identity.project_name.clone(),
+            region: identity.region.clone(),
+        }
+    }
+
+    /// Refuses a state from another project or region. There the cluster would look absent: `apply` would build a second one, and
+    /// `destroy` would forget the first.
+    pub(crate) fn load_state(&self) -> Result<Option<State>, Problem> {
+        let Some(mut state) = self.store.load()? else { return Ok(None) };
+        restore::drop_if_tentative(&mut state);
+        let (home, here) = (&state.site, self.site());
+        if home.is(&here) {
+            return Ok(Some(state));
+        }
+        let describe = |site: &Site| {
+            format!("project {} ({}) in {} on {}", site.project_name, site.project_id, site.region, site.provider)
+        };
+        Err(Problem::new(format!("the cluster lives in {}, but this run is for {}", describe(home), describe(&here)))
+            .hint(
+                "use the login, region and provider that created it; for a second cluster, use another name or folder",
+            ))
+    }
+}

@@ -1,0 +1,82 @@
+//! The logins that rke2w makes for a cluster, and the bucket that one of them opens.
+
+use rke2w_core::blueprint::{keys, snapshots_stay_on_servers};
+use rke2w_core::cloud::{BucketKeySpec, Credential, Detail, Key, Resource, Spec};
+use rke2w_core::problem::Problem;
+use rke2w_core::random::Random;
+use rke2w_core::secret::{Secret, mask};
+use rke2w_core::spec::SnapshotStore;
+use rke2w_core::state::{Holder, StoredCredential};
+use rke2w_system::SystemRandom;
+
+use super::Run;
+use crate::progress::StepProgress;
+
+pub(super) async fn issue_credential(run: &Run<'_>, key: &Key, progress: StepProgress<'_>) -> Result<(), Problem> {
+    const TRIES: usize = 3;
+    let own_instead = "use a login that may make application credentials, or supply one as `cloud_credential`";
+    for _ in 0..TRIES {
+        let made = run.resources.create(key, &Spec::Credential, progress).await.map_err(|it| it.hint(own_instead))?;
+        // The secret is told only once, so a credential whose reply was lost is of no use.
+        let Detail::Secret(secret) = &made.detail else {
+            run.resources.delete(&made, progress).await?;
+            continue;
+        };
+        return run.state_writer.save(|state| state.credential = Some(stored(run, &made, secret.clone())));
+    }
+    Err(Problem::new(format!("the cloud's reply was lost {TRIES} times")).hint("run `rke2w apply` again"))
+}
+
+pub(super) async fn issue_bucket_key(run: &Run<'_>, key: &Key, progress: StepProgress<'_>) -> Result<(), Problem> {
+    let secret = SystemRandom.secret()?;
+    let spec = Spec::BucketKey(BucketKeySpec { secret: secret.clone() });
+    let Some(made) = create_unless_refused(run, key, &spec, progress).await? else { return Ok(()) };
+    run.state_writer.save(|state| state.object_store.key = Some(stored(run, &made, secret)))?;
+    run.remember(made);
+    Ok(())
+}
+
+pub(super) async fn make_bucket(run: &Run<'_>, key: &Key, progress: StepProgress<'_>) -> Result<(), Problem> {
+    if !run.blueprint.uses_bucket(Some(&run.state())) {
+        return Ok(());
+    }
+    let Some(made) = create_unless_refused(run, key, &Spec::Bucket, progress).await? else {
+        // A key can be as strong as its owner, so none is left lying about.
+        let idle = run.existing(&keys::bucket_key(Some(&run.state())));
+        if let Ok(idle) = idle {
+            run.resources.delete(&idle, progress).await?;
+        }
+        return run.state_writer.save(|state| state.object_store.key = None);
+    };
+    run.remember(made);
+    run.state_writer.save(|state| state.object_store.note_bucket(run.inventory().bucket()))
+}
+
+/// A cluster is of use without the object store, unless the user insists on it.
+async fn create_unless_refused(
+    run: &Run<'_>,
+    key: &Key,
+    spec: &Spec,
+    progress: StepProgress<'_>,
+) -> Result<Option<Resource>, Problem> {
+    let ways = "supply keys under `etcd_snapshots.s3`, or set `etcd_snapshots.object_store` to false";
+    let is_required = matches!(run.blueprint.cluster.snapshots.store, SnapshotStore::Cloud { is_required: true, .. });
+    let refusal = match run.resources.try_create(key, spec, progress).await.map_err(|problem| problem.hint(ways))? {
+        Ok(made) => return Ok(Some(made)),
+        Err(refusal) if run.state().rules().is_some_and(|rules| rules.replaced_logins.is_some()) => {
+            let problem = Problem::from(refusal).during("the old S3 key stays in use");
+            run.warnings.borrow_mut().push(problem.hint("rotate again under a login that may make S3 keys"));
+            return Ok(None);
+        }
+        Err(refusal) if is_required => return Err(Problem::from(refusal).hint(ways)),
+        Err(refusal) => mask(&refusal.message),
+    };
+    run.warnings.borrow_mut().push(snapshots_stay_on_servers(&refusal));
+    run.state_writer.save(|state| state.object_store.refusal = Some(refusal)).map(|()| None)
+}
+
+fn stored(run: &Run, made: &Resource, secret: Secret) -> StoredCredential {
+    let user = run.engine.cloud.identity();
+    let holder = Holder { user_id: user.user_id.clone(), user_name: user.user_name.clone(), resource: made.id.clone() };
+    StoredCredential { credential: Credential { id: made.id.0.clone(), secret }, issued_to: Some(holder) }
+}

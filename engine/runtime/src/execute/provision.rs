@@ -1,0 +1,222 @@
+//! The steps on cloud resources, and what the state must hold before and after each.
+
+use ipnet::Ipv4Net;
+use rke2w_core::blueprint::{Node, kept_interface, keys};
+use rke2w_core::cloud::{
+    AddonResource, AddonResourceKind, CloudError, Deletion, ErrorKind, InterfaceSpec, Key, Kind, Resource, Spec,
+    UserData,
+};
+use rke2w_core::plan::reconciled;
+use rke2w_core::problem::Problem;
+use rke2w_core::random::Random;
+use rke2w_core::render::first_boot;
+use rke2w_core::state::{BastionRecord, HostKey, NodeRecord, State, StoredCredential};
+use rke2w_system::SystemRandom;
+
+use super::{Run, logins};
+use crate::observe;
+use crate::progress::StepProgress;
+use crate::retry::{AttemptError, retry_until};
+
+pub(super) async fn create(
+    run: &Run<'_>,
+    key: &Key,
+    planned: &Spec<Key>,
+    progress: StepProgress<'_>,
+) -> Result<(), Problem> {
+    let mut spec = resolve(run, planned)?;
+    match &mut spec {
+        Spec::Credential => return logins::issue_credential(run, key, progress).await,
+        Spec::BucketKey(_) => return logins::issue_bucket_key(run, key, progress).await,
+        Spec::Bucket => return logins::make_bucket(run, key, progress).await,
+        Spec::Machine(machine) => machine.user_data = register(run, &key.name).await?,
+        Spec::Interface(interface) => allow_vip(run, key, interface),
+        _ => {}
+    }
+    if let (true, Spec::Interface(interface)) = (run.blueprint.keeps(key.kind), &spec) {
+        let assigned = run.blueprint.assign_address(interface.clone(), &run.inventory())?;
+        return keep_interface(run, key, assigned).await;
+    }
+    let resource = run.resources.create(key, &spec, progress).await?;
+    settle(run, resource, planned, progress).await?;
+    match key.kind {
+        // Its root disk is new, which ends a rebuild that was cut short with the old machine gone.
+        Kind::Machine => run.state_writer.save_record(&key.name, |record| record.rebuild = None).await,
+        _ => Ok(()),
+    }
+}
+
+pub(super) async fn update(
+    run: &Run<'_>,
+    key: &Key,
+    planned: &Spec<Key>,
+    progress: StepProgress<'_>,
+) -> Result<(), Problem> {
+    let (current, target) = (run.existing(key)?, target_of(run, planned)?);
+    if let (true, Spec::Interface(interface)) = (run.blueprint.keeps(key.kind), target(&current)) {
+        return keep_interface(run, key, interface).await;
+    }
+    let is_external = run.inventory().is_external(key);
+    let resource = match is_external {
+        true => run.resources.attach(&current, &target(&current), progress).await?,
+        false => run.resources.update(&current, target, progress).await?,
+    };
+    if key.kind == Kind::Address {
+        run.nodes.disconnect().await;
+    }
+    settle(run, resource, planned, progress).await
+}
+
+async fn keep_interface(run: &Run<'_>, key: &Key, interface: InterfaceSpec) -> Result<(), Problem> {
+    // First, so that no other step takes its address during the save.
+    run.remember(kept_interface(&key.name, interface.clone()));
+    run.state_writer.save_with_others(|state| _ = state.interfaces.insert(key.name.clone(), interface)).await
+}
+
+pub(super) async fn settle(
+    run: &Run<'_>,
+    resource: Resource,
+    planned: &Spec<Key>,
+    progress: StepProgress<'_>,
+) -> Result<(), Problem> {
+    run.remember(run.resources.settle(resource, target_of(run, planned)?, progress).await?);
+    Ok(())
+}
+
+pub(super) async fn detach(run: &Run<'_>, address: &Resource, progress: StepProgress<'_>) -> Result<(), Problem> {
+    run.remember(run.resources.detach(address, progress).await?);
+    Ok(())
+}
+
+pub(super) async fn delete(run: &Run<'_>, resource: &Resource, progress: StepProgress<'_>) -> Result<(), Problem> {
+    let is_in_use = |it: &StoredCredential| it.issued_to.as_ref().is_some_and(|holder| holder.resource == resource.id);
+    if run.state().object_store.key.as_ref().is_some_and(is_in_use) {
+        // A key whose successor was refused stays.
+        if run.state().rules().is_some_and(|rules| rules.replaced_logins.is_some()) {
+            return Ok(());
+        }
+        // It is forgotten first, so that no later run gives the servers a key that is revoked.
+        run.state_writer.save(|state| state.object_store.key = None)?;
+    }
+    match run.blueprint.keeps(resource.spec.kind()) {
+        true => run.state_writer.save_with_others(|state| _ = state.interfaces.remove(&resource.name)).await?,
+        false => run.resources.delete(resource, progress).await?,
+    }
+    run.forget(resource);
+    // A member is one until it has been retired and forgotten.
+    let is_member = |state: &State| {
+        state.nodes.get(resource.name.as_str()).is_some_and(|it| it.retired) || outlives_machine(state, &resource.name)
+    };
+    if resource.spec.kind() == Kind::Machine && !is_member(&run.state()) {
+        run.state_writer.save_with_others(|state| _ = state.nodes.remove(resource.name.as_str())).await?;
+    }
+    Ok(())
+}
+
+pub(super) async fn delete_if_empty(
+    run: &Run<'_>,
+    bucket: &Resource,
+    progress: StepProgress<'_>,
+) -> Result<(), Problem> {
+    match run.resources.look_again(bucket, progress).await? {
+        Some(bucket) if !bucket.holds_objects() => delete(run, &bucket, progress).await,
+        _ => Ok(()),
+    }
+}
+
+/// Deletes something that the cluster's add-ons made, and waits until it is gone.
+pub(super) async fn delete_addon_resource(
+    run: &Run<'_>,
+    resource: &AddonResource,
+    progress: StepProgress<'_>,
+) -> Result<(), Problem> {
+    // The planned addresses are gone by now. Without its load balancer, a later one would look like one to keep.
+    if resource.kind == AddonResourceKind::LoadBalancer {
+        let owner = run.state().owner.clone();
+        let remaining = observe::addon_resources(run.engine, &owner).await?;
+        if let Some(late) = remaining.iter().find(|it| it.kind == AddonResourceKind::Address) {
+            let problem = Problem::new(format!("the {} was made after the plan", late.key()));
+            return Err(problem.hint("run `rke2w destroy` again"));
+        }
+    }
+    retry_until(run.timeouts.cloud, progress, async || match run.engine.cloud.delete_addon_resource(resource).await {
+        Ok(Deletion::Done) | Err(CloudError { kind: ErrorKind::NotFound, .. }) => Ok(()),
+        Ok(Deletion::Pending) => Err(AttemptError::not_yet("the cloud still lists it")),
+        Err(error) => Err(error.into()),
+    })
+    .await
+}
+
+/// What a resource is to become, given what it is.
+fn target_of(run: &Run, planned: &Spec<Key>) -> Result<impl Fn(&Resource) -> Spec, Problem> {
+    let spec = resolve(run, planned)?;
+    Ok(move |current: &Resource| reconciled(spec.clone(), current, &run.inventory(), &run.blueprint.pins.ever_managed))
+}
+
+/// On an existing network the cloud chooses the VIP, so the plan could not name it.
+fn allow_vip(run: &Run, key: &Key, interface: &mut InterfaceSpec) {
+    if interface.filtered && run.blueprint.servers().any(|server| server.name == key.name) {
+        let vip = run.inventory().ip(&keys::vip());
+        interface.shared_addresses.extend(vip.map(|vip| ipnet::IpNet::from(Ipv4Net::from(vip))));
+    }
+}
+
+fn resolve(run: &Run, planned: &Spec<Key>) -> Result<Spec, Problem> {
+    run.inventory().resolve(planned).map_err(|key| missing(&key))
+}
+
+/// Saves a new machine's host key, and renders the user-data that holds it.
+pub(super) async fn register(run: &Run<'_>, name: &str) -> Result<UserData, Problem> {
+    let machine = match run.blueprint.bastion.as_ref().filter(|bastion| bastion.name == name) {
+        Some(bastion) => register_bastion(run, bastion).map(|()| bastion)?,
+        None => {
+            let node = run.node(name)?;
+            register_node(run, node).await.map(|()| node)?
+        }
+    };
+    first_boot::compress(&run.render(|renderer| renderer.machine_user_data(machine)?.complete())?)
+}
+
+/// A new bastion keeps the host key of the one before it, which users have pinned.
+fn register_bastion(run: &Run, bastion: &Node) -> Result<(), Problem> {
+    let earlier = run.state().bastion.as_ref().map(|record| record.host_key.clone());
+    let record = BastionRecord {
+        user: bastion.template.user.clone(),
+        host_key: earlier.map_or_else(|| SystemRandom.key_pair(), Ok)?,
+        built_with: run.blueprint.bastion_build(bastion, &run.state()),
+    };
+    run.state_writer.save(|state| state.bastion = Some(record))
+}
+
+async fn register_node(run: &Run<'_>, node: &Node) -> Result<(), Problem> {
+    // A key that an interrupted run sent stays valid, in case its machine turns up after all.
+    let sent = run.state().nodes.get(&node.name).map(|record| record.host_key.clone());
+    let host_key = match sent {
+        Some(key @ HostKey::SingleUse(_)) => key,
+        _ => HostKey::SingleUse(SystemRandom.key_pair()?),
+    };
+    let mut record = run.blueprint.new_record(node, host_key);
+    let register = |state: &mut State| {
+        if let Some(old) = state.nodes.get(&node.name).filter(|_| outlives_machine(state, &node.name)).cloned() {
+            // Its volumes are the old ones, and no larger than they were. Fixed ones are as wanted, or new.
+            record
+                .sizes
+                .iter_mut()
+                .filter(|_| !node.template.has_fixed_disks)
+                .for_each(|(name, size)| *size = old.sizes.get(name).map_or(*size, |old| *old.min(size)));
+            let NodeRecord { labels, taints, rebuild, enrolled_with, .. } = old;
+            record = NodeRecord { labels, taints, rebuild, enrolled_with, ..record };
+        }
+        state.nodes.insert(node.name.clone(), record);
+    };
+    run.state_writer.save_with_others(register).await
+}
+
+/// A server's membership is on its volume.
+fn outlives_machine(state: &State, node: &str) -> bool {
+    state.ca().is_some() && state.servers().any(|member| member == node)
+}
+
+pub(super) fn missing(key: &Key) -> Problem {
+    Problem::new(format!("the {key} does not exist")).hint("run `rke2w apply` again")
+}

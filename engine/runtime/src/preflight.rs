@@ -1,0 +1,49 @@
+//! Putting a plan before the driver, for what only it can know.
+
+use rke2w_core::blueprint::kept_interface;
+use rke2w_core::cloud::{Change, Cloud, Detail, Id, Inventory, Resource, Spec, Status};
+use rke2w_core::plan::{Action, Plan};
+use rke2w_core::problem::Findings;
+
+use crate::retry::retry;
+
+pub async fn preflight(cloud: &dyn Cloud, plan: &Plan, inventory: &Inventory) -> Result<(), Findings> {
+    let changes = changes(plan, inventory.clone());
+    if !changes.iter().any(|change| matches!(change, Change::Create(_))) {
+        return Ok(());
+    }
+    let obstacles = retry(async || cloud.preflight(&changes).await).await;
+    let mut findings = Findings::default();
+    for obstacle in obstacles.map_err(|problem| problem.during("cannot check the plan"))? {
+        findings.error(obstacle.into());
+    }
+    findings.checkpoint()
+}
+
+/// Walks through the plan, with a placeholder for each resource that it makes.
+fn changes(plan: &Plan, mut inventory: Inventory) -> Vec<Change> {
+    let (blueprint, mut changes) = (&plan.blueprint, Vec::new());
+    for step in plan.steps.iter() {
+        match &step.action {
+            Action::Create { key, spec } => match inventory.resolve(spec) {
+                Ok(Spec::Interface(spec)) if blueprint.keeps(key.kind) => {
+                    let assigned = blueprint.assign_address(spec.clone(), &inventory).unwrap_or(spec);
+                    inventory.put(kept_interface(&key.name, assigned));
+                }
+                Ok(spec) => {
+                    let (id, name) = (Id(format!("<{key}>")), key.name.clone());
+                    let resource = Resource { id, name, spec, status: Status::Ready, detail: Detail::None };
+                    inventory.put(resource.clone());
+                    changes.push(Change::Create(resource));
+                }
+                Err(_) => {}
+            },
+            Action::Delete { resource, .. } => {
+                inventory.remove(&resource.key());
+                changes.extend((!blueprint.keeps(resource.spec.kind())).then(|| Change::Delete(resource.clone())));
+            }
+            _ => {}
+        }
+    }
+    changes
+}

@@ -1,0 +1,65 @@
+//! The copy of the state beside the snapshots. It is encrypted as the state itself is.
+
+use rke2w_core::cloud::{BucketKeySpec, Credential, Kind, Owner, Spec};
+use rke2w_core::problem::Problem;
+use rke2w_core::random::Random;
+use rke2w_core::state::{COPY_PREFIX, State};
+use rke2w_system::SystemRandom;
+
+use super::discovery::DiscoveredCluster;
+use crate::live::LiveCluster;
+use crate::progress::StepProgress;
+use crate::resources::Resources;
+use crate::{Engine, snapshots};
+
+/// Outside the snapshots' folder, where RKE2 takes any object for a snapshot.
+fn object_name(owner: &Owner) -> String {
+    format!("{COPY_PREFIX}{}.age", owner.cluster_id)
+}
+
+pub(crate) async fn write_copy(engine: &Engine, live: &LiveCluster) -> Result<(), Problem> {
+    let (state, settings) = (&live.state, &engine.cluster.snapshots);
+    let Some(bucket) = snapshots::bucket(engine, state, &live.inventory)?.filter(|_| settings.copies_state) else {
+        return Ok(());
+    };
+    let key = snapshots::bucket_key(engine, state, None)?;
+    let (name, sealed) = (object_name(&state.owner), engine.store.encrypt(state)?);
+    let put = engine.buckets.put(&bucket, &name, sealed, &key).await;
+    put.map_err(|problem| problem.during(format!("cannot write to the bucket {}", bucket.name)))
+}
+
+pub(crate) async fn read_copy(engine: &Engine, discovered: &DiscoveredCluster) -> Result<Option<State>, Problem> {
+    let DiscoveredCluster { state, inventory, .. } = discovered;
+    let Some(bucket) = snapshots::bucket(engine, state, inventory)?.filter(|_| engine.cluster.snapshots.copies_state)
+    else {
+        return Ok(None);
+    };
+    let name = object_name(&state.owner);
+    let get = async |key: &Credential| engine.buckets.get(&bucket, &name, key).await;
+    let sealed = match snapshots::bucket_key(engine, state, engine.cluster.snapshots.restore_key.as_ref()) {
+        Err(_) if engine.cluster.snapshots.supplied_key().is_none() => {
+            with_temporary_key(engine, discovered, get).await
+        }
+        key => get(&key?).await,
+    };
+    let whence = format!("s3://{}/{name}", bucket.name);
+    sealed?.map(|sealed| engine.store.decrypt(&sealed, &whence)).transpose()
+}
+
+/// The cluster's own S3 key is in the very state that is lost.
+async fn with_temporary_key<T>(
+    engine: &Engine,
+    discovered: &DiscoveredCluster,
+    work: impl AsyncFnOnce(&Credential) -> Result<T, Problem>,
+) -> Result<T, Problem> {
+    let resources = Resources::new(&*engine.cloud, discovered.state.owner.clone(), engine.cluster.timeouts.cloud);
+    let (key, secret) = (Kind::BucketKey.key("recovery"), SystemRandom.secret()?);
+    if let Some(interrupted) = discovered.inventory.get(&key) {
+        resources.delete(interrupted, StepProgress::SILENT).await?;
+    }
+    let spec = Spec::BucketKey(BucketKeySpec { secret: secret.clone() });
+    let made = resources.create(&key, &spec, StepProgress::SILENT).await;
+    let made = made.map_err(|problem| problem.hint("use a login that may make S3 keys, such as a password"))?;
+    let result = work(&Credential { id: made.id.0.clone(), secret }).await;
+    resources.delete(&made, StepProgress::SILENT).await.and(result)
+}

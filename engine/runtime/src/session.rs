@@ -1,0 +1,142 @@
+//! The one way to change a cluster. A session holds the lock from its opening until it is dropped. It saves the
+//! state, keeps the state's recovery copies current, and enforces `protect` and the user's consent.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use rke2w_core::node::NodeName;
+use rke2w_core::ops::Request;
+use rke2w_core::ops::destroy::Destroy;
+use rke2w_core::ops::restore::Restore;
+use rke2w_core::plan::Plan;
+use rke2w_core::problem::{Findings, Problem};
+use rke2w_core::snapshots::Snapshot;
+use rke2w_core::spec::Environment;
+use rke2w_core::state::{Lock, Store};
+
+use crate::destroy::{self, DestroyPlan, RetainedSnapshots};
+use crate::live::{self, LiveCluster};
+use crate::reconcile::{self, Applied, Consent, User};
+use crate::recovery::{self, Recover, Recovery, TrustOnFirstUse};
+use crate::{Engine, Progress, RetryingCloudLock, allow_from, defragment, planning, snapshots};
+
+/// A create outlives the run that sent it. A listing before it lands would lead to a duplicate, or leave it behind.
+const REQUESTS_IN_FLIGHT: Duration = Duration::from_secs(10);
+
+pub struct Session {
+    engine: Engine,
+    _lock: Box<dyn Lock>,
+}
+
+/// How a session tells of its lock.
+#[derive(Clone, Copy)]
+pub struct Notices {
+    /// The last run was killed, so this one waits for the cloud to finish its requests.
+    pub on_abandoned_lock: fn(),
+    /// The lock is only advisory, or could not be released.
+    pub warn: fn(Problem),
+}
+
+impl Session {
+    /// Takes the lock of the state in `store`. Runs on this computer are locked out before `log_in` is called, as
+    /// that may ask for a password.
+    pub async fn open(
+        store: Arc<dyn Store>,
+        log_in: impl AsyncFnOnce(Arc<dyn Store>) -> Result<Engine, Findings>,
+        notices: Notices,
+    ) -> Result<Self, Findings> {
+        let mut lock = store.clone().lock(notices.warn)?;
+        if lock.was_abandoned() {
+            (notices.on_abandoned_lock)();
+            tokio::time::sleep(REQUESTS_IN_FLIGHT).await;
+        }
+        let engine = log_in(store).await?;
+        lock.extend(Arc::new(RetryingCloudLock(engine.cloud.clone()))).await?;
+        Ok(Self { engine, _lock: lock })
+    }
+
+    pub fn engine(&self) -> &Engine {
+        &self.engine
+    }
+
+    /// What `apply` would do. Only `--allow-from` makes planning need a session, as it changes the firewall.
+    pub async fn plan(&self) -> Result<Plan, Findings> {
+        allow_from::during(&self.engine, async { Ok(planning::propose(&self.engine).await?.plan) }).await
+    }
+
+    /// Plans and executes until the request is fulfilled.
+    pub async fn reconcile(&self, request: Request, consent: &Consent, user: &dyn User) -> Result<Applied, Findings> {
+        allow_from::during(&self.engine, self.reconcile_and_copy(request, consent, user)).await
+    }
+
+    /// Restores the snapshot of this name or, with none, goes on from the data of a server that is left.
+    pub async fn restore(
+        &self,
+        snapshot: Option<&str>,
+        on: Option<NodeName>,
+        environment: &dyn Environment,
+        consent: &Consent,
+        user: &dyn User,
+    ) -> Result<Applied, Findings> {
+        let restore = async {
+            let snapshot = match snapshot {
+                Some(name) => Some(snapshots::find_to_restore(&self.engine, name, environment).await?),
+                None => None,
+            };
+            self.reconcile_and_copy(Restore { snapshot, on }.into(), consent, user).await
+        };
+        allow_from::during(&self.engine, restore).await
+    }
+
+    /// What `destroy` would delete and keep. None means that there is no such cluster.
+    pub async fn plan_destroy(&self, request: Destroy) -> Result<Option<DestroyPlan>, Problem> {
+        request.refuse_if_protected(&self.engine.cluster, &self.engine.options)?;
+        destroy::plan(&self.engine, request).await
+    }
+
+    pub async fn destroy(
+        &self,
+        plan: DestroyPlan,
+        progress: &dyn Progress,
+    ) -> Result<Option<RetainedSnapshots>, Findings> {
+        destroy::execute(&self.engine, plan, progress).await
+    }
+
+    /// Saves a recovery copy as the state, and leaves the cluster as it is.
+    pub async fn recover(&self, request: &Recover, first_use: &TrustOnFirstUse<'_>) -> Result<Recovery, Problem> {
+        recovery::recover(&self.engine, request, first_use).await
+    }
+
+    /// Returns the servers in the order that they were done in, and tells `begins` of each. It takes the lock, as
+    /// beside a run that restarts a server, the pause of another would cost the quorum.
+    pub async fn defragment(&self, begins: impl Fn(&NodeName)) -> Result<Vec<NodeName>, Problem> {
+        defragment::run(&self.engine, &live::look_up(&self.engine).await?, begins).await
+    }
+
+    /// It takes the lock, as another run may be about to restore one of them.
+    pub async fn delete_snapshots(&self, live: &LiveCluster, to_delete: &[Snapshot]) -> Result<(), Problem> {
+        snapshots::delete(&self.engine, live, to_delete).await
+    }
+
+    async fn reconcile_and_copy(
+        &self,
+        request: Request,
+        consent: &Consent,
+        user: &dyn User,
+    ) -> Result<Applied, Findings> {
+        let (engine, before) = (&self.engine, self.engine.store.load()?);
+        match reconcile::run(engine, request, consent, user).await {
+            Ok(mut applied) => {
+                applied.warnings.extend(recovery::refresh_copies(engine, Some(applied.inventory.clone())).await);
+                Ok(applied)
+            }
+            Err(mut failure) => {
+                // A run that changed nothing may have been refused for a stale state, which must replace no copy.
+                if engine.store.load().is_ok_and(|after| after != before) {
+                    failure.warnings.extend(recovery::refresh_copies(engine, None).await);
+                }
+                Err(failure)
+            }
+        }
+    }
+}

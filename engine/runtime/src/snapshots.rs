@@ -1,0 +1,172 @@
+//! Listing, saving and pruning etcd's snapshots. The listing needs no cluster that runs.
+
+use futures::future::join_all;
+use itertools::Itertools;
+use rke2w_core::cloud::{Credential, Inventory, Role};
+use rke2w_core::node::{NodeName, SnapshotFile, Task};
+use rke2w_core::ops::restore::{SnapshotChoice, TakenSnapshot};
+use rke2w_core::problem::{Problem, nearest};
+use rke2w_core::random::Random;
+use rke2w_core::render::snapshots::{self, Bucket};
+use rke2w_core::snapshots::{Listing, Snapshot, catalog};
+use rke2w_core::spec::{Environment, Rke2Value, S3Key, SnapshotStore};
+use rke2w_core::state::State;
+use rke2w_system::SystemRandom;
+
+use crate::Engine;
+use crate::live::nodes::{self, InspectedNodes};
+use crate::live::{self, LiveCluster};
+
+/// What RKE2 calls those of its schedule, unless `etcd-snapshot-name` says otherwise.
+const SCHEDULED: &str = "etcd-snapshot";
+
+/// Newest first. It fails if the bucket does, and passes over servers that do not answer.
+pub async fn list(engine: &Engine, live: &LiveCluster) -> Result<Vec<Snapshot>, Problem> {
+    let Listing { snapshots, bucket_failure, .. } = search(engine, live).await?;
+    bucket_failure.map_or(Ok(snapshots), Err)
+}
+
+/// For where the servers' own snapshots are of use even if the bucket fails.
+pub async fn search(engine: &Engine, live: &LiveCluster) -> Result<Listing, Problem> {
+    gather(engine, &nodes::inspect_servers(engine, live).await?).await
+}
+
+/// With a bucket, one server saves into it. With none, each saves its own, and the first is returned.
+pub async fn save(engine: &Engine, live: &LiveCluster) -> Result<Snapshot, Problem> {
+    let (inspected, in_bucket) =
+        (nodes::inspect_servers(engine, live).await?, bucket(engine, &live.state, &live.inventory)?.is_some());
+    let mut servers = inspected.working_servers().map(|(name, _)| name).collect_vec();
+    let first = *servers.first().ok_or_else(|| no_working_server("saved"))?;
+    if in_bucket {
+        servers.truncate(1);
+    }
+    let idempotency_key = SystemRandom.idempotency_key("manual")?;
+    let task = Task::SaveSnapshot { idempotency_key: idempotency_key.clone(), in_bucket };
+    for server in servers {
+        inspected.finish(server, &task, engine.cluster.timeouts.ready).await?;
+    }
+
+    let files = inspected.snapshot_files(first).await?;
+    let saved = catalog::merge(&engine.cluster.name, Vec::new(), vec![(first.to_owned(), files)]);
+    let saved = saved.into_iter().find(|snapshot| snapshot.series() == idempotency_key);
+    let lost = || Problem::new(format!("{first} saved {idempotency_key}, but not in RKE2's usual folder of snapshots"));
+    Ok(Snapshot { in_bucket, ..saved.ok_or_else(lost)? })
+}
+
+/// The on-demand snapshots that are older than the newest `rounds`.
+pub fn surplus(engine: &Engine, snapshots: &[Snapshot], rounds: usize) -> Vec<Snapshot> {
+    let renamed = engine.cluster.pools.iter().filter_map(|pool| match pool.rke2_config.get("etcd-snapshot-name") {
+        Some(Rke2Value::Text(name)) => Some(name.as_str()),
+        _ => None,
+    });
+    catalog::surplus(snapshots, &renamed.chain([SCHEDULED]).collect_vec(), rounds)
+}
+
+/// RKE2 deletes them, so that it forgets them too. A second listing shows that they are gone.
+pub(crate) async fn delete(engine: &Engine, live: &LiveCluster, to_delete: &[Snapshot]) -> Result<(), Problem> {
+    let inspected = nodes::inspect_servers(engine, live).await?;
+    let servers = inspected.working_servers().map(|(name, _)| name).collect_vec();
+    let first = *servers.first().ok_or_else(|| no_working_server("deleted"))?;
+    for server in servers {
+        // Any server reaches the bucket, but only its own disk.
+        let is_its = |it: &&Snapshot| (it.in_bucket && server == first) || it.on_servers.iter().any(|on| on == server);
+        let names = to_delete.iter().filter(is_its).map(|snapshot| snapshot.name.clone()).collect_vec();
+        if !names.is_empty() {
+            inspected.finish(server, &Task::DeleteSnapshots(names), engine.cluster.timeouts.ready).await?;
+        }
+    }
+    let left = list(engine, live).await?;
+    match left.iter().map(|it| &it.name).filter(|name| to_delete.iter().any(|it| it.name == **name)).join(", ") {
+        left if left.is_empty() => Ok(()),
+        left => Err(Problem::new(format!("these snapshots are still there: {left}"))
+            .hint("check that RKE2 runs on each server (`rke2w status`), and that its S3 key may delete")),
+    }
+}
+
+pub(crate) async fn gather(engine: &Engine, inspected: &InspectedNodes<'_>) -> Result<Listing, Problem> {
+    let bucket = bucket(engine, &inspected.live.state, &inspected.live.inventory)?;
+    let in_bucket = async {
+        let Some(bucket) = &bucket else { return Ok(Vec::new()) };
+        let (settings, owner) = (&engine.cluster.snapshots, &inspected.live.state.owner);
+        let folder = snapshots::folder(settings.folder.as_ref(), &owner.cluster_name, &owner.cluster_id);
+        // The servers' own key may be one that only writes.
+        let key = bucket_key(engine, &inspected.live.state, settings.restore_key.as_ref());
+        let listing = async { engine.buckets.list(bucket, &folder, &key?).await };
+        listing.await.map_err(|problem| problem.during(format!("cannot list the bucket {}", bucket.name)))
+    };
+    let ask = async |(name, _): (&NodeName, _)| Some((name.to_owned(), inspected.snapshot_files(name).await.ok()?));
+    let (in_bucket, on_servers) = futures::join!(in_bucket, join_all(inspected.servers().map(ask)));
+
+    let on_servers = on_servers.into_iter().flatten().collect_vec();
+    let servers = inspected.live.hosts.iter().filter(|host| host.role == Role::Server).map(|host| host.name.clone());
+    Ok(Listing {
+        has_bucket: bucket.is_some(),
+        bucket_failure: in_bucket.as_ref().err().cloned(),
+        silent_servers: servers.filter(|name| on_servers.iter().all(|(other, _)| other != name)).collect(),
+        snapshots: catalog::merge(&engine.cluster.name, in_bucket.unwrap_or_default(), on_servers),
+    })
+}
+
+pub(crate) fn bucket(engine: &Engine, state: &State, inventory: &Inventory) -> Result<Option<Bucket>, Problem> {
+    match (&engine.cluster.snapshots.store, inventory.bucket().or(state.object_store.bucket.as_ref())) {
+        (SnapshotStore::Users(bucket), _) => Ok(Some(snapshots::users_bucket(bucket))),
+        (SnapshotStore::Cloud { .. }, Some(bucket)) => {
+            let defaults = engine.provider.describe(Some(&state.site.region))?.defaults;
+            snapshots::clouds_bucket(&defaults, state.pins.cloud_access.as_ref(), bucket).map(Some)
+        }
+        _ => Ok(None),
+    }
+}
+
+/// `preferred` if it is at hand, or else the servers' own.
+pub(crate) fn bucket_key(engine: &Engine, state: &State, preferred: Option<&S3Key>) -> Result<Credential, Problem> {
+    let settings = &engine.cluster.snapshots;
+    let at_hand = |key: &S3Key| {
+        let (id, secret) = engine.secrets.get(&key.id).zip(engine.secrets.get(&key.secret))?;
+        Some(Credential { id: id.expose().to_owned(), secret: secret.clone() })
+    };
+    let issued = state.object_store.key.as_ref().map(|key| key.credential.clone());
+    let key = preferred.into_iter().chain(settings.supplied_key()).find_map(at_hand);
+    key.or(issued.filter(|_| settings.supplied_key().is_none())).ok_or_else(|| {
+        Problem::new("there is no key for it").hint("set the variables or files that `etcd_snapshots.s3` names")
+    })
+}
+
+/// The snapshot of this name, once it is known to exist, and that there is a key to read it with.
+pub(crate) async fn find_to_restore(
+    engine: &Engine,
+    name: &str,
+    environment: &dyn Environment,
+) -> Result<TakenSnapshot, Problem> {
+    let Listing { snapshots: all, bucket_failure, silent_servers, .. } =
+        search(engine, &live::look_up(engine).await?).await?;
+    let Some(found) = all.iter().find(|snapshot| snapshot.name == name) else {
+        if let Some(failure) = bucket_failure {
+            return Err(failure);
+        }
+        let guess = nearest(name, all.iter().map(|it| it.name.as_str())).map(|it| format!("did you mean `{it}`? "));
+        let problem = Problem::new(format!("neither the bucket nor a server that answers has a snapshot `{name}`"));
+        let way = match silent_servers.as_slice() {
+            [] => "`rke2w snapshot list` shows them".to_owned(),
+            silent => format!("it may be on {}: `rke2w apply` regains access to those that run", silent.join(" or ")),
+        };
+        return Err(problem.hint(guess.unwrap_or_default() + &way));
+    };
+    // Without the key that can read, the restore would fail only once the servers are stopped.
+    for key in engine.cluster.snapshots.restore_key.iter().filter(|_| found.in_bucket) {
+        key.id.read(environment).and(key.secret.read(environment))?;
+    }
+    let choice = SnapshotChoice { name: name.to_owned(), in_bucket: found.in_bucket };
+    Ok(TakenSnapshot { choice, taken: found.taken, on_servers: found.on_servers.clone() })
+}
+
+impl InspectedNodes<'_> {
+    async fn snapshot_files(&self, server: &str) -> Result<Vec<SnapshotFile>, Problem> {
+        let list = async { self.nodes.list_snapshots(&self.target(server)?).await };
+        list.await.map_err(|error| Problem::from(error).during(server))
+    }
+}
+
+fn no_working_server(done: &str) -> Problem {
+    Problem::new(format!("no server with a healthy etcd answers, so no snapshot was {done}")).hint("see `rke2w status`")
+}

@@ -1,0 +1,10 @@
+//! What `apply` and `destroy` do when nothing fails.
+
+pub mod create_and_destroy;
+pub mod drift;
+pub mod edits;
+pub mod egress;
+pub mod etcd_members;
+pub mod networks;
+pub mod snapshot_buckets;
+pub mod upgrades_and_replacements;

@@ -1,0 +1,109 @@
+//! An engine on the simulator, and a user who agrees to everything.
+
+use std::sync::Arc;
+
+use rke2w_core::ops::Request;
+use rke2w_core::ops::destroy::{Destroy, Retention};
+use rke2w_core::ops::restore::Restore;
+use rke2w_core::ops::rotate_certificates::RotateCertificates;
+use rke2w_core::ops::rotate_credentials::RotateCredentials;
+use rke2w_core::ops::rotate_encryption_key::RotateEncryptionKey;
+use rke2w_core::ops::rotate_ssh_key::RotateSshKey;
+use rke2w_core::ops::rotate_token::RotateToken;
+use rke2w_core::plan::{Plan, Scope, Step, Steps};
+use rke2w_core::problem::{Findings, Problem};
+use rke2w_testkit::sim::{INFOMANIAK, Simulator};
+use rke2w_testkit::{literal_secrets, sample_cluster};
+
+use crate::destroy::{self, DestroyPlan};
+use crate::{Applied, Consent, Engine, Outcome, Progress, User, reconcile};
+
+pub trait WireUp {
+    fn engine(&self, yaml: &str, scope: Scope) -> Engine;
+    /// An engine with the real driver of the double that the simulator is on.
+    async fn log_in(&self, yaml: &str) -> Engine;
+}
+
+impl WireUp for Arc<Simulator> {
+    fn engine(&self, yaml: &str, scope: Scope) -> Engine {
+        let (cluster, simulator) = (sample_cluster(yaml), self.clone());
+        Engine {
+            secrets: literal_secrets(&cluster),
+            cluster,
+            findings: Findings::default(),
+            options: scope.into(),
+            provider_name: "infomaniak".into(),
+            provider: INFOMANIAK.clone(),
+            cloud: self.clone(),
+            connect_to_nodes: Box::new(move |key| Ok(simulator.nodes(key))),
+            buckets: self.clone(),
+            store: self.clone(),
+            kubeconfig: self.kubeconfig(),
+        }
+    }
+
+    async fn log_in(&self, yaml: &str) -> Engine {
+        let (provider, connection) = self.connect().await;
+        Engine {
+            provider_name: provider.name(),
+            provider,
+            cloud: Arc::new(connection),
+            ..self.engine(yaml, Scope::Cluster)
+        }
+    }
+}
+
+/// Nobody watches the run.
+pub struct Unattended;
+
+impl Progress for Unattended {
+    fn started(&self, _: &Step) {}
+    fn waiting(&self, _: &Step, _: &str) {}
+    fn ended(&self, _: &Step, _: Outcome) {}
+}
+
+impl User for Unattended {
+    fn show(&self, _: &Plan) -> Result<(), Problem> {
+        Ok(())
+    }
+
+    fn confirm(&self) -> Result<(), Problem> {
+        Err(Problem::new("there is nobody to ask"))
+    }
+
+    fn progress(&self, _: &Steps) -> Box<dyn Progress> {
+        Box::new(Self)
+    }
+}
+
+/// Without a session, so that the state's recovery copies add no steps to those that a test counts.
+pub async fn fulfil(engine: &Engine, request: Request) -> Result<Applied, Findings> {
+    reconcile::run(engine, request, &Consent::Given, &Unattended).await
+}
+
+pub async fn plan_destroy(engine: &Engine, snapshots: Retention) -> Result<Option<DestroyPlan>, Problem> {
+    destroy::plan(engine, Destroy { snapshots, ..Destroy::default() }).await
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Rotation {
+    Token,
+    Credentials,
+    Certificates,
+    EncryptionKey,
+    SshKey,
+}
+
+pub fn rotate_request(secret: Rotation) -> Request {
+    match secret {
+        Rotation::Token => RotateToken.into(),
+        Rotation::Credentials => RotateCredentials.into(),
+        Rotation::Certificates => RotateCertificates.into(),
+        Rotation::EncryptionKey => RotateEncryptionKey.into(),
+        Rotation::SshKey => RotateSshKey.into(),
+    }
+}
+
+pub fn restore_quorum() -> Request {
+    Restore::default().into()
+}

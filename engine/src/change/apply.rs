@@ -1,0 +1,56 @@
+//! `rke2w apply`
+
+use rke2w_core::ops::Request;
+use rke2w_core::plan::Scope;
+use rke2w_core::problem::Findings;
+use rke2w_core::render::kubeconfig;
+use rke2w_runtime::Consent;
+
+use super::user::{self, Terminal};
+use crate::flags::Extent;
+use crate::project::Project;
+use crate::{Common, terminal, view};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Go ahead without asking
+    #[arg(short, long)]
+    yes: bool,
+    /// Go ahead with the plan of this digest, and refuse any other
+    #[arg(long, value_name = "DIGEST")]
+    expect: Option<String>,
+    #[command(flatten)]
+    extent: Extent,
+}
+
+pub async fn run(args: &Args, common: &Common) -> Result<(), Findings> {
+    let session = Project::load(&common.source)?.session_with_secrets(args.extent.options()).await?;
+    let consent = args.expect.clone().map_or(user::consent(args.yes), Consent::ForDigest);
+    let applied = session.reconcile(Request::Apply, &consent, &Terminal(common)).await?;
+    let (engine, address, plan) = (session.engine(), applied.api, user::report_warnings(applied));
+
+    let is_whole = engine.options.scope == Scope::Cluster;
+    let kubeconfig = (is_whole && !args.extent.no_kubeconfig).then(|| engine.kubeconfig.to_string_lossy());
+    if common.json {
+        let mut result = view::json::plan(&plan);
+        result["api"] = address.map(kubeconfig::server_url).into();
+        result["kubeconfig"] = kubeconfig.into();
+        return Ok(terminal::print_json(&result)?);
+    }
+    let (name, census) = (&plan.blueprint.cluster.name, view::plan::census(&plan.blueprint));
+    Ok(terminal::print(&match (kubeconfig, address) {
+        _ if plan.steps.is_empty() => String::new(),
+        (Some(path), Some(address)) => format!(
+            "\nCluster {name} is ready, with {census}.\nIts API is at {}. Next:\n\n  export KUBECONFIG={}\n  kubectl get nodes\n",
+            kubeconfig::server_url(address),
+            shlex::try_quote(&path).unwrap_or_default()
+        ),
+        (None, Some(address)) if is_whole => format!(
+            "\nCluster {name} is ready, with {census}.\nIts API is at {}. `rke2w kubeconfig` fetches its kubeconfig.\n",
+            kubeconfig::server_url(address)
+        ),
+        _ => format!(
+            "\nThe machines of {name} exist.\nTo finish the cluster, run `rke2w apply` without --machines-only.\n"
+        ),
+    })?)
+}

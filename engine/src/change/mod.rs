@@ -1,0 +1,15 @@
+//! The commands that change a cluster or its state, or plan to.
+
+pub mod apply;
+pub mod destroy;
+pub mod etcd;
+mod operations;
+pub mod plan;
+pub mod reboot;
+pub mod recover;
+pub mod replace;
+pub mod restore;
+pub mod rotate;
+pub mod snapshot;
+pub mod state;
+mod user;

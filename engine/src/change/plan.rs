@@ -1,0 +1,61 @@
+//! `rke2w plan`
+
+use std::process::ExitCode;
+
+use rke2w_core::plan::{Plan, PlanOptions};
+use rke2w_core::problem::Findings;
+use rke2w_runtime::planning;
+
+use crate::flags::Extent;
+use crate::project::Project;
+use crate::{Common, interrupt, online, terminal, view};
+
+const CHANGES: u8 = 2;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Plan a new cluster from the provider's own tables, with no account, network or state
+    #[arg(long, conflicts_with_all = ["allow_from", "new_cluster", "new_images", "unprotect", "accept_downtime"])]
+    offline: bool,
+    /// Exit with 2 when there is something to do
+    #[arg(long)]
+    detailed_exitcode: bool,
+    /// How to print it
+    #[arg(long, value_enum, default_value_t)]
+    format: Format,
+    #[command(flatten)]
+    extent: Extent,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Eq, clap::ValueEnum)]
+enum Format {
+    #[default]
+    Text,
+    /// For a pull request, with the topology as a Mermaid diagram
+    Markdown,
+}
+
+pub fn run(args: &Args, common: &Common) -> Result<ExitCode, Findings> {
+    if args.format == Format::Markdown {
+        common.refuse_json("`--format markdown` prints Markdown")?;
+    }
+    let (project, options) = (Project::load(&common.source)?, args.extent.options());
+    let plan = match args.offline {
+        true => project.plan_offline(options)?,
+        false => online(interrupt::until_signal(propose(&project, options)))?,
+    };
+    match args.format {
+        Format::Text if common.json => terminal::print_json(&view::json::plan(&plan)),
+        Format::Text => terminal::print(&view::plan::plan(&plan).text()),
+        Format::Markdown => terminal::print(&view::plan::markdown(&plan)),
+    }?;
+    Ok(if args.detailed_exitcode && !plan.steps.is_empty() { ExitCode::from(CHANGES) } else { ExitCode::SUCCESS })
+}
+
+async fn propose(project: &Project<'_>, options: PlanOptions) -> Result<Plan, Findings> {
+    if options.allow_from.is_empty() {
+        return Ok(planning::propose(&project.engine(options).await?).await?.plan);
+    }
+    // Opening SSH is a change, which a run under way would undo.
+    project.session_with_secrets(options).await?.plan().await
+}

@@ -1,0 +1,37 @@
+//! `rke2w restore`
+
+use rke2w_core::plan::PlanOptions;
+use rke2w_core::problem::Findings;
+use rke2w_system::SystemEnvironment;
+
+use super::operations::{self, Flags};
+use super::user::Terminal;
+use crate::Common;
+use crate::project::Project;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// A name that `rke2w snapshot list` shows
+    #[arg(required_unless_present = "quorum")]
+    snapshot: Option<String>,
+    /// Go on from the data of a server that is left, with no snapshot
+    #[arg(long, conflicts_with = "snapshot")]
+    quorum: bool,
+    /// The server to start from [default: one that has the data]
+    #[arg(long, value_name = "NODE")]
+    on: Option<String>,
+    /// Go on even if today's data cannot first be saved as a snapshot
+    #[arg(long)]
+    accept_no_undo: bool,
+    #[command(flatten)]
+    flags: Flags,
+}
+
+pub async fn run(args: &Args, common: &Common) -> Result<(), Findings> {
+    let options = PlanOptions { accepts_no_undo: args.accept_no_undo, ..args.flags.options() };
+    let session = Project::load(&common.source)?.session_with_secrets(options).await?;
+    let on = args.on.as_ref().map(|node| session.engine().node_named(node)).transpose()?;
+    let (snapshot, consent) = (args.snapshot.as_deref(), args.flags.consent());
+    let applied = session.restore(snapshot, on, &SystemEnvironment, &consent, &Terminal(common)).await?;
+    operations::report(applied, "The cluster is restored", common)
+}

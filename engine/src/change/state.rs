@@ -1,0 +1,156 @@
+//! `rke2w state`
+
+use std::path::{Path, PathBuf};
+
+use itertools::Itertools;
+use rke2w_core::problem::{Findings, Problem};
+use rke2w_core::secret::mask;
+use rke2w_core::spec::{self, Depth, Environment};
+use rke2w_core::state::Recipient;
+use rke2w_store::{SealedStore, StateLock, recipient};
+use rke2w_system::SystemEnvironment;
+use serde_json::{Value, json};
+
+use crate::project::Project;
+use crate::{Common, terminal};
+
+const MAX_KEY_FILE_BYTES: u64 = 1 << 20;
+const NOT_REVOKED: &str = "A copy that was taken earlier still opens, and its secrets still work. Next:
+  take their key out of `ssh.authorized_keys`, and their access to the cloud and the buckets
+  rke2w apply
+  rke2w rotate ssh-key, then credentials, token and encryption-key
+No rotation revokes the agents' token or a kubeconfig that they have.
+";
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// List, add and remove those who can open the state
+    #[command(subcommand)]
+    Recipients(Recipients),
+    /// Bring the state to where the cluster's file now says
+    Move {
+        /// The cluster's file as it was, if that named a bucket [default: move from the .rke2w folder]
+        #[arg(long, value_name = "FILE")]
+        from: Option<PathBuf>,
+    },
+    /// Show who holds the lock, and clear it if that run is dead
+    Unlock {
+        /// Go ahead without asking
+        #[arg(short, long)]
+        yes: bool,
+    },
+}
+
+#[derive(clap::Subcommand)]
+pub enum Recipients {
+    /// Show those who can open the state
+    List,
+    /// Let a public key or a passphrase open the state
+    Add {
+        /// An age, ssh-ed25519 or ssh-rsa public key with a name after it, or a file of them
+        #[arg(required_unless_present = "passphrase")]
+        key: Vec<String>,
+        /// The passphrase in RKE2W_STATE_PASSPHRASE, in the place of any earlier one
+        #[arg(long, conflicts_with = "key")]
+        passphrase: bool,
+    },
+    /// Keep a recipient from opening the state from now on
+    Remove {
+        /// Its key or its name, as `list` shows them
+        #[arg(required = true)]
+        recipient: Vec<String>,
+    },
+}
+
+/// What a command has to say, as text and as JSON.
+struct Report(String, Value);
+
+pub async fn run(command: &Command, common: &Common) -> Result<(), Findings> {
+    let project = Project::load_file_only(&common.source)?;
+    let store = project.store()?;
+    let Report(text, json) = match command {
+        Command::Recipients(Recipients::List) => listing(&recipient::list(&store)?),
+        Command::Recipients(Recipients::Add { key, passphrase }) => {
+            let new = match passphrase {
+                true => vec![project.keyring()?.passphrase_recipient()?],
+                false => read_keys(&key.join(" "))?,
+            };
+            let _lock = project.lock_stores(&store, None).await?;
+            recipient::add(&store, &new)?;
+            listing(&recipient::list(&store)?)
+        }
+        Command::Recipients(Recipients::Remove { recipient }) => {
+            let _lock = project.lock_stores(&store, None).await?;
+            remove(&store, &recipient.join(" "))?
+        }
+        Command::Move { from } => relocate(&project, &store, from.as_deref()).await?,
+        Command::Unlock { yes } => unlock(&project, &store, *yes).await?,
+    };
+    Ok(if common.json { terminal::print_json(&json) } else { terminal::print(&mask(&text)) }?)
+}
+
+fn listing(recipients: &[Recipient]) -> Report {
+    let json = |it: &Recipient| json!({ "key": it.key, "name": it.name, "passphrase": it.is_passphrase() });
+    let text = recipients.iter().map(|recipient| format!("{recipient}\n")).join("");
+    Report(text, json!({ "recipients": recipients.iter().map(json).collect_vec() }))
+}
+
+/// What is neither a key nor a file is not quoted, as it may be a private key.
+fn read_keys(given: &str) -> Result<Vec<Recipient>, Problem> {
+    if !Path::new(given).is_file() {
+        return Ok(vec![recipient::parse(given).map_err(|problem| problem.during("no file has that name"))?]);
+    }
+    let text = SystemEnvironment
+        .read(given.as_ref(), MAX_KEY_FILE_BYTES)
+        .map_err(|error| Problem::new(error).during(given))?;
+    let lines = text.lines().map(str::trim).zip(1..);
+    let lines = lines.filter(|(line, _)| !line.is_empty() && !line.starts_with('#'));
+    let parse =
+        |(line, number): (&str, usize)| recipient::parse(line).map_err(|it| it.during(format!("{given}:{number}")));
+    match lines.map(parse).try_collect::<_, Vec<_>, _>()? {
+        keys if keys.is_empty() => Err(Problem::new(format!("{given} holds no key")).hint("put one on each line")),
+        keys => Ok(keys),
+    }
+}
+
+fn remove(store: &SealedStore, given: &str) -> Result<Report, Problem> {
+    let (all, key) = (recipient::list(store)?, recipient::parse(given).ok().map(|it| it.key));
+    let is_meant = |it: &&Recipient| Some(&it.key) == key.as_ref() || it.name == given;
+    let leaver = all.iter().filter(is_meant).exactly_one().map_err(|found| {
+        let cause = if found.count() == 0 { "no recipient has that key or name" } else { "several have that name" };
+        Problem::new(cause).evidence(listing(&all).0).hint("give one of these keys")
+    })?;
+    store.change_recipients(|recipients| recipients.retain(|it| it.key != leaver.key))?;
+    terminal::tell(&mask(&format!("Removed {leaver}\n{NOT_REVOKED}\n")));
+    Ok(listing(&recipient::list(store)?))
+}
+
+async fn relocate(project: &Project<'_>, store: &SealedStore, from: Option<&Path>) -> Result<Report, Findings> {
+    let mut findings = Findings::default();
+    let earlier = from.and_then(|file| spec::load(file, Depth::FileOnly, &SystemEnvironment, &mut findings));
+    findings.checkpoint()?;
+    if let Some(other) = earlier.as_ref().filter(|it| it.name != project.cluster.name) {
+        let problem = Problem::new(format!("the earlier file is of {}, not {}", other.name, project.cluster.name));
+        return Err(problem.hint("a cluster cannot be renamed").into());
+    }
+    let source = project.store_in(earlier.and_then(|cluster| cluster.state).as_ref())?;
+
+    let _lock = project.lock_stores(&source, Some(store)).await?;
+    let (has_moved, location) = (store.move_from(&source)?, store.location());
+    let text = format!("The state is {location} {}.\n", if has_moved { "now" } else { "already" });
+    Ok(Report(text, json!({ "moved": has_moved, "state": location })))
+}
+
+async fn unlock(project: &Project<'_>, store: &SealedStore, yes: bool) -> Result<Report, Problem> {
+    let local = StateLock::local(store, terminal::warn_of)?;
+    let Some(holding) = local.find_holder(store, &async || project.cloud_lock().await).await? else {
+        return Ok(Report("The cluster is not locked.\n".into(), json!({ "unlocked": false, "holder": null })));
+    };
+    let holder = mask(&holding.holder());
+    terminal::tell(&format!("The cluster is locked by {holder}.\n"));
+    if !yes {
+        terminal::confirm("Two runs at once can break the cluster. Is that one dead?")?;
+    }
+    holding.release().await?;
+    Ok(Report("The lock is cleared.\n".into(), json!({ "unlocked": true, "holder": holder })))
+}

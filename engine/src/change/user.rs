@@ -1,0 +1,35 @@
+//! The person at the terminal, as a session sees them.
+
+use rke2w_core::plan::{Plan, Steps};
+use rke2w_core::problem::Problem;
+use rke2w_runtime::{Applied, Consent, Progress, User};
+
+use crate::view::progress::Display;
+use crate::{Common, terminal, view};
+
+pub struct Terminal<'a>(pub &'a Common);
+
+impl User for Terminal<'_> {
+    fn show(&self, plan: &Plan) -> Result<(), Problem> {
+        terminal::show(&view::plan::plan(plan).text(), self.0.json)
+    }
+
+    fn confirm(&self) -> Result<(), Problem> {
+        terminal::confirm("Apply this plan?")
+    }
+
+    fn progress(&self, steps: &Steps) -> Box<dyn Progress> {
+        Box::new(Display::new(steps, self.0.verbose))
+    }
+}
+
+pub fn consent(yes: bool) -> Consent {
+    if yes { Consent::Given } else { Consent::Ask }
+}
+
+/// Shows the warnings of a run, and returns its last plan with them added.
+pub fn report_warnings(Applied { mut plan, warnings, .. }: Applied) -> Plan {
+    terminal::warn(warnings.clone());
+    plan.warnings.extend(warnings);
+    plan
+}

@@ -1,0 +1,47 @@
+//! `rke2w kubeconfig`
+
+mod merge;
+
+use rke2w_core::problem::{Findings, Problem};
+use rke2w_runtime::live;
+use serde_json::{Value, json};
+
+use crate::project::Project;
+use crate::{Common, files, terminal};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Put it into $KUBECONFIG or ~/.kube/config, and keep all else there
+    #[arg(long)]
+    merge: bool,
+    /// Replace entries that have this cluster's name and belong to another
+    #[arg(long, requires = "merge")]
+    force: bool,
+}
+
+pub async fn run(args: &Args, common: &Common) -> Result<(), Findings> {
+    let (engine, live) = Project::load_file_only(&common.source)?.look_up().await?;
+    let (name, text) = (&engine.cluster.name, live::fetch_kubeconfig(&engine, &live).await?);
+    // The parser's own message would quote the key.
+    let fresh: Value =
+        serde_saphyr::from_str(text.expose()).map_err(|_| Problem::new("the new kubeconfig is not YAML"))?;
+
+    if args.merge {
+        let path = merge::destination(std::env::var_os("KUBECONFIG"), dirs::home_dir())?;
+        merge::into_file(&path, &fresh, name, args.force)?;
+        return Ok(match common.json {
+            true => terminal::print_json(&json!({ "kubeconfig": path.to_string_lossy(), "context": name })),
+            false => terminal::print(&format!(
+                "Merged {name} into {}. Next:\n\n  kubectl config use-context {name}\n",
+                path.display()
+            )),
+        }?);
+    }
+    if common.json {
+        return Ok(terminal::print_json(&fresh)?);
+    }
+    files::write_private(&engine.kubeconfig, text.expose())?;
+    let path = engine.kubeconfig.to_string_lossy();
+    let quoted = shlex::try_quote(&path).unwrap_or_default();
+    Ok(terminal::print(&format!("Wrote {path}. Next:\n\n  export KUBECONFIG={quoted}\n"))?)
+}

@@ -1,0 +1,35 @@
+//! `rke2w logs`
+
+use rke2w_core::problem::Findings;
+use rke2w_core::secret::mask;
+use rke2w_runtime::live::logs;
+use serde_json::json;
+
+use crate::project::Project;
+use crate::{Common, terminal};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The node's name, with or without the cluster's in front
+    node: String,
+    /// How many lines, from the end
+    #[arg(short = 'n', long, default_value_t = 200, value_parser = clap::value_parser!(u16).range(1..=5000))]
+    lines: u16,
+    /// Show cloud-init's and the preparation's log, even once they are over
+    #[arg(long)]
+    preparation: bool,
+}
+
+pub async fn run(args: &Args, common: &Common) -> Result<(), Findings> {
+    let (engine, live) = Project::load_file_only(&common.source)?.look_up().await?;
+    let host = live.host(&args.node)?;
+    let excerpt = logs::read(&engine, &live, host, args.lines, args.preparation).await?;
+    terminal::warn(excerpt.failure.map(|problem| problem.during("this is the cloud's console, for want of a login")));
+    let lines = mask(&excerpt.lines);
+    Ok(match common.json {
+        true => terminal::print_json(
+            &json!({ "node": host.name, "source": excerpt.source, "lines": Vec::from_iter(lines.lines()) }),
+        ),
+        false => terminal::print(&lines),
+    }?)
+}

@@ -1,0 +1,103 @@
+//! `rke2w ssh`
+
+use std::io::{self, IsTerminal, Read};
+use std::process::ExitCode;
+
+use rke2w_core::problem::{Findings, Problem};
+use rke2w_ssh::Ssh;
+use rke2w_ssh::session::{Input, Program, Size, Terminal};
+use rustix::termios::{self, OptionalActions, Termios};
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::mpsc::{self, Sender};
+
+use crate::Common;
+use crate::project::Project;
+
+const CHUNK_BYTES: usize = 32 << 10;
+/// How far the reading of stdin may run ahead of the node.
+const CHUNKS_AHEAD: usize = 8;
+/// As a shell reports an end by SIGTERM.
+const TERMINATED: u8 = 143;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Give the command a terminal too, as `top` needs
+    #[arg(short, long)]
+    tty: bool,
+    /// The node's name, with or without the cluster's in front
+    node: String,
+    /// Joined with spaces, for the node's shell [default: a login shell]
+    #[arg(trailing_var_arg = true)]
+    command: Vec<String>,
+}
+
+pub async fn run(args: &Args, common: &Common) -> Result<ExitCode, Findings> {
+    common.refuse_json("`ssh` passes the node's output on as it is")?;
+    let project = Project::load_file_only(&common.source)?;
+    let (_, live) = project.look_up().await?;
+    let node = live.target(&live.host(&args.node)?.name)?;
+    let on_node = |error| Problem::from(error).during(&node.name);
+    let session = Ssh::new(&live.state.client_key, project.user_keys())?.open_session(&node).await.map_err(on_node)?;
+
+    let command = (!args.command.is_empty()).then(|| args.command.join(" "));
+    let is_typed = io::stdin().is_terminal();
+    let terminal = (args.tty || (is_typed && command.is_none()))
+        .then(|| Terminal { kind: std::env::var("TERM").unwrap_or_else(|_| "dumb".to_owned()), size: size() });
+
+    let unusable = |error: io::Error| Problem::new(error).during("cannot set the terminal up");
+    let mut resized = signal(SignalKind::window_change()).map_err(unusable)?;
+    let (sender, input) = mpsc::channel(CHUNKS_AHEAD);
+    let raw = (is_typed && terminal.is_some()).then(RawMode::enter).transpose().map_err(unusable)?;
+    // Left to itself, the signal would end the process with the terminal still raw.
+    let mut terminated = raw.as_ref().map(|_| signal(SignalKind::terminate())).transpose().map_err(unusable)?;
+
+    let keys = sender.clone();
+    // A read of stdin cannot be cancelled, so it gets a thread that nothing waits for.
+    std::thread::spawn(move || forward_stdin(&keys));
+    if raw.is_some() {
+        tokio::spawn(async move {
+            while resized.recv().await.is_some() && sender.send(Input::Resize(size())).await.is_ok() {}
+        });
+    }
+    let status = tokio::select! {
+        status = session.run(Program { command, terminal }, input, io::stdout(), io::stderr()) => status.map_err(on_node)?,
+        Some(()) = async { terminated.as_mut()?.recv().await } => TERMINATED,
+    };
+    Ok(status.into())
+}
+
+fn forward_stdin(to: &Sender<Input>) {
+    let mut chunk = vec![0; CHUNK_BYTES];
+    while let Ok(length @ 1..) = io::stdin().read(&mut chunk) {
+        if to.blocking_send(Input::Bytes(chunk[..length].to_vec())).is_err() {
+            return;
+        }
+    }
+    _ = to.blocking_send(Input::End);
+}
+
+fn size() -> Size {
+    termios::tcgetwinsize(io::stdin())
+        .map_or(Size { columns: 80, rows: 24 }, |size| Size { columns: size.ws_col, rows: size.ws_row })
+}
+
+/// While it lives, every key goes to the node, Ctrl-C too.
+struct RawMode {
+    before: Termios,
+}
+
+impl RawMode {
+    fn enter() -> io::Result<Self> {
+        let before = termios::tcgetattr(io::stdin())?;
+        let mut raw = before.clone();
+        raw.make_raw();
+        termios::tcsetattr(io::stdin(), OptionalActions::Drain, &raw)?;
+        Ok(Self { before })
+    }
+}
+
+impl Drop for RawMode {
+    fn drop(&mut self) {
+        _ = termios::tcsetattr(io::stdin(), OptionalActions::Drain, &self.before);
+    }
+}

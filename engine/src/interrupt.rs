@@ -1,0 +1,70 @@
+//! Ctrl-C and SIGTERM, for a command that changes a cluster. The first ends it by returning, which
+//! releases the lock. The second exits.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use indicatif::MultiProgress;
+use rke2w_core::problem::{Findings, Problem};
+use rke2w_runtime::interrupted;
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::oneshot;
+
+use crate::terminal;
+
+// A signal is the whole process's.
+static HAS_COME: AtomicBool = AtomicBool::new(false);
+static SCREEN_OF_RUNNING_STEPS: Mutex<Option<MultiProgress>> = Mutex::new(None);
+
+pub fn has_come() -> bool {
+    HAS_COME.load(Ordering::SeqCst)
+}
+
+/// While one exists, a signal leaves the command to end by itself.
+pub struct GracefulStop(());
+
+impl GracefulStop {
+    /// For steps that show their progress on this screen.
+    pub fn over(screen: MultiProgress) -> Self {
+        *running_steps() = Some(screen);
+        Self(())
+    }
+}
+
+impl Drop for GracefulStop {
+    fn drop(&mut self) {
+        *running_steps() = None;
+    }
+}
+
+pub fn screen_of_running_steps() -> Option<MultiProgress> {
+    running_steps().clone()
+}
+
+fn running_steps() -> MutexGuard<'static, Option<MultiProgress>> {
+    SCREEN_OF_RUNNING_STEPS.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// Runs a command, and drops it if the first signal finds it only looking.
+pub async fn until_signal<T>(command: impl Future<Output = Result<T, Findings>>) -> Result<T, Findings> {
+    let listen = |kind| signal(kind).map_err(|error| Problem::new(error).during("cannot listen for signals"));
+    let (mut interrupt, mut terminate) = (listen(SignalKind::interrupt())?, listen(SignalKind::terminate())?);
+    let (abandon, abandoned) = oneshot::channel();
+    // In a task of its own, as the command may block this thread.
+    tokio::spawn(async move {
+        tokio::select! { _ = interrupt.recv() => {}, _ = terminate.recv() => {} }
+        HAS_COME.store(true, Ordering::SeqCst);
+        match screen_of_running_steps() {
+            Some(_) => terminal::tell("\nLetting the running steps end. Ctrl-C again exits at once.\n"),
+            None => _ = abandon.send(()),
+        }
+        tokio::select! { _ = interrupt.recv() => {}, _ = terminate.recv() => {} }
+        terminal::tell("\nStopped in the middle. Run the same command again to finish.\n");
+        std::process::exit(1);
+    });
+    tokio::select! {
+        biased;
+        Ok(()) = abandoned => Err(interrupted().into()),
+        result = command => result,
+    }
+}

@@ -1,0 +1,102 @@
+//! The three streams. Nothing else in rke2w writes to them, but for the progress display.
+
+use std::io::{self, IsTerminal, Write};
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::time::Duration;
+
+use rke2w_core::problem::{Findings, Problem};
+use rke2w_core::secret::mask;
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::prelude::*;
+
+use crate::{interrupt, view};
+
+/// Writes to stdout. A reader that has had enough, such as `head`, is no error.
+pub fn print(text: &str) -> Result<(), Problem> {
+    match io::stdout().write_all(text.as_bytes()) {
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
+            Err(Problem::new(error).during("cannot write the output"))
+        }
+        _ => Ok(()),
+    }
+}
+
+pub fn print_json(value: &serde_json::Value) -> Result<(), Problem> {
+    print(&format!("{value:#}\n"))
+}
+
+/// Writes to stderr, where there is nobody left to tell of a failure.
+pub fn tell(text: &str) {
+    let write = || _ = io::stderr().write_all(text.as_bytes());
+    match interrupt::screen_of_running_steps() {
+        // Above the live lines, whose next redrawing would wipe it.
+        Some(screen) => screen.suspend(write),
+        None => write(),
+    }
+}
+
+pub fn warn(warnings: impl IntoIterator<Item = Problem>) {
+    tell(&view::problem::findings(&Findings { errors: Vec::new(), warnings: warnings.into_iter().collect() }));
+}
+
+pub fn warn_of(warning: Problem) {
+    warn([warning]);
+}
+
+/// Shows a plan before it runs. With `--json`, stdout is kept for the result.
+pub fn show(plan: &str, json: bool) -> Result<(), Problem> {
+    if json {
+        tell(plan);
+        return Ok(());
+    }
+    print(plan)
+}
+
+pub fn confirm(question: &str) -> Result<(), Problem> {
+    if !io::stdin().is_terminal() {
+        return Err(Problem::new("there is no terminal to ask on, so nothing was changed")
+            .hint("pass --yes to go ahead without asking"));
+    }
+    tell(&format!("\n{question} [y/N] "));
+    match read_line().trim().to_lowercase().as_str() {
+        "y" | "yes" => Ok(()),
+        _ => Err(Problem::new("cancelled, and nothing was changed")),
+    }
+}
+
+/// An empty one at the input's end, and after Ctrl-C. No signal ends a read, so a thread makes it.
+fn read_line() -> String {
+    let (typed, line) = mpsc::channel();
+    std::thread::spawn(move || typed.send(io::stdin().lines().next()));
+    while !interrupt::has_come() {
+        match line.recv_timeout(Duration::from_millis(50)) {
+            Err(RecvTimeoutError::Timeout) => {}
+            line => return line.ok().flatten().and_then(Result::ok).unwrap_or_default(),
+        }
+    }
+    tell("\n");
+    String::new()
+}
+
+/// Shows rke2w's own debug lines. Those of libraries could hold headers and keys.
+pub fn log_verbosely() {
+    let lines = tracing_subscriber::fmt::layer().with_target(false).with_writer(|| Masked);
+    _ = tracing_subscriber::registry()
+        .with(lines)
+        .with(Targets::new().with_target("rke2w", tracing::Level::DEBUG))
+        .try_init();
+}
+
+/// The log hands over each line whole, so no secret is split between two writes.
+struct Masked;
+
+impl Write for Masked {
+    fn write(&mut self, line: &[u8]) -> io::Result<usize> {
+        tell(&mask(&String::from_utf8_lossy(line)));
+        Ok(line.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}

@@ -1,0 +1,53 @@
+//! How things look. Text from a cloud, a node or a provider is masked here, on its way out.
+
+pub mod conformance;
+pub mod flavors;
+pub mod import;
+pub mod json;
+mod markdown;
+pub mod output;
+pub mod page;
+pub mod plan;
+pub mod problem;
+pub mod progress;
+mod settings;
+pub mod snapshots;
+pub mod starter;
+pub mod status;
+mod topology;
+
+use console::Term;
+
+/// Fixed, so that the output is the same on every run.
+const WIDTH: usize = 80;
+
+/// `1 server`, `3 servers`.
+fn counted(count: usize, noun: impl std::fmt::Display) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
+/// Fills lines after `lead`.
+fn paragraph(lead: &str, text: &str) -> String {
+    fill(lead, &rke2w_core::secret::mask(text), console::measure_text_width(lead).min(8), WIDTH)
+}
+
+/// One line for a pipe, where it can be searched for. A terminal would break it within a word.
+fn line_on(stream: &Term, lead: &str, text: &str, hanging: usize) -> String {
+    match stream.size_checked() {
+        Some((_, columns)) => fill(lead, text, hanging.min(usize::from(columns) / 2), columns.into()),
+        None => format!("{lead}{text}\n"),
+    }
+}
+
+/// Keeps paths and URLs whole.
+fn fill(lead: &str, text: &str, hanging: usize, width: usize) -> String {
+    let hanging = " ".repeat(hanging);
+    let options = textwrap::Options::new(width)
+        .initial_indent(lead)
+        .subsequent_indent(&hanging)
+        .break_words(false)
+        .word_separator(textwrap::WordSeparator::AsciiSpace)
+        .word_splitter(textwrap::WordSplitter::NoHyphenation)
+        .wrap_algorithm(textwrap::WrapAlgorithm::FirstFit);
+    textwrap::fill(text, options) + "\n"
+}

@@ -1,0 +1,122 @@
+//! A script, run as root over an open channel.
+
+use std::fmt::Display;
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use rke2w_core::node::NodeError;
+use rke2w_core::secret::mask;
+use russh::client::Msg;
+use russh::{Channel, ChannelMsg, ChannelReadHalf};
+
+/// sudo logs its command line, so the script comes on standard input, up to a NUL, before its data.
+const LOADER: &str = r#"export LC_ALL=C; IFS= read -rd "" script && eval "$script""#;
+
+const TIMEOUT: Duration = Duration::from_secs(60);
+
+/// A thousand nodes take less than 100 KiB to list.
+pub const LARGEST_OUTPUT: usize = 4 << 20;
+
+/// How many lines of a failed script's complaints are passed on.
+const QUOTED_LINES: usize = 20;
+
+/// `EX_TEMPFAIL`, from a script that sees the machine go down, and the ends by SIGHUP and SIGTERM.
+const INTERRUPTED: [u32; 3] = [75, 129, 143];
+
+/// Its input may hold secrets, so it has no `Debug`.
+pub struct Command {
+    /// Completes "could not".
+    action: &'static str,
+    script: String,
+    arguments: Vec<String>,
+    input: Vec<u8>,
+    timeout: Duration,
+}
+
+#[derive(Default)]
+struct Outcome {
+    stdout: Vec<u8>,
+    stderr: Vec<u8>,
+    status: Option<u32>,
+}
+
+impl Command {
+    pub fn new(action: &'static str, script: &str) -> Self {
+        Self { action, script: script.to_owned(), arguments: Vec::new(), input: Vec::new(), timeout: TIMEOUT }
+    }
+
+    /// Never a secret: every user of the node can read a command line.
+    pub fn argument(mut self, argument: impl Display) -> Self {
+        self.arguments.push(argument.to_string());
+        self
+    }
+
+    pub fn arguments(self, arguments: impl IntoIterator<Item = impl Display>) -> Self {
+        arguments.into_iter().fold(self, Self::argument)
+    }
+
+    pub fn input(self, input: Vec<u8>) -> Self {
+        Self { input, ..self }
+    }
+
+    pub fn timeout(self, timeout: Duration) -> Self {
+        Self { timeout, ..self }
+    }
+
+    pub fn failure(&self, output: &str) -> NodeError {
+        let output = mask(output);
+        let lines: Vec<_> = output.trim_end().lines().collect();
+        NodeError::Failed { action: self.action, output: lines[lines.len().saturating_sub(QUOTED_LINES)..].join("\n") }
+    }
+
+    /// Returns standard output, which no error quotes, as it may be a secret.
+    pub async fn run(&self, channel: Channel<Msg>, address: SocketAddr) -> Result<String, NodeError> {
+        let words = ["sudo", "-n", "bash", "-c", LOADER, "rke2w"];
+        let line = shlex::try_join(words.into_iter().chain(self.arguments.iter().map(String::as_str)))
+            .map_err(|error| self.failure(&error.to_string()))?;
+        tracing::debug!("SSH {address}: {}", self.action);
+        let (mut reader, writer) = channel.split();
+        let send = async {
+            writer.exec(true, line).await?;
+            writer.data_bytes([self.script.as_bytes(), b"\0", &self.input].concat()).await?;
+            writer.eof().await
+        };
+        // A script that fails early stops reading, so its answer decides, however far the sending came.
+        let exchange = async {
+            tokio::select! {
+                outcome = self.collect(&mut reader) => outcome,
+                never = async { let _ = send.await; std::future::pending().await } => never,
+            }
+        };
+        let unreachable = |what: &str| NodeError::Unreachable(format!("could not {}: {address} {what}", self.action));
+        let outcome = tokio::time::timeout(self.timeout, exchange)
+            .await
+            .map_err(|_| unreachable(&format!("did not finish within {} s", self.timeout.as_secs())))??;
+
+        match outcome.status {
+            Some(0) => Ok(String::from_utf8_lossy(&outcome.stdout).into_owned()),
+            None => Err(unreachable("broke off")),
+            Some(status) if INTERRUPTED.contains(&status) => Err(unreachable("seems to be shutting down")),
+            Some(status) if outcome.stderr.is_empty() => Err(self.failure(&format!("exit status {status}"))),
+            Some(_) => Err(self.failure(&String::from_utf8_lossy(&outcome.stderr))),
+        }
+    }
+
+    async fn collect(&self, reader: &mut ChannelReadHalf) -> Result<Outcome, NodeError> {
+        let mut outcome = Outcome::default();
+        while let Some(message) = reader.wait().await {
+            match message {
+                ChannelMsg::Data { data } => outcome.stdout.extend_from_slice(&data),
+                ChannelMsg::ExtendedData { data, .. } => outcome.stderr.extend_from_slice(&data),
+                ChannelMsg::ExitStatus { exit_status } => outcome.status = Some(exit_status),
+                ChannelMsg::Failure => return Err(self.failure("sshd refused to run a command")),
+                ChannelMsg::Close => break,
+                _ => {}
+            }
+            if outcome.stdout.len() + outcome.stderr.len() > LARGEST_OUTPUT {
+                return Err(self.failure(&format!("the node printed more than {} MiB", LARGEST_OUTPUT >> 20)));
+            }
+        }
+        Ok(outcome)
+    }
+}

@@ -1,0 +1,178 @@
+//! Node operations over SSH. Each is a script that runs as root, in one round trip.
+
+mod archive;
+mod as_user;
+mod bastion;
+mod command;
+mod connection;
+mod drain;
+mod pool;
+mod report;
+pub mod session;
+mod tasks;
+#[cfg(test)]
+mod tests;
+
+use std::net::{Ipv4Addr, SocketAddr};
+use std::time::Duration;
+
+use async_trait::async_trait;
+use rke2w_core::cloud::Role;
+use rke2w_core::node::{
+    ClusterFacts, Guard, KeyPair, Log, NodeError, NodeFacts, NodeFile, Nodes, PublicKey, SnapshotFile, Survey, Target,
+    Task, TaskState,
+};
+use rke2w_core::problem::Problem;
+use rke2w_core::secret::{Secret, mask};
+use tokio::sync::Semaphore;
+
+pub use self::as_user::SshAsUser;
+pub use self::bastion::UserKeys;
+use self::command::Command;
+use self::connection::Dialer;
+use self::pool::Pool;
+
+/// sshd starts to drop connections at 10 unfinished handshakes (`MaxStartups`). The pool makes one
+/// at a time to each address, so only firewall trials, which each make their own, can pile up.
+const CONCURRENT_TRIALS: usize = 6;
+
+/// A server may be reloading sshd just then. Both tries fit in the minute that the node waits.
+const PAUSE_BEFORE_SECOND_CONFIRMATION: Duration = Duration::from_secs(1);
+
+/// Megabytes of manifests may have to cross a slow line.
+const PUSH_TIMEOUT: Duration = Duration::from_secs(300);
+
+pub struct Ssh {
+    pool: Pool,
+    trials: Semaphore,
+}
+
+impl Ssh {
+    pub fn new(client_key: &KeyPair, user_keys: UserKeys) -> Result<Self, Problem> {
+        Ok(Self { pool: Pool::new(Dialer::new(client_key, user_keys)?), trials: Semaphore::new(CONCURRENT_TRIALS) })
+    }
+
+    /// Runs a command and reads what it prints.
+    async fn ask<T>(&self, node: &Target, command: Command, read: fn(&str) -> Option<T>) -> Result<T, NodeError> {
+        let output = self.pool.run(node, &command).await?;
+        read(&output).ok_or_else(|| command.failure(&format!("the node's answer makes no sense:\n{output}")))
+    }
+
+    async fn tell(&self, node: &Target, command: Command) -> Result<(), NodeError> {
+        self.pool.run(node, &command).await.map(drop)
+    }
+
+    async fn try_firewall(&self, node: &Target) -> Result<(), NodeError> {
+        // Before taking a turn, so that dead nodes do not use up the turns.
+        self.pool.connect(node).await?;
+        let _turn = self.trials.acquire().await;
+        self.tell(node, firewall("try")).await?;
+
+        let mut fresh = self.pool.connect_apart(node).await;
+        if matches!(fresh, Err(NodeError::Unreachable(_))) {
+            tokio::time::sleep(PAUSE_BEFORE_SECOND_CONFIRMATION).await;
+            fresh = self.pool.connect_apart(node).await;
+        }
+        match fresh {
+            Ok(connection) => firewall("confirm").run(connection.open_session().await?, node.address).await.map(drop),
+            Err(error) => {
+                // The old connection usually survives, and saves the wait for the node's timer.
+                if let Err(error) = self.tell(node, firewall("revert")).await {
+                    tracing::debug!(node = %node.name, %error, "leaving the firewall to the node's timer");
+                }
+                Err(if matches!(error, NodeError::Unreachable(_)) { NodeError::LockedOut } else { error })
+            }
+        }
+    }
+}
+
+/// The script comes with the first boot, as the node needs it then and for its timer.
+fn firewall(verb: &str) -> Command {
+    Command::new("load the firewall rules", r#"/usr/local/lib/rke2w/firewall "$1""#).argument(verb)
+}
+
+#[async_trait]
+impl Nodes for Ssh {
+    async fn inspect(&self, node: &Target) -> Result<NodeFacts, NodeError> {
+        self.ask(node, Command::new("inspect the node", include_str!("scripts/inspect.sh")), report::node).await
+    }
+
+    async fn inspect_cluster(&self, server: &Target, endpoint: SocketAddr) -> Result<Option<ClusterFacts>, NodeError> {
+        let command = Command::new("list the cluster's nodes", include_str!("scripts/inspect-cluster.sh"));
+        self.ask(server, command.argument(endpoint), report::cluster).await
+    }
+
+    async fn survey(&self, server: &Target, vip: Option<Ipv4Addr>) -> Result<Survey, NodeError> {
+        self.ask(server, tasks::survey(vip), report::survey).await
+    }
+
+    async fn list_snapshots(&self, server: &Target) -> Result<Vec<SnapshotFile>, NodeError> {
+        let command = Command::new("list the snapshots", include_str!("scripts/list-snapshots.sh"));
+        self.ask(server, command, report::snapshots).await
+    }
+
+    async fn offer_host_key(&self, node: &Target) -> Result<PublicKey, NodeError> {
+        let command = Command::new("make a host key", include_str!("scripts/offer-host-key.sh"));
+        self.ask(node, command, report::host_key).await
+    }
+
+    async fn switch_host_key(&self, node: &Target, offered: &PublicKey) -> Result<(), NodeError> {
+        self.pool.expect_key(&node.login, offered);
+        let command = Command::new("switch to the new host key", include_str!("scripts/switch-host-key.sh"));
+        self.tell(node, command.argument(offered)).await?;
+        // So that the next operation sees the new key.
+        self.pool.forget(node);
+        Ok(())
+    }
+
+    async fn resume_preparation(&self, node: &Target) -> Result<(), NodeError> {
+        let script = "systemctl --quiet enable --now --no-block rke2w-prepare.service";
+        self.tell(node, Command::new("resume the preparation", script)).await
+    }
+
+    async fn push(&self, node: &Target, files: &[NodeFile], needs_restart: bool) -> Result<(), NodeError> {
+        let mut command = Command::new("write files", include_str!("scripts/push.sh")).timeout(PUSH_TIMEOUT);
+        if needs_restart {
+            command = command.argument("--needs-restart");
+        }
+        let archive = archive::pack(files).map_err(|error| command.failure(&error.to_string()))?;
+        self.tell(node, command.input(archive)).await
+    }
+
+    async fn load_firewall(&self, node: &Target, guard: Guard) -> Result<(), NodeError> {
+        match guard {
+            Guard::Unneeded => self.tell(node, firewall("load")).await,
+            Guard::Revert => self.try_firewall(node).await,
+        }
+    }
+
+    async fn start(&self, node: &Target, role: Role) -> Result<(), NodeError> {
+        self.tell(node, Command::new("start RKE2", include_str!("scripts/start.sh")).argument(role)).await
+    }
+
+    async fn perform(&self, node: &Target, task: &Task) -> Result<TaskState, NodeError> {
+        self.ask(node, tasks::command(task, &node.name), report::task).await
+    }
+
+    async fn read_kubeconfig(&self, server: &Target) -> Result<Secret, NodeError> {
+        let command = Command::new("read the kubeconfig", "cat /etc/rancher/rke2/rke2.yaml");
+        self.pool.run(server, &command).await.map(Secret::new)
+    }
+
+    async fn read_log(&self, node: &Target, log: Log) -> Result<String, NodeError> {
+        let preparation = Command::new("read the preparation's log", include_str!("scripts/preparation-log.sh"));
+        let script = r#"journalctl --quiet --no-pager --unit "rke2-$1" --lines "$2" --output "$3""#;
+        let journal = Command::new("read RKE2's journal", script);
+        let command = match log {
+            Log::Preparation => preparation.arguments([10, 30]),
+            Log::MoreOfPreparation { lines } => preparation.arguments([lines / 2, lines.div_ceil(2)]),
+            Log::Rke2(role) => journal.argument(role).argument(40).argument("cat"),
+            Log::MoreOfRke2 { role, lines } => journal.argument(role).argument(lines).argument("short-iso"),
+        };
+        self.pool.run(node, &command).await.map(|lines| mask(&lines))
+    }
+
+    async fn disconnect(&self) {
+        self.pool.clear();
+    }
+}

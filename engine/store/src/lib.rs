@@ -1,0 +1,30 @@
+//! Where a cluster's state is kept: encrypted with `age`, in a folder or an S3 bucket, behind a lock.
+
+mod backend;
+mod bucket;
+mod folder;
+mod key;
+mod keyring;
+mod lock;
+pub mod recipient;
+mod relocation;
+mod s3;
+mod sealed_store;
+mod snapshot_bucket;
+
+pub use self::bucket::Bucket;
+pub use self::keyring::{Keyring, Prompts};
+pub use self::lock::StateLock;
+pub use self::sealed_store::SealedStore;
+pub use self::snapshot_bucket::S3;
+
+/// A save is over before anything else happens, so it holds up the whole run, and so does a release.
+fn wait_for<T>(work: impl Future<Output = T>) -> T {
+    tokio::task::block_in_place(|| tokio::runtime::Handle::current().block_on(work))
+}
+
+/// Who runs this, for colleagues to read.
+fn user_at_host() -> String {
+    let user = std::env::var("USER").unwrap_or_else(|_| format!("uid {}", rustix::process::getuid().as_raw()));
+    format!("{user}@{}", hostname::get().unwrap_or_default().display())
+}

@@ -1,0 +1,157 @@
+//! One bucket of an S3 service, for the state and for etcd's snapshots.
+
+mod transport;
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+use object_store::aws::{AmazonS3, AmazonS3Builder};
+pub use object_store::path::Path;
+use object_store::{BackoffConfig, ObjectStore, ObjectStoreExt, PutMode, RetryConfig};
+use rke2w_core::cloud::{Credential, Trust};
+use rke2w_core::problem::Problem;
+use rke2w_system::http;
+use url::Url;
+
+use self::transport::{Refusal, Transport};
+
+/// What an S3 service with no regions expects.
+const DEFAULT_REGION: &str = "us-east-1";
+const RETRIES: usize = 6;
+/// `object_store` follows a listing's pages for as long as the service sends any.
+const LISTING_DEADLINE: Duration = Duration::from_secs(120);
+
+pub struct Access<'a> {
+    pub endpoint: &'a Url,
+    pub bucket: &'a str,
+    pub region: Option<&'a str>,
+    pub path_style: Option<bool>,
+    pub trust: &'a Trust,
+    pub key: &'a Credential,
+    /// Where `cluster.yaml` has these, for hints.
+    pub section: &'static str,
+    /// For how long a request that fails is tried again.
+    pub timeout: Duration,
+}
+
+pub struct Client {
+    store: AmazonS3,
+    section: &'static str,
+}
+
+pub struct Object {
+    pub name: String,
+    pub size: u64,
+    pub written: Timestamp,
+}
+
+/// What came of a write that must not overwrite. A store may also ignore the condition.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Creation {
+    Made,
+    Taken,
+    Unsupported,
+}
+
+impl Client {
+    pub fn open(access: &Access) -> Result<Self, Problem> {
+        let Access { endpoint, bucket, key, section, .. } = *access;
+        let region = access.region.unwrap_or(DEFAULT_REGION);
+        // Both go into a header, and `object_store` panics at one that it cannot send.
+        for (name, text) in [("access_key", key.id.as_str()), ("region", region)] {
+            if !text.chars().all(|c| c.is_ascii_graphic()) {
+                return Err(Problem::new(format!("`{section}.{name}` has a space or an unusual character in it"))
+                    .hint("copy it anew"));
+            }
+        }
+        let is_in_host = access.path_style == Some(false);
+        let mut url = endpoint.clone();
+        if is_in_host && endpoint.domain().is_none_or(|it| url.set_host(Some(&format!("{bucket}.{it}"))).is_err()) {
+            return Err(Problem::new(format!("the bucket {bucket} cannot be named in the host of {endpoint}"))
+                .hint(format!("remove `{section}.path_style`")));
+        }
+        let transport = Transport::trusting(access.trust).map_err(|error| {
+            Problem::new(error).during("cannot set TLS up").hint(format!("check `{section}.ca_file`"))
+        })?;
+        let retry =
+            RetryConfig { backoff: BackoffConfig::default(), max_retries: RETRIES, retry_timeout: access.timeout };
+        // With a key given, it asks neither the environment nor a metadata service for one.
+        let store = AmazonS3Builder::new()
+            .with_access_key_id(&key.id)
+            .with_secret_access_key(key.secret.expose())
+            .with_endpoint(url.origin().ascii_serialization())
+            .with_virtual_hosted_style_request(is_in_host)
+            .with_bucket_name(bucket)
+            .with_region(region)
+            .with_disable_bulk_delete(true)
+            .with_retry(retry)
+            .with_http_connector(transport)
+            .build();
+        Ok(Self { store: store.map_err(|error| invalid(section, error))?, section })
+    }
+
+    pub fn folder(&self, written: &str) -> Result<Path, Problem> {
+        Path::parse(written).map_err(|error| invalid(self.section, error))
+    }
+
+    pub async fn get(&self, path: &Path) -> Result<Option<Vec<u8>>, Problem> {
+        match async { self.store.get(path).await?.bytes().await }.await {
+            Ok(bytes) => Ok(Some(bytes.into())),
+            Err(object_store::Error::NotFound { .. }) => Ok(None),
+            Err(error) => Err(self.explain(&error)),
+        }
+    }
+
+    pub async fn put(&self, path: &Path, contents: Vec<u8>) -> Result<(), Problem> {
+        self.store.put(path, contents.into()).await.map(drop).map_err(|error| self.explain(&error))
+    }
+
+    pub async fn create(&self, path: &Path, contents: Vec<u8>) -> Result<Creation, Problem> {
+        match self.store.put_opts(path, contents.into(), PutMode::Create.into()).await {
+            Ok(_) => Ok(Creation::Made),
+            Err(object_store::Error::AlreadyExists { .. }) => Ok(Creation::Taken),
+            Err(error) if refusal(&error).is_some_and(Refusal::is_not_implemented) => Ok(Creation::Unsupported),
+            Err(error) => Err(self.explain(&error)),
+        }
+    }
+
+    pub async fn delete(&self, path: &Path) -> Result<(), Problem> {
+        match self.store.delete(path).await {
+            Ok(()) | Err(object_store::Error::NotFound { .. }) => Ok(()),
+            Err(error) => Err(self.explain(&error)),
+        }
+    }
+
+    /// All objects right inside a folder, or an error: never some of them.
+    pub async fn list(&self, folder: &Path) -> Result<Vec<Object>, Problem> {
+        let listing = tokio::time::timeout(LISTING_DEADLINE, self.store.list_with_delimiter(Some(folder))).await;
+        let listing = listing.map_err(|_| {
+            Problem::new(format!("the listing takes more than {} s", LISTING_DEADLINE.as_secs()))
+                .hint(format!("try again, or give the cluster a folder of its own with `{}.folder`", self.section))
+        })?;
+        let objects = listing.map_err(|error| self.explain(&error))?.objects;
+        // A console that makes a folder puts an empty object of its name there.
+        let objects = objects.iter().filter(|object| object.location != *folder).map(|object| Object {
+            name: object.location.filename().unwrap_or_default().to_owned(),
+            size: object.size,
+            written: Timestamp::from_second(object.last_modified.timestamp()).unwrap_or_default(),
+        });
+        Ok(objects.collect())
+    }
+
+    fn explain(&self, error: &object_store::Error) -> Problem {
+        match refusal(error) {
+            Some(refusal) => Problem::new(refusal).hint(refusal.hint(self.section)),
+            None => Problem::new(http::root_cause(error))
+                .hint("check that this computer reaches it and trusts its CA, and run the same command again"),
+        }
+    }
+}
+
+fn invalid(section: &str, error: impl std::error::Error) -> Problem {
+    Problem::new(error).during(format!("`{section}`")).hint("mend it in the cluster's file")
+}
+
+fn refusal(error: &object_store::Error) -> Option<&Refusal> {
+    http::causes(error).find_map(|cause| cause.downcast_ref())
+}

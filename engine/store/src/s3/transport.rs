@@ -1,0 +1,100 @@
+//! Carries `object_store`'s requests with rke2w's own TLS, proxies and limits.
+
+use async_trait::async_trait;
+use http_body_util::{BodyExt, Limited};
+use object_store::ClientOptions;
+use object_store::client::{
+    HttpClient, HttpConnector, HttpError, HttpErrorKind, HttpRequest, HttpResponse, HttpService,
+};
+use reqwest::{Certificate, Client, StatusCode, redirect};
+use rke2w_core::cloud::Trust;
+use rke2w_system::http;
+
+/// A state takes about 2 KiB for each node.
+const LARGEST_REPLY: usize = 32 << 20;
+const TIMEOUT: std::time::Duration = std::time::Duration::from_secs(30);
+const LONGEST_CODE: usize = 64;
+
+#[derive(Debug, Clone)]
+pub struct Transport(Client);
+
+/// An answer that is a failure.
+#[derive(Debug, thiserror::Error)]
+#[error("it answered {status}{}", code.as_ref().map(|code| format!(" ({code})")).unwrap_or_default())]
+pub struct Refusal {
+    status: StatusCode,
+    /// S3's name for it. The rest of the body may quote the request's signature.
+    code: Option<String>,
+}
+
+impl Transport {
+    pub fn trusting(trust: &Trust) -> reqwest::Result<Self> {
+        let authorities =
+            Certificate::from_pem_bundle(trust.ca_certificates.as_deref().unwrap_or_default().as_bytes())?;
+        let client = http::client().tls_certs_merge(authorities).tls_danger_accept_invalid_certs(trust.insecure);
+        client.redirect(redirect::Policy::none()).timeout(TIMEOUT).build().map(Self)
+    }
+}
+
+impl HttpConnector for Transport {
+    fn connect(&self, _: &ClientOptions) -> object_store::Result<HttpClient> {
+        Ok(HttpClient::new(self.clone()))
+    }
+}
+
+/// `object_store` tries again after an error of the kind `Request`, and every request of ours can run twice.
+#[async_trait]
+impl HttpService for Transport {
+    async fn call(&self, request: HttpRequest) -> Result<HttpResponse, HttpError> {
+        let (head, body) = request.into_parts();
+        let request = self.0.request(head.method, head.uri.to_string()).headers(head.headers);
+        let sent = request.body(body.collect().await?.to_bytes()).send().await;
+        let response = sent.map_err(|error| HttpError::new(HttpErrorKind::Request, error.without_url()))?;
+
+        let (status, headers) = (response.status(), response.headers().clone());
+        let body = Limited::new(reqwest::Body::from(response), LARGEST_REPLY).collect().await;
+        let body = body.map_err(|error| HttpError::new_boxed(HttpErrorKind::Request, error))?.to_bytes();
+        if let Some(refusal) = Refusal::of(status, &body) {
+            let kind = if refusal.is_passing() { HttpErrorKind::Request } else { HttpErrorKind::Unknown };
+            return Err(HttpError::new(kind, refusal));
+        }
+        let mut response = HttpResponse::new(body.into());
+        (*response.status_mut(), *response.headers_mut()) = (status, headers);
+        Ok(response)
+    }
+}
+
+impl Refusal {
+    /// `object_store` would take any 404 for a missing object, and so a mistyped bucket for one with no state.
+    fn of(status: StatusCode, body: &[u8]) -> Option<Self> {
+        if status.is_success() {
+            return None;
+        }
+        let body = String::from_utf8_lossy(body);
+        let code = body.split_once("<Code>").and_then(|(_, rest)| rest.split_once("</Code>")).map(|(code, _)| code);
+        match (status, code.filter(|code| code.len() <= LONGEST_CODE)) {
+            (StatusCode::NOT_FOUND, Some("NoSuchKey")) | (StatusCode::PRECONDITION_FAILED, _) => None,
+            (status, code) => Some(Self { status, code: code.map(str::to_owned) }),
+        }
+    }
+
+    pub fn is_not_implemented(&self) -> bool {
+        self.status == StatusCode::NOT_IMPLEMENTED || self.code.as_deref() == Some("NotImplemented")
+    }
+
+    /// A conflict is between two conditional writes that are both under way.
+    fn is_passing(&self) -> bool {
+        matches!(self.status.as_u16(), 408 | 409 | 429 | 500 | 502..=504)
+    }
+
+    pub fn hint(&self, section: &str) -> String {
+        match self.status.as_u16() {
+            _ if self.is_passing() => "run the same command again later".into(),
+            401 | 403 => "check that the key may read, write, delete and list there, and this computer's clock".into(),
+            413 | 507 => "make room in the bucket, and run the same command again".into(),
+            _ => format!(
+                "check `endpoint`, `bucket`, `region` and `path_style` under `{section}`; the bucket must exist"
+            ),
+        }
+    }
+}

@@ -1,0 +1,11 @@
+//! What every crate with I/O needs of the computer that rke2w runs on: files, folders, random numbers and HTTP.
+
+mod environment;
+pub mod folders;
+pub mod http;
+pub mod private_file;
+mod random;
+pub mod text_file;
+
+pub use self::environment::SystemEnvironment;
+pub use self::random::SystemRandom;

@@ -1,0 +1,213 @@
+//! The model's nodes, as the engine reaches them.
+
+use std::net::SocketAddr;
+
+use async_trait::async_trait;
+use base64::prelude::*;
+use rke2w_core::cloud::{Credential, Kind, Role};
+use rke2w_core::node::*;
+use rke2w_core::problem::Problem;
+use rke2w_core::random::Random;
+use rke2w_core::render::first_boot::FIREWALL_RULES;
+use rke2w_core::render::snapshots::Bucket;
+use rke2w_core::secret::Secret;
+use rke2w_core::snapshots::Buckets;
+use rke2w_system::SystemRandom;
+use tokio::time::Instant;
+
+use super::{Machine, ROUND_TRIP, Simulator, Snapshot, World};
+
+impl World {
+    fn ca(&self, name: &str) -> Option<&str> {
+        Some(&self.clusters[self.machines[name].database?.cluster].ca)
+    }
+}
+
+impl Simulator {
+    /// An attempt that gets no connection is no change, and no moment to be killed at.
+    async fn knock(&self, node: &Target) -> Result<(), NodeError> {
+        tokio::time::sleep(ROUND_TRIP).await;
+        self.world().connect(node).map(drop)
+    }
+
+    async fn on<T>(&self, verb: &str, node: &Target, act: impl FnOnce(&mut Machine) -> T) -> Result<T, NodeError> {
+        self.knock(node).await?;
+        self.change(format!("{verb} {}", node.name), |world| world.connect(node).map(act)).await
+    }
+}
+
+#[async_trait(?Send)]
+impl Buckets for Simulator {
+    async fn list(&self, _: &Bucket, _: &str, _: &Credential) -> Result<Vec<SnapshotFile>, Problem> {
+        let file = |it: &Snapshot| SnapshotFile { name: it.name.clone(), size: 1, written: it.taken };
+        Ok(self.world().snapshots.iter().map(file).collect())
+    }
+
+    async fn get(&self, _: &Bucket, name: &str, key: &Credential) -> Result<Option<Vec<u8>>, Problem> {
+        let world = self.world();
+        world.admit_to_bucket(key).map(|()| world.bucket_objects.get(name).cloned())
+    }
+
+    async fn put(&self, _: &Bucket, name: &str, contents: Vec<u8>, key: &Credential) -> Result<(), Problem> {
+        let mut world = self.world();
+        world.admit_to_bucket(key).map(|()| _ = world.bucket_objects.insert(name.to_owned(), contents))
+    }
+}
+
+impl World {
+    fn admit_to_bucket(&self, key: &Credential) -> Result<(), Problem> {
+        let exists = self.resources(Kind::BucketKey).any(|it| it.id.0 == key.id);
+        exists.then_some(()).ok_or_else(|| Problem::new("no such key"))
+    }
+}
+
+#[async_trait]
+impl Nodes for Simulator {
+    async fn inspect(&self, node: &Target) -> Result<NodeFacts, NodeError> {
+        self.look(|world| {
+            world.connect(node)?;
+            let (machine, is_active) = (&world.machines[node.name.as_str()], world.is_active(&node.name));
+            let preparation = machine.preparation();
+            Ok(NodeFacts {
+                has_database: preparation == Preparation::Done
+                    && machine.database.is_some()
+                    && node.name.contains("server"),
+                rke2_version: (preparation == Preparation::Done).then(|| machine.version.to_string()),
+                preparation,
+                unit: match machine.unit {
+                    None => Unit::Stopped,
+                    Some(_) if is_active => Unit::Active,
+                    Some(_) if machine.is_running() && machine.has_arrived && machine.has_notified => Unit::Active,
+                    Some(_) => Unit::Starting { restarts: 0, rejection: machine.rejection.clone() },
+                },
+                needs_restart: machine.needs_restart && machine.unit.is_some(),
+                files: machine.files.iter().map(|(path, text)| (path.clone(), Digest::of(text))).collect(),
+                firewall: machine.firewall.clone(),
+                ca: world.ca(&node.name).map(Digest::of),
+                etcd_healthy: is_active && machine.is_server(),
+                now: world.now(),
+                certificates_expire: machine.certificates_expire,
+                finished_tasks: machine.finished_tasks.clone(),
+            })
+        })
+        .await
+    }
+
+    async fn inspect_cluster(&self, server: &Target, endpoint: SocketAddr) -> Result<Option<ClusterFacts>, NodeError> {
+        self.look(|world| {
+            let database = world.connect(server)?.database.filter(|_| world.is_active(&server.name));
+            Ok(database.map(|database| {
+                let node = |(name, node): (&String, &KubeNode)| {
+                    let is_member = world.clusters[database.cluster].members.contains(name);
+                    // A member that does not answer counts as no voter.
+                    let voter = is_member && !world.learners.contains(name) && world.is_active(name);
+                    (name.clone(), KubeNode { ready: world.is_active(name), voter, ..node.clone() })
+                };
+                let applied = |(path, text): (&String, &String)| {
+                    let name = path.strip_prefix("/var/lib/rancher/rke2/server/manifests/")?.strip_suffix(".yaml")?;
+                    (name.starts_with("user-") && !text.contains("kind: Unknown"))
+                        .then(|| (name.to_owned(), Digest::of(text)))
+                };
+                ClusterFacts {
+                    nodes: world.registered.iter().map(node).map(|(name, node)| (name.into(), node)).collect(),
+                    manifests: world.machines[server.name.as_str()].files.iter().filter_map(applied).collect(),
+                    endpoint_ca: world.server_at(endpoint.ip()).and_then(|holder| world.ca(holder)).map(Digest::of),
+                }
+            }))
+        })
+        .await
+    }
+
+    async fn perform(&self, node: &Target, task: &Task) -> Result<TaskState, NodeError> {
+        self.knock(node).await?;
+        let what = rke2w_core::plan::Action::OnNode { node: node.name.clone(), task: task.clone() }.verb();
+        let subject = match task {
+            Task::Drain { node, .. } | Task::Uncordon(node) | Task::RemoveMember(node) | Task::Forget(node) => node,
+            _ => &node.name,
+        };
+        self.change(format!("{what} {subject}"), |world| {
+            world.connect(node)?;
+            world.perform(&node.name, task)
+        })
+        .await
+    }
+
+    async fn survey(&self, server: &Target, _: Option<std::net::Ipv4Addr>) -> Result<Survey, NodeError> {
+        self.look(|world| world.connect(server).map(|_| Survey::default())).await
+    }
+
+    async fn list_snapshots(&self, server: &Target) -> Result<Vec<SnapshotFile>, NodeError> {
+        self.look(|world| world.connect(server).map(|_| Vec::new())).await
+    }
+
+    async fn offer_host_key(&self, node: &Target) -> Result<PublicKey, NodeError> {
+        self.on("offer", node, |machine| {
+            machine.offered_key.get_or_insert_with(|| SystemRandom.key_pair().unwrap().public).clone()
+        })
+        .await
+    }
+
+    async fn switch_host_key(&self, node: &Target, offered: &PublicKey) -> Result<(), NodeError> {
+        self.on("switch", node, |machine| {
+            assert_eq!(machine.offered_key.as_ref(), Some(offered));
+            machine.host_key = offered.clone();
+        })
+        .await
+    }
+
+    async fn resume_preparation(&self, node: &Target) -> Result<(), NodeError> {
+        self.on("resume", node, |machine| machine.failures = machine.failures.saturating_sub(1)).await
+    }
+
+    async fn push(&self, node: &Target, files: &[NodeFile], needs_restart: bool) -> Result<(), NodeError> {
+        self.on("push", node, |machine| {
+            let is_single_use = |key: &PublicKey| machine.user_data.contains(key.to_string().trim());
+            assert!(!node.login.host_keys.iter().any(is_single_use), "a secret is sent under a single-use host key");
+            let is_hidden = files.iter().any(|file| file.path.starts_with("/var/lib/rancher/"));
+            assert!(machine.preparation() == Preparation::Done || !is_hidden, "the data volume would hide these files");
+            machine.needs_restart |= needs_restart;
+            machine.files.extend(files.iter().map(|file| (file.path.clone(), file.contents.clone())));
+        })
+        .await
+    }
+
+    async fn load_firewall(&self, node: &Target, _: Guard) -> Result<(), NodeError> {
+        self.on("firewall", node, |machine| machine.firewall = Some(Digest::of(&machine.files[FIREWALL_RULES]))).await
+    }
+
+    async fn start(&self, node: &Target, role: Role) -> Result<(), NodeError> {
+        self.on("start", node, |machine| {
+            if std::mem::take(&mut machine.needs_restart) || machine.unit.is_none() {
+                (machine.unit, machine.rejection) = (Some((role, Instant::now())), None);
+                (machine.running_version, machine.has_arrived) = (machine.version, false);
+            }
+        })
+        .await?;
+        let world = self.world();
+        let is_joining =
+            |machine: &&Machine| matches!(machine.unit, Some((Role::Server, _))) && machine.database.is_none();
+        assert!(world.machines.values().filter(is_joining).count() <= 1, "etcd takes one learner at a time");
+        Ok(())
+    }
+
+    async fn read_kubeconfig(&self, server: &Target) -> Result<Secret, NodeError> {
+        self.look(|world| {
+            world.connect(server)?;
+            let config = serde_json::json!({
+                "clusters": [{ "name": "default", "cluster": {
+                    "server": "https://127.0.0.1:6443",
+                    "certificate-authority-data": BASE64_STANDARD.encode(world.ca(&server.name).unwrap()),
+                } }],
+                "users": [{ "name": "default", "user": { "client-key-data": "a2V5" } }],
+            });
+            Ok(Secret::new(serde_yaml::to_string(&config).unwrap()))
+        })
+        .await
+    }
+
+    async fn read_log(&self, node: &Target, log: Log) -> Result<String, NodeError> {
+        self.look(|world| world.connect(node).map(|_| format!("{log:?} log of {}", node.name))).await
+    }
+
+    async fn disconnect(&self) {}
+}

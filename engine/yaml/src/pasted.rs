@@ -1,0 +1,26 @@
+//! What a web page or a chat leaves in YAML that is copied from it. The parser's own complaint would
+//! be about a line that looks right.
+
+use crate::{Mistake, Position};
+
+const NO_BREAK_SPACE: char = '\u{a0}';
+
+/// The first such thing. In a block of text it may be meant, so this only explains a file that is refused.
+pub fn debris(text: &str) -> Option<Mistake> {
+    text.lines().zip(1..).find_map(|(text, line)| {
+        let at = |offset: usize| Position { line, column: text[..offset].chars().count() + 1 };
+        if text.starts_with("```") {
+            return Some(Mistake::new(at(0), "this line is Markdown's, not YAML's", "remove it, and its twin"));
+        }
+        let indent = text.len() - text.trim_start_matches([' ', '-']).len();
+        let after_key = text.find([':', '#']).filter(|end| text[*end..].starts_with(':')).map(|colon| colon + 1);
+        let offset =
+            [indent].into_iter().chain(after_key).find(|offset| text[*offset..].starts_with(NO_BREAK_SPACE))?;
+        Some(Mistake::new(at(offset), "there is a no-break space here", "replace each with a plain space"))
+    })
+}
+
+/// Whether a word processor has curled the quotes around a value, which makes them a part of it.
+pub fn has_curled_quotes(text: &str) -> bool {
+    text.starts_with(['“', '‘', '„']) && text.ends_with(['”', '’', '“'])
+}
