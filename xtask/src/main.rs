@@ -2,6 +2,8 @@
 
 mod components;
 mod kit;
+#[cfg(test)]
+mod layout;
 mod reference;
 mod sources;
 mod toolchain;
