@@ -19,15 +19,15 @@ pub struct Cluster {
     pub region: Option<String>,
     pub authorized_keys: Vec<PublicKey>,
     pub access: Access,
-    /// With none, the provider and the quota decide.
+    /// If unset, the provider and the project's quota decide whether security groups are used.
     pub security_groups: Option<bool>,
     pub network: Network,
     pub bastion: Option<Bastion>,
     pub load_balancers: LoadBalancers,
     pub snapshots: Snapshots,
-    /// With none, the state is kept beside the file.
+    /// If unset, the state is kept beside `cluster.yaml`.
     pub state: Option<super::StateBucket>,
-    /// For the add-ons, instead of one that rke2w makes.
+    /// The user's own credential for the add-ons, instead of one that rke2w makes.
     pub cloud_credential: Option<SuppliedCredential>,
     /// Further hosts that the provider may call.
     pub allow_hosts: Vec<String>,
@@ -35,14 +35,14 @@ pub struct Cluster {
     pub registries: Registries,
     pub egress: super::Egress,
     pub addons: AddonSettings,
-    /// Servers get no taint of rke2w's.
+    /// Whether rke2w leaves the servers untainted, so that ordinary pods can run there.
     pub workloads_on_servers: bool,
     pub timeouts: Timeouts,
     /// How many agents an upgrade takes out at a time.
     pub max_unavailable: u32,
-    /// No server and no data is deleted without a flag that says so.
+    /// Whether deleting a server or a data volume needs `--unprotect`.
     pub protect: bool,
-    /// Servers first. Each has the cluster's own settings folded in.
+    /// The pools of servers come first. Each pool already includes the top-level settings that it inherits.
     pub pools: Vec<Pool>,
     pub origin: Origin,
 }
@@ -62,11 +62,11 @@ pub struct Manifest {
     pub name: String,
     /// YAML, in one or more documents.
     pub contents: String,
-    /// Those that it names. With none, it goes to the cluster as it is.
+    /// The values that the manifest refers to as `${NAME}`. If unset, the manifest is not treated as a template.
     pub values: Option<super::rke2::template::Values>,
 }
 
-/// It shows no contents, yet a plan's digest must change with them.
+/// Shows a digest in place of the contents, which may be secret. A plan's digest must still change with them.
 impl fmt::Debug for Manifest {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let digest = crate::node::Digest::of(format!("{}{:?}", self.contents, self.values));
@@ -93,13 +93,13 @@ pub struct Timeouts {
 pub struct Pool {
     pub name: String,
     pub role: Role,
-    /// Where it stands in the file, such as `agents[0]`.
+    /// The pool's path in `cluster.yaml`, such as `agents[0]`.
     pub path: String,
     pub count: u32,
     pub flavor: String,
     pub image: Option<String>,
     pub rke2_version: Option<Rke2Version>,
-    /// With none, the image's usual one.
+    /// If unset, the image's usual account is used.
     pub system_user: Option<String>,
     pub zones: Zones,
     pub machine: MachineSettings,
@@ -108,11 +108,11 @@ pub struct Pool {
     pub labels: BTreeMap<String, String>,
     pub taints: Vec<Taint>,
     pub rke2_config: BTreeMap<String, Rke2Value>,
-    /// With none, rke2w's own.
+    /// If unset, the nodes get rke2w's default kubelet settings.
     pub kubelet_config: Option<Tree>,
-    /// Each is named after its handler in containerd.
+    /// The pool's RuntimeClasses. Each has the name of its handler in containerd.
     pub runtime_classes: Vec<String>,
-    /// Only when enabled.
+    /// Set only if `gpu.enabled` is true.
     pub gpu: Option<Gpu>,
     pub host: super::HostSettings,
     pub provider_options: Options,
@@ -123,9 +123,9 @@ pub struct Pool {
 pub enum Zones {
     /// The cloud chooses.
     Any,
-    /// In turn over all of the region's zones.
+    /// Round-robin over all of the region's zones.
     All,
-    /// In turn over these.
+    /// Round-robin over these zones.
     Named(Vec<String>),
 }
 
@@ -143,7 +143,7 @@ pub enum TaintEffect {
     NoExecute,
 }
 
-/// As the kubelet takes it: `key=value:Effect`, or `key:Effect`.
+/// Formats the taint as the kubelet takes it: `key=value:Effect`, or `key:Effect`.
 impl Display for Taint {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { key, value, effect } = self;
@@ -178,7 +178,7 @@ impl std::fmt::Display for Rke2Value {
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Gpu {
-    /// With none, the image has the driver already.
+    /// `None` means that the image has the driver already.
     pub driver: Option<Package>,
     pub toolkit: Package,
     pub runtime_class: String,
@@ -192,7 +192,7 @@ pub struct Package {
 }
 
 impl Cluster {
-    /// The pools of nodes, and the bastion's.
+    /// The pools of nodes, and the one-machine pool of a bastion that rke2w makes.
     pub fn machine_pools(&self) -> impl Iterator<Item = &Pool> {
         self.pools.iter().chain(match &self.bastion {
             Some(Bastion::Made(pool)) => Some(&**pool),
@@ -200,7 +200,7 @@ impl Cluster {
         })
     }
 
-    /// Kubernetes's range, unless the servers' `rke2_config` moves it.
+    /// The range of node ports: Kubernetes's default, unless `service-node-port-range` in `rke2_config` sets another.
     pub fn node_ports(&self) -> PortRange {
         let written = self.pools.iter().find_map(|pool| match pool.rke2_config.get("service-node-port-range")? {
             Rke2Value::Text(range) => range.split_once('-'),
@@ -222,7 +222,7 @@ impl Cluster {
 }
 
 impl Pool {
-    /// Those of its nodes in a new cluster. Replacements give the agents of a live one other numbers.
+    /// The IDs of the pool's nodes in a new cluster. In a live cluster, agents that were replaced have other numbers.
     pub fn node_ids(&self) -> impl Iterator<Item = NodeId> {
         (1..=self.count).map(|number| NodeId { pool: self.name.clone(), number })
     }

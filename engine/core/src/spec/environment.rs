@@ -8,16 +8,17 @@ use super::Depth;
 use super::reading::reader::{Field, Read};
 use crate::problem::Problem;
 
-/// Of all that a cluster's file names but manifests, with a file counted each time that it is named.
+/// The limit on the total size of the files that `cluster.yaml` names, except manifests. A file counts each time that
+/// it is named.
 const MAX_NAMED_BYTES: usize = 8 << 20;
-/// What a file counts for beside its text, so that empty ones are not free.
+/// Each file counts for this much on top of its text, so that the limit also bounds the number of empty files.
 const BYTES_PER_FILE: usize = 1 << 10;
 
-/// The user's computer.
+/// The files and environment variables of the user's computer.
 pub trait Environment {
     /// The text of a file of at most `limit` bytes, decoded by [`crate::text::decode`].
     fn read(&self, path: &Path, limit: u64) -> io::Result<String>;
-    /// What stands directly in `folder`, in any order. `None` means that it is not a folder.
+    /// The entries directly in `folder`, in any order. `None` means that it is not a folder.
     fn list(&self, folder: &Path) -> io::Result<Option<Vec<PathBuf>>>;
     fn variable(&self, name: &str) -> Option<String>;
     fn home(&self) -> Option<PathBuf>;
@@ -53,7 +54,7 @@ pub fn unreadable(path: &Path, error: &io::Error) -> Problem {
     crate::text::unreadable(path, error, "check the path; a relative one starts at the folder of the cluster's file")
 }
 
-/// The outside, as seen from the folder of the cluster's file.
+/// Reads the files that `cluster.yaml` names, relative to its folder and within a limit on their total size.
 pub struct Files<'a> {
     pub environment: &'a dyn Environment,
     folder: &'a Path,
@@ -72,11 +73,11 @@ impl<'a> Files<'a> {
         self.count(text.len()).map(|()| text)
     }
 
-    /// For what a file's text turns into, too.
+    /// Adds `bytes` to the total, and fails past the limit. Callers also count the values that they parse from a file.
     pub fn count(&self, bytes: usize) -> Read<()> {
         self.bytes_read.update(|read| read + bytes);
         if self.bytes_read() > MAX_NAMED_BYTES {
-            return Err(Problem::new(format!("the files that the cluster names pass {} MiB", MAX_NAMED_BYTES >> 20))
+            return Err(Problem::new(format!("the files that the cluster names exceed {} MiB", MAX_NAMED_BYTES >> 20))
                 .hint("name fewer or smaller ones; only manifests do not count"));
         }
         Ok(())
@@ -86,7 +87,7 @@ impl<'a> Files<'a> {
         self.bytes_read.get()
     }
 
-    /// A reader for a key that names files, which gives nothing where those are not needed.
+    /// Wraps the reader of a key that names files. At [`Depth::FileOnly`] the key is skipped and gets its default.
     pub fn follow<T: Default>(&self, reader: impl Fn(&Field, &Self) -> Read<T>) -> impl Fn(&Field) -> Read<T> {
         move |field| if self.depth == Depth::Whole { reader(field, self) } else { Ok(T::default()) }
     }
@@ -100,7 +101,7 @@ impl<'a> Files<'a> {
     }
 }
 
-/// One spelling for `./a/`, `a/.` and `a`.
+/// Drops `.` components, so that `./a/`, `a/.` and `a` have one spelling.
 pub fn tidy(path: &Path) -> PathBuf {
     path.components().filter(|part| *part != Component::CurDir).collect()
 }

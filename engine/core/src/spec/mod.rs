@@ -57,12 +57,12 @@ use crate::problem::{Findings, Problem};
 
 const MAX_FILE_BYTES: u64 = 1 << 20;
 
-/// How much a command needs.
+/// How much of the configuration a command needs to read.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Depth {
-    /// With the keys, manifests and other files that the cluster's file names.
+    /// `cluster.yaml`, and the keys, manifests and other files that it names.
     Whole,
-    /// Without them, so that a missing one never keeps a user from reaching or destroying a cluster.
+    /// Only `cluster.yaml`, so that a missing file never keeps a user from reaching or destroying a cluster.
     FileOnly,
 }
 

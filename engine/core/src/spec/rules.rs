@@ -1,4 +1,4 @@
-//! The checks that span several keys. Each holds back when a value that it needs was not read.
+//! The checks that span several keys. A check is skipped if a value that it needs could not be read.
 
 use itertools::Itertools;
 
@@ -11,7 +11,7 @@ use crate::problem::Problem;
 
 /// Kubernetes's own limit.
 pub const MAX_NODES: u32 = 5_000;
-/// A DNS label's 63, less room for a suffix.
+/// The 63 characters of a DNS label, less room for a suffix.
 const MAX_NODE_NAME: usize = 58;
 
 pub fn check(cluster: &Cluster, report: &Report) {
@@ -28,7 +28,7 @@ pub fn check(cluster: &Cluster, report: &Report) {
     if nodes > MAX_NODES {
         let problem = Problem::new(format!("the pools have {nodes} nodes, and Kubernetes supports {MAX_NODES}"));
         report.refuse("agents", problem.hint("lower the counts, or make several clusters"));
-        // So that nothing goes on to make them.
+        // An unread value makes `load` return no cluster, so no later stage builds that many nodes.
         report.mark_unread("agents");
     }
     network::check(&cluster.network, nodes, report);
@@ -42,7 +42,7 @@ fn check_public_network(cluster: &Cluster, report: &Report) {
     let api = (balancers.api == Some(true)).then(|| "load_balancers.api".to_owned());
     let ingress = balancers.ingress.as_ref().map(|_| "load_balancers.ingress".to_owned());
     for setting in floating.chain(api).chain(ingress).filter(|_| cluster.network.is_public()) {
-        let problem = Problem::new("this takes a private network, and the nodes are on a public one");
+        let problem = Problem::new("this setting needs a private network, and the nodes are on a public one");
         report.refuse(&setting, problem.hint("remove it, or remove `network.public`"));
     }
 }
@@ -69,12 +69,12 @@ fn check_ingress(cluster: &Cluster, agents: &[&Pool], report: &Report) {
             let problem = Problem::new("an empty list stands for all pools of agents");
             report.caution(pools, problem.hint("name some, or leave `pools` out"));
         } else if agents.iter().all(|pool| pool.count == 0 || !ingress.leads_to(pool)) {
-            let problem = Problem::new("these pools have no node, so the load balancer leads nowhere");
+            let problem = Problem::new("these pools have no node, so the load balancer has no targets");
             report.caution(pools, problem.hint("raise a `count`, or name another pool"));
         }
     }
     if matches!(ingress.floating_ip, FloatingIp::Existing(_)) && ingress.floating_ip == cluster.network.floating_ip {
-        let problem = Problem::new("the API has this floating IP").hint("an address leads to one place: use another");
+        let problem = Problem::new("the API already uses this floating IP").hint("give the ingress another one");
         report.refuse("load_balancers.ingress.floating_ip", problem);
     }
 }
@@ -102,7 +102,7 @@ fn check_quorum(servers: &[&Pool], report: &Report) {
     }
 }
 
-/// No node is Ready before a job on a server has installed Cilium.
+/// Refuses what would keep Cilium from being installed. A job on a server installs it, and no node is Ready before.
 fn check_bootstrap(servers: &Pool, report: &Report) {
     for (index, taint) in servers.taints.iter().enumerate() {
         let is_tolerated = matches!(
@@ -143,8 +143,8 @@ fn check_names(cluster: &Cluster, report: &Report) {
                 format!("the node name {node} has {} characters, and {MAX_NODE_NAME} is the most", node.len());
             refuse(message, "shorten the cluster's name or the pool's");
         }
-        if let Some(twin) = named.iter().take(index).find(|other| other.name == pool.name) {
-            refuse(format!("{} is also named `{}`", twin.path, pool.name), "give each pool its own name");
+        if let Some(earlier) = named.iter().take(index).find(|other| other.name == pool.name) {
+            refuse(format!("{} is also named `{}`", earlier.path, pool.name), "give each pool its own name");
         }
         if let Some((stem, number)) = pool.name.rsplit_once('-')
             && number.chars().all(|c| c.is_ascii_digit())

@@ -1,4 +1,4 @@
-//! The file's top-level keys.
+//! The top-level keys of `cluster.yaml`.
 
 use std::time::Duration;
 
@@ -22,7 +22,7 @@ const TIMEOUTS: Timeouts = Timeouts {
     drain: Duration::from_mins(10),
 };
 
-/// Where a key could not be read, the cluster has a stand-in, and the report has an error.
+/// Reads the top level. A key that cannot be read gets a dummy value in the cluster, and an error in the report.
 pub fn cluster(field: &Field, files: &Files) -> Read<Cluster> {
     field.table(|table| {
         let name = table.required("name", "demo", name).unwrap_or_default();

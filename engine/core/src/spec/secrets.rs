@@ -11,7 +11,7 @@ use crate::secret::Secret;
 
 const MAX_SECRET_BYTES: u64 = 64 << 10;
 
-/// A cluster's secrets, as read by a command that sends them. Offline there are none.
+/// The values of a cluster's secrets. Only a command that sends them reads them, so offline this is empty.
 #[derive(Debug, Clone, Default)]
 pub struct Secrets(Vec<(SecretSource, Secret)>);
 
@@ -30,7 +30,7 @@ impl Secrets {
         findings.checkpoint().map(|()| secrets)
     }
 
-    /// Adds the keys to the bucket that are at hand, the one for restores too.
+    /// Adds those S3 keys of the snapshot bucket that can be read, including the key for restores.
     pub fn add_bucket_keys(&mut self, cluster: &Cluster, environment: &dyn Environment) {
         let keys = cluster.snapshots.restore_key.iter().chain(cluster.snapshots.supplied_key());
         let sources = keys.flat_map(|key| [&key.id, &key.secret]);
@@ -50,7 +50,7 @@ pub enum SecretSource {
     File(PathBuf),
 }
 
-/// This goes into a plan's digest, which must not depend on the folder that rke2w is run in.
+/// This output goes into a plan's digest, which must not depend on the current folder. So a file shows only its name.
 impl std::fmt::Debug for SecretSource {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         match self {

@@ -11,7 +11,7 @@ use crate::problem::Problem;
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct StateBucket {
     pub bucket: UsersBucket,
-    /// With none, the bucket's top.
+    /// If unset, the state is at the top of the bucket.
     pub folder: Option<String>,
 }
 
@@ -27,7 +27,7 @@ fn s3(field: &Field, files: &Files) -> Read<Option<StateBucket>> {
         let endpoint = table.required("endpoint", "https://s3.example.com", endpoint);
         let name = table.required("bucket", "NAME", bucket);
         let (folder, region) = (table.optional("folder", folder), table.optional("region", text));
-        // Every command needs it, even one that reads no other file.
+        // Every command needs this CA to reach the state, so it is read even at `Depth::FileOnly`.
         let ca = table.optional("ca_file", |field| certificates(field, files));
         let path_style = table.optional("path_style", flag);
         let key = S3Key { id: id?, secret: secret? };
@@ -41,7 +41,8 @@ fn s3(field: &Field, files: &Files) -> Read<Option<StateBucket>> {
 fn endpoint(field: &Field) -> Read<url::Url> {
     let url = s3_service(field)?;
     if url.scheme() == "http" {
-        field.warn(Problem::new("anybody on the way could replace the state with another").hint("use `https://`"));
+        let problem = Problem::new("the endpoint is plain HTTP, so the state can be tampered with");
+        field.warn(problem.hint("use `https://`"));
     }
     Ok(url)
 }

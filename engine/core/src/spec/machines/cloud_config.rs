@@ -11,7 +11,7 @@ use crate::spec::reading::tree::{Tree, branch};
 use crate::spec::reading::values::{not_a, private_text};
 use crate::spec::reading::yaml::Value;
 
-/// Each with what to do instead.
+/// The cloud-init keys that rke2w manages, each with a hint on what to do instead.
 const OWNED_KEYS: [(&[&str], &str); 6] = [
     (
         &["hostname", "fqdn", "preserve_hostname", "prefer_fqdn_over_hostname", "manage_etc_hosts"],
@@ -23,24 +23,24 @@ const OWNED_KEYS: [(&[&str], &str); 6] = [
     (&["power_state"], "remove it: it would cut the node's preparation short"),
     (
         &["cloud_init_modules", "cloud_config_modules", "cloud_final_modules", "merge_how", "merge_type"],
-        "remove it: rke2w's own settings need cloud-init's usual course",
+        "remove it: rke2w's own settings need cloud-init's default modules and merging",
     ),
 ];
 const OWNED_FOLDERS: [&str; 3] = ["/etc/rke2w", "/usr/local/lib/rke2w", "/var/lib/rke2w"];
 const SIGNS_OF_A_SECRET: [&str; 5] = ["private key", "password", "passwd:", "secret", "token"];
 
-/// `packages` and `runcmd` are kept from cloud-init. The preparation sees to them, as it has the
-/// proxy, the volumes and a deadline, and can tell whose failure it was.
+/// `packages` and `runcmd` are not passed to cloud-init. rke2w's preparation script handles them, as it has the proxy,
+/// the volumes and a deadline, and can report which of them failed.
 #[derive(Clone, Default, PartialEq, Eq)]
 pub struct CloudConfig {
     /// As apt takes them: `NAME` or `NAME=VERSION`.
     pub packages: Vec<String>,
-    /// Each is text for `sh`.
+    /// The items of `runcmd`, each as a command line for `sh`.
     pub commands: Vec<String>,
     pub rest: Tree,
 }
 
-/// The values may be secret, yet a plan's digest must change with them.
+/// Shows a digest in place of the values, which may be secret. A plan's digest must still change with them.
 impl fmt::Debug for CloudConfig {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_list().entries(self.keys()).entry(&self.fingerprint()).finish()
@@ -54,7 +54,8 @@ impl CloudConfig {
         lifted.chain(self.rest.keys().map(String::as_str))
     }
 
-    /// Empty where there is nothing. The order of keys does not count, nor whether a pool or the cluster has one.
+    /// A digest of the settings, or an empty string if there are none. It does not depend on the order of keys, nor on
+    /// whether a key is set on the pool or at the top level.
     pub fn fingerprint(&self) -> String {
         let mut content = serde_json::json!([self.packages, self.commands, self.rest]);
         content.sort_all_objects();
@@ -70,7 +71,7 @@ impl CloudConfig {
     }
 }
 
-/// Lays `later` on `base`: maps merge, lists add up, and anything else replaces.
+/// Merges `later` into `base`: maps merge, lists are concatenated, and any other value replaces the old one.
 pub fn append(base: &mut Tree, later: Tree) {
     for (key, value) in later {
         match (base.entry(key).or_insert(Json::Null), value) {
@@ -103,12 +104,12 @@ pub(crate) fn read(field: &Field) -> Read<CloudConfig> {
 
 fn setting(key: &str, field: &Field) -> Read<Option<Json>> {
     if let Some((_, hint)) = OWNED_KEYS.iter().find(|(keys, _)| keys.contains(&key)) {
-        return Err(Problem::new(format!("rke2w must own `{key}`")).hint(hint));
+        return Err(Problem::new(format!("rke2w manages `{key}`")).hint(hint));
     }
     match key {
         _ if field.node.is_null() => Ok(None),
         "packages" | "runcmd" => Ok(None),
-        // Always lists, so that they add to ours.
+        // These are always made lists, so that they add to rke2w's own entries and do not replace them.
         "users" => Ok(Some(field.list(branch).into())),
         "write_files" => Ok(Some(field.list(file).into())),
         _ => branch(field).map(Some),
@@ -120,7 +121,7 @@ fn file(field: &Field) -> Read<Json> {
     let path = file.get("path").and_then(Json::as_str);
     let path = path.ok_or_else(|| Problem::new("`path` is missing").hint("write `{ path: PATH, content: TEXT }`"))?;
     match OWNED_FOLDERS.iter().find(|folder| std::path::Path::new(path).starts_with(folder)) {
-        Some(folder) => Err(Problem::new(format!("rke2w must own {folder}")).hint("choose another folder")),
+        Some(folder) => Err(Problem::new(format!("rke2w manages {folder}")).hint("choose another folder")),
         None => Ok(file),
     }
 }

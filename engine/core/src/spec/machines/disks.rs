@@ -8,12 +8,12 @@ use crate::problem::Problem;
 use crate::spec::reading::reader::{Field, Read};
 use crate::spec::reading::values::{gibibytes, not_a, text};
 
-/// Of volumes, and of partitions.
+/// The most data volumes, and the most partitions, that a pool may have.
 const MAX_DEVICES: usize = 16;
-/// That of an ext4 label.
+/// The length limit of an ext4 label.
 const MAX_NAME_LENGTH: usize = 16;
 const SMALLEST_ROOT_GIB: u32 = 4;
-/// A mount on, above or inside one of these would take the system or RKE2 from under our feet.
+/// A mount on, above or inside one of these folders would hide files that the system or RKE2 needs.
 const RESERVED_FOLDERS: [&str; 16] = [
     "/bin",
     "/boot",
@@ -37,14 +37,14 @@ const RESERVED_FOLDERS: [&str; 16] = [
 pub struct DataVolume {
     pub name: String,
     pub disk: Disk,
-    /// With none, it stays raw.
+    /// If unset, the volume stays a raw device.
     pub mount: Option<String>,
 }
 
 /// How the boot disk is shared out.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Partitions {
-    /// Where root ends, so it counts the image's boot partitions too.
+    /// Where the root partition ends, from the start of the disk. So it includes the image's boot partitions.
     pub root_gib: u32,
     pub extra: Vec<Partition>,
 }
@@ -52,14 +52,14 @@ pub struct Partitions {
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Partition {
     pub name: String,
-    /// Only the last may have none, and takes the rest.
+    /// Only the last partition may have no size, and then takes the rest of the disk.
     pub size_gib: Option<u32>,
-    /// With none, it stays raw.
+    /// If unset, the partition stays a raw device.
     pub mount: Option<String>,
 }
 
 impl Partitions {
-    /// As the state stores them.
+    /// The layout as the state stores it. A change to this text replaces the pool's nodes.
     pub fn build(&self) -> String {
         let extra = self.extra.iter().map(|Partition { name, size_gib, mount }| {
             format!(", {name}={}:{}", size_gib.unwrap_or_default(), mount.as_deref().unwrap_or_default())
@@ -74,7 +74,7 @@ impl Partitions {
 }
 
 impl DataVolume {
-    /// What only a new machine can change. Its size can grow under a running one.
+    /// The settings that only a new machine can change. The size is not among them, as a volume can grow in place.
     pub fn build(&self) -> String {
         format!("{}={}", self.name, self.mount.as_deref().unwrap_or_default())
     }
@@ -100,7 +100,7 @@ fn usage(mount: Option<&str>) -> String {
     mount.map_or_else(|| "raw".to_owned(), |folder| format!("at {folder}"))
 }
 
-/// Reads one pool's volumes and partitions, which share their names and folders.
+/// Reads one pool's volumes and partitions together, as names and mount points must be unique across both.
 #[derive(Default)]
 pub(crate) struct Disks {
     names: Vec<String>,
@@ -164,7 +164,7 @@ impl Disks {
         Ok(name)
     }
 
-    /// Of characters that need no escape in fstab or a systemd unit.
+    /// Reads a mount point. It may have only characters that need no escape in fstab or a systemd unit.
     fn folder(&mut self, field: &Field) -> Read<String> {
         let written = field.text()?;
         let folder = written.trim_end_matches('/');
@@ -196,6 +196,6 @@ fn check_count(field: &Field) -> Read<usize> {
 fn root_size(field: &Field) -> Read<u32> {
     match gibibytes(field)? {
         size @ SMALLEST_ROOT_GIB.. => Ok(size),
-        size => Err(Problem::new(format!("{size} GiB do not hold the system")).hint("give root 10 GiB or more")),
+        size => Err(Problem::new(format!("{size} GiB is too small for the system")).hint("give root 10 GiB or more")),
     }
 }

@@ -23,7 +23,7 @@ pub struct HostSettings {
 }
 
 impl HostSettings {
-    /// Those at the top level, which every pool starts from.
+    /// Reads the top-level settings, which every pool inherits.
     pub(crate) fn shared(table: &mut Table, files: &Files) -> Self {
         Self {
             image_prebuilt: table.or_default("image_prebuilt", flag),
@@ -47,8 +47,7 @@ impl HostSettings {
             data_volumes: table.or_default("data_volumes", |field| disks.volumes(field)),
             partitions: table.optional("partitions", |field| match cloud_config.rest.contains_key("growpart") {
                 true => {
-                    Err(Problem::new("with partitions, rke2w must own `growpart`")
-                        .hint("remove it from `cloud_config`"))
+                    Err(Problem::new("with partitions, rke2w manages `growpart`").hint("remove it from `cloud_config`"))
                 }
                 false => disks.partitions(field),
             }),
@@ -87,7 +86,7 @@ fn containerd_template(field: &Field, files: &Files) -> Read<Option<String>> {
     let is_older = |line: &str| line.split_whitespace().collect::<String>() == "version=2";
     if text.trim().is_empty() || text.lines().any(is_older) {
         return Err(Problem::new(format!(
-            "{} is no template for version 3 of containerd's configuration",
+            "{} is not a template for version 3 of containerd's configuration",
             path.display()
         ))
         .hint("start it with `{{ template \"base\" . }}`, and add your own tables below"));

@@ -1,4 +1,5 @@
-//! The keys that tell the cloud more about a pool's machines than what they boot.
+//! The keys about a pool's machines in the cloud: placement, floating IPs, security groups, key pair, tags and
+//! metadata.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -8,16 +9,16 @@ use crate::spec::reading::values::{choice, flag, text};
 
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct MachineSettings {
-    /// With none, the machines are in no group.
+    /// If unset, the machines are in no placement group.
     pub placement: Option<Placement>,
     /// Each machine has a floating IP of its own.
     pub floating_ips: bool,
-    /// Names or IDs of groups that exist.
+    /// The names or IDs of the user's own security groups.
     pub security_groups: Vec<String>,
     pub marks: Marks,
 }
 
-/// What can be set for the whole cluster too.
+/// The machine settings that can also be set at the top level, for all pools.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Marks {
     pub key_pair: Option<String>,

@@ -12,9 +12,9 @@ use crate::spec::rke2::{labels, rke2_config};
 use crate::spec::rules::MAX_NODES;
 use crate::spec::{Gpu, Package, Pool, Rke2Version, Zones};
 
-/// For each role.
+/// The most pools that each role may have.
 const MAX_POOLS: usize = 200;
-/// For each role, of the copies that its pools get of the top-level settings.
+/// Each pool gets a copy of the top-level settings. This limits the total size of the copies, for each role.
 const MAX_INHERITED_BYTES: usize = 8 << 20;
 pub const GPU_DRIVER: &str = "nvidia-driver-580";
 const GPU_TOOLKIT: &str = "nvidia-container-toolkit";
@@ -33,7 +33,7 @@ pub struct Shared<'a> {
     pub kubelet_config: Option<Tree>,
     pub provider_options: Options,
     pub marks: machine::Marks,
-    /// Of all of these, with the files that they name.
+    /// The size of these settings, including the files that they name.
     pub bytes: usize,
 }
 
@@ -44,7 +44,7 @@ pub fn pools(role: Role, shared: &Shared) -> impl Fn(&Field) -> Read<Vec<Pool>> 
         }
         Value::List(items) if items.len() * shared.bytes > MAX_INHERITED_BYTES => {
             let limit = MAX_INHERITED_BYTES >> 20;
-            Err(Problem::new(format!("the pools' copies of the top-level settings pass {limit} MiB"))
+            Err(Problem::new(format!("the pools' copies of the top-level settings exceed {limit} MiB"))
                 .hint("move large settings to the pools that need them"))
         }
         _ => Ok(field.list(|item| pool(item, role, shared))),
@@ -81,7 +81,7 @@ fn pool(field: &Field, role: Role, shared: &Shared) -> Read<Pool> {
     })
 }
 
-/// One machine that is no node, with only the keys that choose what it boots.
+/// Reads a single machine that is not a node, such as the bastion. It has only the keys that choose what it boots.
 pub fn lone_machine(table: &mut Table, name: &str, shared: &Shared) -> Pool {
     Pool {
         role: Role::Agent,
@@ -121,14 +121,14 @@ pub fn system_user(field: &Field) -> Read<String> {
 
 pub fn kubelet_config(field: &Field) -> Read<Tree> {
     let mut config = tree(field)?;
-    // A whole file is often pasted here.
+    // Users often paste a complete KubeletConfiguration here, with its `apiVersion` and `kind`.
     for (key, ours) in KUBELET_HEAD {
         if config.remove(key).is_some_and(|written| written != ours) {
             return Err(Problem::new(format!("the kubelet reads only `{key}: {ours}`")).hint(format!("remove `{key}`")));
         }
     }
     if config.contains_key("providerID") {
-        return Err(Problem::new("`providerID` is rke2w's to decide").hint("remove it: each node gets its machine's"));
+        return Err(Problem::new("`providerID` is managed by rke2w").hint("remove it: each node gets its machine's ID"));
     }
     // The kubelet skips a key that it does not know, and its own are all in camel case.
     match config.keys().find(|key| key.contains(['-', '_'])) {
@@ -152,7 +152,7 @@ fn zones(field: &Field) -> Read<Zones> {
         [] => Ok(Zones::Any),
         [only] if only == "all" => Ok(Zones::All),
         _ if names.iter().any(|name| name == "all") => {
-            Err(Problem::new("`all` stands beside other zones").hint("write `zones: all`, or list only names"))
+            Err(Problem::new("`all` is listed with other zones").hint("write `zones: all`, or list only names"))
         }
         _ => Ok(Zones::Named(names)),
     }

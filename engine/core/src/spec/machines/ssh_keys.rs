@@ -13,7 +13,7 @@ const MAX_FILE_BYTES: u64 = 256 << 10;
 const KEY_TYPES: [&str; 3] = ["ssh-", "ecdsa-", "sk-"];
 /// What PEM, OpenSSH's own format and PuTTY put at the start of a private key.
 const PRIVATE_MARKS: [&str; 2] = ["PRIVATE KEY--", "PuTTY-User-Key-File"];
-/// As PuTTYgen and OpenSSL save a public key, each with `ssh-keygen`'s name for it.
+/// The headers of public keys that PuTTYgen and OpenSSL save, each with `ssh-keygen`'s name for the format.
 const OTHER_FORMATS: [(&str, &str); 3] =
     [("BEGIN SSH2 PUBLIC KEY", "RFC4716"), ("BEGIN PUBLIC KEY", "PKCS8"), ("BEGIN RSA PUBLIC KEY", "PEM")];
 
@@ -24,7 +24,7 @@ pub fn authorized_keys(field: &Field, files: &Files) -> Read<Vec<PublicKey>> {
 fn inline_or_file(field: &Field, files: &Files) -> Read<Vec<PublicKey>> {
     let text = field.private_text()?.trim();
     let has_type = text.contains(' ') && KEY_TYPES.iter().any(|prefix| text.starts_with(prefix));
-    // A key's base64 starts with the zeros of a length.
+    // A key starts with a length, whose leading zeros are `AAAA` in base64.
     if has_type || text.contains("AAAA") || text.contains('\n') {
         return public_keys(text, "this");
     }
@@ -49,7 +49,7 @@ pub fn public_keys(text: &str, source: &str) -> Read<Vec<PublicKey>> {
     let hint = "a key is one line such as `ssh-ed25519 AAAA… comment`, as in a `.pub` file, with no options before it";
     let lines = (1..).zip(text.lines().map(str::trim)).filter(|(_, line)| !line.is_empty() && !line.starts_with('#'));
     let keys = lines.map(|(number, line)| {
-        // sshd takes any blanks between the fields.
+        // sshd accepts any whitespace between the fields.
         line.split_whitespace().join(" ").parse().map_err(|_| {
             let place =
                 if text.trim().contains('\n') { format!("line {number} of {source}") } else { source.to_owned() };

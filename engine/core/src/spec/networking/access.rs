@@ -34,9 +34,9 @@ pub enum Peer {
 /// A security group that other machines join to reach the cluster.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub enum ClientGroup {
-    /// SSH and the API.
+    /// Its machines may reach SSH and the Kubernetes API.
     Admin,
-    /// All ports of one role.
+    /// Its machines may reach all ports of the nodes of this role.
     Of(Role),
 }
 
@@ -97,7 +97,7 @@ fn client_groups(field: &Field) -> Read<Vec<ClientGroup>> {
     Ok(field.list(|item| choice(item, &CLIENT_GROUPS)).into_iter().unique().collect())
 }
 
-/// `None` means that an error was noted.
+/// Reads one item of `access.rules`. `None` means that an error has been reported.
 fn rule(field: &Field) -> Read<Option<AccessRule>> {
     type Protocol = Option<fn(PortRange) -> Traffic>;
     const PROTOCOLS: [(&str, Protocol); 3] = [("tcp", Some(Traffic::Tcp)), ("udp", Some(Traffic::Udp)), ("icmp", None)];

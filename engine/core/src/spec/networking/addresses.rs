@@ -1,4 +1,4 @@
-//! `network.addresses` and its companions: for a network where nothing hands out addresses.
+//! `network.addresses` and its related keys: static addresses, for a network where the cloud assigns none.
 
 use std::fmt::{self, Display};
 use std::net::Ipv4Addr;
@@ -19,7 +19,7 @@ pub struct StaticAddresses {
     pub addressing: Addressing,
 }
 
-/// With both ends.
+/// A range of addresses that includes both ends.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct AddressRange {
     pub first: Ipv4Addr,
@@ -42,7 +42,7 @@ impl Display for AddressRange {
     }
 }
 
-/// None unless all that they need is there. `check` says what is not.
+/// Returns `None` unless the subnet, the ranges, the gateway and the DNS servers are all set. `check` reports that.
 pub fn read(table: &mut Table, lan: &Lan, dns_servers: Option<Vec<Ipv4Addr>>) -> Option<StaticAddresses> {
     let ranges = table.optional("addresses", list_of(range));
     let gateway = table.optional("gateway", address);
@@ -86,7 +86,7 @@ pub fn check(network: &Network, report: &Report) {
         let parts = ["addresses", "gateway", "dns_servers", "existing"].map(|key| format!("network.{key}"));
         if !report.is_written("network.addresses") {
             for path in ["network.gateway", "network.search_domains"].into_iter().filter(|it| report.is_written(it)) {
-                refuse(path, "this goes with `network.addresses` alone".to_owned(), "remove it, or set that too");
+                refuse(path, "this key needs `network.addresses`".to_owned(), "remove it, or set that too");
             }
         } else if parts.iter().all(|path| report.is_read(path)) {
             let cause = "static addresses need their subnet, a `gateway` and `dns_servers`".to_owned();
@@ -98,7 +98,7 @@ pub fn check(network: &Network, report: &Report) {
     let others = [("network.gateway", addressing.gateway)].into_iter().chain(network.vip.map(|it| ("network.vip", it)));
     let is_host = |it: &Ipv4Addr| subnet.contains(it) && ![subnet.network(), subnet.broadcast()].contains(it);
     for (path, stray) in hosts().chain(others).filter(|(_, address)| !is_host(address)) {
-        refuse(path, format!("{stray} is no address for a machine in {subnet}"), "choose one inside the subnet");
+        refuse(path, format!("{stray} is not a host address in {subnet}"), "choose one inside the subnet");
     }
     let cause = || format!("{} is the gateway's address", addressing.gateway);
     if ranges.iter().any(|range| range.contains(addressing.gateway)) {

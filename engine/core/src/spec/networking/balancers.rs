@@ -17,7 +17,7 @@ const HEALTH_CHECK: HealthCheck = HealthCheck { interval_seconds: 5, timeout_sec
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct LoadBalancers {
-    /// With none, the provider decides.
+    /// Whether the API has a load balancer. If unset, the provider decides.
     pub api: Option<bool>,
     pub api_tuning: Tuning,
     pub ingress: Option<Ingress>,
@@ -25,12 +25,12 @@ pub struct LoadBalancers {
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Ingress {
-    /// The agents' ports for 80 and 443.
+    /// The agents' ports that the load balancer forwards 80 and 443 to.
     pub http_port: u16,
     pub https_port: u16,
-    /// With none, all of agents.
+    /// The agent pools that take the traffic. Empty means all of them.
     pub pools: Vec<String>,
-    /// With none, anybody.
+    /// The ranges that may connect. Empty means anybody.
     pub allow: Vec<Ipv4Net>,
     pub proxy_protocol: bool,
     pub floating_ip: FloatingIp,
@@ -94,7 +94,7 @@ pub fn read(field: &Field) -> Read<LoadBalancers> {
     })
 }
 
-/// `false`, `true` for the usual settings, or the keys that differ from those.
+/// Reads a setting that is `false`, `true` for the defaults, or a table of the keys that differ from the defaults.
 fn switch<T>(field: &Field, usual: T, keys: fn(&mut Table, T) -> T) -> Read<Option<T>> {
     match field.node.entries() {
         Some(_) => field.table(|table| Some(keys(table, usual))),
@@ -145,7 +145,9 @@ fn health_check(field: &Field) -> Read<HealthCheck> {
         }
     })?;
     if check.timeout_seconds > check.interval_seconds {
-        return Err(Problem::new("a check could outlast its interval").hint("lower `timeout`, or raise `interval`"));
+        return Err(
+            Problem::new("the timeout is longer than the interval").hint("lower `timeout`, or raise `interval`")
+        );
     }
     Ok(check)
 }

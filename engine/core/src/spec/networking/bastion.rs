@@ -12,7 +12,7 @@ use crate::spec::reading::values::{not_a, number};
 #[derive(Debug, Clone)]
 pub enum Bastion {
     Users(UsersBastion),
-    /// The one machine that rke2w makes for it.
+    /// A bastion that rke2w makes, described as a pool of one machine.
     Made(Box<Pool>),
 }
 
@@ -52,7 +52,7 @@ fn user(field: &Field) -> Read<String> {
     }
 }
 
-/// Whether OpenSSH's configuration takes it as one word, and never as an option.
+/// Whether OpenSSH's configuration reads `word` as a single word, and never as an option.
 fn is_plain(word: &str) -> bool {
     !word.starts_with('-') && word.chars().all(|c| c.is_ascii_alphanumeric() || ".-_".contains(c))
 }

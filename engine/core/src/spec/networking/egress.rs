@@ -1,4 +1,4 @@
-//! `proxy` and `mirror`: how nodes get what they download, where they cannot simply go out.
+//! `proxy` and `mirror`: how nodes download software where they have no direct access to the internet.
 
 use itertools::Itertools;
 use url::Url;
@@ -12,7 +12,7 @@ use crate::spec::reading::values::{flag, not_a};
 use crate::spec::rke2::registries::certificates;
 use crate::spec::{SecretSource, Secrets};
 
-/// They all go into one variable, of which Linux takes 128 KiB.
+/// All entries of `no_proxy` go into one environment variable, which Linux limits to 128 KiB.
 const MAX_NO_PROXY_BYTES: usize = 32 << 10;
 
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -23,7 +23,7 @@ pub struct Egress {
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Proxy {
-    /// To be read through [`proxy_url`].
+    /// Pass the secret's value through [`proxy_url`] before using it.
     pub url: SecretSource,
     /// The user's own entries.
     pub no_proxy: Vec<String>,
@@ -32,13 +32,13 @@ pub struct Proxy {
 /// The URLs hold no login or quote, and do not end in a slash.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Mirrors {
-    /// With a folder for each version, as on GitHub.
+    /// The URL of RKE2's releases, with a folder for each version as on GitHub.
     pub rke2: Option<String>,
-    /// RKE2's image archives come from there too.
+    /// Whether RKE2's image archives come from the `rke2` mirror too.
     pub images: bool,
     /// A Helm repository, or an `oci://` folder.
     pub charts: Option<String>,
-    /// PEM.
+    /// The CA certificates to trust for the mirrors, in PEM.
     pub ca: Option<String>,
 }
 
@@ -57,7 +57,7 @@ impl Egress {
         }
     }
 
-    /// Whether a node can download nothing before the push has told it how.
+    /// Whether a new node must wait with its downloads until rke2w has pushed these settings to it over SSH.
     pub fn precedes_downloads(&self) -> bool {
         self.proxy.is_some() || self.mirror.rke2.is_some()
     }
@@ -78,19 +78,20 @@ impl Egress {
         self.proxy.iter().map(|proxy| &proxy.url)
     }
 
-    /// What is wrong with a URL that a variable or a file gave.
+    /// Checks a proxy URL that comes from a variable or a file, and so was unknown when `cluster.yaml` was read.
     pub(crate) fn check(&self, secrets: &Secrets) -> Result<(), Problem> {
         let mut urls = self.secrets().filter_map(|source| secrets.get(source));
         urls.try_for_each(|url| proxy_url(url).map(drop).map_err(|problem| problem.during("proxy.url")))
     }
 }
 
-/// The one spelling that curl, apt, Go, systemd and the shell all read alike. A bad URL is not quoted.
+/// Normalises a proxy URL to a form that curl, apt, Go, systemd and the shell all read alike. The error does not quote
+/// a bad URL, which may hold a password.
 pub fn proxy_url(written: &Secret) -> Result<Secret, Problem> {
     let is_escape = |rest: &str| rest.bytes().take(2).filter(u8::is_ascii_hexdigit).count() == 2;
     let url = Url::parse(written.expose().trim()).ok().filter(|url| {
         matches!(url.scheme(), "http" | "https")
-            // The parser drops these, also from a password.
+            // The URL parser silently drops these characters, even from a password.
             && !written.expose().trim().contains(['\t', '\n', '\r'])
             && (url.path(), url.query(), url.fragment()) == ("/", None, None)
             && url.authority().split('%').skip(1).all(is_escape)
@@ -99,9 +100,9 @@ pub fn proxy_url(written: &Secret) -> Result<Secret, Problem> {
         Problem::new("this is not a proxy's URL")
             .hint("write `http://HOST:PORT` or `http://USER:PASSWORD@HOST:PORT`, with `/?#%\\` in a password as %2F, %3F, %23, %25, %5C")
     })?;
-    // So that it is masked where a log has it alone.
+    // Registers the password as a secret, so that it is also masked where a log shows it without the URL.
     let _ = url.password().map(Secret::new);
-    // With no port, curl would take 1080.
+    // The port is always written out, as curl would default to 1080.
     let port = url.port_or_known_default().filter(|_| url.port().is_none()).map(|port| format!(":{port}"));
     Ok(Secret::new(format!("{}://{}{}", url.scheme(), url.authority().replace('\'', "%27"), port.unwrap_or_default())))
 }
@@ -118,7 +119,7 @@ fn proxy(field: &Field, files: &Files) -> Read<Option<Proxy>> {
     proxy.map_err(|problem| problem.hint("write it as `{ url: http://HOST:3128 }`"))
 }
 
-/// A list, or entries between commas as in the variable.
+/// Reads a list, or comma-separated entries as in the variable `NO_PROXY`.
 fn no_proxy(field: &Field) -> Read<Vec<String>> {
     let entry = |text: &str| {
         let is_plain = text.chars().all(|c| c.is_ascii_alphanumeric() || "-._:".contains(c));
@@ -132,7 +133,7 @@ fn no_proxy(field: &Field) -> Read<Vec<String>> {
     let entries: Vec<String> = field.list::<Vec<_>>(entries).concat();
     match entries.iter().map(String::len).sum::<usize>() {
         ..=MAX_NO_PROXY_BYTES => Ok(entries),
-        _ => Err(Problem::new(format!("the entries pass {} KiB", MAX_NO_PROXY_BYTES >> 10))
+        _ => Err(Problem::new(format!("the entries exceed {} KiB", MAX_NO_PROXY_BYTES >> 10))
             .hint("name whole domains and networks")),
     }
 }
@@ -151,7 +152,8 @@ fn mirrors(field: &Field, files: &Files) -> Read<Mirrors> {
     Ok(mirrors)
 }
 
-/// Plain HTTP is refused, as the checksums come the same way. A bad URL may hold a password, so it is not quoted.
+/// Plain HTTP is refused, as the checksums come from the mirror too. A bad URL may hold a password, so it is not
+/// quoted.
 fn mirror_url(field: &Field, schemes: &[&str]) -> Read<String> {
     let url = Url::parse(field.private_text()?.trim()).ok().filter(|url| {
         schemes.contains(&url.scheme())

@@ -16,14 +16,14 @@ use crate::spec::reading::values::{flag, not_a, text};
 const SUBNET: Ipv4Net = Ipv4Net::new_assert(Ipv4Addr::new(192, 168, 42, 0), 24);
 const POD_CIDR: Ipv4Net = Ipv4Net::new_assert(Ipv4Addr::new(10, 42, 0, 0), 16);
 const SERVICE_CIDR: Ipv4Net = Ipv4Net::new_assert(Ipv4Addr::new(10, 43, 0, 0), 16);
-/// "This network", loopback, link-local, and multicast with all above it.
+/// The reserved ranges: "this network", loopback, link-local, and multicast with everything above it.
 const UNUSABLE: [Ipv4Net; 4] = [
     Ipv4Net::new_assert(Ipv4Addr::UNSPECIFIED, 8),
     Ipv4Net::new_assert(Ipv4Addr::new(127, 0, 0, 0), 8),
     Ipv4Net::new_assert(Ipv4Addr::new(169, 254, 0, 0), 16),
     Ipv4Net::new_assert(Ipv4Addr::new(224, 0, 0, 0), 3),
 ];
-/// Each of the cluster's networks must reach `.10`: the first node's address, or the cluster's DNS.
+/// Each of the cluster's ranges must include `.10`, which is the first node's address or that of the cluster's DNS.
 const PREFIX_LENGTHS: RangeInclusive<u8> = 8..=28;
 const VIP_OFFSET: u32 = 4;
 const FIRST_DYNAMIC: u32 = 10;
@@ -33,9 +33,9 @@ const POD_PREFIX_OF_A_NODE: u8 = 24;
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Network {
     pub lan: Lan,
-    /// Those that rke2w may give to machines on an existing network.
+    /// The static addresses that rke2w may give to machines on an existing network.
     pub addresses: Option<StaticAddresses>,
-    /// The servers' shared address. With none, the cloud chooses.
+    /// The servers' shared address. If unset, the cloud chooses it.
     pub vip: Option<Ipv4Addr>,
     pub floating_ip: FloatingIp,
     /// The name or ID of the network that public addresses come from.
@@ -52,7 +52,7 @@ pub enum Lan {
         dns_servers: Option<Vec<Ipv4Addr>>,
     },
     Existing(NetworkReference),
-    /// By its name, or else the provider's.
+    /// A public network, by its name. `None` means the provider's default one.
     Public(Option<String>),
 }
 
@@ -150,7 +150,7 @@ pub fn floating_ip(field: &Field) -> Read<FloatingIp> {
 
 /// Checks the networks against each other, and that they have room for `nodes`.
 pub fn check(network: &Network, nodes: u32, report: &Report) {
-    refuse_idle_keys(network, report);
+    refuse_ineffective_keys(network, report);
     addresses::check(network, report);
     let Network { pod_cidr, service_cidr, .. } = *network;
     let subnet = network.own_subnet().filter(|_| report.is_read("network.subnet"));
@@ -181,7 +181,7 @@ pub fn check(network: &Network, nodes: u32, report: &Report) {
         let room = dynamic.saturating_sub(DHCP_ADDRESSES);
         if nodes > room {
             let problem = Problem::new(format!("{subnet} has room for {room} nodes, and the pools have {nodes}"));
-            // The broadcast address is the one more.
+            // The extra 1 is the broadcast address.
             let prefix = 32 - bits_for(FIRST_DYNAMIC + DHCP_ADDRESSES + nodes + 1);
             let hint = larger("network.subnet", subnet, prefix) + ": nodes start at .10, and DHCP takes 2";
             report.refuse("network.subnet", problem.hint(hint));
@@ -196,7 +196,7 @@ pub fn check(network: &Network, nodes: u32, report: &Report) {
     }
 }
 
-/// A private range of that size which overlaps none of `others`: the one around `near`, or a later one.
+/// Suggests a private range of length `prefix` that overlaps none of `others`: the one around `near`, or a later one.
 fn free_range(near: Ipv4Net, prefix: u32, others: &[Ipv4Net]) -> Option<Ipv4Net> {
     let sized = |first| Ipv4Net::new(first, u8::try_from(prefix).ok()?).ok().map(|range| range.trunc());
     let next = |range: &Ipv4Net| sized(range.broadcast().to_bits().checked_add(1)?.into());
@@ -209,11 +209,11 @@ fn bits_for(count: u32) -> u32 {
     count.next_power_of_two().ilog2()
 }
 
-/// The keys that could have no effect on the chosen kind of network.
-fn refuse_idle_keys(network: &Network, report: &Report) {
+/// Refuses the keys that would have no effect on the chosen kind of network.
+fn refuse_ineffective_keys(network: &Network, report: &Report) {
     let (idle, cause): (&[&str], _) = match network.lan {
         Lan::Own { .. } => return,
-        Lan::Existing(_) if report.is_written("network.addresses") => (&["subnet"], "this is `existing.subnet` here"),
+        Lan::Existing(_) if report.is_written("network.addresses") => (&["subnet"], "use `existing.subnet` instead"),
         Lan::Existing(_) => (&["subnet", "dns_servers"], "rke2w changes nothing of an existing network"),
         Lan::Public(_) => (
             &["subnet", "dns_servers", "existing", "vip", "external", "floating_ip"],

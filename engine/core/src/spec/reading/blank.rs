@@ -1,4 +1,4 @@
-//! The mark that `rke2w import` leaves where it has no value. No setting takes it for one.
+//! The placeholder that `rke2w import` writes where it has no value. Every setting refuses it.
 
 use crate::problem::{Problem, ProblemKind};
 
@@ -9,13 +9,13 @@ pub fn mark(reason: &str) -> String {
     format!("{OPENING}{}{CLOSING}", reason.replace(char::is_control, " "))
 }
 
-/// Why this text is a blank, if it is one.
+/// The reason that a placeholder gives, or `None` if `text` is not a placeholder.
 pub fn reason(text: &str) -> Option<&str> {
     text.strip_prefix(OPENING)?.strip_suffix(CLOSING)
 }
 
 pub(crate) fn refusal(reason: &str) -> Problem {
     Problem::new(format!("this is still to fill in: {reason}"))
-        .hint("put the value in the place of this blank, or deal with its cause and remove it")
+        .hint("replace this placeholder with the value, or fix its cause and remove it")
         .of_kind(ProblemKind::UnfilledBlank)
 }

@@ -27,7 +27,8 @@ pub fn json_schema() -> Value {
 
 struct Writer<'a> {
     survey: &'a Survey,
-    /// Objects, by their path. A list names its item twice, so they are not written in place.
+    /// The schemas of objects, by path. A list's schema uses its item's twice, so objects are referenced and not
+    /// inlined.
     definitions: Map<String, Value>,
 }
 
@@ -68,7 +69,8 @@ impl Writer<'_> {
         json!({ "$ref": format!("#/definitions/{name}") })
     }
 
-    /// A table's keys may depend on what it holds. It admits those of any case, and requires those of every case.
+    /// The schema of a map or a table. A table may have variants with different keys: the schema allows the keys of any
+    /// variant, and requires those that all variants require.
     fn object(&mut self, path: &str) -> Value {
         let mut described = IndexMap::new();
         let mut always_required: Option<Vec<&str>> = None;
@@ -102,13 +104,13 @@ impl Writer<'_> {
     }
 }
 
-/// An empty value counts as left out, wherever it stands.
+/// Also allows an empty value, which counts as left out wherever it stands.
 fn any_of(mut alternatives: Vec<Value>) -> Value {
     alternatives.push(json!({ "$ref": "#/definitions/empty" }));
     json!({ "anyOf": alternatives })
 }
 
-/// JSON Schema's patterns have no switch for this.
+/// Matches `words` in upper or lower case. JSON Schema's patterns have no flag for that.
 fn in_any_case(words: &[&str]) -> Value {
     let either = |c: char| match c.is_ascii_alphabetic() {
         true => format!("[{}{}]", c.to_ascii_lowercase(), c.to_ascii_uppercase()),
@@ -132,7 +134,7 @@ pub fn descriptions() -> impl Iterator<Item = (&'static str, &'static str)> {
     entries.flat_map(|(patterns, text)| patterns.split(' ').map(move |pattern| (pattern, text)))
 }
 
-/// The first of those that fits the key at `path`.
+/// The first pattern of `descriptions.txt` that matches the key at `path`, with its text.
 pub fn description(path: &str) -> Option<(&'static str, &'static str)> {
     let name = name_of(path);
     descriptions().find(|(pattern, _)| pattern.strip_prefix('*').map_or(name == *pattern, |end| name.ends_with(end)))

@@ -1,4 +1,4 @@
-//! Where in the file each setting stands, for problems that are found later.
+//! The position of each setting in `cluster.yaml`, for problems that are found after it has been read.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -15,7 +15,7 @@ const INHERITED: [&str; 7] =
 pub struct Origin {
     pub(crate) file: String,
     pub(crate) positions: Arc<Positions>,
-    /// Each cut off before anything that may be a secret.
+    /// The file's lines, each cut off before anything that may be a secret.
     pub(crate) lines: Arc<[String]>,
 }
 
@@ -44,7 +44,7 @@ impl Positions {
     }
 }
 
-/// `a[0].b`, `a[0]`, `a`.
+/// A path and its ancestors, such as `a[0].b`, `a[0]` and `a`.
 pub fn lineage(path: &str) -> impl Iterator<Item = &str> {
     std::iter::successors(Some(path), |path| path.rsplit_once(['.', '[']).map(|(parent, _)| parent))
 }

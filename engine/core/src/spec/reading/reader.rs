@@ -1,5 +1,5 @@
-//! The words that the schema is written in. A reader is a function from a [`Field`] to a value.
-//! When one fails, its problem is noted at the field's place, and reading goes on.
+//! The building blocks of the schema. A reader is a function from a [`Field`] to a value. When a reader fails, its
+//! problem is reported at the field's position, and reading goes on.
 
 use std::collections::BTreeMap;
 
@@ -15,9 +15,9 @@ use crate::problem::{Problem, nearest};
 
 /// Longer text is more likely a pasted secret than a name.
 const MAX_TEXT_BYTES: usize = 1024;
-/// A setting with a longer path goes by that of the one around it, as each value keeps a copy.
+/// Each field keeps a copy of its path, so a field with a longer path than this uses its parent's.
 const MAX_PATH_BYTES: usize = 128;
-/// Of the top-level keys that only hold anchors.
+/// Top-level keys with this prefix are ignored, and exist only to hold YAML anchors.
 pub const ANCHORS_PREFIX: &str = "x-";
 
 pub type Read<T> = Result<T, Problem>;
@@ -28,7 +28,7 @@ pub struct Field<'a> {
     pub path: String,
     pub node: &'a Node,
     pub report: &'a Report,
-    /// Of its key, if it has one.
+    /// The position of the value's key, or of the value itself if it has no key.
     at: Position,
 }
 
@@ -52,8 +52,8 @@ impl<'a> Field<'a> {
         self.child(path_of(&self.path, key), entry.key_at, &entry.node)
     }
 
-    /// Tells editors of a form that the value may have. The methods here do so themselves, so only
-    /// a reader that looks at the node on its own needs to.
+    /// Records a form that the value may have, for the JSON Schema. The methods of `Field` do so themselves, so only a
+    /// reader that inspects the YAML node directly needs to call this.
     pub fn admits(&self, form: Form) {
         self.report.note_form(&self.path, form);
     }
@@ -62,7 +62,7 @@ impl<'a> Field<'a> {
         if self.report.is_full() {
             return None;
         }
-        self.refuse_blank()
+        self.refuse_placeholder()
             .and_then(|()| reader(self))
             .map_err(|problem| {
                 self.report.mark_unread(&self.path);
@@ -71,7 +71,7 @@ impl<'a> Field<'a> {
             .ok()
     }
 
-    fn refuse_blank(&self) -> Read<()> {
+    fn refuse_placeholder(&self) -> Read<()> {
         let Value::Scalar { text, .. } = &self.node.value else { return Ok(()) };
         blank::reason(text).map_or(Ok(()), |reason| Err(blank::refusal(reason)))
     }
@@ -88,12 +88,12 @@ impl<'a> Field<'a> {
         if self.path.is_empty() { problem } else { problem.during(&self.path) }
     }
 
-    /// One line of text, which messages may quote from now on.
+    /// Reads one line of text and marks it as not secret, so that messages may quote it.
     pub fn text(&self) -> Read<&'a str> {
         self.text_of(Form::Text)
     }
 
-    /// The same, for a reader that takes only text of this form.
+    /// Like [`Self::text`], for a reader that accepts only text of this form.
     pub fn text_of(&self, form: Form) -> Read<&'a str> {
         self.admits(form);
         let text = self.scalar()?.trim();
@@ -152,9 +152,9 @@ impl<'a> Field<'a> {
         items.into_iter().enumerate().map(|(index, (at, node))| self.child(format!("{}[{index}]", self.path), at, node))
     }
 
-    /// Keys of the user's choice. An entry for which `reader` gives `None` is left out.
+    /// Reads a map whose keys the user chooses. An entry for which `reader` gives `None` is left out.
     pub fn map<T>(&self, reader: impl Fn(&str, &Self) -> Read<Option<T>>) -> Read<BTreeMap<String, T>> {
-        // A key that has run into its value is left with none, so any other may hold a colon.
+        // `key:value` with no space parses as a key with a null value. Only then is a colon in a key a mistake.
         let is_key = |(key, entry): &(&String, &Entry)| match entry.node.is_null() {
             true => self.is_key(key, entry),
             false => self.is_key(&key.replace(':', "."), entry),
@@ -166,7 +166,7 @@ impl<'a> Field<'a> {
             .collect())
     }
 
-    /// Keys that are hosts or patterns, and so may hold a colon.
+    /// Reads a map whose keys are hosts or patterns, and so may hold a colon.
     pub fn map_of_any<T>(&self, reader: impl Fn(&Self) -> Read<T>) -> Read<BTreeMap<String, T>> {
         let entry = |(key, entry): (&String, &'a Entry)| Some((key.clone(), self.member(key, entry).read(&reader)?));
         let entries = self.entries()?;
@@ -174,14 +174,14 @@ impl<'a> Field<'a> {
         Ok(entries.iter().filter_map(entry).collect())
     }
 
-    /// For a key that decides which table this is.
+    /// Whether the map has `key`. For a key whose presence decides which variant of a table this is.
     pub fn has(&self, key: &'static str) -> bool {
         let Some(entries) = self.node.entries() else { return false };
         self.admits(Form::Table { keys: vec![key], required: Vec::new() });
         entries.contains_key(key)
     }
 
-    /// Fixed keys: those that `build` asks for, and no others.
+    /// Reads a map with fixed keys: those that `build` asks for. Any other key is an error.
     pub fn table<T>(&self, build: impl FnOnce(&mut Table<'_, 'a>) -> T) -> Read<T> {
         let entries = self.entries()?;
         let mut table =
@@ -224,7 +224,7 @@ pub struct Table<'t, 'a> {
     entries: &'a IndexMap<String, Entry>,
     known: Vec<&'static str>,
     required: Vec<&'static str>,
-    /// Each with an example of its value.
+    /// The required keys that are absent, each with an example of its value.
     missing: Vec<(&'static str, &'static str)>,
     foreign: &'static [(&'static str, &'static str)],
 }
@@ -243,7 +243,7 @@ impl<'a> Table<'_, 'a> {
         self.optional(key, reader).unwrap_or_default()
     }
 
-    /// `None` means that an error was noted.
+    /// Reads a key that must be present. `None` means that an error has been reported.
     pub fn required<T>(
         &mut self,
         key: &'static str,
@@ -262,7 +262,7 @@ impl<'a> Table<'_, 'a> {
         self.known.iter().filter_map(|key| self.entries.get(*key)).map(|entry| entry.node.bytes()).sum()
     }
 
-    /// Other tools' names for keys, each with ours, where spelling would suggest the wrong one.
+    /// Maps other tools' names for keys to ours, where "did you mean" would suggest the wrong key by spelling alone.
     pub fn elsewhere_called(&mut self, names: &'static [(&'static str, &'static str)]) {
         self.foreign = names;
     }
@@ -274,8 +274,8 @@ impl<'a> Table<'_, 'a> {
             if holds_anchors || self.known.contains(&key.as_str()) || !self.field.is_key(key, entry) {
                 continue;
             }
-            // Import leaves a blank about a whole table under a key of its own.
-            if let Err(problem) = (Field { node: &entry.node, ..self.field.clone() }).refuse_blank() {
+            // `rke2w import` puts a placeholder that concerns a whole table under an extra key.
+            if let Err(problem) = (Field { node: &entry.node, ..self.field.clone() }).refuse_placeholder() {
                 report.error(entry.key_at, self.field.about(problem));
                 continue;
             }

@@ -1,4 +1,4 @@
-//! What reading a file has found so far.
+//! The errors, warnings and positions that are collected while a file is read.
 
 use std::cell::RefCell;
 use std::collections::BTreeSet;
@@ -10,11 +10,11 @@ use super::origin::{Origin, Positions, lineage};
 use super::yaml::Position;
 use crate::problem::{Findings, Problem};
 
-/// Of errors, and of warnings. A file with more is not a cluster's file.
+/// The most errors, and the most warnings, that are shown. A file with more is hardly a `cluster.yaml`.
 const MAX_REPORTED: usize = 200;
-/// Of each, too. With so many errors, reading stops.
+/// The most errors, and the most warnings, that are collected. At this many errors, reading stops.
 const MAX_NOTED: usize = 1_000;
-/// A file that a program wrote may be one line.
+/// Quoted lines are cut to this length, as a generated file may be one long line.
 const MAX_SHOWN_CHARACTERS: usize = 240;
 
 #[derive(Default)]
@@ -25,11 +25,11 @@ struct Notes {
     errors: Vec<(Option<Position>, Problem)>,
     warnings: Vec<(Option<Position>, Problem)>,
     positions: Positions,
-    /// The paths whose value is a stand-in for one that could not be read.
+    /// The paths whose value could not be read, and is a dummy.
     unread: BTreeSet<String>,
-    /// The keys and values that are known to be no secret. No others are ever shown.
+    /// The positions of the keys and values that are known not to be secret. No others are ever shown.
     public: BTreeSet<Position>,
-    /// What the readers asked of each path. Only a survey keeps it.
+    /// The forms that the readers accept at each path. Only a survey records them.
     forms: Option<Vec<(String, Form)>>,
 }
 
@@ -94,14 +94,14 @@ impl Report {
         self.0.borrow_mut().unread.insert(path.to_owned());
     }
 
-    /// Whether the value at `path` is the user's or a default. A rule that judged a stand-in would
-    /// report a mistake that is not there.
+    /// Whether the value at `path` is the user's or a default, and not a dummy for one that could not be read. A rule
+    /// that checked a dummy would report a mistake that is not there.
     pub fn is_read(&self, path: &str) -> bool {
         let notes = self.0.borrow();
         !lineage(path).any(|path| notes.unread.contains(path))
     }
 
-    /// Hands on the problems in the file's order. With a value unread there is no origin.
+    /// Moves the problems to `findings`, in the file's order. Returns `None` if any value could not be read.
     pub fn finish(
         self,
         file: &Path,
@@ -112,10 +112,10 @@ impl Report {
         let Notes { errors, warnings, positions, public, unread, .. } = self.0.into_inner();
         let lines = censor(text, scalars.iter().filter(|scalar| !public.contains(&scalar.start)));
         let origin = Origin { file: file.display().to_string(), positions: positions.into(), lines: lines.into() };
-        let is_whole = unread.is_empty() && errors.len() < MAX_NOTED;
+        let is_complete = unread.is_empty() && errors.len() < MAX_NOTED;
         in_order(errors, &origin).for_each(|problem| findings.error(problem));
         in_order(warnings, &origin).for_each(|problem| findings.warn(problem));
-        is_whole.then_some(origin)
+        is_complete.then_some(origin)
     }
 }
 
@@ -129,7 +129,7 @@ fn in_order(mut problems: Vec<(Option<Position>, Problem)>, origin: &Origin) -> 
     problems.sort_by_key(|(at, _)| *at);
     let left_out = problems.len().saturating_sub(MAX_REPORTED);
     let at_least = if problems.len() == MAX_NOTED { "at least " } else { "" };
-    let rest = Problem::new(format!("and {at_least}{left_out} more")).hint("mend those above, and run again");
+    let rest = Problem::new(format!("and {at_least}{left_out} more")).hint("fix those above, and run again");
     let place = |(at, problem): (Option<Position>, Problem)| match problem.place {
         Some(_) => problem,
         None => problem.at(at.map(|at| origin.place_at(at))),

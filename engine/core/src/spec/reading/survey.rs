@@ -19,7 +19,7 @@ use crate::spec::{Depth, schema};
 
 /// Stands for any key of the user's choice.
 pub const ANY_KEY: &str = "NAME";
-/// No flag, number or choice, so that a reader goes through all that it would take.
+/// Text that is not a flag, a number or a choice, so that a reader tries every form that it accepts.
 const ANY_TEXT: &str = "unheard-of";
 
 /// The forms of each value, by a path such as `agents[0].labels.NAME`.
@@ -32,7 +32,7 @@ impl Survey {
         while let Some(file) = files.pop_front() {
             for (path, form) in asked_of(&file) {
                 let forms = found.entry(path.clone()).or_default();
-                // Anything nests without end.
+                // A value of any shape can nest without end, so it is not explored further.
                 if !forms.contains(&Form::Anything) && forms.insert(form.clone()) {
                     files.extend(answers(&path, &form).iter().map(|(path, value)| with(&file, path, value)));
                 }

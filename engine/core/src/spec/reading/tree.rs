@@ -26,8 +26,8 @@ pub fn branch(field: &Field) -> Read<Json> {
     match text.to_lowercase().as_str() {
         "true" => Ok(true.into()),
         "false" => Ok(false.into()),
-        // To a chart's template, the text "no" is true.
-        "yes" | "no" | "on" | "off" => Err(Problem::new(format!("`{text}` could be a switch or a text"))
+        // A chart's template would treat the text "no" as true.
+        "yes" | "no" | "on" | "off" => Err(Problem::new(format!("`{text}` could be a boolean or a string"))
             .hint("write `true` or `false`, or put it in quotes")),
         _ => {
             let number = text.parse::<Number>().ok().filter(|number| number.to_string() == *text);
@@ -36,7 +36,7 @@ pub fn branch(field: &Field) -> Read<Json> {
     }
 }
 
-/// Lays `over` on `base` as Helm does: maps merge, and anything else replaces.
+/// Merges `over` into `base` as Helm does: maps merge, and any other value replaces the old one.
 pub fn merged(base: Json, over: &Tree) -> Json {
     let Json::Object(mut base) = base else { return over.clone().into() };
     for (key, value) in over {

@@ -31,12 +31,12 @@ pub struct AddonSettings {
     pub kube_proxy: bool,
     pub gateway_api_crd: bool,
     pub cilium_values: Tree,
-    /// By the name that the plan lists an add-on under.
+    /// The `addons` key, by the name under which the plan lists each add-on.
     pub overrides: BTreeMap<String, AddonOverride>,
     pub load_balancer_settings: BTreeMap<String, String>,
-    /// With none, the provider chooses.
+    /// If unset, the provider chooses the StorageClasses.
     pub storage_classes: Option<Vec<StorageClass>>,
-    /// With none, every agent pool's taints.
+    /// If unset, the taints of every agent pool are tolerated.
     pub agent_tolerations: Option<Vec<Toleration>>,
 }
 
@@ -86,7 +86,7 @@ fn cilium_values(field: &Field) -> Read<Tree> {
     Ok(values.as_object().cloned().unwrap_or_default())
 }
 
-/// Which names exist depends on the provider, so the planner checks those.
+/// Reads one entry of `addons`. Which names exist depends on the provider, so the planner checks the name.
 fn addon(name: &str, field: &Field) -> Read<Option<AddonOverride>> {
     if name == "cilium" {
         return Err(Problem::new("Cilium has a key of its own").hint("use `cilium_values`; its version is RKE2's"));
@@ -96,7 +96,9 @@ fn addon(name: &str, field: &Field) -> Read<Option<AddonOverride>> {
         _ => version(field),
     };
     let values = |field: &Field| match name {
-        KUBE_VIP => Err(Problem::new("kube-vip is no chart, and has no values").hint("only its `version` can be set")),
+        KUBE_VIP => {
+            Err(Problem::new("kube-vip is not a chart and has no values").hint("only its `version` can be set"))
+        }
         _ => tree(field),
     };
     field.table(|table| {

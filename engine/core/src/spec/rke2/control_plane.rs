@@ -12,10 +12,10 @@ use crate::spec::reading::yaml;
 use crate::spec::{MAX_FILE_BYTES, Rke2Value};
 
 const COMPONENTS: [&str; 4] = ["kube-apiserver", "kube-controller-manager", "kube-scheduler", "etcd"];
-/// Kubernetes's, longest first.
+/// The suffixes of Kubernetes quantities, longest first.
 const UNITS: [&str; 9] = ["Ki", "Mi", "Gi", "Ti", "m", "k", "M", "G", "T"];
 
-/// All that the top level says of RKE2's configuration. What stands in the file itself comes last.
+/// Merges all top-level sources of RKE2's configuration. `rke2_config` itself comes last, and so wins.
 pub fn shared_config(table: &mut Table, files: &Files) -> Config {
     let each_file = files.follow(|field, files| Ok(field.list(|item| config_file(item, files))));
     let mut parts = table.or_default("rke2_config_files", each_file);
@@ -61,7 +61,7 @@ fn resources(field: &Field) -> Read<Config> {
     Ok(lists([("control-plane-resource-requests", requests), ("control-plane-resource-limits", limits)]))
 }
 
-/// In RKE2's form, such as `etcd-memory=1Gi`.
+/// Reads a component's requests or limits into RKE2's form, such as `etcd-memory=1Gi`.
 fn amounts(field: &Field, component: &str) -> Read<Vec<String>> {
     field.table(|table| {
         let amount = |resource| Some(format!("{component}-{resource}={}", table.optional(resource, quantity)?));

@@ -10,7 +10,7 @@ use crate::spec::reading::yaml::Value;
 use crate::spec::{Taint, TaintEffect};
 
 const RESERVED_DOMAINS: [&str; 2] = ["kubernetes.io", "k8s.io"];
-/// The exceptions to those, as in `k8s.io/kubelet/pkg/apis`.
+/// The exceptions to `RESERVED_DOMAINS` that a kubelet may set, as in `k8s.io/kubelet/pkg/apis`.
 const KUBELET_DOMAINS: [&str; 2] = ["kubelet.kubernetes.io", "node.kubernetes.io"];
 const KUBELET_LABELS: [&str; 10] = [
     "beta.kubernetes.io/arch",
@@ -88,7 +88,7 @@ fn taint_from_text(text: &str) -> Read<Taint> {
     Ok(Taint { key: key(key_text)?, value, effect: choose(effect_text, &EFFECTS)? })
 }
 
-/// As in a pod's spec, where `operator` says no more than whether there is a `value`.
+/// Reads a toleration as in a pod's spec. `operator` is checked and then dropped, as it follows from `value`.
 pub fn toleration(field: &Field) -> Read<Toleration> {
     let (toleration, operator) = field.table(|table| {
         let toleration = Toleration {

@@ -19,7 +19,7 @@ const EXTENSIONS: [&str; 3] = ["yaml", "yml", "json"];
 const MAX_FILES: usize = 1_000;
 const MAX_FILE_BYTES: u64 = 8 << 20;
 const MAX_TOTAL_BYTES: usize = 32 << 20;
-/// This and the next also end a walk through links that form a loop.
+/// The limits on depth and on entries also end a walk through symbolic links that form a loop.
 const MAX_FOLDER_DEPTH: usize = 16;
 const MAX_FOLDER_ENTRIES: usize = 20_000;
 /// Leaves room for a hash and a prefix within the 63 characters of a name.
@@ -50,7 +50,7 @@ pub fn read(field: &Field, files: &Files) -> Read<Vec<Manifest>> {
     Ok(manifests)
 }
 
-/// None if they pass a limit, which is then refused without the time that parsing takes.
+/// Reads the listed files. Returns none if they exceed a limit, so that no time is spent on parsing them.
 fn sources<'a>(field: &Field<'a>, files: &Files) -> Vec<Source<'a>> {
     let mut search = Search { files, entries: 0 };
     let mut seen = HashMap::new();
@@ -90,7 +90,7 @@ fn sources<'a>(field: &Field<'a>, files: &Files) -> Vec<Source<'a>> {
     lists.into_iter().flatten().filter(|_| check_totals(seen.len(), bytes).is_ok()).collect()
 }
 
-/// A path, or a table with `path` and `values`. `None` means that an error was noted.
+/// Reads a path, or a table with `path` and `values`. `None` means that an error has been reported.
 fn entry(item: &Field, files: &Files) -> Read<Option<(String, Option<Values>)>> {
     if item.node.entries().is_none() {
         return Ok(Some((text(item)?, None)));
@@ -103,7 +103,7 @@ fn entry(item: &Field, files: &Files) -> Read<Option<(String, Option<Values>)>> 
 }
 
 impl Manifest {
-    /// Its line in a plan.
+    /// The line that describes the manifest in a plan.
     pub fn summary(&self) -> String {
         let names = self.values.iter().flat_map(Values::names).join(", ");
         if names.is_empty() { self.name.clone() } else { format!("{}, with {names}", self.name) }
@@ -120,7 +120,7 @@ impl Manifest {
 
 fn check_totals(files: usize, bytes: usize) -> Read<()> {
     if files > MAX_FILES || bytes > MAX_TOTAL_BYTES {
-        return Err(Problem::new(format!("the manifests pass {MAX_FILES} files or {} MiB", MAX_TOTAL_BYTES >> 20))
+        return Err(Problem::new(format!("the manifests exceed {MAX_FILES} files or {} MiB", MAX_TOTAL_BYTES >> 20))
             .hint("keep here what the cluster needs to start, and install the rest with kubectl or a HelmChart"));
     }
     Ok(())
@@ -144,7 +144,7 @@ impl Search<'_> {
         self.entries += entries.len();
         if depth > MAX_FOLDER_DEPTH || self.entries > MAX_FOLDER_ENTRIES {
             let limits = format!("{MAX_FOLDER_DEPTH} levels or {MAX_FOLDER_ENTRIES} entries");
-            return Err(Problem::new(format!("the folders pass {limits} at {}", path.display()))
+            return Err(Problem::new(format!("the folders exceed {limits} at {}", path.display()))
                 .hint("name a folder that holds only manifests, and no link back to itself"));
         }
         let names = entries.iter().filter_map(|entry| entry.file_name());
@@ -165,11 +165,12 @@ fn mistakes(contents: &str) -> Vec<Mistake> {
         let lacking = ["apiVersion", "kind"].into_iter().filter(|key| !has(key)).join("` or `");
         (!lacking.is_empty()).then(|| Mistake::new(document.at, format!("this document has no `{lacking}`"), hint))
     };
-    documents.iter().filter_map(|document| check(document).or_else(|| takes_our_place(document))).collect()
+    documents.iter().filter_map(|document| check(document).or_else(|| chart_config_conflict(document))).collect()
 }
 
-/// A chart has one HelmChartConfig, so a user's would replace the values that the cluster needs.
-fn takes_our_place(document: &yaml::Node) -> Option<Mistake> {
+/// Refuses a HelmChartConfig that rke2w writes itself. A chart has only one, so the user's would replace the values
+/// that the cluster needs.
+fn chart_config_conflict(document: &yaml::Node) -> Option<Mistake> {
     let text = |path: &[&str]| {
         let member = |node, key: &&str| Some(&*yaml::Node::entries(node)?.get(*key)?.node);
         match &path.iter().try_fold(document, member)?.value {
@@ -187,8 +188,8 @@ fn takes_our_place(document: &yaml::Node) -> Option<Mistake> {
     Some(Mistake::new(document.at, format!("rke2w writes the HelmChartConfig {name} itself"), &hint))
 }
 
-/// Depends on this file's path alone. RKE2 tracks objects by the name, so it must not change when
-/// another file comes or goes, or with the folder that rke2w runs in.
+/// The manifest's name, which depends on its path alone. RKE2 tracks objects by this name, so it must not change when
+/// another file is added or removed, or with the folder that rke2w runs in.
 fn name_of(written: &Path) -> String {
     let stem = written.file_stem().unwrap_or_default().to_string_lossy().to_lowercase();
     let stem: String = stem.chars().take(MAX_STEM_LENGTH).collect();

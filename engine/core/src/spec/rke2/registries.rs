@@ -13,7 +13,7 @@ use crate::spec::reading::values::{flag, text};
 
 const MAX_CERTIFICATE_BYTES: u64 = 1 << 20;
 
-/// Both by the registry's host, with its port if it has one.
+/// Both maps are keyed by the registry's host, with its port if it has one.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Registries {
     pub mirrors: BTreeMap<String, Mirror>,
@@ -89,7 +89,7 @@ fn mirror(field: &Field) -> Read<Mirror> {
     })
 }
 
-/// A bad one is not quoted, as it may hold a password.
+/// Reads a mirror's URL. A bad one is not quoted, as it may hold a password.
 fn endpoint(field: &Field) -> Read<String> {
     match Url::parse(field.private_text()?.trim()) {
         Ok(url) if matches!(url.scheme(), "http" | "https") && !url.authority().contains('@') => text(field),
@@ -113,7 +113,9 @@ fn auth(field: &Field, files: &Files) -> Read<Auth> {
     match given? {
         (Some(username), Some(password), None) => Ok(Auth::Password { username, password }),
         (None, None, Some(token)) => Ok(Auth::Token(token)),
-        _ => Err(Problem::new("this is not one whole login").hint("give `username` and `password`, or `token`")),
+        _ => {
+            Err(Problem::new("expected exactly one complete login").hint("give `username` and `password`, or `token`"))
+        }
     }
 }
 
@@ -139,9 +141,7 @@ fn tls(field: &Field, files: &Files) -> Read<Tls> {
         )
     })?;
     if certificate.is_some() != key.is_some() {
-        return Err(
-            Problem::new("a client certificate comes with its key").hint("give both `cert_file` and `key_file`")
-        );
+        return Err(Problem::new("a client certificate needs its key too").hint("give both `cert_file` and `key_file`"));
     }
     Ok(Tls { ca, client: certificate.zip(key), insecure_skip_verify })
 }

@@ -15,7 +15,7 @@ use crate::spec::{Pool, Rke2Value};
 
 pub type Config = BTreeMap<String, Rke2Value>;
 
-/// The keys that are not the user's to set, each with what to do instead.
+/// The keys that rke2w manages and the user may not set, each with a hint on what to do instead.
 const OWNED: [(&[&str], &str); 21] = [
     (&["server"], "nodes join through the virtual address: set `network.vip`"),
     (&["token", "token-file", "agent-token", "agent-token-file"], "remove it: rke2w makes the tokens, and keeps them"),
@@ -58,7 +58,7 @@ const OWNED: [(&[&str], &str); 21] = [
     ),
 ];
 
-/// The components' flags that would get around those, each with the key whose hint holds for it.
+/// The components' flags that would override a key of `OWNED`: the list, the flag, and the key whose hint applies.
 const OWNED_ARGUMENTS: [(&str, &str, &str); 9] = [
     ("kubelet-arg", "provider-id", "cloud-provider-name"),
     ("kubelet-arg", "cloud-provider", "cloud-provider-name"),
@@ -75,7 +75,7 @@ static KEYS: LazyLock<BTreeMap<&str, Key>> = LazyLock::new(|| {
     include_str!("rke2-keys.txt").lines().filter(|line| !line.starts_with('#')).filter_map(Key::parse).collect()
 });
 
-/// What to do instead of setting a key that is rke2w's.
+/// The hint on what to do instead, if rke2w manages `key`.
 fn instead_of(key: &str) -> Option<&'static str> {
     let s3 = key.starts_with("etcd-s3").then_some("use `etcd_snapshots.s3`");
     OWNED.iter().find(|(keys, _)| keys.contains(&key)).map(|(_, hint)| *hint).or(s3)
@@ -83,7 +83,7 @@ fn instead_of(key: &str) -> Option<&'static str> {
 
 /// Why a pool of `role` cannot have this key, whatever its value.
 pub fn refusal_of_rke2_key(key: &str, role: Role) -> Option<String> {
-    let owned = instead_of(key).map(|hint| format!("rke2w's to decide; {hint}"));
+    let owned = instead_of(key).map(|hint| format!("managed by rke2w; {hint}"));
     owned.or_else(|| (!applies(key, role)).then(|| "only servers take this key".to_owned()))
 }
 
@@ -92,7 +92,7 @@ fn refuse_owned_argument(key: &str, argument: &str) -> Read<()> {
     let name = argument.split('=').next().unwrap_or_default().trim().trim_matches(['-', '+']).replace('_', "-");
     let owned = OWNED_ARGUMENTS.iter().find(|(list, flag, _)| (*list, *flag) == (key, name.as_str()));
     match owned.and_then(|(.., like)| instead_of(like)) {
-        Some(hint) => Err(Problem::new(format!("`{name}` is rke2w's to decide")).hint(hint)),
+        Some(hint) => Err(Problem::new(format!("`{name}` is managed by rke2w")).hint(hint)),
         None => Ok(()),
     }
 }
@@ -135,7 +135,7 @@ impl Key {
             "text" => {
                 let text = private_text(field)?;
                 if self.is("secret") {
-                    // From here on it is masked wherever it is quoted back.
+                    // Registers the value as a secret, so that it is masked in all later output.
                     Secret::of_user(text.as_str());
                 }
                 Ok(Rke2Value::Text(text))
@@ -158,7 +158,7 @@ pub(crate) fn go_duration(text: &str) -> Read<String> {
         .ok_or_else(|| not_a("a duration", text).hint("write it with its unit, such as `30s`, `5m` or `1h30m`"))
 }
 
-/// Reads the keys for pools of `role`. A server takes every key, so the top level reads as one.
+/// Reads the keys for pools of `role`. A server takes every key, so the top level is read with the server's role.
 pub fn read(field: &Field, role: Role) -> Read<Config> {
     for (name, key) in KEYS.iter().filter(|(name, _)| applies(name, role) && instead_of(name).is_none()) {
         field.admits(Form::KnownKey(name, key.description(name)));
@@ -166,7 +166,7 @@ pub fn read(field: &Field, role: Role) -> Read<Config> {
     field.map(|name, field| {
         let meant = closest(name);
         if let Some((owned, hint)) = meant.and_then(|meant| Some((meant, instead_of(meant)?))) {
-            return Err(Problem::new(format!("`{owned}` is rke2w's to decide")).hint(hint));
+            return Err(Problem::new(format!("`{owned}` is managed by rke2w")).hint(hint));
         }
         match (KEYS.get(name), meant) {
             (Some(_), _) if !applies(name, role) => Err(Problem::new("only servers take this key")
@@ -178,8 +178,8 @@ pub fn read(field: &Field, role: Role) -> Read<Config> {
     })
 }
 
-/// The known key that `name` is, or is a slip for. Many real keys differ by one word, so a new one
-/// must not be taken for a slip: this is stricter than [`crate::problem::nearest`].
+/// The known key that `name` is, or is a typo of. Many real keys differ by one word, and a key of a newer RKE2 must not
+/// be taken for a typo. So this is stricter than [`crate::problem::nearest`].
 fn closest(name: &str) -> Option<&'static str> {
     let name = name.trim_matches(['-', '+']).to_lowercase().replace('_', "-");
     let tolerance = (name.len() / 4).min(2);
@@ -220,7 +220,7 @@ fn applies(name: &str, role: Role) -> bool {
 pub fn fold(shared: &Config, own: Config, role: Role) -> Config {
     let mut config = shared.clone();
     config.retain(|name, value| match value {
-        // RKE2 takes these on any node, but of their components an agent runs only kube-proxy.
+        // RKE2 accepts `control-plane-*` keys on any node, but an agent runs only kube-proxy of those components.
         Rke2Value::List(items) if role == Role::Agent && name.starts_with("control-plane-") => {
             items.retain(|item| item.contains("kube-proxy-"));
             !items.is_empty()

@@ -1,5 +1,5 @@
-//! A cron schedule, as RKE2 reads it. It takes no snapshot at all, and says nothing, when it cannot
-//! read one or finds no time that fits.
+//! A cron schedule, as RKE2 reads it. RKE2 silently takes no snapshots if it cannot parse the schedule, or if no date
+//! matches it.
 
 use std::collections::BTreeSet;
 
@@ -15,7 +15,7 @@ const DAYS: &str = "sun mon tue wed thu fri sat";
 /// The least and most of each field, and the names of its values.
 const FIELDS: [(u32, u32, &str); 5] = [(0, 59, ""), (0, 23, ""), (1, 31, ""), (1, 12, MONTHS), (0, 6, DAYS)];
 const WORDS: [&str; 7] = ["@hourly", "@daily", "@midnight", "@weekly", "@monthly", "@yearly", "@annually"];
-/// The same as five fields allow.
+/// The shortest interval for `@every`, which is also the shortest that five cron fields can express.
 const SHORTEST_INTERVAL: SignedDuration = SignedDuration::from_mins(1);
 
 pub fn schedule(field: &Field) -> Read<String> {
@@ -34,7 +34,7 @@ pub fn schedule(field: &Field) -> Read<String> {
         parts @ [.., weekdays] if parts.len() == FIELDS.len() => {
             let fields: Option<Vec<_>> = parts.iter().zip(FIELDS).map(|(part, of)| values(part, of)).collect();
             let Some([_, _, days, months, _]) = fields.as_deref() else { return Err(malformed()) };
-            // Where weekdays are named, those fire whatever the day of the month.
+            // A schedule that names weekdays fires on them, whatever the day of the month.
             let is_any_weekday = weekdays.split(',').any(|part| matches!(part, "*" | "?" | "*/1" | "?/1"));
             if is_any_weekday && !months.iter().any(|month| days.iter().any(|day| *day <= most_days(*month))) {
                 return Err(Problem::new(format!("`{text}` names no date that exists, so no snapshot would be taken"))

@@ -16,12 +16,12 @@ const RETENTION: u32 = 10;
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Snapshots {
     pub schedule: String,
-    /// In rounds: each server takes one snapshot a round.
+    /// How many snapshots of each server are kept.
     pub retention: u32,
     pub store: SnapshotStore,
-    /// With none, one named after the cluster and its ID.
+    /// The folder in the bucket. If unset, it is named after the cluster and its ID.
     pub folder: Option<String>,
-    /// For the one server that restores, and for no other.
+    /// An S3 key that is given only to the one server that restores a snapshot.
     pub restore_key: Option<S3Key>,
     /// The bucket gets an encrypted copy of the state.
     pub copies_state: bool,
@@ -32,7 +32,7 @@ pub enum SnapshotStore {
     Servers,
     /// A bucket that rke2w makes.
     Cloud {
-        /// The user asked for it, so the servers are no fallback.
+        /// Whether the user asked for the bucket explicitly, so that snapshots may not fall back to the servers' disks.
         is_required: bool,
         key: Option<S3Key>,
     },
@@ -44,9 +44,9 @@ pub struct UsersBucket {
     pub endpoint: Url,
     pub name: String,
     pub region: Option<String>,
-    /// PEM.
+    /// The CA certificates to trust, in PEM.
     pub ca: Option<String>,
-    /// With none, RKE2 decides by the endpoint.
+    /// If unset, RKE2 decides by the endpoint.
     pub path_style: Option<bool>,
     pub key: S3Key,
 }
@@ -80,7 +80,7 @@ impl Snapshots {
         }
     }
 
-    /// Without the key for restores, which need not be at hand on an ordinary day.
+    /// The secrets that every run needs. The key for restores is not among them, as only a restore needs it.
     pub(crate) fn secrets(&self) -> impl Iterator<Item = &SecretSource> {
         self.supplied_key().into_iter().flat_map(|key| [&key.id, &key.secret])
     }
@@ -151,7 +151,7 @@ fn s3(field: &Field, files: &Files) -> Read<Snapshots> {
     })
 }
 
-/// A key that is required if there is an example of it.
+/// Reads a key that is required if `example` is given, and optional otherwise.
 fn needed<T>(
     table: &mut Table,
     key: &'static str,
@@ -164,7 +164,7 @@ fn needed<T>(
     }
 }
 
-/// A bad one is not quoted, as a URL may hold a password.
+/// Reads the URL of an S3 service. A bad one is not quoted, as it may hold a password.
 pub(crate) fn s3_service(field: &Field) -> Read<Url> {
     let text = field.private_text()?.trim();
     let url = Url::parse(&if text.contains("://") { text.to_owned() } else { format!("https://{text}") }).ok();

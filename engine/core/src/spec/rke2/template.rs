@@ -28,7 +28,7 @@ pub enum BuiltIn {
     IngressAddress,
 }
 
-/// What a name stands for.
+/// What a `${NAME}` stands for.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Filling {
     Text(String),
@@ -36,7 +36,7 @@ pub enum Filling {
     BuiltIn(BuiltIn),
 }
 
-/// By name.
+/// The values of a manifest, by name.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Values(BTreeMap<String, Filling>);
 
@@ -52,7 +52,7 @@ impl Values {
                 _ => Filling::Text(private_text(field)?),
             }))
         })?;
-        // One that was refused has its own error, and would get another wherever it is named.
+        // A value that was refused has its own error. A dummy keeps each use of it from causing another.
         let names = field.node.entries().into_iter().flat_map(|entries| entries.keys());
         for name in
             names.filter(|name| !field.report.is_read(&crate::spec::reading::reader::path_of(&field.path, name)))
@@ -63,7 +63,8 @@ impl Values {
         Ok(Self(values))
     }
 
-    /// Those that `contents` names, so that no other secret is ever asked for, and its size with them.
+    /// The values that `contents` refers to, and its size once they are filled in. Unused values are dropped, so that
+    /// their secrets are never read.
     pub(crate) fn used_in(&self, contents: &str) -> Result<(Self, usize), Mistake> {
         let mut used = BTreeMap::new();
         let filled = self.write(contents, &mut |name, filling| {
@@ -91,7 +92,7 @@ impl Values {
 
     fn write(&self, source: &str, text_of: &mut dyn FnMut(&str, &Filling) -> String) -> Result<String, Mistake> {
         let stream = yaml::parse(source, yaml::MAX_IN_MANIFEST)?;
-        // A repeated key or a tag would be lost without a word.
+        // Writing the YAML anew would silently drop a repeated key or a tag.
         if let Some(mistake) = stream.mistakes.into_iter().next() {
             return Err(mistake);
         }
@@ -105,8 +106,8 @@ impl Values {
     }
 }
 
-/// A serializer would have to choose a type for `0644` or `yes`. This leaves that to Kubernetes, by
-/// keeping bare what was bare and could be other than text.
+/// Writes the filled-in YAML. A serializer would have to choose a type for `0644` or `yes`. This leaves that to
+/// Kubernetes: an unquoted scalar that could be a number or a boolean stays unquoted.
 struct Writer<'a> {
     values: &'a Values,
     source: &'a str,
@@ -146,7 +147,7 @@ impl Writer<'_> {
 
     fn check_size(&self, at: Position) -> Result<(), Mistake> {
         if self.out.len() > MAX_FILLED_BYTES {
-            let message = format!("with its values, the manifest passes {} MiB", MAX_FILLED_BYTES >> 20);
+            let message = format!("with its values, the manifest exceeds {} MiB", MAX_FILLED_BYTES >> 20);
             return Err(Mistake::new(at, message, "split it"));
         }
         Ok(())
@@ -185,7 +186,7 @@ impl Writer<'_> {
         }
     }
 
-    /// `after` follows a `${` in the scalar at `at`, which may span many lines.
+    /// The error for a name that has no value. `after` follows a `${` in the scalar at `at`, which may span many lines.
     fn unknown(&self, after: &str, at: Position) -> Mistake {
         let name: String = after.chars().take_while(|c| c.is_ascii_alphanumeric() || *c == '_').take(64).collect();
         let opening = format!("${{{name}");
@@ -202,7 +203,7 @@ impl Writer<'_> {
     }
 }
 
-/// Every number and switch is one, in each version of YAML.
+/// Whether `text` is one plain word. Every number and boolean is one, in each version of YAML.
 fn is_word(text: &str) -> bool {
     text.contains(|c: char| c.is_ascii_alphanumeric())
         && text.chars().all(|c| c.is_ascii_alphanumeric() || "+-._".contains(c))

@@ -68,7 +68,7 @@ impl Rke2Version {
         (self.minor, self.patch) >= (36, 2)
     }
 
-    /// Unlike parsing, which a state of any age goes through, this refuses what is too old.
+    /// Reads `rke2_version`, and refuses a release that is too old. `FromStr` does not, as it also parses old states.
     pub(crate) fn read(field: &Field) -> Read<Self> {
         let version: Self = field.text()?.parse()?;
         let newest = Self::NEWEST;

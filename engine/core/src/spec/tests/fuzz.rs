@@ -123,7 +123,7 @@ fn keys() {
 #[test]
 fn proxies() {
     rke2w_fuzz::run(&["http://qz:zq%41xw@qzq.invalid:3128/", "https://[2001:db8::a]"], |text| {
-        // The blanks are dropped, and keep it from matching any other test's text.
+        // The spaces are dropped from the URL, and keep this secret from matching any other test's text.
         if let Ok(url) = proxy_url(&Secret::new(format!("{text}\u{c}\u{c}"))) {
             assert!(!url.expose().contains(|c: char| c == '\'' || !c.is_ascii_graphic()));
             assert_eq!(proxy_url(&url).as_ref(), Ok(&url));

@@ -40,7 +40,7 @@ fn pools_are_held_to_their_number_and_to_what_they_inherit() {
         assert_refused(
             &format!("{pools}{setting}"),
             &[("site/large", &large)],
-            "copies of the top-level settings pass",
+            "copies of the top-level settings exceed",
         );
     }
 }
@@ -57,7 +57,7 @@ fn too_many_nodes_give_no_cluster_to_go_on_with() {
 #[test]
 fn a_file_counts_each_time_that_it_is_named() {
     let names = format!("rke2_config_files: [{}]", "a,".repeat(10_000));
-    assert_refused(&names, &[("site/a", "")], "the files that the cluster names pass 8 MiB");
+    assert_refused(&names, &[("site/a", "")], "the files that the cluster names exceed 8 MiB");
 }
 
 #[test]
@@ -66,7 +66,7 @@ fn manifests_are_held_to_their_number_size_and_depth() {
     let many = |count| (0..count).map(|n| format!("site/m/{n}.yaml")).collect_vec();
     let deep = vec![format!("site/m/{}a.yaml", "loop/".repeat(20))];
     for (paths, text, cause) in
-        [(many(1001), "", "pass 1000 files"), (many(5), &large, "or 32 MiB"), (deep, "", "pass 16 levels")]
+        [(many(1001), "", "exceed 1000 files"), (many(5), &large, "or 32 MiB"), (deep, "", "exceed 16 levels")]
     {
         assert_refused("manifests: m", &paths.iter().map(|path| (path.as_str(), text)).collect_vec(), cause);
     }
@@ -82,13 +82,13 @@ fn a_manifest_is_held_to_its_values() {
 fn manifests_are_held_to_their_size_with_values() {
     let entry = format!("manifests: [{{ path: m, values: {{ V: {} }} }}]", "v".repeat(100_000));
     let using = |times| format!("{OBJECT}a: '{}'", "${V}".repeat(times));
-    assert_refused(&entry, &[("site/m/a.yaml", &using(200))], "the manifest passes 16 MiB");
+    assert_refused(&entry, &[("site/m/a.yaml", &using(200))], "the manifest exceeds 16 MiB");
     let text = using(120);
     assert_refused(&entry, &["site/m/a.yaml", "site/m/b.yaml", "site/m/c.yaml"].map(|it| (it, &*text)), "or 32 MiB");
 }
 
 #[test]
-fn only_so_many_mistakes_are_shown_and_sought() {
+fn the_numbers_of_shown_and_of_collected_mistakes_are_limited() {
     assert_refused(&lines(250, |n| format!("k{n}: a")), &[], "and 50 more");
     assert_refused(&lines(2_000, |n| format!("k{n}: a")), &[], "and at least 800 more");
 }
@@ -98,6 +98,6 @@ fn a_message_stays_short_on_a_long_line_and_under_long_keys() {
     let key = "k".repeat(1_000);
     let more = format!("cilium_values: {}no{}", format!("{{ {key}: ").repeat(100), " }".repeat(100));
     let problem = FakeComputer::with(&format!("{BASE}{more}"), &[]).load().1.errors.remove(0);
-    assert_eq!(problem.message, "cilium_values: `no` could be a switch or a text");
+    assert_eq!(problem.message, "cilium_values: `no` could be a boolean or a string");
     assert_eq!(problem.place.map(|place| (place.line, place.column, place.text)), Some((9, 99_414, None)));
 }

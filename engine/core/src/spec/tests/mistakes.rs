@@ -176,7 +176,7 @@ fn files_and_secrets() {
 }
 
 #[test]
-fn what_came_along_from_a_web_page_is_named() {
+fn debris_pasted_from_a_web_page_is_reported() {
     for (yaml, cause) in [
         (BASE.replace("name: demo", "name:\u{a0}demo"), "error 1: there is a no-break space here"),
         (BASE.replace("    flavor: large", "\u{a0}\u{a0}  flavor: large"), "error 8: there is a no-break space here"),

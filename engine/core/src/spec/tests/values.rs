@@ -134,7 +134,7 @@ fn paths_start_at_the_files_folder() {
 }
 
 #[test]
-fn any_blanks_may_stand_between_the_fields_of_a_key() {
+fn any_whitespace_may_stand_between_the_fields_of_a_key() {
     for blanks in ["\t", "   "] {
         assert_eq!(crate::spec::public_keys(&KEY.replace(' ', blanks), "this").unwrap().iter().join(""), KEY);
     }
