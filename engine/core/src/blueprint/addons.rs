@@ -15,7 +15,13 @@ pub(super) fn check(sources: &Sources, version: Rke2Version, findings: &mut Find
     check_ingress_controller(sources, version, findings);
 
     let optional = [
-        (has.volumes, "volumes", "claims stay pending", "storage_classes", addons.storage_classes.is_some()),
+        (
+            has.volumes,
+            "volumes",
+            "PersistentVolumeClaims stay pending",
+            "storage_classes",
+            addons.storage_classes.is_some(),
+        ),
         (
             has.load_balancers && !sources.cluster.network.is_public(),
             "load balancers",

@@ -11,10 +11,10 @@ use crate::cloud::{Detail, Id, InterfaceSpec, Inventory, Kind, Measure, Quota, R
 use crate::problem::{Findings, Problem};
 use crate::spec::{AddressRange, Lan, first_dynamic_address};
 
-/// More than any cluster takes, so that a vast range is not walked to its end.
-const ENOUGH: usize = 1 << 16;
+/// The most addresses that are considered. No cluster needs more, and a vast range is not walked to its end.
+const MAX_ADDRESSES: usize = 1 << 16;
 
-/// As a listing would show it.
+/// An interface that is kept in the state, as the resource that a cloud's listing would show.
 pub fn kept_interface(name: &str, spec: InterfaceSpec) -> Resource {
     let (id, name) = (Id(format!("kept:{name}")), name.to_owned());
     Resource { id, name, spec: Spec::Interface(spec), status: Status::Ready, detail: Detail::None }
@@ -34,7 +34,7 @@ impl Blueprint {
         Ok(spec)
     }
 
-    /// The addresses, as a limit on the interfaces. A VIP that the file names is one more of those.
+    /// The static addresses, as a quota on interfaces. A VIP that `cluster.yaml` names counts as one more address.
     pub fn address_quota(&self, inventory: &Inventory) -> Option<Quota> {
         self.cluster.network.addresses.as_ref().filter(|_| self.keeps(Kind::Interface))?;
         let taken = taken(inventory);
@@ -53,7 +53,7 @@ impl Blueprint {
             Some(AddressRange { first: first_dynamic_address(subnet), last: subnet.hosts().next_back()? })
         });
         let ranges = network.addresses.iter().flat_map(|addresses| addresses.ranges.iter().copied()).chain(own);
-        ranges.flat_map(AddressRange::iter).filter(|address| Some(*address) != network.vip).unique().take(ENOUGH)
+        ranges.flat_map(AddressRange::iter).filter(|address| Some(*address) != network.vip).unique().take(MAX_ADDRESSES)
     }
 }
 
@@ -61,7 +61,7 @@ fn taken(inventory: &Inventory) -> BTreeSet<Ipv4Addr> {
     inventory.of_kind(Kind::Interface).filter_map(|interface| inventory.ip(&interface.key())).collect()
 }
 
-/// Somebody must hand out the addresses, and only one may.
+/// Checks that either the cloud or `network.addresses` assigns the machines' addresses, and not both.
 pub(super) fn check(sources: &Sources, findings: &mut Findings) {
     let (network, has, title) = (&sources.cluster.network, sources.profile.capabilities, &sources.profile.title);
     let (path, cause, hint) = match (&network.lan, has.interfaces, &network.addresses) {
@@ -71,7 +71,7 @@ pub(super) fn check(sources: &Sources, findings: &mut Findings) {
             "remove `addresses`, `gateway` and `dns_servers`",
         ),
         (Lan::Own { .. }, false, None) if has.networks => return,
-        // Those refuse any other network.
+        // On such a cloud, `public_machines::check` refuses any other kind of network.
         _ if has.public_machines => return,
         (_, false, None) => (
             "network",

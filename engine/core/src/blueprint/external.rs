@@ -1,4 +1,4 @@
-//! What a cluster uses of the user's own: a network, floating IPs and security groups.
+//! External resources: the user's own network, floating IPs and security groups that a cluster uses.
 
 use std::collections::BTreeMap;
 
@@ -10,17 +10,17 @@ use crate::problem::Findings;
 use crate::spec::{Cluster, FloatingIp, Lan};
 use crate::state::State;
 
-/// All matches of each reference.
+/// All resources that match each reference.
 pub type ExternalResources = BTreeMap<Key, Vec<Resource>>;
 
 pub struct ExternalReference {
     pub key: Key,
     pub reference: Reference,
-    /// The setting that asks for it.
+    /// The path of the setting that names the resource.
     pub path: String,
 }
 
-/// What `cluster.yaml` names.
+/// The external resources that `cluster.yaml` names.
 pub fn references(cluster: &Cluster, profile: &Description) -> Vec<ExternalReference> {
     let named = |key, reference, path: &str| ExternalReference { key, reference, path: path.to_owned() };
     let network = match &cluster.network.lan {
@@ -49,7 +49,7 @@ pub fn references(cluster: &Cluster, profile: &Description) -> Vec<ExternalRefer
     all
 }
 
-/// The floating IPs that may still lead to the cluster, whatever `cluster.yaml` says now.
+/// The user's floating IPs that the cluster has ever used. They may still point to it after leaving `cluster.yaml`.
 pub fn past_references(state: &State) -> impl Iterator<Item = (Key, Reference)> {
     state.pins.ever_managed.addresses.iter().map(|ip| (keys::existing_address(*ip), Reference::Address(*ip)))
 }

@@ -1,4 +1,4 @@
-//! The keys of a cluster's resources. They are marked on the resources, so they never change.
+//! The keys of a cluster's resources. They are recorded on the resources in the cloud, so they must never change.
 
 use std::net::Ipv4Addr;
 
@@ -10,7 +10,7 @@ use crate::state::State;
 /// The name of the volume for RKE2's data, among a node's volumes.
 pub const RKE2_VOLUME: &str = "rke2";
 
-/// The root disk's, among the sizes of a node's volumes.
+/// The name of the root disk, among the sizes of a node's volumes.
 pub const BOOT_VOLUME: &str = "boot";
 
 pub fn credential(state: Option<&State>) -> Key {
@@ -21,7 +21,7 @@ pub fn bucket_key(state: Option<&State>) -> Key {
     Kind::BucketKey.key(of_generation("snapshots", state))
 }
 
-/// During a rotation a login exists beside its successor.
+/// Adds the generation to the name of a credential or S3 key, as the old and the new one coexist during a rotation.
 fn of_generation(name: &str, state: Option<&State>) -> String {
     match state.map_or(0, |state| state.login_generation) {
         0 => name.to_owned(),
@@ -29,7 +29,7 @@ fn of_generation(name: &str, state: Option<&State>) -> String {
     }
 }
 
-/// How many rotations came before a login.
+/// How many rotations came before this credential or S3 key.
 pub fn generation_of(login: &Key) -> u32 {
     login.name.rsplit_once('-').and_then(|(_, number)| number.parse().ok()).unwrap_or(0)
 }
@@ -65,8 +65,8 @@ pub fn rule_set(firewall: &Key) -> Key {
     Kind::RuleSet.key(&firewall.name)
 }
 
-/// Servers share theirs across pools, as they are often written one to a pool. A group's
-/// placement cannot change, so it is part of the key.
+/// Servers share a placement group across pools, as users often write one pool for each server. A group's placement
+/// cannot change, so it is part of the key.
 pub fn placement_group(pool: &Pool, placement: Placement) -> Key {
     Kind::PlacementGroup.key(match (pool.role, placement) {
         (Role::Server, Placement::PreferApart) => "servers".to_owned(),
@@ -75,7 +75,7 @@ pub fn placement_group(pool: &Pool, placement: Placement) -> Key {
     })
 }
 
-/// The interface that reserves the VIP. No machine has it.
+/// The interface that reserves the VIP. It is attached to no machine.
 pub fn vip() -> Key {
     Kind::Interface.key("vip")
 }
@@ -92,7 +92,7 @@ pub fn api_address() -> Key {
     Kind::Address.key("api")
 }
 
-/// The way in, where the API's address leads to a load balancer.
+/// The floating IP for SSH, in a cluster whose API's floating IP points to a load balancer.
 pub fn ssh_address() -> Key {
     Kind::Address.key("ssh")
 }
@@ -101,12 +101,12 @@ pub fn ingress_address() -> Key {
     Kind::Address.key("ingress")
 }
 
-/// No node has this name, as theirs end in a number.
+/// The bastion's name. No node can have it, as a node's name ends in a number.
 pub fn bastion(cluster: &str) -> NodeName {
     format!("{cluster}-bastion").into()
 }
 
-/// A volume's own name has no hyphen.
+/// The key of a node's volume. `name` has no hyphen, so `machine_of` can split the key again.
 pub fn volume(node: &str, name: &str) -> Key {
     Kind::Volume.key(format!("{node}-{name}"))
 }
@@ -120,7 +120,8 @@ pub fn machine_of(key: &Key) -> Option<&str> {
     }
 }
 
-// What is the user's has no mark. No key of the cluster's own can be one of these, with its space.
+// The keys of external resources are never recorded in the cloud. Each has a space, so it cannot collide with the key
+// of a resource that the cluster owns.
 
 pub fn existing_network() -> Key {
     Kind::Network.key("of yours")

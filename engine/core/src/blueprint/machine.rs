@@ -13,7 +13,7 @@ use crate::state::Pins;
 
 const OTHER_FAMILIES: [&str; 10] =
     ["almalinux", "alpine", "centos", "fedora", "flatcar", "freebsd", "opensuse", "rhel", "rocky", "windows"];
-/// Less holds neither the system nor the images that RKE2 unpacks.
+/// A smaller volume holds neither the system nor the images that RKE2 unpacks.
 const SMALLEST_USABLE_GIB: u32 = 4;
 
 /// What each machine of a pool is made from.
@@ -22,29 +22,29 @@ pub struct Template {
     pub pool: Pool,
     pub rke2_version: Rke2Version,
     pub flavor_id: String,
-    /// Unknown offline, where the profile has no table for it.
+    /// `None` offline, if the profile does not list the flavor.
     pub flavor: Option<Flavor>,
     pub price: Option<MonthlyPrice>,
     pub image_name: String,
     pub image_id: Id,
-    /// The image's usual account.
+    /// The account on the machines: `system_user`, or else the image's usual one.
     pub user: String,
     pub boot_volume: Option<Disk>,
-    /// By name, the one for RKE2's data among them.
+    /// The volumes by name, including the one for RKE2's data.
     pub volumes: BTreeMap<String, Disk>,
-    /// The cloud grows none of them in place.
+    /// Whether the cloud is unable to grow a disk in place.
     pub has_fixed_disks: bool,
     /// The users' keys, and that of the key pair once it is known.
     pub authorized_keys: Vec<PublicKey>,
     pub placement: Option<Placement>,
-    /// To take in turn. With none, the cloud chooses.
+    /// The zones that machines are spread over round-robin. If empty, the cloud chooses.
     pub zones: Vec<String>,
     pub options: Options,
-    /// Those of the options, as written, that only a new machine can change.
+    /// The `provider_options` that only a new machine can change, as the user wrote them.
     pub build_options: Options,
     pub addressing: Option<Addressing>,
-    /// What the catalog has against a new machine. It is no matter for those that exist, which
-    /// outlive their image and their flavor.
+    /// The problems that the catalog shows for creating a machine. They do not affect existing machines, which outlive
+    /// their image and their flavor.
     pub obstacles: Findings,
 }
 
@@ -160,7 +160,7 @@ impl<'a> Chooser<'a> {
             return None;
         }
         let images = &self.sources.catalog()?.images;
-        // As the state has it: an earlier pool of this image may have moved the pin.
+        // The pin is read from the state and not from `pins`, which an earlier pool with this image may have changed.
         let pinned = self.sources.pins().and_then(|recorded| recorded.images.get(name));
         if let Some(image) = images.iter().find(|image| Some(&image.id) == pinned) {
             return Some(image);
@@ -193,7 +193,7 @@ impl<'a> Chooser<'a> {
 
     fn user(&mut self, image: &str) -> String {
         let lower = image.to_lowercase();
-        // The node decides by its /etc/os-release. Only a name that leaves no doubt is refused here.
+        // The node itself checks its /etc/os-release. Only an image whose name leaves no doubt is refused here.
         if let Some(family) = lower.split(|c: char| !c.is_alphabetic()).find(|word| OTHER_FAMILIES.contains(word)) {
             let problem = self.problem("image", format!("rke2w does not run on {family}, which `{image}` is"));
             self.obstacles.error(problem.hint("choose an Ubuntu or Debian image"));
@@ -204,7 +204,7 @@ impl<'a> Chooser<'a> {
 
     /// Only a warning: a cluster may be running on an image of this name that was built to boot with cgroup v2.
     fn check_cgroups(&mut self, image: &str) {
-        // The bastion is no pool of the cluster's, and runs no kubelet.
+        // The bastion is not among the cluster's pools, and runs no kubelet.
         let runs_kubelet = self.sources.cluster.pools.iter().any(|pool| pool.path == self.pool.path);
         if let Some((message, hint)) =
             cgroup_v1_objection(image).filter(|_| runs_kubelet && !self.pool.accepts_cgroup_v1())
@@ -259,7 +259,7 @@ impl<'a> Chooser<'a> {
         let (provider, marks) = (self.sources.provider, &self.pool.machine.marks);
         let mut refuse = |key: &str, verdict: Result<(), Problem>| {
             if let Err(problem) = verdict {
-                // The bastion has only the top level's.
+                // The bastion has no such keys of its own, and inherits them from the top level.
                 let path =
                     if self.pool.path.ends_with(']') { format!("{}.{key}", self.pool.path) } else { key.to_owned() };
                 self.findings.error(problem.at(self.sources.cluster.origin.place(&path)));
@@ -286,7 +286,7 @@ impl<'a> Chooser<'a> {
             return keys;
         };
         match catalog.key_pairs.iter().find(|(known, _)| known == name).map(|(_, key)| key.parse::<PublicKey>()) {
-            // A colleague's key pair of this name is another key, and must not push the first out.
+            // A colleague's key pair of the same name holds another key, which must not replace the pinned one.
             Some(Ok(key)) => _ = pins.key_pairs.entry(name.clone()).or_insert(key),
             Some(Err(_)) => {
                 let problem = self.problem("key_pair", format!("the key pair `{name}` holds no SSH key"));

@@ -1,5 +1,5 @@
-//! `cluster.yaml` with every choice settled: by the user, else by what the state pinned, else by
-//! the live catalog, else by the profile. Offline there is simply less to go by.
+//! The blueprint: `cluster.yaml` with every choice resolved. A choice comes from the user, else from the state's pins,
+//! else from the live catalog, else from the profile. Offline, the catalog is not available.
 
 mod addons;
 mod addressing;
@@ -34,23 +34,23 @@ use crate::state::{ControlPlaneEndpoint, EverManaged, HostKey, NodeRecord, Pins,
 
 pub const CONTROL_PLANE: &str = "node-role.kubernetes.io/control-plane";
 
-/// What a login shows.
+/// What rke2w learns by logging in to the cloud, and the secrets that it reads for such a run.
 #[derive(Debug, Clone)]
 pub struct Account {
     pub identity: Identity,
     pub catalog: Catalog,
     pub quotas: Vec<Quota>,
     pub external: external::ExternalResources,
-    /// Those that `cluster.yaml` names.
+    /// The secrets that `cluster.yaml` names.
     pub secrets: Secrets,
 }
 
-/// It never changes once it is settled. The planner derives another with [`Self::with_nodes`].
+/// The cluster as it should be. A blueprint is immutable: the planner derives another with [`Self::with_nodes`].
 #[derive(Debug, Clone)]
 pub struct Blueprint {
     pub cluster: Cluster,
     pub profile: Description,
-    /// None offline.
+    /// `None` offline.
     pub account: Option<Account>,
     pub pins: Pins,
     pub credential: CredentialSource,
@@ -59,7 +59,7 @@ pub struct Blueprint {
     pub subnet: Option<Ipv4Net>,
     /// Servers first.
     pub nodes: Vec<Node>,
-    /// The one that rke2w makes. It is a machine like the nodes', but runs no RKE2.
+    /// The bastion, if rke2w makes one. It is a machine like those of the nodes, but runs no RKE2.
     pub bastion: Option<Node>,
 }
 
@@ -88,8 +88,8 @@ impl Sources<'_> {
 }
 
 impl Blueprint {
-    /// Settles what it can, and leaves what is wrong in `findings`, so that the planner can add
-    /// its own before any is shown. Fails only if the provider is broken.
+    /// Resolves every choice that it can. Problems go to `findings`, so that the planner can add its own before any is
+    /// shown. Fails only if the provider is broken.
     pub fn settle(
         cluster: &Cluster,
         provider: &dyn Profile,
@@ -128,7 +128,7 @@ impl Blueprint {
             addon_versions: sources.pins().map(|pins| pins.addon_versions.clone()).unwrap_or_default(),
             storage_classes: sources.pins().map(|pins| pins.storage_classes.clone()).unwrap_or_default(),
         };
-        // Add-ons are made for one minor of Kubernetes, and follow it.
+        // An add-on's version suits one minor version of Kubernetes, so the pins are dropped when that changes.
         if sources.pins().is_some_and(|pinned| pinned.rke2_version.minor() != pins.rke2_version.minor()) {
             pins.addon_versions.clear();
         }
@@ -145,7 +145,7 @@ impl Blueprint {
         let mut nodes = Vec::new();
         for pool in cluster.pools.iter().filter(|pool| pool.count > 0) {
             let template = Arc::new(Template::settle(&sources, pool, &mut pins, findings)?);
-            // Servers take turns across pools, as they are often written one to a pool.
+            // The round-robin over zones continues across server pools, as users often write one pool for each server.
             let offset = if pool.role == Role::Server { nodes.len() } else { 0 };
             let mut zones = template.zones.iter().cycle().skip(offset).cloned();
             let node = |id: NodeId| Node { zone: zones.next(), ..Node::numbered(&cluster.name, &template, id.number) };
@@ -193,7 +193,7 @@ impl Blueprint {
         self.bastion.as_ref().is_some_and(|bastion| bastion.name == machine.name)
     }
 
-    /// Whether snapshots go to a bucket that rke2w makes. A run may learn that they cannot.
+    /// Whether snapshots go to a bucket that rke2w makes. The state may record that the cloud refused to make one.
     pub fn uses_bucket(&self, state: Option<&State>) -> bool {
         let SnapshotStore::Cloud { is_required, .. } = self.cluster.snapshots.store else { return false };
         self.profile.capabilities.buckets && (is_required || state.is_none_or(|it| it.object_store.refusal.is_none()))
@@ -207,12 +207,13 @@ impl Blueprint {
         self.account.as_ref()?.secrets.get(source)
     }
 
-    /// The ranges that the bastion's sshd must hold logins to, where no security group does.
+    /// The ranges that the bastion's sshd must restrict logins to. Empty where a security group does that.
     pub fn bastion_admits(&self) -> &[IpNet] {
         if self.pins.security_groups { &[] } else { &self.cluster.access.ssh }
     }
 
-    /// Nothing is ever pushed to the bastion. It holds no data, so any change makes it anew.
+    /// The settings that the bastion is built with. Nothing is ever pushed to it and it holds no data, so any change
+    /// replaces it.
     pub fn bastion_build(&self, bastion: &Node, state: &State) -> Settings {
         let mut build = bastion.build();
         build.extend(settings([
@@ -224,7 +225,7 @@ impl Blueprint {
         build
     }
 
-    /// What the cluster keeps from its founding, as one node was given it.
+    /// The settings that are fixed once the cluster is bootstrapped, with the values that `node` is given.
     pub fn enrolment(&self, node: &Node) -> Settings {
         let (pool, network) = (&node.template.pool, &self.cluster.network);
         let compared = pool.fixed_rke2_config().map(|(key, value)| (format!("rke2_config.{key}"), value.to_string()));
@@ -260,7 +261,7 @@ impl Blueprint {
         }
     }
 
-    /// As the kubelet takes them.
+    /// The node's taints, in the kubelet's syntax.
     pub fn taints(&self, node: &Node) -> Vec<String> {
         let written = &node.template.pool.taints;
         let is_reserved = node.role() == Role::Server
@@ -271,7 +272,7 @@ impl Blueprint {
     }
 }
 
-/// How much of an account is read.
+/// How much of the cloud account a run reads.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Inquiry {
     Full,
@@ -348,7 +349,7 @@ fn default_version(cluster: &Cluster) -> Rke2Version {
     if cluster.addons.gateway_api_crd && !least.has_gateway_api_chart() { Rke2Version::NEWEST } else { least }
 }
 
-/// Leaves out what is not set, so that a setting which a later rke2w adds is no change.
+/// Leaves out the settings with no value, so that a setting which a later rke2w adds does not count as a change.
 fn settings<'a>(all: impl IntoIterator<Item = (&'a str, String)>) -> Settings {
     all.into_iter().filter(|(_, value)| !value.is_empty()).map(|(name, value)| (name.to_owned(), value)).collect()
 }

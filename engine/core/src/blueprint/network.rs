@@ -21,13 +21,13 @@ pub(super) fn endpoint(sources: &Sources) -> ControlPlaneEndpoint {
     }
 }
 
-/// The network is fixed from the first resource on, and the API's addresses once a server has
-/// them in its certificate.
+/// The network settings to pin, with an error for each that has changed. The network is fixed once the first resource
+/// exists, and the API's addresses once a server has them in its certificate.
 pub(super) fn layout(sources: &Sources, endpoint: ControlPlaneEndpoint, findings: &mut Findings) -> Settings {
     let network = &sources.cluster.network;
     let found = sources.external(&keys::existing_network()).map(|network| network.id.to_string());
     let pinned = |setting| sources.pins().and_then(|pins| pins.layout.get(setting).cloned());
-    // A network that is not found has its own error.
+    // A network that is not found has its own error, so the pinned ID is kept to avoid a second one.
     let id_if = |is_chosen: bool, setting| match is_chosen {
         true => found.clone().or_else(|| pinned(setting)).unwrap_or_default(),
         false => String::new(),
@@ -143,10 +143,10 @@ fn check_capabilities(sources: &Sources, topology: &Topology, findings: &mut Fin
         Lan::Own { .. } if !has.networks || !has.routers => {
             let hint =
                 "set `network: { public: true }` to put the nodes on its public network, or choose another region";
-            return refuse("region", "private networks with a way out", hint);
+            return refuse("region", "private networks with a route out", hint);
         }
         Lan::Public(None) if profile.defaults.public_network.is_none() => {
-            refuse("network.public", "usual public network", "write the network's name instead of `true`");
+            refuse("network.public", "default public network", "write the network's name instead of `true`");
         }
         _ => {}
     }
@@ -193,7 +193,7 @@ fn check_without_groups(sources: &Sources, topology: &Topology, findings: &mut F
     }
     if cluster.network.is_public() || cluster.pools.iter().any(|pool| pool.machine.floating_ips) {
         let message = "nodes have public addresses and no security groups, so node ports are probably open to anybody";
-        findings.warn(sources.problem("security_groups", message).hint("make no Service of a type that has them"));
+        findings.warn(sources.problem("security_groups", message).hint("create no Service that has node ports"));
     }
     if has_floating_vip(cluster, topology) {
         let message = "with no port security, the floating IP may not follow the VIP from server to server";
@@ -201,7 +201,7 @@ fn check_without_groups(sources: &Sources, topology: &Topology, findings: &mut F
     }
 }
 
-/// A cluster that makes no router and no floating IP can do without one.
+/// Chooses the external network. A cluster that makes no router and no floating IP needs none.
 pub(super) fn external_network(sources: &Sources, topology: &Topology, findings: &mut Findings) -> Option<Id> {
     let (network, has) = (&sources.cluster.network, sources.profile.capabilities);
     if !has.routers && !has.floating_addresses {
@@ -235,7 +235,7 @@ pub(super) fn external_network(sources: &Sources, topology: &Topology, findings:
         }
     };
     for (key, other) in external.filter(|(_, id)| **id != chosen && network.own_subnet().is_some()) {
-        let message = format!("the {key} is of the network {other}, and the cluster's router leads to {chosen}");
+        let message = format!("the {key} is on the network {other}, and the cluster's router leads to {chosen}");
         findings.error(sources.problem("network.external", message).hint("use addresses of one external network"));
     }
     Some(chosen)

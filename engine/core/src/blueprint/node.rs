@@ -1,4 +1,4 @@
-//! One node that is wanted, and the keys of its parts.
+//! One node that the cluster should have, and the keys of its resources.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -37,7 +37,7 @@ impl Node {
         Kind::Interface.key(&self.name)
     }
 
-    /// Its own floating IP.
+    /// The key of the node's own floating IP, if its pool has `floating_ips`.
     pub fn address(&self) -> Option<Key> {
         self.template.pool.machine.floating_ips.then(|| Kind::Address.key(&self.name))
     }
@@ -46,7 +46,7 @@ impl Node {
         self.template.volumes.iter().map(|(name, disk)| (keys::volume(&self.name, name), disk))
     }
 
-    /// In GiB, by volume.
+    /// The size of each of the node's volumes in GiB, by name.
     pub fn sizes(&self) -> BTreeMap<String, u32> {
         let boot = self.template.boot_volume.iter().map(|disk| (keys::BOOT_VOLUME.to_owned(), disk.size_gib));
         self.template.volumes.iter().map(|(name, disk)| (name.clone(), disk.size_gib)).chain(boot).collect()

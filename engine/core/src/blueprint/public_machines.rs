@@ -1,5 +1,5 @@
-//! What cannot be had where each machine has a public address of its own, and no router or load
-//! balancer stands in front of it.
+//! Refuses the settings that cannot work on a cloud where each machine has its own public address, and no router or
+//! load balancer stands in front of it.
 
 use super::Sources;
 use crate::problem::Findings;
@@ -10,7 +10,7 @@ pub(super) fn check(sources: &Sources, findings: &mut Findings) {
     let (network, ingress) = (&cluster.network, cluster.load_balancers.ingress.as_ref());
     let mut refuse = |is_asked: bool, path: &str, reason: &str| {
         if is_asked {
-            let problem = sources.problem(path, format!("`{path}` cannot be had on {title}, where {reason}"));
+            let problem = sources.problem(path, format!("`{path}` is unsupported on {title}, where {reason}"));
             findings.error(problem.hint("remove it"));
         }
     };
@@ -34,7 +34,7 @@ pub(super) fn check(sources: &Sources, findings: &mut Findings) {
         let is_lacking = choice == FloatingIp::New && !sources.profile.capabilities.shared_addresses;
         refuse(is_lacking, path, "machines cannot share a public address");
     }
-    let foreign = "rke2w would have to change how your address tests its machines";
+    let foreign = "rke2w would have to change the health check of your address";
     refuse(matches!(network.floating_ip, FloatingIp::Existing(_)), "network.floating_ip", foreign);
     refuse(matches!(ingress_address, FloatingIp::Existing(_)), "load_balancers.ingress.floating_ip", foreign);
 
@@ -49,7 +49,7 @@ pub(super) fn check(sources: &Sources, findings: &mut Findings) {
         (tuning.connect_seconds != connect_seconds, "connect_timeout"),
         (tuning.connection_limit.is_some(), "connection_limit"),
     ] {
-        let reason = "the ingress is a public address that hands packets on as they are";
+        let reason = "the ingress is a public address that forwards packets unchanged";
         refuse(is_asked, &format!("load_balancers.ingress.{key}"), reason);
     }
 }

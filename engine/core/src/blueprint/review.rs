@@ -1,4 +1,4 @@
-//! Puts a cluster before its provider's profile, and places the answers in `cluster.yaml`.
+//! Has the provider's profile check the cluster, and locates each of its findings in `cluster.yaml`.
 
 use ipnet::Ipv4Net;
 

@@ -7,7 +7,7 @@ use crate::secret::Secret;
 use crate::spec::SnapshotStore;
 use crate::state::{CloudAccess, StoredCredential};
 
-/// One for the servers and one for the agents.
+/// How many security groups a cluster needs: one for the servers and one for the agents.
 const SECURITY_GROUPS: u64 = 2;
 
 /// Where the add-ons' credential comes from.
@@ -54,8 +54,8 @@ pub(super) fn credential(sources: &Sources, findings: &mut Findings) -> Credenti
     CredentialSource::Login(login.clone())
 }
 
-/// It follows the creator's login, as a cloud may move or renew its CA. A colleague's login, or
-/// one run with the certificate check off, does not change the cluster.
+/// The cloud endpoint and CA that the add-ons use. They follow the login of the cluster's creator, as a cloud may move
+/// or renew its CA. A colleague's login, or a run with the certificate check off, does not change them.
 pub(super) fn cloud_access(sources: &Sources, findings: &mut Findings) -> Option<CloudAccess> {
     let login = &sources.account?.identity;
     let access = match sources.pins().and_then(|pins| pins.cloud_access.as_ref()) {
@@ -75,7 +75,7 @@ pub(super) fn security_groups(sources: &Sources, findings: &mut Findings) -> boo
     let problem = |message: String| sources.problem("security_groups", message);
     let written = sources.cluster.security_groups;
     let offered = sources.profile.capabilities.firewalls;
-    // A quota that is merely used up is a shortfall, and no reason to filter less.
+    // Only the quota's limit counts. A quota that is used up is reported as a shortfall, and never turns groups off.
     let quota_forbids = sources
         .account
         .into_iter()
@@ -94,7 +94,7 @@ pub(super) fn security_groups(sources: &Sources, findings: &mut Findings) -> boo
             return false;
         }
         (Some(wanted), _) => (wanted, "`security_groups` is false"),
-        (None, Some(pins)) => (pins.security_groups, "the cluster was created so"),
+        (None, Some(pins)) => (pins.security_groups, "the cluster was created without them"),
         (None, None) if !offered => (false, "the provider has none"),
         (None, None) => (!quota_forbids, "the project's quota allows too few"),
     };
@@ -115,7 +115,7 @@ pub(super) fn check_snapshots(sources: &Sources, findings: &mut Findings) {
         (false, _) if is_required => {
             findings.error(problem("the cloud has no object store here that rke2w can use").hint(own_store));
         }
-        // The provider may have one in some regions, and the login may name one of those.
+        // The provider may have an object store in some regions, and the login may name one of those regions.
         (false, _) if sources.profile.region.is_none() && sources.profile.capabilities.credentials => findings.warn(
             problem("whether etcd's snapshots get a bucket depends on the region")
                 .hint("set `region`, or run `rke2w plan` with your login"),

@@ -1,5 +1,5 @@
-//! How a cluster is wired: what its nodes join through, where its API answers, and how SSH gets in.
-//! It follows from `cluster.yaml` and two pinned choices, so a command needs no plan to know it.
+//! How a cluster is wired: its control-plane endpoint, the address of its API, and how SSH reaches the nodes. All of it
+//! follows from `cluster.yaml` and two pinned choices, so a command needs no plan to know it.
 
 use std::net::Ipv4Addr;
 
@@ -55,11 +55,11 @@ impl NetworkShape {
     }
 }
 
-/// None of these depends on the Kubernetes API.
+/// How SSH reaches the nodes. No route depends on the Kubernetes API.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum SshRoute {
     UsersBastion(UsersBastion),
-    /// The machine of this name, at the address of this resource.
+    /// Through the bastion that rke2w makes, which has this name. `address` is the resource that holds its address.
     Bastion {
         name: NodeName,
         address: Key,
@@ -84,7 +84,7 @@ impl SshRoute {
 }
 
 impl Topology {
-    /// That of a cluster that exists.
+    /// The topology of an existing cluster, from the choices that its state has pinned.
     pub fn pinned(cluster: &Cluster, pins: &Pins) -> Self {
         Self::of(cluster, pins.endpoint, NetworkShape::of(&cluster.network, pins.public_machines))
     }
@@ -126,7 +126,7 @@ impl Topology {
         }
     }
 
-    /// The servers that SSH goes straight to, and through to the other nodes.
+    /// The servers that SSH connects to directly, and uses as jump hosts for the other nodes.
     pub fn jump_servers<'a>(&'a self, state: &'a State) -> impl Iterator<Item = &'a NodeName> {
         let is_exposed =
             |name: &&NodeName| self.shape == NetworkShape::PublicMachines || self.exposed_servers.contains(name);
@@ -148,7 +148,7 @@ impl Topology {
         }
     }
 
-    /// The address that nodes join through.
+    /// The address of the control-plane endpoint, which nodes join through.
     pub fn endpoint_address(&self, state: Option<&State>, inventory: &Inventory) -> Option<Ipv4Addr> {
         match self.endpoint_key() {
             Some(endpoint) => inventory.ip(&endpoint).or(self.vip),
@@ -178,12 +178,12 @@ impl Topology {
         matches!(&self.ssh_route, SshRoute::Moving(address) if Some(address) == self.api_address.as_ref())
     }
 
-    /// The founder, or once that is gone another member.
+    /// The first server or, once its machine is gone, another server that has a machine.
     fn anchor<'a>(&'a self, state: Option<&'a State>, inventory: &Inventory) -> &'a NodeName {
         let Some(state @ State { bootstrap: Bootstrap::Done { first_server, .. }, .. }) = state else {
             return &self.first_server;
         };
-        let mut members = std::iter::once(first_server).chain(state.servers());
-        members.find(|name| inventory.get(&Kind::Machine.key(*name)).is_some()).unwrap_or(first_server)
+        let mut servers = std::iter::once(first_server).chain(state.servers());
+        servers.find(|name| inventory.get(&Kind::Machine.key(*name)).is_some()).unwrap_or(first_server)
     }
 }

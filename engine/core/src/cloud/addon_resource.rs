@@ -18,7 +18,7 @@ pub enum AddonResourceKind {
 }
 
 impl AddonResource {
-    /// What it is called in a plan. Two may share that.
+    /// The key under which a plan shows the resource. Two resources may have the same key.
     pub fn key(&self) -> Key {
         let kind = match self.kind {
             AddonResourceKind::LoadBalancer => Kind::LoadBalancer,
@@ -29,10 +29,10 @@ impl AddonResource {
         kind.key(&self.name)
     }
 
-    /// Why `destroy` deletes it.
+    /// Why `destroy` deletes the resource.
     pub fn reason(&self) -> String {
         match &self.kind {
-            AddonResourceKind::Volume(volume) => format!("a claim's, {}, with all data on it", volume.disk),
+            AddonResourceKind::Volume(volume) => format!("a PersistentVolume, {}, with all data on it", volume.disk),
             _ => "made for a Service".to_owned(),
         }
     }

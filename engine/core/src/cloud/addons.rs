@@ -1,11 +1,11 @@
-//! The charts that make Kubernetes at home on a cloud, and what a driver needs to supply them.
+//! The add-ons that integrate Kubernetes with a cloud, and what a driver needs to supply them.
 
 use super::{Credential, Id, Owner, Role, Services, Trust};
 
 /// Where [`AddonFile`]s go on a node. The WIT promises drivers this folder.
 pub const ADDON_FOLDER: &str = "/etc/rke2w/cloud";
 
-/// A part that is left out matches any.
+/// A Kubernetes toleration. A field that is `None` matches any value.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Toleration {
     pub key: Option<String>,
@@ -64,7 +64,7 @@ pub struct AddonSecret {
 #[derive(Clone, PartialEq, Eq)]
 pub struct AddonFile {
     pub role: Role,
-    /// A plain file name, checked where it leaves the provider.
+    /// A plain file name. It is checked when the provider returns it.
     pub name: String,
     pub contents: String,
 }

@@ -18,9 +18,9 @@ pub struct LoadBalancerSpec<Link = Id> {
 pub struct Listener<Link = Id> {
     pub port: u16,
     pub member_port: u16,
-    /// Interfaces.
+    /// The interfaces that receive the traffic.
     pub members: BTreeSet<Link>,
-    /// With none, anybody may connect.
+    /// The ranges that may connect. Empty means anybody.
     pub allowed: BTreeSet<Ipv4Net>,
     pub proxy_protocol: bool,
     pub idle_seconds: u32,

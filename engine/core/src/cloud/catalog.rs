@@ -41,7 +41,7 @@ pub struct CatalogQuery {
     pub flavors: Vec<String>,
 }
 
-/// Something of the user's that a cluster uses without owning it.
+/// Names an external resource: one of the user's own, which a cluster uses without owning it.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Reference {
     Network(NetworkReference),
@@ -64,7 +64,7 @@ pub struct Catalog {
     pub zones: Vec<String>,
     pub volume_types: Vec<String>,
     pub default_volume_type: Option<String>,
-    /// Each name, with its public key.
+    /// The name of each of the login's key pairs, with its public key.
     pub key_pairs: Vec<(String, String)>,
 }
 

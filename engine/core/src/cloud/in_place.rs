@@ -4,10 +4,10 @@ use super::{Id, UserData};
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum InPlaceChange {
-    /// To the flavor of this ID.
+    /// Resizes the machine to the flavor with this ID.
     Resize(Id),
     Rebuild(Rebuild),
-    /// To this many GiB.
+    /// Grows the boot volume to this many GiB.
     GrowBootVolume(u32),
     DiscardUserData,
 }

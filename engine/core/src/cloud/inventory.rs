@@ -9,14 +9,14 @@ use super::{BucketAccess, Detail, Id, Key, Kind, Resource, Spec, Status, VolumeS
 pub struct Inventory {
     /// A key should have one resource, but a cloud does not promise it, and `destroy` must see all.
     owned: BTreeMap<Key, Vec<Resource>>,
-    /// The user's. They can be looked up, but no walk over the inventory meets them, so no plan
+    /// The user's own resources. They can be looked up by key, but iterating over the inventory skips them, so no plan
     /// can delete one.
     external: BTreeMap<Key, Resource>,
 }
 
 impl Inventory {
     pub fn get(&self, key: &Key) -> Option<&Resource> {
-        self.owned.get(key).and_then(|twins| twins.first()).or(self.external.get(key))
+        self.owned.get(key).and_then(|same_key| same_key.first()).or(self.external.get(key))
     }
 
     /// What the cluster owns.
@@ -25,7 +25,7 @@ impl Inventory {
     }
 
     pub fn of_kind(&self, kind: Kind) -> impl Iterator<Item = &Resource> {
-        self.owned.range(kind.key("")..).take_while(move |(key, _)| key.kind == kind).flat_map(|(_, twins)| twins)
+        self.owned.range(kind.key("")..).take_while(move |(key, _)| key.kind == kind).flat_map(|(_, found)| found)
     }
 
     /// The credentials and S3 keys, which a rotation replaces together.
@@ -33,9 +33,9 @@ impl Inventory {
         self.of_kind(Kind::Credential).chain(self.of_kind(Kind::BucketKey))
     }
 
-    /// Each set of resources that share a key.
+    /// Each set of duplicates: resources that share a key.
     pub fn twins(&self) -> impl Iterator<Item = (&Key, &[Resource])> {
-        self.owned.iter().filter(|(_, twins)| twins.len() > 1).map(|(key, twins)| (key, twins.as_slice()))
+        self.owned.iter().filter(|(_, found)| found.len() > 1).map(|(key, found)| (key, found.as_slice()))
     }
 
     /// Makes this the only resource with its key.
@@ -63,7 +63,8 @@ impl Inventory {
         self.external.iter().filter(|(key, _)| self.destination(key).is_some()).map(|(_, address)| address)
     }
 
-    /// A planned spec as the cloud takes it, or the first resource that it still lacks.
+    /// Replaces the keys in a planned spec with the cloud's IDs. The error is the first resource that does not exist
+    /// yet.
     pub fn resolve(&self, spec: &Spec<Key>) -> Result<Spec, Key> {
         let mut resolved =
             spec.relink(|key| self.get(key).map(|resource| resource.link().clone()).ok_or_else(|| key.clone()))?;
@@ -81,7 +82,7 @@ impl Inventory {
         self.get(&Kind::Machine.key(machine)).is_some_and(|it| it.status == Status::Ready)
     }
 
-    /// It exists, and has not failed.
+    /// Whether the resource exists and has not failed.
     pub fn is_sound(&self, key: &Key) -> bool {
         self.get(key).is_some_and(|it| !matches!(it.status, Status::Failed(_)))
     }

@@ -32,7 +32,7 @@ pub trait Profile: Send + Sync {
     fn describe(&self, region: Option<&str>) -> Result<Description, Problem>;
     fn find_offer(&self, region: Option<&str>, flavor: &str) -> Result<Option<Offer>, Problem>;
     fn check(&self, request: &CheckRequest) -> Result<Vec<Finding>, Problem>;
-    /// The inner error is the driver's word that a machine cannot have these.
+    /// The inner error is the driver's reason why a machine cannot have these tags or this metadata.
     fn check_tags(
         &self,
         tags: &BTreeSet<String>,
@@ -48,20 +48,20 @@ pub trait Cloud: Send + Sync {
     fn identity(&self) -> &Identity;
     async fn read_catalog(&self, query: &CatalogQuery) -> Result<Catalog, CloudError>;
     async fn read_quotas(&self) -> Result<Vec<Quota>, CloudError>;
-    /// What would keep these changes from working.
+    /// The errors that these changes would run into, found without making them.
     async fn preflight(&self, _changes: &[Change]) -> Result<Vec<CloudError>, CloudError> {
         Ok(Vec::new())
     }
     async fn list(&self, owner: &Owner, kind: Kind) -> Result<Vec<Resource>, CloudError>;
-    /// The IDs of the clusters that have this name, perhaps more than once.
+    /// The IDs of the clusters that have this name. An ID may be listed more than once.
     async fn list_clusters(&self, _name: &str) -> Result<Vec<Id>, CloudError> {
         Ok(Vec::new())
     }
-    /// With the same `holder` it can run twice.
+    /// Takes the cloud's lock of this name. Repeating the call with the same `holder` is safe.
     async fn take_lock(&self, _name: &str, _holder: &str) -> Result<Locking, CloudError> {
         Ok(Locking::Unsupported)
     }
-    /// Its ID and its holder.
+    /// The ID and the holder of the lock, if it is held.
     async fn read_lock(&self, _name: &str) -> Result<Option<(Id, String)>, CloudError> {
         Ok(None)
     }
@@ -70,14 +70,14 @@ pub trait Cloud: Send + Sync {
     }
     async fn find(&self, reference: &Reference) -> Result<Vec<Resource>, CloudError>;
     async fn create(&self, owner: &Owner, key: &str, spec: &Spec) -> Result<Resource, CloudError>;
-    /// All or none, by one request.
+    /// Creates several resources in one request: all of them, or none.
     async fn create_together(&self, _owner: &Owner, _wanted: &[(String, Spec)]) -> Result<Vec<Resource>, CloudError> {
         Err(CloudError::new(ErrorKind::Invalid, "the cloud makes one resource at a time"))
     }
     async fn update(&self, owner: &Owner, current: &Resource, spec: &Spec) -> Result<Resource, CloudError>;
     async fn delete(&self, owner: &Owner, current: &Resource) -> Result<Deletion, CloudError>;
-    /// Takes a refit's next step, and says whether it is over.
-    async fn refit(&self, machine: &Id, refit: &InPlaceChange, mark: &str) -> Result<bool, CloudError>;
+    /// Takes the next step of an in-place change, and returns whether the change is complete.
+    async fn refit(&self, machine: &Id, change: &InPlaceChange, idempotency_key: &str) -> Result<bool, CloudError>;
     async fn list_addon_resources(&self, owner: &Owner) -> Result<Vec<AddonResource>, CloudError>;
     async fn delete_addon_resource(&self, addon_resource: &AddonResource) -> Result<Deletion, CloudError>;
     async fn read_console(&self, machine: &Id) -> Result<Option<String>, CloudError>;
@@ -120,7 +120,7 @@ pub struct Services {
 }
 
 impl Services {
-    /// The kinds that the cloud has, of those that are listed only for a cluster that ever asked for them.
+    /// The optional kinds that this cloud has. They are listed only for a cluster that has ever asked for them.
     pub fn optional_kinds(self) -> impl Iterator<Item = Kind> {
         let kinds =
             [(Kind::LoadBalancer, self.load_balancers), (Kind::Bucket, self.buckets), (Kind::BucketKey, self.buckets)];
@@ -131,7 +131,7 @@ impl Services {
 /// How the login checks the cloud's certificate, which the add-ons must do too.
 #[derive(Debug, Clone, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct Trust {
-    /// PEM.
+    /// The CA certificates to trust, in PEM.
     pub ca_certificates: Option<String>,
     pub insecure: bool,
 }

@@ -33,7 +33,7 @@ pub struct Capabilities {
 }
 
 impl Capabilities {
-    /// Machines can only join a network of the user's, with addresses from `cluster.yaml`.
+    /// Whether machines can only join an external network, with static addresses from `cluster.yaml`.
     pub fn needs_static_addresses(self) -> bool {
         !self.interfaces && !self.networks
     }
@@ -82,7 +82,7 @@ pub struct Prices {
     pub public_interface: Option<MonthlyPrice>,
     pub router: Option<MonthlyPrice>,
     pub load_balancer: Option<MonthlyPrice>,
-    /// For one GiB, by type.
+    /// The price of one GiB, by volume type.
     pub volumes: BTreeMap<String, MonthlyPrice>,
 }
 
@@ -155,7 +155,7 @@ pub struct Description {
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum FlavorAccess {
     Open,
-    /// What to ask for, and whom.
+    /// The cloud enables the flavor on request. The text says what to ask for, and whom.
     OnRequest(String),
 }
 
@@ -202,7 +202,7 @@ pub struct CheckRequest {
     pub pools: Vec<PoolRequest>,
 }
 
-/// The setting that a finding is about. A text is the name of a pool.
+/// The setting that a finding is about. A variant's string is the name of a pool.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Subject {
     Cluster,

@@ -29,7 +29,7 @@ pub struct Owner {
     pub cluster_name: String,
 }
 
-/// In the order of creation.
+/// The kinds of resource, in the order in which they are created.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Kind {
@@ -65,7 +65,7 @@ impl Kind {
         Self::Machine,
     ];
 
-    /// Not every cloud has it, and not every cluster.
+    /// Whether some clouds, and some clusters, have no resource of this kind.
     pub fn is_optional(self) -> bool {
         self == Self::LoadBalancer || self.is_for_snapshots()
     }
@@ -181,7 +181,7 @@ pub enum Traffic {
 pub enum Source<Link = Id> {
     Cidr(IpNet),
     Firewall(Link),
-    /// Wherever the probes of a shared address come from.
+    /// The addresses that the cloud's health checks of a shared address come from.
     Probes,
 }
 
@@ -212,7 +212,7 @@ pub struct InterfaceSpec<Link = Id> {
 pub struct AddressSpec<Link = Id> {
     pub external_network: Id,
     pub target: Option<Link>,
-    /// With this it is shared by the machines that name it, and has no target.
+    /// The health check of a shared address. Such an address has no target: the machines that name it share it.
     pub probe: Option<Probe>,
 }
 
@@ -255,7 +255,7 @@ pub struct Addressing {
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct MachineSpec<Link = Id> {
-    /// Its ID when creating, and its name in a listing.
+    /// The flavor's ID when creating a machine, and its name in a listing.
     pub flavor: String,
     pub image: Id,
     pub boot_volume: Option<Disk>,
@@ -266,7 +266,7 @@ pub struct MachineSpec<Link = Id> {
     pub key_pair: Option<String>,
     pub tags: BTreeSet<String>,
     pub metadata: BTreeMap<String, String>,
-    /// Empty in a plan, as it names volumes that may not exist yet, and in a listing.
+    /// Empty in a listing. Also empty in a plan, as user-data names volumes that may not exist yet.
     pub user_data: UserData,
     pub options: Options,
     /// Empty in a plan: `Inventory::resolve` fills it in.
@@ -310,12 +310,12 @@ pub enum Detail {
     ProviderId(String),
     Secret(Secret),
     Bucket(BucketAccess),
-    /// The one that a load balancer has its address on.
+    /// The interface that holds a load balancer's address.
     Interface(Id),
-    /// That of a network of the user's.
+    /// The gateway of a network that is the user's own.
     Gateway(Ipv4Addr),
     HoldsUserData,
-    /// The machine that an interface is in.
+    /// The machine that an interface is attached to.
     AttachedTo(Id),
 }
 
@@ -334,7 +334,7 @@ impl Resource {
         self.spec.kind().key(&self.name)
     }
 
-    /// The ID by which others refer to it. An address leads to a load balancer's interface.
+    /// The ID by which other resources refer to this one. For a load balancer, that is the ID of its interface.
     pub fn link(&self) -> &Id {
         match &self.detail {
             Detail::Interface(interface) => interface,
