@@ -1,4 +1,5 @@
-//! The proxy and the mirrors. They come by the push alone, so they can change, and hold a password.
+//! The files for the proxy and the mirrors. They are pushed over SSH and are never in user-data, so they can change on
+//! a running node and can hold a password.
 
 use itertools::Itertools;
 
@@ -16,17 +17,17 @@ const MIRROR_CA: &str = "/etc/rke2w/mirror-ca.pem";
 const INSTALL_IMAGES: &str = "/usr/local/lib/rke2w/install-images";
 /// The stage in which `prepare.sh` waits for [`SETTINGS`].
 pub const AWAITING_EGRESS: &str = "waiting for the proxy and mirror settings";
-/// With the metadata service, and the cluster's own names.
+/// The hosts that always bypass the proxy: loopback, the metadata service and the cluster's own domains.
 const ALWAYS_DIRECT: [&str; 6] = ["localhost", "127.0.0.1", "127.0.0.0/8", "169.254.169.254", ".svc", ".cluster.local"];
 
-/// What a node that is not prepared yet lacks, to be able to download.
+/// The proxy and mirror files that a node still lacks, and needs for the downloads of its preparation.
 pub fn files_to_prepare(
     blueprint: &Blueprint,
     inventory: &Inventory,
     facts: &NodeFacts,
 ) -> Result<Rendered<Vec<NodeFile>>, Problem> {
     let (mut placeholders, mut files) = (Placeholders::default(), Vec::new());
-    // A machine that was made for a proxy still waits when the setting is gone.
+    // A machine that was created with a proxy still waits for these files after the proxy has left `cluster.yaml`.
     let is_expected =
         facts.files.contains_key(SETTINGS) || facts.preparation == Preparation::Running(AWAITING_EGRESS.to_owned());
     if facts.preparation != Preparation::Done && (is_expected || blueprint.cluster.egress.precedes_downloads()) {
@@ -58,8 +59,8 @@ pub(super) fn files(
     Ok(files)
 }
 
-/// The proxy, for the cloud's add-ons. A pod reads a Secret only as it starts, so the name changes
-/// with the contents: by too few bits to tell anything of a password.
+/// The Secret with the proxy settings, for the cloud's add-ons. A pod reads a Secret only when it starts, so the name
+/// ends in a hash of the contents. The hash is too short to reveal anything about a password.
 pub(super) fn secret(
     blueprint: &Blueprint,
     inventory: &Inventory,
@@ -78,7 +79,7 @@ pub(super) fn secret(
         .map(|_| AddonSecret { name: format!("rke2w-proxy-{revision}"), entries }))
 }
 
-/// What takes the place of a file that is no longer wanted. The others are read only through these.
+/// The contents that turn off a file which is no longer wanted. The other egress files are read only through these two.
 pub(super) fn neutral(path: &str, role: Role) -> Option<ManagedFile> {
     match path {
         SETTINGS => Some(settings(&Proxy::default(), &Mirrors::default())),
@@ -89,7 +90,7 @@ pub(super) fn neutral(path: &str, role: Role) -> Option<ManagedFile> {
     }
 }
 
-/// Both are empty where there is none.
+/// The proxy's URL and the value of `NO_PROXY`. Both are empty if the cluster has no proxy.
 #[derive(Default)]
 struct Proxy {
     url: String,
@@ -116,7 +117,7 @@ fn proxy(blueprint: &Blueprint, inventory: &Inventory, placeholders: &mut Placeh
     })
 }
 
-/// The settings come last, as their arrival lets the preparation go on.
+/// The files that downloads need. The settings file comes last, as the preparation continues once it arrives.
 fn for_downloads(mirror: &Mirrors, proxy: &Proxy) -> Vec<ManagedFile> {
     let ca = mirror
         .rke2

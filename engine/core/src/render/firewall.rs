@@ -25,7 +25,7 @@ struct Admission {
 
 #[derive(Clone)]
 enum Peers {
-    /// The user's own addresses. A wrong one must be curable from the cloud's API.
+    /// The ranges of `access.ssh`. A wrong one must be fixable through the cloud's API, as SSH is then blocked.
     Operators(Vec<IpNet>),
     Networks(Vec<IpNet>),
     Nodes(&'static [Role]),
@@ -94,7 +94,7 @@ fn among_nodes(cluster: &Cluster, role: Role) -> Vec<Admission> {
 pub fn operators(blueprint: &Blueprint, role: Role) -> Vec<IpNet> {
     let is_jump_server = match blueprint.topology.ssh_route {
         SshRoute::Direct | SshRoute::UsersBastion(_) => true,
-        // A host learns of new rules only over SSH, so it must be open before its bastion goes.
+        // A node gets new rules only over SSH, so without security groups servers stay open in case the bastion goes.
         SshRoute::Bastion { .. } if blueprint.pins.security_groups => false,
         _ => role == Role::Server,
     };
@@ -135,7 +135,7 @@ fn from_balancers(blueprint: &Blueprint, role: Role) -> Vec<Admission> {
     ports.into_iter().map(|traffic| admit("load balancers", traffic, Peers::Balancers)).collect()
 }
 
-/// Packets arrive with their client's address, so the allow-list is the nodes' own.
+/// The rules for shared addresses. Packets keep their client's address, so the nodes enforce the allow-list themselves.
 fn through_shared_addresses(blueprint: &Blueprint, role: Role) -> Vec<Admission> {
     let probes = |port| admit("the cloud's health checks", tcp(port), Peers::Probes);
     match (role, &blueprint.cluster.load_balancers.ingress) {
@@ -184,7 +184,7 @@ pub fn cloud_rules(blueprint: &Blueprint, role: Role) -> BTreeSet<Rule<Key>> {
     let rules = |Admission { traffic, from, .. }| {
         let sources = match from {
             Peers::Operators(cidrs) | Peers::Networks(cidrs) => cidrs.into_iter().map(Source::Cidr).collect_vec(),
-            // These come over the private network, which the groups do not see.
+            // This traffic uses the private network, which security groups do not filter on such a cloud.
             Peers::Nodes(_) | Peers::Bastion if blueprint.topology.shape == NetworkShape::PublicMachines => Vec::new(),
             Peers::Probes => vec![Source::Probes],
             Peers::Nodes(roles) => roles.iter().map(|role| Source::Firewall(keys::firewall(*role))).collect(),
@@ -211,8 +211,8 @@ pub(super) fn host_rules(
 ) -> String {
     let network = &blueprint.cluster.network;
     let anywhere = || vec![Ipv4Net::default().to_string()];
-    // In a private subnet a host does not tell a role by its address, so a new node needs no new
-    // rule. A public network is shared with strangers, so there each machine is named.
+    // On a private network the rules admit the whole subnet, whatever the role, so a new node needs no new rule. A
+    // public network is shared with strangers, so there each machine is listed by its address.
     let mut neighbours =
         |machines: &mut dyn Iterator<Item = &NodeName>| match blueprint.topology.shape == NetworkShape::Public {
             true => (machines.sorted().dedup())
@@ -222,7 +222,7 @@ pub(super) fn host_rules(
                 .collect(),
             false => vec![placeholders.fill(blueprint.subnet, "subnet")],
         };
-    // One that is about to leave is a node until it has.
+    // A node that is being removed stays admitted until its interface is gone.
     let present = state.into_iter().flat_map(|state| &state.nodes);
     let present = present.filter(|(name, _)| inventory.get(&Kind::Interface.key(*name)).is_some());
     let nodes = blueprint.nodes.iter().map(|it| (&it.name, it.role())).chain(present.map(|(name, it)| (name, it.role)));
@@ -237,7 +237,7 @@ pub(super) fn host_rules(
             }
             Peers::Bastion => neighbours(&mut blueprint.bastion.iter().map(|it| &it.name)),
             Peers::Balancers => neighbours(&mut std::iter::empty()),
-            // Only the cloud knows who is in a group.
+            // Only the cloud knows the addresses of a client group's machines, or of its health checks.
             Peers::Clients(_) | Peers::Probes => anywhere(),
         };
         let ports = |PortRange { first, last }| [first, last].iter().dedup().join(":");

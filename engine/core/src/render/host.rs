@@ -8,12 +8,13 @@ use crate::problem::Problem;
 use crate::spec::{KUBELET_HEAD, Pool, Rke2Value, merged};
 
 const KUBELET: &str = "/var/lib/rancher/rke2/agent/etc/kubelet.conf.d/50-rke2w.conf";
-/// Ubuntu's file of this name holds a shutdown to 30 s, and a kubelet that wants more gets none.
+/// Overwrites Ubuntu's file, which limits a shutdown delay to 30 s. A kubelet that wants more then gets no delay at
+/// all.
 const SHUTDOWN_CAP: &str = "/etc/systemd/logind.conf.d/unattended-upgrades-logind-maxdelay.conf";
 const LOGIN_SHELL: &str = "/etc/profile.d/rke2w.sh";
 const CONTAINERD_TEMPLATE: &str = "/var/lib/rancher/rke2/agent/etc/containerd/config-v3.toml.tmpl";
 const CIS_SYSCTLS: &str = "/etc/sysctl.d/60-rke2w-cis.conf";
-/// The push loads a file of this name at once, so it needs no restart of RKE2.
+/// The script that pushes files loads a file of this name at once, so RKE2 needs no restart for it.
 const APPARMOR_SYSCTL: &str = "/etc/sysctl.d/60-rke2w-apparmor.conf";
 const ETCD_USER: &str = "/etc/sysusers.d/rke2w-etcd.conf";
 
@@ -59,7 +60,7 @@ pub(super) fn files(pool: &Pool) -> Result<Vec<ManagedFile>, Problem> {
     Ok(files)
 }
 
-/// What takes the place of a file that is no longer wanted, and acts as if there were none.
+/// The replacement for a file that is no longer wanted. Its contents act as if the file did not exist.
 pub(super) fn neutral(path: &str, role: Role) -> Option<ManagedFile> {
     match path {
         CONTAINERD_TEMPLATE => Some(ManagedFile::private(
@@ -82,7 +83,7 @@ fn profile_drop_in(role: Role) -> String {
     format!("/etc/systemd/system/rke2-{role}.service.d/rke2w-profile.conf")
 }
 
-/// RKE2 checks a host against its `profile` and exits, but prepares nothing.
+/// The host settings that RKE2's `profile` requires. RKE2 exits if they are missing, but does not make them itself.
 fn hardening(profile: &str, role: Role) -> Vec<ManagedFile> {
     let (mut files, mut unit) = (Vec::new(), "[Service]\n".to_owned());
     if profile == "cis" {

@@ -36,12 +36,12 @@ struct NamedUser {
     user: Value,
 }
 
-/// Where a kubeconfig leads, and until when.
+/// The API server that a kubeconfig points to, and when its client certificate expires.
 #[derive(Debug, Clone)]
 pub struct Destination {
     pub server: String,
     pub ca: Digest,
-    /// None if it logs in without a certificate.
+    /// `None` if the kubeconfig logs in without a certificate.
     pub expires: Option<Timestamp>,
 }
 
@@ -68,7 +68,7 @@ pub fn for_user(admin: &Secret, cluster: &str, address: Ipv4Addr) -> Result<Secr
     yaml(&config).map(Secret::new)
 }
 
-/// Only this is compared, so that a user's `kubectl config set-context` is no drift.
+/// The part of a kubeconfig that is compared, so that a user's `kubectl config set-context` does not count as drift.
 pub fn destination(text: &str) -> Option<Destination> {
     let (endpoint, user) = parse(text)?;
     let ca = Digest::of(BASE64_STANDARD.decode(endpoint.ca).ok()?);

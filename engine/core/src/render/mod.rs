@@ -1,6 +1,6 @@
-//! What a node is given: user-data for its first boot, and the files that the push brings.
+//! What a node is given: user-data for its first boot, and the files that rke2w pushes to it over SSH.
 //!
-//! The same code renders offline, where what only a cloud or a state knows is a visible blank.
+//! The same code renders offline, where a value that only the cloud or the state knows becomes a visible placeholder.
 
 mod addons;
 mod egress;
@@ -44,25 +44,25 @@ pub struct Renderer<'a> {
     state: Option<&'a State>,
     inventory: &'a Inventory,
     addons: Addons,
-    /// For the add-ons to take the proxy from.
+    /// The Secret from which the add-ons take the proxy settings.
     proxy: Option<AddonSecret>,
-    /// What the add-ons lack.
+    /// The placeholders that were left while rendering the add-ons.
     placeholders: Placeholders,
 }
 
-/// Something rendered, which may have blanks in it.
+/// Something rendered, which may have placeholders in it.
 pub struct Rendered<T> {
     value: T,
     placeholders: Placeholders,
 }
 
 impl<T> Rendered<T> {
-    /// For showing and comparing.
+    /// The value with any placeholders left in, for showing and comparing.
     pub fn with_placeholders(self) -> T {
         self.value
     }
 
-    /// For sending to a machine.
+    /// The value for sending to a machine. Fails if it still has a placeholder.
     pub fn complete(self) -> Result<T, Problem> {
         self.placeholders.refuse().map(|()| self.value)
     }
@@ -71,7 +71,7 @@ impl<T> Rendered<T> {
 /// When a change to a file takes effect.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum TakesEffect {
-    /// At once, or the file is only read by a node that has yet to join.
+    /// The change needs no restart: it works at once, or only a node that has yet to join reads the file.
     Live,
     Restart,
 }
@@ -113,8 +113,8 @@ impl ManagedFile {
 pub struct Changes {
     pub files: Vec<ManagedFile>,
     pub firewall: bool,
-    /// Empty files for the manifests that are no longer wanted. They delete objects, so they wait
-    /// until the other manifests have taken over those that only moved.
+    /// Empty files for the manifests that are no longer wanted. They delete objects, so they are written only after the
+    /// other manifests have taken over the objects that merely moved between files.
     pub withdrawals: Vec<ManagedFile>,
 }
 
@@ -156,7 +156,7 @@ impl<'a> Renderer<'a> {
         &self.addons.charts
     }
 
-    /// Those that the provider's charts make.
+    /// The StorageClasses that the provider's charts create.
     pub fn storage_classes(&self) -> &[StorageClass] {
         &self.addons.storage_classes
     }
@@ -225,7 +225,7 @@ impl<'a> Renderer<'a> {
         Ok(Rendered { value, placeholders })
     }
 
-    /// The bastion's cloud-config, which is all that it ever gets.
+    /// The bastion's cloud-config. Nothing is pushed to the bastion later.
     fn bastion_user_data(&self, bastion: &Node) -> Result<Rendered<String>, Problem> {
         let mut placeholders = Placeholders::default();
         let host_key = self.state.and_then(|state| state.bastion.as_ref()).map(|record| &record.host_key);
@@ -241,7 +241,7 @@ impl<'a> Renderer<'a> {
         Ok(Rendered { value, placeholders })
     }
 
-    /// All that the push brings to a node.
+    /// Every file that rke2w pushes to a node.
     pub fn files(&self, node: &Node) -> Result<Rendered<Vec<ManagedFile>>, Problem> {
         let mut placeholders = self.placeholders.clone();
         let user =
@@ -300,7 +300,7 @@ impl<'a> Renderer<'a> {
         firewall::host_rules(self.blueprint, self.state, self.inventory, node.role(), placeholders)
     }
 
-    /// The address that nodes join through.
+    /// The address of the control-plane endpoint.
     fn endpoint(&self, placeholders: &mut Placeholders) -> String {
         placeholders.fill(self.blueprint.topology.endpoint_address(self.state, self.inventory), "the servers' address")
     }

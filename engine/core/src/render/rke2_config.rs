@@ -14,11 +14,11 @@ use crate::spec::{Pool, Rke2Value};
 use crate::state::State;
 
 const FOLDER: &str = "/etc/rancher/rke2/config.yaml.d";
-/// It has the token.
+/// The drop-in that holds the server token.
 pub const SERVER_CONFIG: &str = "/etc/rancher/rke2/config.yaml.d/20-server.yaml";
 const PASSWORD: &str = "/etc/rancher/node/password";
 
-/// Telemetry and RuntimeClasses. A version that lacks a chart ignores its name.
+/// The charts that are always disabled: telemetry and RuntimeClasses. A version that lacks a chart ignores its name.
 const UNWANTED: [&str; 2] = ["rke2-security-responder", "rke2-runtimeclasses"];
 const INGRESS: [&str; 3] = ["rke2-ingress-nginx", "rke2-traefik", "rke2-traefik-crd"];
 const INGRESS_KEY: &str = "ingress-controller";
@@ -58,7 +58,7 @@ pub(super) fn files(
         ));
         files.extend(snapshots::files(renderer, placeholders)?);
     }
-    // The founder starts without this file, and gets it as soon as there is a cluster to name.
+    // The first server starts without this file, and gets it once the cluster is bootstrapped and has a CA.
     if renderer.state.is_none_or(|state| state.ca().is_some()) {
         files.push(drop_in(
             "the address or token to join with",
@@ -79,16 +79,16 @@ pub(super) fn drop_in(
     Ok(ManagedFile::private(cause, format!("{FOLDER}/{name}.yaml"), yaml(config)?, effect))
 }
 
-/// RKE2 sets the taints only when the Node first registers, and never removes a label. So both change
-/// through the API.
+/// The labels and taints that a Node registers with. RKE2 sets taints only at the first registration, and never removes
+/// a label. So later changes to both go through the Kubernetes API.
 fn registration(renderer: &Renderer, node: &Node) -> Value {
     let labels = node.labels().iter().map(|(key, value)| format!("{key}={value}")).collect_vec();
     let lists = [("node-label", labels), ("node-taint", renderer.blueprint.taints(node))];
     lists.into_iter().filter(|(_, list)| !list.is_empty()).map(|(key, list)| (key.to_owned(), json!(list))).collect()
 }
 
-/// RKE2 would make one up, and the cluster would then reject the name on any other root disk: after
-/// a rebuild, or in a snapshot from before a replacement.
+/// The node's password, derived from its name. RKE2 would generate a random one, and the cluster would then reject the
+/// name from any other root disk: after a rebuild, or in a snapshot from before a replacement.
 fn password(state: Option<&State>, node: &Node, placeholders: &mut Placeholders) -> String {
     let derived = state.map(|state| Secret::new(Digest::of(format!("{} {}", state.node_secret.expose(), node.name)).0));
     placeholders.fill(derived.as_ref().map(Secret::expose), "node password") + "\n"
@@ -97,14 +97,14 @@ fn password(state: Option<&State>, node: &Node, placeholders: &mut Placeholders)
 fn node_config(renderer: &Renderer, node: &Node, placeholders: &mut Placeholders) -> Value {
     let mut config = Map::new();
     config.insert("node-name".into(), json!(node.name));
-    // Left to itself, a server that holds the VIP could choose that.
+    // Without `node-ip`, a server that holds the VIP could choose the VIP as its address.
     config.insert(
         "node-ip".into(),
         json!(placeholders.fill(renderer.inventory.ip(&node.interface()), "private address")),
     );
     if renderer.addons.cloud_controller {
         config.insert("cloud-provider-name".into(), json!("external"));
-        // Without its ID the controller goes by name, and fails beside a cluster of the same name.
+        // Without the machine's ID, the cloud controller looks it up by name, and fails if two clusters share a name.
         let provider_id = match renderer.inventory.get(&node.machine()).map(|machine| &machine.detail) {
             Some(Detail::ProviderId(id)) => Some(id.clone()),
             Some(_) => None,
@@ -138,7 +138,7 @@ fn server_config(renderer: &Renderer, node: &Node, placeholders: &mut Placeholde
     })
 }
 
-/// With the CA's hash in its token, a joiner gives its password to this cluster only.
+/// The token includes the CA's hash, so that a joining node gives its password only to this cluster.
 fn join_config(renderer: &Renderer, node: &Node, placeholders: &mut Placeholders) -> Value {
     let ca = placeholders.fill(renderer.state.and_then(State::ca).map(|ca| &ca.0), "CA hash");
     let user = match node.role() {

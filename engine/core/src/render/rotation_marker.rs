@@ -1,5 +1,5 @@
-//! Files on each server that tell which rotations it has seen. Nothing there reads them: a plan
-//! compares their digests with its state, and so finds out that this is an old copy.
+//! Files on each server that record which rotations it has seen. Nothing on the server reads them. A plan compares
+//! their digests with the state, to detect a state that is an outdated copy.
 
 use super::placeholders::Placeholders;
 use super::{ManagedFile, TakesEffect};
@@ -13,14 +13,14 @@ pub const FOLDER: &str = "/var/lib/rke2w/rotations";
 pub enum RotationMarker {
     Token,
     Credentials,
-    /// The key that is being introduced. Once that is over, an old state is not even let in.
+    /// The SSH key that a rotation is introducing. After the rotation, an outdated state cannot log in at all.
     SshKey,
 }
 
 impl RotationMarker {
     pub const ALL: [Self; 3] = [Self::Token, Self::Credentials, Self::SshKey];
 
-    /// As `rke2w rotate` calls it.
+    /// The name of the rotation in `rke2w rotate`.
     pub fn name(self) -> &'static str {
         match self {
             Self::Token => "token",

@@ -17,7 +17,7 @@ use crate::state::{CloudAccess, State};
 const CA_FILE: &str = "/etc/rke2w/s3-ca.pem";
 
 pub struct Bucket {
-    /// Unknown until it is made.
+    /// `None` until the bucket has been created.
     pub endpoint: Option<Url>,
     pub name: String,
     pub region: Option<String>,
@@ -25,7 +25,7 @@ pub struct Bucket {
     pub trust: Trust,
 }
 
-/// Each cluster has its own, or clusters would prune each other's snapshots.
+/// The folder in the bucket. Each cluster has its own, or clusters would prune each other's snapshots.
 pub fn folder(written: Option<&String>, name: &str, cluster_id: &str) -> String {
     written.cloned().unwrap_or_else(|| format!("{name}-{cluster_id}"))
 }
@@ -112,7 +112,7 @@ pub fn clouds_bucket(
     access: Option<&CloudAccess>,
     bucket: &BucketAccess,
 ) -> Result<Bucket, Problem> {
-    // A login at another URL is to another cloud, whose keys are not for the profile's S3.
+    // A login at another URL than the profile's is for another cloud, whose keys must not go to the profile's S3.
     let origin = |url: Option<&String>| Some(Url::parse(url?).ok()?.origin());
     let is_profiles_cloud = origin(defaults.endpoint.as_ref()) == origin(access.map(|access| &access.endpoint));
     let (endpoint, region) = match &defaults.s3 {

@@ -7,11 +7,11 @@ use crate::cloud::Spec;
 use crate::render::{API_PORT, Renderer};
 use crate::spec::{COREDNS, METRICS_SERVER, merged};
 
-/// Enough to lose a node.
+/// Two replicas are enough to survive the loss of a node.
 const MOST_REPLICAS: usize = 2;
 
-/// By the chart's name without `rke2-`. A chart takes one HelmChartConfig, so the user's values
-/// are merged into ours.
+/// The values of each bundled chart, by its name without `rke2-`. A chart takes only one HelmChartConfig, so the user's
+/// values are merged into rke2w's.
 pub fn values(renderer: &Renderer) -> [(&'static str, Value); 3] {
     let settings = &renderer.blueprint.cluster.addons;
     let overridden = |name, ours: Value| match settings.overrides.get(name) {
@@ -29,7 +29,7 @@ fn cilium(renderer: &Renderer) -> Value {
     let blueprint = renderer.blueprint;
     let mut values = json!({
         "kubeProxyReplacement": !blueprint.cluster.addons.kube_proxy,
-        // Servers run the API there, and agents a balancer to all servers.
+        // On this local port a server runs the API, and an agent runs a load balancer to all servers.
         "k8sServiceHost": "localhost",
         "k8sServicePort": API_PORT.to_string(),
         // Host ports need the portmap plugin only where Cilium does not replace kube-proxy.

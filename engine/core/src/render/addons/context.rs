@@ -9,7 +9,7 @@ use crate::secret::Secret;
 use crate::spec::Rke2Value;
 use crate::state::State;
 
-/// What a server has before Cilium and the cloud controller run.
+/// The taints that a server has before Cilium and the cloud controller run.
 const SERVER_TAINTS: [&str; 3] =
     [CONTROL_PLANE, "node.cloudprovider.kubernetes.io/uninitialized", "node.kubernetes.io/not-ready"];
 
@@ -66,7 +66,7 @@ fn credential(blueprint: &Blueprint, state: Option<&State>, placeholders: &mut P
     }
 }
 
-/// Those for the taints with these keys, and for all that the user gave to a role.
+/// Tolerations for the taints with these keys, and for every taint that the user gave to the pools of `role`.
 fn tolerations(blueprint: &Blueprint, role: Role, keys: &[&str]) -> Vec<Toleration> {
     let taints = blueprint.cluster.pools.iter().filter(|pool| pool.role == role).flat_map(|pool| &pool.taints);
     let keys = keys.iter().copied().chain(taints.map(|taint| taint.key.as_str())).unique();

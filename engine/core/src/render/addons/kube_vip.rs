@@ -24,7 +24,7 @@ pub fn pod(blueprint: &Blueprint, vip: String) -> Value {
         ("vip_leasename", "plndr-cp-lock".to_owned()),
     ];
     let mut env = settings.map(|(name, value)| json!({ "name": name, "value": value })).to_vec();
-    // Left to itself it takes the device of the default route, which is the public one.
+    // By default kube-vip takes the device of the default route, which is the public one.
     env.extend(blueprint.private_device().map(|device| json!({ "name": "vip_interface", "value": device })));
     env.push(json!({ "name": "vip_nodename", "valueFrom": { "fieldRef": { "fieldPath": "spec.nodeName" } } }));
     let spec = json!({

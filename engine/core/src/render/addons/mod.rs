@@ -98,8 +98,8 @@ fn filled(renderer: &Renderer, manifest: &Manifest, placeholders: &mut Placehold
     filled.map_err(|problem| problem.during(format!("the manifest {}", manifest.name)))
 }
 
-/// What takes the place of a manifest that is no longer wanted. RKE2 deletes the objects that
-/// leave a file, but none when the file itself goes.
+/// The empty file that replaces a manifest which is no longer wanted. RKE2 deletes the objects that are removed from a
+/// file, but deletes none when the file itself is removed.
 pub(super) fn withdrawal(path: &str) -> Option<ManagedFile> {
     let contents = "# No longer in cluster.yaml. RKE2 deletes the objects that were here.\n";
     path.starts_with(MANIFESTS).then(|| ManagedFile::private("manifests", path, contents.to_owned(), TakesEffect::Live))
@@ -110,8 +110,9 @@ fn manifest(cause: &'static str, name: &str, contents: String) -> ManagedFile {
     ManagedFile::private(cause, format!("{MANIFESTS}/{}.yaml", name.replace('.', "-")), contents, TakesEffect::Live)
 }
 
-/// Before 1.36, each start of RKE2 writes the cluster's settings into every file with a HelmChart,
-/// which then differs from what was pushed. RKE2's own charts ask for them, and still get them.
+/// Turns off RKE2's rewriting of manifests. Before 1.36, each start of RKE2 writes the cluster's settings into every
+/// file with a HelmChart, which then differs from what was pushed. RKE2's own charts ask for those settings, and still
+/// get them.
 fn rewriting_off(version: Rke2Version) -> Option<ManagedFile> {
     let unit = "[Service]\nEnvironment=RKE2_INJECT_CLUSTER_CONFIG=false\n";
     (version.minor() < 36).then(|| ManagedFile::public("rke2_version", UNIT_DROP_IN, unit, TakesEffect::Restart))

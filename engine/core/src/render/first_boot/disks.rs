@@ -12,9 +12,9 @@ const KUBELET_FOLDER: &str = "/var/lib/kubelet";
 
 struct Device<'a> {
     name: &'a str,
-    /// With none, it stays raw.
+    /// The mount point. If unset, the device stays raw.
     folder: Option<&'a str>,
-    /// Where it may appear.
+    /// The paths at which the device may appear.
     paths: Vec<String>,
 }
 
@@ -63,8 +63,8 @@ fn devices<'a>(boot: &FirstBoot<'a>) -> Vec<Device<'a>> {
     Some(rke2).filter(|it| !it.paths.is_empty()).into_iter().chain(volumes).chain(partitions).collect()
 }
 
-/// Without a volume, RKE2 or a workload would find no data and start afresh. `RequiresMountsFor`
-/// requires nothing where systemd has made no unit of the line in fstab.
+/// A drop-in that keeps RKE2 from starting without these mounts, as it or a workload would then find no data and start
+/// empty. `RequiresMountsFor` alone has no effect where systemd has made no unit of the line in fstab.
 fn requirement(folders: &[&str]) -> String {
     let mounts = folders.iter().copied().map(mount_before_start).join("");
     format!("[Unit]\nRequiresMountsFor={}\n\n[Service]\n{mounts}", folders.join(" "))

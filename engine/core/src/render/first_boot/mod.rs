@@ -29,22 +29,22 @@ const SSHD_SETTINGS: &str = "/etc/ssh/sshd_config.d/10-rke2w.conf";
 #[derive(Debug, Clone)]
 pub struct FirstBoot<'a> {
     pub hostname: &'a str,
-    /// Made if the image lacks it.
+    /// The login account. It is created if the image lacks it.
     pub user: &'a str,
     pub role: Role,
     pub authorized_keys: &'a [String],
-    /// Used once: whoever can read user-data knows it.
+    /// This host key is used only once, as whoever can read user-data knows it.
     pub host_private_key: &'a Secret,
     pub host_public_key: &'a str,
     pub rke2_version: Rke2Version,
     /// Where the RKE2 volume may appear. Empty when there is none.
     pub data_device_paths: &'a [String],
-    /// Each of the pool's, with where it may appear.
+    /// Each of the pool's data volumes, with the device paths at which it may appear.
     pub data_volumes: &'a [(&'a DataVolume, Vec<String>)],
     pub firewall_rules: &'a str,
     pub gpu: Option<&'a Gpu>,
     pub host: &'a HostSettings,
-    /// Nothing is downloaded until the push has brought the proxy and the mirror.
+    /// Whether downloads wait until rke2w has pushed the proxy and mirror settings.
     pub awaits_egress: bool,
     /// The kubelet is set to start on cgroup v1, so the preparation does not refuse it.
     pub accepts_cgroup_v1: bool,
@@ -54,15 +54,15 @@ pub struct FirstBoot<'a> {
 pub fn cloud_config(boot: &FirstBoot) -> Result<String, Problem> {
     let mut own = json!({
         "write_files": files(boot)?,
-        // A unit, as `runcmd` neither resumes after a reboot nor can be started again.
+        // The preparation is a systemd unit, as `runcmd` neither resumes after a reboot nor can be started again.
         "runcmd": [["systemctl", "enable", "--now", "--no-block", PREPARE_UNIT]],
     });
     if boot.host.partitions.is_some() {
-        // Or root would take the whole disk.
+        // Otherwise cloud-init would grow the root partition over the whole disk.
         own["growpart"] = json!({ "mode": "off" });
     }
     let login = login(boot.hostname, boot.user, boot.authorized_keys, boot.host_private_key, boot.host_public_key);
-    // The user's come last: cloud-init gives up on a list at its first failure.
+    // The user's settings come last, as cloud-init gives up on a list at its first failure.
     document([
         login,
         private_link::cloud_config(boot.private_link.as_ref()),
@@ -71,7 +71,7 @@ pub fn cloud_config(boot: &FirstBoot) -> Result<String, Problem> {
     ])
 }
 
-/// What lets rke2w in, and shows it that this is the machine.
+/// The account that rke2w logs in with, and the host key by which it recognises the machine.
 fn login(hostname: &str, user: &str, keys: &[String], host_private_key: &Secret, host_public_key: &str) -> Value {
     let mut account = json!({
         "name": user,
@@ -86,7 +86,7 @@ fn login(hostname: &str, user: &str, keys: &[String], host_private_key: &Secret,
     }
     json!({
         "hostname": hostname,
-        // Or each sudo would ask DNS for the machine's own name.
+        // Without this, each sudo would ask DNS for the machine's own name.
         "manage_etc_hosts": "localhost",
         "disable_root": true,
         "users": [account],

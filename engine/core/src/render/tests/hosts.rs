@@ -21,7 +21,7 @@ fn filled(body: &str, values: &str) -> String {
 }
 
 #[test]
-fn no_proxy_is_completed_and_the_url_is_a_blank_offline() {
+fn no_proxy_is_completed_and_the_url_is_a_placeholder_offline() {
     let files =
         files("proxy: { url: 'http://me:pw@proxy:3128', no_proxy: ['a.org, 10.0.0.0/8', localhost] }", "demo-pool-1");
     assert_eq!(

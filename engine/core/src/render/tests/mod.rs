@@ -352,7 +352,7 @@ configs:
 }
 
 #[test]
-fn nothing_with_a_blank_can_be_sent() {
+fn nothing_with_a_placeholder_can_be_sent() {
     let (blueprint, nothing) = (blueprint(""), Inventory::default());
     let renderer = Renderer::new(&blueprint, &SampleProfile, None, &nothing).unwrap();
     assert!(renderer.files(&blueprint.nodes[0]).unwrap().complete().err().unwrap().message.contains("server token"));

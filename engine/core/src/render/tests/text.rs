@@ -12,7 +12,7 @@ use super::*;
 use crate::blueprint::{Account, CredentialSource};
 use crate::cloud::{Credential, Delegation, Identity, Services};
 
-/// What YAML 1.1 or 1.2 takes for other than text, where it is bare.
+/// Words that YAML 1.1 or 1.2 does not read as text when they are unquoted.
 const TYPED: &str =
     "yes No ON off y n true null ~ = << 1:30 -1:30.5 0755 0o17 0x1F 0b1 1_000 1e3 1.10 .5 .inf .NaN 1987-06-05";
 /// What has a meaning to YAML, INI, systemd, the shell or a URL, and words enough to be folded.
@@ -29,7 +29,7 @@ fn texts(count: usize) -> Vec<String> {
     TYPED.split(' ').map(str::to_owned).chain(free).collect()
 }
 
-/// In YAML, with nothing left to the reader.
+/// `text` as a quoted YAML scalar that every parser reads alike.
 fn spelt(text: &str) -> String {
     format!("\"{}\"", text.chars().map(|c| format!("\\U{:08x}", u32::from(c))).join(""))
 }
