@@ -1,4 +1,4 @@
-//! Which of a root's modules make the cluster.
+//! Finds the modules of a Terraform root that make the cluster.
 
 use std::rc::Rc;
 
@@ -22,9 +22,9 @@ pub enum Family {
 pub struct Calls<'a> {
     pub family: Family,
     pub main: Input<'a>,
-    /// Of the module, if the root pins one.
+    /// The module's major version, if the root pins one.
     pub major_version: Option<u32>,
-    /// Those of remche's modules that add a pool.
+    /// The calls of remche's agent module, each of which adds a pool.
     pub agents: Vec<Input<'a>>,
     /// The provider's block.
     pub login: Input<'a>,
@@ -37,7 +37,7 @@ enum Kind {
     Other,
 }
 
-/// A path or a fork's URL need not name the module, so its inputs tell.
+/// Recognises a module by its inputs, as a local path or a fork's URL need not name it.
 fn kind(module: &Block) -> Kind {
     let has = |input: &str| module.attributes.contains_key(input);
     let source = literal(module, "source").to_lowercase();
@@ -59,7 +59,7 @@ pub fn has_cluster(root: &Root) -> bool {
 }
 
 struct Candidate<'a> {
-    /// With the key of its instance, as --module takes it.
+    /// The module's label with the key of its instance, as --module takes it.
     name: String,
     label: &'a str,
     family: Family,
@@ -100,7 +100,9 @@ impl<'a> Calls<'a> {
         let mut agents = Vec::new();
         for (other, block) in root.modules.iter().filter(|(other, _)| *other != label) {
             match (kind(block) == Kind::Agents && takes_agents).then(|| evaluator.instances(block)) {
-                None => context.note(format!("module.{other}"), "not imported: it is no part of this cluster's module"),
+                None => {
+                    context.note(format!("module.{other}"), "not imported: it is not part of this cluster's module")
+                }
                 Some(Err(gap)) => agents.push(context.input(format!("module.{other}"), Value::Gap(gap))),
                 Some(Ok(instances)) => {
                     for agent in instances {
@@ -124,7 +126,7 @@ impl<'a> Calls<'a> {
 
     fn of_kubespray(context: &'a Context<'a>, request: &Request) -> Result<Self, Problem> {
         let variables = context.evaluator.assignments();
-        // Its scripts for other clouds have `machines` too.
+        // Kubespray's scripts for other clouds have `machines` too, so the partition sizes identify Exoscale's.
         let has_partitions = |machine: &Value| machine.get(&"boot_disk".into())?.get(&"root_partition_size".into());
         let machines = variables.get("machines").and_then(|machines| machines.map().ok());
         if !machines.is_some_and(|machines| machines.values().any(|machine| has_partitions(machine).is_ok())) {
@@ -163,7 +165,7 @@ fn literal<'a>(block: &'a Block, attribute: &str) -> &'a str {
     block.attributes.get(attribute).and_then(Expression::as_str).unwrap_or_default()
 }
 
-/// From `version = "~> 5.1"` or `?ref=v5.1.0`. A lower bound alone pins none, and nor does a commit.
+/// Reads the major version from `version = "~> 5.1"` or `?ref=v5.1.0`. A lower bound alone, or a commit, pins none.
 fn major_version(module: &Block) -> Option<u32> {
     let pin = literal(module, "source").split_once("ref=").map_or(literal(module, "version"), |(_, tag)| tag);
     let is_open = pin.trim_start().starts_with('>') && !pin.contains('<');

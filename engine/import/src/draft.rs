@@ -1,4 +1,4 @@
-//! The result: a cluster's settings, with blanks where the user must decide, and notes on the rest.
+//! The result of an import: a cluster's settings, with placeholders where the user must decide, and notes on the rest.
 
 use rke2w_core::problem::Problem;
 use rke2w_core::spec::blank;
@@ -6,12 +6,12 @@ use serde_json::Value as Json;
 
 use crate::terraform::{Gap, Secrecy};
 
-/// The settings in which nothing, or an empty list, says something.
+/// The settings that `prune` leaves as they are, since a null or an empty list in them has a meaning.
 const VERBATIM: [&str; 4] = ["cilium_values", "kubelet_config", "api", "mirrors"];
-/// With a number, it holds a blank that is about a map as a whole.
+/// The prefix of the numbered keys that hold a placeholder about a whole map.
 pub const BLANK_KEY: &str = "fill_in";
 
-/// Why an input is not in the file, or not as it was.
+/// Why an input is missing from `cluster.yaml`, or was changed on the way.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub struct Note {
     pub input: String,
@@ -24,7 +24,7 @@ pub struct Draft {
 }
 
 impl Draft {
-    /// All that import prints passes through here.
+    /// Prunes the settings and masks secrets. Everything that import prints passes through here.
     pub(super) fn new(mut cluster: Json, notes: Vec<Note>, secrecy: &Secrecy) -> Self {
         prune(&mut cluster);
         censor(&mut cluster, secrecy);
@@ -33,13 +33,13 @@ impl Draft {
         Self { cluster, notes }
     }
 
-    /// Each with its place in the file.
+    /// The path of each placeholder in `cluster.yaml`, with its reason.
     pub fn blanks(&self) -> Vec<(String, &str)> {
         let values = places(String::new(), &self.cluster).into_iter();
         values.filter_map(|(path, value)| Some((path, blank::reason(value.as_str()?)?))).collect()
     }
 
-    /// Leaves a blank at the setting that `validate` refuses, so that a file with none is valid.
+    /// Puts a placeholder at the setting that `validate` refuses, so that a file with no placeholder is valid.
     pub fn object(&mut self, Problem { message, hint, .. }: &Problem) {
         let (path, cause) = message.split_once(": ").unwrap_or_default();
         let (setting, rest) = descend(&mut self.cluster, path);
@@ -88,7 +88,7 @@ fn places(path: String, json: &Json) -> Vec<(String, &Json)> {
     }
 }
 
-/// Takes out what was not set. Tells whether anything is left.
+/// Removes the values that are not set. Returns whether anything is left.
 pub fn prune(json: &mut Json) -> bool {
     match json {
         Json::Null => false,
@@ -114,7 +114,8 @@ fn censor(json: &mut Json, secrecy: &Secrecy) {
         Json::String(text) if secrecy.is_exposed_by(text) => *json = censored(),
         Json::Array(items) => items.iter_mut().for_each(|item| censor(item, secrecy)),
         Json::Object(map) => {
-            // A secret such as `password` is rke2w's word too, and hiding that would tell as much.
+            // A secret may equal one of rke2w's own keys, such as `password`. Hiding that key would give the secret
+            // away.
             let is_word = |key: &str| key.chars().all(|c| c.is_ascii_lowercase() || c == '_');
             if map.keys().any(|key| !is_word(key) && secrecy.is_exposed_by(key)) {
                 *json = censored();

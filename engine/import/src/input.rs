@@ -1,5 +1,5 @@
-//! The words that translations are written in. Reading an input uses it up, and a table lists
-//! those that are left, so none can be dropped in silence.
+//! The building blocks of translations. Reading an input consumes it, and a table lists the unread ones in the notes,
+//! so no input can be dropped silently.
 
 use std::cell::RefCell;
 use std::fmt::Display;
@@ -14,7 +14,7 @@ use crate::terraform::{Evaluator, Gap, Map, Value};
 
 pub struct Context<'a> {
     pub evaluator: &'a Evaluator<'a>,
-    /// The root's folder, seen from that of the cluster's file.
+    /// The root's folder, relative to the folder of `cluster.yaml`.
     folder: PathBuf,
     notes: RefCell<IndexSet<Note>>,
 }
@@ -36,7 +36,7 @@ impl<'a> Context<'a> {
         self.notes.into_inner().into_iter().collect()
     }
 
-    /// A path of the root's, as the cluster's file must write it.
+    /// Rewrites a path that is relative to the root as one that is relative to `cluster.yaml`.
     pub fn path(&self, path: &str) -> Json {
         if path.starts_with("~/") {
             return path.into();
@@ -55,12 +55,13 @@ impl<'a> Context<'a> {
     }
 }
 
-/// A value that the root passes. One that it does not is null, and translates to null, which is left out.
+/// A value that the root passes to a module. An input that is not passed is null, and is left out of the result.
 #[must_use = "an input is translated, or listed with a reason"]
 #[derive(Clone)]
 pub struct Input<'a> {
     pub path: String,
-    /// Its own key, by which a blank names it. Pools with one gap stay alike that way.
+    /// The input's own key, by which a placeholder names it. Unlike `path`, it is equal for pools that lack the same
+    /// value, so they can still be merged.
     name: String,
     pub value: Value,
     pub context: &'a Context<'a>,
@@ -75,12 +76,12 @@ impl<'a> Input<'a> {
         Self { value: value.into(), ..self.clone() }
     }
 
-    /// With the module's default, where that is not rke2w's.
+    /// Falls back to the module's default. For inputs whose default differs from rke2w's.
     pub fn or(self, default: impl Into<Value>) -> Self {
         if self.is_set() { self } else { self.with(default) }
     }
 
-    /// Of two names for one thing, this one wins.
+    /// Chooses between two inputs for the same setting. If both are set, `self` wins and `other` gets a note.
     pub fn or_else(self, other: Self) -> Self {
         if !self.is_set() {
             return other;
@@ -93,7 +94,7 @@ impl<'a> Input<'a> {
         self.context.note(&self.path, reason);
     }
 
-    /// Lists an input that has no translation.
+    /// Adds a note for an input that has no translation, unless it is unset or empty.
     pub fn skip(self, reason: impl Display) {
         let is_empty = self.value.list().is_ok_and(<[_]>::is_empty) || self.value.map().is_ok_and(Map::is_empty);
         if self.is_set() && !is_empty {
@@ -135,12 +136,12 @@ impl<'a> Input<'a> {
     }
 
     pub fn secret(self, variable: &str) -> Json {
-        // From here on it is looked for in all that is printed.
+        // From here on, the value is masked in everything that import prints.
         self.context.evaluator.secrecy.conceal(&self.value);
         self.read(|_| Ok(self.context.secret(&self.path, variable)))
     }
 
-    /// The value that this text spells.
+    /// Parses the input's text as YAML.
     pub fn yaml(self) -> Self {
         match &self.value {
             Value::Null | Value::Map(_) => self,
@@ -149,7 +150,7 @@ impl<'a> Input<'a> {
         }
     }
 
-    /// Each item. A list that is unknown is one item that is, and a lone value is a list of one.
+    /// The items of a list. An unknown list becomes one unknown item, and a lone value is a list of one.
     pub fn items(self) -> Vec<Self> {
         let Ok(items) = self.value.list() else { return self.is_set().then_some(self).into_iter().collect() };
         let item = |(index, item): (usize, &Value)| Self {
@@ -163,12 +164,12 @@ impl<'a> Input<'a> {
         self.items().into_iter().map(translate).collect()
     }
 
-    /// Keys of the user's choice.
+    /// Translates a map whose keys the user chooses.
     pub fn entries(self, mut translate: impl FnMut(&str, Self) -> Json) -> Json {
         self.table(|table| table.rest().into_iter().map(|(key, input)| (key.clone(), translate(&key, input))).collect())
     }
 
-    /// Fixed keys. Those that `translate` does not take are listed.
+    /// Translates a map with fixed keys. Each key that `translate` does not take gets a note.
     pub fn table(self, translate: impl FnOnce(&mut Table<'a>) -> Json) -> Json {
         self.read(|value| {
             let mut table = Table { entries: value.map()?.clone(), whole: self.clone() };
@@ -214,7 +215,7 @@ impl<'a> Table<'a> {
         keys.into_iter().map(|key| (key.clone(), self.take(&key))).collect()
     }
 
-    /// Lists each of the inputs that have no translation, given as their names and the reason.
+    /// Adds a note for each input that has no translation. Each entry is space-separated names, and the reason.
     pub fn skip(&mut self, untranslatable: &[(&str, &str)]) {
         for (keys, reason) in untranslatable {
             keys.split(' ').for_each(|key| self.take(key).skip(reason));

@@ -26,15 +26,15 @@ pub struct Request<'a> {
     /// A root's folder, or a file in it.
     pub path: &'a Path,
     pub var_files: &'a [PathBuf],
-    /// Which of several clusters.
+    /// The module to import, if the root makes several clusters.
     pub module: Option<&'a str>,
-    /// Where the paths in the result start, seen from the current folder.
+    /// The folder that paths in the result are relative to, seen from the current folder.
     pub base: &'a Path,
 }
 
 pub fn import(request: &Request, environment: &dyn Environment) -> Result<Draft, Problem> {
     let mut root = Root::read(request.path, request.var_files, environment)?;
-    // Kubespray's scripts are always given their one file by name.
+    // Kubespray's scripts are always run with `-var-file`, so a single unread file of variables must be theirs.
     if !calls::has_cluster(&root) && root.unread.len() == 1 {
         let file = root.unread.remove(0);
         root.assign(&file, environment)?;

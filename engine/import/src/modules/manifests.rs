@@ -1,4 +1,4 @@
-//! Manifests. The modules take their text, which may hold secrets and so is never printed. rke2w takes their files.
+//! Manifests. The modules take a manifest's text, which may hold secrets and is never printed. rke2w takes its file.
 
 use std::rc::Rc;
 
@@ -9,10 +9,10 @@ use crate::terraform::{Document, Value, is_secrets_name};
 
 /// Parts of the names of manifests that would install a second cloud controller or CSI driver.
 const BUILT_IN: [&str; 3] = ["cinder-csi", "cloud-controller", "openstack-controller"];
-/// What such a manifest names.
+/// Parts of the chart names that such a manifest contains.
 const CHARTS: [&str; 2] = ["cinder-csi", "cloud-controller-manager"];
 
-/// From a folder, and from a map of names to texts.
+/// Translates the manifests in a folder, and those in a map from names to texts.
 pub fn translate(folder: Input, texts: Input) -> Json {
     let mut manifests = files_in(folder);
     let unknown = texts.entries(|name, text| {

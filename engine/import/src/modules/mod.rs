@@ -39,7 +39,7 @@ pub fn translate(calls: Calls) -> Json {
     settings.into_iter().collect()
 }
 
-/// Adds to `settings` what `more` sets. A blank stays one.
+/// Merges the values that `more` sets into `settings`. If `settings` is a placeholder, it stays one.
 fn add(settings: &mut Json, mut more: Json) {
     crate::draft::prune(&mut more);
     if let (Json::Null | Json::Object(_), Json::Object(more)) = (&*settings, more) {
@@ -59,7 +59,7 @@ fn name(input: Input) -> Json {
     })
 }
 
-/// Each is a key, or the path of its file.
+/// Translates a list whose items are public keys, or paths of key files.
 fn ssh_keys(keys: Input) -> Json {
     let context = keys.context;
     let key = |key: &str| if key.contains(' ') { key.trim().into() } else { context.path(key) };

@@ -1,4 +1,4 @@
-//! What all modules' pools go through.
+//! The steps that the pools of every module go through.
 
 use std::collections::HashMap;
 
@@ -10,7 +10,7 @@ use serde_json::{Value as Json, json};
 use crate::input::Input;
 
 const ROLES: [&str; 2] = ["servers", "agents"];
-/// What pools can inherit.
+/// The keys that pools can inherit from the top level.
 const SHARED: [&str; 4] = ["image", "system_user", "rke2_version", "provider_options"];
 
 pub fn rke2_version(input: Input) -> Json {
@@ -25,7 +25,8 @@ pub fn volume(size: Input, volume_type: Input) -> Json {
     json!({ "size": size.json(), "type": volume_type.json() })
 }
 
-/// Makes one pool of the machines that differ only in their names and zones. Each is a pool with no `count`.
+/// Merges the machines that differ only in their names and zones into one pool. Each machine is given as a pool with no
+/// `count`.
 pub fn gather(machines: Vec<Json>, list: &Input, fallback: &str) -> Vec<Json> {
     let mut groups = IndexMap::<String, Vec<Json>>::new();
     for machine in machines {
@@ -37,15 +38,15 @@ pub fn gather(machines: Vec<Json>, list: &Input, fallback: &str) -> Vec<Json> {
         groups.entry(likeness.to_string()).or_default().push(machine);
     }
     let names = |group: &[Json]| group.iter().filter_map(|it| Some(it["name"].as_str()?.to_owned())).collect_vec();
-    // A number would read as a node's, so a pool is called `master` and not `master-0`.
-    let mut namesakes = HashMap::<String, usize>::new();
+    // A trailing number would read as a node's number, so a pool is called `master` and not `master-0`.
+    let mut stem_counts = HashMap::<String, usize>::new();
     let pool = |group: Vec<Json>| {
         let (names, mut pool) = (names(&group), group[0].clone());
         if names.first().is_none_or(|name| blank::reason(name).is_some()) {
             return pool;
         }
         let stem = common_stem(&names).unwrap_or_else(|| fallback.to_owned());
-        let name = match *namesakes.entry(stem.clone()).and_modify(|count| *count += 1).or_insert(1) {
+        let name = match *stem_counts.entry(stem.clone()).and_modify(|count| *count += 1).or_insert(1) {
             1 => stem,
             number => format!("{stem}{number}"),
         };
@@ -84,7 +85,7 @@ pub fn ensure_agent(cluster: &mut Json, module: &Input) {
     }
 }
 
-/// Leaves a blank for each image that was good for the old cluster's RKE2, and cannot run today's.
+/// Puts a placeholder in place of each image that boots with cgroup v1, on which current RKE2 does not start.
 pub fn blank_old_images(cluster: &mut Json) {
     let blank_image = |settings: &mut Json| {
         let name = settings["image"].as_str().filter(|name| blank::reason(name).is_none());
@@ -100,7 +101,7 @@ pub fn blank_old_images(cluster: &mut Json) {
 
 /// Moves to the top level what all pools agree on.
 pub fn hoist(cluster: &mut Json) {
-    // The default could be newer than the servers'.
+    // An agent pool with no version gets the servers' version, as rke2w's default could be newer than that.
     let version = cluster["servers"][0]["rke2_version"].clone();
     for agent in cluster["agents"].as_array_mut().into_iter().flatten() {
         if let Some(unset @ Json::Null) = agent.get_mut("rke2_version") {

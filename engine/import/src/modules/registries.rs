@@ -16,7 +16,7 @@ pub fn translate(registries: Input) -> Json {
     })
 }
 
-/// One with nothing in it is for RKE2's embedded mirror.
+/// Keeps a mirror with no settings, as such an entry turns on RKE2's embedded mirror for that registry.
 fn mirror(mirror: Input) -> Json {
     let mut mirror = mirror.table(
         |mirror| json!({ "endpoint": mirror.take("endpoint").json(), "rewrite": mirror.take("rewrite").json() }),

@@ -48,7 +48,7 @@ pub fn translate(Calls { main, agents, login, .. }: Calls) -> Json {
     })
 }
 
-/// What the modules for both clouds share: they leave RKE2 as it comes.
+/// The part of the translation that remche's OpenStack and Proxmox modules share. Both leave RKE2's defaults on.
 pub fn finish(module: &mut Table, servers: Json, agents: Json, cluster: &mut Json) {
     module.take("write_kubeconfig").skip("`apply` writes the kubeconfig, unless you pass --no-kubeconfig");
     module.whole.note(
@@ -71,7 +71,7 @@ pub fn pool_name(module: &mut Table, role: Role) -> Json {
     if role == Role::Server {
         return "server".into();
     }
-    // It ties the module to its cluster, whose settings hold for every pool anyway.
+    // `node_config` only ties the agent module to its cluster, whose settings apply to every pool anyway.
     drop(module.take("node_config"));
     name(module.take("name_prefix"))
 }

@@ -8,7 +8,7 @@ use super::add;
 use crate::draft::BLANK_KEY;
 use crate::input::{Input, Table};
 
-/// Adds its keys to `pool`, and to `cluster` those that hold for all.
+/// Adds the keys of `config` to `pool`, or to `cluster` where they apply to the whole cluster.
 pub fn translate(config: Input, role: Role, pool: &mut Json, cluster: &mut Json) {
     pool["rke2_config"] = config.yaml().table(|config| {
         config.fold_appendices();
@@ -79,7 +79,7 @@ fn shared_settings(config: &mut Table) -> Json {
     settings
 }
 
-/// RKE2 takes a bare host.
+/// Adds `https://` to an endpoint with no scheme, as RKE2 takes a bare host.
 pub fn s3_endpoint(endpoint: Input) -> Json {
     endpoint.text(|host| if host.contains("://") { host.into() } else { format!("https://{host}").into() })
 }

@@ -9,7 +9,7 @@ use crate::input::{Input, Table};
 use crate::terraform::{Gap, Value};
 
 const UNTRANSLATABLE: [(&str, &str); 10] = [
-    ("bootstrap ff_grow_from_single_server", "not needed: rke2w founds the cluster, and grows it, by itself"),
+    ("bootstrap ff_grow_from_single_server", "not needed: rke2w bootstraps and grows the cluster by itself"),
     ("ff_write_kubeconfig", "`apply` writes the kubeconfig, unless you pass --no-kubeconfig"),
     ("ff_wait_ready", "`apply` always waits until the cluster is ready"),
     ("cni", "the cluster runs Cilium"),
@@ -20,7 +20,7 @@ const UNTRANSLATABLE: [(&str, &str); 10] = [
     ("object_store_region", "rke2w's bucket is in the cluster's region"),
     ("kube_proxy_resources", "set `control-plane-resource-requests` or `-limits` under `rke2_config`"),
 ];
-/// The inputs that tell the version, as the defaults differ.
+/// The inputs that exist only in some versions of the module. They tell which version's defaults apply.
 const UNTIL_V5: &str = "ff_autoremove_agent ff_native_backup ff_with_kubeproxy ff_infomaniak_sc cni vip_interface \
                         servers_firewall enable_cilium_encryption enable_cilium_node_encryption";
 const SINCE_V6: &str = "agent_removal_timeout etcd_snapshots_in_object_store kube_proxy storage_classes cilium_values \
@@ -91,7 +91,7 @@ fn is_v6(module: &Table, major_version: Option<u32>) -> bool {
         None if has_any(SINCE_V6) => true,
         None if has_any(UNTIL_V5) => false,
         None => {
-            module.whole.note("nothing tells its version, so the defaults are those of v6");
+            module.whole.note("its version is unknown, so the defaults are those of v6");
             true
         }
     }

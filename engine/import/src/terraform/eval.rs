@@ -17,13 +17,13 @@ use super::root::{Assignment, Block, Root};
 use super::secrecy::Secrecy;
 use super::value::{Gap, Known, Map, Value};
 
-/// Of all values that are made, each time that they are.
+/// The limit on the total size of the values that are computed. A value counts each time that it is computed.
 const MAX_WORK_BYTES: usize = 64 << 20;
-/// What a value or a step counts for beside its text.
+/// Each value and each evaluation step counts for this much, on top of its text.
 const BYTES_PER_STEP: usize = 64;
-/// Of expressions within each other, through locals and templates too; and of values.
+/// The limit on the nesting of values, and of expressions, including through locals and templates.
 const MAX_DEPTH: usize = 256;
-/// A module's arguments that are Terraform's, and no inputs.
+/// Terraform's meta-arguments, which are not inputs of the module.
 const META_ARGUMENTS: [&str; 6] = ["source", "version", "count", "for_each", "providers", "depends_on"];
 
 /// The names that `for`, `each`, `count` and a template's values bring.
@@ -33,11 +33,11 @@ pub struct Evaluator<'a> {
     pub root: &'a Root,
     pub environment: &'a dyn Environment,
     pub secrecy: Secrecy,
-    /// Variables and locals by their addresses.
+    /// The variables and locals that have been evaluated, by address.
     settled: RefCell<Map>,
     work: Cell<usize>,
     depth: Cell<usize>,
-    /// Within an argument of `try` or `can`, where an error anywhere fails the whole.
+    /// Whether evaluation is inside an argument of `try` or `can`, where an error in any part fails the argument.
     is_trying: Cell<bool>,
     excess: OnceCell<String>,
 }
@@ -54,7 +54,7 @@ impl<'a> Evaluator<'a> {
         Self { root, environment, secrecy, settled, work, depth, is_trying, excess }
     }
 
-    /// Past a limit every value is a gap, so nothing that was made of them may be used.
+    /// Fails if a limit was exceeded. From then on every value is a gap, so no result may be used.
     pub fn check_limits(&self) -> Result<(), Problem> {
         let hint = "write out the value that is so large or so deep, in a copy of the root";
         self.excess.get().map_or(Ok(()), |excess| Err(Problem::new(excess).hint(hint)))
@@ -204,7 +204,8 @@ impl<'a> Evaluator<'a> {
         if let Some(last) = arguments.pop_if(|_| call.args.expand_final()) {
             arguments.extend_from_slice(last.list()?);
         }
-        // These take no longer for a large argument, and are called in loops.
+        // These functions take no longer for a large argument and are called in loops, so their arguments are not
+        // weighed.
         let is_lookup = matches!(name, "lookup" | "element");
         if !is_lookup {
             arguments.iter().try_for_each(|argument| self.weigh(argument, 0))?;
@@ -282,10 +283,11 @@ impl<'a> Evaluator<'a> {
         if let Some(value) = self.settled.borrow().get(&address) {
             return value.clone();
         }
-        // Only a cycle finds this in the value's place. `try` does not catch one.
+        // This gap stands in for the value while it is evaluated, so only a cycle reads it. `try` does not catch a
+        // cycle.
         let cycle = Gap::unknown(format!("{address} depends on itself"));
         self.settled.borrow_mut().insert(address.clone(), Value::Gap(cycle));
-        // Its value must not depend on who asks first.
+        // The value is cached, so it must not depend on whether its first use is inside `try`.
         let was_trying = self.is_trying.replace(false);
         let value = self.secrecy.screen_whole(&address, &work_out().and_then(|value| self.paid(value)).into());
         self.is_trying.set(was_trying);
@@ -372,7 +374,8 @@ impl<'a> Evaluator<'a> {
         self.weigh(&value, 0).map(|()| value)
     }
 
-    /// Values share their parts, so a few lines can make one that nobody could write out.
+    /// Counts the expanded size of a value against the limit. Values share their parts, so a few lines can make one
+    /// that is too large to write out.
     fn weigh(&self, value: &Value, depth: usize) -> Known<()> {
         if depth > MAX_DEPTH {
             return Err(self.too_deep());

@@ -11,7 +11,7 @@ use super::eval::Evaluator;
 use super::root::MAX_FILE_BYTES;
 use super::value::{Document, Gap, Known, Map, Value};
 
-/// What a look at the disk counts for.
+/// How much each access to the disk counts against the limit on work.
 const BYTES_PER_LOOK: usize = 4 << 10;
 
 impl Evaluator<'_> {
@@ -70,7 +70,7 @@ impl Evaluator<'_> {
             _ => None,
         });
         let values: Option<Map> = names.map(|entry| entry.map(|(name, value)| (name.clone(), value.clone()))).collect();
-        // It knows no `%%{`, and leaves a file that has no values as it is.
+        // rke2w's templates have no `%%{` escape, and rke2w does not unescape `$${` in a file that has no values.
         let has_escapes = |values: &Map| source.contains("%%{") || (values.is_empty() && source.contains("$${"));
         match values.filter(|values| !has_escapes(values)) {
             Some(values) => Ok(Value::File(Rc::new(Document { path, text, values }))),

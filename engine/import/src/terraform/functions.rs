@@ -15,7 +15,7 @@ const MAX_RANGE: usize = 1024;
 const MAX_PRODUCT: usize = 1 << 16;
 
 pub fn call(name: &str, arguments: &[Value]) -> Known<Value> {
-    // These hand a draft on as it is.
+    // These functions pass a `Gap::Draft` on unchanged. All others reduce it to its cause.
     match (name, arguments) {
         ("try", _) => {
             let first = arguments.iter().find(|argument| !has_error(argument));
@@ -42,7 +42,7 @@ pub fn has_error(value: &Value) -> bool {
     }
 }
 
-/// A list or a set has one type, and beside text that is text.
+/// Converts a list's items to one type, as Terraform does: if any item is text, numbers and booleans become text.
 fn of_one_type(list: &Value) -> Known<Vec<Value>> {
     let has_text = list.list()?.iter().any(|item| matches!(item, Value::Text(_)));
     let convert = |item: &Value| match item {
@@ -157,7 +157,7 @@ fn identities(items: &[Value]) -> Known<Vec<String>> {
     items.iter().map(Value::identity).collect()
 }
 
-/// An item that is unknown may be a list itself. It stays one item, and so one blank.
+/// An unknown item may itself be a list. It stays one item, and so becomes one placeholder.
 fn flatten(items: &[Value]) -> Vec<Value> {
     items.iter().flat_map(|item| item.list().map_or_else(|_| vec![item.clone()], flatten)).collect()
 }

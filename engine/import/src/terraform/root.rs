@@ -22,7 +22,7 @@ pub struct Root {
     pub modules: IndexMap<String, Block>,
     /// By name, with `.ALIAS` if it has one.
     pub providers: IndexMap<String, Block>,
-    /// What the files of variables say, each time by the last to speak.
+    /// The values that the files of variables set. The last file to set a variable wins.
     pub assignments: IndexMap<String, Assignment>,
     /// The addresses of the resources.
     pub resources: Vec<String>,
@@ -46,9 +46,9 @@ pub enum Assignment {
 #[derive(Clone, Copy, PartialEq)]
 enum Standing {
     Ordinary,
-    /// Changes what the others have said.
+    /// An override file, which changes what the other files define.
     Override,
-    /// Beside the one file that was asked for, so it only supplies what that lacks.
+    /// A file beside the one file that was asked for. It only supplies what that file lacks.
     Neighbour,
 }
 
@@ -182,7 +182,7 @@ impl Root {
         let text = environment.read(file, MAX_FILE_BYTES).map_err(|error| unreadable(file, &error))?;
         self.bytes_read += text.len();
         if self.bytes_read > MAX_ROOT_BYTES {
-            return Err(Problem::new(format!("the root's files pass {} MiB", MAX_ROOT_BYTES >> 20))
+            return Err(Problem::new(format!("the root's files exceed {} MiB", MAX_ROOT_BYTES >> 20))
                 .hint("import a folder with only those that concern the cluster"));
         }
         Ok(text)

@@ -9,12 +9,12 @@ use super::value::{Gap, Value};
 /// How the names of secrets end, whatever their case and punctuation.
 const ENDINGS: &str =
     "password passwd passphrase secret token credential secretkey accesskey apikey privatekey tlskey keybase pwd";
-/// These count only as a word of their own, which they are not in `bypass`.
+/// These mark a secret only as a separate last word, so that `bypass` does not count.
 const LAST_WORDS: [&str; 2] = ["pass", "pw"];
-/// A shorter secret is too likely a part of other words to be looked for in them.
+/// A shorter secret is not searched for in other text, as it is too likely to be a part of ordinary words.
 const SHORTEST_SOUGHT: usize = 6;
 
-/// The secrets that were met, as the same text may be written out elsewhere too.
+/// The secrets seen so far. They are masked everywhere, as the same text may also be written out elsewhere.
 #[derive(Default)]
 pub struct Secrecy(RefCell<BTreeSet<Rc<str>>>);
 
@@ -37,7 +37,7 @@ impl Secrecy {
         }
     }
 
-    /// For a variable or a local, whose name speaks for all that is in it: `passwords`, `db_secret`.
+    /// Like `screen`, for a variable or a local. A name such as `passwords` or `db_secret` conceals its entire value.
     pub fn screen_whole(&self, name: &str, value: &Value) -> Value {
         match is_secrets_name(name) || name.strip_suffix('s').is_some_and(is_secrets_name) {
             true => self.conceal(value),
@@ -68,7 +68,7 @@ impl Secrecy {
     pub fn mask(&self, text: &str) -> String {
         let secrets = self.0.borrow();
         let sought = secrets.iter().filter(|secret| secret.len() >= SHORTEST_SOUGHT && text.contains(&***secret));
-        // Backwards, so that a secret goes before another that it starts with.
+        // In reverse order, so that a secret is masked before a shorter one that is its prefix.
         sought.rev().fold(text.to_owned(), |text, secret| text.replace(&**secret, "***"))
     }
 }

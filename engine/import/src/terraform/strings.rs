@@ -7,7 +7,7 @@ use itertools::Itertools;
 
 use super::value::{Gap, HOLE, Known, Value};
 
-/// Of a text that is far longer than the arguments that it is made from.
+/// The limit on a function's result, which can be far longer than its arguments.
 const MAX_TEXT_BYTES: usize = 4 << 20;
 
 pub fn text(value: &Value) -> Known<Rc<str>> {

@@ -9,7 +9,7 @@ use hcl::edit::structure::Body;
 use hcl::edit::visit_mut::{VisitMut, visit_expr_mut};
 use rke2w_core::problem::{Place, Problem};
 
-/// The parser takes the square of an object's size.
+/// The parser's time is quadratic in an object's size, so the number of `=` and `:` in a file is limited.
 const MAX_SEPARATORS: usize = 20_000;
 
 pub fn parse(file: &Path, text: &str) -> Result<Body, Problem> {
@@ -32,7 +32,7 @@ pub fn parse(file: &Path, text: &str) -> Result<Body, Problem> {
     Ok(body)
 }
 
-/// Without the line's text, which may hold a secret.
+/// A position in a file. It leaves out the line's text, which may hold a secret.
 pub fn place(file: &Path, line: usize, column: usize) -> Place {
     Place { file: file.display().to_string(), line, column, text: None }
 }

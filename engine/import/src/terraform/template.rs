@@ -153,7 +153,7 @@ fn indentation(line: &str) -> usize {
     line.len() - line.trim_start_matches([' ', '\t']).len()
 }
 
-/// Terraform reads a template by lines, so a `~` takes the blanks of the nearest line only.
+/// Terraform reads a template by lines, so a `~` strips the whitespace of the nearest line only.
 fn stripped(mut text: &str, at_start: bool, at_end: bool) -> &str {
     if at_start {
         let line = text.split_inclusive('\n').next().unwrap_or_default();

@@ -24,7 +24,7 @@ impl Evaluator<'_> {
         match (call.name.name.as_str(), inner) {
             ("optional", _) => self.conform(value, inner),
             ("list", _) => Ok(value.list()?.iter().map(conform).collect()),
-            // A set's order is by its items, which a secret's cannot tell.
+            // A set is sorted by its items. A secret item cannot be read for sorting, so such a set keeps its order.
             ("set", _) => {
                 let items: Vec<_> = value.list()?.iter().map(conform).collect();
                 Value::set(items.clone()).or_else(|_| Ok(Value::Set(items.into())))

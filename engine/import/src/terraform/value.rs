@@ -1,4 +1,4 @@
-//! Terraform's values, and the gaps where one is not to be had.
+//! Terraform's values, and the gaps that stand for values which import cannot compute.
 
 use std::collections::BTreeMap;
 use std::fmt::{self, Display};
@@ -26,7 +26,7 @@ pub enum Value {
     Secret(Rc<str>),
     /// Text that remembers its file, as `cluster.yaml` names files where Terraform passes their contents.
     File(Rc<Document>),
-    /// In base64, which the modules only ask for to undo it.
+    /// A value in base64. The modules ask for base64 only to decode it again.
     Encoded(Rc<Value>),
     Gap(Gap),
 }
@@ -39,7 +39,7 @@ pub struct Document {
     pub values: Map,
 }
 
-/// Why there is no value. It names things, and never quotes one's contents.
+/// Why there is no value. A gap names variables and files, and never quotes their contents.
 #[derive(Debug, Clone, PartialEq)]
 pub enum Gap {
     /// Terraform would know it.
@@ -65,7 +65,7 @@ impl Gap {
         Self::unknown("it holds a secret, which import never prints")
     }
 
-    /// For what is computed from a draft, and so is not that text.
+    /// Reduces a draft to its cause. For a value that is computed from the draft, and so no longer has its text.
     pub fn without_draft(self) -> Self {
         match self {
             Self::Draft { cause, .. } => Self::clone(&cause),
@@ -179,7 +179,7 @@ impl Value {
         }
     }
 
-    /// The same for equal values, and in the order of texts.
+    /// A string that is the same for equal values, and that sorts texts in their own order.
     pub fn identity(&self) -> Known<String> {
         Ok(match self.json(&Err)? {
             Json::String(text) => format!("\"{text}"),
@@ -187,7 +187,7 @@ impl Value {
         })
     }
 
-    /// With what `fill` gives for each gap.
+    /// Converts the value to JSON, with what `fill` gives in place of each gap.
     pub fn json(&self, fill: &impl Fn(Gap) -> Known<Json>) -> Known<Json> {
         Ok(match self {
             Self::Null => Json::Null,
@@ -199,7 +199,7 @@ impl Value {
         })
     }
 
-    /// The value that this text spells in YAML, and so in JSON too.
+    /// Parses the text as YAML, which also covers JSON.
     pub fn decode(&self) -> Known<Self> {
         let (text, cause) = match self.text() {
             Ok(text) => (text, None),
@@ -212,7 +212,7 @@ impl Value {
         Self::from_json(json, cause.as_ref()).known()
     }
 
-    /// Text with a [`HOLE`] becomes `cause`.
+    /// Converts JSON to a value. Text that has a [`HOLE`] in it becomes the gap `cause`.
     pub fn from_json(json: Json, cause: Option<&Gap>) -> Self {
         let has_hole = match &json {
             Json::String(text) => text.contains(HOLE),

@@ -71,7 +71,7 @@ fn expressions_have_terraforms_values() {
 }
 
 #[test]
-fn what_cannot_be_evaluated_is_a_blank_with_its_cause() {
+fn what_cannot_be_evaluated_is_a_placeholder_with_its_cause() {
     for (expression, cause) in [
         ("data.image.noble.id", "only Terraform knows data.image.noble"),
         (r#"try(module.net.id, "not this")"#, "outputs of module.net"),

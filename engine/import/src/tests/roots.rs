@@ -31,7 +31,7 @@ fn an_override_changes_single_inputs() {
 }
 
 #[test]
-fn one_file_borrows_its_neighbours_values_but_not_their_modules() {
+fn one_file_uses_its_neighbours_values_but_not_their_modules() {
     let neighbour = zifeo("").replace("k8s", "second") + r#"locals { pool = "public" }"#;
     let files = [("main.tf", &*zifeo("floating_pool = local.pool")), ("other.tf", &neighbour)];
     let draft = import(&request("main.tf"), &Disk(&files)).unwrap();

@@ -80,7 +80,7 @@ fn secret_settings_name_variables_whether_or_not_the_root_has_the_values() {
 }
 
 #[test]
-fn a_name_speaks_for_all_that_is_under_it() {
+fn a_secret_name_conceals_all_that_is_under_it() {
     let locals = format!(
         r#"locals {{
         db_secret = {{ value = "{SECRET}1" }}

@@ -29,7 +29,7 @@ fn no_input_is_dropped_in_silence() {
             {
                 continue;
             }
-            // A value that only a cloud knows must show, as a blank or in a note.
+            // A value that only a cloud knows must show, as a placeholder or in a note.
             let changed = format!("{key} = data.some.thing");
             let root = [&lines[..number], &[changed.as_str()], &lines[number + 1..]].concat().join("\n");
             let Ok(after) = super::attempt(&[(name, &root)]) else { continue };
@@ -111,13 +111,13 @@ fn servers_that_differ_stay_apart() {
 }
 
 #[test]
-fn no_way_in_is_a_blank() {
+fn missing_ssh_access_is_a_placeholder() {
     let draft = imported(&[("main.tf", &zifeo("").replace(r#"["198.51.100.0/24"]"#, "null"))]);
     assert_eq!(draft.blanks().into_iter().map(|(key, _)| key).collect::<Vec<_>>(), ["access.ssh[0]"]);
 }
 
 #[test]
-fn a_template_that_rke2w_would_fill_in_otherwise_is_a_blank() {
+fn a_template_that_rke2w_would_fill_in_otherwise_is_a_placeholder() {
     let manifest = |template: &str, values: &str| {
         let root = zifeo(&format!(r#"manifests = {{ "a.yaml" = templatefile("a.tpl", {values}) }}"#));
         imported(&[("main.tf", &root), ("a.tpl", template)]).cluster["manifests"][0].clone()
