@@ -1,4 +1,4 @@
-//! The files that commands write, or are about to.
+//! Helpers for the files that commands write.
 
 use std::io;
 use std::path::{Path, PathBuf};
@@ -8,7 +8,8 @@ use rke2w_core::spec::Environment;
 pub use rke2w_system::private_file::cannot_write;
 use rke2w_system::{SystemEnvironment, private_file};
 
-/// This computer, as it will be once the cluster's file is saved.
+/// The system's environment, except that `file` reads as `text`. It lets a command check a `cluster.yaml` before it is
+/// saved.
 pub struct Unsaved<'a> {
     pub file: &'a Path,
     pub text: String,

@@ -7,7 +7,7 @@ use rke2w_core::plan::{PlanOptions, Scope};
 
 #[derive(clap::Args)]
 pub struct Reach {
-    /// Handle the cloud's resources only, and make no SSH connection
+    /// Handle only the cloud resources, and make no SSH connection
     #[arg(long)]
     machines_only: bool,
 }
@@ -20,7 +20,7 @@ impl Reach {
 
 #[derive(clap::Args)]
 pub struct AllowFrom {
-    /// Admit SSH from this address or range, for this run alone
+    /// Allow SSH from this address or range, for this run only
     #[arg(long, value_name = "RANGE", value_parser = range)]
     allow_from: Vec<IpNet>,
 }
@@ -36,13 +36,13 @@ fn range(text: &str) -> Result<IpNet, &'static str> {
     range.map(|range| range.trunc()).map_err(|_| "write it as 198.51.100.7 or 198.51.100.0/24")
 }
 
-/// What a run may do that it otherwise refuses.
+/// Flags that allow what a run would otherwise refuse.
 #[derive(clap::Args)]
 pub struct Overrides {
-    /// Evict pods even against their disruption budgets
+    /// Evict pods even if that violates their PodDisruptionBudgets
     #[arg(long)]
     accept_downtime: bool,
-    /// Delete servers and data volumes, though the file says `protect: true`
+    /// Allow deleting servers and data volumes, even though cluster.yaml has `protect: true`
     #[arg(long)]
     unprotect: bool,
     #[command(flatten)]
@@ -55,7 +55,7 @@ impl Overrides {
     }
 }
 
-/// What `plan` and `apply` cover.
+/// The flags that say how much `plan` and `apply` cover.
 #[derive(clap::Args)]
 pub struct Extent {
     #[command(flatten)]
@@ -63,13 +63,13 @@ pub struct Extent {
     /// Change the nodes of this pool only
     #[arg(long, value_name = "NAME")]
     pool: Option<String>,
-    /// Replace the nodes that boot an older build of their image
+    /// Replace the nodes that run an older build of their image
     #[arg(long)]
     new_images: bool,
-    /// Build a new cluster, though the project has one of this name or the folder has another's state
+    /// Create a new cluster, even if the cloud project has one of this name or this folder has another cluster's state
     #[arg(long)]
     new_cluster: bool,
-    /// Leave the kubeconfig on the servers; `rke2w kubeconfig` fetches it
+    /// Do not download the kubeconfig; `rke2w kubeconfig` fetches it later
     #[arg(long)]
     pub no_kubeconfig: bool,
     #[command(flatten)]

@@ -1,5 +1,5 @@
-//! Ctrl-C and SIGTERM, for a command that changes a cluster. The first ends it by returning, which
-//! releases the lock. The second exits.
+//! Handles Ctrl-C and SIGTERM for a command that changes a cluster. The first signal makes the command return, which
+//! releases the lock. The second exits the process at once.
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Mutex, MutexGuard, PoisonError};
@@ -12,7 +12,7 @@ use tokio::sync::oneshot;
 
 use crate::terminal;
 
-// A signal is the whole process's.
+// These are statics because a signal goes to the whole process.
 static HAS_COME: AtomicBool = AtomicBool::new(false);
 static SCREEN_OF_RUNNING_STEPS: Mutex<Option<MultiProgress>> = Mutex::new(None);
 
@@ -20,11 +20,11 @@ pub fn has_come() -> bool {
     HAS_COME.load(Ordering::SeqCst)
 }
 
-/// While one exists, a signal leaves the command to end by itself.
+/// While this guard exists, the first signal lets the running steps finish instead of cancelling the command.
 pub struct GracefulStop(());
 
 impl GracefulStop {
-    /// For steps that show their progress on this screen.
+    /// `screen` is where the running steps show their progress.
     pub fn over(screen: MultiProgress) -> Self {
         *running_steps() = Some(screen);
         Self(())
@@ -45,12 +45,12 @@ fn running_steps() -> MutexGuard<'static, Option<MultiProgress>> {
     SCREEN_OF_RUNNING_STEPS.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-/// Runs a command, and drops it if the first signal finds it only looking.
+/// Runs a command. The first signal cancels it, unless steps are running: see [`GracefulStop`].
 pub async fn until_signal<T>(command: impl Future<Output = Result<T, Findings>>) -> Result<T, Findings> {
     let listen = |kind| signal(kind).map_err(|error| Problem::new(error).during("cannot listen for signals"));
     let (mut interrupt, mut terminate) = (listen(SignalKind::interrupt())?, listen(SignalKind::terminate())?);
     let (abandon, abandoned) = oneshot::channel();
-    // In a task of its own, as the command may block this thread.
+    // The listener has its own task, as the command may block this thread.
     tokio::spawn(async move {
         tokio::select! { _ = interrupt.recv() => {}, _ = terminate.recv() => {} }
         HAS_COME.store(true, Ordering::SeqCst);

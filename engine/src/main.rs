@@ -65,38 +65,38 @@ impl Common {
 enum Command {
     /// Write a commented cluster.yaml for --provider, and a .gitignore
     Init(init::Args),
-    /// Print the cluster.yaml that matches a Terraform root
+    /// Convert a Terraform root module to a cluster.yaml, and print it
     Import(import::Args),
-    /// List the sizes of machine, with their prices
+    /// List the machine flavors, with their sizes and prices
     Flavors(flavors::Args),
     /// Check cluster.yaml, with no account or network
     Validate,
     /// Show what `apply` would do, and what the cluster costs
     Plan(plan::Args),
-    /// Write out what each node would be given, with no account or network
+    /// Write each node's user-data and files to a folder, with no account or network
     Render(render::Args),
-    /// Create the cluster, finish it, or bring it up to date
+    /// Create the cluster, resume an interrupted run, or bring the cluster in line with cluster.yaml
     Apply(apply::Args),
-    /// Give a node a new machine, with the same safe steps as for a new image
+    /// Replace a node's machine, with the same safe steps as for a new image
     Replace(replace::Args),
-    /// Drain and reboot a node, or all of them in turn
+    /// Drain and reboot one node, or all nodes one at a time
     Reboot(reboot::Args),
-    /// Give the cluster a new secret, with no node replaced
+    /// Rotate one of the cluster's secrets
     Rotate(rotate::Args),
-    /// Take the cluster back to a snapshot, or bring it back from lost quorum
+    /// Restore an etcd snapshot, or recover from lost quorum
     Restore(restore::Args),
-    /// Delete all that rke2w made for the cluster
+    /// Delete the resources that rke2w created for the cluster
     Destroy(destroy::Args),
-    /// Bring back a state that is lost, from the snapshots' bucket or the servers
+    /// Recover a lost state from the snapshot bucket or from the servers
     Recover(recover::Args),
-    /// Show the cluster's health, and the next command for anything wrong
+    /// Show the cluster's health, and the command that fixes each fault
     Status,
     /// Print the end of a node's log
     Logs(logs::Args),
-    /// Save, list and prune etcd's snapshots
+    /// Save, list and prune etcd snapshots
     #[command(subcommand)]
     Snapshot(snapshot::Command),
-    /// Look after etcd
+    /// Run maintenance on etcd
     #[command(subcommand)]
     Etcd(etcd::Command),
     /// Share, move and unlock the state
@@ -108,7 +108,7 @@ enum Command {
     Kubeconfig(kubeconfig::Args),
     /// Open a shell on a node, or run a command there
     Ssh(ssh::Args),
-    /// Print a configuration for OpenSSH, with the nodes' host keys pinned
+    /// Print an OpenSSH configuration, with the nodes' host keys pinned
     SshConfig,
     /// Install, inspect and write providers that are not built in
     #[command(subcommand)]
@@ -124,7 +124,7 @@ fn main() -> ExitCode {
         Ok(cli) => cli,
         Err(error) => {
             _ = error.print();
-            // clap would exit with 2, which here means a plan with changes.
+            // clap would exit with 2, but rke2w uses that code for a plan with changes.
             return if error.use_stderr() { ExitCode::FAILURE } else { ExitCode::SUCCESS };
         }
     };
@@ -171,22 +171,22 @@ fn run(command: &Command, common: &Common) -> Result<ExitCode, Findings> {
     Ok(ExitCode::SUCCESS)
 }
 
-/// Runs a command that uses the network. Offline ones start no runtime, so they cannot.
+/// Runs a command that uses the network. Offline commands start no async runtime, so they cannot use it.
 fn online<T>(command: impl Future<Output = Result<T, Findings>>) -> Result<T, Findings> {
     raise_limit_on_files();
     let runtime = tokio::runtime::Runtime::new().map_err(|error| Problem::new(error).during("cannot start threads"))?;
     let result = runtime.block_on(command);
-    // An interrupted command may leave a thread at a prompt, or in the resolver.
+    // An interrupted command may leave a thread blocked at a prompt or in a DNS lookup, so do not wait for threads.
     runtime.shutdown_background();
     result
 }
 
-/// A large cluster takes a connection to each node, and macOS starts a program with room for 256.
+/// A large cluster needs a connection to each node, and macOS allows a program only 256 open files by default.
 fn raise_limit_on_files() {
-    /// The most that macOS gives, whatever the hard limit says.
+    /// The most that macOS allows, whatever its hard limit says.
     const WANTED: u64 = 10_240;
     let Rlimit { current, maximum } = getrlimit(Resource::Nofile);
     let current = current.map(|now| now.max(maximum.unwrap_or(WANTED).min(WANTED)));
-    // A small cluster does without.
+    // A failure is ignored, as a small cluster works with the default limit.
     _ = setrlimit(Resource::Nofile, Rlimit { current, maximum });
 }

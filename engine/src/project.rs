@@ -24,19 +24,20 @@ const USUAL_FILE: &str = "cluster.yaml";
 
 #[derive(clap::Args)]
 pub struct Source {
-    /// The cluster's file
+    /// The path of cluster.yaml
     #[arg(short, long, global = true, default_value = USUAL_FILE, value_name = "FILE")]
     file: PathBuf,
-    /// exoscale, infomaniak, ovh, openstack, proxmox, a plugin's name, or a path to a .wasm [default: the file's `provider`]
+    /// exoscale, infomaniak, ovh, openstack, proxmox, a plugin's name, or the path of a .wasm file [default: `provider`
+    /// in cluster.yaml]
     #[arg(long, global = true, value_name = "NAME")]
     provider: Option<String>,
     /// The entry of clouds.yaml to log in with
     #[arg(long, global = true, value_name = "NAME")]
     cloud: Option<String>,
-    /// A downloaded RC file or clouds.yaml to log in with; it is read, never run
+    /// A downloaded RC file or clouds.yaml to log in with; rke2w parses it and never executes it
     #[arg(long, global = true, value_name = "FILE")]
     credentials: Option<PathBuf>,
-    /// Your private SSH key, for your own bastion, OpenSSH's configuration and a state that is encrypted to it
+    /// Your private SSH key: for your own bastion, for `ssh-config`, and to decrypt a state that is encrypted to it
     #[arg(short, long, global = true, value_name = "FILE")]
     identity: Option<PathBuf>,
 }
@@ -54,7 +55,7 @@ impl<'a> Project<'a> {
         Self::read(source, Depth::Whole, &SystemEnvironment)
     }
 
-    /// For a command that configures no node.
+    /// Loads `cluster.yaml` without the files that it refers to, for a command that configures no node.
     pub fn load_file_only(source: &'a Source) -> Result<Self, Findings> {
         Self::read(source, Depth::FileOnly, &SystemEnvironment)
     }
@@ -76,7 +77,7 @@ impl<'a> Project<'a> {
         let Ok(provider) = provider.map_err(|problem| findings.error(problem)) else { return Err(findings) };
         provider.missing_pins().for_each(|warning| findings.warn(warning));
         if !findings.errors.is_empty() {
-            // The provider's objections belong in the same report.
+            // Run the provider's checks too, so that the user gets all errors in one report.
             Blueprint::settle(&cluster, &provider, None, None, &mut findings)?;
             return Err(findings);
         }
@@ -104,7 +105,7 @@ impl<'a> Project<'a> {
         Ok(self.keyring.get_or_init(|| keyring.into()).clone())
     }
 
-    /// Where the cluster has a file of this kind in the `.rke2w` folder.
+    /// The path of the cluster's file with this extension in the `.rke2w` folder.
     pub fn local_file(&self, extension: &str) -> PathBuf {
         self.source.own_folder().join(format!("{}.{extension}", self.cluster.name))
     }
@@ -123,19 +124,19 @@ impl<'a> Project<'a> {
         self.open_session(options.into(), Secrets::default()).await
     }
 
-    /// The same for a command that configures nodes, and so needs the secrets that `cluster.yaml` names.
+    /// Like [`Self::session`], for a command that configures nodes and so needs the secrets that `cluster.yaml` names.
     pub async fn session_with_secrets(&self, options: PlanOptions) -> Result<Session, Findings> {
         self.open_session(options, Secrets::read(&self.cluster, &SystemEnvironment)?).await
     }
 
     async fn open_session(&self, options: PlanOptions, secrets: Secrets) -> Result<Session, Findings> {
         let on_abandoned_lock =
-            || terminal::tell("The last run was cut off. Waiting for the cloud to finish what it was asked.\n");
+            || terminal::tell("The last run was cut off. Waiting for the cloud to finish its requests.\n");
         let log_in = async |store| Ok(self.log_in(store, options, secrets).await?);
         Session::open(Arc::new(self.store()?), log_in, Notices { on_abandoned_lock, warn: terminal::warn_of }).await
     }
 
-    /// For a command that changes nothing but the state.
+    /// Locks one or two stores, for a command that changes nothing but the state.
     pub async fn lock_stores(&self, first: &SealedStore, second: Option<&SealedStore>) -> Result<StateLock, Problem> {
         StateLock::of_stores(first, second, &async || self.cloud_lock().await, terminal::warn_of).await
     }
@@ -187,7 +188,7 @@ impl<'a> Project<'a> {
         })
     }
 
-    /// Logs in with the user's own secrets and no lock, to plan.
+    /// Logs in and reads the secrets that `cluster.yaml` names, but takes no lock. This is for `plan`.
     pub async fn engine(&self, options: PlanOptions) -> Result<Engine, Findings> {
         let secrets = Secrets::read(&self.cluster, &SystemEnvironment)?;
         Ok(self.log_in(Arc::new(self.store()?), options, secrets).await?)
@@ -199,7 +200,7 @@ impl Source {
         &self.file
     }
 
-    /// Whether there is a cluster's file, or the user expects one.
+    /// Whether `cluster.yaml` exists, or the user named another file with --file.
     pub fn has_file(&self) -> bool {
         self.file != Path::new(USUAL_FILE) || self.file.exists()
     }
@@ -208,7 +209,7 @@ impl Source {
         Plugins::beside(&self.file)
     }
 
-    /// The provider of --provider, and the name by which the cluster's file finds it.
+    /// Loads the provider that --provider names. Also returns the value to write as `provider` in `cluster.yaml`.
     pub fn named_provider(&self) -> Result<(String, Provider), Problem> {
         let name = self.provider.as_ref().ok_or_else(|| {
             Problem::new("no provider is named")
@@ -218,7 +219,7 @@ impl Source {
         if !name.ends_with(".wasm") {
             return Ok((name.clone(), provider));
         }
-        // Relative where it can be, so that the file works in a colleague's clone.
+        // The path is relative if possible, so that `cluster.yaml` works in a colleague's clone.
         let (path, file) = (files::absolute(name.as_ref())?, files::absolute(&self.file)?);
         let inside = file.parent().and_then(|folder| path.strip_prefix(folder).ok());
         Ok((inside.map_or(path.display().to_string(), |inside| format!("./{}", inside.display())), provider))

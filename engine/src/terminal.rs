@@ -1,4 +1,4 @@
-//! The three streams. Nothing else in rke2w writes to them, but for the progress display.
+//! Standard input, output and error. Nothing else in rke2w writes to them, except the progress display.
 
 use std::io::{self, IsTerminal, Write};
 use std::sync::mpsc::{self, RecvTimeoutError};
@@ -11,7 +11,7 @@ use tracing_subscriber::prelude::*;
 
 use crate::{interrupt, view};
 
-/// Writes to stdout. A reader that has had enough, such as `head`, is no error.
+/// Writes to stdout. A reader that closes the pipe early, such as `head`, is not an error.
 pub fn print(text: &str) -> Result<(), Problem> {
     match io::stdout().write_all(text.as_bytes()) {
         Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
@@ -25,11 +25,11 @@ pub fn print_json(value: &serde_json::Value) -> Result<(), Problem> {
     print(&format!("{value:#}\n"))
 }
 
-/// Writes to stderr, where there is nobody left to tell of a failure.
+/// Writes to stderr. A failure is ignored, as there is nowhere left to report it.
 pub fn tell(text: &str) {
     let write = || _ = io::stderr().write_all(text.as_bytes());
     match interrupt::screen_of_running_steps() {
-        // Above the live lines, whose next redrawing would wipe it.
+        // Print above the progress lines, or their next redraw would erase the text.
         Some(screen) => screen.suspend(write),
         None => write(),
     }
@@ -64,7 +64,8 @@ pub fn confirm(question: &str) -> Result<(), Problem> {
     }
 }
 
-/// An empty one at the input's end, and after Ctrl-C. No signal ends a read, so a thread makes it.
+/// Reads a line from stdin. The line is empty at the end of input and after Ctrl-C. A signal does not interrupt a read,
+/// so the read runs in a thread.
 fn read_line() -> String {
     let (typed, line) = mpsc::channel();
     std::thread::spawn(move || typed.send(io::stdin().lines().next()));
@@ -78,7 +79,7 @@ fn read_line() -> String {
     String::new()
 }
 
-/// Shows rke2w's own debug lines. Those of libraries could hold headers and keys.
+/// Shows rke2w's own debug lines. Libraries' lines stay hidden, as they could hold headers and keys.
 pub fn log_verbosely() {
     let lines = tracing_subscriber::fmt::layer().with_target(false).with_writer(|| Masked);
     _ = tracing_subscriber::registry()
@@ -87,7 +88,7 @@ pub fn log_verbosely() {
         .try_init();
 }
 
-/// The log hands over each line whole, so no secret is split between two writes.
+/// Writes the log with secrets masked. Each write is a complete line, so no secret is split between two writes.
 struct Masked;
 
 impl Write for Masked {

@@ -1,7 +1,7 @@
-//! The command line, as the manual and the releases have it.
+//! Checks the command line against the manual and against earlier releases.
 
-use std::path::{Path, PathBuf};
 use std::fs;
+use std::path::{Path, PathBuf};
 
 use clap::error::ErrorKind;
 use clap::{CommandFactory, Parser};
@@ -21,20 +21,22 @@ fn the_reference_is_the_help() {
     expect_test::expect_file!["../../docs/reference/cli.md"].assert_eq(&format!("{note}\n{}\n", page.trim_end()));
 }
 
-/// Each run of rke2w in a line of shell.
+/// The arguments of each rke2w command in a line of shell.
 fn runs_in(line: &str) -> Vec<Vec<String>> {
     let words = shlex::split(line).unwrap_or_else(|| panic!("no line of shell: {line}"));
     let commands = words.split(|word| ["&&", "|", ">", ">>", "<"].contains(&word.as_str()));
-    // These take the word as a name.
+    // For these programs, `rke2w` is an argument and not the command.
     let runs = commands.filter(|words| words.iter().all(|word| word != "cargo" && word != "pveum"));
     runs.filter_map(|words| Some(words[words.iter().position(|word| word == "rke2w")?..].to_vec())).collect()
 }
 
-/// Without the page that is generated from the help, whose commands are only patterns.
+/// The manual's pages, except the one generated from the help, whose commands are only usage patterns.
 fn pages_under(path: PathBuf) -> Vec<PathBuf> {
     match fs::read_dir(&path) {
         Ok(entries) => entries.flat_map(|entry| pages_under(entry.unwrap().path())).collect(),
-        Err(_) => Vec::from_iter(Some(path).filter(|it| it.extension() == Some("md".as_ref()) && !it.ends_with("reference/cli.md"))),
+        Err(_) => Vec::from_iter(
+            Some(path).filter(|it| it.extension() == Some("md".as_ref()) && !it.ends_with("reference/cli.md")),
+        ),
     }
 }
 
@@ -51,8 +53,8 @@ fn every_command_in_the_manual_parses() {
                 assert!(error.is_none(), "{}: {words:?}\n{error:?}", path.display());
                 whole += 1;
             }
-            // A command in a sentence may leave its arguments out, or name them in capitals.
-            // With `=<`, it is the mark of a resource.
+            // A command in a sentence may leave its arguments out, or name them in capitals. Text with `=<` is a
+            // resource's tag, not a command.
             for code in
                 prose.split('`').skip(1).step_by(2).filter(|code| code.starts_with("rke2w ") && !code.contains("=<"))
             {
@@ -66,7 +68,7 @@ fn every_command_in_the_manual_parses() {
     assert!(whole > 50 && inline > 20, "{whole} and {inline}");
 }
 
-/// A line for each command, flag and value to choose.
+/// One line for each command, flag and possible value.
 fn surface(command: &clap::Command, path: &str) -> Vec<String> {
     let mut lines = vec![path.to_owned()];
     for argument in command.get_arguments() {

@@ -16,7 +16,7 @@ pub struct Args {
     /// Go ahead without asking
     #[arg(short, long)]
     yes: bool,
-    /// Go ahead with the plan of this digest, and refuse any other
+    /// Apply only if the plan has this digest, which `rke2w plan` prints
     #[arg(long, value_name = "DIGEST")]
     expect: Option<String>,
     #[command(flatten)]
@@ -29,8 +29,8 @@ pub async fn run(args: &Args, common: &Common) -> Result<(), Findings> {
     let applied = session.reconcile(Request::Apply, &consent, &Terminal(common)).await?;
     let (engine, address, plan) = (session.engine(), applied.api, user::report_warnings(applied));
 
-    let is_whole = engine.options.scope == Scope::Cluster;
-    let kubeconfig = (is_whole && !args.extent.no_kubeconfig).then(|| engine.kubeconfig.to_string_lossy());
+    let includes_rke2 = engine.options.scope == Scope::Cluster;
+    let kubeconfig = (includes_rke2 && !args.extent.no_kubeconfig).then(|| engine.kubeconfig.to_string_lossy());
     if common.json {
         let mut result = view::json::plan(&plan);
         result["api"] = address.map(kubeconfig::server_url).into();
@@ -45,7 +45,7 @@ pub async fn run(args: &Args, common: &Common) -> Result<(), Findings> {
             kubeconfig::server_url(address),
             shlex::try_quote(&path).unwrap_or_default()
         ),
-        (None, Some(address)) if is_whole => format!(
+        (None, Some(address)) if includes_rke2 => format!(
             "\nCluster {name} is ready, with {census}.\nIts API is at {}. `rke2w kubeconfig` fetches its kubeconfig.\n",
             kubeconfig::server_url(address)
         ),

@@ -17,17 +17,17 @@ pub struct Args {
     /// Go ahead without asking
     #[arg(short, long)]
     yes: bool,
-    /// Delete the bucket of etcd snapshots too, and forget the tokens that open them. With
-    /// the ID of a cluster that was destroyed earlier, do that for it, and leave the live one alone
+    /// Also delete the bucket of etcd snapshots, and the tokens that decrypt them. With the ID of a cluster that was
+    /// destroyed earlier, delete only what was kept of that cluster, and leave the live one alone
     #[arg(long, value_name = "ID", require_equals = true)]
     delete_snapshots: Option<Option<String>>,
-    /// Destroy the cluster of this ID, though its state is lost
+    /// Destroy the cluster with this ID, even though its state is lost
     #[arg(long, value_name = "ID")]
     cluster_id: Option<String>,
-    /// Delete the volumes of the cluster's claims too, with their data
+    /// Also delete the cloud volumes of the cluster's PersistentVolumes, with their data
     #[arg(long)]
     delete_volumes: bool,
-    /// Go ahead though the cluster has `protect: true`
+    /// Go ahead even though cluster.yaml has `protect: true`
     #[arg(long)]
     unprotect: bool,
     #[command(flatten)]
@@ -59,7 +59,7 @@ pub async fn run(args: &Args, common: &Common) -> Result<(), Findings> {
     let earlier = args.delete_snapshots.as_ref().and_then(Option::as_deref);
     let (name, location) = (&project.cluster.name, project.store()?.location());
     let (request, options) = (args.request()?, PlanOptions { unprotects: args.unprotect, ..args.reach.scope().into() });
-    // The session refuses this too. Here the user learns of it with no login.
+    // The session makes this check too, but only after the login.
     request.refuse_if_protected(&project.cluster, &options)?;
     let session = project.session(options).await?;
     let engine = session.engine();
@@ -89,9 +89,13 @@ pub async fn run(args: &Args, common: &Common) -> Result<(), Findings> {
             if !args.yes {
                 terminal::confirm(&match (earlier, args.delete_volumes) {
                     (None, false) => format!("Destroy {title}, with all the data on its nodes?"),
-                    (None, true) => format!("Destroy {title}, with all the data on its nodes and in its claims?"),
+                    (None, true) => {
+                        format!("Destroy {title}, with all the data on its nodes and in its PersistentVolumes?")
+                    }
                     (Some(_), false) => format!("Delete the snapshots of {title}?"),
-                    (Some(_), true) => format!("Delete the snapshots of {title}, and the data in its claims?"),
+                    (Some(_), true) => {
+                        format!("Delete the snapshots of {title}, and the data in its PersistentVolumes?")
+                    }
                 })?;
             }
             let mut result = view::json::destroy_plan(
@@ -123,7 +127,8 @@ pub async fn run(args: &Args, common: &Common) -> Result<(), Findings> {
 fn kept(RetainedSnapshots { cluster_id, buckets, tokens }: &RetainedSnapshots) -> String {
     let rest = match tokens {
         Some(tokens) => format!(
-            "The tokens that open them stay in {}, under the state's key.\n`rke2w destroy --delete-snapshots={cluster_id}` removes what rke2w made of both.",
+            "The tokens that decrypt them stay in {}, encrypted with the state's key.\n\
+             `rke2w destroy --delete-snapshots={cluster_id}` removes the tokens, and a bucket that rke2w made.",
             tokens.display()
         ),
         None => {
@@ -136,6 +141,6 @@ fn kept(RetainedSnapshots { cluster_id, buckets, tokens }: &RetainedSnapshots) -
 fn kept_volumes(volumes: &[KeptVolume]) -> String {
     match volumes.iter().map(|volume| &volume.id).join(" ") {
         ids if ids.is_empty() => ids,
-        ids => format!("The volumes of its claims stay until you delete them in the cloud: {ids}\n"),
+        ids => format!("Its PersistentVolumes stay until you delete them in the cloud: {ids}\n"),
     }
 }

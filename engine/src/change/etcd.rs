@@ -9,7 +9,7 @@ use crate::{Common, terminal};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
-    /// Give etcd's free space back: one member at a time, the leader last
+    /// Defragment etcd to free disk space: one member at a time, the leader last
     Defrag,
 }
 

@@ -1,4 +1,4 @@
-//! The commands that change a cluster or its state, or plan to.
+//! The commands that change a cluster or its state, and `plan`.
 
 pub mod apply;
 pub mod destroy;

@@ -1,4 +1,4 @@
-//! What `replace`, `reboot`, `rotate` and `restore` share: their flags, and how their end is reported.
+//! What `replace`, `reboot`, `rotate` and `restore` share: their flags, and how their result is reported.
 
 use rke2w_core::ops::Request;
 use rke2w_core::plan::PlanOptions;
@@ -32,7 +32,7 @@ impl Flags {
         Project::load(&common.source)?.session_with_secrets(self.options()).await
     }
 
-    /// `outcome` is the sentence for its success.
+    /// Carries out the request. `outcome` is the sentence to print if it succeeds.
     pub async fn run(
         &self,
         session: &Session,

@@ -14,13 +14,13 @@ const CHANGES: u8 = 2;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Plan a new cluster from the provider's own tables, with no account, network or state
+    /// Plan a new cluster from the provider's built-in data, with no account, network or state
     #[arg(long, conflicts_with_all = ["allow_from", "new_cluster", "new_images", "unprotect", "accept_downtime"])]
     offline: bool,
-    /// Exit with 2 when there is something to do
+    /// Exit with code 2 if the plan has changes
     #[arg(long)]
     detailed_exitcode: bool,
-    /// How to print it
+    /// The output format
     #[arg(long, value_enum, default_value_t)]
     format: Format,
     #[command(flatten)]
@@ -56,6 +56,6 @@ async fn propose(project: &Project<'_>, options: PlanOptions) -> Result<Plan, Fi
     if options.allow_from.is_empty() {
         return Ok(planning::propose(&project.engine(options).await?).await?.plan);
     }
-    // Opening SSH is a change, which a run under way would undo.
+    // --allow-from changes the firewall. That needs the lock, or a concurrent run would undo the change.
     project.session_with_secrets(options).await?.plan().await
 }

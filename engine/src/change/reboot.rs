@@ -8,7 +8,7 @@ use crate::Common;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// The node, such as server-1 [default: all]
+    /// The node to reboot, such as server-1 [default: all nodes]
     node: Option<String>,
     #[command(flatten)]
     flags: Flags,

@@ -15,16 +15,16 @@ use crate::{Common, terminal, view};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// The cluster's ID. Without it, the clusters of the file's name are listed
+    /// The cluster's ID. Without it, rke2w lists the clusters that have the name in cluster.yaml
     #[arg(long, value_name = "ID")]
     cluster_id: Option<String>,
-    /// Where to take the state from [default: the bucket, or the servers if that has no copy]
+    /// Where to read the recovery copy from [default: the bucket, or the servers if the bucket has none]
     #[arg(long)]
     from: Option<Source>,
-    /// Trust this host key without asking, as `ssh-keygen -l` prints it: SHA256:…
+    /// Trust the host key with this fingerprint without asking. Write it as `ssh-keygen -l` does: SHA256:…
     #[arg(long, value_name = "FINGERPRINT")]
     host_key: Vec<String>,
-    /// Replace a state that is here, because it is stale or damaged
+    /// Replace an existing state that is stale or damaged
     #[arg(long)]
     force: bool,
     #[command(flatten)]
@@ -33,9 +33,9 @@ pub struct Args {
 
 #[derive(Clone, Copy, clap::ValueEnum)]
 enum Source {
-    /// The snapshots' bucket. It takes the state's key
+    /// The bucket of etcd snapshots. Needs the key that decrypts the state
     Bucket,
-    /// The servers. It takes an SSH key in `ssh.authorized_keys`
+    /// The servers. Needs an SSH key that is in `ssh.authorized_keys`
     Servers,
 }
 
@@ -66,7 +66,7 @@ pub async fn run(args: &Args, common: &Common) -> Result<(), Findings> {
     }
     let closed = match closed.iter().map(|name| format!("  {name}\n")).join("") {
         none if none.is_empty() => none,
-        names => format!("These snapshots can no longer be opened, as the token of their time is lost:\n{names}"),
+        names => format!("These snapshots cannot be restored, as the token that encrypted them is lost:\n{names}"),
     };
     Ok(terminal::print(&format!(
         "The state of {name} is back, from the {origin}.\n{closed}\n\
@@ -80,7 +80,7 @@ fn trust(address: SocketAddr, key: &PublicKey, named: &[String]) -> Result<(), P
         return Ok(());
     }
     let untrusted = || {
-        Problem::new(format!("{address} shows the host key {fingerprint}, which nobody has vouched for")).hint(
+        Problem::new(format!("{address} shows the host key {fingerprint}, which you have not confirmed")).hint(
             "compare it with `ssh-keygen -lf /etc/ssh/ssh_host_ed25519_key.pub` at the machine's console, or with a \
              colleague's `.rke2w/*.known_hosts`, and pass it as --host-key",
         )
@@ -88,6 +88,8 @@ fn trust(address: SocketAddr, key: &PublicKey, named: &[String]) -> Result<(), P
     if !named.is_empty() {
         return Err(untrusted());
     }
-    terminal::confirm(&format!("{address} shows the host key {fingerprint}.\nIs that the cluster's?"))
-        .map_err(|_| untrusted())
+    terminal::confirm(&format!(
+        "{address} shows the host key {fingerprint}.\nIs that the host key of the cluster's machine?"
+    ))
+    .map_err(|_| untrusted())
 }

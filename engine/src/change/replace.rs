@@ -8,7 +8,7 @@ use crate::Common;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// The node's name, with or without the cluster's in front
+    /// The node's name, with or without the cluster's name as a prefix
     node: String,
     #[command(flatten)]
     flags: Flags,

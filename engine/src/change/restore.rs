@@ -11,16 +11,16 @@ use crate::project::Project;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// A name that `rke2w snapshot list` shows
+    /// The snapshot to restore, as `rke2w snapshot list` names it
     #[arg(required_unless_present = "quorum")]
     snapshot: Option<String>,
-    /// Go on from the data of a server that is left, with no snapshot
+    /// Recover from lost quorum with the etcd data of a surviving server, instead of a snapshot
     #[arg(long, conflicts_with = "snapshot")]
     quorum: bool,
-    /// The server to start from [default: one that has the data]
+    /// The server to restore on [default: one that has the snapshot or the etcd data]
     #[arg(long, value_name = "NODE")]
     on: Option<String>,
-    /// Go on even if today's data cannot first be saved as a snapshot
+    /// Go ahead even if the current etcd data cannot be saved as a snapshot first
     #[arg(long)]
     accept_no_undo: bool,
     #[command(flatten)]

@@ -19,15 +19,15 @@ pub struct Args {
 
 #[derive(Clone, Copy, clap::ValueEnum)]
 enum Secret {
-    /// The servers' token, which encrypts the cluster's keys
+    /// The server token, which encrypts the cluster's keys in etcd
     Token,
-    /// The cloud credential and the S3 key, which then belong to this login
+    /// The cloud credential and the S3 key. The new ones belong to the user who runs this command
     Credentials,
     /// RKE2's certificates on every node, expired or not
     Certificates,
-    /// The key that Secrets are encrypted with
+    /// The key that encrypts Secrets at rest
     EncryptionKey,
-    /// rke2w's own SSH key
+    /// The SSH key with which rke2w logs in to the nodes
     SshKey,
 }
 

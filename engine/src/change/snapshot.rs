@@ -11,11 +11,11 @@ use crate::{Common, terminal, view};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
-    /// Take a snapshot now, and see it arrive in the bucket
+    /// Take a snapshot now, and check that it reaches the bucket
     Save,
-    /// List those in the bucket and on the servers, even with the cluster down
+    /// List the snapshots in the bucket and on the servers, even while the cluster is down
     List,
-    /// Delete old on-demand snapshots, which RKE2 never does
+    /// Delete old on-demand snapshots, which RKE2 never prunes
     Prune {
         /// How many of the newest rounds to keep
         #[arg(long, default_value_t = 5, value_name = "ROUNDS")]
@@ -48,7 +48,9 @@ async fn save(project: &Project<'_>, json: bool) -> Result<(), Problem> {
 async fn list(project: &Project<'_>, json: bool) -> Result<(), Problem> {
     let (engine, live) = project.look_up().await?;
     let Listing { snapshots, bucket_failure, silent_servers, .. } = snapshots::search(&engine, &live).await?;
-    terminal::warn(silent_servers.iter().map(|it| Problem::new(format!("{it} does not answer, and may have more"))));
+    terminal::warn(
+        silent_servers.iter().map(|it| Problem::new(format!("{it} does not answer, and may have more snapshots"))),
+    );
     if !json {
         terminal::print(&view::snapshots::text("Snapshots, newest first", &snapshots))?;
     }

@@ -24,16 +24,16 @@ No rotation revokes the agents' token or a kubeconfig that they have.
 
 #[derive(clap::Subcommand)]
 pub enum Command {
-    /// List, add and remove those who can open the state
+    /// List, add and remove the keys that can decrypt the state
     #[command(subcommand)]
     Recipients(Recipients),
-    /// Bring the state to where the cluster's file now says
+    /// Move the state to the backend that cluster.yaml names
     Move {
-        /// The cluster's file as it was, if that named a bucket [default: move from the .rke2w folder]
+        /// The earlier cluster.yaml, if it kept the state in a bucket [default: move from the .rke2w folder]
         #[arg(long, value_name = "FILE")]
         from: Option<PathBuf>,
     },
-    /// Show who holds the lock, and clear it if that run is dead
+    /// Show who holds the lock, and clear it once you confirm that their run has ended
     Unlock {
         /// Go ahead without asking
         #[arg(short, long)]
@@ -43,26 +43,26 @@ pub enum Command {
 
 #[derive(clap::Subcommand)]
 pub enum Recipients {
-    /// Show those who can open the state
+    /// List the keys that can decrypt the state
     List,
-    /// Let a public key or a passphrase open the state
+    /// Let a public key or a passphrase decrypt the state
     Add {
-        /// An age, ssh-ed25519 or ssh-rsa public key with a name after it, or a file of them
+        /// An age, ssh-ed25519 or ssh-rsa public key followed by a name, or a file with one such key on each line
         #[arg(required_unless_present = "passphrase")]
         key: Vec<String>,
-        /// The passphrase in RKE2W_STATE_PASSPHRASE, in the place of any earlier one
+        /// Add the passphrase in RKE2W_STATE_PASSPHRASE. It replaces any earlier passphrase
         #[arg(long, conflicts_with = "key")]
         passphrase: bool,
     },
-    /// Keep a recipient from opening the state from now on
+    /// Stop a recipient from decrypting the state from now on
     Remove {
-        /// Its key or its name, as `list` shows them
+        /// The recipient's key or name, as `list` shows them
         #[arg(required = true)]
         recipient: Vec<String>,
     },
 }
 
-/// What a command has to say, as text and as JSON.
+/// A command's result, as text and as JSON.
 struct Report(String, Value);
 
 pub async fn run(command: &Command, common: &Common) -> Result<(), Findings> {
@@ -95,7 +95,7 @@ fn listing(recipients: &[Recipient]) -> Report {
     Report(text, json!({ "recipients": recipients.iter().map(json).collect_vec() }))
 }
 
-/// What is neither a key nor a file is not quoted, as it may be a private key.
+/// Reads a public key, or a file of them. Errors never quote other input, as it may be a private key.
 fn read_keys(given: &str) -> Result<Vec<Recipient>, Problem> {
     if !Path::new(given).is_file() {
         return Ok(vec![recipient::parse(given).map_err(|problem| problem.during("no file has that name"))?]);
@@ -116,12 +116,13 @@ fn read_keys(given: &str) -> Result<Vec<Recipient>, Problem> {
 fn remove(store: &SealedStore, given: &str) -> Result<Report, Problem> {
     let (all, key) = (recipient::list(store)?, recipient::parse(given).ok().map(|it| it.key));
     let is_meant = |it: &&Recipient| Some(&it.key) == key.as_ref() || it.name == given;
-    let leaver = all.iter().filter(is_meant).exactly_one().map_err(|found| {
-        let cause = if found.count() == 0 { "no recipient has that key or name" } else { "several have that name" };
+    let removed = all.iter().filter(is_meant).exactly_one().map_err(|found| {
+        let cause =
+            if found.count() == 0 { "no recipient has that key or name" } else { "several recipients have that name" };
         Problem::new(cause).evidence(listing(&all).0).hint("give one of these keys")
     })?;
-    store.change_recipients(|recipients| recipients.retain(|it| it.key != leaver.key))?;
-    terminal::tell(&mask(&format!("Removed {leaver}\n{NOT_REVOKED}\n")));
+    store.change_recipients(|recipients| recipients.retain(|it| it.key != removed.key))?;
+    terminal::tell(&mask(&format!("Removed {removed}\n{NOT_REVOKED}\n")));
     Ok(listing(&recipient::list(store)?))
 }
 
@@ -130,7 +131,8 @@ async fn relocate(project: &Project<'_>, store: &SealedStore, from: Option<&Path
     let earlier = from.and_then(|file| spec::load(file, Depth::FileOnly, &SystemEnvironment, &mut findings));
     findings.checkpoint()?;
     if let Some(other) = earlier.as_ref().filter(|it| it.name != project.cluster.name) {
-        let problem = Problem::new(format!("the earlier file is of {}, not {}", other.name, project.cluster.name));
+        let problem =
+            Problem::new(format!("the --from file is for the cluster {}, not {}", other.name, project.cluster.name));
         return Err(problem.hint("a cluster cannot be renamed").into());
     }
     let source = project.store_in(earlier.and_then(|cluster| cluster.state).as_ref())?;
@@ -149,7 +151,7 @@ async fn unlock(project: &Project<'_>, store: &SealedStore, yes: bool) -> Result
     let holder = mask(&holding.holder());
     terminal::tell(&format!("The cluster is locked by {holder}.\n"));
     if !yes {
-        terminal::confirm("Two runs at once can break the cluster. Is that one dead?")?;
+        terminal::confirm("Two runs at once can break the cluster. Are you sure that this run has ended?")?;
     }
     holding.release().await?;
     Ok(Report("The lock is cleared.\n".into(), json!({ "unlocked": true, "holder": holder })))

@@ -1,4 +1,4 @@
-//! The person at the terminal, as a session sees them.
+//! The [`User`] at the terminal, who sees plans and progress and is asked to confirm.
 
 use rke2w_core::plan::{Plan, Steps};
 use rke2w_core::problem::Problem;

@@ -10,12 +10,12 @@ use crate::{Common, terminal};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// The node's name, with or without the cluster's in front
+    /// The node's name, with or without the cluster's name as a prefix
     node: String,
-    /// How many lines, from the end
+    /// How many of the last lines to print
     #[arg(short = 'n', long, default_value_t = 200, value_parser = clap::value_parser!(u16).range(1..=5000))]
     lines: u16,
-    /// Show cloud-init's and the preparation's log, even once they are over
+    /// Show the logs of cloud-init and of the node's preparation, even after they have finished
     #[arg(long)]
     preparation: bool,
 }
@@ -24,7 +24,7 @@ pub async fn run(args: &Args, common: &Common) -> Result<(), Findings> {
     let (engine, live) = Project::load_file_only(&common.source)?.look_up().await?;
     let host = live.host(&args.node)?;
     let excerpt = logs::read(&engine, &live, host, args.lines, args.preparation).await?;
-    terminal::warn(excerpt.failure.map(|problem| problem.during("this is the cloud's console, for want of a login")));
+    terminal::warn(excerpt.failure.map(|problem| problem.during("showing the machine's console log, as SSH failed")));
     let lines = mask(&excerpt.lines);
     Ok(match common.json {
         true => terminal::print_json(

@@ -9,7 +9,7 @@ use crate::{Common, terminal, view};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// How to print it
+    /// The output format
     #[arg(long, value_enum, default_value_t)]
     format: Format,
 }
@@ -18,7 +18,7 @@ pub struct Args {
 enum Format {
     #[default]
     Text,
-    /// An inventory that reaches the nodes as `ssh-config` does
+    /// An Ansible inventory that reaches the nodes with the settings of `rke2w ssh-config`
     Ansible,
 }
 

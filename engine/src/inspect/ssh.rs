@@ -14,19 +14,19 @@ use crate::Common;
 use crate::project::Project;
 
 const CHUNK_BYTES: usize = 32 << 10;
-/// How far the reading of stdin may run ahead of the node.
+/// How many chunks of stdin may be buffered before the node has taken them.
 const CHUNKS_AHEAD: usize = 8;
-/// As a shell reports an end by SIGTERM.
+/// The exit code that a shell reports for a process ended by SIGTERM.
 const TERMINATED: u8 = 143;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Give the command a terminal too, as `top` needs
+    /// Allocate a terminal for the command, as `top` needs
     #[arg(short, long)]
     tty: bool,
-    /// The node's name, with or without the cluster's in front
+    /// The node's name, with or without the cluster's name as a prefix
     node: String,
-    /// Joined with spaces, for the node's shell [default: a login shell]
+    /// The command to run. Its words are joined with spaces and passed to the node's shell [default: a login shell]
     #[arg(trailing_var_arg = true)]
     command: Vec<String>,
 }
@@ -48,7 +48,7 @@ pub async fn run(args: &Args, common: &Common) -> Result<ExitCode, Findings> {
     let mut resized = signal(SignalKind::window_change()).map_err(unusable)?;
     let (sender, input) = mpsc::channel(CHUNKS_AHEAD);
     let raw = (is_typed && terminal.is_some()).then(RawMode::enter).transpose().map_err(unusable)?;
-    // Left to itself, the signal would end the process with the terminal still raw.
+    // Without a handler, SIGTERM would end the process with the terminal still in raw mode.
     let mut terminated = raw.as_ref().map(|_| signal(SignalKind::terminate())).transpose().map_err(unusable)?;
 
     let keys = sender.clone();
@@ -81,7 +81,7 @@ fn size() -> Size {
         .map_or(Size { columns: 80, rows: 24 }, |size| Size { columns: size.ws_col, rows: size.ws_row })
 }
 
-/// While it lives, every key goes to the node, Ctrl-C too.
+/// Keeps the terminal in raw mode until it is dropped, so that every key goes to the node, even Ctrl-C.
 struct RawMode {
     before: Termios,
 }

@@ -11,7 +11,7 @@ use serde_json::json;
 use crate::project::Project;
 use crate::{Common, files, terminal};
 
-/// The extensions of the files that this keeps beside the state.
+/// The extensions of the two files that this command writes to the `.rke2w` folder.
 const CONFIG: &str = "ssh_config";
 const KNOWN_HOSTS: &str = "known_hosts";
 
@@ -27,9 +27,9 @@ struct Entry<'a> {
     alias: &'a str,
     host: String,
     port: u16,
-    /// Of each machine that may answer there.
+    /// The login of each machine that may answer at this address.
     logins: Vec<Login>,
-    /// The setting that leads through the jump host.
+    /// The `ProxyJump` or `ProxyCommand` line, for a node behind the jump host.
     proxy: Option<&'a str>,
 }
 
@@ -51,7 +51,7 @@ pub fn write(project: &Project, live: &LiveCluster) -> Result<OpenSsh, Problem> 
     let known_hosts = path.with_extension(KNOWN_HOSTS);
     let nodes: Vec<_> = live.hosts.iter().map(|host| live.target(&host.name)).try_collect()?;
 
-    // No node has this name, as theirs end in a number.
+    // This alias cannot clash with a node's name, as those end in a number.
     let jump_alias = format!("{}-jump", project.cluster.name);
     let proxy = proxy(&jump_alias, &path);
     let jump = nodes.iter().find_map(|node| node.jump.as_ref());
@@ -86,7 +86,7 @@ pub fn write(project: &Project, live: &LiveCluster) -> Result<OpenSsh, Problem> 
     files::write_private(&path, &config)?;
 
     if live.state.nodes.values().all(|record| record.authorized_keys.is_empty()) {
-        terminal::warn([Problem::new("the nodes know no key of yours")
+        terminal::warn([Problem::new("none of your SSH keys is authorized on the nodes")
             .hint("add your public key to `ssh.authorized_keys` and run `rke2w apply`, or use `rke2w ssh`")]);
     }
     if jump_users(&entries).count() > 1 {
@@ -99,7 +99,7 @@ pub fn write(project: &Project, live: &LiveCluster) -> Result<OpenSsh, Problem> 
     Ok(OpenSsh { path, known_hosts, config })
 }
 
-/// Removes what [`write`] may have left of a cluster that is gone.
+/// Removes the files that [`write`] saved, once the cluster is destroyed.
 pub fn forget(project: &Project) {
     for extension in [CONFIG, KNOWN_HOSTS] {
         _ = std::fs::remove_file(project.local_file(extension));
@@ -112,14 +112,15 @@ fn jump_users<'a>(entries: &'a [Entry]) -> impl Iterator<Item = &'a str> {
 
 impl Entry<'_> {
     fn block(&self, pins: &str, shared: &[String]) -> String {
-        // With no key in `cluster.yaml`, the user's bastion is in the user's own known hosts.
+        // If `cluster.yaml` has no host key for the user's bastion, OpenSSH checks the user's own known_hosts.
         let is_pinned = self.known_hosts().next().is_some();
         let own = [
             Some(format!("HostName {}", self.host)),
             Some(format!("Port {}", self.port)),
             self.logins.first().map(|login| format!("User {}", login.user)),
             self.proxy.map(str::to_owned),
-            // Private addresses repeat from cluster to cluster, and the public one moves among servers.
+            // Keys are pinned by alias: private addresses repeat across clusters, and the public address moves between
+            // servers.
             is_pinned.then(|| format!("HostKeyAlias {}", self.alias)),
             is_pinned.then(|| format!("UserKnownHostsFile {pins}")),
         ];
@@ -132,7 +133,8 @@ impl Entry<'_> {
     }
 }
 
-/// `ProxyJump` hands the path of `-F` to a shell with no quotes, so it serves only where none are needed.
+/// The line that routes a connection through the jump host. `ProxyJump` passes the path of `-F` to a shell unquoted, so
+/// a path that needs quotes gets a `ProxyCommand` instead.
 fn proxy(jump: &str, config: &Path) -> String {
     let path = config.to_string_lossy();
     match shlex::try_quote(&path).unwrap_or_default().replace('%', "%%") {
@@ -141,7 +143,7 @@ fn proxy(jump: &str, config: &Path) -> String {
     }
 }
 
-/// A path as ssh_config(5) takes it, where `%` starts a token and nothing escapes `${`.
+/// Quotes a path for ssh_config(5), where `%` starts a token and `${` cannot be escaped.
 fn quoted(path: &Path) -> Result<String, Problem> {
     let text = path.to_str().filter(|text| !text.contains("${") && !text.contains(char::is_control));
     let text = text.ok_or_else(|| {

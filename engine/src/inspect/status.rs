@@ -8,7 +8,7 @@ use rke2w_runtime::health;
 use crate::project::Project;
 use crate::{Common, terminal, view};
 
-/// 1 says that rke2w could not look, and 2 is `plan`'s.
+/// The exit code for a broken cluster. 1 means that rke2w could not check, and 2 is taken by `plan`.
 const BROKEN: u8 = 3;
 
 pub async fn run(common: &Common) -> Result<ExitCode, Findings> {

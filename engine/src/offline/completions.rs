@@ -13,7 +13,7 @@ pub struct Args {
 
 pub fn run(args: &Args, common: &Common) -> Result<(), Findings> {
     common.refuse_json("`completions` prints a script")?;
-    // Into memory, as clap_complete panics on a closed pipe.
+    // Generate into memory first, as clap_complete panics on a closed pipe.
     let mut script = Vec::new();
     clap_complete::generate(args.shell, &mut Cli::command(), "rke2w", &mut script);
     Ok(terminal::print(&String::from_utf8_lossy(&script))?)

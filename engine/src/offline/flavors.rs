@@ -14,13 +14,13 @@ use crate::{Common, online, terminal, view};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Only these, also where the provider does not list them
+    /// Show only these flavors, including ones that the provider does not list
     #[arg(value_name = "NAME")]
     names: Vec<String>,
-    /// List the provider's own table, with no account or network
+    /// List the provider's built-in table, with no account or network
     #[arg(long)]
     offline: bool,
-    /// The cloud's region [default: the file's, the login's or the provider's]
+    /// The cloud's region [default: from cluster.yaml, else the login, else the provider]
     #[arg(long, value_name = "NAME")]
     region: Option<String>,
 }
@@ -65,7 +65,7 @@ fn rows(
     let known = || in_project().map(|it| &it.flavor.name).chain(&profile.flavors);
     if live.is_none() && profile.flavors.is_empty() {
         return Err(Problem::new(format!("{} has no table of flavors", profile.title))
-            .hint("leave --offline out, and the cloud lists its own"));
+            .hint("leave --offline out to list the cloud's flavors"));
     }
 
     let row = |name: &String| {
@@ -87,7 +87,9 @@ fn rows(
             }
             (None, None) => Err(Problem::new(format!("there is no flavor `{name}`")).hint(
                 nearest(name, known().map(String::as_str))
-                    .map_or("name none, to list them all".to_owned(), |near| format!("did you mean `{near}`?")),
+                    .map_or("leave the names out to list all flavors".to_owned(), |near| {
+                        format!("did you mean `{near}`?")
+                    }),
             )),
         }
     };

@@ -15,12 +15,12 @@ use crate::{Common, terminal, view};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// The folder of a Terraform root, or a .tf or .tfvars file
+    /// The folder of a Terraform root module, or a .tf or .tfvars file
     path: PathBuf,
-    /// A further file of variables, as Terraform's -var-file; the last one wins
+    /// Another file of variables, like Terraform's -var-file; later files win
     #[arg(long, value_name = "FILE")]
     var_file: Vec<PathBuf>,
-    /// The cluster's module, where the root makes several
+    /// The module to import, if the root module creates several clusters
     #[arg(long, value_name = "NAME")]
     module: Option<String>,
     #[arg(from_global)]
@@ -36,7 +36,7 @@ pub fn run(args: &Args, common: &Common) -> Result<(), Findings> {
     if args.provider.is_some() {
         draft.cluster["provider"] = source.named_provider()?.0.into();
     }
-    for problem in objections(&draft, source)? {
+    for problem in validation_errors(&draft, source)? {
         draft.object(&problem);
     }
 
@@ -52,8 +52,8 @@ pub fn run(args: &Args, common: &Common) -> Result<(), Findings> {
     Ok(())
 }
 
-/// What `validate` would refuse, beside the blanks.
-fn objections(draft: &Draft, source: &Source) -> Result<Vec<Problem>, Problem> {
+/// The errors that `validate` would report for the draft, except those for unfilled placeholders.
+fn validation_errors(draft: &Draft, source: &Source) -> Result<Vec<Problem>, Problem> {
     let unsaved = Unsaved { file: source.file(), text: view::import::file(draft)? };
     let plan = Project::read(source, Depth::Whole, &unsaved).and_then(|project| project.plan_offline(Scope::Cluster));
     let errors = plan.err().map(|findings| findings.errors).unwrap_or_default();

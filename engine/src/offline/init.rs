@@ -17,11 +17,11 @@ use crate::project::Project;
 use crate::view::starter::Starter;
 use crate::{Common, files, terminal, view};
 
-/// Under `~/.ssh`, the best first.
+/// The public keys to look for in `~/.ssh`, in order of preference.
 const USUAL_KEYS: [&str; 5] = ["id_ed25519.pub", "id_ed25519_sk.pub", "id_ecdsa.pub", "id_ecdsa_sk.pub", "id_rsa.pub"];
 const MAX_FILE_BYTES: u64 = 1 << 20;
 
-/// The least cores and GiB of memory that RKE2 asks for, and that it recommends.
+/// Cores and GiB of memory: RKE2's minimum for a server, and its recommendation for an agent.
 const SERVER_SIZE: (u32, u64) = (2, 4);
 const AGENT_SIZE: (u32, u64) = (4, 8);
 
@@ -37,13 +37,13 @@ pub struct Args {
     /// The cluster's name
     #[arg(default_value = "demo")]
     name: String,
-    /// The cloud's region [default: the login's or the provider's]
+    /// The cloud's region [default: from the login, else the provider]
     #[arg(long, value_name = "NAME")]
     region: Option<String>,
     /// An address or range that may reach SSH and the API; can be repeated [default: all]
     #[arg(long, value_name = "RANGE")]
     access: Vec<String>,
-    /// Your public key [default: the one in ~/.ssh]
+    /// Your SSH public key [default: the one in ~/.ssh]
     #[arg(long, value_name = "FILE")]
     ssh_key: Option<PathBuf>,
 }
@@ -77,7 +77,7 @@ pub fn run(args: &Args, common: &Common) -> Result<(), Findings> {
     })?;
 
     let gitignore = file.with_file_name(".gitignore");
-    // First, so that there is never a cluster's file whose secrets git would take.
+    // The .gitignore is written first, so that there is never a `cluster.yaml` whose secrets git would commit.
     ignore(&gitignore).map_err(|error| files::cannot_write(&gitignore, &error))?;
     File::create_new(file)
         .and_then(|mut new| new.write_all(text.as_bytes()))
@@ -124,11 +124,11 @@ fn public_key(named: Option<&Path>) -> Result<Option<PublicKey>, Problem> {
     key.map(Some).map_err(|_| Problem::new(format!("{} holds several keys", path.display())).hint(hint))
 }
 
-/// Adds the patterns that a `.gitignore` lacks to its end.
+/// Appends the patterns that a `.gitignore` lacks.
 pub fn ignore(path: &Path) -> io::Result<()> {
     path.parent().map_or(Ok(()), fs::create_dir_all)?;
     let mut file = File::options().read(true).append(true).create(true).open(path)?;
-    // As git reads it, to which a pattern in UTF-16 is none.
+    // Read it as UTF-8 only, like git, which does not recognize a pattern in UTF-16.
     let present = io::read_to_string(&file)?;
     let lacking = IGNORED.iter().filter(|(pattern, _)| !present.lines().any(|line| line.trim_end() == *pattern));
     let lines = lacking.map(|(pattern, why)| match *why {

@@ -28,7 +28,7 @@ pub fn run(args: &Args, common: &Common) -> Result<(), Findings> {
     let nothing = Inventory::default();
     let renderer = Renderer::new(&plan.blueprint, &*project.provider, None, &nothing)?;
 
-    // Most of the time goes to the kernel, which makes some thirty files and folders for each node.
+    // Nodes are written in parallel: most of the time goes to creating some thirty files and folders for each.
     let nodes = plan.blueprint.nodes.par_iter().map(|node| write_node(&renderer, node, &args.out));
     let mut written: Vec<_> = nodes.collect::<Vec<_>>().into_iter().flatten_ok().try_collect()?;
     if let Some(bastion) = &plan.blueprint.bastion {
@@ -39,7 +39,8 @@ pub fn run(args: &Args, common: &Common) -> Result<(), Findings> {
     Ok(match common.json {
         true => terminal::print_json(&json!({ "files": written })),
         false => terminal::print(&format!(
-            "Wrote {} files for {} to {}.\nSecrets, and what only the cloud knows, stand as <placeholders>.\n",
+            "Wrote {} files for {} to {}.\n\
+             Secrets, and values that only the cloud knows, appear as <placeholders>.\n",
             written.len(),
             view::plan::census(&plan.blueprint),
             args.out.display()

@@ -21,12 +21,12 @@ pub struct Args {
     /// The folder with plugin.toml, where NAME.wasm is written
     #[arg(value_name = "DIR", default_value = ".")]
     folder: PathBuf,
-    /// Take this core module, from a compiler of any language, and run no cargo
+    /// Wrap this core WebAssembly module, compiled from any language, instead of running cargo
     #[arg(long, value_name = "FILE")]
     module: Option<PathBuf>,
 }
 
-/// One of cargo's messages.
+/// The fields that are needed of cargo's `compiler-artifact` message.
 #[derive(Deserialize)]
 struct Artifact {
     manifest_path: PathBuf,
@@ -38,7 +38,7 @@ pub fn run(args: &Args, common: &Common) -> Result<(), Findings> {
     let manifest = text_file::read(&path, MAX_MANIFEST_BYTES)
         .map_err(|error| rke2w_core::text::unreadable(&path, &error, NO_PROJECT))?
         .into_bytes();
-    // Before the compiler has taken its minute.
+    // Check the manifest first, as compiling can take a minute.
     Manifest::parse(&manifest).map_err(|problem| problem.during("cannot build the provider"))?;
     let module = args.module.clone().map_or_else(|| compile(&args.folder), Ok)?;
     let unfit = |problem: Problem| problem.during(format!("cannot make a provider of {}", module.display()));
@@ -62,7 +62,7 @@ pub fn run(args: &Args, common: &Common) -> Result<(), Findings> {
     }?)
 }
 
-/// Gives the path of the core module. Cargo tells its progress and the compiler's errors itself.
+/// Runs cargo, and returns the path of the core module. Cargo prints its own progress and errors.
 fn compile(folder: &Path) -> Result<PathBuf, Problem> {
     let own_manifest = folder.join("Cargo.toml").canonicalize().map_err(|error| {
         Problem::new(format!("cannot find Cargo.toml in {}: {error}", folder.display()))
@@ -93,7 +93,8 @@ fn compile(folder: &Path) -> Result<PathBuf, Problem> {
         })
 }
 
-/// Asked in the project's folder, which may choose a toolchain. Any other fault is cargo's to report.
+/// Whether the toolchain lacks the WebAssembly target. rustc runs in the project's folder, which may select a
+/// toolchain. Any other failure is left for cargo to report.
 fn lacks_target(folder: &Path) -> bool {
     let mut rustc = Command::new(std::env::var_os("RUSTC").unwrap_or("rustc".into()));
     let answer = rustc.current_dir(folder).args(["--print", "target-libdir", "--target", TARGET]).output();

@@ -16,7 +16,7 @@ pub struct Args {
 
 pub async fn run(args: &Args, common: &Common) -> Result<(), Findings> {
     let plugins = common.source.plugins()?;
-    let review = plugins.review(plugins.fetch(&args.reference).await?, args.regions.with_the_clusters(common))?;
+    let review = plugins.review(plugins.fetch(&args.reference).await?, args.regions.with_cluster_region(common))?;
     Ok(match common.json {
         true => terminal::print_json(&review::json(&review)),
         false => terminal::print(&review::text(&review)),

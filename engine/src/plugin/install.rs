@@ -9,15 +9,15 @@ use crate::{Common, terminal};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// A .wasm file, an HTTPS URL or an installed plugin's name [default: all that rke2w.lock pins]
+    /// A .wasm file, an HTTPS URL or an installed plugin's name [default: every plugin in rke2w.lock]
     #[arg(value_name = "PLUGIN")]
     reference: Option<String>,
-    /// Refuse a file with any other SHA-256
+    /// Refuse the file unless it has this SHA-256
     #[arg(long, value_name = "HEX", requires = "reference")]
     sha256: Option<Checksum>,
     #[command(flatten)]
     regions: Regions,
-    /// Let the plugin take a built-in provider's name, in the cluster's folder
+    /// Let the plugin replace the built-in provider of the same name, for the clusters in this folder
     #[arg(long)]
     replace_built_in: bool,
     /// Accept without asking
@@ -57,7 +57,7 @@ async fn install(plugins: &mut Plugins, reference: &str, args: &Args, common: &C
         return Err(Problem::new(format!("{reference} has the SHA-256 {}, not {expected}", package.sha256))
             .hint("check both with the plugin's authors"));
     }
-    let review = plugins.review(package, args.regions.with_the_clusters(common))?;
+    let review = plugins.review(package, args.regions.with_cluster_region(common))?;
     terminal::show(&review::text(&review), common.json)?;
 
     let name = &review.package.manifest.name;
@@ -65,9 +65,9 @@ async fn install(plugins: &mut Plugins, reference: &str, args: &Args, common: &C
         return Err(Problem::new(format!("the plugin calls itself `{name}`, which is a built-in provider's name"))
             .hint("if it is to take that provider's place for this cluster, pass --replace-built-in"));
     }
-    let is_news = !review.is_accepted || review.replaces.is_some();
-    if is_news && !args.yes {
-        terminal::confirm(&format!("Trust {name} with this?"))?;
+    let needs_consent = !review.is_accepted || review.replaces.is_some();
+    if needs_consent && !args.yes {
+        terminal::confirm(&format!("Trust {name} with these permissions?"))?;
     }
     plugins.accept(&review)?;
     Ok(Review { is_accepted: true, ..review })

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use crate::view::page::{Body, Page, Section};
 use crate::{Common, terminal};
 
-/// Enough to tell two files apart by eye.
+/// Enough digits of a checksum to tell two files apart by eye.
 const SHOWN_DIGITS: usize = 12;
 
 pub fn run(common: &Common) -> Result<(), Findings> {

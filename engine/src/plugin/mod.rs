@@ -17,19 +17,19 @@ use crate::{Common, online};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
-    /// Show what a plugin asks for, accept it, and pin it beside cluster.yaml
+    /// Show the permissions that a plugin asks for, accept them, and pin the plugin in rke2w.lock
     Install(install::Args),
     /// List the providers that are built in, installed or pinned
     List,
-    /// Show what a provider asks for, and accept nothing
+    /// Show the permissions that a provider asks for, without accepting them
     Inspect(inspect::Args),
     /// Withdraw your acceptance of a plugin, and delete its copies and its pin
     Remove(remove::Args),
-    /// Start a provider of your own, as a Rust project
+    /// Create a Rust project for a provider of your own
     New(new::Args),
-    /// Build a provider's project into a .wasm, and print its path
+    /// Build a provider's project into a .wasm file, and print its path
     Build(build::Args),
-    /// Check that a provider keeps to the interface, offline or against its cloud
+    /// Check that a provider conforms to the interface, offline or against its cloud
     Test(test::Args),
 }
 

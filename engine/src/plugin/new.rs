@@ -13,8 +13,7 @@ use serde_json::json;
 use crate::offline::init;
 use crate::{Common, files, terminal};
 
-/// A folder for each template, and `sdk`. The SDK is copied, so a project needs no registry for it.
-/// How a repository's name begins, and a provider's does not.
+/// Prefixes that are stripped from the folder's name to get the provider's default name.
 const PREFIXES: [&str; 3] = ["rke2w-provider-", "rke2w-plugin-", "rke2w-"];
 
 #[derive(clap::Args)]
@@ -22,10 +21,10 @@ pub struct Args {
     /// A folder that is new or empty
     #[arg(value_name = "DIR")]
     folder: PathBuf,
-    /// Write only a profile, for this built-in driver [default: write a driver too]
+    /// Write only a profile that uses this built-in driver [default: write a driver too]
     #[arg(long, value_name = "NAME", value_parser = ["openstack"])]
     driver: Option<String>,
-    /// The provider's name [default: the folder's]
+    /// The provider's name [default: the folder's name]
     #[arg(long)]
     name: Option<String>,
 }
@@ -37,7 +36,7 @@ pub fn run(args: &Args, common: &Common) -> Result<(), Findings> {
     }
     let template = if args.driver.is_some() { "profile" } else { "driver" };
     let project = unpack(template, &name).map_err(|error| Problem::new(error).during("cannot read the templates"))?;
-    // The name is part of the variables that it asks for, some of which no provider may have.
+    // The name prefixes the environment variables that the provider asks for, and some prefixes are reserved.
     for (_, text) in project.iter().filter(|(path, _)| path == Path::new("plugin.toml")) {
         Manifest::parse(text.as_bytes()).map_err(|problem| {
             problem.during(format!("a provider cannot be named {name}")).hint("choose another name with --name")
@@ -49,7 +48,7 @@ pub fn run(args: &Args, common: &Common) -> Result<(), Findings> {
         write_new(&path, &text).map_err(|error| files::cannot_write(&path, &error))?;
         written.push(path.display().to_string());
     }
-    // The author logs in from this folder, and then publishes it.
+    // The author will keep cloud logins in this folder and later publish it, so git must ignore them.
     let gitignore = folder.join(".gitignore");
     init::ignore(&gitignore).map_err(|error| files::cannot_write(&gitignore, &error))?;
     Ok(match common.json {
@@ -65,7 +64,7 @@ fn name(args: &Args) -> Result<String, Problem> {
     let of_folder = files::absolute(&args.folder)?.file_name().unwrap_or_default().to_string_lossy().into_owned();
     let of_folder = PREFIXES.iter().find_map(|prefix| of_folder.strip_prefix(prefix)).unwrap_or(&of_folder);
     let name = args.name.as_deref().unwrap_or(of_folder).to_owned();
-    // It also starts the names of variables, which no digit can.
+    // The name also prefixes environment variables, which cannot start with a digit.
     if name.len() > LONGEST_NAME || !is_dns_label(&name) || name.starts_with(|c: char| c.is_ascii_digit()) {
         let hint = format!("pass --name with up to {LONGEST_NAME} characters from a-z, 0-9 and -, the first a letter");
         return Err(Problem::new(format!("{name:?} cannot be a provider's name")).hint(hint));
@@ -76,7 +75,8 @@ fn name(args: &Args) -> Result<String, Problem> {
     Ok(name)
 }
 
-/// The project's files, with its name in the place of the template's.
+/// The project's files, with `name` in place of the template's name. The kit has a folder for each template, and `sdk`.
+/// The SDK is copied into the project, so that the project needs no registry for it.
 fn unpack(template: &str, name: &str) -> io::Result<Vec<(PathBuf, String)>> {
     let capitalised =
         |word: &str| word.chars().take(1).flat_map(char::to_uppercase).chain(word.chars().skip(1)).join("");

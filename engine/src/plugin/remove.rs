@@ -25,7 +25,7 @@ pub fn run(Args { name, yes }: &Args, common: &Common) -> Result<(), Findings> {
     let title = format!("{name} {}", found.iter().map(|it| &it.version).unique().join(", "));
     if !yes {
         terminal::confirm(&format!(
-            "A cluster that was made with it needs it to be changed or destroyed. Remove {title}?"
+            "You need this plugin to change or destroy a cluster that was made with it. Remove {title}?"
         ))?;
     }
     plugins.remove(name)?;

@@ -1,4 +1,4 @@
-//! How a provider is shown before it is trusted.
+//! Shows a provider and the permissions that it asks for, before the user accepts them.
 
 use std::collections::BTreeSet;
 
@@ -24,14 +24,16 @@ images that it names are used where your login and cluster.yaml name none.";
 
 #[derive(clap::Args)]
 pub struct Regions {
-    /// A region to show its hosts and images for, besides its default and the file's; can be repeated
+    /// Also show the hosts and images for this region, besides the default region and that of cluster.yaml; can be
+    /// repeated
     #[arg(long = "region", value_name = "NAME")]
     regions: Vec<String>,
 }
 
 impl Regions {
-    /// A file that is missing or has mistakes adds none. A login checks the region in use anyway.
-    pub fn with_the_clusters(&self, common: &Common) -> BTreeSet<String> {
+    /// These regions, and the one in `cluster.yaml`. A missing or invalid file adds none, which is safe because every
+    /// login checks the region in use.
+    pub fn with_cluster_region(&self, common: &Common) -> BTreeSet<String> {
         let cluster = spec::load(common.source.file(), Depth::FileOnly, &SystemEnvironment, &mut Findings::default());
         self.regions.iter().cloned().chain(cluster.and_then(|cluster| cluster.region)).collect()
     }
@@ -44,13 +46,13 @@ pub fn text(review: &Review) -> String {
         format!("{}, {kind}; see `rke2w plugin inspect {}`", title(driver), driver.manifest.name)
     };
     let facts = [
-        ("says of itself", Some(package.manifest.description.clone())),
+        ("description", Some(package.manifest.description.clone())),
         ("from", Some(package.source.clone().unwrap_or("rke2w itself".into()))),
         ("SHA-256", Some(package.sha256.to_string())),
         ("pinned until now", replaces.map(String::from)),
         ("interface", Some(package.interface.to_string())),
         ("driver", driver.as_ref().map(driver_fact)),
-        ("also asked about", Some(regions.iter().join(", ")).filter(|_| !regions.is_empty())),
+        ("extra regions", Some(regions.iter().join(", ")).filter(|_| !regions.is_empty())),
         ("accepted by you", package.is_plugin().then(|| if *is_accepted { "yes" } else { "no" }.into())),
     ];
     let facts = facts.into_iter().filter_map(|(label, fact)| Some([label.to_owned(), fact?]));
@@ -67,7 +69,7 @@ fn title(package: &Package) -> String {
     format!("{} {}", package.manifest.name, package.manifest.version)
 }
 
-/// One row a claim, marked if `earlier` lacks it.
+/// One row for each permission, marked as new if `earlier` lacks it.
 fn table(claims: &Claims, earlier: Option<&Claims>) -> Body {
     let row = |(claim, value): (Claim, &str)| {
         let is_new = earlier.is_some_and(|earlier| !earlier.has(claim, value));

@@ -15,7 +15,7 @@ pub struct Args {
     /// A .wasm file, or a provider's name
     #[arg(value_name = "PLUGIN")]
     reference: String,
-    /// The cloud's region [default: the provider's, and with --live the login's]
+    /// The cloud's region [default: from the provider, or with --live from the login]
     #[arg(long, value_name = "NAME")]
     region: Option<String>,
     /// Also log in, and create, change and delete each kind of resource. The cloud may bill for them
@@ -24,16 +24,16 @@ pub struct Args {
     /// Go ahead without asking
     #[arg(short, long, requires = "live")]
     yes: bool,
-    /// The machines' flavor [default: the project's smallest]
+    /// The flavor of the test machines [default: the smallest in the project]
     #[arg(long, value_name = "NAME", requires = "live")]
     flavor: Option<String>,
-    /// Their image [default: the provider's]
+    /// The image of the test machines [default: the provider's default image]
     #[arg(long, value_name = "NAME", requires = "live")]
     image: Option<String>,
-    /// Their network, on a cloud that makes none and hands out no addresses
+    /// The network of the test machines, on a cloud that creates no networks and assigns no addresses
     #[arg(long, value_name = "NAME", requires = "live")]
     network: Option<String>,
-    /// A further host that the driver may reach; can be repeated
+    /// Another host that the driver may reach; can be repeated
     #[arg(long, value_name = "HOST", requires = "live")]
     allow_host: Vec<String>,
 }
@@ -42,7 +42,7 @@ pub fn run(args: &Args, common: &Common) -> Result<ExitCode, Findings> {
     let provider = common.source.plugins()?.load_to_test(&args.reference)?;
     let mut checks = Vec::new();
     let mut report = |check: Check| {
-        // Losing the output must not stop a run that has resources to delete.
+        // A failure to print must not stop a run that still has resources to delete.
         _ = terminal::show(&view::conformance::line(&check), common.json);
         checks.push(check);
     };
@@ -80,7 +80,7 @@ async fn live(
     Ok(())
 }
 
-/// The first signal asks the trial to clean up and end. The second ends it at once.
+/// The first signal asks the live test to delete its resources and end. The second exits at once.
 fn stop_on_signal(cluster_id: String) -> Result<watch::Receiver<bool>, Problem> {
     let listen = |kind| signal(kind).map_err(|error| Problem::new(error).during("cannot listen for signals"));
     let (mut interrupt, mut terminate) = (listen(SignalKind::interrupt())?, listen(SignalKind::terminate())?);

@@ -39,7 +39,7 @@ pub fn json(checks: &[Check]) -> Value {
     json!({ "passed": !checks.iter().any(Check::has_failed), "checks": checks.iter().map(check).collect_vec() })
 }
 
-/// What a live trial is about to make.
+/// Says which resources a live test is about to create.
 pub fn notice(trial: &Trial) -> String {
     let Identity { project_name, region, .. } = trial.identity();
     let kinds =

@@ -1,4 +1,4 @@
-//! A provider's sizes of machine.
+//! The table of a provider's machine flavors.
 
 use console::Alignment::{Left, Right};
 use itertools::Itertools;
@@ -15,7 +15,7 @@ pub struct Listing {
 
 pub struct Row {
     pub flavor: Flavor,
-    /// Of one that the project has.
+    /// The flavor's ID, if the cloud project has the flavor.
     pub id: Option<Id>,
     pub price: Option<MonthlyPrice>,
     pub access: Access,
@@ -23,11 +23,11 @@ pub struct Row {
 
 pub enum Access {
     Open,
-    /// What to ask for, and whom.
+    /// The flavor must be requested. The text says what to ask for, and whom.
     OnRequest(String),
-    /// The provider knows it, and the project does not have it.
+    /// The provider knows the flavor, but the cloud project does not have it.
     Absent,
-    /// Offline, the provider can read the name, and does not list it.
+    /// Offline only: the provider can derive the size from the name, but does not list the flavor.
     Unlisted,
 }
 
@@ -47,7 +47,7 @@ impl Access {
 }
 
 impl Row {
-    /// To the cent.
+    /// The monthly price, rounded to the cent.
     fn monthly(&self) -> Option<f64> {
         self.price.map(|MonthlyPrice(millionths)| (millionths as f64 / 1e4).round() / 100.0)
     }

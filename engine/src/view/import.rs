@@ -1,4 +1,4 @@
-//! An imported cluster's file, and the report on it.
+//! The `cluster.yaml` that `import` prints, and its report.
 
 use indexmap::IndexMap;
 use itertools::Itertools;
@@ -26,14 +26,14 @@ pub fn file(draft: &Draft) -> Result<String, Problem> {
     Ok(text)
 }
 
-/// As people write it, and with each blank or key on one line.
+/// Serializes YAML as people write it: lists are indented, and each placeholder or key stays on one line.
 fn yaml(value: &Value) -> Result<String, Problem> {
     let options = serde_saphyr::ser_options! { compact_list_indent: false, prefer_block_scalars: false };
     serde_saphyr::to_string_with_options(value, options)
         .map_err(|error| Problem::new(error).during("cannot write YAML"))
 }
 
-/// For stderr.
+/// The report for stderr: what was left out or changed, and what the user must fill in.
 pub fn report(draft: &Draft) -> String {
     let blanks = draft.blanks();
     if blanks.is_empty() {
@@ -43,7 +43,7 @@ pub fn report(draft: &Draft) -> String {
     format!(
         "{}\n{} to fill in, which `rke2w validate` points to:\n{list}",
         preface(draft),
-        counted(blanks.len(), "blank")
+        counted(blanks.len(), "placeholder")
     )
 }
 

@@ -1,4 +1,4 @@
-//! Results, for programs. `docs/reference/json.md` describes each field.
+//! The results that `--json` prints. `docs/reference/json.md` describes each field.
 
 use itertools::Itertools;
 use rke2w_core::blueprint::Node;

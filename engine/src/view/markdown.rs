@@ -1,4 +1,4 @@
-//! A page as GitHub and GitLab show it in a pull request.
+//! Renders a page as Markdown, for a pull request on GitHub or GitLab.
 
 use console::Alignment;
 use itertools::Itertools;
@@ -40,7 +40,7 @@ fn warning(problem: &Problem) -> String {
     format!("- {}{place}\n{hint}", with_code(&problem.message))
 }
 
-/// Text that stays text, on one line.
+/// Escapes text so that Markdown shows it literally, on one line.
 fn literal(text: &str) -> String {
     let escape = |c| match c {
         '\n' => " ".to_owned(),
@@ -50,7 +50,7 @@ fn literal(text: &str) -> String {
     mask(text).chars().map(escape).collect()
 }
 
-/// The same, but what a message has in backticks is code.
+/// Like [`literal`], but text in backticks stays code.
 fn with_code(text: &str) -> String {
     let text = mask(text).replace('\n', " ");
     if text.contains("``") || !text.matches('`').count().is_multiple_of(2) {

@@ -1,4 +1,4 @@
-//! How things look. Text from a cloud, a node or a provider is masked here, on its way out.
+//! Formats all output. Secrets in text from a cloud, a node or a provider are masked here, just before printing.
 
 pub mod conformance;
 pub mod flavors;
@@ -18,7 +18,7 @@ mod topology;
 
 use console::Term;
 
-/// Fixed, so that the output is the same on every run.
+/// The width of paragraphs. It is fixed, so that the output is the same on every run.
 const WIDTH: usize = 80;
 
 /// `1 server`, `3 servers`.
@@ -26,12 +26,12 @@ fn counted(count: usize, noun: impl std::fmt::Display) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
 
-/// Fills lines after `lead`.
+/// Wraps text to [`WIDTH`], with `lead` at the start of the first line.
 fn paragraph(lead: &str, text: &str) -> String {
     fill(lead, &rke2w_core::secret::mask(text), console::measure_text_width(lead).min(8), WIDTH)
 }
 
-/// One line for a pipe, where it can be searched for. A terminal would break it within a word.
+/// Wraps text between words to the terminal's width. In a pipe the text stays on one line, so that grep finds it.
 fn line_on(stream: &Term, lead: &str, text: &str, hanging: usize) -> String {
     match stream.size_checked() {
         Some((_, columns)) => fill(lead, text, hanging.min(usize::from(columns) / 2), columns.into()),
@@ -39,7 +39,7 @@ fn line_on(stream: &Term, lead: &str, text: &str, hanging: usize) -> String {
     }
 }
 
-/// Keeps paths and URLs whole.
+/// Wraps text at spaces only, so that paths and URLs stay intact.
 fn fill(lead: &str, text: &str, hanging: usize, width: usize) -> String {
     let hanging = " ".repeat(hanging);
     let options = textwrap::Options::new(width)

@@ -78,7 +78,8 @@ pub fn json(live: &LiveCluster) -> Value {
     })
 }
 
-/// Every variable is a host's own, so that the inventories of several clusters can be used together.
+/// An Ansible inventory. All variables are host variables, so that the inventories of several clusters can be used
+/// together.
 pub fn ansible(live: &LiveCluster, ssh_config: &Path) -> Value {
     let arguments = format!("-F {}", shlex::try_quote(&ssh_config.to_string_lossy()).unwrap_or_default());
     let mut groups = json!({});

@@ -1,4 +1,4 @@
-//! What a report says, apart from how it is set: as text here, and as Markdown in `markdown`.
+//! The contents of a report, apart from its format. This module renders it as text, and `markdown` as Markdown.
 
 use console::{Alignment, Term, measure_text_width, pad_str, style};
 use itertools::Itertools;
@@ -26,7 +26,7 @@ pub enum Body {
 }
 
 pub struct Column {
-    /// Only Markdown, whose tables must have them, shows headings.
+    /// Only Markdown shows headings, because its tables must have them.
     pub heading: &'static str,
     pub alignment: Alignment,
     pub cells: Vec<String>,
@@ -77,7 +77,7 @@ impl Body {
 }
 
 impl Page {
-    /// Those that have something to say.
+    /// The sections that are not empty.
     pub fn sections(&self) -> impl Iterator<Item = &Section> {
         self.sections.iter().filter(|section| !section.body.is_empty())
     }
@@ -90,7 +90,7 @@ impl Page {
     }
 }
 
-/// Its last cell goes on in its own column.
+/// Formats a row. If the last cell is too long, it wraps within its own column.
 fn table_row(cells: &[String]) -> String {
     let mut cells = cells.iter().map(String::as_str).collect_vec();
     while cells.pop_if(|cell| cell.trim().is_empty()).is_some() {}
@@ -103,7 +103,7 @@ fn table_row(cells: &[String]) -> String {
     line_on(&Term::stdout(), &lead, last, measure_text_width(&lead))
 }
 
-/// Reads columns across.
+/// Transposes columns into rows.
 pub fn rows(columns: impl Iterator<Item = impl Iterator<Item = String>>) -> impl Iterator<Item = Vec<String>> {
     let mut columns = columns.collect_vec();
     std::iter::from_fn(move || {

@@ -1,4 +1,4 @@
-//! A plan, for people.
+//! The plan as text and as Markdown.
 
 use console::Alignment::{Left, Right};
 use itertools::Itertools;
@@ -12,7 +12,7 @@ use rke2w_runtime::destroy::DestroyPlan;
 use super::page::{Body, Page, Section};
 use super::{counted, markdown, settings, topology};
 
-/// More like things than this are shown as their first, their last and a count.
+/// A longer list of similar items is shortened to its first and last item, or to a count.
 const LISTED: usize = 5;
 
 pub fn plan(plan: &Plan) -> Page {
@@ -31,7 +31,7 @@ pub fn plan(plan: &Plan) -> Page {
         lead,
         sections: vec![
             Section::new("Nodes", nodes(blueprint)),
-            Section::new("Network", Body::table([("Part", Left), ("Way", Left)], settings::network(blueprint))),
+            Section::new("Network", Body::table([("Part", Left), ("Setting", Left)], settings::network(blueprint))),
             Section::new("Software", software(plan)),
             Section::new(
                 "Settings",
@@ -63,7 +63,9 @@ pub fn destroy_plan(name: &str, identity: &Identity, destroy_plan: &DestroyPlan)
         ],
         summary: Some(match destroy_plan.remains.kept_buckets.join(" and ").as_str() {
             "" => format!("Plan: {deleted} to delete, and then the state."),
-            kept => format!("Plan: {deleted} to delete. The snapshots in {kept} stay, with the tokens that open them."),
+            kept => {
+                format!("Plan: {deleted} to delete. The snapshots in {kept} stay, with the tokens that decrypt them.")
+            }
         }),
     }
 }
@@ -73,7 +75,7 @@ fn kept_volumes(volumes: &[KeptVolume]) -> Section {
         let monthly = monthly.as_ref().map_or("unknown".to_owned(), |(money, currency)| format!("{money} {currency}"));
         [name.clone(), id.to_string(), disk.to_string(), monthly]
     });
-    let body = Body::table([("Claim", Left), ("ID", Left), ("Disk", Left), ("Monthly", Right)], rows);
+    let body = Body::table([("PersistentVolume", Left), ("ID", Left), ("Disk", Left), ("Monthly", Right)], rows);
     Section::new("Volumes that stay, and their monthly cost (--delete-volumes deletes them)", body)
 }
 
@@ -133,7 +135,7 @@ fn software(plan: &Plan) -> Body {
 fn effects(effects: &[NodeEffect]) -> Body {
     let row = |effect: &NodeEffect| {
         let impact = match effect.impact {
-            Impact::Live => "pushed live",
+            Impact::Live => "is updated live",
             Impact::Restart => "restarts RKE2",
             Impact::Reboot => "reboots",
             Impact::Replace => "is replaced",
@@ -200,7 +202,7 @@ fn describe(spec: &Spec<Key>) -> String {
     }
 }
 
-/// One line for each run of like steps.
+/// One line for each sequence of similar steps.
 fn order(steps: &Steps, blueprint: &Blueprint) -> Body {
     let is_server = |step: &Step| step.action.node().map(|name| blueprint.servers().any(|server| server.name == *name));
     let phase = |step: &&Step| match &step.action {
@@ -227,7 +229,7 @@ fn order(steps: &Steps, blueprint: &Blueprint) -> Body {
                     format!("delete {}", counted(group.len(), "resource"))
                 }
                 action if action.resource().is_some() => {
-                    format!("bring up {}, each as soon as it can be", counted(group.len(), "resource"))
+                    format!("create or update {}", counted(group.len(), "resource"))
                 }
                 action @ (Action::Join(_) | Action::Restart { .. } | Action::RestartAround { .. }) if in_turn => {
                     format!("{}, one at a time", action.sentence(&targets))
@@ -239,7 +241,7 @@ fn order(steps: &Steps, blueprint: &Blueprint) -> Body {
     Body::Numbered(lines.collect())
 }
 
-/// The files that pushes change, by name.
+/// The names of the node files that these steps change.
 fn files(steps: &[&Step]) -> String {
     let paths = steps.iter().flat_map(|step| match &step.action {
         Action::Push { files, .. } | Action::Restart { files, .. } | Action::Withdraw { files, .. } => files.as_slice(),

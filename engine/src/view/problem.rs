@@ -6,7 +6,7 @@ use rke2w_core::secret::mask;
 
 use super::{counted, line_on};
 
-/// For stderr. Errors come last, where the eye lands.
+/// Formats findings for stderr. Errors come last, where the user looks first.
 pub fn findings(findings: &Findings) -> String {
     let (warning, error) = (style("warning").yellow().bold().for_stderr(), style("error").red().bold().for_stderr());
     let warnings = findings.warnings.iter().map(|problem| in_full(&warning.to_string(), problem));
@@ -15,7 +15,7 @@ pub fn findings(findings: &Findings) -> String {
     warnings.chain(errors).chain(count).collect::<Vec<_>>().join("\n")
 }
 
-/// For a list in a plan.
+/// The short form of a problem, for the list of warnings in a plan.
 pub fn brief(problem: &Problem) -> String {
     let place = problem.place.as_ref().map(|place| format!(" (line {})", place.line)).unwrap_or_default();
     let line = |lead, text: &str| line_on(&Term::stdout(), lead, &mask(text), 4);

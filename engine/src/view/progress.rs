@@ -15,19 +15,19 @@ use rke2w_runtime::{Outcome, Progress};
 use crate::interrupt::{self, GracefulStop};
 use crate::terminal;
 
-/// The live lines must fit the screen, or it cannot be redrawn.
+/// The most live lines to show. They must fit the screen, or they cannot be redrawn.
 const LIVE_LINES: usize = 20;
-/// A plain log repeats what a step waits for this often, so that a silent job is not taken for dead.
+/// How often a plain log repeats what a step waits for, so that a quiet job does not look hung.
 const REMINDER: Duration = Duration::from_secs(60);
 const SHARED_LINE: &str = "cluster";
 
 pub struct Display {
     start: Instant,
-    /// By node, and one for all other steps. Empty without a terminal.
+    /// One line for each node, and one shared by all other steps. The map is empty without a terminal.
     lines: RefCell<HashMap<String, Line>>,
-    /// What each running step last said, and when.
+    /// The last reason for waiting that each step logged, and when.
     said: RefCell<HashMap<StepId, (String, Instant)>>,
-    _shelter: GracefulStop,
+    _graceful_stop: GracefulStop,
 }
 
 struct Line {
@@ -63,7 +63,7 @@ impl Display {
             start: Instant::now(),
             lines: lines.into(),
             said: RefCell::default(),
-            _shelter: GracefulStop::over(screen),
+            _graceful_stop: GracefulStop::over(screen),
         }
     }
 
@@ -96,11 +96,11 @@ impl Progress for Display {
 
     fn waiting(&self, step: &Step, reason: &str) {
         let mut said = self.said.borrow_mut();
-        let is_news = said.get(&step.id).is_none_or(|(last, when)| last != reason || when.elapsed() >= REMINDER);
-        if is_news {
+        let should_log = said.get(&step.id).is_none_or(|(last, when)| last != reason || when.elapsed() >= REMINDER);
+        if should_log {
             said.insert(step.id, (reason.to_owned(), Instant::now()));
         }
-        let plain = is_news.then(|| format!("{}: {reason}", step.action));
+        let plain = should_log.then(|| format!("{}: {reason}", step.action));
         self.show(step, plain, |line| line.bar.set_message(mask(reason).replace('\n', " ")));
     }
 

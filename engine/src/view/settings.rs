@@ -1,4 +1,4 @@
-//! The lines of a plan that say what the file's settings come to.
+//! The rows of a plan that summarize the settings in `cluster.yaml`.
 
 use itertools::Itertools;
 use rke2w_core::blueprint::{Blueprint, NetworkShape, SshRoute, Template, keys};
@@ -8,7 +8,7 @@ use rke2w_core::state::ControlPlaneEndpoint;
 
 use super::counted;
 
-/// What it is about, and what holds for that.
+/// A subject, and the text that describes it.
 pub type Row = [String; 2];
 
 fn addresses(
@@ -23,7 +23,7 @@ fn row(subject: &str, text: impl Into<String>) -> Row {
     [subject.to_owned(), text.into()]
 }
 
-/// The parts that apply, on one line. With none, there is no line.
+/// Joins the parts that apply into one row. If none applies, there is no row.
 fn parts(subject: &str, parts: impl IntoIterator<Item = Option<String>>) -> Option<Row> {
     Some(parts.into_iter().flatten().join("; ")).filter(|text| !text.is_empty()).map(|text| row(subject, text))
 }
@@ -129,7 +129,7 @@ fn rule(rule: &AccessRule) -> Row {
     row("open", format!("{what} on {}, from {}", roles(rule.to), { from }.join(", ")))
 }
 
-/// Snapshots, and then only what differs from a plain cluster.
+/// The snapshot settings, and then only the settings that differ from the defaults.
 pub fn settings(blueprint: &Blueprint, uses_bucket: bool) -> Vec<Row> {
     let (cluster, addons) = (&blueprint.cluster, &blueprint.cluster.addons);
     let place = match &cluster.snapshots.store {
@@ -137,7 +137,7 @@ pub fn settings(blueprint: &Blueprint, uses_bucket: bool) -> Vec<Row> {
         _ if uses_bucket => "to a bucket, billed by use".to_owned(),
         _ => "on the servers only".to_owned(),
     };
-    let rhythm =
+    let schedule =
         format!("at {}, {} kept", cluster.snapshots.schedule, counted(cluster.snapshots.retention as usize, "round"));
     let hosts = cluster.registries.mirrors.keys().chain(cluster.registries.configs.keys()).unique();
     let valued = addons.overrides.iter().filter(|(_, it)| !it.values.is_empty()).map(|(name, _)| name);
@@ -147,7 +147,7 @@ pub fn settings(blueprint: &Blueprint, uses_bucket: bool) -> Vec<Row> {
     let rows = [
         parts(
             "snapshots",
-            [Some(rhythm), Some(place), when(cluster.snapshots.restore_key.is_some(), "a second key for restores")],
+            [Some(schedule), Some(place), when(cluster.snapshots.restore_key.is_some(), "a second key for restores")],
         ),
         parts(
             "Cilium",

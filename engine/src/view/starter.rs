@@ -1,5 +1,4 @@
-//! The `cluster.yaml` that `init` writes. It is text with values quoted into it, as no serializer
-//! writes comments.
+//! The `cluster.yaml` that `init` writes. It is a text template with quoted values, as no serializer writes comments.
 
 use itertools::Itertools;
 use rke2w_core::cloud::{Description, Flavor};
@@ -9,7 +8,7 @@ use rke2w_core::secret::mask;
 
 const BOOT_VOLUME_GIB: u32 = 10;
 const RKE2_VOLUME_GIB: u32 = 20;
-/// Where a profile has no names of its own: the usual ones, for the user to correct.
+/// Common names for the user to correct, used if the profile has no default image or no fitting flavor.
 const GUESSED_IMAGE: &str = "Ubuntu 24.04";
 const GUESSED_FLAVOR: &str = "m1.medium";
 const GUESSED_NETWORK: &str = "
@@ -143,7 +142,7 @@ agents:
     }
 }
 
-/// Text on one line of YAML: bare where the serializer leaves it so, else in JSON's quotes.
+/// Formats text as a one-line YAML scalar: unquoted if the serializer would leave it so, otherwise as a JSON string.
 fn scalar(text: &str) -> String {
     match serde_saphyr::to_string(&text) {
         Ok(bare) if bare.strip_suffix('\n') == Some(text) => text.to_owned(),

@@ -93,14 +93,17 @@ pub fn json(live: &LiveCluster, health: &Health, findings: &Findings) -> Value {
     })
 }
 
-/// A list has room for its last line.
+/// Appends the last line of a problem's evidence to its message, as a list has no room for more.
 fn with_evidence(problem: &Problem) -> Problem {
     let last = problem.evidence.as_deref().and_then(|evidence| evidence.lines().last());
     Problem { message: [problem.message.as_str()].into_iter().chain(last).join(": "), ..problem.clone() }
 }
 
-/// How far up a node is, from its machine to its Node.
+/// A node's condition: the first fault among its machine, SSH, its preparation and RKE2, and then its Node's status.
 fn condition(health: &Health, node: &NodeHealth) -> String {
+    if node.machine.is_none() && health.kube_node(&node.name).is_some_and(|it| it.ready) {
+        return "machine deleted (Kubernetes has not noticed yet)".to_owned();
+    }
     let registered = match health.kube_node(&node.name) {
         Some(it) if it.cordoned => Some(if it.ready { "Ready, cordoned" } else { "NotReady, cordoned" }),
         Some(it) => Some(if it.ready { "Ready" } else { "NotReady" }),
@@ -135,7 +138,7 @@ fn unit(unit: &Unit) -> &'static str {
     }
 }
 
-/// The one that runs, or else the one that is installed.
+/// The RKE2 version that is running, or else the version that is installed.
 fn version(health: &Health, node: &NodeHealth) -> Option<String> {
     health.kube_node(&node.name).map(|it| it.version.clone()).or_else(|| node.answer()?.rke2_version.clone())
 }
@@ -160,8 +163,12 @@ fn credential(owner: &CredentialOwner) -> String {
     match owner {
         CredentialOwner::Nobody => "none".to_owned(),
         CredentialOwner::File => "the one that `cloud_credential` supplies".to_owned(),
-        CredentialOwner::Creator { id } => format!("the login that created the cluster ({id}); it dies with its user"),
-        CredentialOwner::User { name, is_you: true, .. } => format!("{name}'s (you); it dies with that user"),
-        CredentialOwner::User { name, .. } => format!("{name}'s; it dies with that user"),
+        CredentialOwner::Creator { id } => {
+            format!("the login that created the cluster ({id}); stops working if its user is deleted")
+        }
+        CredentialOwner::User { name, is_you: true, .. } => {
+            format!("owned by user {name} (you); stops working if that user is deleted")
+        }
+        CredentialOwner::User { name, .. } => format!("owned by user {name}; stops working if that user is deleted"),
     }
 }

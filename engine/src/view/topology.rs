@@ -18,7 +18,7 @@ pub fn mermaid(blueprint: &Blueprint) -> String {
         .enumerate()
         .filter_map(|(index, nodes)| Some((format!("pool{index}"), nodes, &nodes.first()?.template.pool)));
 
-    // Where nothing is shared, the first pool of servers stands for the address that nodes join through.
+    // With no VIP or load balancer, nodes join through the first server, so its pool stands for the endpoint.
     let endpoint = if topology.endpoint == ControlPlaneEndpoint::FirstServer { "pool0" } else { "front" };
     let address = cluster.network.vip.map(|vip| vip.to_string()).unwrap_or_default();
     match topology.endpoint {
@@ -32,7 +32,7 @@ pub fn mermaid(blueprint: &Blueprint) -> String {
         Some(_) => {
             environment.push("public([floating IP])".to_owned());
             links.push(format!("users -->|{}API| public", if topology.shares_api_address() { "SSH, " } else { "" }));
-            // A lone server keeps the address on its own port.
+            // A single server has the floating IP on its own interface.
             let is_lone = topology.shares_api_address() && blueprint.servers().count() == 1;
             links.push(format!(
                 "public --> {}",
@@ -76,7 +76,7 @@ pub fn mermaid(blueprint: &Blueprint) -> String {
     format!("flowchart LR\n{}", lines.map(|line| format!("  {line}\n")).join(""))
 }
 
-/// Lines of text in quotes. Mermaid reads `#35;` as the character of that number.
+/// A quoted Mermaid label of several lines. Special characters are escaped by their code point, as in `#35;`.
 fn label<const N: usize>(lines: [String; N]) -> String {
     let escape = |c: char| match c.is_alphanumeric() || " -.,:/".contains(c) {
         true => c.to_string(),

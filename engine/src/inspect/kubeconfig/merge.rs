@@ -1,4 +1,4 @@
-//! Puts one cluster's entries into a kubeconfig that holds others.
+//! Merges one cluster's entries into a kubeconfig that may hold other clusters.
 
 use std::ffi::OsString;
 use std::fs::{self, File};
@@ -28,8 +28,8 @@ pub fn destination(variable: Option<OsString>, home: Option<PathBuf>) -> Result<
 
 pub fn into_file(path: &Path, fresh: &Value, name: &str, force: bool) -> Result<(), Problem> {
     let merge_locked = || {
-        let _lock = StateLock::take(path)?;
-        // A link stays a link.
+        let _lock = KubeconfigLock::take(path)?;
+        // Write to a symlink's target, so that the symlink is not replaced.
         let path = path.canonicalize().unwrap_or_else(|_| path.to_owned());
         let text = match SystemEnvironment.read(&path, MAX_FILE_BYTES) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => String::new(),
@@ -41,9 +41,9 @@ pub fn into_file(path: &Path, fresh: &Value, name: &str, force: bool) -> Result<
 }
 
 /// kubectl's own lock: a file that exists while a kubeconfig is being changed.
-struct StateLock(PathBuf);
+struct KubeconfigLock(PathBuf);
 
-impl StateLock {
+impl KubeconfigLock {
     fn take(kubeconfig: &Path) -> Result<Self, Problem> {
         let path = kubeconfig.with_added_extension("lock");
         match path.parent().map_or(Ok(()), fs::create_dir_all).and_then(|()| File::create_new(&path)) {
@@ -57,18 +57,18 @@ impl StateLock {
     }
 }
 
-impl Drop for StateLock {
+impl Drop for KubeconfigLock {
     fn drop(&mut self) {
         _ = fs::remove_file(&self.0);
     }
 }
 
 fn not_a_kubeconfig(cause: &str) -> Problem {
-    Problem::new(format!("it is not a kubeconfig{cause}")).hint("mend it, or name another file in KUBECONFIG")
+    Problem::new(format!("it is not a kubeconfig{cause}")).hint("fix it, or name another file in KUBECONFIG")
 }
 
 fn parse(text: &str) -> Result<Map<String, Value>, Problem> {
-    // The parser's own message would quote the file, and so its keys.
+    // The parser's own message would quote the file, which holds private keys.
     let parsed: Option<_> = serde_saphyr::from_str(text).map_err(|error| {
         not_a_kubeconfig(&error.location().map(|at| format!(" at line {}", at.line())).unwrap_or_default())
     })?;
@@ -87,7 +87,7 @@ fn merge(config: Map<String, Value>, fresh: &Value, name: &str, force: bool) -> 
     let mut config = Value::Object(config);
     let is_ours = authority(&config, name).is_some_and(|ca| Some(ca) == authority(fresh, name));
     if !is_ours && !force && LISTS.iter().any(|list| entry(&config, list, name).is_some()) {
-        return Err(Problem::new(format!("it has the name `{name}` for another cluster"))
+        return Err(Problem::new(format!("it uses the name `{name}` for another cluster"))
             .hint("if that cluster is gone, pass --force to replace its entries"));
     }
 
@@ -101,11 +101,12 @@ fn merge(config: Map<String, Value>, fresh: &Value, name: &str, force: bool) -> 
         let mut entries = match config[list].take() {
             Value::Null => Vec::new(),
             Value::Array(entries) => entries,
-            _ => return Err(not_a_kubeconfig(&format!(", as `{list}` is no list"))),
+            _ => return Err(not_a_kubeconfig(&format!(", as `{list}` is not a list"))),
         };
         match entries.iter_mut().find(|entry| entry["name"] == name) {
             None => entries.push(new),
-            // What the user added stays, such as a namespace or a proxy. Two ways to log in would clash.
+            // Keep what the user added, such as a namespace or a proxy. A user entry is replaced instead, as two
+            // authentication methods would conflict.
             Some(old) if is_ours && list != "users" => overlay(old, new),
             Some(old) => *old = new,
         }
@@ -142,7 +143,7 @@ mod tests {
         })
     }
 
-    /// Merges `demo` into a file, and reads it back with another parser. A refusal must leave it whole.
+    /// Merges `demo` into a file, and reads it back with another parser. A refusal must leave the file intact.
     fn merged(before: &str, force: bool) -> Result<Value, Problem> {
         let folder = tempfile::tempdir().unwrap();
         let path = folder.path().join("config");
@@ -185,7 +186,7 @@ mod tests {
     }
 
     #[test]
-    fn replaces_a_namesake_only_by_force() {
+    fn replaces_another_cluster_of_the_same_name_only_by_force() {
         for namesake in [config("demo", "other", "key"), json!({ "users": [{ "name": "demo", "user": {} }] })] {
             assert!(merged(&namesake.to_string(), false).unwrap_err().message.contains("for another cluster"));
             assert_eq!(merged(&namesake.to_string(), true).unwrap(), config("demo", "CA", "new"));

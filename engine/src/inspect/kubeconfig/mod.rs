@@ -11,10 +11,10 @@ use crate::{Common, files, terminal};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Put it into $KUBECONFIG or ~/.kube/config, and keep all else there
+    /// Merge the cluster into $KUBECONFIG or ~/.kube/config, and keep the other entries
     #[arg(long)]
     merge: bool,
-    /// Replace entries that have this cluster's name and belong to another
+    /// Replace the entries of another cluster that has the same name
     #[arg(long, requires = "merge")]
     force: bool,
 }
@@ -22,7 +22,7 @@ pub struct Args {
 pub async fn run(args: &Args, common: &Common) -> Result<(), Findings> {
     let (engine, live) = Project::load_file_only(&common.source)?.look_up().await?;
     let (name, text) = (&engine.cluster.name, live::fetch_kubeconfig(&engine, &live).await?);
-    // The parser's own message would quote the key.
+    // The parser's own message would quote the admin's private key.
     let fresh: Value =
         serde_saphyr::from_str(text.expose()).map_err(|_| Problem::new("the new kubeconfig is not YAML"))?;
 
