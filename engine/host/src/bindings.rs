@@ -1,4 +1,4 @@
-//! The Rust side of `wit/`. A profile's world is a part of the driver's, so one set serves both.
+//! The Rust bindings of `wit/`. The profile's world is a subset of the driver's, so one set of bindings serves both.
 
 wasmtime::component::bindgen!({
     path: "wit",
@@ -7,7 +7,7 @@ wasmtime::component::bindgen!({
     exports: { default: async },
 });
 
-/// The generated names, in one flat place.
+/// The generated names, re-exported from one module.
 pub mod wit {
     pub use super::exports::rke2w::provider::driver::{
         AddonContext, Addons, Catalog, CatalogQuery, Change, Chart, Credential, Delegation, Deletion, ExternalNetwork,

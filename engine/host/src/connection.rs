@@ -41,12 +41,12 @@ struct Driver {
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Effect {
     Reads,
-    /// A change that can be made twice.
+    /// A change that is idempotent, so it is safe to repeat.
     Converges,
     Creates,
 }
 
-/// What a function of the driver returns, if it returns.
+/// The result of a driver's function. The outer error is a trap, and the inner one is the driver's own.
 type Answer<T> = wasmtime::Result<Result<T, wit::Error>>;
 
 impl Connection {
@@ -57,7 +57,7 @@ impl Connection {
         Ok(Self { driver, identity: Identity { trust, ..identity }, session: Session::new(grant, unix_time()) })
     }
 
-    /// Calls the driver with the session, and once more with a new one if the cloud refuses that.
+    /// Calls the driver with the current session. If the cloud rejects the session, logs in again and retries once.
     async fn call<T, Wit, F>(
         &self,
         function: &str,
@@ -69,7 +69,8 @@ impl Connection {
         F: Future<Output = Answer<Wit>>,
     {
         let Self { driver, session, .. } = self;
-        // The slot comes first, so that no session ages in the queue. The semaphore is never closed.
+        // Take the slot before the session, so that the session cannot expire in the queue. The semaphore is never
+        // closed.
         let _slot = driver.slots.acquire().await;
         let log_in = || async { driver.log_in().await.map(|(_, grant)| grant) };
         let ticket = session.ticket(unix_time(), log_in()).await;
@@ -80,7 +81,7 @@ impl Connection {
                 outcome => return outcome,
             };
         let renewed = session.replace(&ticket, unix_time(), log_in()).await;
-        // The session ended between two requests of one create. Starting over would make a twin.
+        // The session expired between two requests of one create. Starting over would create a duplicate.
         if effect == Effect::Creates && line.changed() {
             return Err(CloudError { kind: ErrorKind::OutcomeUnknown, ..refusal });
         }
@@ -103,13 +104,13 @@ impl Driver {
                 Ok(accepted) => return Ok(accepted),
                 Err(error) => error,
             };
-            // A session that may have been made and lost does no harm.
+            // A login is safe to repeat: a session that was created but never received does no harm.
             if error.kind == ErrorKind::OutcomeUnknown {
                 error.kind = ErrorKind::Transient;
             }
-            let passing = matches!(error.kind, ErrorKind::Transient | ErrorKind::Throttled);
+            let is_transient = matches!(error.kind, ErrorKind::Transient | ErrorKind::Throttled);
             match pauses.next().map(|pause| pause.max(error.retry_after.unwrap_or_default())) {
-                Some(pause) if passing && pause <= LONGEST_LOGIN_PAUSE => tokio::time::sleep(pause).await,
+                Some(pause) if is_transient && pause <= LONGEST_LOGIN_PAUSE => tokio::time::sleep(pause).await,
                 _ => return Err(error),
             }
         }

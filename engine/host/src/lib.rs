@@ -41,19 +41,19 @@ pub const KIT: &[u8] = include_bytes!("../builtin/kit.tar");
 /// A cloud's profile, and the driver that goes with it.
 pub struct Provider {
     manifest: Manifest,
-    /// The same as `manifest`, unless that names another provider's driver.
+    /// The same as `manifest`, unless the provider uses another provider's driver.
     driver_manifest: Manifest,
-    /// A built-in provider needs none.
+    /// What the user has accepted of this plugin. `None` for a built-in provider.
     consent: Option<Consent>,
-    /// The same, for another provider whose driver it uses.
+    /// What the user has accepted of the plugin whose driver this provider uses, if there is one.
     driver_consent: Option<Consent>,
-    /// From then on, its profile is held to what the user accepted.
+    /// Set at the login. From then on, the profile may name only hosts and images that the user accepted.
     has_credential: AtomicBool,
     profile: Part<wit::Profile>,
     driver: Part<wit::Driver>,
 }
 
-/// What the user said about logging in.
+/// The user's choices for the login, from flags and `cluster.yaml`.
 #[derive(Debug, Clone, Default)]
 pub struct LoginOptions {
     /// The entry to pick from a file that holds several.
@@ -61,12 +61,12 @@ pub struct LoginOptions {
     pub credentials_file: Option<PathBuf>,
     pub region: Option<String>,
     pub allow_hosts: Vec<String>,
-    /// Asks the user for a secret that the login lacks. With none, that is an error.
+    /// Asks the user for a secret that the login lacks. If this is `None`, a missing secret is an error.
     pub ask_secret: Option<fn(&str) -> std::io::Result<String>>,
 }
 
 impl Provider {
-    /// A built-in provider, or a plugin that is installed for this user.
+    /// Loads a built-in provider, or a plugin that is installed for this user.
     pub fn load(name: &str) -> Result<Self, Problem> {
         Plugins::beside("cluster.yaml".as_ref())?.load(name)
     }
@@ -90,13 +90,14 @@ impl Provider {
         })
     }
 
-    /// What the state knows it by. No plugin can pass for a provider that is built in, now or later.
+    /// The provider's name in the state. A plugin's name has a prefix, so it cannot pose as a present or future
+    /// built-in provider.
     pub fn name(&self) -> String {
         let is_built_in = self.consent.is_none();
         format!("{}{}", if is_built_in { "" } else { "plugin:" }, self.manifest.name)
     }
 
-    /// A warning for each of its plugins that the user accepted and the lock file lacks.
+    /// A warning for each plugin in use that the user accepted but `rke2w.lock` does not pin.
     pub fn missing_pins(&self) -> impl Iterator<Item = Problem> {
         self.consent.iter().chain(&self.driver_consent).filter_map(Consent::missing_pin)
     }

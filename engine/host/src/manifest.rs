@@ -19,10 +19,10 @@ const SECTION: &str = "rke2w-manifest";
 const LARGEST_KIB: usize = 16;
 pub const LONGEST_NAME: usize = 32;
 const LONGEST_DESCRIPTION: usize = 200;
-/// Of hosts, variables and paths together. A longer list would hide things from its reader.
+/// The limit on hosts, variables and paths together. A longer list could hide an entry from the user who reviews it.
 const MOST_REQUESTS: usize = 64;
 
-/// The name that the file given with `--credentials` has for a driver.
+/// The name under which a driver receives the file given with `--credentials`.
 pub const EXPLICIT_FILE: &str = "explicit";
 
 #[derive(Debug, Clone, Deserialize)]
@@ -31,7 +31,7 @@ pub struct Manifest {
     pub name: String,
     pub version: String,
     pub description: String,
-    /// The provider whose driver a profile goes with.
+    /// For a provider that is only a profile: the provider whose driver it uses.
     pub driver: Option<String>,
     #[serde(default)]
     pub hosts: Vec<HostPattern>,
@@ -39,7 +39,7 @@ pub struct Manifest {
     pub login: LoginNeeds,
 }
 
-/// What the host reads for a driver to pick a login from.
+/// The variables and files that the host reads, so that the driver can pick a login from them.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct LoginNeeds {
@@ -52,7 +52,7 @@ pub struct LoginNeeds {
 #[serde(deny_unknown_fields)]
 pub struct FileNeed {
     pub name: String,
-    /// The first that exists wins.
+    /// The first path that exists is used.
     pub paths: Vec<Location>,
 }
 

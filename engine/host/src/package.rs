@@ -55,7 +55,7 @@ impl Package {
     }
 
     pub fn new(bytes: Cow<'static, [u8]>, source: Option<String>) -> Result<Self, Problem> {
-        // The version first: a later one may have keys in its manifest that this rke2w does not know.
+        // Check the version first: a later interface may have manifest keys that this rke2w does not know.
         let interface = interface::needed_by(&bytes)?;
         let (manifest, sha256) = (Manifest::embedded_in(&bytes)?, Checksum(Sha256::digest(&bytes).into()));
         manifest.check_driver(interface::exports_a_driver(&bytes)?)?;
@@ -80,7 +80,7 @@ impl FromStr for Checksum {
     type Err = &'static str;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
-        // Release pages and registries show it with this prefix.
+        // Release pages and registries show a checksum with this prefix.
         let digits = text.strip_prefix("sha256:").unwrap_or(text);
         hex::FromHex::from_hex(digits).map(Self).map_err(|_| "a SHA-256 is 64 hexadecimal digits")
     }

@@ -1,4 +1,4 @@
-//! Folders whose contents rke2w believes: machine code that it runs, and the user's consent.
+//! Folders whose contents rke2w trusts: the cache of machine code, and the record of accepted plugins.
 
 use std::fs::{self, DirBuilder, Permissions};
 use std::io;
@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 const ROOT: u32 = 0;
 const STICKY: u32 = 0o1000;
 
-/// Makes the folder if it is missing, and gives its real path if nobody else can change what it holds.
+/// Creates the folder if it is missing, and returns its real path. Fails if another user can change its contents.
 pub fn folder(path: &Path) -> io::Result<PathBuf> {
     DirBuilder::new().recursive(true).mode(0o700).create(path)?;
     let real = path.canonicalize()?;
@@ -20,7 +20,7 @@ pub fn folder(path: &Path) -> io::Result<PathBuf> {
             return Err(io::Error::other(format!("{} {flaw}", step.display())));
         }
     }
-    // Then it does not matter which modes the umask gives to what is inside.
+    // With mode 0700 on the folder, it does not matter which modes the umask gives to the files inside.
     if fs::metadata(&real)?.mode() & 0o077 != 0 {
         fs::set_permissions(&real, Permissions::from_mode(0o700))?;
     }
@@ -34,9 +34,10 @@ struct Access {
 }
 
 impl Access {
-    /// Whoever can write to a folder above can put another in its place, unless that one is sticky.
+    /// Why these permissions are unsafe, if they are. Whoever can write to a parent folder can replace the folder,
+    /// unless the parent is sticky.
     fn flaw(&self, user: u32, is_above: bool) -> Option<&'static str> {
-        // Many systems give each user a group of the same number, and a umask that lets it write.
+        // Many systems give each user a private group with the same ID, and a umask that lets that group write.
         let others_write = if self.group == user { 0o002 } else { 0o022 };
         if self.owner != user && !(is_above && self.owner == ROOT) {
             Some("belongs to another user")

@@ -7,26 +7,26 @@ use rke2w_core::spec::is_dns_label;
 use super::{Lift, Malformed, text};
 use crate::bindings::wit;
 
-/// Helm's bound.
+/// Helm's limit on the length of a release's name.
 const LONGEST_RELEASE: usize = 53;
-/// A shorter secret may stand in a text by chance.
+/// The shortest secret that is searched for in add-ons. A shorter one could occur in a text by chance.
 const SHORTEST_SOUGHT: usize = 16;
 
-/// Its contents are for a program, and arrive byte for byte.
+/// A file's contents are read by a program, so they are not sanitized.
 impl Lift<wit::NodeFile> for AddonFile {
     fn lift(wit::NodeFile { role, name, contents }: wit::NodeFile) -> Result<Self, Malformed> {
         Ok(Self { role: Lift::lift(role)?, name, contents })
     }
 }
 
-/// So do its entries.
+/// A Secret's entries are read by a program, so they are not sanitized.
 impl Lift<wit::Secret> for AddonSecret {
     fn lift(wit::Secret { name, entries }: wit::Secret) -> Result<Self, Malformed> {
         Ok(Self { name, entries })
     }
 }
 
-/// And its objects.
+/// A manifest's contents are read by a program, so they are not sanitized.
 impl Lift<wit::Manifest> for AddonManifest {
     fn lift(wit::Manifest { name, contents }: wit::Manifest) -> Result<Self, Malformed> {
         Ok(Self { name, contents })

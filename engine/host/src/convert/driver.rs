@@ -49,16 +49,16 @@ impl Lift<wit::Locking> for cloud::Locking {
     }
 }
 
-/// A chart's values.
+/// Parses a chart's values.
 impl Lift<String> for Value {
     fn lift(document: String) -> Result<Self, Malformed> {
         let values: Option<Map<String, Value>> = serde_saphyr::from_str(&document)
-            .map_err(|error| Malformed(format!("chart values that are no YAML mapping: {error}")))?;
+            .map_err(|error| Malformed(format!("chart values that are not a YAML mapping: {error}")))?;
         Ok(Self::Object(values.unwrap_or_default()))
     }
 }
 
-/// The identity's `trust` is the host's to fill in.
+/// The identity's `trust` is left at its default, for the host to fill in.
 impl Lift<wit::Session> for (cloud::Identity, Grant) {
     fn lift(wit::Session { identity, expires_at, data }: wit::Session) -> Result<Self, Malformed> {
         let identity = cloud::Identity {

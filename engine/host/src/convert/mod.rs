@@ -1,5 +1,5 @@
-//! Between the generated types and the engine's own. What comes from a provider is *lifted*, which
-//! can fail, and what goes to one is *lowered*.
+//! Converts between the generated WIT types and the engine's own types. A value from a provider is *lifted*, which can
+//! fail, and a value for a provider is *lowered*.
 
 pub(crate) mod addons;
 pub(crate) mod text;
@@ -67,7 +67,7 @@ mod driver;
 mod profile;
 mod resources;
 
-/// Converts a single value both ways.
+/// Implements both `Lift` and `Lower` for scalar types.
 macro_rules! leaves {
     ($($wit:ty = $ours:ty: $lift:expr, $lower:expr;)*) => {$(
         impl Lift<$wit> for $ours {

@@ -1,5 +1,5 @@
-//! A provider's text, made harmless where it enters the engine. What people read is cleaned, so
-//! that an odd name in a cloud stops nothing. What programs read is refused unless it is tame.
+//! Sanitizes a provider's text as it enters the engine. Text for people is cleaned, so that an odd name in a cloud does
+//! not stop a run. Text for programs is refused unless it has only safe characters.
 
 use rke2w_core::cloud::{Detail, Id};
 use rke2w_core::secret::mask;
@@ -12,9 +12,10 @@ const LONGEST_MESSAGE: usize = 8000;
 const LONGEST_CONSOLE: usize = 64 << 10;
 const LONGEST_WORD: usize = 512;
 
-/// Whether a character moves the cursor, turns the direction of writing, or cannot be seen.
+/// Whether a character moves the cursor, changes the direction of writing, or is invisible.
 fn deceives(c: char) -> bool {
-    // Unicode's default-ignorable code points, but for the selectors that emoji need, and two line breaks.
+    // Unicode's default-ignorable code points (except the selectors that emoji need), and the line and paragraph
+    // separators.
     c.is_control()
         || matches!(
             u32::from(c),
@@ -24,12 +25,13 @@ fn deceives(c: char) -> bool {
         )
 }
 
-/// Whether `text` is one line that shows as what it is.
+/// Whether `text` is one line of bounded length, with no control or invisible characters.
 pub fn is_plain(text: &str) -> bool {
     text.len() <= LONGEST_LINE && !text.contains(deceives)
 }
 
-/// Masking comes first: a secret that was altered or cut would not be recognised.
+/// Masks secrets and removes deceptive characters. Masking comes first, as an altered or truncated secret would not be
+/// recognized.
 fn cleaned(text: &str) -> String {
     mask(text).replace(|c| deceives(c) && !matches!(c, '\n' | '\t'), "")
 }
@@ -39,12 +41,12 @@ fn cut(mut text: String, longest: usize) -> String {
     text
 }
 
-/// A name or a remark. It stays on its line, in a table as in a comment of `cluster.yaml`.
+/// Cleans a name or a remark, so that it stays on one line in a table or in a comment of `cluster.yaml`.
 pub fn line(text: String) -> String {
     if is_plain(&text) { text } else { cut(cleaned(&text).replace(['\n', '\t'], " "), LONGEST_LINE) }
 }
 
-/// An error's words, which may take several lines.
+/// Cleans an error message, which may have several lines.
 pub fn message(text: &str) -> String {
     cut(cleaned(text), LONGEST_MESSAGE)
 }
@@ -63,18 +65,18 @@ fn is_made_of(text: &str, signs: &str) -> bool {
     text.len() <= LONGEST_WORD && text.chars().all(|c| c.is_ascii_alphanumeric() || signs.contains(c))
 }
 
-/// Whether `text` is one argument to a shell, one field of fstab and one item of a list in a flag.
+/// Whether `text` is safe as one shell argument, one field of fstab, and one item of a list in a flag.
 pub fn is_word(text: &str) -> bool {
     is_made_of(text, "._:/@+=-") && !text.starts_with('-')
 }
 
-/// A cleaned ID would be that of something else. IDs also reach the Ansible inventory, where
-/// braces would run as a template on the user's own machine.
+/// Refuses an ID with unsafe characters, as cleaning it would name another resource. IDs also reach the Ansible
+/// inventory, where braces would run as a template on the user's own computer.
 pub fn id(text: String) -> Result<Id, Malformed> {
     if is_made_of(&text, "._:/@+=-,~%#()[] ") { Ok(Id(text)) } else { Err(invalid("ID", &text)) }
 }
 
-/// Checks what goes on to a node's fstab or to its kubelet's arguments.
+/// Checks the details that end up in a node's fstab or in its kubelet's arguments.
 pub fn detail(detail: Detail) -> Result<Detail, Malformed> {
     let is_device = |path: &str| is_word(path) && path.starts_with("/dev/") && !path.contains("..");
     match &detail {

@@ -1,4 +1,4 @@
-//! A driver's only way out: HTTP, to the hosts that a [`Policy`] admits.
+//! The gate is a driver's only access to the network: HTTP requests to the hosts that a [`Policy`] allows.
 
 pub(crate) mod pace;
 pub(crate) mod pinning;
@@ -26,14 +26,14 @@ const LARGEST_RESPONSE_MIB: u64 = 32;
 const MOST_REDIRECTS: usize = 5;
 
 const METHODS: [Method; 6] = [Method::GET, Method::HEAD, Method::POST, Method::PUT, Method::PATCH, Method::DELETE];
-/// With these a request could reach another site than its URL names, or hide a second request.
+/// With these headers a request could reach another site than its URL names, or smuggle a second request.
 const RESERVED_HEADERS: [HeaderName; 5] =
     [header::HOST, header::CONNECTION, header::CONTENT_LENGTH, header::TRANSFER_ENCODING, header::UPGRADE];
-/// Each cloud has its own name for the header with the credential, so only these follow a
-/// redirect to another host.
+/// The only headers that follow a redirect to another host. This is an allowlist, because each cloud has its own name
+/// for the header that holds the credential.
 const HARMLESS_HEADERS: [HeaderName; 3] = [header::ACCEPT, header::CONTENT_TYPE, header::USER_AGENT];
 
-/// What carries a request that the gate has admitted.
+/// Sends a request that the gate has allowed.
 #[async_trait]
 pub trait Transport: Send + Sync {
     async fn carry(&self, request: reqwest::Request) -> reqwest::Result<Response>;
@@ -99,7 +99,8 @@ fn parse_headers(headers: Vec<(String, String)>) -> Result<HeaderMap, HttpError>
         let refused = || Denied(format!("the request's header {name:?} is malformed or not allowed"));
         let known = HeaderName::try_from(&name).ok().filter(|name| !RESERVED_HEADERS.contains(name));
         let (known, bytes) = known.zip(HeaderValue::try_from(&value).ok()).ok_or_else(refused)?;
-        // A session is opaque, so this is the one place to learn its token, which a cloud may quote.
+        // The host cannot read a driver's session, so the token is registered for masking here. A cloud may quote it in
+        // an error.
         if known == header::AUTHORIZATION || known.as_str().ends_with("-token") {
             Secret::new(value);
         }
@@ -108,8 +109,8 @@ fn parse_headers(headers: Vec<(String, String)>) -> Result<HeaderMap, HttpError>
     Ok(parsed)
 }
 
-/// Where to send the same request next. A browser would turn a change into a GET, whose success
-/// would pass for that of the change, so such a redirect goes to the driver instead.
+/// The URL to repeat the request at, if the response is a redirect that keeps the method. Other redirects are returned
+/// to the driver: a browser would turn a write into a GET, whose success would look like the write's.
 fn redirection(method: &Method, response: &Response) -> Option<Url> {
     let follow = match response.status() {
         StatusCode::TEMPORARY_REDIRECT | StatusCode::PERMANENT_REDIRECT => true,
@@ -125,7 +126,7 @@ async fn read(method: &Method, mut response: Response) -> Result<HttpResponse, H
     let body = body_within(&mut response, LARGEST_RESPONSE_MIB).await.map_err(|error| classify(&url, &error))?;
     let body = body.ok_or_else(|| {
         let cause = format!("the answer of {} is larger than {LARGEST_RESPONSE_MIB} MiB", url.authority());
-        // A read would be as large again, while a change may have had its effect.
+        // Repeating a read would get the same large answer. A write may have taken effect, so its outcome is unknown.
         if method.is_safe() { Denied(cause) } else { NoReply(cause) }
     })?;
     let headers = response.headers().iter();
@@ -146,6 +147,6 @@ fn classify(url: &Url, error: &reqwest::Error) -> HttpError {
             Denied(format!("{host} does not speak TLS; check the URL's scheme and port"))
         }
         _ if error.is_connect() => NotSent(format!("cannot connect to {host}: {cause}")),
-        _ => NoReply(format!("no whole answer came from {host}: {cause}")),
+        _ => NoReply(format!("no complete answer came from {host}: {cause}")),
     }
 }

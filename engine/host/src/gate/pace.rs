@@ -7,15 +7,15 @@ use rke2w_core::cloud::RateLimit;
 use tokio::sync::Mutex;
 use tokio::time::{Instant, sleep_until};
 
-/// The cloud counts requests as they arrive, and one may take this much longer than a later one.
+/// A safety margin. The cloud counts requests when they arrive, and one may be this much slower than a later one.
 const JITTER: Duration = Duration::from_millis(50);
 
 pub struct Pace(Vec<Window>);
 
-/// A sliding window: unlike a token bucket, it never lets twice the limit into one period.
+/// A sliding window. Unlike a token bucket, it never allows twice the limit within one period.
 struct Window {
     limit: RateLimit,
-    /// When the latest requests began. The lock is fair, so it is also the queue.
+    /// The start times of the latest requests. The mutex is fair, so it also queues the waiting requests.
     latest: Mutex<VecDeque<Instant>>,
 }
 

@@ -1,4 +1,4 @@
-//! Trusting one certificate by its fingerprint, for a server whose authority the user does not have.
+//! Trusts one certificate by its fingerprint, for a server whose CA certificate the user does not have.
 
 use std::sync::Arc;
 
@@ -27,7 +27,7 @@ struct Pin {
     algorithms: WebPkiSupportedAlgorithms,
 }
 
-/// rustls shows it by `Debug`.
+/// rustls prints this error with `Debug`, so users see the type's name.
 #[derive(Debug, thiserror::Error)]
 #[error("it has another fingerprint")]
 struct FingerprintDiffers;

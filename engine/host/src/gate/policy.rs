@@ -6,12 +6,12 @@ use std::net::Ipv6Addr;
 use serde::Deserialize;
 use url::{Host, Url};
 
-/// An entry of a manifest's `hosts` or of the user's `allow_hosts`. It holds for every port.
+/// An entry of a manifest's `hosts` or of the user's `allow_hosts`. It matches every port.
 #[derive(Debug, Clone, PartialEq, Eq, Deserialize)]
 #[serde(try_from = "String")]
 pub enum HostPattern {
     Exactly(Host),
-    /// `*.example.com`: every name below this one.
+    /// `*.example.com`: every subdomain of this name.
     Below(String),
 }
 
@@ -47,7 +47,7 @@ impl Display for HostPattern {
 }
 
 impl HostPattern {
-    /// Whether it covers a public suffix, as `*.com` does.
+    /// Whether the pattern covers a public suffix, as `*.com` does.
     pub fn spans_owners(&self) -> bool {
         matches!(self, Self::Below(parent) if psl::domain_str(parent).is_none())
     }
@@ -82,15 +82,15 @@ pub struct Policy {
 }
 
 impl Policy {
-    /// The policy of a login at `endpoint`. The driver chose that URL, so its host and domain are
-    /// admitted only if one of the texts in `witnesses` names the host too.
+    /// The policy for a login at `endpoint`. The driver chose that URL, so its host and domain are allowed only if one
+    /// of `trusted_texts`, such as the user's login files, names the host too.
     pub fn new<'a>(
         endpoint: &Url,
-        witnesses: impl IntoIterator<Item = &'a str>,
+        trusted_texts: impl IntoIterator<Item = &'a str>,
         mut hosts: Vec<HostPattern>,
     ) -> Result<Self, Refusal> {
         let home = host_of(endpoint)?;
-        if witnesses.into_iter().any(|text| names(text, &home)) {
+        if trusted_texts.into_iter().any(|text| names(text, &home)) {
             if let Host::Domain(name) = &home
                 && let Some(domain) = psl::domain_str(name)
             {
@@ -122,7 +122,7 @@ fn host_of(url: &Url) -> Result<Host, Refusal> {
     Ok(without_root(host.to_owned()))
 }
 
-/// `example.com.` is `example.com`.
+/// Strips the trailing dot, so that `example.com.` equals `example.com`.
 fn without_root(host: Host) -> Host {
     match host {
         Host::Domain(name) => Host::Domain(name.trim_end_matches('.').into()),
@@ -135,7 +135,7 @@ fn names(text: &str, host: &Host) -> bool {
     let mut words = text.split(|c: char| !c.is_alphanumeric() && !matches!(c, '.' | '-' | '_'));
     match host {
         Host::Domain(_) => words.any(|word| Host::parse(word).map(without_root).as_ref() == Ok(host)),
-        // Strictly, because to a URL any number is an address.
+        // Parse as a dotted address only, because the URL parser takes any number for an IPv4 address.
         Host::Ipv4(address) => words.any(|word| word.parse() == Ok(*address)),
         Host::Ipv6(address) => text.split(['[', ']']).any(|word| word.parse() == Ok(*address)),
     }

@@ -1,5 +1,5 @@
-//! Repeats a single request that only reads. One call of a driver may read many pages, and where
-//! every fifth request fails, hardly any try of the whole call would get through.
+//! Retries a single read request. One call of a driver may read many pages, so if every fifth request fails, retrying
+//! the whole call would hardly ever succeed.
 
 use std::time::Duration;
 
@@ -9,12 +9,13 @@ use crate::bindings::wit::{HttpError, HttpResponse};
 
 type Outcome = Result<HttpResponse, HttpError>;
 
-/// What a front end answers. A 500 is the service's own, and may mean anything, so it is the driver's to read.
-const PASSING: [u16; 5] = [408, 429, 502, 503, 504];
+/// The transient statuses of a proxy or load balancer. A 500 comes from the service itself and may mean anything, so
+/// the driver interprets it.
+const TRANSIENT: [u16; 5] = [408, 429, 502, 503, 504];
 const PAUSES: [Duration; 3] = [Duration::from_millis(100), Duration::from_millis(300), Duration::from_secs(1)];
-/// A longer wait is the executor's, which shows it to the user.
+/// A longer wait is left to the executor, which shows it to the user.
 const LONGEST_WAIT: Duration = Duration::from_secs(5);
-/// After this, a second request races the first, which may be only slow.
+/// After this long with no answer, a second request is sent. The first keeps running, as it may only be slow.
 const SILENCE: Duration = Duration::from_secs(15);
 
 pub async fn until_answered<F: Future<Output = Outcome>>(send: impl Fn() -> F) -> Outcome {
@@ -31,10 +32,10 @@ pub async fn until_answered<F: Future<Output = Outcome>>(send: impl Fn() -> F) -
     }
 }
 
-/// None unless the request failed in a way that may pass.
+/// The pause that the server asks for before a retry. `None` means that the request should not be retried.
 fn asked_pause(outcome: &Outcome) -> Option<Duration> {
     match outcome {
-        Ok(response) if PASSING.contains(&response.status) => {
+        Ok(response) if TRANSIENT.contains(&response.status) => {
             match response.headers.iter().find(|(name, _)| name == "retry-after") {
                 Some((_, seconds)) => seconds.parse().ok().map(Duration::from_secs),
                 None => Some(Duration::ZERO),
@@ -65,7 +66,7 @@ mod tests {
         (Err(HttpError::NoReply("reset".into())), seconds)
     }
 
-    /// The status that the driver gets, and after how many seconds. Each answer must be asked for.
+    /// The status that the driver gets, and after how many seconds. The test fails if an answer is left unused.
     async fn read<const N: usize>(answers: [(Outcome, u64); N]) -> (Option<u16>, u64) {
         let (answers, start) = (RefCell::new(answers.into_iter()), Instant::now());
         let outcome = until_answered(|| {
@@ -81,7 +82,7 @@ mod tests {
     }
 
     #[tokio::test(start_paused = true)]
-    async fn what_may_pass_gets_four_tries() {
+    async fn a_transient_failure_gets_four_tries() {
         assert_eq!(read([at_once(502), no_reply(0), at_once(429), at_once(200)]).await, (Some(200), 1));
         assert_eq!(read([503; 4].map(at_once)).await, (Some(503), 1));
         assert_eq!(read([at_once(500)]).await, (Some(500), 0));

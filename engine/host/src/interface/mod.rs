@@ -1,5 +1,5 @@
-//! Which version of `wit/` a component was built for, and whether this rke2w speaks it.
-//! `docs/reference/plugins.md` has the rules by which the interface grows.
+//! Finds which version of `wit/` a component was built for, and whether this rke2w supports it.
+//! `docs/reference/plugins.md` has the rules for extending the interface.
 
 use rke2w_core::problem::Problem;
 use semver::{Comparator, Op, Version};
@@ -9,10 +9,10 @@ use crate::convert::text;
 
 const PACKAGE: &str = "rke2w:provider/";
 
-/// That of the package in `wit/`.
+/// The version of the package in `wit/`.
 pub const VERSION: Version = Version::new(0, 1, 0);
 
-/// The version that `component` needs, if it asks for nothing that this rke2w lacks.
+/// The interface version that `component` needs. It is an error if the component needs anything that this rke2w lacks.
 pub fn needed_by(component: &[u8]) -> Result<Version, Problem> {
     let Names { imports, exports } = Names::of(component)?;
     let versions = || imports.iter().chain(&exports).filter_map(|name| version_in(name));
@@ -38,7 +38,7 @@ pub fn exports_a_driver(component: &[u8]) -> Result<bool, Problem> {
     Ok(exports.iter().filter_map(|name| name.strip_prefix(PACKAGE)).any(|name| name.starts_with("driver@")))
 }
 
-/// Whether `ours` is `theirs`, or has only added to it.
+/// Whether `ours` equals `theirs`, or is a later version that only adds to it.
 fn serves(ours: &Version, theirs: &Version) -> bool {
     let Version { major, minor, patch, pre, .. } = theirs.clone();
     pre.is_empty() && Comparator { op: Op::Caret, major, minor: Some(minor), patch: Some(patch), pre }.matches(ours)
@@ -48,7 +48,7 @@ fn version_in(name: &str) -> Option<Version> {
     name.strip_prefix(PACKAGE)?.split_once('@')?.1.parse().ok()
 }
 
-/// Those of the outermost component alone. What is nested in it is linked within it.
+/// The imports and exports of the outermost component. Nested components are linked inside it, so theirs do not count.
 #[derive(Default)]
 struct Names<'a> {
     imports: Vec<&'a str>,

@@ -52,8 +52,8 @@ fn another_version_gets_a_message_with_both() {
     }
 }
 
-/// What the rules of growth rest on: a host of the next version, with one more function, finds and
-/// serves a component of this one.
+/// The rules for extending the interface depend on this: a host of the next version, with one more function, can link
+/// and call a component of this version.
 #[test]
 fn a_later_host_links_a_component_of_today() {
     let today =
@@ -83,8 +83,8 @@ fn a_record_with_one_more_field_is_another_type() {
     assert!(problem.message.contains("sky 1.0.0") && problem.message.contains("field"), "{problem}");
 }
 
-/// Once a version is released, a line of this snapshot that changes or goes breaks compiled
-/// plugins, and so does a new one in an interface that they export.
+/// Once a version is released, changing or removing a line of this snapshot breaks compiled plugins. So does adding a
+/// line to an interface that they export.
 #[test]
 fn the_shape_of_each_function_is_on_record() {
     let (resolve, world) = forge::resolve(&forge::wit(), "driver-provider");
@@ -98,7 +98,7 @@ fn the_shape_of_each_function_is_on_record() {
     insta::assert_snapshot!(lines.sorted_by_key(|line| line[12..].to_owned()).join("\n"));
 }
 
-/// All of a type that the component model compares.
+/// The parts of a type that the component model compares.
 fn shape(resolve: &Resolve, ty: &Type) -> String {
     let Type::Id(id) = ty else { return format!("{ty:?}") };
     let kind = &resolve.types[*id].kind;

@@ -1,4 +1,4 @@
-//! A real driver behind a real gate, whose requests reach no socket.
+//! For tests: connects a real driver through a real gate to a transport that opens no socket.
 
 use std::sync::Arc;
 
@@ -12,7 +12,7 @@ use crate::manifest::LoginNeeds;
 use crate::{Connection, LoginOptions, Provider, login};
 
 impl Provider {
-    /// Logs in with these variables alone, so that no login of this machine is read.
+    /// Logs in with only these variables, so that the user's real logins are never read.
     pub async fn connect_over(
         &self,
         transport: Arc<dyn Transport>,
@@ -21,7 +21,7 @@ impl Provider {
         let variables = variables.iter().map(|(name, value)| (name.into(), value.into())).collect();
         let needs = LoginNeeds { files: Vec::new(), ..self.driver_manifest.login.clone() };
         let sources = Surroundings { variables, home: None, config: None }.gather(&self.name(), &needs, None)?;
-        // It is never used, and reading the system's authorities would take longer than all else.
+        // This client never sends a request, and loading the system's CA certificates would take most of the time.
         let client = http::client().no_proxy().tls_certs_only([]);
         let login = login::prepare(self, sources, client, &LoginOptions::default()).await?;
         Connection::open(self.driver.clone(), Login { gate: login.gate.over(transport), ..login }).await

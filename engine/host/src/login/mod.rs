@@ -1,4 +1,4 @@
-//! From the user's sources to one login, and the gate that it may be used through.
+//! Selects one login from the user's files and variables, and builds the gate that its requests go through.
 
 pub mod in_process;
 pub(crate) mod off_limits;
@@ -63,10 +63,11 @@ pub async fn prepare(
         let endpoint = Url::parse(&login.endpoint).map_err(|error| {
             Problem::new(format!("its URL is invalid: {error}")).hint("write it as https://HOST/PATH")
         })?;
-        // Only its host, which is what the user accepted: the rest of a profile's URL could name any other.
+        // Only the host of the default endpoint counts, as that is what the user accepted. The rest of a profile's URL
+        // could name any other host.
         let default = default_endpoint.as_deref().and_then(|url| Url::parse(url).ok());
-        let witnesses = sources.texts().chain(default.as_ref().and_then(Url::host_str));
-        let policy = Policy::new(&endpoint, witnesses, hosts).map_err(Problem::new)?;
+        let trusted_texts = sources.texts().chain(default.as_ref().and_then(Url::host_str));
+        let policy = Policy::new(&endpoint, trusted_texts, hosts).map_err(Problem::new)?;
         let (client, trust) = secure(client, &login.tls, &sources)?;
         let gate = Gate::new(client, policy, Pace::new(description.rate_limits)).map_err(|error| {
             Problem::new(format!("cannot set up TLS: {}", http::root_cause(&error)))
@@ -100,7 +101,7 @@ async fn select(
             }
             Err(wit::LoginError::NeedsSecret(missing)) => missing,
         };
-        // Signed, so that a plugin's question cannot pass for one of sudo or of SSH.
+        // The prompt names the plugin, so that it cannot pose as a prompt of sudo or SSH.
         let (prompt, variable) = (provider.driver.sign(text::line(mask(&prompt))), text::line(variable));
         let lacking = Problem::new(format!("the login lacks a secret ({prompt})")).hint(format!("set {variable}"));
         let Some(ask) = ask_secret.filter(|_| prompts_left > 0) else { return Err(lacking) };
@@ -117,13 +118,14 @@ fn secure(mut client: ClientBuilder, tls: &wit::Tls, sources: &Sources) -> Resul
     if let Some(fingerprint) = &tls.fingerprint {
         if tls.ca_file.is_some() || tls.client_identity.is_some() || tls.insecure {
             let problem = Problem::new("it has a certificate's fingerprint, and other settings for TLS beside it");
-            return Err(problem.hint("keep either the fingerprint or those"));
+            return Err(problem.hint("keep either the fingerprint or the other TLS settings"));
         }
         return Ok((client.tls_backend_preconfigured(pinning::trust_only(fingerprint)?), trust));
     }
     if let Some(path) = &tls.ca_file {
         let unusable = || Problem::new(format!("{path} is not a file of certificates")).hint("give them as PEM");
-        // The authorities go on to the driver and the nodes, which a key in the same file must not.
+        // Keep only the certificates: they go on to the driver and the nodes, and a private key in the same file must
+        // not.
         let pem = pem::certificates(&sources.read_named(path)?).map_err(|problem| problem.during(path))?;
         client = client.tls_certs_merge(Certificate::from_pem_bundle(pem.as_bytes()).map_err(|_| unusable())?);
         trust.ca_certificates = Some(pem);

@@ -1,4 +1,4 @@
-//! What no provider may ask for, even with the user's consent: none of it is a login to a cloud.
+//! The files and variables that no provider may ask for, even with the user's consent. None of them is a cloud login.
 
 use std::path::{Component, Path};
 
@@ -6,11 +6,11 @@ const FOLDERS: [(&str, &str); 4] =
     [(".ssh", "SSH keys"), (".gnupg", "GnuPG keys"), (".kube", "kubeconfigs"), (".rke2w", "the state")];
 const ENDINGS: [(&str, &str); 3] =
     [("state-key.txt", "the state's key"), (".age", "the state"), (".rke2.yaml", "the cluster's kubeconfig")];
-/// These find a key under any name.
+/// These markers detect a private key, whatever its file or variable is called.
 const CONTENTS: [(&str, &str); 2] = [("AGE-SECRET-KEY-", "an age key"), ("BEGIN OPENSSH PRIVATE KEY", "an SSH key")];
 const VARIABLES: [&str; 3] = ["RKE2W_", "SSH_", "KUBECONFIG"];
 
-/// What a path would give away.
+/// Describes the secret that reading this path would expose, if any.
 pub fn path(path: &Path) -> Option<&'static str> {
     // Some file systems ignore case.
     let lower = path.to_string_lossy().to_lowercase();
@@ -22,7 +22,8 @@ pub fn path(path: &Path) -> Option<&'static str> {
     folder.or(ENDINGS.iter().find(|(ending, _)| lower.ends_with(ending))).map(|(_, what)| *what)
 }
 
-/// Why a manifest may not name a path. The user judges it by reading, so it must lead where it seems to.
+/// Why a manifest may not name this path, if it may not. The user reviews the path as written, so it must lead where it
+/// seems to.
 pub fn declared_path(declared: &Path) -> Option<String> {
     if declared.components().any(|part| part == Component::ParentDir) {
         Some("has `..` in it".into())
@@ -33,12 +34,12 @@ pub fn declared_path(declared: &Path) -> Option<String> {
     }
 }
 
-/// What a file or a variable would give away.
+/// Describes the secret that the text of a file or a variable would expose, if any.
 pub fn contents(text: &str) -> Option<&'static str> {
     CONTENTS.iter().find(|(mark, _)| text.contains(mark)).map(|(_, what)| *what)
 }
 
-/// Why a manifest may not name a variable, or a prefix with a trailing `*`.
+/// Why a manifest may not name this variable, or this prefix with a trailing `*`, if it may not.
 pub fn variable(pattern: &str) -> Option<&'static str> {
     let prefix = pattern.strip_suffix('*');
     let stem = prefix.unwrap_or(pattern);

@@ -1,4 +1,4 @@
-//! One session for all calls, renewed once for all of them.
+//! The cloud session that all calls share. When it expires, one login renews it for all of them.
 
 use std::sync::Arc;
 use std::time::{SystemTime, UNIX_EPOCH};
@@ -12,13 +12,13 @@ pub fn unix_time() -> u64 {
     SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_secs()
 }
 
-/// What a login gives.
+/// The result of a login: the driver's opaque session data, and when it expires.
 pub struct Grant {
     pub data: Arc<[u8]>,
     pub expires_at: Option<u64>,
 }
 
-/// The session as one call got it.
+/// The session as one call received it. `logins` shows whether it has been renewed since.
 pub struct Ticket {
     pub data: Arc<[u8]>,
     logins: u64,
@@ -32,7 +32,7 @@ struct State {
     renew_at: Option<u64>,
     /// How many times a new login was tried.
     logins: u64,
-    /// How the last try failed.
+    /// The error of the last login, if it failed.
     failure: Option<CloudError>,
 }
 
@@ -41,7 +41,7 @@ impl Session {
         Self(Mutex::new(State { renew_at: renewal_time(&grant, now), grant, logins: 0, failure: None }))
     }
 
-    /// The session, renewed first if its end is near. If that fails, the old one may still do.
+    /// Returns the session, after renewing it if it expires soon. If the renewal fails, the old session may still work.
     pub async fn ticket(&self, now: u64, log_in: impl Future<Output = Result<Grant, CloudError>>) -> Ticket {
         let mut state = self.0.lock().await;
         if state.renew_at.is_some_and(|time| time <= now) {
@@ -50,7 +50,7 @@ impl Session {
         state.ticket()
     }
 
-    /// A session in place of one that the cloud refused. All who held it share one login.
+    /// Replaces a session that the cloud rejected. All calls that held it share one new login.
     pub async fn replace(
         &self,
         refused: &Ticket,
@@ -81,8 +81,9 @@ impl State {
     }
 }
 
-/// A session that is short, or cannot be extended, is kept for half of what is left of it, so that
-/// not every call logs in. One that seems over already, by a wrong clock, is kept until refused.
+/// When to renew a session. One that is short, or cannot be extended, is kept for half of its remaining time, so that
+/// not every call logs in. One that looks expired already, because a clock is wrong, is kept until the cloud rejects
+/// it.
 fn renewal_time(grant: &Grant, now: u64) -> Option<u64> {
     let end = grant.expires_at.filter(|end| *end > now)?;
     Some(end - MARGIN_SECONDS.min((end - now) / 2))

@@ -13,14 +13,14 @@ use crate::manifest::{EXPLICIT_FILE, FileNeed, Location, LoginNeeds};
 
 const MAX_FILE_BYTES: u64 = 1 << 20;
 
-/// Where a login may be found.
+/// The environment variables and folders in which a login may be found.
 pub struct Surroundings {
     pub variables: Vec<(OsString, OsString)>,
     pub home: Option<PathBuf>,
     pub config: Option<PathBuf>,
 }
 
-/// The user's own input. It holds secrets, so it has no `Debug`.
+/// The user's login files and variables. They hold secrets, so this type has no `Debug`.
 pub struct Sources {
     pub files: Vec<wit::LoginFile>,
     pub variables: BTreeMap<String, String>,
@@ -65,7 +65,7 @@ impl Sources {
         self.files.iter().map(|file| &file.contents).chain(self.variables.values()).map(String::as_str)
     }
 
-    /// Reads a file that the driver asked for, if the user wrote its path.
+    /// Reads a file that the driver asked for, but only if the user's login names its path.
     pub fn read_named(&self, path: &str) -> Result<String, Problem> {
         if !self.texts().any(|text| holds_path(text, path)) {
             let path = crate::convert::text::line(path.into());
@@ -100,7 +100,8 @@ impl Sources {
         Ok(None)
     }
 
-    /// A missing file is an error here: the next place might hold the login of another project.
+    /// The path that a variable holds. A missing file is an error, as falling back to the next location could log in to
+    /// another project.
     fn path_in(&self, variable: &str) -> Result<Option<PathBuf>, Problem> {
         match self.variables.get(variable).filter(|value| !value.is_empty()).map(|value| self.expand(value)) {
             Some(path) if !path.exists() => {
@@ -116,7 +117,7 @@ impl Sources {
     }
 }
 
-/// Whether `path` stands in `text` by itself, and not as a piece of a longer path.
+/// Whether `text` contains `path` by itself, and not as part of a longer path.
 fn holds_path(text: &str, path: &str) -> bool {
     let is_edge = |c: Option<char>| c.is_none_or(|c| c.is_whitespace() || "\"'=,;{}".contains(c));
     !path.is_empty()
@@ -125,7 +126,8 @@ fn holds_path(text: &str, path: &str) -> bool {
             .any(|(at, _)| is_edge(text[..at].chars().next_back()) && is_edge(text[at + path.len()..].chars().next()))
 }
 
-/// The manifest's own words were checked, but a variable or a link can lead anywhere.
+/// Reads a file that the manifest declares. The declared path was checked already, but a variable or a symlink can lead
+/// anywhere, so the real path and the contents are checked too.
 fn read_declared(provider: &str, path: &Path) -> Result<String, Problem> {
     let refuse = |what: &str| {
         Err(Problem::new(format!(

@@ -1,4 +1,4 @@
-//! What a plugin asks for, and so what its user accepts.
+//! The permissions that a plugin asks for, and that its user accepts.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::{self, Display};
@@ -9,7 +9,7 @@ use url::Url;
 
 use crate::manifest::Manifest;
 
-/// More, or longer ones, would push the others off the user's screen.
+/// Limits on the number of resolvers and the length of a value. More would push other permissions off the screen.
 const MOST_RESOLVERS: usize = 16;
 const LONGEST: usize = 255;
 
@@ -54,7 +54,7 @@ impl Claims {
         claims
     }
 
-    /// Each host and image that a profile names for one region.
+    /// The hosts and images that a profile names for one region.
     pub fn of_profile(Description { defaults, .. }: &Description) -> Self {
         let mut claims = Self::default();
         claims.add(Claim::Endpoints, defaults.endpoint.as_deref().map(as_resolved));
@@ -64,7 +64,7 @@ impl Claims {
         claims
     }
 
-    /// Why a user could not be expected to read them all.
+    /// Why the permissions are too many or too long to review, if they are.
     pub fn clutter(&self) -> Option<String> {
         if self.0.get(&Claim::Resolvers).is_some_and(|resolvers| resolvers.len() > MOST_RESOLVERS) {
             return Some(format!("it names more than {MOST_RESOLVERS} resolvers"));
@@ -104,7 +104,8 @@ impl Claims {
     }
 }
 
-/// A URL that reads as where it leads: look-alike letters in Punycode, and no user name to pass for the host.
+/// Normalizes a URL so that it shows where it leads: look-alike letters become Punycode, and a user name that could
+/// pose as the host is removed.
 fn as_resolved(text: &str) -> String {
     let Ok(mut url) = Url::parse(text) else { return format!("{text:?}, which is not a URL") };
     _ = (url.set_username(""), url.set_password(None));

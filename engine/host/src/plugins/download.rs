@@ -32,7 +32,7 @@ pub async fn download(url: &str) -> Result<Package, Problem> {
     fetched.map_err(|problem| problem.during(format_args!("cannot load the provider {url}")))
 }
 
-/// None if the file is too large.
+/// Returns `None` if the file is too large.
 async fn fetch(url: &Url) -> reqwest::Result<Option<Vec<u8>>> {
     let client = http::client().https_only(true).redirect(Policy::limited(MOST_REDIRECTS)).build()?;
     let mut response = client.get(url.clone()).send().await?.error_for_status()?;

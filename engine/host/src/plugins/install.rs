@@ -1,4 +1,4 @@
-//! What the `plugin` commands do: look a plugin over, accept it, list and remove.
+//! What the `plugin` commands do: review, accept, list and remove plugins.
 
 use std::collections::BTreeSet;
 use std::path::Path;
@@ -13,18 +13,18 @@ use super::{Claims, Plugins, cannot_load, is_url};
 use crate::convert::text;
 use crate::package::{Checksum, Package, built_in_names, is_built_in};
 
-/// A provider as the user is shown it. To accept it is to accept these very bytes.
+/// A provider as it is shown to the user for review. Accepting it accepts exactly these bytes.
 pub struct Review {
     pub package: Package,
-    /// The provider whose driver it uses, unless that is its own.
+    /// The provider whose driver it uses. `None` if it has its own driver.
     pub driver: Option<Package>,
     pub regions: BTreeSet<String>,
     pub claims: Claims,
-    /// What this user accepted of it, or else of its latest other version.
+    /// The permissions that this user accepted for this file, or else for the plugin's latest other version.
     pub earlier: Option<Claims>,
-    /// The pin that it would replace.
+    /// The checksum in `rke2w.lock` that accepting this plugin would replace.
     pub replaces: Option<Checksum>,
-    /// Whether this user has accepted all of it already.
+    /// Whether this user has already accepted this file, with all these permissions.
     pub is_accepted: bool,
 }
 
@@ -32,7 +32,7 @@ pub struct Listed {
     pub name: String,
     pub version: String,
     pub sha256: Checksum,
-    /// A built-in provider has none.
+    /// The plugin's URL or path. `None` for a built-in provider.
     pub source: Option<String>,
     pub is_accepted: bool,
     pub is_pinned: bool,
@@ -49,7 +49,7 @@ impl Plugins {
         &self.lock.path
     }
 
-    /// Gets a provider by its name, path or URL, whatever the lock file pins.
+    /// Gets a provider by its name, path or URL. A path or URL is fetched even if `rke2w.lock` pins another file.
     pub async fn fetch(&self, reference: &str) -> Result<Package, Problem> {
         match self.lock.pins.named(reference) {
             Some(pin) => self.fetch_pinned(pin).await,
@@ -86,8 +86,8 @@ impl Plugins {
         pins.map(|pin| pin.name.clone()).collect()
     }
 
-    /// Runs a provider's profile in the sandbox, to learn what it names for its default region, for
-    /// `regions`, and for those that it is pinned with.
+    /// Runs a provider's profile in the sandbox, to learn the hosts and images that it names for its default region,
+    /// for `regions`, and for the regions in its pin.
     pub fn review(&self, package: Package, mut regions: BTreeSet<String>) -> Result<Review, Problem> {
         let name = &package.manifest.name;
         let driver = self.driver_of(&package).map_err(|problem| cannot_load(name, problem))?;

@@ -1,4 +1,5 @@
-//! A list of plugins with what was accepted of each. The lock file is one, and the user's own record another.
+//! A list of plugins, each with its accepted permissions. Both `rke2w.lock` and the user's `accepted.toml` have this
+//! format.
 
 use std::collections::BTreeSet;
 use std::io::ErrorKind;
@@ -23,7 +24,7 @@ pub struct Entry {
     pub sha256: Checksum,
     /// A URL or a path.
     pub source: String,
-    /// Those that the profile was asked about, besides its default.
+    /// The regions that were reviewed, besides the profile's default region.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub regions: BTreeSet<String>,
     #[serde(default)]
@@ -48,7 +49,7 @@ impl Default for Format {
     }
 }
 
-/// What any release can read of a later one's file.
+/// The part of the file that every release can read, even if a later release wrote it.
 #[derive(Deserialize)]
 struct Heading {
     format: u32,
@@ -59,11 +60,11 @@ impl Ledger {
         Self { entries, ..Self::default() }
     }
 
-    /// A file that does not exist lists nothing.
+    /// Reads a ledger. A missing file gives an empty one.
     pub fn read(path: &Path) -> Result<Self, Problem> {
         let unusable = |cause: &dyn std::fmt::Display| {
             Problem::new(format!("cannot read {}: {cause}", path.display()))
-                .hint("mend it, or delete it and run `rke2w plugin install` for each plugin")
+                .hint("fix it, or delete it and run `rke2w plugin install` for each plugin")
         };
         let toml = match text_file::read(path, LARGEST_MIB << 20) {
             Err(error) if error.kind() == ErrorKind::NotFound => return Ok(Self::default()),
@@ -75,7 +76,7 @@ impl Ledger {
             let message = format!("{} has format {later}, and this rke2w reads format {FORMAT}", path.display());
             return Err(Problem::new(message).hint("upgrade rke2w"));
         }
-        // The line is not quoted, since a link can make any of the user's files stand here.
+        // The error does not quote the line, since this path may be a symlink to any of the user's files.
         let ledger: Self = toml::from_str(&toml).map_err(|error| {
             let line = toml.bytes().take(error.span().map_or(0, |span| span.start)).filter(|byte| *byte == b'\n');
             unusable(&format_args!("line {}: {}", line.count() + 1, text::line(error.message().into())))
@@ -91,7 +92,7 @@ impl Ledger {
         Ok(format!("{}\n{entries}", textwrap::indent(heading, "# ")))
     }
 
-    /// The latest of this name.
+    /// The latest entry with this name.
     pub fn named(&self, name: &str) -> Option<&Entry> {
         self.entries.iter().rfind(|entry| entry.name == name)
     }

@@ -1,5 +1,5 @@
-//! `rke2w.lock`, beside `cluster.yaml`. Anybody who can change that folder can write it, so it only
-//! ever refuses: it pins plugins, and accepts none.
+//! `rke2w.lock`, beside `cluster.yaml`. Anybody who can change that folder can write it, so it can only restrict: it
+//! pins plugins, and never accepts one for the user.
 
 use std::fs::{self, Permissions};
 use std::io::{self, Write};
@@ -21,7 +21,7 @@ It gives no plugin a credential: each user accepts them with `rke2w plugin insta
 pub struct Lock {
     pub path: PathBuf,
     folder: PathBuf,
-    /// Its paths are absolute here, and in the file relative to the folder where they can be.
+    /// Paths are absolute in memory. In the file they are relative to its folder where possible.
     pub pins: Ledger,
 }
 
@@ -41,7 +41,8 @@ impl Lock {
         Ok(Self { path, folder, pins })
     }
 
-    /// The pin that a package breaks. A changed file may have changed its name too, so its path counts as well.
+    /// The pin that this package's checksum violates. A changed plugin may have changed its name too, so pins also
+    /// match by path.
     pub fn broken_by(&self, package: &Package) -> Option<&Entry> {
         let source = package.source.as_deref()?;
         let mut pins = self.pins.entries.iter();
@@ -49,7 +50,7 @@ impl Lock {
     }
 
     pub fn pin(&mut self, mut entry: Entry) {
-        // Everybody can fetch from the URL, and one user's copy of the same file is no news to them.
+        // Keep the URL when the same file is installed from a local path, as colleagues can fetch only from the URL.
         if let Some(pin) =
             self.pins.with_checksum(entry.sha256).filter(|it| is_url(&it.source) && !is_url(&entry.source))
         {

@@ -1,5 +1,5 @@
-//! Finds the provider that a name or a path stands for, and says how far the user trusts it.
-//! `docs/reference/plugins.md` is the user's side of this.
+//! Finds the provider that a name or a path stands for, and what the user has accepted of it.
+//! `docs/reference/plugins.md` describes this for users.
 
 mod claims;
 mod download;
@@ -22,7 +22,7 @@ use self::store::Store;
 use crate::Provider;
 use crate::package::{Package, built_in_names};
 
-/// The providers that one cluster's file can name.
+/// The providers that one `cluster.yaml` can name.
 pub struct Plugins {
     cluster_file: PathBuf,
     lock: Lock,
@@ -32,10 +32,10 @@ pub struct Plugins {
 /// What the user has accepted of a plugin.
 pub(crate) struct Consent {
     title: String,
-    /// Why it has none, if it has none. Only a login asks.
+    /// The accepted permissions, or why there are none. The error is reported only at a login.
     accepted: Result<Claims, Problem>,
     is_pinned: bool,
-    /// The command that accepts and pins it.
+    /// The command that accepts and pins the plugin.
     command: String,
 }
 
@@ -64,7 +64,7 @@ impl Plugins {
         self.with_its_driver(reference, &package)
     }
 
-    /// Loads one for no cluster, so whatever the lock file pins. A login still needs the user's consent.
+    /// Loads a provider for `plugin test`, without checking it against its pin. A login still needs the user's consent.
     pub fn load_to_test(&self, reference: &str) -> Result<Provider, Problem> {
         self.with_its_driver(reference, &self.find(reference)?)
     }
@@ -91,7 +91,8 @@ impl Plugins {
         self.named(reference)
     }
 
-    /// A plugin has a built-in provider's name only where the lock file says so, and the user has agreed.
+    /// Finds a provider by name. A plugin replaces a built-in provider only if `rke2w.lock` pins it and the user has
+    /// accepted it.
     fn named(&self, name: &str) -> Result<Package, Problem> {
         if let Some(pin) = self.lock.pins.named(name) {
             return self.installed(pin);
@@ -119,10 +120,10 @@ impl Plugins {
         })
     }
 
-    /// The provider whose driver a profile goes with. It is found by name, so it is built in or was accepted.
+    /// The provider whose driver a profile uses. It is looked up by name, so it is either built in or already accepted.
     fn driver_of(&self, package: &Package) -> Result<Option<Package>, Problem> {
         let Some(name) = &package.manifest.driver else { return Ok(None) };
-        // No plugin stands in for the driver of a built-in profile, nor for its own.
+        // A built-in profile always gets the built-in driver. So does a plugin that has its driver's name.
         let built_in = Package::built_in(name).filter(|_| !package.is_plugin() || *name == package.manifest.name);
         let driver = built_in.unwrap_or_else(|| self.named(name));
         let driver = driver.map_err(|problem| problem.during("`driver` in its plugin.toml"))?;
@@ -133,7 +134,7 @@ impl Plugins {
         }
     }
 
-    /// None for a built-in provider, which needs none.
+    /// Returns `None` for a built-in provider, which needs no consent.
     fn consent(&self, reference: &str, package: &Package) -> Option<Consent> {
         package.is_plugin().then(|| {
             let title = format!("{} {}", package.manifest.name, package.manifest.version);
@@ -151,7 +152,7 @@ impl Plugins {
         })
     }
 
-    /// The command that installs `reference`, or all that is pinned, for this cluster.
+    /// The command that installs `reference` for this cluster, or all pinned plugins if there is no `reference`.
     fn command(&self, reference: Option<&str>) -> String {
         let file = self.cluster_file.to_string_lossy();
         let is_elsewhere = self.cluster_file.parent().is_some_and(|folder| folder != Path::new(""));
@@ -161,12 +162,13 @@ impl Plugins {
 }
 
 impl Consent {
-    /// Marks a cloud's title, which a plugin can choose to be a built-in provider's.
+    /// Adds the plugin's name to a cloud's title, as a plugin could choose the title of a built-in provider.
     pub fn sign(&self, cloud: &str) -> String {
         format!("{cloud} (plugin {})", self.title)
     }
 
-    /// It was accepted for another cluster, and so would the next plugin of its name be.
+    /// Warns of a plugin that was accepted for another cluster and is not pinned for this one. The next plugin that the
+    /// user accepts under that name would run here too.
     pub fn missing_pin(&self) -> Option<Problem> {
         let Self { title, accepted, is_pinned, command } = self;
         (accepted.is_ok() && !is_pinned).then(|| {
@@ -175,7 +177,7 @@ impl Consent {
         })
     }
 
-    /// Refuses what the user has not seen. `region` is the one that a profile made these claims for.
+    /// Refuses permissions that the user has not accepted. `region` is the region for which a profile asked for them.
     pub fn covers(&self, claims: &Claims, region: Option<&str>) -> Result<(), Problem> {
         let Self { title, accepted, command, .. } = self;
         let Some((claim, value)) = claims.first_beyond(accepted.as_ref().map_err(Problem::clone)?) else {

@@ -16,7 +16,7 @@ const RECORD: &str = "accepted.toml";
 const HEADING: &str = "The plugins that you accepted with `rke2w plugin install`, the latest last.\n";
 
 pub struct Store {
-    /// None for a user with no home.
+    /// `None` if the user has no home folder.
     pub folder: Option<PathBuf>,
 }
 
@@ -46,7 +46,7 @@ impl Store {
         Ok(Some(package))
     }
 
-    /// Other versions stay, as other clusters may pin them.
+    /// Stores a plugin as accepted. Its other versions stay, as other clusters may pin them.
     pub fn add(&self, package: &Package, mut entry: Entry) -> Result<(), Problem> {
         let path = file(&self.open()?, package.sha256);
         write_private(&path, package.bytes()).map_err(|error| cannot_write(&path, &error))?;
@@ -62,7 +62,7 @@ impl Store {
     pub fn remove(&self, name: &str) -> Result<(), Problem> {
         let removed: Vec<_> = self.edit(|entries| entries.extract_if(.., |entry| entry.name == name).collect())?;
         for entry in removed {
-            // With its record gone, a copy that stays is never loaded.
+            // A failure is harmless: a copy without a record is never loaded.
             _ = fs::remove_file(file(&self.open()?, entry.sha256));
         }
         Ok(())

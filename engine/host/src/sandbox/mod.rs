@@ -27,7 +27,7 @@ const BUSY_TICKS: u32 = BUSY_SECONDS * 10;
 const ONLINE_DEADLINE: Duration = Duration::from_secs(300);
 const REQUESTS_PER_CALL: u32 = 1000;
 const LOG_LINES_PER_CALL: u32 = 200;
-/// Lines past the first limit are dropped. At this one the call ends.
+/// Log lines past `LOG_LINES_PER_CALL` are dropped. Past this limit, the call is aborted.
 const LOG_FLOOD: u32 = 10_000;
 const PROFILE_ANSWER_BYTES: usize = 256 << 10;
 const DRIVER_ANSWER_BYTES: usize = 16 << 20;
@@ -44,8 +44,8 @@ static ENGINE: LazyLock<wasmtime::Result<Engine>> = LazyLock::new(|| {
     Ok(engine)
 });
 
-/// The cache holds machine code, which runs outside the sandbox if somebody else has written it.
-/// Without it every run compiles again, which is slow but not wrong.
+/// The cache holds machine code, so anybody who can write to it can escape the sandbox. If its folder is not private,
+/// there is no cache, and every run compiles again.
 fn disk_cache() -> Option<Cache> {
     let folder = folders::cache()?.join("rke2w").join("providers");
     let open = || {
@@ -88,7 +88,7 @@ impl Compiled {
         let engine = ENGINE.as_ref().map_err(|error| Problem::new(format!("cannot run WebAssembly: {error:#}")))?;
         let link = || {
             let mut linker = Linker::<Host>::new(engine);
-            // A profile is offered nothing, so one that imports a function does not load.
+            // A profile gets no host functions, so a profile that imports one fails to load.
             if manifest.driver.is_none() {
                 wit::link_host::<_, HasSelf<_>>(&mut linker, |host| host)?;
             }
@@ -158,12 +158,12 @@ impl<Guest> Part<Guest> {
             .hint("if it happens again, report it to the provider's authors")
     }
 
-    /// Marks words as a plugin's, so that they cannot pass for rke2w's own.
+    /// Prefixes a plugin's text with its name, so that the text cannot pose as rke2w's own.
     pub fn sign(&self, words: String) -> String {
         if self.compiled.is_plugin { format!("the plugin {}: {words}", self.compiled.title) } else { words }
     }
 
-    /// Signs an error, and adds what went wrong at the gate if a plugin leaves that out.
+    /// Prefixes an error with the plugin's name, and adds the gate's failure if the plugin left that out.
     pub fn attribute(&self, error: CloudError, at_gate: Option<String>) -> CloudError {
         let message = match at_gate.filter(|cause| self.compiled.is_plugin && !error.message.contains(cause)) {
             Some(cause) => format!("{} (a request of it failed: {cause})", error.message),
@@ -199,7 +199,7 @@ impl<Guest> Part<Guest> {
     }
 }
 
-/// One call's way to the cloud. It outlives the instance, to tell what a failed call had done.
+/// One call's access to the gate. It outlives the instance, so it can tell what a failed call had already sent.
 pub struct Line {
     gate: Arc<Gate>,
     sent: AtomicBool,
@@ -222,12 +222,12 @@ impl Line {
         self.sent.load(Ordering::Relaxed)
     }
 
-    /// Whether a finished request may have changed something there.
+    /// Whether a finished request may have changed something in the cloud.
     pub fn changed(&self) -> bool {
         self.changed.load(Ordering::Relaxed)
     }
 
-    /// Why the last request that got no response got none.
+    /// The cause of the last request that failed without a response.
     pub fn failure(&self) -> Option<String> {
         self.failure.lock().unwrap_or_else(PoisonError::into_inner).clone()
     }
@@ -262,27 +262,27 @@ impl Line {
     }
 }
 
-/// All that an instance can reach.
+/// The host's state for one instance, which is all that the instance can reach.
 pub struct Host {
     limits: StoreLimits,
     line: Option<Arc<Line>>,
     requests: u32,
     log_lines: u32,
     busy_ticks: u32,
-    /// The next tick may have passed in a request, and not in the guest.
+    /// The guest has waited for a request since the last tick, so the next tick does not count as computing time.
     has_waited: bool,
 }
 
 impl Host {
-    /// Runs when the guest's code finds that a tick has passed, and ends a call that has run wild.
+    /// Runs at each tick that the guest's code notices, and aborts a call that has exceeded its limits.
     fn tick(&mut self) -> wasmtime::Result<UpdateDeadline> {
         self.busy_ticks += u32::from(!std::mem::take(&mut self.has_waited));
         ensure!(self.busy_ticks <= BUSY_TICKS, "it computed for more than {BUSY_SECONDS} seconds");
-        // The first request too many is refused, which leaves a driver the chance to say what it was doing.
+        // The first request over the limit is only refused, so that the driver can still report what it was doing.
         ensure!(self.requests <= REQUESTS_PER_CALL + 1, "it made more than {REQUESTS_PER_CALL} requests");
         ensure!(self.log_lines <= LOG_FLOOD, "it logged more than {LOG_FLOOD} lines");
         Ok(match self.line {
-            // Other calls get their turn, and so does this one's deadline.
+            // Yield, so that other calls can run and this call's timeout can fire.
             Some(_) => UpdateDeadline::YieldCustom(1, Box::pin(tokio::task::yield_now())),
             None => UpdateDeadline::Continue(1),
         })
@@ -302,7 +302,7 @@ impl wit::Host for Host {
         line.send(request).await
     }
 
-    /// Offline answers must be the same on every run, so there the clock stands still.
+    /// Offline answers must be the same on every run, so an offline call always gets the time 0.
     fn now(&mut self) -> u64 {
         if self.line.is_some() { unix_time() } else { 0 }
     }

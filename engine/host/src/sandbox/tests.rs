@@ -9,7 +9,7 @@ fn manifest(rest: &str) -> Manifest {
     toml::from_str(&format!("name = 'sky'\nversion = '1.0.0'\ndescription = ''\n{rest}")).unwrap()
 }
 
-/// A component with one function, of this body.
+/// A component with one function that has this body.
 fn part(body: &str) -> Part<Run> {
     let component = wat::parse_str(format!(
         r#"(component

@@ -12,7 +12,7 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 use super::*;
 
-/// An escape sequence, a new line and a turn of direction, around words that must be left.
+/// Escape sequences, a line break and a change of writing direction, between letters that must survive cleaning.
 const NASTY: &str = "a\x1b[2J\x1b]0;title\x07\u{9b}\r\n\u{202e}z";
 
 fn package(forge: &Forge) -> Result<Package, Problem> {
@@ -215,7 +215,7 @@ fn a_harmless_name_does_not_lead_to_a_key() {
     }
 }
 
-/// Every string that the test does not spell out is nasty, also in fields that the WIT gains later.
+/// Every string that the test does not set is `NASTY`, including those of fields that are added to the WIT later.
 #[tokio::test]
 async fn no_text_keeps_its_escapes() {
     let (url, _) = thief().await;

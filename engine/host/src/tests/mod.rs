@@ -28,7 +28,7 @@ fn owner() -> Owner {
 #[derive(Default)]
 struct Account {
     url: String,
-    /// How many of the next logins meet an outage.
+    /// How many of the next logins fail with an outage.
     outages: u32,
     login_attempts: u32,
     token: Option<String>,
@@ -65,7 +65,7 @@ async fn answer(State(account): State<Shared>, method: Method, uri: Uri, headers
     match (method, uri.path()) {
         (Method::GET, "/v2.0/networks") => Json(json!({"networks": []})).into_response(),
         (Method::GET, "/v2.0/subnets") => Json(json!({"subnets": []})).into_response(),
-        // The session ends just after a network is made, and before its subnet is.
+        // The session expires after the network is created, and before its subnet is.
         (Method::POST, "/v2.0/networks") => {
             account.networks_made += 1;
             account.token = None;
@@ -92,7 +92,7 @@ async fn connect(account: &Shared, password: Option<&str>) -> Result<Connection,
         [("OS_AUTH_URL", &*url), ("OS_USERNAME", "demo"), ("OS_PROJECT_ID", "p1"), ("OS_DOMAIN_ID", "default")];
     let variables = variables.into_iter().chain(password.map(|password| ("OS_PASSWORD", password)));
     let variables = variables.map(|(name, value)| (name.into(), value.into())).collect();
-    // With no files, so that no login of this machine is read.
+    // No login files are declared, so that the user's real logins are never read.
     let needs = manifest::LoginNeeds { files: Vec::new(), ..OPENSTACK.driver_manifest.login.clone() };
     let sources = Surroundings { variables, home: None, config: None }.gather("openstack", &needs, None)?;
     let login = login::prepare(&OPENSTACK, sources, http::client().no_proxy(), &LoginOptions::default()).await?;
@@ -178,7 +178,7 @@ async fn calls_with_a_revoked_session_share_one_login() {
 }
 
 #[tokio::test]
-async fn a_create_that_loses_its_session_halfway_makes_no_twin() {
+async fn a_create_that_loses_its_session_halfway_makes_no_duplicate() {
     let account = account().await;
     let cloud = connect(&account, Some(PASSWORD)).await.unwrap();
     let network = Spec::Network(NetworkSpec {

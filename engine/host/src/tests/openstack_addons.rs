@@ -34,7 +34,7 @@ fn refusals(more: &str) -> Vec<String> {
     plan_offline(more).unwrap_err().errors.into_iter().map(|problem| problem.message).collect()
 }
 
-/// A node's files, by their last name.
+/// A node's files, by their base names.
 fn files(more: &str, node: &str) -> BTreeMap<String, String> {
     files_of(&plan_offline(more).unwrap().blueprint, node)
 }

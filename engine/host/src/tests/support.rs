@@ -51,7 +51,7 @@ fn yes_if(is_so: bool) -> &'static str {
     if is_so { "yes" } else { "no" }
 }
 
-/// What its API was in the tests, and whether real nodes were booted through it.
+/// What stood for the provider's API in the tests, and whether real nodes were booted through it.
 fn tested_on(provider: &str) -> [&'static str; 2] {
     match provider {
         "openstack" | "infomaniak" => ["a double, and OpenStack 2024.1", "yes"],
