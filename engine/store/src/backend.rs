@@ -1,19 +1,19 @@
-//! A place for a few small files, and the names that one cluster has there.
+//! A backend stores a few small files. This module also has the names of one cluster's files there.
 
 use rke2w_core::problem::Problem;
 
-/// A name may have a `/` in it. A write is atomic, and durable once it returns.
+/// A folder or a bucket. A file's name may contain `/`. A write is atomic, and durable once it returns.
 pub(crate) trait Backend: Send + Sync {
-    /// `None` means that it is certainly not there.
+    /// `None` means that the file certainly does not exist.
     fn read(&self, name: &str) -> Result<Option<Vec<u8>>, Problem>;
     fn write(&self, name: &str, contents: &[u8]) -> Result<(), Problem>;
-    /// What is not there is no error.
+    /// Removing a missing file is not an error.
     fn remove(&self, name: &str) -> Result<(), Problem>;
-    /// The last part of each name right inside a folder.
+    /// The base names of the files directly inside a folder.
     fn list(&self, folder: &str) -> Result<Vec<String>, Problem>;
-    /// For a message.
+    /// The path or URL of a file, for messages.
     fn locate(&self, name: &str) -> String;
-    /// Tells this shelf from others, to a reader on any computer.
+    /// Identifies this backend uniquely, even to a reader on another computer.
     fn address(&self) -> String;
 }
 
@@ -23,7 +23,7 @@ pub(crate) const SEALED: &str = ".age";
 pub(crate) struct Names {
     pub state: String,
     pub previous: String,
-    /// A state that did not open, and was replaced.
+    /// Where a state that could not be read is kept after it has been replaced.
     pub unreadable: String,
     pub retired_folder: String,
     pub signpost: String,

@@ -1,4 +1,4 @@
-//! A folder in an S3 bucket.
+//! The backend for a folder in an S3 bucket.
 
 use std::time::Duration;
 
@@ -44,7 +44,7 @@ impl Bucket {
         })
     }
 
-    /// Writes an object unless it exists, and says whether it did. See [`Self::creates_exclusively`].
+    /// Writes an object unless it exists, and returns whether it wrote. See [`Self::creates_exclusively`].
     pub(crate) fn create(&self, name: &str, contents: &[u8]) -> Result<bool, Problem> {
         match self.try_create(name, contents)? {
             Creation::Unsupported => {
@@ -55,7 +55,7 @@ impl Bucket {
         }
     }
 
-    /// Whether the second of two creates fails. A store may refuse the condition, or ignore it.
+    /// Tests whether the second of two conditional creates fails. An S3 service may reject the condition, or ignore it.
     pub(crate) fn creates_exclusively(&self) -> Result<bool, Problem> {
         let probe = SystemRandom.idempotency_key(".probe")?;
         if self.try_create(&probe, b"1")? == Creation::Unsupported {

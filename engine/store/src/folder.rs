@@ -1,4 +1,4 @@
-//! The `.rke2w` folder beside `cluster.yaml`.
+//! The backend for the `.rke2w` folder beside `cluster.yaml`.
 
 use std::path::PathBuf;
 use std::{fs, io};

@@ -24,9 +24,9 @@ pub fn read(path: &Path) -> Result<Option<Identity>, Problem> {
     parse(&text, path.display()).map(Some)
 }
 
-pub fn parse(text: &str, whence: impl Display) -> Result<Identity, Problem> {
+pub fn parse(text: &str, source: impl Display) -> Result<Identity, Problem> {
     text.split_whitespace().find_map(|word| word.parse().ok()).ok_or_else(|| {
-        Problem::new(format!("{whence} holds no age key"))
+        Problem::new(format!("{source} holds no age key"))
             .hint("restore it from your copy: it has a line that starts with AGE-SECRET-KEY-")
     })
 }
@@ -36,7 +36,8 @@ pub fn generate() -> Identity {
     Identity::generate()
 }
 
-/// Makes the key, unless another run has just done so: overwriting one would lose its states.
+/// Creates the key, or reads it if another run has just created it. Overwriting a key would lose every state that is
+/// encrypted to it.
 pub fn create(path: &Path) -> Result<Identity, Problem> {
     let key = generate();
     let write = || {

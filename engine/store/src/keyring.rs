@@ -1,4 +1,4 @@
-//! Sealing a state for its recipients, and opening one with what the user has.
+//! Encrypts (seals) a state for its recipients, and decrypts (opens) it with the user's keys or passphrase.
 
 use std::cell::RefCell;
 use std::fmt::Display;
@@ -18,7 +18,8 @@ use crate::{key, user_at_host};
 
 const KEY_VARIABLE: &str = "RKE2W_STATE_KEY";
 const PASSPHRASE_VARIABLE: &str = "RKE2W_STATE_PASSPHRASE";
-/// 4 GiB of memory. `age` would go by this computer's speed, and so refuse what a faster one locked.
+/// The highest scrypt work factor to accept, which takes 4 GiB of memory. By default `age` derives the limit from this
+/// computer's speed, and so would refuse a key that a faster computer encrypted.
 const MOST_SCRYPT_WORK: u8 = 22;
 
 type Key = Box<dyn Identity + Send + Sync>;
@@ -30,14 +31,14 @@ pub struct Keyring {
     passphrase: Option<Secret>,
     ssh_key: Option<PathBuf>,
     prompts: Option<Prompts>,
-    /// The keys that took a passphrase, so that a run pays for each once.
+    /// The keys that were unlocked with a passphrase, cached so that a run unlocks each only once.
     unlocked: Mutex<Vec<Key>>,
     first_recipients: OnceLock<Vec<Recipient>>,
 }
 
-/// How a keyring speaks with the user.
+/// The callbacks through which a keyring talks to the user.
 pub struct Prompts {
-    /// Told where the key is, when one is made.
+    /// Called with the key's path when a new key is created.
     pub on_new_key: fn(&Path),
     /// Asks for the passphrase of an SSH key.
     pub unlock: fn(&Path) -> Result<Secret, Problem>,
@@ -51,13 +52,13 @@ impl Keyring {
         Ok(Self { key_file: key::default_path(), given_key, passphrase, ..Self::default() })
     }
 
-    /// One with a key of its own, in no file.
+    /// A keyring with a new key that is in no file.
     #[cfg(test)]
     pub fn generate() -> Self {
         Self { given_key: Some(key::generate()), ..Self::default() }
     }
 
-    /// One with the key in this file, and none from the environment.
+    /// A keyring with the key in this file, and nothing from the environment.
     pub fn of_file(path: PathBuf) -> Self {
         Self { key_file: Some(path), ..Self::default() }
     }
@@ -70,7 +71,7 @@ impl Keyring {
         Self { prompts: Some(prompts), ..self }
     }
 
-    /// Encrypts a state to all its recipients. A new one has none, and is given this user.
+    /// Encrypts a state to all its recipients. A new state has none, so this user becomes its recipient.
     pub fn seal(&self, state: &State) -> Result<Vec<u8>, Problem> {
         if state.recipients.is_empty() {
             return self.seal(&State { recipients: self.first_recipients()?.to_vec(), ..state.clone() });
@@ -87,18 +88,19 @@ impl Keyring {
         seal().map_err(|error| Problem::new(error).during("cannot encrypt the state"))
     }
 
-    /// `whence` names the bytes in a message.
-    pub fn open(&self, sealed: &[u8], whence: &str) -> Result<State, Problem> {
-        State::from_json(&self.decrypt(sealed, whence)?, whence)
+    /// Decrypts a state. `source` says where the bytes came from, for messages.
+    pub fn open(&self, sealed: &[u8], source: &str) -> Result<State, Problem> {
+        State::from_json(&self.decrypt(sealed, source)?, source)
     }
 
-    /// `None` means that this user could not open it again.
+    /// Encrypts a state, but returns `None` if this user could not decrypt it again.
     pub(crate) fn seal_if_it_opens(&self, state: &State) -> Result<Option<Vec<u8>>, Problem> {
         let sealed = (!state.recipients.is_empty()).then(|| self.seal(state)).transpose()?;
         Ok(sealed.filter(|sealed| self.decrypt(sealed, "the state").is_ok()))
     }
 
-    /// A state that was recovered from a server may have only recipients whose keys are lost.
+    /// Encrypts a state, and adds this user as a recipient if needed. A state that was recovered from a server may have
+    /// only recipients whose keys are lost.
     pub(crate) fn seal_for_user_too(&self, state: &State) -> Result<Vec<u8>, Problem> {
         if let Some(sealed) = self.seal_if_it_opens(state)? {
             return Ok(sealed);
@@ -107,7 +109,7 @@ impl Keyring {
         self.seal(&State { recipients, ..state.clone() })
     }
 
-    /// A new recipient that the passphrase in the environment opens.
+    /// A new recipient whose key is unlocked by the passphrase in the environment.
     pub fn passphrase_recipient(&self) -> Result<Recipient, Problem> {
         let passphrase = self.passphrase.as_ref().ok_or_else(|| {
             Problem::new(format!("{PASSPHRASE_VARIABLE} is empty or not set")).hint("export it with the passphrase")
@@ -117,7 +119,8 @@ impl Keyring {
         Ok(recipient)
     }
 
-    /// What the environment gives, or else the key file, which is made if need be.
+    /// The recipients of a new state: the key and the passphrase in the environment, or else the user's key file, which
+    /// is created if it is missing.
     fn first_recipients(&self) -> Result<&[Recipient], Problem> {
         if let Some(settled) = self.first_recipients.get() {
             return Ok(settled);
@@ -143,26 +146,26 @@ impl Keyring {
         }
     }
 
-    /// Tries first the keys that cost neither time nor a question.
-    fn decrypt(&self, sealed: &[u8], whence: &str) -> Result<Vec<u8>, Problem> {
+    /// Tries the cheap keys first, and then those that need scrypt or a prompt.
+    fn decrypt(&self, sealed: &[u8], source: &str) -> Result<Vec<u8>, Problem> {
         let own_key = self.key_file.as_deref().map(key::read).transpose()?.flatten();
         let locked_keys = LockedKeys::default();
         let mut unlocked = self.unlocked();
         let at_hand = self.given_key.iter().chain(&own_key).map(|key| key as &dyn Identity);
         let at_hand = at_hand.chain(unlocked.iter().map(|key| &**key as _)).chain([&locked_keys as _]);
-        if let Some(plaintext) = decrypt(sealed, at_hand, whence)? {
+        if let Some(plaintext) = decrypt(sealed, at_hand, source)? {
             return Ok(plaintext);
         }
 
         let of_passphrase = locked_keys.0.take().into_iter().filter_map(|locked| self.unlock(&locked)).map(Ok);
         for key in of_passphrase.chain(self.ssh_key.iter().map(|path| self.read_ssh_key(path))) {
             let key = key?;
-            if let Some(plaintext) = decrypt(sealed, [&*key as _], whence)? {
+            if let Some(plaintext) = decrypt(sealed, [&*key as _], source)? {
                 unlocked.push(key);
                 return Ok(plaintext);
             }
         }
-        Err(self.shut_out(whence, own_key.is_some()))
+        Err(self.no_key_fits(source, own_key.is_some()))
     }
 
     fn unlock(&self, locked_key: &[u8]) -> Option<Key> {
@@ -191,7 +194,7 @@ impl Keyring {
         }
     }
 
-    fn shut_out(&self, whence: &str, has_key_file: bool) -> Problem {
+    fn no_key_fits(&self, source: &str, has_key_file: bool) -> Problem {
         let shown = |path: &PathBuf| path.display().to_string();
         let tried = [
             self.given_key.as_ref().map(|_| KEY_VARIABLE.to_owned()),
@@ -200,13 +203,13 @@ impl Keyring {
             self.ssh_key.as_ref().map(shown),
         ];
         let message = match itertools::join(tried.iter().flatten(), " or ").as_str() {
-            "" => format!("the key that opens {whence} is missing"),
-            tried => format!("{whence} is encrypted to another key than the one in {tried}"),
+            "" => format!("the key that opens {source} is missing"),
+            tried => format!("{source} is encrypted to another key than the one in {tried}"),
         };
         let key_file = self.key_file.as_ref().map_or("the key".to_owned(), shown);
         Problem::new(message).hint(format!(
-            "copy {key_file} from the computer that created the cluster, set {KEY_VARIABLE} or {PASSPHRASE_VARIABLE}, \
-             or pass --identity with an SSH key that `rke2w state recipients add` was given"
+            "pass --identity with an SSH key that was added with `rke2w state recipients add`, or set {KEY_VARIABLE} \
+             or {PASSPHRASE_VARIABLE}; if you created the cluster on another computer, copy {key_file} from there"
         ))
     }
 
@@ -215,7 +218,7 @@ impl Keyring {
     }
 }
 
-/// Opens nothing, and collects the keys that a header has for passphrases.
+/// An identity that decrypts nothing. It collects the passphrase-locked keys in a file's header.
 #[derive(Default)]
 struct LockedKeys(RefCell<Vec<Vec<u8>>>);
 
@@ -230,21 +233,21 @@ impl Identity for LockedKeys {
 fn decrypt<'a>(
     sealed: &[u8],
     keys: impl IntoIterator<Item = &'a dyn Identity>,
-    whence: &str,
+    source: &str,
 ) -> Result<Option<Vec<u8>>, Problem> {
     let mut plaintext = Vec::new();
     let reader = Decryptor::new_buffered(sealed).and_then(|file| file.decrypt(keys.into_iter()));
     match reader.and_then(|mut reader| Ok(reader.read_to_end(&mut plaintext)?)) {
         Ok(_) => Ok(Some(plaintext)),
         Err(DecryptError::NoMatchingKeys) => Ok(None),
-        Err(error) => Err(damaged(whence, error)),
+        Err(error) => Err(damaged(source, error)),
     }
 }
 
-/// CI sets a secret that it does not have to the empty text.
+/// Reads a secret variable. An empty one counts as unset, because CI sets a missing secret to the empty string.
 fn variable(name: &str) -> Result<Option<Secret>, Problem> {
     let text = std::env::var_os(name).unwrap_or_default().into_string();
-    let text = text.map_err(|_| Problem::new(format!("{name} is not UTF-8 text")).hint("set it anew"))?;
+    let text = text.map_err(|_| Problem::new(format!("{name} is not UTF-8 text")).hint("set it again"))?;
     Ok(Some(text.trim_end_matches(['\r', '\n'])).filter(|text| !text.is_empty()).map(Secret::new))
 }
 
@@ -288,17 +291,17 @@ mod tests {
         state.recipients.push(recipient::parse(&pair.public.to_string()).unwrap());
         state.recipients.push(with_passphrase("a long passphrase").passphrase_recipient().unwrap());
 
-        // Whoever saves needs nobody else's secret.
+        // Saving the state needs none of the other recipients' secrets.
         let colleague = Keyring::default().with_ssh_key(Some(ssh_file.path().into()));
         let sealed = colleague.seal(&state).unwrap();
         let mut ci = with_passphrase("a long passphrase");
         for keyring in [&first_server, &colleague, &ci] {
             assert_eq!(keyring.open(&sealed, "it").unwrap(), state);
         }
-        // From now on, scrypt has nothing to do.
+        // The unlocked key is cached, so the passphrase is not needed again.
         ci.passphrase = None;
         assert_eq!(ci.open(&ci.seal(&state).unwrap(), "it").unwrap(), state);
-        // Nor does age itself mind the header.
+        // Plain `age` ignores the extra stanza in the header.
         age::decrypt(first_server.given_key.as_ref().unwrap(), &sealed).unwrap();
 
         let refusal = with_passphrase("another passphrase").open(&sealed, "it").unwrap_err();

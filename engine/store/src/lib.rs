@@ -18,12 +18,13 @@ pub use self::lock::StateLock;
 pub use self::sealed_store::SealedStore;
 pub use self::snapshot_bucket::S3;
 
-/// A save is over before anything else happens, so it holds up the whole run, and so does a release.
+/// Blocks on a future. Saving the state and releasing the lock must finish before anything else happens, so they block
+/// the whole run.
 fn wait_for<T>(work: impl Future<Output = T>) -> T {
     tokio::task::block_in_place(|| tokio::runtime::Handle::current().block_on(work))
 }
 
-/// Who runs this, for colleagues to read.
+/// `user@host`, which tells colleagues who ran a command.
 fn user_at_host() -> String {
     let user = std::env::var("USER").unwrap_or_else(|_| format!("uid {}", rustix::process::getuid().as_raw()));
     format!("{user}@{}", hostname::get().unwrap_or_default().display())

@@ -1,4 +1,4 @@
-//! Those who can open a state.
+//! A state's recipients: the keys and the passphrase that can decrypt it.
 #![expect(deprecated, reason = "age refuses to mix a post-quantum recipient with a team's SSH or X25519 keys")]
 
 use std::collections::HashSet;
@@ -14,12 +14,12 @@ use rke2w_core::state::{Recipient, Store};
 
 use crate::SealedStore;
 
-/// Marks a [`Recipient::locked_key`] in a file's header. Other readers of `age` pass over it.
+/// The tag of the stanza that holds a [`Recipient::locked_key`] in a file's header. Other `age` tools ignore it.
 pub(crate) const LOCKED_KEY: &str = "rke2w-passphrase";
-/// Whoever can read the state can guess at its passphrase for as long as they like.
+/// Anybody who can read the encrypted state can guess its passphrase offline, with no limit on tries.
 const SHORTEST_PASSPHRASE: usize = 12;
 
-/// Reads a public key, whose comment becomes its name. A bad one is not quoted, as it may be private.
+/// Parses a public key, whose comment becomes its name. Errors do not quote the input, as it may be a private key.
 pub fn parse(line: &str) -> Result<Recipient, Problem> {
     let mut words = line.split_whitespace();
     let first = words.next().unwrap_or_default();
@@ -60,7 +60,7 @@ impl age::Recipient for AgeRecipient<'_> {
     }
 }
 
-/// Those of the live state, and of destroyed clusters'.
+/// The recipients of the live state, and of the states kept from destroyed clusters.
 pub fn list(store: &SealedStore) -> Result<Vec<Recipient>, Problem> {
     let all = store.load()?.into_iter().chain(store.retired()?).flat_map(|state| state.recipients);
     Some(all.unique_by(|it| it.key.clone()).collect_vec()).filter(|all| !all.is_empty()).ok_or_else(|| {
@@ -68,7 +68,7 @@ pub fn list(store: &SealedStore) -> Result<Vec<Recipient>, Problem> {
     })
 }
 
-/// Lets these open the state too. One that can already takes the new name, and a passphrase replaces any other.
+/// Adds recipients. An existing recipient only gets the new name, and a new passphrase replaces the old one.
 pub fn add(store: &SealedStore, new: &[Recipient]) -> Result<(), Problem> {
     store.change_recipients(|recipients| {
         for new in new {

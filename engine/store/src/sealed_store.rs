@@ -1,4 +1,4 @@
-//! One cluster's sealed states, in the `.rke2w` folder or in a bucket.
+//! One cluster's encrypted (sealed) states, in the `.rke2w` folder or in a bucket.
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
@@ -23,7 +23,7 @@ pub struct SealedStore {
     versions: Mutex<Versions>,
 }
 
-/// The contents that this run has read or written. `None` stands for no state.
+/// The versions of the state file that this run has read or written. `None` stands for a missing file.
 #[derive(Default)]
 struct Versions {
     all: BTreeSet<Option<String>>,
@@ -55,13 +55,13 @@ impl SealedStore {
         self.backend().locate(&self.names.state)
     }
 
-    /// Changes who can open the state, its previous copy and those of destroyed clusters. Nothing
-    /// is written unless this user can still open them all.
+    /// Changes the recipients of the state, of its previous copy, and of the states of destroyed clusters. Nothing is
+    /// written unless this user can still decrypt them all.
     pub fn change_recipients(&self, change: impl Fn(&mut Vec<Recipient>)) -> Result<(), Problem> {
         let (backend, Names { state: live, previous, .. }) = (self.backend(), &self.names);
         let retired = self.names.all_retired(backend)?.into_iter().map(|name| Ok((self.open_retired(&name)?, name)));
         let mut resealed = Vec::new();
-        // The live one comes last, so that a run that is interrupted has visibly not happened.
+        // The live state is written last, so that after an interruption it still shows the old recipients.
         for entry in retired.chain([self.load().map(|state| (state, live.clone()))]) {
             let (Some(mut state), name) = entry? else { continue };
             let before = state.recipients.clone();
@@ -86,7 +86,7 @@ impl SealedStore {
         self.backend().read(name)?.map(|sealed| self.keyring.open(&sealed, &self.backend().locate(name))).transpose()
     }
 
-    /// One under a key that is lost must not stand in the way of the live cluster.
+    /// Opens a destroyed cluster's state. One whose key is lost is skipped, so that it cannot block the live cluster.
     fn open_retired(&self, name: &str) -> Result<Option<State>, Problem> {
         Ok(self.backend().read(name)?.and_then(|sealed| self.keyring.open(&sealed, name).ok()))
     }
@@ -118,12 +118,12 @@ impl Store for SealedStore {
         if versions.all.is_empty() {
             self.refuse_wrong_place(found.is_some())?;
         }
-        // A replica of a bucket may be behind this run's own saves.
+        // A bucket's replica may return a version that is older than this run's last save.
         let sealed = if versions.include(found.as_deref()) { versions.latest.clone() } else { found };
         let state = sealed.as_ref().map(|sealed| self.keyring.open(sealed, &self.location())).transpose();
         let state = state.map_err(|problem| self.name_previous_copy(problem))?;
         if state.is_some() {
-            // A command that only reads must work in a folder that cannot be written.
+            // A failure is ignored, as read-only commands must work in a folder that is not writable.
             _ = self.remember_bucket();
         }
         versions.note(sealed);
@@ -132,7 +132,7 @@ impl Store for SealedStore {
 
     fn save(&self, state: &State) -> Result<(), Problem> {
         if self.versions().all.is_empty() {
-            // `recover` may replace a state that does not open.
+            // A failure is ignored, as `recover` may replace a state that cannot be read.
             _ = self.load();
         }
         let (backend, mut versions) = (self.backend(), self.versions());
@@ -141,12 +141,15 @@ impl Store for SealedStore {
             self.refuse_wrong_place(found.is_some())?;
             found.iter().try_for_each(|sealed| backend.write(&self.names.unreadable, sealed))?;
         } else if !versions.include(found.as_deref()) {
-            return Err(Problem::new(format!("{} has changed since this run read it, so it stops", self.location()))
-                .hint("see that nobody else is changing the cluster, and run the same command again"));
+            return Err(Problem::new(format!(
+                "{} has changed since this run read it, so the run stops",
+                self.location()
+            ))
+            .hint("make sure that nobody else is changing the cluster, and run the same command again"));
         }
 
         let sealed = self.keyring.seal_for_user_too(state)?;
-        // A write that fails may have taken effect.
+        // Record the new version before writing it, as a write that fails may still have taken effect.
         versions.all.insert(Versions::digest(Some(&sealed)));
         versions.all.insert(Versions::digest(found.as_deref()));
         versions.latest.iter().try_for_each(|latest| backend.write(&self.names.previous, latest))?;
@@ -175,8 +178,8 @@ impl Store for SealedStore {
         self.keyring.seal(state)
     }
 
-    fn decrypt(&self, encrypted: &[u8], whence: &str) -> Result<State, Problem> {
-        self.keyring.open(encrypted, whence)
+    fn decrypt(&self, encrypted: &[u8], source: &str) -> Result<State, Problem> {
+        self.keyring.open(encrypted, source)
     }
 
     fn lock(self: Arc<Self>, warn: fn(Problem)) -> Result<Box<dyn Lock>, Problem> {
@@ -185,7 +188,7 @@ impl Store for SealedStore {
 
     fn neighbours(&self) -> Vec<String> {
         let others = self.backend().list("").unwrap_or_default().into_iter().filter(|name| *name != self.names.state);
-        // The bucket may be that of the snapshots too.
+        // The bucket may also hold the snapshots, and with them the recovery copies.
         let others = others.filter(|name| !name.starts_with(COPY_PREFIX));
         others.filter_map(|name| name.strip_suffix(SEALED).map(str::to_owned)).collect()
     }
@@ -213,7 +216,7 @@ mod tests {
     }
 
     #[test]
-    fn comes_back_whole_and_keeps_the_save_before() {
+    fn comes_back_intact_and_keeps_the_previous_save() {
         let (_folder, store, old) = saved();
         let new = State { login_generation: 1, ..old.clone() };
         store.save(&new).unwrap();

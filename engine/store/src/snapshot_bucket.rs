@@ -1,4 +1,4 @@
-//! Uses the snapshots' bucket straight from this computer.
+//! Reads and writes the bucket of etcd snapshots directly from this computer.
 
 use std::time::Duration;
 
@@ -11,7 +11,7 @@ use rke2w_core::snapshots::Buckets;
 
 use crate::s3::{Access, Client, Object};
 
-/// Somebody is waiting at a prompt.
+/// Retries are short, as a user is waiting at the terminal.
 const TIMEOUT: Duration = Duration::from_secs(5);
 
 pub struct S3;

@@ -1,5 +1,5 @@
-//! Where rke2w keeps what is the user's, and no cluster's. The XDG variables count on every system,
-//! so that a script or a CI job can move these on macOS too.
+//! The user's own folders, for files that belong to no cluster. The XDG variables apply on every system, so that a
+//! script or a CI job can move these folders on macOS too.
 
 use std::path::PathBuf;
 

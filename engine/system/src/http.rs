@@ -8,13 +8,13 @@ use reqwest::{Client, ClientBuilder, Response};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(15);
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(120);
-/// Under Apache's 5 seconds. A request on a connection that the server is just closing has an
-/// unknown outcome.
+/// Shorter than Apache's keep-alive of 5 seconds, because a request on a connection that the server is just closing has
+/// an unknown outcome.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(3);
 
-/// A client with timeouts, the system's authorities and the environment's proxy.
+/// A client with timeouts, the system's CA certificates and the environment's proxy.
 pub fn client() -> ClientBuilder {
-    // This fails only if one is installed already.
+    // This fails only if a crypto provider is installed already.
     #[expect(deprecated, reason = "ring has no post-quantum key exchange, but SSH needs it anyway and it builds fast")]
     let _ = rustls::crypto::ring::default_provider().install_default();
     Client::builder()
@@ -24,7 +24,7 @@ pub fn client() -> ClientBuilder {
         .pool_idle_timeout(IDLE_TIMEOUT)
 }
 
-/// None as soon as the body proves larger.
+/// Reads a body of up to `most_mib` MiB. Returns `None` as soon as the body exceeds that.
 pub async fn body_within(response: &mut Response, most_mib: u64) -> reqwest::Result<Option<Vec<u8>>> {
     let mut body = Vec::new();
     while let Some(chunk) = response.chunk().await? {
@@ -36,7 +36,7 @@ pub async fn body_within(response: &mut Response, most_mib: u64) -> reqwest::Res
     Ok(Some(body))
 }
 
-/// An error and all that lies behind it. `io::Error::source` skips the error that it wraps.
+/// An error and its chain of causes. `io::Error` is a special case, as its `source` skips the error that it wraps.
 pub fn causes<'a>(error: &'a (dyn Error + 'static)) -> impl Iterator<Item = &'a (dyn Error + 'static)> {
     successors(Some(error), |&error| match error.downcast_ref::<std::io::Error>() {
         Some(wrapper) => wrapper.get_ref().map(|inner| inner as _),

@@ -1,4 +1,4 @@
-//! What every crate with I/O needs of the computer that rke2w runs on: files, folders, random numbers and HTTP.
+//! Access to the computer that rke2w runs on, for every crate with I/O: files, folders, random numbers and HTTP.
 
 mod environment;
 pub mod folders;

@@ -13,11 +13,11 @@ pub fn write_private(path: &Path, contents: &[u8]) -> io::Result<()> {
     file.write_all(contents)?;
     file.as_file().sync_all()?;
     file.persist(path)?;
-    // The rename itself is durable only once its folder is.
+    // The rename is durable only once the folder is synced.
     File::open(create_parent(path)?)?.sync_all()
 }
 
-/// A temporary file has mode 0600 from its first moment.
+/// A temporary file in the same folder as `path`. It has mode 0600 from its creation.
 pub fn private_file_beside(path: &Path) -> io::Result<NamedTempFile> {
     NamedTempFile::new_in(create_parent(path)?)
 }

@@ -1,4 +1,4 @@
-//! The one way that a user's file becomes text.
+//! Reads a user's file as text. All of rke2w does that through this module.
 
 use std::fs::File;
 use std::io::{self, ErrorKind, Read};
@@ -6,7 +6,7 @@ use std::path::Path;
 
 use rke2w_core::text::decode;
 
-/// In bytes, for a file with a private key.
+/// The size limit in bytes for a file with a private key.
 pub const LARGEST_KEY: u64 = 64 << 10;
 
 /// A file's text, the same whichever system's editor saved it: UTF-8, or UTF-16 with its byte-order
@@ -15,7 +15,7 @@ pub fn read(path: &Path, limit: u64) -> io::Result<String> {
     decode(&read_bytes(path, limit)?)
 }
 
-/// Counts while it reads, because a pipe has no size to ask for.
+/// Reads up to `limit` bytes. The limit is checked while reading, because a pipe has no size to check first.
 pub fn read_bytes(path: &Path, limit: u64) -> io::Result<Vec<u8>> {
     let mut bytes = Vec::new();
     if File::open(path)?.take(limit.saturating_add(1)).read_to_end(&mut bytes)? as u64 > limit {

@@ -1,4 +1,4 @@
-//! What a lock says of its holder.
+//! The record in a lock that identifies its holder.
 
 use std::fmt::{self, Display};
 
@@ -14,18 +14,18 @@ pub(crate) struct Claim {
     who: String,
     process: u32,
     since: String,
-    /// Shared by the runs that had one local lock in turn, so a run that finds its own seat on
-    /// another claim knows that holder to be dead.
+    /// A random ID that each holder of one local lock passes to the next. A run that finds its own seat in a remote
+    /// lock knows that the holder is dead, because that holder would otherwise still have the local lock.
     seat: String,
-    /// Of the local lock's file. A copy of the folder has another, and so gets no share in the seat.
+    /// The inode of the local lock's file. A copy of the folder has another inode, so it does not inherit the seat.
     inode: u64,
-    /// The run came to its end, and left this only to pass on the seat.
+    /// The run ended normally, and left this record only to pass its seat on.
     #[serde(default)]
     pub has_ended: bool,
 }
 
 impl Claim {
-    /// `predecessor` is what the local lock's last holder left in it.
+    /// `predecessor` is the record that the last holder left in the local lock.
     pub fn new(inode: u64, predecessor: Option<Self>) -> Result<Self, Problem> {
         let who = user_at_host();
         let seat = match predecessor.filter(|it| (&it.who, it.inode) == (&who, inode)) {
@@ -44,7 +44,7 @@ impl Claim {
         serde_json::json!(self).to_string()
     }
 
-    /// Whether a lock's text is this claim, or that of a dead run before it.
+    /// Whether a lock's text is this run's record, or that of a dead run that had the same local lock.
     pub fn inherits(&self, text: &[u8]) -> bool {
         Self::read(text).is_some_and(|other| other.seat == self.seat)
     }

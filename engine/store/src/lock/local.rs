@@ -1,4 +1,4 @@
-//! The lock of the `.rke2w` folder. The system releases it when the process ends, however that happens.
+//! The lock of the `.rke2w` folder. The operating system releases it when the process ends, even after a crash.
 
 use std::fs::{self, File, TryLockError};
 use std::io;
@@ -45,13 +45,13 @@ impl LocalLock {
         self.file.set_len(line.len() as u64)
     }
 
-    /// Leaves the seat to the next holder, which may have a claim in a bucket to take over.
+    /// Leaves the seat to the next holder, which may need it to take over a lock that was left in a bucket.
     pub fn pass_on(&mut self) {
         self.claim.has_ended = true;
         _ = self.write_claim();
     }
 
-    /// Leaves no seat to the next holder. One that stays only costs it a wait.
+    /// Clears the record, so that the next holder inherits no seat. If that fails, the next holder only has to wait.
     pub fn vacate(&self) {
         _ = self.file.set_len(0);
     }

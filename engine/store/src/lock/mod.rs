@@ -1,5 +1,5 @@
-//! One writer at a time: on this computer by the system's file lock, and among computers by a
-//! lock beside the state in its bucket.
+//! Allows one writer of a state at a time. On one computer that takes a file lock, and across computers a lock object
+//! beside the state in its bucket.
 
 mod claim;
 mod local;
@@ -16,7 +16,7 @@ pub use self::remote::Holding;
 use self::remote::RemoteLock;
 use crate::SealedStore;
 
-/// Logs in to the cloud, which only some buckets need.
+/// Logs in to the cloud for its lock. Only a bucket that has no exclusive create needs this.
 pub trait ConnectCloudLock: AsyncFn() -> Result<Arc<dyn CloudLock>, Problem> {}
 
 impl<F: AsyncFn() -> Result<Arc<dyn CloudLock>, Problem>> ConnectCloudLock for F {}
@@ -25,19 +25,20 @@ impl<F: AsyncFn() -> Result<Arc<dyn CloudLock>, Problem>> ConnectCloudLock for F
 pub struct StateLock {
     local: LocalLock,
     remote: Vec<RemoteLock>,
-    /// No claim of this folder's can be left in a bucket or a cloud.
+    /// Whether it is certain that no run from this folder leaves a lock behind in a bucket or a cloud.
     is_accounted_for: bool,
     warn: fn(Problem),
 }
 
 impl StateLock {
-    /// Locks this computer's folder, which is all that a state in it needs.
+    /// Locks the `.rke2w` folder, which is enough for a state that is kept there.
     pub fn local(store: &SealedStore, warn: fn(Problem)) -> Result<Self, Problem> {
         let local = LocalLock::take(&store.folder.0.join(&store.names.lock))?;
         Ok(Self { is_accounted_for: store.bucket.is_none(), local, remote: Vec::new(), warn })
     }
 
-    /// For a command that changes nothing but the states in these stores. It logs in only where the cloud has the lock.
+    /// Locks these stores, for a command that changes nothing but their states. It logs in only if it needs the cloud's
+    /// lock.
     pub async fn of_stores(
         first: &SealedStore,
         second: Option<&SealedStore>,
@@ -56,7 +57,7 @@ impl StateLock {
         let Some(mut remote) = RemoteLock::of(store, &self.local.claim) else { return Ok(()) };
         self.is_accounted_for = false;
         let taken = remote.take(cloud_lock).await;
-        // Half a lock is released like a whole one.
+        // Keep the lock even if taking it failed, so that any part that was taken is released.
         self.remote.push(remote);
         if taken? == remote::Strength::Advisory {
             (self.warn)(
@@ -68,7 +69,7 @@ impl StateLock {
         Ok(())
     }
 
-    /// Who has the lock in the store's bucket. This lock shows that it is no live run in this folder.
+    /// Finds who holds the lock in the store's bucket. As `self` is held, the holder is not a live run in this folder.
     pub async fn find_holder(
         &self,
         store: &SealedStore,
@@ -101,7 +102,7 @@ impl Drop for StateLock {
         for remote in self.remote.drain(..) {
             if let Err(problem) = crate::wait_for(remote.release()) {
                 self.is_accounted_for = false;
-                let hint = "the next run in this folder takes it over; anybody else needs `rke2w state unlock`";
+                let hint = "the next run in this folder takes the lock over; anybody else needs `rke2w state unlock`";
                 (self.warn)(problem.during("the lock may still be held").hint(hint));
             }
         }

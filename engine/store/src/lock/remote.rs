@@ -1,7 +1,7 @@
-//! The lock of a state in a bucket: an object beside it.
+//! The lock of a state in a bucket, which is an object beside the state.
 //!
-//! Where the bucket cannot create that exclusively, the cloud decides who may write it. Where
-//! neither can, the object alone is all there is.
+//! If the bucket cannot create an object exclusively, a lock in the cloud decides who may write the object. If the
+//! cloud has no lock either, the object is only an advisory lock.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -14,9 +14,9 @@ use super::{CloudLock, ConnectCloudLock};
 use crate::backend::Backend;
 use crate::{Bucket, SealedStore};
 
-/// Time for a rival's write to land on an advisory lock, so that most races are seen.
+/// How long to wait for a competing run's write to an advisory lock, so that most races are detected.
 const SETTLING: Duration = Duration::from_secs(1);
-/// A lock that is held may be free by the time it is read.
+/// Taking the lock is retried, as its holder may release it between a failed create and the read that follows.
 const TRIES: usize = 3;
 
 #[derive(PartialEq, Eq)]
@@ -29,11 +29,11 @@ pub(crate) struct RemoteLock {
     bucket: Arc<Bucket>,
     name: String,
     claim: Claim,
-    /// What the object may hold of this run's, and the cloud's lock.
+    /// The parts of the lock that this run may have taken, and must release.
     held: Holding,
 }
 
-/// The parts of a lock that somebody has.
+/// The parts of a lock that one run holds: the object in the bucket, and the lock in the cloud.
 #[derive(Default)]
 pub struct Holding {
     object: Option<Object>,
@@ -58,7 +58,7 @@ impl RemoteLock {
             return self.create_object(&line).map(|()| Strength::Exclusive);
         }
         let strength = self.ask_cloud(cloud_lock().await?, &line).await?;
-        // A colleague's login may have no lock in the cloud, so the object counts even beside one.
+        // A colleague's login may be unable to take the cloud's lock, so the object is checked and written too.
         self.refuse_rival()?;
         self.held.object = Some(self.object(line.clone().into()));
         self.bucket.write(&self.name, line.as_bytes())?;
@@ -85,7 +85,7 @@ impl RemoteLock {
     fn create_object(&mut self, line: &str) -> Result<(), Problem> {
         self.held.object = Some(self.object(line.into()));
         for _ in 0..TRIES {
-            // What is there and no rival's is a dead run's, or this one's after a reply that was lost.
+            // An existing object with this run's seat was left by a dead run, or by a create whose reply was lost.
             if self.bucket.create(&self.name, line.as_bytes())? {
                 return Ok(());
             } else if self.refuse_rival()?.is_some() {
@@ -112,7 +112,7 @@ impl RemoteLock {
         Err(contended())
     }
 
-    /// Returns the object's text, if there is one that this run may replace.
+    /// Fails if another run holds the lock object. Otherwise returns the text of an object that this run may replace.
     fn refuse_rival(&self) -> Result<Option<Vec<u8>>, Problem> {
         match self.bucket.read(&self.name)? {
             Some(text) if !self.claim.inherits(&text) => Err(locked_by(&text)),
@@ -120,7 +120,7 @@ impl RemoteLock {
         }
     }
 
-    /// Without the endpoint, of which colleagues may use different names.
+    /// The name leaves out the S3 endpoint, as colleagues may use different host names for it.
     fn name_in_cloud(&self) -> String {
         self.bucket.locate(&self.name)
     }
@@ -136,7 +136,7 @@ impl Holding {
         Claim::describe(in_cloud.or(self.object.as_ref().map(|object| &*object.text)).unwrap_or_default())
     }
 
-    /// A lock that has passed to somebody else meanwhile stays theirs.
+    /// Releases the lock, unless somebody else has taken it in the meantime.
     pub async fn release(self) -> Result<(), Problem> {
         let object = self.object.map_or(Ok(()), |Object { bucket, name, text }| match bucket.read(&name)? {
             Some(found) if found == text => bucket.remove(&name),

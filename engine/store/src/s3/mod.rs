@@ -28,9 +28,9 @@ pub struct Access<'a> {
     pub path_style: Option<bool>,
     pub trust: &'a Trust,
     pub key: &'a Credential,
-    /// Where `cluster.yaml` has these, for hints.
+    /// The section of `cluster.yaml` that has these settings, for hints.
     pub section: &'static str,
-    /// For how long a request that fails is tried again.
+    /// How long a failing request is retried.
     pub timeout: Duration,
 }
 
@@ -45,7 +45,7 @@ pub struct Object {
     pub written: Timestamp,
 }
 
-/// What came of a write that must not overwrite. A store may also ignore the condition.
+/// The result of a write that must not overwrite. An S3 service that ignores the condition always gives `Made`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Creation {
     Made,
@@ -57,11 +57,11 @@ impl Client {
     pub fn open(access: &Access) -> Result<Self, Problem> {
         let Access { endpoint, bucket, key, section, .. } = *access;
         let region = access.region.unwrap_or(DEFAULT_REGION);
-        // Both go into a header, and `object_store` panics at one that it cannot send.
+        // Both values go into a header, and `object_store` panics on an invalid header.
         for (name, text) in [("access_key", key.id.as_str()), ("region", region)] {
             if !text.chars().all(|c| c.is_ascii_graphic()) {
                 return Err(Problem::new(format!("`{section}.{name}` has a space or an unusual character in it"))
-                    .hint("copy it anew"));
+                    .hint("copy it again"));
             }
         }
         let is_in_host = access.path_style == Some(false);
@@ -75,7 +75,7 @@ impl Client {
         })?;
         let retry =
             RetryConfig { backoff: BackoffConfig::default(), max_retries: RETRIES, retry_timeout: access.timeout };
-        // With a key given, it asks neither the environment nor a metadata service for one.
+        // With an explicit key, `object_store` looks for none in the environment or at a metadata service.
         let store = AmazonS3Builder::new()
             .with_access_key_id(&key.id)
             .with_secret_access_key(key.secret.expose())
@@ -122,7 +122,7 @@ impl Client {
         }
     }
 
-    /// All objects right inside a folder, or an error: never some of them.
+    /// Lists all objects directly inside a folder. It fails rather than return a partial list.
     pub async fn list(&self, folder: &Path) -> Result<Vec<Object>, Problem> {
         let listing = tokio::time::timeout(LISTING_DEADLINE, self.store.list_with_delimiter(Some(folder))).await;
         let listing = listing.map_err(|_| {
@@ -130,7 +130,7 @@ impl Client {
                 .hint(format!("try again, or give the cluster a folder of its own with `{}.folder`", self.section))
         })?;
         let objects = listing.map_err(|error| self.explain(&error))?.objects;
-        // A console that makes a folder puts an empty object of its name there.
+        // A web console creates a folder as an empty object with the folder's name.
         let objects = objects.iter().filter(|object| object.location != *folder).map(|object| Object {
             name: object.location.filename().unwrap_or_default().to_owned(),
             size: object.size,
@@ -149,7 +149,7 @@ impl Client {
 }
 
 fn invalid(section: &str, error: impl std::error::Error) -> Problem {
-    Problem::new(error).during(format!("`{section}`")).hint("mend it in the cluster's file")
+    Problem::new(error).during(format!("`{section}`")).hint("fix it in the cluster's file")
 }
 
 fn refusal(error: &object_store::Error) -> Option<&Refusal> {

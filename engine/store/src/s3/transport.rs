@@ -1,4 +1,4 @@
-//! Carries `object_store`'s requests with rke2w's own TLS, proxies and limits.
+//! Sends `object_store`'s requests with rke2w's own TLS settings, proxies and limits.
 
 use async_trait::async_trait;
 use http_body_util::{BodyExt, Limited};
@@ -18,12 +18,12 @@ const LONGEST_CODE: usize = 64;
 #[derive(Debug, Clone)]
 pub struct Transport(Client);
 
-/// An answer that is a failure.
+/// An error response from the S3 service.
 #[derive(Debug, thiserror::Error)]
 #[error("it answered {status}{}", code.as_ref().map(|code| format!(" ({code})")).unwrap_or_default())]
 pub struct Refusal {
     status: StatusCode,
-    /// S3's name for it. The rest of the body may quote the request's signature.
+    /// S3's error code. The rest of the body is dropped, as it may quote the request's signature.
     code: Option<String>,
 }
 
@@ -42,7 +42,7 @@ impl HttpConnector for Transport {
     }
 }
 
-/// `object_store` tries again after an error of the kind `Request`, and every request of ours can run twice.
+/// `object_store` retries errors of the kind `Request`. That is safe, as all of rke2w's S3 requests are idempotent.
 #[async_trait]
 impl HttpService for Transport {
     async fn call(&self, request: HttpRequest) -> Result<HttpResponse, HttpError> {
@@ -55,7 +55,7 @@ impl HttpService for Transport {
         let body = Limited::new(reqwest::Body::from(response), LARGEST_REPLY).collect().await;
         let body = body.map_err(|error| HttpError::new_boxed(HttpErrorKind::Request, error))?.to_bytes();
         if let Some(refusal) = Refusal::of(status, &body) {
-            let kind = if refusal.is_passing() { HttpErrorKind::Request } else { HttpErrorKind::Unknown };
+            let kind = if refusal.is_transient() { HttpErrorKind::Request } else { HttpErrorKind::Unknown };
             return Err(HttpError::new(kind, refusal));
         }
         let mut response = HttpResponse::new(body.into());
@@ -65,7 +65,8 @@ impl HttpService for Transport {
 }
 
 impl Refusal {
-    /// `object_store` would take any 404 for a missing object, and so a mistyped bucket for one with no state.
+    /// Returns `None` for a response that `object_store` should handle. It would take any 404 for a missing object, so
+    /// a mistyped bucket would look like a bucket with no state.
     fn of(status: StatusCode, body: &[u8]) -> Option<Self> {
         if status.is_success() {
             return None;
@@ -82,14 +83,14 @@ impl Refusal {
         self.status == StatusCode::NOT_IMPLEMENTED || self.code.as_deref() == Some("NotImplemented")
     }
 
-    /// A conflict is between two conditional writes that are both under way.
-    fn is_passing(&self) -> bool {
+    /// Whether a retry may succeed. A 409 means that two conditional writes were in progress at once.
+    fn is_transient(&self) -> bool {
         matches!(self.status.as_u16(), 408 | 409 | 429 | 500 | 502..=504)
     }
 
     pub fn hint(&self, section: &str) -> String {
         match self.status.as_u16() {
-            _ if self.is_passing() => "run the same command again later".into(),
+            _ if self.is_transient() => "run the same command again later".into(),
             401 | 403 => "check that the key may read, write, delete and list there, and this computer's clock".into(),
             413 | 507 => "make room in the bucket, and run the same command again".into(),
             _ => format!(
