@@ -4,7 +4,7 @@ use std::io;
 
 use rke2w_core::node::NodeFile;
 
-/// A tar whose members are numbered, with an `index` that says where each goes.
+/// Builds a tar with numbered entries, and an `index` entry that gives each one's mode, owner and path.
 pub fn pack(files: &[NodeFile]) -> io::Result<Vec<u8>> {
     let mut archive = tar::Builder::new(Vec::new());
     let mut index = String::new();
@@ -20,7 +20,7 @@ pub fn pack(files: &[NodeFile]) -> io::Result<Vec<u8>> {
     archive.into_inner()
 }
 
-/// Whether the node would report the file under this very text.
+/// Whether the path is absolute and normalized, so that the node reports the file under exactly this path.
 fn is_plain_path(path: &str) -> bool {
     path.strip_prefix('/').is_some_and(|rest| rest.split('/').all(|part| !matches!(part, "" | "." | "..")))
         && !path.contains(|c: char| c.is_control() || c == '\\')

@@ -1,4 +1,4 @@
-//! The user's own bastion, which takes the user's own key.
+//! The user's own bastion, where rke2w logs in with the user's key.
 
 use std::net::SocketAddr;
 use std::path::PathBuf;
@@ -14,7 +14,7 @@ use russh::keys::{PrivateKeyWithHashAlg, decode_secret_key, known_hosts};
 /// Where the user's own keys are.
 #[derive(Debug, Clone, Default)]
 pub struct UserKeys {
-    /// A private key, which is used instead of the agent's.
+    /// A private key file, which is used instead of ssh-agent.
     pub identity: Option<PathBuf>,
     /// The socket of ssh-agent.
     pub agent: Option<PathBuf>,
@@ -22,7 +22,7 @@ pub struct UserKeys {
 }
 
 impl UserKeys {
-    /// The bastion's addresses, and how to tell that it is the bastion that answers.
+    /// The bastion's addresses, and the login with the host keys that authenticate it.
     pub(super) async fn locate(&self, bastion: &UsersBastion) -> Result<(Vec<SocketAddr>, Login), NodeError> {
         let UsersBastion { host, port, user, host_keys } = bastion;
         let known = || {

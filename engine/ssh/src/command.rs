@@ -9,23 +9,23 @@ use rke2w_core::secret::mask;
 use russh::client::Msg;
 use russh::{Channel, ChannelMsg, ChannelReadHalf};
 
-/// sudo logs its command line, so the script comes on standard input, up to a NUL, before its data.
+/// sudo logs its command line, so the script is sent on standard input. A NUL separates the script from its input.
 const LOADER: &str = r#"export LC_ALL=C; IFS= read -rd "" script && eval "$script""#;
 
 const TIMEOUT: Duration = Duration::from_secs(60);
 
-/// A thousand nodes take less than 100 KiB to list.
+/// The limit on a script's output. Listing a thousand nodes takes less than 100 KiB.
 pub const LARGEST_OUTPUT: usize = 4 << 20;
 
-/// How many lines of a failed script's complaints are passed on.
+/// How many of the last lines of a failed script's stderr an error quotes.
 const QUOTED_LINES: usize = 20;
 
-/// `EX_TEMPFAIL`, from a script that sees the machine go down, and the ends by SIGHUP and SIGTERM.
+/// The exit statuses of a machine that is shutting down: `EX_TEMPFAIL` from a script that notices, SIGHUP and SIGTERM.
 const INTERRUPTED: [u32; 3] = [75, 129, 143];
 
-/// Its input may hold secrets, so it has no `Debug`.
+/// A script with its arguments and input. The input may hold secrets, so this type has no `Debug`.
 pub struct Command {
-    /// Completes "could not".
+    /// What the command does, worded to follow "could not" in an error.
     action: &'static str,
     script: String,
     arguments: Vec<String>,
@@ -45,7 +45,7 @@ impl Command {
         Self { action, script: script.to_owned(), arguments: Vec::new(), input: Vec::new(), timeout: TIMEOUT }
     }
 
-    /// Never a secret: every user of the node can read a command line.
+    /// Adds an argument. It must not be a secret, as every user of the node can read a command line.
     pub fn argument(mut self, argument: impl Display) -> Self {
         self.arguments.push(argument.to_string());
         self
@@ -69,7 +69,7 @@ impl Command {
         NodeError::Failed { action: self.action, output: lines[lines.len().saturating_sub(QUOTED_LINES)..].join("\n") }
     }
 
-    /// Returns standard output, which no error quotes, as it may be a secret.
+    /// Runs the script and returns its standard output. Errors never quote that output, as it may be a secret.
     pub async fn run(&self, channel: Channel<Msg>, address: SocketAddr) -> Result<String, NodeError> {
         let words = ["sudo", "-n", "bash", "-c", LOADER, "rke2w"];
         let line = shlex::try_join(words.into_iter().chain(self.arguments.iter().map(String::as_str)))
@@ -81,7 +81,8 @@ impl Command {
             writer.data_bytes([self.script.as_bytes(), b"\0", &self.input].concat()).await?;
             writer.eof().await
         };
-        // A script that fails early stops reading, so its answer decides, however far the sending came.
+        // A script that fails early stops reading its input, so its exit status counts even if sending has not
+        // finished.
         let exchange = async {
             tokio::select! {
                 outcome = self.collect(&mut reader) => outcome,

@@ -1,4 +1,4 @@
-//! One SSH connection, direct or through another, to a machine that has proved who it is.
+//! One SSH connection, direct or through a jump host, to a machine whose host key has been verified.
 
 use std::fmt::Display;
 use std::net::SocketAddr;
@@ -15,32 +15,32 @@ use tokio::net::TcpStream;
 
 use crate::UserKeys;
 
-/// For each of reaching a port, logging in and opening a channel.
+/// The timeout for each of these steps: connecting to the port, logging in, and opening a channel.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 
-/// A connection ends when it misses three in a row.
+/// A connection is closed after three unanswered keepalives in a row.
 const KEEPALIVE_INTERVAL: Duration = Duration::from_secs(5);
 
-/// Ends a handshake that was given up, as keepalives only begin after the login.
+/// Closes an abandoned handshake, as keepalives begin only after the login.
 const INACTIVITY_TIMEOUT: Duration = Duration::from_secs(30);
 
-/// An agent may ask for a touch or a confirmation.
+/// ssh-agent may wait for the user to touch a security key or to confirm.
 const AGENT_TIMEOUT: Duration = Duration::from_secs(25);
 
 /// Makes connections.
 pub struct Dialer {
-    /// With none, the user's own keys log in everywhere.
+    /// rke2w's own key. If it is `None`, every login uses the user's keys.
     key: Option<Arc<PrivateKey>>,
     user_keys: UserKeys,
 }
 
-/// It closes when the last holder lets go.
+/// A connection, which closes when its last reference is dropped.
 pub struct Connection {
     handle: Handle<HostKeyCheck>,
     address: SocketAddr,
     user: String,
     host_key: ssh_key::PublicKey,
-    /// Kept open for as long as this one runs through it.
+    /// The connection to the jump host, kept open for as long as this connection runs through it.
     jump: Option<Arc<Connection>>,
 }
 
@@ -57,7 +57,7 @@ impl Dialer {
         Self { key: None, user_keys }
     }
 
-    /// The key that a machine shows. The handshake ends there.
+    /// Returns the host key that a machine presents, without logging in.
     pub async fn host_key(address: SocketAddr, jump: Option<&Arc<Connection>>) -> Result<PublicKey, NodeError> {
         let (key, _) = match jump {
             Some(jump) => in_time(address, shake_hands(jump.tunnel(address).await?, address, &[])).await??,
@@ -131,7 +131,7 @@ async fn connect(address: SocketAddr) -> Result<TcpStream, NodeError> {
     stream.and_then(|stream| stream.set_nodelay(true).map(|()| stream)).map_err(|error| unreachable(address, error))
 }
 
-/// Has the machine prove that it is one of `logins`. Nobody is logged in yet.
+/// Completes a handshake with a machine that has the host key of one of `logins`. It does not log in.
 async fn greet(
     stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
     address: SocketAddr,
@@ -146,7 +146,8 @@ async fn greet(
     Ok(Connection { handle, address, user, host_key, jump: None })
 }
 
-/// The key that the machine shows, and a handshake that has failed unless that is one of `logins`'.
+/// Returns the host key that the machine presents, and the handshake's result. The handshake fails unless the key
+/// belongs to one of `logins`.
 async fn shake_hands(
     stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
     address: SocketAddr,
@@ -157,7 +158,7 @@ async fn shake_hands(
         inactivity_timeout: Some(INACTIVITY_TIMEOUT),
         ..client::Config::default()
     };
-    // A machine with several host keys must show one of a type that is known of it.
+    // Prefer the known keys' algorithms, so that a machine with several host keys presents one that can be verified.
     let known = || logins.iter().flat_map(|login| &login.host_keys).map(|key| key.algorithm());
     let is_known = |it: &ssh_key::Algorithm| known().any(|key| key == *it || (key.is_rsa() && it.clone().is_rsa()));
     config.preferred.key.to_mut().sort_by_key(|algorithm| !is_known(algorithm));
@@ -187,7 +188,7 @@ impl Connection {
     }
 
     async fn tunnel(self: &Arc<Self>, to: SocketAddr) -> Result<ChannelStream<Msg>, NodeError> {
-        // In a task, so that a tunnel which opens after we gave up is closed. Left open, it would
+        // Open the tunnel in a task, so that one which opens after the timeout is still closed. Left open, it would
         // count against the node's limit on unfinished handshakes.
         let this = Arc::clone(self);
         let opening = tokio::spawn(async move {

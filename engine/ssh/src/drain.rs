@@ -1,4 +1,4 @@
-//! Says what keeps a drain from ending. kubectl names no budget, so they are matched here.
+//! Explains what blocks a drain. kubectl does not name the PodDisruptionBudgets, so they are matched to pods here.
 
 use std::collections::BTreeMap;
 
@@ -9,7 +9,7 @@ const NAMED_PODS: usize = 10;
 
 type Labels = BTreeMap<String, String>;
 
-/// The fields of this and of [`Budget`] are in the order of `scripts/tasks/drain.sh`.
+/// The fields of `Pod` and [`Budget`] are in the order in which `scripts/tasks/drain.sh` prints them.
 #[derive(Deserialize)]
 pub struct Pod {
     namespace: String,
@@ -23,7 +23,7 @@ pub struct Pod {
 pub struct Budget {
     namespace: String,
     name: String,
-    /// With none it selects no pod, and with an empty one all.
+    /// A budget with no selector selects no pod, and one with an empty selector selects all pods.
     selector: Vec<Selector>,
 }
 
@@ -37,20 +37,20 @@ struct Selector {
 #[derive(Deserialize)]
 struct Requirement {
     key: String,
-    operator: Engine,
+    operator: Operator,
     #[serde(default)]
     values: Vec<String>,
 }
 
 #[derive(Deserialize)]
-enum Engine {
+enum Operator {
     In,
     NotIn,
     Exists,
     DoesNotExist,
 }
 
-/// `None` if no pod is in the way.
+/// Lists the pods that still block the drain, or returns `None` if there are none.
 pub fn obstacles(pods: &[Pod], budgets: &[Budget]) -> Option<String> {
     // A static pod's owner is its Node.
     let stays = |pod: &&Pod| pod.owner_kinds.split(' ').any(|kind| matches!(kind, "DaemonSet" | "Node"));
@@ -76,10 +76,10 @@ impl Budget {
     fn covers(&self, pod: &Pod) -> bool {
         let label = |key: &String| pod.labels.first().and_then(|labels| labels.get(key));
         let holds = |Requirement { key, operator, values }: &Requirement| match operator {
-            Engine::In => label(key).is_some_and(|value| values.contains(value)),
-            Engine::NotIn => label(key).is_none_or(|value| !values.contains(value)),
-            Engine::Exists => label(key).is_some(),
-            Engine::DoesNotExist => label(key).is_none(),
+            Operator::In => label(key).is_some_and(|value| values.contains(value)),
+            Operator::NotIn => label(key).is_none_or(|value| !values.contains(value)),
+            Operator::Exists => label(key).is_some(),
+            Operator::DoesNotExist => label(key).is_none(),
         };
         self.namespace == pod.namespace
             && self.selector.iter().any(|selector| {

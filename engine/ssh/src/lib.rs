@@ -32,14 +32,15 @@ use self::command::Command;
 use self::connection::Dialer;
 use self::pool::Pool;
 
-/// sshd starts to drop connections at 10 unfinished handshakes (`MaxStartups`). The pool makes one
-/// at a time to each address, so only firewall trials, which each make their own, can pile up.
+/// sshd starts to drop connections at 10 unfinished handshakes (`MaxStartups`). The pool makes one handshake at a time
+/// to each address, so only firewall trials can pile up: each opens its own connection.
 const CONCURRENT_TRIALS: usize = 6;
 
-/// A server may be reloading sshd just then. Both tries fit in the minute that the node waits.
+/// The first confirmation may fail because a server is reloading sshd. Both tries fit in the minute after which the
+/// node reverts its firewall.
 const PAUSE_BEFORE_SECOND_CONFIRMATION: Duration = Duration::from_secs(1);
 
-/// Megabytes of manifests may have to cross a slow line.
+/// A push may send megabytes of manifests over a slow link.
 const PUSH_TIMEOUT: Duration = Duration::from_secs(300);
 
 pub struct Ssh {
@@ -63,7 +64,7 @@ impl Ssh {
     }
 
     async fn try_firewall(&self, node: &Target) -> Result<(), NodeError> {
-        // Before taking a turn, so that dead nodes do not use up the turns.
+        // Connect before taking a permit, so that unreachable nodes do not hold the permits.
         self.pool.connect(node).await?;
         let _turn = self.trials.acquire().await;
         self.tell(node, firewall("try")).await?;
@@ -76,7 +77,7 @@ impl Ssh {
         match fresh {
             Ok(connection) => firewall("confirm").run(connection.open_session().await?, node.address).await.map(drop),
             Err(error) => {
-                // The old connection usually survives, and saves the wait for the node's timer.
+                // The old connection usually survives, so revert through it instead of waiting for the node's timer.
                 if let Err(error) = self.tell(node, firewall("revert")).await {
                     tracing::debug!(node = %node.name, %error, "leaving the firewall to the node's timer");
                 }
@@ -86,7 +87,8 @@ impl Ssh {
     }
 }
 
-/// The script comes with the first boot, as the node needs it then and for its timer.
+/// Runs the node's own firewall script. It is installed at the first boot, as the node needs it then and for its revert
+/// timer.
 fn firewall(verb: &str) -> Command {
     Command::new("load the firewall rules", r#"/usr/local/lib/rke2w/firewall "$1""#).argument(verb)
 }
@@ -120,7 +122,7 @@ impl Nodes for Ssh {
         self.pool.expect_key(&node.login, offered);
         let command = Command::new("switch to the new host key", include_str!("scripts/switch-host-key.sh"));
         self.tell(node, command.argument(offered)).await?;
-        // So that the next operation sees the new key.
+        // Drop the connection, so that the next operation verifies the new key.
         self.pool.forget(node);
         Ok(())
     }

@@ -14,19 +14,19 @@ use crate::connection::{Connection, Dialer};
 
 /// Each tunnel takes one of the 1,024 file descriptors that the jump host's sshd usually has.
 const MOST_CONNECTIONS: usize = 512;
-/// Commands that need a new connection, which comes on top of those. One that has its connection
-/// never waits for machines that are still booting.
+/// How many commands that need a new connection may run at once, on top of `MOST_CONNECTIONS`. A command that has a
+/// connection skips this limit, so it never waits for machines that are still booting.
 const MOST_NEWCOMERS: usize = 384;
 /// sshd takes 10 sessions on a connection (`MaxSessions`), and may still count one that has just ended.
 pub const MOST_COMMANDS_ON_A_NODE: usize = 8;
 
 pub struct Pool {
     dialer: Dialer,
-    /// Each has a lock of its own, so a machine gets one handshake at a time and holds up no other.
+    /// Each slot has its own lock, so a machine gets one handshake at a time and does not delay other machines.
     slots: Mutex<HashMap<Route, Arc<tokio::sync::Mutex<Slot>>>>,
     newcomers: Semaphore,
     commands_by_node: Mutex<HashMap<Route, Arc<Semaphore>>>,
-    /// Host keys that nodes were told to give up, each with the key that follows it.
+    /// Host keys that nodes were told to replace, each with its replacement.
     successors: Mutex<Vec<(PublicKey, PublicKey)>>,
 }
 
@@ -46,7 +46,7 @@ impl Route {
 #[derive(Default)]
 struct Slot {
     connection: Option<Arc<Connection>>,
-    /// When a handshake last went unanswered. It also answers those who were queuing behind it.
+    /// When a handshake last went unanswered, and its error. Callers that were queued behind it get the same error.
     silence: Option<(Instant, NodeError)>,
 }
 
@@ -65,7 +65,7 @@ impl Pool {
     pub async fn run(&self, node: &Target, command: &Command) -> Result<String, NodeError> {
         let _turn = if self.is_connected(node) { None } else { self.newcomers.acquire().await.ok() };
         let mut lease = self.connect(node).await?;
-        // After connecting, so that all who wait for a silent node hear of it at once.
+        // Queue after connecting, so that all commands for an unreachable node fail together.
         let queue = self.queue_of(node);
         let _turn_on_node = queue.acquire().await;
         let mut channel = lease.connection.open_session().await;
@@ -75,7 +75,7 @@ impl Pool {
             channel = lease.connection.open_session().await;
         }
         let outcome = async { command.run(channel?, node.address).await }.await;
-        // A command that was given up leaves its channel open, which only ends with the connection.
+        // An abandoned command leaves its channel open, and only closing the connection ends that channel.
         outcome.inspect_err(|_| self.forget(node))
     }
 
@@ -95,7 +95,7 @@ impl Pool {
         self.reuse_or(Route::to(node), Some(logins), dial).await
     }
 
-    /// A connection that shares nothing with the pool's, not even the way to the jump host.
+    /// Opens a connection outside the pool, with its own connection to the jump host.
     pub async fn connect_apart(&self, node: &Target) -> Result<Connection, NodeError> {
         let jump = match &node.jump {
             Some(jump) => Some(Arc::new(self.dial_jump(jump).await?)),
@@ -111,13 +111,13 @@ impl Pool {
         }
     }
 
-    /// Notes that a machine is about to switch keys. It may be the jump host of operations that
-    /// began before its new key was known.
+    /// Records that a machine is about to switch host keys. The machine may be the jump host of operations that began
+    /// before its new key was known.
     pub fn expect_key(&self, login: &Login, next: &PublicKey) {
         lock(&self.successors).extend(login.host_keys.iter().map(|old| (old.clone(), next.clone())));
     }
 
-    /// Operations that are using the connection finish first.
+    /// Removes a node's connection from the pool. It stays open until the operations that are using it finish.
     pub fn forget(&self, node: &Target) {
         lock(&self.slots).remove(&Route::to(node));
     }
@@ -151,7 +151,8 @@ impl Pool {
         logins
     }
 
-    /// With `logins`, an open connection serves only if it is to one of them.
+    /// Reuses the route's open connection, or dials. With `logins`, a connection is reused only if it matches one of
+    /// them.
     async fn reuse_or(
         &self,
         route: Route,
@@ -190,12 +191,13 @@ impl Pool {
     fn slot(&self, route: Route) -> Arc<tokio::sync::Mutex<Slot>> {
         let mut slots = lock(&self.slots);
         if slots.len() >= MOST_CONNECTIONS && !slots.contains_key(&route) {
-            // The jump host's is in use for as long as any other runs through it.
+            // The jump host's connection is in use for as long as another connection runs through it.
             let is_in_use = |slot: &Slot| slot.connection.as_ref().is_some_and(|it| Arc::strong_count(it) > 1);
             let is_idle = |slot: &Arc<tokio::sync::Mutex<Slot>>| {
                 Arc::strong_count(slot) == 1 && slot.try_lock().is_ok_and(|slot| !is_in_use(&slot))
             };
-            // All are judged before any goes, as the last tunnel's end would leave the jump host idle.
+            // Find all idle slots before removing any, or closing the last tunnel would make the jump host look idle
+            // too.
             let idle = slots.iter().filter(|(_, slot)| is_idle(slot)).map(|(route, _)| *route).collect::<Vec<_>>();
             idle.iter().for_each(|route| _ = slots.remove(route));
         }

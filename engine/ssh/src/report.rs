@@ -1,5 +1,5 @@
-//! Reads what the scripts print: a fact a line, named by its first word. Other lines, such as a
-//! login shell's greeting, are passed over. A fact that makes no sense gives `None`.
+//! Parses what the scripts print: one fact on each line, named by the line's first word. Other lines, such as a login
+//! shell's greeting, are ignored. A malformed fact gives `None`.
 
 use std::collections::BTreeMap;
 
@@ -16,7 +16,7 @@ use crate::drain;
 
 const UNINITIALIZED: &str = "node.cloudprovider.kubernetes.io/uninitialized";
 
-/// In the order of `scripts/inspect-cluster.sh`, which puts what may be missing in a list.
+/// The fields are in the order of `scripts/inspect-cluster.sh`, which wraps optional objects in a list.
 #[derive(Deserialize)]
 struct NodeRow {
     name: String,
@@ -56,7 +56,7 @@ pub fn node(output: &str) -> Option<NodeFacts> {
     })
 }
 
-/// The inner `None` says that the API did not answer.
+/// The inner `None` means that the Kubernetes API did not answer.
 pub fn cluster(output: &str) -> Option<Option<ClusterFacts>> {
     if fact(output, "api").is_none() {
         return Some(None);
@@ -85,7 +85,8 @@ pub fn survey(output: &str) -> Option<Survey> {
         let name = job.strip_prefix("helm-install-")?.to_owned();
         let own = || workloads.iter().filter(|(release, ..)| *release == name);
         let wanted_pods = own().flat_map(|(_, wanted, _)| wanted).copied().fold(0, u32::saturating_add);
-        // A rollout has more for a while, which makes up for no other workload's lack.
+        // Cap each workload's count, so that the surplus pods of one rollout cannot hide another workload's missing
+        // pods.
         let available_pods =
             own().flat_map(|(_, wanted, available)| wanted.min(available)).copied().fold(0, u32::saturating_add);
         Some(Addon { name, is_installed: complete == "True", wanted_pods, available_pods })
@@ -154,12 +155,12 @@ fn time(seconds: &str) -> Option<Timestamp> {
     Timestamp::from_second(seconds.parse().ok()?).ok()
 }
 
-/// The facts of one name that are JSON.
+/// Parses every fact of this name as JSON.
 fn rows<T: DeserializeOwned>(output: &str, name: &str) -> Option<Vec<T>> {
     facts(output, name).map(|text| serde_json::from_str(text).ok()).collect()
 }
 
-/// From a line of `sha256sum`.
+/// Parses the digest at the start of a line of `sha256sum`.
 fn digest(text: &str) -> Option<Digest> {
     let (hex, _) = first_word(text);
     (hex.len() == 64 && hex.bytes().all(|byte| byte.is_ascii_hexdigit())).then(|| Digest(hex.to_owned()))

@@ -1,4 +1,4 @@
-//! A person's own shell or command on a node. Bytes pass unchanged, and it has no deadline.
+//! The user's own shell or command on a node, for `rke2w ssh`. Bytes pass unchanged, and there is no timeout.
 
 use std::io::{self, Write};
 use std::net::SocketAddr;
@@ -19,13 +19,13 @@ pub struct Session {
 
 /// What to run.
 pub struct Program {
-    /// For the user's shell on the node. With none, that shell itself.
+    /// The command for the user's shell on the node. `None` starts a login shell.
     pub command: Option<String>,
     pub terminal: Option<Terminal>,
 }
 
 pub struct Terminal {
-    /// As in `TERM`.
+    /// The terminal's type, as in `TERM`.
     pub kind: String,
     pub size: Size,
 }
@@ -59,7 +59,7 @@ impl Session {
         stderr: impl Write,
     ) -> Result<u8, NodeError> {
         let (reader, writer) = self.channel.split();
-        // A program need not read its input, so its end decides, however far the sending came.
+        // A program need not read its input, so its exit ends the session even if sending has not finished.
         let status = tokio::select! {
             status = receive(reader, stdout, stderr) => status?,
             never = async { let _ = send(&writer, program, input).await; std::future::pending().await } => never,
@@ -117,7 +117,7 @@ async fn receive(
         };
         match stream.write_all(&data).and_then(|()| stream.flush()) {
             Ok(()) => {}
-            // A reader that has had enough, such as `head`, ends the program as it would a local one.
+            // A reader that closes the pipe early, such as `head`, ends the program as it would end a local one.
             Err(error) if error.kind() == io::ErrorKind::BrokenPipe => return Ok(Some(killed_by(&Sig::PIPE))),
             Err(error) => return Err(NodeError::Failed { action: "write the output", output: error.to_string() }),
         }
@@ -125,7 +125,7 @@ async fn receive(
     Ok(status)
 }
 
-/// 128 and the signal's number on Linux.
+/// The exit status that a shell gives for a signal: 128 plus the signal's number on Linux.
 fn killed_by(signal: &Sig) -> u8 {
     128 + match signal {
         Sig::HUP => 1,

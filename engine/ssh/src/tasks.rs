@@ -15,7 +15,7 @@ macro_rules! script {
     };
 }
 
-/// What a script may source. A node has none of them, so they travel inside it.
+/// The libraries that a script may source. They are not installed on nodes, so they are inlined into the script.
 const LIBRARIES: [(&str, &str); 3] = [
     (". prelude.sh\n", include_str!("scripts/tasks/prelude.sh")),
     (". detach.sh\n", include_str!("scripts/tasks/detach.sh")),
@@ -33,13 +33,13 @@ macro_rules! operation_scripts {
 
 const OF_OPERATIONS: &[(&str, &str)] = operation_scripts!["defragment", "renew-certificates", "rotate-encryption-key"];
 
-/// A script that is missing from the list fails on the node, and says so.
+/// The text of an operation's script. If `OF_OPERATIONS` lacks it, the result is a script that fails and says so.
 fn text_of(script: &Script) -> String {
     let text = OF_OPERATIONS.iter().find(|(name, _)| *name == script.name).map(|(_, text)| with_libraries(text));
     text.unwrap_or_else(|| format!("echo 'this rke2w has no script {}' >&2; exit 1", script.name))
 }
 
-/// For the node called `own_name`.
+/// The command that performs `task` on the node called `own_name`.
 pub fn command(task: &Task, own_name: &str) -> Command {
     match task {
         Task::Download(version) => {
@@ -84,13 +84,13 @@ pub fn command(task: &Task, own_name: &str) -> Command {
     }
 }
 
-/// It is no task, but it shares their libraries.
+/// The survey is not a task, but it uses the tasks' libraries.
 pub fn survey(vip: Option<Ipv4Addr>) -> Command {
     Command::new("survey the server", script!("survey")).arguments(vip)
 }
 
 fn reset(idempotency_key: &str, token: &Secret, from: Option<&SnapshotSource>) -> Command {
-    // JSON is YAML.
+    // RKE2 reads this as a YAML file, and JSON is valid YAML.
     let mut secrets = json!({ "token": token });
     if let Some(SnapshotSource::Bucket { key: Some(key), .. }) = from {
         secrets["etcd-s3-access-key"] = json!(key.id);
@@ -106,7 +106,7 @@ fn reset(idempotency_key: &str, token: &Secret, from: Option<&SnapshotSource>) -
     command.input(secrets.to_string().into())
 }
 
-/// What gets a new value is overwritten, so that a Node is never without it.
+/// A label or taint with a new value is overwritten instead of removed first, so that the Node is never without it.
 fn relabel(Relabelling { node, set_labels, remove_labels, set_taints, remove_taints }: &Relabelling) -> Command {
     let overwritten = set_taints.iter().map(|taint| without_value(taint)).collect_vec();
     let taints_to_go = remove_taints.iter().map(|taint| without_value(taint)).filter(|it| !overwritten.contains(it));
@@ -120,7 +120,7 @@ fn relabel(Relabelling { node, set_labels, remove_labels, set_taints, remove_tai
         .arguments(set_labels.iter().map(|(key, value)| format!("{key}={value}")))
 }
 
-/// A Node has one taint for each `key:Effect`.
+/// Reduces a taint to `key:Effect`, which identifies it on a Node.
 fn without_value(taint: &str) -> String {
     match (taint.split_once('='), taint.rsplit_once(':')) {
         (Some((key, _)), Some((_, effect))) => format!("{key}:{effect}"),

@@ -1,5 +1,5 @@
 #!/bin/bash
-# Prints what the engine knows about a node, a fact a line, and changes nothing but a cache of its own.
+# Prints the facts about a node, one on each line, and changes nothing but its own cache.
 # It runs every few seconds, so it starts few processes.
 set -euo pipefail
 
@@ -10,11 +10,11 @@ rejections='Node password rejected|duplicate node name found|critical configurat
 rejections+='|token CA hash does not match|newer than datastore|encrypted with different token|failed to normalize (server )?token'
 rejections+='|(level=fatal|Waiting to retrieve).*not authorized|level=fatal.*401 Unauthorized'
 
-# In this order, so that whatever ends while we look has left its traces for the later ones.
+# The units are queried in the order in which they run, so one that ends meanwhile shows in the later units' status.
 units=(rke2-server rke2-agent)
 [[ -e $state/prepared ]] || units=(cloud-init-main cloud-final rke2w-prepare "${units[@]}")
 
-# systemd is away only while the machine goes down, and 75 says "ask again".
+# systemctl fails only while the machine shuts down. Status 75 tells the engine to ask again.
 shown=$(systemctl show --property Id,ActiveState,Job,NRestarts "${units[@]}") || exit 75
 declare -A property status restarts
 while IFS='=' read -r key value; do
@@ -102,7 +102,7 @@ for path in "$state"/marks/*; do
   [[ -e /run/rke2w/pending/${path##*/} ]] || echo "mark ${path##*/}"
 done
 
-# Each takes a run of openssl, so they are read again only when one has changed.
+# Each certificate takes a run of openssl, so the earliest expiry is cached until one of them changes.
 certificates=("$data"/server/tls/{,etcd/,kube-controller-manager/,kube-scheduler/}*.crt "$data"/agent/*.crt)
 if ((${#certificates[@]} > 0)) && versions=$(stat --printf '%i:%.Z,' "${certificates[@]}" 2>/dev/null); then
   cache=/run/rke2w/certificates cached='' first=''
@@ -111,14 +111,14 @@ if ((${#certificates[@]} > 0)) && versions=$(stat --printf '%i:%.Z,' "${certific
     first=$(for path in "${certificates[@]}"; do openssl x509 -noout -enddate -in "$path" 2>/dev/null || true; done |
       cut --delimiter = --fields 2 | date --file - +%s | sort --numeric-sort)
     first=${first%%$'\n'*}
-    # A full /run must not hide the node.
+    # A full /run must not make the inspection fail.
     { mkdir -p "${cache%/*}" && echo "$versions $first" >"$cache"; } 2>/dev/null || true
   fi
   [[ -z $first ]] || echo "certificates-expire $first"
 fi
 
 if [[ -d $data/server/db ]]; then
-  # A full database has not lost its quorum.
+  # Ignore the NOSPACE alarm, as an etcd with a full database still has quorum.
   health=$(curl --silent --noproxy '*' --max-time 3 'http://127.0.0.1:2381/health?exclude=NOSPACE') || true
   [[ ! $health =~ \"health\":\ *\"true\" ]] || echo 'etcd-healthy'
 fi

@@ -1,5 +1,5 @@
 #!/bin/bash
-# Makes the next host key, unless one is waiting, and prints its public half.
+# Generates the node's next host key, unless it exists already, and prints its public key.
 set -euo pipefail
 
 next=/etc/ssh/rke2w_next_host_key
@@ -10,7 +10,7 @@ if [[ ! -e $next ]]; then
   rm "$next.new.pub"
   sync "$next.new"
   mv "$next.new" "$next"
-  # The engine is about to save this key as the node's.
+  # The key must be on disk before the engine records it in the state.
   sync /etc/ssh
 fi
 echo "key $(ssh-keygen -y -f "$next")"

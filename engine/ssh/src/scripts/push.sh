@@ -1,6 +1,7 @@
 #!/bin/bash
-# Installs the files in the tar on standard input. Its member `index` has a line for each of the
-# others: MEMBER MODE OWNER PATH. usage: push [--needs-restart]
+# Installs the files in the tar on standard input. The tar's entry `index` has a line for each other entry: ENTRY MODE
+# OWNER PATH.
+# usage: push [--needs-restart]
 set -euo pipefail
 
 pushed=/var/lib/rke2w/pushed
@@ -13,7 +14,7 @@ make_parents() {
   elif [[ $owner != root ]]; then
     (umask 077 && setpriv --reuid "$owner" --regid "$(id -g "$owner")" --clear-groups mkdir -p "$folder")
   elif [[ $folder/ == /var/lib/rancher/rke2/server/* ]]; then
-    # As RKE2 would make it.
+    # Use the modes that RKE2 would give these folders.
     mkdir -p /var/lib/rancher/rke2
     (umask 077 && mkdir -p "$folder")
   else
@@ -23,7 +24,7 @@ make_parents() {
 
 umask 022
 mkdir -p /run/rke2w "${pushed%/*}"
-# In memory, and root's alone. Nothing is installed until all has arrived.
+# The work folder is in memory, and only root can read it. Nothing is installed until the whole tar has arrived.
 work=$(mktemp --directory /run/rke2w/push.XXXXXX)
 trap 'rm -rf "$work"' EXIT
 tar --extract --touch --file - --directory "$work"
@@ -37,8 +38,8 @@ cut --delimiter ' ' --fields 4- "$work/index" | sort --unique - "$pushed" >"$pus
 sync "$pushed.new"
 mv -f "$pushed.new" "$pushed"
 
-# RKE2 writes the registries' passwords to a world-readable file in this folder, and closes the folder
-# only if it makes it itself. Every push closes it, however it came to exist.
+# RKE2 writes the registries' passwords to a world-readable file in this folder, and restricts the folder's mode only if
+# it creates the folder itself. So every push restricts it.
 if [[ -d $agent_folder ]] || grep --quiet --fixed-strings " $agent_folder/" "$work/index"; then
   mkdir -p "$agent_folder"
   chmod 750 "$agent_folder"
@@ -46,7 +47,7 @@ fi
 
 reload=''
 while read -r member mode owner path; do
-  # RKE2 applies whatever appears among its manifests, except for a dotfile.
+  # The partial file is a dotfile, as RKE2 applies every other file that appears in its manifests folder.
   partial=${path%/*}/.${path##*/}.partial
   make_parents "$owner" "${path%/*}/"
   (umask 077 && install -m "$mode" -o "$owner" -g "$(id -g "$owner")" "$work/$member" "$partial")

@@ -19,7 +19,7 @@ ssh-keygen -y -f "$current" >"$current.pub"
 rm -f /etc/ssh/ssh_host_{dsa,ecdsa,rsa}_key{,.pub}
 sync "$current.pub" /etc/ssh
 
-# Open connections outlive this. It returns before sshd has read the key.
+# Open connections survive the reload. systemctl returns before sshd has read the key, hence the loop.
 systemctl try-reload-or-restart ssh.service
 until [[ $(ssh-keyscan -T 5 -t ed25519 127.0.0.1 2>/dev/null) == *" $offered"* ]]; do
   ((SECONDS < 20)) || { echo 'sshd does not show its new host key: see journalctl -u ssh' >&2; exit 1; }

@@ -25,7 +25,7 @@ async fn ping(ssh: &Ssh, node: &Target) -> Result<String, NodeError> {
     ssh.read_log(node, Log::Preparation).await
 }
 
-/// A jump host, a node behind it, and the way there. Another server's login comes first.
+/// A jump host, a node behind it, and the node's target. The jump host's logins begin with that of another server.
 async fn jump_and_node() -> (Server, Server, Target) {
     let (jump, node) = (Server::start("debian", key(1)).await, Server::start("ubuntu", key(2)).await);
     let other = Login { user: "other".into(), host_keys: vec![key(3).public] };
@@ -62,7 +62,7 @@ async fn operations_share_one_connection_to_each_machine() {
 #[tokio::test]
 async fn a_wrong_host_key_gets_no_login() {
     let (jump, node, target) = jump_and_node().await;
-    // Good enough for the public address, but not for this node.
+    // This host key is accepted for the public address, but not for this node.
     node.state().host_key = key(1);
     let error = ping(&ssh(), &target).await.unwrap_err();
     assert!(matches!(error, NodeError::WrongHostKey { address, .. } if address == node.address), "{error}");

@@ -35,9 +35,9 @@ pub struct Request {
 pub struct State {
     pub host_key: KeyPair,
     pub answer: Answer,
-    /// As behind a firewall that admits only established connections.
+    /// Refuses new connections, like a firewall that allows only established ones.
     pub refuses_connections: bool,
-    /// How many of the next channels to refuse, as a connection does that is of no more use.
+    /// How many of the next channels to refuse, as a stale connection would.
     pub channels_to_refuse: usize,
     pub login_attempts: usize,
     pub requests: Vec<Request>,
@@ -89,7 +89,7 @@ impl Server {
         Target { name: "node".into(), address: self.address, login: self.login(), jump: None }
     }
 
-    /// Closes every socket, with no goodbye.
+    /// Closes every socket without an SSH disconnect message.
     pub async fn cut_connections(&self) {
         let mut relays = std::mem::take(&mut self.state().relays);
         relays.shutdown().await;

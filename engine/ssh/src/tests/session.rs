@@ -1,4 +1,4 @@
-//! A person's own command. Terminals need a real sshd, and run in the lab.
+//! The user's own command on a node. Tests with a terminal need a real sshd, and run in the lab.
 
 use rke2w_core::node::{NodeError, Target};
 use tokio::sync::mpsc;

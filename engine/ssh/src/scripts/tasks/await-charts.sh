@@ -1,11 +1,12 @@
 #!/bin/bash
-# Waits for the Helm jobs of releases, and for what they roll out. usage: await-charts RELEASE...
+# Waits for the Helm jobs of these releases, and for their workloads to roll out.
+# usage: await-charts RELEASE...
 # shellcheck source-path=SCRIPTDIR
 . prelude.sh
 
 (($# > 0)) || finish
 
-# RKE2 looks at its manifests every 15 seconds, and until then the last jobs stand as complete.
+# RKE2 checks its manifests every 15 seconds. Until it has, the previous jobs still show as complete.
 ask --namespace kube-system get addons.k3s.cattle.io \
   --output 'jsonpath={range .items[*]}{.metadata.name} {.spec.checksum}{"\n"}{end}'
 for path in "$data"/server/manifests/rke2w-{secret,chart}-*.yaml; do
@@ -24,14 +25,14 @@ look_at_jobs() {
   jobs=$(grep --fixed-strings --file <(printf 'helm-install-%s \n' "$@") <<<"$answer")
 }
 
-# RKE2 replaces a job a moment after its HelmChart changes, and nothing says that it is about to.
+# RKE2 replaces a job a moment after its HelmChart changes, with no sign beforehand, so check twice.
 look_at_jobs "$@"
 earlier=$jobs
 sleep 5
 look_at_jobs "$@"
 [[ $jobs == "$earlier" ]] || waiting 'a new Helm job'
 
-# Of each pair, a DaemonSet has the one and the other kinds the other.
+# In each pair of fields, Deployments and StatefulSets have the first, and DaemonSets have the second.
 columns='{.metadata.annotations.meta\.helm\.sh/release-name},{.kind} {.metadata.namespace}/{.metadata.name}'
 columns+=',{.metadata.generation},{.status.observedGeneration},{.spec.replicas}{.status.desiredNumberScheduled}'
 columns+=',{.status.replicas}{.status.currentNumberScheduled},{.status.updatedReplicas}{.status.updatedNumberScheduled}'

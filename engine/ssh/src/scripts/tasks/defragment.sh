@@ -1,5 +1,6 @@
 #!/bin/bash
-# Defragments this server's member of etcd, which answers nobody meanwhile. usage: defragment MARK
+# Defragments this server's etcd member, which serves no requests meanwhile.
+# usage: defragment KEY
 # shellcheck source-path=SCRIPTDIR
 . prelude.sh
 . detach.sh
@@ -10,8 +11,8 @@ mark=$1
 is_over() { has_mark "$mark"; }
 
 work() {
-  patience=900 etcdctl defrag --command-timeout 14m
-  # The alarm of a full database outlasts its cause. A member that is still full raises it again.
+  timeout_seconds=900 etcdctl defrag --command-timeout 14m
+  # The NOSPACE alarm stays until it is disarmed. A member that is still full raises it again.
   alarms=$(etcdctl alarm list)
   [[ $alarms != *NOSPACE* || $alarms == *CORRUPT* ]] || etcdctl alarm disarm
   set_mark "$mark"

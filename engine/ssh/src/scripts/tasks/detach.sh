@@ -1,13 +1,13 @@
 # shellcheck shell=bash disable=SC2154
-# Runs a task's function `work` in a unit of its own, until its function `is_over` holds.
-# The unit runs the whole script again, with the same arguments and input. Those and its log are in
-# a folder that is in memory and root's alone, so the journal gets none of them.
+# Runs a task's function `work` in its own systemd unit, until the task's function `is_over` succeeds.
+# The unit runs the whole script again, with the same arguments and input. The arguments, the input and the log are kept
+# in a folder in memory that only root can read, so none of them reaches the journal.
 
 arguments=("$@")
 
 # usage: carry_on NAME WHAT_IT_WAITS_FOR
 carry_on() {
-  # `work` sees these instead of a script's own variables of the same names.
+  # These locals shadow a script's own variables of the same names inside `work`.
   local task_id task_unit
   task_id=$1-$(cksum <<<"${arguments[*]}")
   task_id=${task_id% *}
@@ -37,13 +37,13 @@ carry_on() {
   waiting "$2"
 }
 
-# A failure is told once, so the next call starts afresh.
+# Ends the task if its work is over or has failed. A failure is reported once, so the next call starts the work again.
 conclude() {
   if is_over; then
     rm -rf "$folder" "$folder.ended"
     finish
   elif [[ -e $folder/log ]]; then
-    # RKE2's subcommands warn of each key of the configuration that only the server reads.
+    # Drop the warning that RKE2's subcommands print for each configuration key that only the server reads.
     sed '/Unknown flag .* found in config.yaml/d' "$folder/log" | tail --lines 20 >&2
     [[ -s $folder/log ]] || echo 'its work was stopped' >&2
     rm -rf "$folder"
@@ -59,7 +59,7 @@ launch() {
     # The engine's loader has the script's text in $script.
     printf 'set -- %s\n%s\n' "${arguments[*]@Q}" "$script" >"$folder/script"
   )
-  # With RKE2's own proxy, and the cgroups that its containerd needs.
+  # The unit gets RKE2's proxy settings, and the cgroup delegation that RKE2's containerd needs.
   systemd-run --quiet --collect --unit "$1" --service-type exec \
     --setenv RKE2W_DETACHED=yes --setenv LC_ALL=C --setenv HOME=/root \
     --property EnvironmentFile=-/etc/default/rke2-server --property Delegate=yes \
@@ -67,5 +67,5 @@ launch() {
     bash "$folder/script"
 }
 
-# The `is_over` of work that leaves no other trace. It holds once for each run of the work.
+# An `is_over` for work that leaves no other trace. It succeeds once after each run of the work.
 has_just_ended() { rm "$folder.ended" 2>/dev/null; }

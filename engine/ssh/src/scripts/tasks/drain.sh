@@ -1,5 +1,6 @@
 #!/bin/bash
-# One short try at a drain. If pods remain, it prints them and all budgets. usage: drain NODE [KUBECTL_OPTION]
+# Makes one short attempt to drain a node. If pods remain, it prints them and all PodDisruptionBudgets.
+# usage: drain NODE [KUBECTL_OPTION]
 # shellcheck source-path=SCRIPTDIR
 . prelude.sh
 
@@ -8,16 +9,16 @@ options=(--ignore-daemonsets --delete-emptydir-data --force --timeout 10s "${@:2
 
 ask get node "$node" --ignore-not-found --output 'jsonpath=ready={.status.conditions[?(@.type=="Ready")].status}'
 [[ $answer == *ready=* ]] || finish
-# No kubelet is there to say that a pod has ended.
+# On a node that is not Ready, no kubelet confirms that a pod has ended.
 [[ $answer == *ready=True* ]] || options+=(--skip-wait-for-delete-timeout 30)
 
-! outcome=$(patience=15 kubectl drain "$node" "${options[@]}" 2>&1) || finish
+! outcome=$(timeout_seconds=15 kubectl drain "$node" "${options[@]}" 2>&1) || finish
 
-# What may be missing is in brackets, so that each line is JSON.
+# Each line is valid JSON, because objects that may be missing are in brackets.
 pod='["{.metadata.namespace}","{.metadata.name}","{.metadata.ownerReferences[*].kind}"'
 pod+=',"{.metadata.deletionTimestamp}",[{.metadata.labels}]]'
 budget='["{.metadata.namespace}","{.metadata.name}",[{.spec.selector}]]'
-patience=5
+timeout_seconds=5
 ask get pods --all-namespaces --field-selector "spec.nodeName=$node" \
   --output "jsonpath={range .items[*]}pod $pod"'{"\n"}{end}'
 echo "$answer"

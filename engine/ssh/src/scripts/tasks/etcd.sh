@@ -1,9 +1,9 @@
 # shellcheck shell=bash disable=SC2154
-# etcdctl exists only in etcd's container, which has no shell. This way needs no Kubernetes API.
+# etcdctl exists only in etcd's container, which has no shell. Running it with crictl needs no Kubernetes API.
 
-crictl() { CRI_CONFIG_FILE=$data/agent/etc/crictl.yaml timeout "${patience:-8}" "$data/bin/crictl" "$@"; }
+crictl() { CRI_CONFIG_FILE=$data/agent/etc/crictl.yaml timeout "${timeout_seconds:-8}" "$data/bin/crictl" "$@"; }
 
-# It asks this server's member, unless $endpoints names others.
+# Runs etcdctl against this server's member, unless $endpoints names other members.
 etcdctl() {
   local container tls=$data/server/tls/etcd
   container=$(crictl ps --quiet --state running --name '^etcd$' --label io.kubernetes.pod.namespace=kube-system) || return
@@ -12,7 +12,7 @@ etcdctl() {
     --cacert "$tls/server-ca.crt" --cert "$tls/server-client.crt" --key "$tls/server-client.key" "$@"
 }
 
-# Runs etcdctl into $answer, or has the task wait.
+# Runs etcdctl and puts its output in $answer. If etcdctl fails, the task reports that it is waiting.
 ask_etcd() {
   local reason
   ! answer=$(etcdctl "$@" 2>&1) || return 0

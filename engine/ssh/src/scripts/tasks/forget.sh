@@ -14,7 +14,7 @@ is_gone() {
 ask delete node "$node" --ignore-not-found --wait=false
 until is_gone || ((SECONDS >= 8)); do sleep 1; done
 if ! is_gone; then
-  # RKE2's finalizer is there to remove a member of etcd. It never ends for a server that did not get to be one.
+  # RKE2's finalizer removes the server's etcd member. It never finishes for a server that never became a member.
   ask_etcd member list
   [[ $(members_in "$answer")$'\n' != *",$node"$'\n'* ]] || waiting "etcd to drop $node"
   ask patch node "$node" --type merge --patch '{"metadata":{"finalizers":null}}'

@@ -6,7 +6,7 @@
 
 wanted=("$@")
 
-# The device that FOLDER is mounted from, if it is on one.
+# Prints the sysfs path of the block device that is mounted at the folder $1, if there is one.
 mounted_from() {
   local numbers
   read -r numbers < <(findmnt --noheadings --output MAJ:MIN --mountpoint "$1")
@@ -35,7 +35,7 @@ work() {
     if [[ $each != boot ]]; then
       grow "$(readlink -f "/dev/disk/rke2w/$each")"
     elif [[ $root ]]; then
-      # growpart exits with 1 when there is no room, as before a partition of the user's.
+      # growpart exits with 1 when there is no room to grow, as when a partition of the user's follows.
       [[ $root == "$root_disk" ]] || growpart "/dev/${root_disk##*/}" "$(<"$root/partition")" || (($? == 1))
       grow "/dev/${root##*/}"
     fi
@@ -51,9 +51,9 @@ for each in "${wanted[@]}"; do
     [[ -b /dev/disk/rke2w/$name ]] || die "this machine has no volume $name: check that it is attached"
     disk=/sys/dev/block/$(stat --dereference --format %Hr:%Lr "/dev/disk/rke2w/$name")
   fi
-  # A virtio disk learns of its new size by itself, and a SCSI disk when it is asked.
+  # A virtio disk notices its new size by itself, but a SCSI disk needs a rescan.
   [[ ! -w $disk/device/rescan ]] || echo 1 >"$disk/device/rescan"
-  # sysfs counts in 512 bytes, whatever the disk's sectors.
+  # sysfs gives the size in units of 512 bytes, whatever the disk's sector size.
   (($(<"$disk/size") >= gib * 2 ** 21)) || waiting "the disk $name to have $gib GiB"
 done
 carry_on grow 'the file systems to grow'

@@ -1,5 +1,6 @@
 #!/bin/bash
-# Has the next start restart RKE2. usage: mark-needs-restart MARK
+# Records that RKE2 needs a restart, which the next run of start.sh performs.
+# usage: mark-needs-restart KEY
 # shellcheck source-path=SCRIPTDIR
 . prelude.sh
 

@@ -1,6 +1,7 @@
 # shellcheck shell=bash disable=SC2034
-# What all tasks share. The engine puts it in the place of the line that sources it.
+# What all tasks share. The engine inlines this file in place of the line that sources it.
 # A task ends by printing `done` or `waiting WHAT`, or it fails with its reason on standard error.
+# A task that must run only once takes an idempotency KEY, which `set_mark` records on the node when the work is done.
 set -euo pipefail
 
 state=/var/lib/rke2w
@@ -18,7 +19,7 @@ has_mark() { [[ -e $state/marks/$1 ]]; }
 
 set_mark() {
   mkdir -p "$state/marks"
-  # A power cut must not keep the mark and lose the work.
+  # Sync the work first, so that a power cut cannot keep the idempotency key and lose the work.
   [[ ! -d $data ]] || sync --file-system "$data"
   touch "$state/marks/$1"
   sync "$state/marks"
@@ -35,9 +36,9 @@ drop_address() {
   done
 }
 
-kubectl() { timeout "${patience:-10}" "$data/bin/kubectl" --kubeconfig /etc/rancher/rke2/rke2.yaml "$@"; }
+kubectl() { timeout "${timeout_seconds:-10}" "$data/bin/kubectl" --kubeconfig /etc/rancher/rke2/rke2.yaml "$@"; }
 
-# Runs kubectl into $answer. The task fails for what no waiting cures, and waits for all else.
+# Runs kubectl and puts its output in $answer. A permanent error fails the task, and any other error makes it wait.
 ask() {
   answer=$(kubectl "$@" 2>&1) || refused
 }

@@ -6,7 +6,7 @@
 
 verb=$1 version=$2
 
-# install-rke2 writes this record last, with the binary's time.
+# install-rke2 writes this record last, and gives it the binary's modification time.
 is_installed() {
   local record=$state/rke2-version
   [[ -e $record && ! $rke2 -nt $record && ! $rke2 -ot $record && $(<"$record") == "$version" ]]

@@ -1,5 +1,6 @@
 #!/bin/bash
-# Removes a node's member from etcd, after another has taken the lead from it. usage: remove-member NODE
+# Removes a node's member from etcd. If the member is the leader, leadership moves to another member first.
+# usage: remove-member NODE
 # shellcheck source-path=SCRIPTDIR
 . prelude.sh
 . etcd.sh
@@ -7,12 +8,12 @@
 node=$1
 
 ask_etcd member list
-leaving='' heirs=() others=''
+leaving='' voters=() others=''
 while IFS=, read -r id url is_learner name; do
   if [[ $name == "$node" ]]; then
     leaving=$id leaving_url=$url
   elif [[ $is_learner == false && $url ]]; then
-    heirs+=("$id")
+    voters+=("$id")
     others+=${others:+,}$url
   fi
 done < <(members_in "$answer")
@@ -22,8 +23,8 @@ done < <(members_in "$answer")
 
 ask_etcd endpoint status --write-out json
 if [[ $(leader_in "$answer") == "$(printf %x "0x$leaving")" ]]; then
-  # Any heir may be down, so each call tries another. Only the leader takes this request.
-  endpoints=$leaving_url ask_etcd move-leader "${heirs[RANDOM % ${#heirs[@]}]}"
+  # Any other voter may be down, so each call picks one at random. Only the leader accepts this request.
+  endpoints=$leaving_url ask_etcd move-leader "${voters[RANDOM % ${#voters[@]}]}"
 fi
 # etcd itself refuses a removal that would cost it its quorum.
 endpoints=$others ask_etcd member remove "$leaving"

@@ -1,5 +1,5 @@
 #!/bin/bash
-# Stops RKE2 and sets its certificates aside, so that its next start makes new ones. usage: renew-certificates MARK
+# Stops RKE2 and sets its certificates aside, so that its next start makes new ones. usage: renew-certificates KEY
 # shellcheck source-path=SCRIPTDIR
 . prelude.sh
 . detach.sh
@@ -19,7 +19,7 @@ work() {
   local process
   process=$(kube_vip_process 2>/dev/null) || process=0
   systemctl stop rke2-server.service rke2-agent.service
-  # kube-vip reads its certificate only as it starts. Killed, it leaves the VIP, which may be the way in.
+  # kube-vip reads its certificate only at its start. SIGKILL makes it leave the VIP in place, which SSH may be using.
   ((process == 0)) || kill -KILL "$process" || true
   timeout 300 "$rke2" certificate rotate
   set_mark "$mark"

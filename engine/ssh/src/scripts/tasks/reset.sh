@@ -1,6 +1,7 @@
 #!/bin/bash
-# Makes a halted server the only member of etcd, with its own data or a snapshot's.
-# Standard input has the keys for RKE2 that hold secrets. usage: reset MARK [local|bucket NAME]
+# Makes a stopped server the only member of etcd, with its own data or that of a snapshot.
+# Standard input has the RKE2 configuration keys that hold secrets.
+# usage: reset KEY [local|bucket NAME]
 # shellcheck source-path=SCRIPTDIR
 . prelude.sh
 . detach.sh
@@ -10,7 +11,7 @@ snapshots=$data/server/db/snapshots
 
 is_over() { has_mark "$mark"; }
 
-# A copy of the configuration without `server:`, with which RKE2 refuses to reset.
+# Writes a copy of the configuration without `server:`, as RKE2 refuses to reset while that key is set.
 write_config() {
   mkdir -p "$1.d"
   if [[ -e $config ]]; then cp "$config" "$1"; else echo '{}' >"$1"; fi
@@ -19,7 +20,7 @@ write_config() {
   cat >"$1.d/99-reset.yaml"
 }
 
-# What the unit does before RKE2 starts, which on a new machine it never has.
+# Does what RKE2's unit does before it starts RKE2. On a new machine, the unit has never run.
 prepare_host() {
   local target
   for target in "$data" /var/lib/kubelet; do
@@ -29,7 +30,7 @@ prepare_host() {
   [[ ! -e /etc/sysctl.d/60-rke2w-cis.conf ]] || /usr/lib/systemd/systemd-sysctl /etc/sysctl.d/60-rke2w-cis.conf
 }
 
-# Releases from 1.35.3 on may look for a compressed snapshot at its whole path below that folder.
+# RKE2 1.35.3 and later may look for a compressed snapshot at its absolute path appended to the snapshots folder.
 link_doubled_path() {
   (umask 077 && mkdir -p "$snapshots")
   ln -sfn /var "$snapshots/var"
@@ -49,7 +50,7 @@ work() {
   esac
   write_config "$folder/private/config.yaml"
 
-  # An earlier try may have left its containers, and the flag that forbids a second reset.
+  # An earlier attempt may have left its containers, and the flag file that forbids a second reset.
   /usr/local/bin/rke2-killall.sh &>/dev/null
   rm -f "$data/server/db/reset-flag"
   [[ $name != *.zip ]] || link_doubled_path

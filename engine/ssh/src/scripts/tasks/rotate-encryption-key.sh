@@ -1,11 +1,11 @@
 #!/bin/bash
-# Encrypts all Secrets with a new key. usage: rotate-encryption-key MARK
+# Encrypts all Secrets with a new key. usage: rotate-encryption-key KEY
 # shellcheck source-path=SCRIPTDIR
 . prelude.sh
 . detach.sh
 
 mark=$1
-# The last rotation left the same stage that this one will, so the keys from before it are noted.
+# The previous rotation ended at the same stage as this one will, so a hash of the old keys is saved to tell them apart.
 before=$state/keys-before-$mark
 
 is_over() { has_mark "$mark"; }

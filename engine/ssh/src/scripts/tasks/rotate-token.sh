@@ -7,15 +7,15 @@
 
 IFS= read -r token
 
-# etcd is asked, as RKE2 rewrites its token file before the data, and on one server only.
-# The data's key is /bootstrap/ and the first 12 digits of the token's SHA-256.
+# Check in etcd, as RKE2 rewrites its token file before the data, and on one server only.
+# The data's key is /bootstrap/ followed by the first 12 digits of the token's SHA-256.
 is_over() {
   local hash
   hash=$(printf %s "$token" | sha256sum)
   [[ $(etcdctl get --keys-only "/bootstrap/${hash:0:12}" 2>/dev/null) ]]
 }
 
-# This is the request of `rke2 token rotate`, which takes the token only on its command line.
+# Sends the same request as `rke2 token rotate`, which would expose the token on its command line.
 work() {
   local old
   ! is_over || return 0
@@ -28,6 +28,6 @@ work() {
   is_over || die 'RKE2 took the new token, but etcd has no data under it'
 }
 
-# Or an etcd that does not answer would pass for one with the old token.
+# Wait for etcd first, or an etcd that does not answer would look like one that has the old token.
 [[ ${RKE2W_DETACHED:-} ]] || ask_etcd get --keys-only --prefix /bootstrap
 carry_on rotate-token 'the token to be rotated' < <(printf '%s\n' "$token")

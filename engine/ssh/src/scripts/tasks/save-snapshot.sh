@@ -1,6 +1,6 @@
 #!/bin/bash
-# Saves the snapshot MARK-NODE-<time> on this server, and with `s3` in the bucket too.
-# usage: save-snapshot MARK NODE file|s3
+# Saves the snapshot KEY-NODE-<time> on this server, and with `s3` in the bucket too.
+# usage: save-snapshot KEY NODE file|s3
 # shellcheck source-path=SCRIPTDIR
 . prelude.sh
 . detach.sh
@@ -33,7 +33,7 @@ save() {
     ! etcd_snapshot "$1" 1800 save --name "$mark" || break
     ((try == 3)) || sleep 10
   done
-  # An upload that fails does not fail the save, so only the listing tells.
+  # RKE2 reports success even if the upload fails, so check the listing.
   is_saved "$1"
 }
 

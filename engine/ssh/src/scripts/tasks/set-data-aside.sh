@@ -1,5 +1,6 @@
 #!/bin/bash
-# Moves a halted server's database aside, and leaves its snapshots. usage: set-data-aside MARK
+# Moves a stopped server's etcd database aside, and leaves its snapshots in place.
+# usage: set-data-aside KEY
 # shellcheck source-path=SCRIPTDIR
 . prelude.sh
 

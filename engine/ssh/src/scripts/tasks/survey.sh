@@ -1,11 +1,11 @@
 #!/bin/bash
-# Prints what a server knows of the VIP, etcd and the add-ons, and passes over what does not answer.
+# Prints what a server knows of the VIP, etcd and the add-ons, and skips whatever does not answer.
 # usage: survey [VIP]
 # shellcheck source-path=SCRIPTDIR
 . prelude.sh
 . etcd.sh
 
-patience=5
+timeout_seconds=5
 
 [[ -z ${1:-} ]] || ! has_address "$1" || echo 'holds-vip'
 
@@ -19,7 +19,7 @@ if listing=$(etcdctl member list 2>/dev/null); then
   [[ $(etcdctl alarm list 2>/dev/null) != *NOSPACE* ]] || echo 'etcd-full'
 fi
 
-# Of each pair, a DaemonSet has the one and the other kinds the other.
+# In each pair of fields, Deployments and StatefulSets have the first, and DaemonSets have the second.
 workload='["{.metadata.annotations.meta\.helm\.sh/release-name}",[{.spec.replicas}{.status.desiredNumberScheduled}]'
 workload+=',[{.status.availableReplicas}{.status.numberAvailable}]]'
 job='["{.metadata.name}","{.status.conditions[?(@.type=="Complete")].status}"]'

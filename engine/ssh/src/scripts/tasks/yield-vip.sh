@@ -5,7 +5,7 @@
 
 rm -f "$data/agent/pod-manifests/kube-vip.yaml"
 while has_address "$1" && ((SECONDS < 15)); do sleep 0.5; done
-# One that was killed leaves the address behind.
+# A kube-vip that was killed leaves the address on the interface.
 pgrep --exact kube-vip >/dev/null || drop_address "$1"
 ! has_address "$1" || waiting "kube-vip to give up $1"
 finish
