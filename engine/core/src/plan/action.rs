@@ -1,4 +1,4 @@
-//! What a step does, and how it reads.
+//! What a step does, and the sentence that describes it to the user.
 
 use std::fmt::{self, Display};
 
@@ -19,7 +19,7 @@ pub enum Action {
         spec: Spec<Key>,
         change: String,
     },
-    /// Waits for what an earlier run asked for.
+    /// Waits for a resource that an earlier run asked the cloud for.
     Await {
         key: Key,
         spec: Spec<Key>,
@@ -30,16 +30,16 @@ pub enum Action {
     },
     /// Deletes a bucket, unless a snapshot has arrived in it since the plan.
     DeleteIfEmpty(Resource),
-    /// Gives back a floating IP of the user's.
+    /// Detaches one of the user's own floating IPs, which is never deleted.
     Detach(Resource),
-    /// Deletes something that the cluster's add-ons made.
+    /// Deletes a cloud resource that one of the cluster's add-ons made.
     DeleteAddonResource(AddonResource),
     /// Changes a machine, which keeps its ID.
     InPlaceChange {
         node: NodeName,
         how: InPlaceChange,
     },
-    /// Waits for any server to answer, and tries a moving address on each in turn.
+    /// Waits until any server answers over SSH. A floating IP that can move is pointed at each server in turn.
     FindSshRoute,
     /// Waits for SSH, and replaces the single-use host key.
     Reach(NodeName),
@@ -47,10 +47,10 @@ pub enum Action {
     Prepare(NodeName),
     /// Starts RKE2 on the first server of a new cluster.
     Bootstrap(NodeName),
-    /// Waits until the cluster answers at the address that nodes join through.
+    /// Waits until the cluster answers at the control-plane endpoint, which nodes join through.
     AwaitEndpoint(ControlPlaneEndpoint),
     Join(NodeName),
-    /// Brings back a node that has been a member before.
+    /// Starts RKE2 again on a node that has joined before.
     Resume(NodeName),
     Push {
         node: NodeName,
@@ -60,7 +60,7 @@ pub enum Action {
         node: NodeName,
         files: Vec<FileChange>,
     },
-    /// Installs the staged release, and restarts.
+    /// Installs the release that was downloaded earlier, and restarts RKE2.
     Upgrade(NodeName),
     Reboot {
         node: NodeName,
@@ -73,7 +73,7 @@ pub enum Action {
         idempotency_key: IdempotencyKey,
     },
     Drain(NodeName),
-    /// The point of no return for a node that goes.
+    /// Records in the state that a node is being removed. From this step on, the removal cannot be undone.
     Retire(NodeName),
     /// Makes a server the only member of etcd, with its own data or a snapshot's.
     ResetEtcd {
@@ -83,12 +83,12 @@ pub enum Action {
     },
     /// Saves a snapshot on the first healthy server.
     Snapshot(SnapshotPurpose),
-    /// On this node.
+    /// Runs a task on this node.
     OnNode {
         node: NodeName,
         task: Task,
     },
-    /// On any server that stays, through the API.
+    /// Runs a task through the Kubernetes API, on any server that stays in the cluster.
     ThroughApi(Task),
     /// Waits until these nodes are Ready, and healthy in etcd if they are servers.
     AwaitReady(Vec<NodeName>),
@@ -99,7 +99,7 @@ pub enum Action {
         node: NodeName,
         files: Vec<FileChange>,
     },
-    /// Records that a stage of an operation is over. The text says what follows.
+    /// Records that a stage of an operation is over. The text tells the user what happens next.
     Advance(&'static str),
     WriteKubeconfig,
 }
@@ -107,7 +107,8 @@ pub enum Action {
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum InPlaceChange {
     Resize,
-    /// Where the cloud cannot, the machine is made anew to this spec, on the same port and volumes.
+    /// Gives the machine a new root disk. If the cloud cannot do that, the machine is recreated from this spec, with
+    /// the same port and volumes.
     Rebuild(Box<Spec<Key>>),
     GrowBootVolume(u32),
 }
@@ -117,7 +118,7 @@ pub enum InPlaceChange {
 pub enum SnapshotPurpose {
     /// The last snapshot of the old version. Later ones count as the new version's.
     BeforeUpgrade,
-    /// The snapshot that undoes a restore.
+    /// The snapshot with which a restore can be undone.
     BeforeRestore,
     BeforeRotation,
     AfterRotation,
@@ -181,7 +182,7 @@ impl Action {
         }
     }
 
-    /// The cloud resource that this is about.
+    /// The cloud resource that this action works on.
     pub fn resource(&self) -> Option<Key> {
         match self {
             Self::Create { key, .. } | Self::Update { key, .. } | Self::Await { key, .. } => Some(key.clone()),
@@ -193,7 +194,7 @@ impl Action {
         }
     }
 
-    /// The node that this is done to.
+    /// The node that this action works on.
     pub fn node(&self) -> Option<&NodeName> {
         match self {
             Self::Reach(node) | Self::Prepare(node) | Self::Bootstrap(node) | Self::Join(node) | Self::Resume(node) => {
@@ -212,12 +213,12 @@ impl Action {
         }
     }
 
-    /// Whether it only looks, or writes on this computer.
+    /// Whether the action changes nothing in the cloud or on a node: it only waits, or writes on this computer.
     pub fn is_passive(&self) -> bool {
         matches!(self, Self::AwaitReady(_) | Self::AwaitManifests | Self::AwaitEndpoint(_) | Self::WriteKubeconfig)
     }
 
-    /// Says what this does, to `targets`, which may be several of its like.
+    /// The sentence that describes this action. `targets` may name several nodes or resources that get the same action.
     pub fn sentence(&self, targets: &str) -> String {
         let pattern = match self {
             Self::Create { .. }
@@ -234,22 +235,22 @@ impl Action {
                 "give {} a new root disk, and keep its data and address"
             }
             Self::InPlaceChange { how: InPlaceChange::GrowBootVolume(_), .. } => "grow the boot volume of {}",
-            Self::FindSshRoute => "look for a server that answers",
-            Self::Reach(_) => "secure SSH to {}",
+            Self::FindSshRoute => "look for a server that answers over SSH",
+            Self::Reach(_) => "connect to {} over SSH and pin its host key",
             Self::Prepare(_) => "wait for cloud-init on {}",
             Self::Bootstrap(_) => "bootstrap the cluster on {}",
             Self::AwaitEndpoint(ControlPlaneEndpoint::Vip) => "wait for kube-vip to hold the VIP",
             Self::AwaitEndpoint(ControlPlaneEndpoint::Balancer) => "wait for the load balancer to reach a server",
-            Self::AwaitEndpoint(ControlPlaneEndpoint::FirstServer) => "wait for the first server to take joins",
+            Self::AwaitEndpoint(ControlPlaneEndpoint::FirstServer) => "wait until the first server accepts new nodes",
             Self::Join(_) => "join {}",
-            Self::Resume(_) => "bring RKE2 back on {}",
+            Self::Resume(_) => "start RKE2 again on {}",
             Self::Push { .. } => "push changed files to {}",
             Self::Restart { .. } => "push changed files to {}, and restart RKE2",
             Self::Upgrade(_) => "install the new version on {}, and restart RKE2",
             Self::Reboot { .. } => "reboot {}",
             Self::RestartAround { script, .. } => script.sentence,
             Self::Drain(_) => "drain {}",
-            Self::Retire(_) => "retire {}",
+            Self::Retire(_) => "mark {} for removal",
             Self::ResetEtcd { from: Some(snapshot), .. } => {
                 return format!("restore the snapshot {} on {targets}", snapshot.name);
             }
@@ -259,7 +260,7 @@ impl Action {
             Self::AwaitReady(nodes) if nodes.len() == 1 => "wait until {} is Ready",
             Self::AwaitReady(_) => "wait until etcd is healthy and every node is Ready",
             Self::AwaitManifests => "wait until the manifests are applied",
-            Self::Withdraw { .. } => "delete the objects of withdrawn manifests, through {}",
+            Self::Withdraw { .. } => "delete the objects of removed manifests, through {}",
             Self::Advance(next) => next,
             Self::WriteKubeconfig => "write the kubeconfig",
         };
@@ -273,11 +274,11 @@ impl Action {
     }
 }
 
-/// A task's verb, and its sentence.
+/// A task's verb in JSON, and its sentence in a plan.
 fn words(task: &Task) -> (&'static str, &'static str) {
     match task {
         Task::Download(_) => ("stage", "download RKE2 to {}"),
-        Task::Install(_) => ("install", "install that version on {}"),
+        Task::Install(_) => ("install", "install the restored cluster's RKE2 version on {}"),
         Task::GrowFileSystems(_) => ("grow-file-systems", "grow the file systems of {}"),
         Task::Reboot(_) => ("reboot", "reboot {}"),
         Task::MarkNeedsRestart(_) => ("mark", "mark {} for a restart"),
@@ -285,7 +286,7 @@ fn words(task: &Task) -> (&'static str, &'static str) {
         Task::Halt(_) => ("halt", "stop RKE2 and its containers on {}"),
         Task::SetDataAside(_) => ("set-data-aside", "move etcd's old data aside on {}"),
         Task::Reset { .. } => ("reset", "reset etcd on {}"),
-        Task::Reregister(_) => ("reregister", "register {} anew"),
+        Task::Reregister(_) => ("reregister", "register the Node {} again"),
         Task::Once(script, _) => (script.name, script.sentence),
         Task::RotateToken(_) => ("rotate-token", "encrypt the cluster's keys with a new token, on {}"),
         Task::SaveSnapshot { .. } => ("snapshot", "save a snapshot on {}"),

@@ -1,4 +1,4 @@
-//! What the parts of the planner go by.
+//! The inputs that the parts of the planner share.
 
 use super::nodes::changes::NodeChanges;
 use super::nodes::joined::JoinedNodes;
@@ -10,7 +10,7 @@ use crate::node::{KubeNode, NodeName};
 use crate::ops::Rules;
 use crate::state::State;
 
-/// What is known before the blueprint's nodes are settled.
+/// What the planner knows before it has decided which nodes the cluster is to have.
 pub(crate) struct PlanInputs<'a> {
     pub state: Option<&'a State>,
     pub seen: &'a Observation,
@@ -19,7 +19,7 @@ pub(crate) struct PlanInputs<'a> {
 }
 
 impl PlanInputs<'_> {
-    /// Whether no server answers, though one could.
+    /// Whether no server answers over SSH, though at least one has a machine that could.
     pub fn is_shut_out(&self) -> bool {
         let can_run = |name: &&NodeName| {
             let status = self.seen.inventory.get(&Kind::Machine.key(*name)).map(|machine| &machine.status);
@@ -36,7 +36,7 @@ impl PlanInputs<'_> {
     }
 }
 
-/// What the parts of the planner go by.
+/// What the planner knows once it has decided which nodes the cluster is to have.
 pub(crate) struct PlanContext<'a> {
     pub blueprint: &'a Blueprint,
     pub state: Option<&'a State>,
@@ -51,7 +51,7 @@ impl<'a> PlanContext<'a> {
         self.state.and_then(State::ca).is_some()
     }
 
-    /// Those of the current stage of an operation, if there is one.
+    /// The rules of the current stage of an operation, if one is under way.
     pub fn rules(&self) -> Option<Rules<'a>> {
         self.state.and_then(State::rules)
     }

@@ -12,11 +12,11 @@ use crate::cloud::{Disk, Inventory, Kind, MonthlyPrice, Prices};
 pub struct Item {
     pub name: String,
     pub quantity: u64,
-    /// None when the price is unknown, which is never taken for zero.
+    /// None when the price is unknown. An unknown price never counts as zero.
     pub monthly: Option<Money>,
 }
 
-/// Millionths of the currency's unit. It is rounded only for showing.
+/// An amount in millionths of the currency's unit. It is rounded only for display.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Money(u64);
 

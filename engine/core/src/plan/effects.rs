@@ -12,7 +12,7 @@ use crate::node::{NodeName, Task};
 use crate::problem::{Findings, Problem, ProblemKind};
 use crate::render::FileChange;
 
-/// From the gentlest on.
+/// How much a plan disrupts a node, from the least to the most.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, serde::Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Impact {
@@ -23,7 +23,7 @@ pub enum Impact {
     Remove,
 }
 
-/// The most that happens to one member, and all that causes any of it.
+/// The most disruptive thing that a plan does to one joined node, with the causes of all that it does to that node.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct NodeEffect {
     pub node: NodeName,
@@ -37,7 +37,7 @@ pub(crate) fn of(context: &PlanContext, steps: &Steps) -> Vec<NodeEffect> {
         let effect = match &removal.successor {
             None => (Impact::Remove, removal.reason.clone()),
             Some(_) if removal.keeps_name() => (Impact::Replace, removal.reason.clone()),
-            Some(successor) => (Impact::Replace, format!("{}; {successor} comes first", removal.reason)),
+            Some(successor) => (Impact::Replace, format!("{}; {successor} joins first", removal.reason)),
         };
         all.insert(&removal.name, vec![effect]);
     }
@@ -63,18 +63,20 @@ pub(crate) fn of(context: &PlanContext, steps: &Steps) -> Vec<NodeEffect> {
             files => files.iter().map(|file| file.cause.to_owned()).collect(),
         };
         let (impact, causes) = match action {
-            Action::Push { files, .. } => (Impact::Live, causes(files, "the rest of this plan")),
-            Action::Withdraw { .. } => (Impact::Live, causes(&[], "manifests")),
-            Action::ThroughApi(Task::Relabel(_)) => (Impact::Live, causes(&[], "labels or taints")),
+            Action::Push { files, .. } => {
+                (Impact::Live, causes(files, "its files depend on other changes in this plan"))
+            }
+            Action::Withdraw { .. } => (Impact::Live, causes(&[], "a manifest was removed")),
+            Action::ThroughApi(Task::Relabel(_)) => (Impact::Live, causes(&[], "its labels or taints changed")),
             Action::OnNode { task: Task::GrowFileSystems(_), .. }
             | Action::InPlaceChange { how: InPlaceChange::GrowBootVolume(_), .. } => {
-                (Impact::Live, causes(&[], "a larger volume"))
+                (Impact::Live, causes(&[], "a volume grows"))
             }
             Action::Restart { files, .. } => {
                 (Impact::Restart, causes(files, "its configuration has changed since RKE2 started"))
             }
-            Action::OnNode { task: Task::Halt(_), .. } => (Impact::Restart, causes(&[], "the restore")),
-            Action::Upgrade(_) => (Impact::Restart, causes(&[], "rke2_version")),
+            Action::OnNode { task: Task::Halt(_), .. } => (Impact::Restart, causes(&[], "the restore stops its pods")),
+            Action::Upgrade(_) => (Impact::Restart, vec![version_change(context, node)]),
             Action::RestartAround { script, .. } => (Impact::Restart, causes(&[], &format!("to {}", script.action))),
             Action::Reboot { .. } => (Impact::Reboot, causes(&[], "you asked for it")),
             _ => continue,
@@ -90,6 +92,17 @@ pub(crate) fn of(context: &PlanContext, steps: &Steps) -> Vec<NodeEffect> {
         })
     };
     all.into_iter().filter_map(effect).collect()
+}
+
+/// The cause of a restart that changes a node's version of RKE2.
+fn version_change(context: &PlanContext, node: &str) -> String {
+    let installed = context.joined.records.get(node).map(|record| record.rke2_version);
+    let wanted = context.blueprint.node(node).map(|node| node.template.rke2_version);
+    match installed.zip(wanted) {
+        Some((from, to)) if from < to => format!("upgrade from {from} to {to}"),
+        Some((from, to)) if from > to => format!("downgrade from {from} to {to}"),
+        _ => "an earlier run began to change its RKE2 version".to_owned(),
+    }
 }
 
 pub(crate) fn check_protection(context: &PlanContext, steps: &Steps, findings: &mut Findings) {

@@ -1,5 +1,5 @@
-//! From what is wanted and what is seen to a graph of steps. Nothing here does I/O, or reads a
-//! clock or a random source. An offline plan is the same function with nothing seen.
+//! The planner: it turns the wanted cluster and an observation of the real one into a graph of steps. Nothing here does
+//! I/O, or reads a clock or a random source. An offline plan is the same function with an empty observation.
 
 mod action;
 mod checks;
@@ -38,7 +38,7 @@ use crate::render::Renderer;
 use crate::spec::{Cluster, Origin};
 use crate::state::{Pins, State};
 
-/// RKE2 renews at a start what has less than this left, and never while it runs.
+/// When RKE2 starts, it renews the certificates that have less than this time left. It renews none while it runs.
 pub const CERTIFICATE_NOTICE: jiff::SignedDuration = jiff::SignedDuration::from_hours(120 * 24);
 
 /// What `plan` prints and `apply` runs.
@@ -48,7 +48,7 @@ pub struct Plan {
     /// What the state is to pin: the blueprint's pins, with the add-ons' versions and the storage classes.
     pub pins: Pins,
     pub steps: Steps,
-    /// No server answers, so the steps only regain access. The real plan comes after them.
+    /// No server answers over SSH, so the steps only regain access. The real plan comes after them.
     pub only_regains_access: bool,
     /// Another plan follows, once this one has run.
     pub continues: bool,
@@ -67,7 +67,7 @@ impl Plan {
         self.steps.iter().all(|step| step.action.is_passive())
     }
 
-    /// Whether it takes away a node, a volume or a manifest's objects.
+    /// Whether the plan deletes a node, a volume or a manifest's objects.
     pub fn destroys(&self) -> bool {
         let destroys = |step: &Step| match &step.action {
             Action::Delete { resource, .. } => matches!(resource.key().kind, Kind::Machine | Kind::Volume),
@@ -76,7 +76,7 @@ impl Plan {
         self.effects.iter().any(|effect| effect.impact >= Impact::Replace) || self.steps.iter().any(destroys)
     }
 
-    /// Stands for the steps, and for the settings that they carry out. It holds for one version of rke2w.
+    /// A hash of the steps and of the settings that they carry out. It is stable only within one version of rke2w.
     pub fn digest(&self) -> String {
         let cluster = Cluster { origin: Origin::default(), ..self.blueprint.cluster.clone() };
         let Digest(digest) = Digest::of(format!("{:?} {cluster:?}", self.steps));
@@ -97,8 +97,8 @@ pub fn plan(
     let cluster = at_restored_version(cluster, state, &mut findings);
     let blueprint = Blueprint::settle(&cluster, provider, account, state, &mut findings)?;
     let inputs = PlanInputs { state, seen, options, joined: &JoinedNodes::of(state, seen) };
-    // A replaced node's successor is made first, if the quota has room for both. If it has room for neither
-    // order, the user hears of both.
+    // The successor of a replaced node is created first, if the quota has room for both nodes. If neither order fits
+    // the quota, the user gets the errors of both.
     match plan_with(&blueprint, provider, &inputs, Surge::Allowed, findings.clone()) {
         Err(shortfall) if shortfall.has_error_of_kind(ProblemKind::OverQuota) => {
             plan_with(&blueprint, provider, &inputs, Surge::None, findings).map_err(|mut failure| {
@@ -110,7 +110,7 @@ pub fn plan(
     }
 }
 
-/// Whether an agent's successor may exist beside it, while it is replaced.
+/// Whether an agent's successor may be created before the agent is removed.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Surge {
     Allowed,
@@ -120,13 +120,13 @@ pub(crate) enum Surge {
 /// The kinds of plan.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Goal {
-    /// No server answers, so the steps only open the way to one. Another plan follows.
+    /// No server answers, so the steps only restore the SSH route to one. Another plan follows.
     RegainAccess,
     /// The cloud and the nodes become what the blueprint says.
     Reconcile,
     /// Each server gets a machine, and nothing else is touched before the stage's own steps.
     RecreateServers,
-    /// Only the own steps of an operation's stage run.
+    /// Only the steps of an operation's current stage run.
     RunStage,
 }
 
@@ -214,13 +214,13 @@ fn plan_nodes(
         operation.stage.behaviour().add_steps(&mut plan);
     };
     match goal {
-        // One machine that will not start is no reason to give up on the others.
+        // The search runs even if an earlier step fails: one machine may not start while another server answers.
         Goal::RegainAccess => _ = steps.add_behind(Action::FindSshRoute, [], steps.ids().collect()),
         Goal::RecreateServers | Goal::RunStage => add_stage(Vec::new(), steps, findings),
         Goal::Reconcile => {
             versions::check(context, findings);
             let reconciled = nodes::plan(context, cloud, renderer, steps, findings)?;
-            // A stage ends only with the plan that leaves no node for a later one.
+            // A stage's own steps wait for a plan that postpones no node to a later plan.
             if !context.node_changes.postpones {
                 add_stage(reconciled, steps, findings);
             }
@@ -229,13 +229,13 @@ fn plan_nodes(
     Ok(())
 }
 
-/// A snapshot brings back the version of its time, whatever the file says.
+/// The cluster with the RKE2 version of the snapshot that is being restored, whatever `cluster.yaml` says.
 fn at_restored_version(cluster: &Cluster, state: Option<&State>, findings: &mut Findings) -> Cluster {
     let mut cluster = cluster.clone();
     let Some(restored) = state.and_then(|state| state.operation.as_ref()?.version) else { return cluster };
     for pool in &mut cluster.pools {
         if let Some(written) = pool.rke2_version.filter(|written| *written > restored) {
-            let problem = Problem::new(format!("the restored cluster runs {restored}, and the file says {written}"));
+            let problem = Problem::new(format!("the restored cluster runs {restored}, and its file says {written}"));
             findings.warn(problem.hint("set `rke2_version` back, or the next `apply` upgrades it again"));
         }
         let older = pool.rke2_version.filter(|written| pool.role == crate::cloud::Role::Agent && *written < restored);

@@ -7,16 +7,17 @@ use crate::node::{ClusterFacts, NodeError, NodeFacts, NodeName};
 use crate::problem::Problem;
 use crate::render::kubeconfig::Destination;
 
-/// By node, its answer or the reason that there is none.
+/// For each node, what it reported or why it gave no answer.
 pub type Inspections = BTreeMap<NodeName, Result<NodeFacts, NodeError>>;
 
-/// What was seen. A listing that fails gives no observation at all.
+/// What a run has seen. If a listing of the cloud fails, there is no observation at all.
 #[derive(Debug, Clone, Default)]
 pub struct Observation {
     pub inventory: Inventory,
-    /// The one listing that may fail, as a cluster must stay manageable while that store is down.
+    /// The object store's listing is the only one that may fail, as a cluster must stay manageable while that store is
+    /// down.
     pub object_store_failure: Option<Problem>,
-    /// A node that is missing here, or has an error, is unknown. It is never taken for absent.
+    /// A node that is missing here, or has an error, is unknown. It is never assumed to be gone.
     pub nodes: Inspections,
     pub cluster: Option<ClusterFacts>,
     /// The kubeconfig beside `cluster.yaml`.
@@ -28,7 +29,7 @@ impl Observation {
         self.nodes.get(node)?.as_ref().ok()
     }
 
-    /// A server that does not answer has none.
+    /// A server that does not answer counts as unhealthy.
     pub fn has_healthy_etcd(&self, server: &str) -> bool {
         self.facts(server).is_some_and(|facts| facts.etcd_healthy)
     }

@@ -5,12 +5,12 @@ use ipnet::IpNet;
 use super::safety::SafetyRules;
 use crate::node::NodeName;
 
-/// How far a run goes.
+/// How much of the cluster a run works on.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub enum Scope {
     #[default]
     Cluster,
-    /// The cloud's resources, with no SSH connection.
+    /// Only the cloud's resources, with no SSH connection.
     MachinesOnly,
 }
 
@@ -23,15 +23,15 @@ pub struct PlanOptions {
     pub accepts_downtime: bool,
     /// A restore may go on though the snapshot that would undo it cannot be saved.
     pub accepts_no_undo: bool,
-    /// `protect` does not hold.
+    /// The run may delete what `protect: true` guards.
     pub unprotects: bool,
     /// Nodes that boot an older build of their image are replaced.
     pub wants_new_images: bool,
     /// A node to replace, though nothing about it has changed.
     pub replace: Option<NodeName>,
-    /// A cluster with no state is meant to be new, whatever others there are.
+    /// With no state, a new cluster is created even if the cloud or this folder has other clusters.
     pub is_new_cluster: bool,
-    /// SSH is open to these for this run.
+    /// SSH is open to these ranges during this run.
     pub allow_from: Vec<IpNet>,
     /// The admin kubeconfig stays on the servers.
     pub skips_kubeconfig: bool,

@@ -1,5 +1,5 @@
-//! The rules that keep a cluster alive. Where the answer can change during a run, the executor
-//! asks just before it acts.
+//! The safety rules, which keep a cluster alive. If a rule's answer can change during a run, the executor asks again
+//! just before it acts.
 
 use std::collections::BTreeMap;
 
@@ -17,17 +17,17 @@ pub(crate) const GROW_FIRST: &str = "set the servers' `count` to 3 with this cha
 
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub enum Refusal {
-    #[error("the cluster is founded already, and a second founding would split it")]
+    #[error("the cluster is bootstrapped already, and a second bootstrap would split it")]
     AlreadyBootstrapped,
-    #[error("{first_server} may have founded the cluster already, and a second founding would split it")]
+    #[error("{first_server} may have bootstrapped the cluster already, and a second bootstrap would split it")]
     BootstrapInProgress { first_server: String },
     #[error("restarting {server} would leave {healthy} of {members} etcd members healthy, and quorum takes {quorum}")]
     QuorumAtRisk { server: String, healthy: usize, members: usize, quorum: usize },
     #[error("removing {server} would leave {healthy} of {members} etcd members healthy, and quorum takes {quorum}")]
     RemovalCostsQuorum { server: String, healthy: usize, members: usize, quorum: usize },
-    #[error("{lost} of {members} servers are lost, so etcd cannot have quorum, and rke2w founds no second cluster")]
+    #[error("{lost} of {members} servers are lost, so etcd cannot have quorum, and rke2w bootstraps no second cluster")]
     QuorumLost { lost: usize, members: usize },
-    #[error("it has no `rke2_volume`, so etcd would go with its root disk")]
+    #[error("it has no `rke2_volume`, so etcd's data would be lost with its root disk")]
     OnlyCopy,
     #[error("{agent} is the last agent that takes workloads, so DNS would stop with it")]
     LastAgent { agent: String },
@@ -45,7 +45,7 @@ impl From<Refusal> for Problem {
     fn from(refusal: Refusal) -> Self {
         let hint = match refusal {
             Refusal::AlreadyBootstrapped | Refusal::BootstrapInProgress { .. } => {
-                "run `rke2w apply` again, which looks afresh"
+                "run `rke2w apply` again, which plans from the cluster as it is now"
             }
             Refusal::QuorumAtRisk { .. } | Refusal::RemovalCostsQuorum { .. } => {
                 "bring the other servers back first: apply without the change, or `rke2w replace` the one that is down"
@@ -71,8 +71,8 @@ impl From<Refusal> for Problem {
     }
 }
 
-/// The rules, as methods. Every run enforces all of them. The simulation waives one at a time, to show that the
-/// harm which it prevents then happens.
+/// The safety rules, one method each. Every run enforces all of them. The simulation waives one at a time, to show that
+/// the harm which it prevents then happens.
 #[derive(Debug, Clone, Copy, Default)]
 pub struct SafetyRules {
     waived: Option<fn(&Refusal) -> bool>,
@@ -98,15 +98,15 @@ impl SafetyRules {
     pub fn may_restart(self, server: &str, health: &EtcdHealth) -> Result<(), Refusal> {
         let (members, quorum) = (health.len(), quorum(health.len()));
         let healthy = health.iter().filter(|(name, healthy)| **healthy && **name != server).count();
-        // A lone server has no quorum to keep, and one that is down already costs none.
+        // A single server has no quorum to keep, and restarting a server that is down already cannot lose quorum.
         if members == 1 || healthy >= quorum || health.get(server) == Some(&false) {
             return Ok(());
         }
         self.refuse(Refusal::QuorumAtRisk { server: server.to_owned(), healthy, members, quorum })
     }
 
-    /// Whether a server may restart for a new token. Two healthy members may, though neither has a spare: no third can
-    /// join until they have, and RKE2 leaves etcd running through such a restart.
+    /// Whether a server may restart to load a new token. Two healthy etcd members may, though they cannot spare one: no
+    /// third can join until they have restarted, and RKE2 leaves etcd running through such a restart.
     pub fn may_restart_for_token(self, server: &str, health: &EtcdHealth) -> Result<(), Refusal> {
         if health.len() == 2 && health.values().all(|healthy| *healthy) {
             Ok(())
@@ -115,7 +115,7 @@ impl SafetyRules {
         }
     }
 
-    /// Whether a server may leave etcd. One that looks down may only be out of sight, so the same holds for it.
+    /// Whether a server may leave etcd. A server that looks down may only be unreachable, so the rule holds for it too.
     pub fn may_remove(self, server: &str, health: &EtcdHealth) -> Result<(), Refusal> {
         let others = || health.iter().filter(|(name, _)| **name != server);
         let (members, healthy) = (others().count(), others().filter(|(_, healthy)| **healthy).count());
@@ -135,7 +135,7 @@ impl SafetyRules {
         if has_rke2_volume { Ok(()) } else { self.refuse(Refusal::OnlyCopy) }
     }
 
-    /// Whether an agent may be drained, given those that are Ready for any workload.
+    /// Whether an agent may be drained. `serving` are the agents that are Ready and take any workload.
     pub fn may_drain(self, agent: &str, serving: &[&str]) -> Result<(), Refusal> {
         if serving == [agent] { self.refuse(Refusal::LastAgent { agent: agent.to_owned() }) } else { Ok(()) }
     }
@@ -150,7 +150,7 @@ impl SafetyRules {
         }
     }
 
-    /// Whether the etcd members of servers at the `current` versions may take turns to go to the etcd of `to`.
+    /// Whether servers at the `current` versions may be upgraded, one at a time, to the etcd that comes with `to`.
     pub fn may_upgrade_etcd(self, current: &[Rke2Version], to: Rke2Version) -> Result<(), Refusal> {
         // An upgrade that has reached one server cannot go back, so it may be finished.
         let begins_etcd_3_7 = to.has_etcd_3_7() && !current.iter().any(|version| version.has_etcd_3_7());
@@ -180,7 +180,7 @@ impl SafetyRules {
     }
 }
 
-/// The server that founds the cluster: the one that has begun to, while its machine exists.
+/// The server that bootstraps the cluster. One that has begun to do so stays the first server while its machine exists.
 pub fn first_server<'a>(blueprint: &'a Blueprint, state: Option<&State>, inventory: &Inventory) -> Option<&'a Node> {
     let begun = state.and_then(|state| bootstrapping_server(&state.bootstrap, inventory));
     begun.and_then(|(node, _)| blueprint.node(node)).or(blueprint.servers().next())
@@ -235,9 +235,9 @@ mod tests {
     }
 
     #[test]
-    fn another_founder_needs_the_first_one_gone() {
+    fn another_server_may_bootstrap_only_once_the_first_machine_is_gone() {
         let (first, second) = (Id("1".into()), Id("2".into()));
-        let founding = Bootstrap::InProgress { node: "a".into(), machine: first.clone() };
+        let in_progress = Bootstrap::InProgress { node: "a".into(), machine: first.clone() };
         let machine = crate::cloud::MachineSpec {
             flavor: String::new(),
             image: Id(String::new()),
@@ -263,15 +263,15 @@ mod tests {
             detail: Detail::None,
         }]);
 
-        assert_eq!(SafetyRules::default().may_bootstrap(&founding, &first, &first_exists), Ok(()));
+        assert_eq!(SafetyRules::default().may_bootstrap(&in_progress, &first, &first_exists), Ok(()));
         assert_eq!(
-            SafetyRules::default().may_bootstrap(&founding, &second, &first_exists),
+            SafetyRules::default().may_bootstrap(&in_progress, &second, &first_exists),
             Err(Refusal::BootstrapInProgress { first_server: "a".into() })
         );
-        assert_eq!(SafetyRules::default().may_bootstrap(&founding, &second, &Inventory::default()), Ok(()));
-        let founded = Bootstrap::Done { ca: Digest::of("ca"), first_server: "a".into() };
+        assert_eq!(SafetyRules::default().may_bootstrap(&in_progress, &second, &Inventory::default()), Ok(()));
+        let bootstrapped = Bootstrap::Done { ca: Digest::of("ca"), first_server: "a".into() };
         assert_eq!(
-            SafetyRules::default().may_bootstrap(&founded, &first, &Inventory::default()),
+            SafetyRules::default().may_bootstrap(&bootstrapped, &first, &Inventory::default()),
             Err(Refusal::AlreadyBootstrapped)
         );
     }

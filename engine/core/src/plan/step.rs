@@ -1,4 +1,4 @@
-//! The steps of a plan. Each can run twice, so the answer to any interruption is to run again.
+//! The steps of a plan. Each step is idempotent, so an interrupted run is finished by running it again.
 
 use super::Action;
 use crate::cloud::{Key, Spec};
@@ -13,11 +13,11 @@ pub struct Step {
     pub action: Action,
     /// The steps that must have succeeded first.
     pub after: Vec<StepId>,
-    /// The steps that must have ended first, well or not.
+    /// The steps that must have ended first, whether they succeeded or failed.
     pub behind: Vec<StepId>,
 }
 
-/// A step can only name earlier ones, so the graph has no cycle.
+/// The graph of a plan. A step can depend only on earlier steps, so the graph has no cycle.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Steps(Vec<Step>);
 
@@ -38,7 +38,7 @@ impl Steps {
         id
     }
 
-    /// Adds steps of which each needs the one before, and returns what follows needs.
+    /// Adds steps that run one after the other. Returns the steps that a later step must wait for.
     pub fn chain(&mut self, actions: impl IntoIterator<Item = Action>, after: Vec<StepId>) -> Vec<StepId> {
         actions.into_iter().fold(after, |after, action| vec![self.add(action, after)])
     }

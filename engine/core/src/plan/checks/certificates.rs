@@ -14,7 +14,8 @@ pub(crate) fn warn_of_expiry(seen: &Observation, findings: &mut Findings) {
     }
 }
 
-/// It is the sign of a state that was left behind, and may be the last way into that cluster.
+/// Refuses a kubeconfig of another certificate authority. It is a sign that the state of its cluster was left behind,
+/// and the kubeconfig may be the last access to that cluster.
 pub(crate) fn refuse_foreign_kubeconfig(context: &PlanContext, findings: &mut Findings) {
     if let Some(kubeconfig) =
         context.seen.kubeconfig.as_ref().filter(|it| Some(&it.ca) != context.state.and_then(State::ca))

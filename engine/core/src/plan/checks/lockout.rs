@@ -1,5 +1,5 @@
-//! With no security groups, a node learns of new rules only over SSH. So the way in can change only
-//! to one that the nodes admit already.
+//! Refuses a change of the SSH route that would lock rke2w out. With no security groups, a node gets new firewall rules
+//! only over SSH, so the route can change only to one that the nodes admit already.
 
 use itertools::Itertools;
 
@@ -24,13 +24,13 @@ pub(crate) fn check(context: &PlanContext, findings: &mut Findings) {
     }
     let (cause, hint) = match new {
         SshEntry::Bastion => (
-            format!("the {silent} do not admit a bastion whose public address is yet to come"),
+            format!("the {silent} do not admit a bastion whose public address is not known yet"),
             "remove `bastion`, or name one of your own; rke2w can make one here only with a new cluster",
         ),
         _ => (
-            format!("the {silent} have not answered by the new way in"),
-            "set the way in back, add `{ to: all, ports: 22, from: [ADDRESS] }` to `access.rules` for the address that \
-             SSH will come from, and apply; then change the way in, with that address in `access.ssh`",
+            format!("the {silent} have not answered over the new SSH route"),
+            "set the SSH route back, add `{ to: all, ports: 22, from: [ADDRESS] }` to `access.rules` for the \
+             address that SSH will come from, and apply; then change the route, with that address in `access.ssh`",
         ),
     };
     let message =
@@ -56,7 +56,8 @@ fn needs_no_proof(context: &PlanContext, old: &SshEntry) -> bool {
     }
 }
 
-/// Whether members of a role run, and none answers. They all have the same rules, so one is proof.
+/// Whether the joined nodes of a role run, and none of them answers. They all have the same firewall rules, so one
+/// answer proves that the route works.
 fn is_silent(context: &PlanContext, role: Role) -> bool {
     let seen = context.seen;
     let runs = |name: &&NodeName| seen.inventory.runs(name);

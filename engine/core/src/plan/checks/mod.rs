@@ -1,4 +1,4 @@
-//! Reasons to refuse a plan, or to warn of it, that no single step shows.
+//! Errors and warnings about a plan as a whole, which no single step shows.
 
 pub(super) mod certificates;
 pub(super) mod lockout;

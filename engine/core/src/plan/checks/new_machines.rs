@@ -1,4 +1,4 @@
-//! What stands in the way of the machines that are to be made, once for each pool.
+//! Checks, once for each pool, that the plan's new machines can be created.
 
 use std::collections::BTreeSet;
 use std::net::Ipv4Addr;
@@ -13,8 +13,8 @@ use crate::plan::{PlanContext, Steps};
 use crate::problem::{Findings, Problem};
 use crate::render::{Renderer, first_boot};
 
-/// Room for the keys and device paths that are still blank.
-const BLANKS: usize = 512;
+/// Room in the user-data for the keys and device paths that are still placeholders.
+const PLACEHOLDER_BYTES: usize = 512;
 
 pub(crate) fn check(
     context: &PlanContext,
@@ -41,7 +41,8 @@ pub(crate) fn check(
 
         let size_by = |renderer: &Renderer| {
             Ok::<_, Problem>(
-                first_boot::compress(&renderer.machine_user_data(node)?.with_placeholders())?.0.len() + BLANKS,
+                first_boot::compress(&renderer.machine_user_data(node)?.with_placeholders())?.0.len()
+                    + PLACEHOLDER_BYTES,
             )
         };
         let size = size_by(renderer_for_all.as_ref().unwrap_or(renderer))?;
@@ -61,7 +62,8 @@ pub(crate) fn check(
     Ok(())
 }
 
-/// Blanks are all alike, and would compress to nothing. These addresses are scattered over a /16, as a cloud's may be.
+/// The inventory with a made-up address for each machine that has none yet. Placeholders are all alike and would
+/// compress to nothing, so these addresses are scattered over a /16, as a cloud's may be.
 fn with_all_addresses(PlanContext { blueprint, seen, .. }: &PlanContext) -> Inventory {
     let mut inventory = seen.inventory.clone();
     for machine in blueprint.machines().filter(|machine| seen.inventory.ip(&machine.interface()).is_none()) {

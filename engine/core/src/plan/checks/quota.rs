@@ -1,4 +1,4 @@
-//! Whether the project has room for a plan.
+//! Checks that the project's quotas have room for a plan.
 
 use std::collections::BTreeMap;
 
@@ -9,8 +9,8 @@ use crate::cloud::{Disk, Flavor, Key, Kind, Limits, Measure, Spec};
 use crate::plan::{Action, PlanContext, Steps};
 use crate::problem::{Findings, Problem, ProblemKind};
 
-/// How much more of each measure a plan has taken so far, and the most that it ever has. What it
-/// deletes first counts against that.
+/// How much of each quota a plan has added up to the current step, and the peak over all its steps. A resource that the
+/// plan deletes first makes room for later ones.
 #[derive(Default)]
 struct Demand {
     now: BTreeMap<Measure, i64>,

@@ -1,4 +1,4 @@
-//! An old copy of the state would give the servers their old secrets back, and revoke the new ones.
+//! Refuses an old copy of the state, which would give the servers their old secrets back and revoke the new ones.
 
 use crate::blueprint::keys;
 use crate::plan::{Inspections, Observation};
@@ -8,7 +8,8 @@ use crate::state::State;
 
 pub const WAY_ON: &str = "use the newest copy of the state, or fetch that with `rke2w recover --force --from servers`";
 
-/// It must see the state as it was loaded: a rotation that begins would pass for the one that it missed.
+/// Refuses a state that has missed a rotation. `state` must be as it was loaded: if this run had already begun a
+/// rotation in it, that one would be mistaken for the missed one.
 pub fn check(state: &State, seen: &Observation) -> Result<(), Problem> {
     check_servers(state, &seen.nodes)?;
     match seen.inventory.logins().map(|login| login.key()).find(|key| keys::generation_of(key) > state.login_generation)
@@ -18,12 +19,13 @@ pub fn check(state: &State, seen: &Observation) -> Result<(), Problem> {
     }
 }
 
-/// They know of a colleague's rotation too, whose credential this login cannot list.
+/// Compares the state with the rotation markers on the servers. The markers also show a colleague's rotation, whose
+/// credential this login cannot list.
 pub fn check_servers(state: &State, nodes: &Inspections) -> Result<(), Problem> {
     for (node, facts) in nodes.iter().filter_map(|(node, facts)| Some((node, facts.as_ref().ok()?))) {
-        let is_news =
+        let is_unknown =
             |it: &RotationMarker| facts.files.get(&it.path()).is_some_and(|digest| !it.is_known(digest, state));
-        if let Some(marker) = RotationMarker::ALL.into_iter().find(is_news) {
+        if let Some(marker) = RotationMarker::ALL.into_iter().find(is_unknown) {
             let cause = format!("{node} has seen a later `rke2w rotate {}`", marker.name());
             return Err(out_of_date(&cause).hint(format!("{WAY_ON}; if none is newer, delete {FOLDER} on each server")));
         }

@@ -8,7 +8,7 @@ use crate::plan::PlanContext;
 use crate::problem::{Findings, Problem};
 use crate::state::FixedClass;
 
-/// Refuses what cannot change, names what goes, and returns the classes to pin.
+/// Refuses a change to an existing class, warns of each class that is deleted, and returns the classes to pin.
 pub(crate) fn settle(
     context: &PlanContext,
     wanted: &[StorageClass],
@@ -32,7 +32,7 @@ pub(crate) fn settle(
             Some(_) => {}
             None if reaches_servers => findings.warn(
                 problem(format!("the storage class `{name}` will be deleted"))
-                    .hint("its volumes stay, but cannot grow, and new claims that name it stay pending"),
+                    .hint("its volumes stay, but cannot grow, and new PersistentVolumeClaims for it stay pending"),
             ),
             None => _ = classes.insert(name.clone(), pinned.clone()),
         }

@@ -1,4 +1,4 @@
-//! Whether the versions in `cluster.yaml` can be reached from those that run.
+//! Checks that the RKE2 versions in `cluster.yaml` can be reached from the versions that the nodes run.
 
 use itertools::Itertools;
 
@@ -8,7 +8,7 @@ use crate::problem::{Findings, Problem};
 
 pub(crate) fn check(context: &PlanContext, findings: &mut Findings) {
     let PlanContext { blueprint, node_changes, joined, .. } = context;
-    // A restore brings the version of its snapshot.
+    // A restore installs the version of its snapshot, so the rules for upgrades do not apply.
     if context.state.and_then(|state| state.operation.as_ref()?.version).is_some() {
         return;
     }
@@ -23,7 +23,7 @@ pub(crate) fn check(context: &PlanContext, findings: &mut Findings) {
     let joining = blueprint.servers().map(|server| server.template.rke2_version);
     let after = after.into_iter().chain(joining).unique().collect_vec();
 
-    // A new server is held to what the old ones may become.
+    // A new server must have a version that the existing servers could be upgraded to.
     let servers = blueprint.servers().filter(|server| !node_changes.untouched.contains(&server.name));
     let of_servers = servers.cartesian_product(&before).map(|(node, from)| (node, *from));
     let agents = blueprint

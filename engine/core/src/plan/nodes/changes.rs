@@ -1,4 +1,4 @@
-//! Which members go or are replaced, and which are left alone.
+//! Which joined nodes are removed or replaced, and which are left alone.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -14,15 +14,15 @@ use crate::state::NodeRecord;
 
 #[derive(Default)]
 pub(crate) struct NodeChanges {
-    /// Those that no longer work. They go first, as etcd takes no new member while one is down.
+    /// The nodes to remove that do not work. They go first, as etcd takes no new member while one is down.
     pub dead: Vec<Removal>,
-    /// Those that work. They go last, one at a time and in this order.
+    /// The nodes to remove that work. They go last, one at a time and in this order.
     pub leaving: Vec<Removal>,
-    /// The servers that hold the cluster's only data, and so are renewed around it.
+    /// The servers that hold the cluster's only etcd data, and so are rebuilt with that data kept.
     pub rebuilds: BTreeMap<NodeName, SingleServerRebuild>,
     /// The nodes that this plan leaves as they are.
     pub untouched: BTreeSet<NodeName>,
-    /// Some of those wait for what this plan does, so another follows it.
+    /// Some untouched nodes have to wait for what this plan does, so another plan follows it.
     pub postpones: bool,
 }
 
@@ -31,7 +31,7 @@ pub(crate) struct Removal {
     pub name: NodeName,
     pub role: Role,
     pub reason: String,
-    /// The node that takes its place: one under a spare number, or itself on a new machine.
+    /// The node that takes its place: one with a spare number, or the same node on a new machine.
     pub successor: Option<NodeName>,
 }
 
@@ -95,7 +95,7 @@ impl NodeChanges {
             .filter(|it| is_intact(it) || !changes.untouched.contains(&it.name))
             .cloned()
             .collect_vec();
-        // Replacements come before removals, so that there are as many nodes as can be meanwhile.
+        // Replacements come before removals, so that the cluster has as many nodes as possible meanwhile.
         changes.leaving.sort_by_key(|removal| (removal.role, removal.successor.is_none()));
         for removal in changes.leaving.iter_mut().filter(|_| surge == Surge::Allowed) {
             let Some(index) = nodes.iter().position(|node| node.name == removal.name) else { continue };
@@ -129,7 +129,8 @@ impl NodeChanges {
         let records = inputs.joined.records.iter().sorted_by_key(|(_, it)| (it.role, position(&it.id), it.id.number));
         let mut nodes = Vec::new();
         for (&name, record) in records {
-            // If a node's pool has left the file, another of its role does: such a stage changes no setting.
+            // If a node's pool is gone from `cluster.yaml`, another pool of its role stands in. That is safe because
+            // such a stage changes no setting.
             let of_role = || written.nodes.iter().filter(|node| node.role() == record.role);
             match of_role().find(|node| node.id.pool == record.id.pool).or(of_role().next()) {
                 Some(like) => nodes.push(Node {
@@ -159,7 +160,7 @@ impl NodeChanges {
         self.dead.iter().any(|removal| removal.name == node)
     }
 
-    /// Whether a node's machine is made in its turn, and not with the rest.
+    /// Whether a node's machine is created during the rolling replacement, and not with the other resources.
     pub fn defers(&self, node: &str) -> bool {
         self.leaving.iter().any(|removal| removal.successor.as_deref() == Some(node))
     }
@@ -178,9 +179,14 @@ impl NodeChanges {
                 let problem = Problem::new(format!("{name} is a live {}, and cannot change its role", record.role));
                 return findings.error(problem.hint("give the new pool another name"));
             }
-            Some(_) if record.rebuild.is_some() && damage.is_none() => Some("an earlier run began it".to_owned()),
+            Some(_) if record.rebuild.is_some() && damage.is_none() => {
+                Some("an earlier run began to rebuild it".to_owned())
+            }
             Some(node) => damage.clone().or_else(|| difference::reason_to_replace(node, record, inputs.options)),
-            None => Some("no longer in the file".to_owned()),
+            None if blueprint.cluster.pools.iter().any(|pool| pool.name == record.id.pool) => {
+                Some("its pool has more nodes than its `count`".to_owned())
+            }
+            None => Some("its pool is no longer in the cluster's file".to_owned()),
         };
         let Some(reason) = reason else { return };
 
@@ -190,14 +196,14 @@ impl NodeChanges {
             match rebuild_strategy(node, record, inputs) {
                 Ok(strategy) => _ = self.rebuilds.insert(name.to_owned(), SingleServerRebuild { strategy, reason }),
                 Err(problem) => {
-                    findings.error(problem.during(format!("the only server, {name}, cannot be renewed ({reason})")))
+                    findings.error(problem.during(format!("the only server, {name}, cannot be rebuilt ({reason})")))
                 }
             }
             return;
         }
         let removal =
             Removal { name: name.to_owned(), role: record.role, reason, successor: node.map(|it| it.name.clone()) };
-        // Silence alone is no death: the cluster must have lost sight of it too.
+        // A node that does not answer over SSH counts as dead only if Kubernetes does not see it as Ready either.
         let registered = inputs.seen.cluster.as_ref().map(|cluster| cluster.nodes.get(name).is_some_and(|it| it.ready));
         let is_stopped =
             inputs.seen.inventory.get(&Kind::Machine.key(name)).is_some_and(|it| it.status == Status::Stopped);
@@ -207,7 +213,7 @@ impl NodeChanges {
         if damage.is_some() || is_down { self.dead.push(removal) } else { self.leaving.push(removal) }
     }
 
-    /// No member goes while the cluster cannot agree to it.
+    /// Postpones the removals while they cannot be done: with `--machines-only`, or while etcd is not healthy enough.
     fn hold_back(&mut self, inputs: &PlanInputs, findings: &mut Findings) {
         let (joined, seen) = (inputs.joined, inputs.seen);
         if inputs.options.scope == Scope::MachinesOnly {
@@ -238,13 +244,14 @@ impl NodeChanges {
         }
         for Removal { name, reason, .. } in self.dead.drain(..).chain(self.leaving.drain(..)) {
             findings.warn(Problem::new(format!("{name} waits until etcd is healthy again ({reason})")));
-            // One that can still run is needed for that.
+            // A node that can still run stays in the plan, as etcd may need it to become healthy.
             self.untouched.extend(joined.lost.contains_key(&*name).then_some(name));
         }
         self.postpones = true;
     }
 
-    /// Of two members neither can restart, so one that is on its way out goes before all else.
+    /// With two etcd members neither can restart without losing quorum, so a server that is leaving goes before any
+    /// other change.
     fn finish_shrinking(&mut self, blueprint: &Blueprint, inputs: &PlanInputs) {
         let members = inputs.joined.servers().filter(|name| !self.is_dead(name)).collect_vec();
         let are_healthy = members.iter().all(|name| inputs.seen.has_healthy_etcd(name));
@@ -268,7 +275,8 @@ fn check_pool(blueprint: &Blueprint, inputs: &PlanInputs, findings: &mut Finding
         findings.error(Problem::new(format!("there is no pool `{pool}`")).hint(choose_from(pool, pools())));
     }
     if inputs.options.pool.is_some() && inputs.state.and_then(|state| state.ca()).is_none() {
-        findings.error(Problem::new("there is no cluster yet for one pool to change in").hint("leave --pool out"));
+        findings
+            .error(Problem::new("--pool needs an existing cluster, and there is none yet").hint("leave --pool out"));
     }
 }
 
@@ -283,7 +291,7 @@ fn may_change_name(node: &Node, all: &[Node], blueprint: &Blueprint, inputs: &Pl
     node.role() == Role::Agent && !has_data && !(others_take_workloads && has_public_address)
 }
 
-/// The gentlest way in which the only server can become what is wanted.
+/// The least disruptive way to give the cluster's only server its wanted settings.
 fn rebuild_strategy(node: &Node, record: &NodeRecord, inputs: &PlanInputs) -> Result<RebuildStrategy, Problem> {
     let inventory = &inputs.seen.inventory;
     let works = |key| inventory.is_sound(&key);

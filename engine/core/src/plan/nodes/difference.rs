@@ -33,7 +33,7 @@ pub(crate) fn outdated(node: &Node, record: &NodeRecord, options: &PlanOptions) 
         [(keys::BOOT_VOLUME, MachineSetting::BootVolume), (keys::RKE2_VOLUME, MachineSetting::Rke2Volume)]
     {
         let Some((now, before)) = sizes.get(name).zip(record.sizes.get(name)) else { continue };
-        // The root file system cannot grow into the partitions behind it.
+        // The root file system cannot grow into the partitions that follow it on the disk.
         let has_partitions_behind = name == keys::BOOT_VOLUME && node.template.pool.host.partitions.is_some();
         let is_fixed = has_partitions_behind || node.template.has_fixed_disks;
         settings.extend((now < before || (is_fixed && now != before)).then_some(setting));

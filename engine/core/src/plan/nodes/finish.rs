@@ -32,7 +32,7 @@ pub(crate) fn plan(
     let (mut servers, agents) = (ids(true), ids(false));
     servers.extend(cloud.after(blueprint.topology.endpoint_key().into_iter().chain(blueprint.topology.api_key())));
 
-    // The move cuts open connections, so it comes when no step needs one.
+    // Moving the floating IP cuts open connections, so it comes when no step needs one.
     if let Some(key) = blueprint.topology.api_address.clone().filter(|_| cloud.moves_to_vip(blueprint)) {
         let spec = wanted::address(blueprint, keys::vip());
         let action = Action::Update { key, spec, change: "move it to the VIP".to_owned() };
@@ -45,7 +45,8 @@ pub(crate) fn plan(
         etcd && registered.is_some_and(|registered| registered.lacks(node.role()).is_none())
     };
     let everything = [servers.as_slice(), &agents].concat();
-    // A run may have ended between an agent's install and its restart, whose turn comes after this wait.
+    // A run may have ended between an agent's install and its restart. That restart comes after the wait for Ready
+    // nodes, so the wait leaves such an agent out.
     let is_half_upgraded = |needs: &Needs| {
         let (name, is_due) = (&needs.node.name, needs.upgrades && !needs.is_server());
         let installed = state.and_then(|state| state.nodes.get(name)).map(|record| record.rke2_version.to_string());
@@ -67,7 +68,7 @@ pub(crate) fn plan(
         (!are_applied).then(|| steps.add_behind(Action::AwaitManifests, servers.clone(), Vec::from_iter(ready)));
     withdraw(context, renderer, &[servers.as_slice(), applied.as_slice()].concat(), steps, findings)?;
 
-    // Only a cluster that is whole gives up a working node.
+    // A working node is removed only after all earlier steps have succeeded, when the cluster is healthy.
     let upgrading = needs.iter().filter(|it| it.upgrades && !it.is_server()).map(|it| it.node).collect::<Vec<_>>();
     let rolled = Roll::plan(context, cloud, steps.ids().collect(), steps, findings);
     let upgraded = roll::upgrade_agents(context, &upgrading, rolled, steps);
@@ -88,7 +89,7 @@ pub(crate) fn plan(
     Ok(upgraded)
 }
 
-/// Whether a kubeconfig is near its end, or past it, and each server has one that lasts longer.
+/// Whether a kubeconfig has expired or expires soon, and every server has one that lasts longer.
 fn can_be_prolonged(kubeconfig: &Destination, context: &PlanContext) -> bool {
     let servers = context.joined.servers().filter_map(|name| context.seen.facts(name));
     let first_end = servers.filter_map(|facts| Some((facts.certificates_expire?, facts.now))).min();
@@ -116,8 +117,8 @@ fn withdraw(
     }
     for name in all {
         let problem =
-            Problem::new(format!("the manifest {name} is withdrawn: its objects will be deleted, with their data"));
-        findings.warn(problem.hint("those that now stand in another manifest stay"));
+            Problem::new(format!("the manifest {name} was removed: its objects and their data will be deleted"));
+        findings.warn(problem.hint("objects that have moved to another manifest stay"));
     }
     Ok(())
 }

@@ -1,5 +1,5 @@
-//! Which nodes belong to the cluster, and how they are. A member leaves only by the steps that make
-//! that safe. Any other machine holds nothing of value, so it is replaced or removed freely.
+//! Which nodes have joined the cluster, and which of them are damaged. A joined node is removed only by the steps that
+//! make that safe. Any other machine holds nothing of value, so it is replaced or removed freely.
 
 use std::collections::BTreeMap;
 
@@ -13,7 +13,7 @@ use crate::state::{NodeRecord, State};
 #[derive(Default)]
 pub(crate) struct JoinedNodes<'a> {
     pub records: BTreeMap<&'a NodeName, &'a NodeRecord>,
-    /// The members of which a part has failed or was deleted, each with what happened.
+    /// The joined nodes whose machine, port or volume has failed or was deleted, each with what happened.
     pub lost: BTreeMap<&'a NodeName, String>,
 }
 
@@ -23,9 +23,9 @@ impl<'a> JoinedNodes<'a> {
         let has_joined = |(name, record): &(&NodeName, &NodeRecord)| match record.role {
             _ if record.enrolled_with.is_none() => false,
             _ if record.retired => true,
-            // Before the founding, a founder that is gone leaves nothing behind.
+            // Until the cluster is bootstrapped, a first server whose machine is gone leaves nothing behind.
             Role::Server => state.ca().is_some() || seen.inventory.get(&Kind::Machine.key(*name)).is_some(),
-            // Only the cluster's own word shows that an agent never joined, or was taken out.
+            // Only the Kubernetes API can show that an agent never joined, or was removed.
             Role::Agent => seen.cluster.as_ref().is_none_or(|cluster| cluster.nodes.contains_key(*name)),
         };
         let records = || state.nodes.iter().filter(has_joined);
@@ -55,7 +55,7 @@ impl<'a> JoinedNodes<'a> {
         self.servers().map(|name| (name, seen.has_healthy_etcd(name))).collect()
     }
 
-    /// Whether a resource is a part of a member. One that works can give up its floating IP.
+    /// Whether a resource is a part of a joined node, and so must stay. A working node can give up its floating IP.
     pub fn protects(&self, key: &Key) -> bool {
         keys::machine_of(key).is_some_and(|node| match key.kind {
             Kind::Address => self.lost.contains_key(node),

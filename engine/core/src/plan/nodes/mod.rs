@@ -26,7 +26,7 @@ pub(crate) struct Planner<'a> {
     context: &'a PlanContext<'a>,
     cloud: &'a CloudPlan<'a>,
     pub steps: &'a mut Steps,
-    /// For each node, the steps after which it can be worked on.
+    /// For each node, the steps that must succeed before the next step on that node.
     prepared: BTreeMap<&'a NodeName, Vec<StepId>>,
 }
 
@@ -45,7 +45,7 @@ pub(crate) fn plan(
     need::refuse_unsafe(&needs, context, cloud, findings);
     name_removed_keys(context, findings);
 
-    // The order of operations. Machines boot and download side by side; only etcd takes turns.
+    // Machines boot and download RKE2 in parallel. Only the steps that affect etcd run one at a time.
     let first = steps.ids().count();
     let mut planner = Planner::new(context, cloud, steps);
     planner.prepare_all(&needs.iter().map(|needs| needs.node).collect::<Vec<_>>());
@@ -56,14 +56,14 @@ pub(crate) fn plan(
     quorum.extend(planner.safeguard(&needs, &quorum));
     quorum.extend(planner.push_all(&needs));
     let servers = if context.rules().is_some_and(|rules| rules.spreads_server_token) {
-        // Until it restarts, a server admits only the old token, and a joiner has the new one.
+        // Until it restarts, a server accepts only the old token, and a joining server has the new one.
         let restarted = planner.restart_all(&needs, Role::Server, quorum.clone());
         planner.join_servers(&needs, restarted)
     } else {
         let members = planner.join_servers(&needs, quorum.clone());
         planner.restart_all(&needs, Role::Server, members)
     };
-    // No agent may be ahead of a server.
+    // No agent may run a newer version than a server.
     let is_upgrading = needs.iter().any(|needs| needs.upgrades && needs.is_server());
     planner.join_agents(&needs, if is_upgrading { &servers } else { &quorum });
     planner.restart_all(&needs, Role::Agent, servers.clone());
@@ -73,14 +73,14 @@ pub(crate) fn plan(
     finish::plan(context, cloud, renderer, (&needs, so_far), steps, findings)
 }
 
-/// A node that does not answer is unknown. One that answers wrongly is an error.
+/// Warns of each joined node that does not answer. Any other failure, such as a wrong host key, is an error.
 pub(crate) fn report_failed_probes(context: &PlanContext, findings: &mut Findings) {
     let failures = context.seen.nodes.iter().filter_map(|(name, probe)| Some((name, probe.as_ref().err()?)));
     // The only server may be the jump host too, and during its rebuild shows the old root's host key.
     if context.joined.records.values().any(|record| record.rebuild.is_some()) {
         return;
     }
-    // Before enrolment a machine may simply still be booting.
+    // A machine that has not joined yet may simply still be booting.
     for (name, error) in failures.filter(|(name, _)| context.joined.contains(name)) {
         match error {
             NodeError::Unreachable(cause) => findings.warn(Problem::new(format!("{name} does not answer: {cause}"))),
@@ -89,7 +89,8 @@ pub(crate) fn report_failed_probes(context: &PlanContext, findings: &mut Finding
     }
 }
 
-/// A key read from `~` is another one on a colleague's computer, and would push the first out.
+/// Warns of each SSH key that the plan removes. A key that is read from `~` differs on a colleague's computer, so the
+/// colleague's run would remove the first user's key.
 fn name_removed_keys(context: &PlanContext, findings: &mut Findings) {
     let PlanContext { blueprint, state, .. } = context;
     for node in &blueprint.nodes {
@@ -124,7 +125,7 @@ impl<'a> Planner<'a> {
             }
         }
 
-        // A node's files name these, so they are needed from here on, and no sooner.
+        // A node's files refer to these resources, so its steps depend on them from here on, and no sooner.
         let (blueprint, topology) = (self.context.blueprint, &self.context.blueprint.topology);
         let mut named = self.cloud.after(topology.endpoint_key().into_iter().chain(topology.api_address.clone()));
         named.extend(
@@ -144,7 +145,7 @@ impl<'a> Planner<'a> {
         }
     }
 
-    /// The steps after which SSH can come in.
+    /// The steps that must succeed before SSH can reach the nodes.
     fn ssh_route(&self) -> Vec<StepId> {
         let topology = &self.context.blueprint.topology;
         let ssh_entry = match &topology.ssh_route {
@@ -172,14 +173,15 @@ impl<'a> Planner<'a> {
         after
     }
 
-    /// Adds steps for a node, which come after all of its earlier ones. Returns what follows needs.
+    /// Adds steps for a node, after all of its earlier steps. Returns the steps that a later step must wait for.
     pub fn then(&mut self, node: &'a Node, actions: impl IntoIterator<Item = Action>, after: &[StepId]) -> Vec<StepId> {
         let earlier = self.prepared.entry(&node.name).or_default();
         *earlier = self.steps.chain(actions, [earlier.as_slice(), after].concat());
         earlier.clone()
     }
 
-    /// Members come back together: none is ready before most are, and they need no VIP for it.
+    /// Bootstraps the first server, or starts the stopped servers. Those start together, as no etcd member is ready
+    /// before a majority is. They need no VIP for that.
     fn bootstrap_or_resume(&mut self, all: &[Needs<'a>]) -> Vec<StepId> {
         let mut quorum = Vec::new();
         for needs in all.iter().filter(|needs| needs.is_server()) {
@@ -212,7 +214,7 @@ impl<'a> Planner<'a> {
             .then(|| self.steps.add(Action::AwaitEndpoint(topology.endpoint), [quorum, &ssh_route].concat()))
     }
 
-    /// A snapshot brings back the Nodes of its time.
+    /// A restored snapshot brings back the Nodes of its time. This deletes those that the state does not know.
     fn delete_unknown_nodes(&mut self, quorum: &[StepId]) -> Vec<StepId> {
         let Some(state) =
             self.context.state.filter(|state| state.rules().is_some_and(|rules| rules.deletes_unknown_nodes))
@@ -226,7 +228,8 @@ impl<'a> Planner<'a> {
             .collect()
     }
 
-    /// What comes before any server changes: dead members gone, new releases on every disk, and a snapshot.
+    /// The steps before any server changes: dead etcd members are removed, the new release is downloaded to every node,
+    /// and a snapshot is saved.
     fn safeguard(&mut self, all: &[Needs<'a>], quorum: &[StepId]) -> Vec<StepId> {
         let PlanContext { node_changes, blueprint, state, .. } = *self.context;
         let dead = node_changes.dead.iter().filter(|it| it.role == Role::Server);
@@ -243,12 +246,13 @@ impl<'a> Planner<'a> {
             let task = Task::Download(needs.node.template.rke2_version);
             after.extend(self.then(needs.node, [Action::OnNode { node: needs.node.name.clone(), task }], &[]));
         }
-        // Later snapshots count as the new version's, so that must be one that can be had.
+        // The snapshot waits for the downloads: later snapshots count as the new version's, so that version must be
+        // available.
         self.steps.chain(purpose.map(Action::Snapshot), after)
     }
 
-    /// Returns the pushes that all later steps wait for. On a public network, a member admits a new
-    /// node only once it has its address; and a server that restarts with an old token dies.
+    /// Returns the pushes that all later steps must wait for. On a public network, a node's firewall admits a new node
+    /// only once it has the new address. During a token rotation, a server that restarts with the old token fails.
     fn push_all(&mut self, all: &[Needs<'a>]) -> Vec<StepId> {
         let admits_joiners =
             self.context.blueprint.topology.shape == NetworkShape::Public && all.iter().any(|it| it.need == Need::Join);
@@ -270,7 +274,7 @@ impl<'a> Planner<'a> {
         if come_first { pushes } else { Vec::new() }
     }
 
-    /// etcd takes one learner at a time. Returns the steps after which all servers are members.
+    /// Joins servers one at a time, as etcd takes only one learner. Returns the steps after which all are members.
     fn join_servers(&mut self, all: &[Needs<'a>], mut turn: Vec<StepId>) -> Vec<StepId> {
         for needs in all.iter().filter(|needs| needs.is_server() && needs.need == Need::Join) {
             turn = self.then(
@@ -293,8 +297,8 @@ impl<'a> Planner<'a> {
         }
     }
 
-    /// Restarts take turns, so that a bad setting stops at one node. Agents are upgraded later, as
-    /// they are drained for it.
+    /// Restarts nodes one at a time, so that a bad setting stops at the first node. Agents are upgraded later, as they
+    /// are drained for it.
     fn restart_all(&mut self, all: &[Needs<'a>], role: Role, mut turn: Vec<StepId>) -> Vec<StepId> {
         for needs in all.iter().filter(|needs| needs.node.role() == role) {
             let (node, name) = (needs.node, needs.node.name.clone());

@@ -16,26 +16,26 @@ pub(crate) enum Need {
     Bootstrap,
     Join,
     Resume,
-    /// With the files that change, here and below.
+    /// Holds the files that change, as does `Restart`.
     Push(Vec<FileChange>),
     Restart(Vec<FileChange>),
 }
 
 pub(crate) struct Needs<'a> {
     pub node: &'a Node,
-    /// What it reported, unless its machine is about to be made or started.
+    /// What the node reported, unless its machine is about to be created or started.
     pub facts: Option<&'a NodeFacts>,
     pub need: Need,
-    /// It runs another version, and gets the wanted one in its turn.
+    /// The node runs another RKE2 version, and gets the wanted one when its turn comes.
     pub upgrades: bool,
-    /// What must be done to it before RKE2 starts or restarts.
+    /// What must be done to the node before RKE2 starts or restarts.
     pub before: Vec<Action>,
-    /// What is done to it once it runs.
+    /// What is done to the node once RKE2 runs.
     pub afterwards: Vec<Action>,
 }
 
 impl<'a> Needs<'a> {
-    /// Those of the nodes that the first part of a plan works on.
+    /// The needs of the nodes that a plan works on before its rolling replacements.
     pub fn of_all(context: &PlanContext<'a>, cloud: &CloudPlan, renderer: &Renderer) -> Result<Vec<Self>, Problem> {
         let node_changes = context.node_changes;
         let is_present = |node: &&Node| {
@@ -63,11 +63,11 @@ impl<'a> Needs<'a> {
             (_, Some(facts)) if facts.unit == Unit::Active => {
                 let changes = renderer.changes(node, facts)?.with_placeholders();
                 let files = changes.files.iter().map(ManagedFile::change).collect();
-                // The files cannot show yet what is about to be made anew.
+                // A login that this plan creates is not in the rendered files yet, so comparing them shows no change.
                 let is_new = |kind| is_server && cloud.after_all(kind).next().is_some();
-                let is_behind = changes.need_restart() || facts.needs_restart || is_new(Kind::BucketKey);
+                let must_restart = changes.need_restart() || facts.needs_restart || is_new(Kind::BucketKey);
                 match () {
-                    () if (is_behind && !is_leaving) || !before.is_empty() || is_stale(node, context, cloud) => {
+                    () if (must_restart && !is_leaving) || !before.is_empty() || is_stale(node, context, cloud) => {
                         Need::Restart(files)
                     }
                     () if !changes.is_empty() || is_new(Kind::Credential) => Need::Push(files),
@@ -89,7 +89,7 @@ impl<'a> Needs<'a> {
             .rebuilds
             .get(name)
             .is_some_and(|rebuild_strategy| rebuild_strategy.strategy.has_new_root());
-        // A server that is to be replaced is upgraded first, so that no agent is ever ahead of it.
+        // A server that is to be replaced is upgraded first, so that no agent ever runs a newer version than it.
         let upgrades = record.is_some_and(|it| it.rke2_version != version || runs_another)
             && !gets_new_root
             && (is_server || !is_leaving);
@@ -111,12 +111,14 @@ impl<'a> Needs<'a> {
     }
 }
 
-/// Whether a server has no data to resume with. Before it is prepared, its volume is not mounted.
+/// Whether a server has no etcd data to resume with. That is known only once it is prepared, as its volume is not
+/// mounted before.
 fn is_blank(facts: &NodeFacts, context: &PlanContext) -> bool {
     !facts.has_database && facts.preparation == Preparation::Done && context.joined.servers().nth(1).is_some()
 }
 
-/// Its Node is of another machine: one from before a snapshot, or before the only server's renewal.
+/// Whether the node's Node object belongs to an earlier machine: one from the time of a restored snapshot, or from
+/// before the rebuild of the only server.
 fn is_stale(node: &Node, context: &PlanContext, cloud: &CloudPlan) -> bool {
     let registered = context.registered(&node.name).and_then(|it| it.provider_id.as_ref());
     let machine = cloud.kept.get(&node.machine()).map(|machine| &machine.detail);
@@ -125,11 +127,13 @@ fn is_stale(node: &Node, context: &PlanContext, cloud: &CloudPlan) -> bool {
 
 fn preliminaries(node: &Node, context: &PlanContext, cloud: &CloudPlan, facts: Option<&NodeFacts>) -> Vec<Action> {
     let is_agent = node.role() == Role::Agent;
-    // A member's Node would take its membership along, so the only one registers anew by itself.
+    // Deleting a server's Node also removes its etcd member, so a server that has etcd data keeps its Node here. The
+    // only server registers again by itself.
     let is_forgotten = is_stale(node, context, cloud) && (is_agent || facts.is_some_and(|it| is_blank(it, context)));
     let forget = is_forgotten.then(|| Action::ThroughApi(Task::Forget(node.name.clone())));
     let restart = restart_for_operation(node, context, facts);
-    // The mark comes first: should the run end between the two, a Node that is gone is not stale.
+    // The node is marked for its restart first. If the run ends after the Node is deleted, the next plan sees no stale
+    // Node, and would not restart it.
     restart.into_iter().map(|task| Action::OnNode { node: node.name.clone(), task }).chain(forget).collect()
 }
 
@@ -146,11 +150,11 @@ fn restart_for_operation(node: &Node, context: &PlanContext, facts: Option<&Node
     if facts.is_some_and(|facts| facts.finished_tasks.contains(&idempotency_key)) {
         return Vec::new();
     }
-    // The mark follows the halt, so a run that ends between the two halts the node again.
+    // `MarkNeedsRestart` follows the halt, so if a run ends between the two, the next run halts the node again.
     halt.into_iter().chain([Task::MarkNeedsRestart(idempotency_key)]).collect()
 }
 
-/// The changes that restart nothing and are no file.
+/// The changes that need neither a restart nor a file: larger volumes, labels, taints and uncordoning.
 fn touches(node: &Node, context: &PlanContext) -> Vec<Action> {
     let name = || node.name.clone();
     let Some(record) = context.joined.records.get(&*node.name).filter(|_| !context.node_changes.is_dead(&node.name))
@@ -209,8 +213,9 @@ pub(crate) fn refuse_unsafe(all: &[Needs], context: &PlanContext, cloud: &CloudP
     [restarts, removal].into_iter().filter_map(Result::err).for_each(|refusal| findings.error(refusal.into()));
 }
 
-/// While a token is spread, servers restart before a lost one is replaced, so two members may have to restart. That is
-/// safe for the token alone, as it leaves etcd running. An upgrade or a new setting could stop etcd, and quorum with it.
+/// While a new token is distributed, servers restart before a lost one is replaced, so etcd may have only two members
+/// during the restarts. That is safe for the token alone, as such a restart leaves etcd running. An upgrade or a new
+/// setting could stop etcd, and so lose quorum.
 fn refuse_edits_beside_new_token(all: &[Needs], findings: &mut Findings) {
     let (joining, members): (Vec<_>, Vec<_>) =
         all.iter().filter(|it| it.is_server()).partition(|it| it.need == Need::Join);

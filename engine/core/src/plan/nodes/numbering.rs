@@ -1,4 +1,4 @@
-//! Which numbers a pool's agents have. A successor takes a spare one, and a gap is no drift.
+//! Which numbers a pool's agents have. A successor takes a spare number, and a gap in the numbers is not drift.
 
 use std::collections::BTreeSet;
 
@@ -10,7 +10,7 @@ use crate::cloud::Role;
 use crate::node::NodeId;
 use crate::plan::PlanInputs;
 
-/// The nodes of `written`, with the agents under the numbers and zones of those that exist and are best kept.
+/// The nodes of `written`, where the agents have the numbers and zones of the existing agents that are best to keep.
 pub(crate) fn keeping_existing(written: &Blueprint, inputs: &PlanInputs) -> Vec<Node> {
     let cluster = &written.cluster.name;
     let (mut all, agents): (Vec<_>, Vec<_>) = written.nodes.iter().cloned().partition(|it| it.role() == Role::Server);
@@ -26,7 +26,7 @@ pub(crate) fn keeping_existing(written: &Blueprint, inputs: &PlanInputs) -> Vec<
     all
 }
 
-/// The successor of `node`, under a number in its pool that nothing has, and none of `wanted` is going to have.
+/// The successor of `node`, with a number that no resource of its pool has and no node of `wanted` is going to have.
 pub(crate) fn successor(cluster: &str, node: &Node, wanted: &[Node], inputs: &PlanInputs) -> Node {
     let mut taken = numbers_in_use(cluster, &node.id.pool, inputs);
     taken.extend(wanted.iter().filter(|it| it.id.pool == node.id.pool).map(|it| it.id.number));
@@ -42,9 +42,9 @@ fn numbers_in_use(cluster: &str, pool: &str, inputs: &PlanInputs) -> BTreeSet<u3
     in_cloud.chain(recorded).filter(|id| id.pool == pool).map(|id| id.number).collect()
 }
 
-/// The lower, the sooner it is kept.
+/// How much a node is worth keeping. The lowest rank is kept first.
 fn rank(node: &Node, inputs: &PlanInputs) -> u8 {
-    // Data stays with its name, whatever has become of the machine.
+    // Data volumes belong to a node's name, whatever has happened to its machine.
     let data = &node.template.pool.host.data_volumes;
     if data.iter().any(|volume| inputs.seen.inventory.get(&keys::volume(&node.name, &volume.name)).is_some()) {
         return 0;
@@ -55,14 +55,14 @@ fn rank(node: &Node, inputs: &PlanInputs) -> u8 {
     match (inputs.joined.contains(&node.name), is_outdated) {
         _ if inputs.joined.lost.contains_key(node.name.as_str()) => 5,
         (true, false) => 1,
-        // A successor that an earlier run began.
+        // A successor that an earlier run began to create.
         (false, false) => 2,
         (true, true) => 3,
         (false, true) => 4,
     }
 }
 
-/// A node keeps its zone while that is among the pool's, and a new one goes where there are fewest.
+/// Assigns zones. A node keeps its zone while the pool lists it, and a new node goes to the zone with the fewest.
 fn spread(nodes: &mut [Node], inputs: &PlanInputs) {
     for node in nodes.iter_mut() {
         let recorded = inputs.state.and_then(|state| state.nodes.get(&node.name)?.zone.clone());

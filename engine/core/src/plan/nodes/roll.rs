@@ -12,8 +12,8 @@ use crate::plan::resources::{CloudPlan, teardown, wanted};
 use crate::plan::{Action, PlanContext, SnapshotPurpose, StepId, Steps};
 use crate::problem::Findings;
 
-/// Takes a member out of the cluster and the cloud, in the order that etcd and node passwords need.
-/// Returns the last step, and what was deleted.
+/// Removes a joined node from the cluster and the cloud, in the order that etcd and node passwords require. Returns the
+/// last step, and the resources that are deleted.
 pub(crate) fn clear(
     context: &PlanContext,
     removal: &Removal,
@@ -28,7 +28,7 @@ pub(crate) fn clear(
     let goes = |part: &&Resource| match (heir, part.key()) {
         (_, key) if keys::machine_of(&key) != Some(name) => false,
         (Some(_), Key { kind: Kind::Interface | Kind::Address, .. }) => false,
-        // RKE2's data is that of a member that no longer exists. The user's own stays.
+        // The RKE2 volume holds the data of a node that has left the cluster. The user's data volumes stay.
         (Some(heir), key @ Key { kind: Kind::Volume, .. }) => {
             key == keys::volume(name, keys::RKE2_VOLUME) || heir.volumes().all(|(wanted, _)| wanted != key)
         }
@@ -49,7 +49,7 @@ pub(crate) fn is_drained(context: &PlanContext, node: &Node) -> bool {
     is_ready && has_stand_in && (node.role() == Role::Agent || blueprint.cluster.workloads_on_servers)
 }
 
-/// `work`, with the node drained around it if that helps.
+/// `work`, with a drain before it and an uncordon after it if the node's pods can move elsewhere.
 pub(crate) fn out_of_service(context: &PlanContext, node: &Node, work: Action) -> Vec<Action> {
     let name = || node.name.clone();
     let (drain, uncordon) =
@@ -57,7 +57,7 @@ pub(crate) fn out_of_service(context: &PlanContext, node: &Node, work: Action) -
     drain.into_iter().chain([work, Action::AwaitReady(vec![name()])]).chain(uncordon).collect()
 }
 
-/// As many at a time as the user allows, but never all that take workloads.
+/// Upgrades up to `max_unavailable` agents at a time, but never all agents that take workloads at once.
 pub(crate) fn upgrade_agents(
     context: &PlanContext,
     agents: &[&Node],
@@ -78,17 +78,17 @@ pub(crate) struct Roll<'a> {
     context: &'a PlanContext<'a>,
     cloud: &'a CloudPlan<'a>,
     steps: &'a mut Steps,
-    /// What the next step needs.
+    /// The steps that the next step must wait for.
     turn: Vec<StepId>,
     /// The ports that load balancers may lead to.
     ports: BTreeSet<Key>,
-    /// The server that the moving address leads to.
+    /// The server that the moving floating IP points at.
     ssh_entry: Option<NodeName>,
     servers: Vec<NodeName>,
 }
 
 impl<'a> Roll<'a> {
-    /// Returns the steps after which all that leave are gone.
+    /// Returns the steps after which all leaving nodes are gone.
     pub fn plan(
         context: &'a PlanContext,
         cloud: &'a CloudPlan,
@@ -136,7 +136,7 @@ impl<'a> Roll<'a> {
         let name = &removal.name;
         if removal.role == Role::Server {
             self.keep_ssh_route(name);
-            // From two members to one, quorum can be lost on the way.
+            // etcd can lose quorum while it shrinks from two members to one.
             if self.servers.len() == 2 {
                 self.then([Action::Snapshot(SnapshotPurpose::BeforeLastRemoval)]);
             }
@@ -146,14 +146,14 @@ impl<'a> Roll<'a> {
             self.ports.remove(&Kind::Interface.key(name));
             self.update_balancers(name);
         }
-        // Without its member a server's kubelet could not finish evicting, so this comes first.
+        // Once its etcd member is removed, a server's kubelet cannot finish evicting pods, so the drain comes first.
         self.then([Action::Drain(name.clone())]);
         let (cleared, deleted) = clear(self.context, removal, std::mem::take(&mut self.turn), self.steps);
         self.turn = vec![cleared];
         deleted
     }
 
-    /// Moves the address off a server that goes, and off the VIP before quorum is at stake.
+    /// Moves the floating IP that SSH uses off a server that is leaving, and off the VIP before quorum is at risk.
     fn keep_ssh_route(&mut self, leaving: &NodeName) {
         let blueprint = self.context.blueprint;
         let SshRoute::Moving(key) = &blueprint.topology.ssh_route else { return };
@@ -190,12 +190,12 @@ impl<'a> Roll<'a> {
         }
     }
 
-    /// Those that a node is, or was, a member of.
+    /// Updates the load balancers that a node is, or was, a member of.
     fn update_balancers(&mut self, node: &str) {
         let port = Kind::Interface.key(node);
         for (key, spec) in self.cloud.deferred.iter().filter(|(_, spec)| matches!(spec, Spec::LoadBalancer(_))) {
             if spec.links().contains(&port) {
-                let change = format!("{} {node}", if self.ports.contains(&port) { "add" } else { "take out" });
+                let change = format!("{} {node}", if self.ports.contains(&port) { "add" } else { "remove" });
                 self.then([Action::Update {
                     key: key.clone(),
                     spec: wanted::with_members_among(spec, &self.ports),
@@ -205,20 +205,18 @@ impl<'a> Roll<'a> {
         }
     }
 
-    /// What had to wait until the old nodes were gone.
+    /// The steps that have to wait until the old nodes are gone.
     fn tidy_up(&mut self) {
         let (blueprint, inventory) = (self.context.blueprint, &self.context.seen.inventory);
         let groups = self.cloud.spent_groups.iter().filter_map(|key| inventory.get(key));
-        self.then(
-            groups.map(|group| Action::Delete {
-                resource: group.clone(),
-                reason: Some("no longer in the file".to_owned()),
-            }),
-        );
+        self.then(groups.map(|group| Action::Delete {
+            resource: group.clone(),
+            reason: Some("no longer in the cluster's file".to_owned()),
+        }));
         if self.context.node_changes.leaving.is_empty() || blueprint.topology.shape != NetworkShape::Public {
             return;
         }
-        // There each node names the others, in its firewall and as the one to join through.
+        // On a public network each node names the others, in its firewall and as the server to join through.
         let push = |node: &Node| Action::Push { node: node.name.clone(), files: Vec::new() };
         let nodes = blueprint.nodes.iter().filter(|node| !self.context.node_changes.untouched.contains(&node.name));
         self.turn = nodes.map(|node| self.steps.add(push(node), self.turn.clone())).collect();

@@ -1,5 +1,5 @@
-//! `--allow-from`: SSH from addresses that `cluster.yaml` does not name, for one run. The rules are in the
-//! cloud alone, so any later plan takes away those that a killed run has left.
+//! `--allow-from`: SSH from addresses that `cluster.yaml` does not name, for one run. The rules are in the cloud alone,
+//! so any later plan removes those that a killed run has left.
 
 use ipnet::IpNet;
 
@@ -11,7 +11,7 @@ use crate::spec::{Cluster, Peer};
 
 const SSH: Traffic = Traffic::Tcp(PortRange { first: SSH_PORT, last: SSH_PORT });
 
-/// The rule sets in front of the way in.
+/// The rule sets that filter the SSH route.
 pub fn rule_sets(ssh_route: &SshRoute, has_security_groups: bool) -> Result<Vec<Key>, Problem> {
     let refuse = |reason| Err(Problem::new(format!("--allow-from can have no effect: {reason}")));
     let firewalls = match ssh_route {
@@ -29,7 +29,7 @@ pub fn rule_sets(ssh_route: &SshRoute, has_security_groups: bool) -> Result<Vec<
     Ok(firewalls.iter().map(keys::rule_set).collect())
 }
 
-/// Without those that the file has too, which must outlast the run.
+/// The rules to add for `ranges`. A rule that `cluster.yaml` has too is left out, as it must outlast the run.
 pub fn rules<Link>(cluster: &Cluster, ranges: &[IpNet]) -> Vec<Rule<Link>> {
     let is_written = |range: &IpNet| {
         let mut own = cluster.access.rules.iter().filter(|rule| rule.traffic == SSH);

@@ -37,7 +37,7 @@ pub(crate) fn amend(
             return Err(Problem::new(format!("the {key} has failed: {fault}"))
                 .hint(format!("repair {} in the cloud's console, then run `rke2w apply` again", current.id)));
         }
-        (Status::Incomplete, _) => "finish it".to_owned(),
+        (Status::Incomplete, _) => "finish creating it".to_owned(),
         (Status::Stopped, _) => "start it".to_owned(),
         (Status::Pending(_), _) => return Ok(Some(Action::Await { key, spec })),
         (Status::Ready, Err(missing)) if key.kind == Kind::Machine && !is_public_part(&missing) => return Ok(None),
@@ -50,12 +50,12 @@ pub(crate) fn amend(
     Ok(Some(Action::Update { key, spec, change }))
 }
 
-/// What a running machine can be given.
+/// Whether a resource can be attached to a machine that is already running.
 fn is_public_part(key: &Key) -> bool {
     matches!(key.kind, Kind::Firewall | Kind::Address)
 }
 
-/// Those of `ids` that rke2w did not put there.
+/// The IDs among `ids` that rke2w did not attach.
 fn foreign<'a>(
     ids: &'a BTreeSet<Id>,
     ours: &'a Inventory,
@@ -65,8 +65,8 @@ fn foreign<'a>(
     ids.iter().filter(move |id| !ever_managed.firewalls.contains(*id) && own().all(|it| it.id != **id)).cloned()
 }
 
-/// What a resource should become: as wanted, but with what others may add, such as a cloud
-/// controller's security group, and with what the cloud chose.
+/// The spec that a resource should get: the wanted one, plus what others have added, such as a cloud controller's
+/// security group, and the values that the cloud chose.
 pub fn reconciled(wanted: Spec, current: &Resource, ours: &Inventory, ever_managed: &EverManaged) -> Spec {
     match (wanted, &current.spec) {
         (Spec::Network(wanted), Spec::Network(actual)) if current.status == Status::Ready => {
@@ -116,7 +116,7 @@ fn describe_change(actual: &Spec, target: &Spec, planned: &Spec<Key>) -> String 
         (Spec::RuleSet(actual), Spec::RuleSet(target)) => {
             let (added, removed) =
                 (target.rules.difference(&actual.rules).count(), actual.rules.difference(&target.rules).count());
-            format!("{added} to add, {removed} to remove")
+            format!("rules: {added} to add, {removed} to remove")
         }
         (Spec::Volume(_), Spec::Volume(target)) => format!("grow it to {} GiB", target.disk.size_gib),
         (Spec::Network(_), _) => "set its DNS servers".to_owned(),
@@ -128,7 +128,7 @@ fn describe_change(actual: &Spec, target: &Spec, planned: &Spec<Key>) -> String 
             "set its security groups and floating IPs".to_owned()
         }
         (Spec::Machine(_), _) => "set its tags and metadata".to_owned(),
-        _ => "restore it".to_owned(),
+        _ => "restore its settings".to_owned(),
     }
 }
 
@@ -160,5 +160,5 @@ fn refuse_fixed_settings(context: &PlanContext, actual: &Spec, wanted: &Spec<Key
     };
     Err(Problem::new(format!("`{setting}` cannot change once the cluster's network exists"))
         .at(context.blueprint.cluster.origin.place(setting))
-        .hint(format!("set it back to {now}, or destroy the cluster and create it anew")))
+        .hint(format!("set it back to {now}, or destroy the cluster and create it again")))
 }

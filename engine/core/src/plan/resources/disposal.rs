@@ -19,8 +19,8 @@ pub(crate) fn to_delete(
     findings: &mut Findings,
 ) -> BTreeMap<Key, String> {
     let inventory = &context.seen.inventory;
-    for (key, twins) in inventory.twins() {
-        let ids = twins.iter().map(|twin| &twin.id).join(", ");
+    for (key, duplicates) in inventory.twins() {
+        let ids = duplicates.iter().map(|duplicate| &duplicate.id).join(", ");
         let problem = Problem::new(format!("the cloud has more than one {key} of this cluster: {ids}"));
         findings
             .error(problem.hint("delete the one that is not in use, or run `rke2w destroy`, which removes them all"));
@@ -31,14 +31,14 @@ pub(crate) fn to_delete(
         to_delete.extend(review_node(context, node, findings));
     }
     to_delete.extend(review_bastion(context));
-    // It holds nothing, and the cloud repairs none.
+    // A failed load balancer is replaced: it holds no data, and the cloud does not repair it.
     to_delete.extend(inventory.of_kind(Kind::LoadBalancer).filter_map(|it| Some((it.key(), failure(it)?))));
 
     // A login that is no longer wanted may still be in use, and a bucket holds snapshots.
     let goes_with_cluster = |key: &Key| key.kind == Kind::Credential || key.kind.is_for_snapshots();
     let is_unwanted = |key: &Key| !wanted.contains_key(key) && !context.joined.protects(key) && !goes_with_cluster(key);
     let unwanted = inventory.iter().chain(inventory.attached_addresses()).map(Resource::key).filter(is_unwanted);
-    to_delete.extend(unwanted.map(|key| (key, "no longer in the file".to_owned())));
+    to_delete.extend(unwanted.map(|key| (key, "no longer in the cluster's file".to_owned())));
     to_delete
 }
 
@@ -57,12 +57,12 @@ fn first_change(before: &Settings, now: &Settings) -> Option<String> {
     difference::between(before, now).first().map(|change| format!("`{}` changed", change.setting))
 }
 
-/// The parts of one node that must be made anew. A member's go in its turn, and not here.
+/// The parts of one node that must be recreated. Those of a joined node are deleted when it is replaced, not here.
 fn review_node(context: &PlanContext, node: &Node, findings: &mut Findings) -> Vec<(Key, String)> {
     let inventory = &context.seen.inventory;
     let record = context.state.and_then(|state| state.nodes.get(&node.name));
     let machine = inventory.get(&node.machine());
-    // Once there is a cluster, a volume of the user's may hold data, whatever became of its machine.
+    // Once the cluster is bootstrapped, a data volume may hold the user's data, whatever happened to its machine.
     let is_spare =
         |volume: &Resource| !context.is_bootstrapped() || volume.key() == keys::volume(&node.name, keys::RKE2_VOLUME);
     let volumes = node.volumes().filter_map(|(key, disk)| Some((inventory.get(&key)?, disk)));
@@ -93,7 +93,7 @@ fn review_node(context: &PlanContext, node: &Node, findings: &mut Findings) -> V
             refuse_changes(context, node, enrolled, findings);
             None
         }
-        // Its data would be of another machine's Node, or of a cluster that was never founded.
+        // The RKE2 volume would hold the data of another machine's Node, or of a cluster that was never bootstrapped.
         (Some(NodeRecord { enrolled_with: Some(_), .. }), None) => Some("its machine is gone".to_owned()),
         (Some(record), Some(machine)) => failure(machine)
             .or_else(|| spare.iter().find_map(|(volume, _)| failure(volume)))
@@ -104,7 +104,7 @@ fn review_node(context: &PlanContext, node: &Node, findings: &mut Findings) -> V
                 (record.rke2_version != node.template.rke2_version).then(|| "`rke2_version` changed".to_owned())
             })
             .or_else(|| {
-                shuts_us_out(context, node, record).then(|| "`access` changed before first contact".to_owned())
+                shuts_us_out(context, node, record).then(|| "`access` changed before the first SSH login".to_owned())
             }),
         (_, None) => spare.iter().find_map(|(volume, disk)| {
             let is_outgrown = is_outgrown(context, node, volume, disk);
@@ -125,7 +125,7 @@ fn failure(resource: &Resource) -> Option<String> {
 
 fn is_outgrown(context: &PlanContext, node: &Node, volume: &Resource, wanted: &Disk) -> bool {
     let Spec::Volume(actual) = &volume.spec else { return false };
-    // The cloud may not be able to tell yet.
+    // While the volume is pending, the cloud may not report its type yet.
     if matches!(volume.status, Status::Pending(_)) && actual.disk.volume_type.is_none() {
         return false;
     }
@@ -136,14 +136,16 @@ fn is_outgrown(context: &PlanContext, node: &Node, volume: &Resource, wanted: &D
     wanted.size_gib < actual.disk.size_gib || cannot_grow || other_type || other_zone
 }
 
-/// With no groups, the rules in a machine's user-data are all that lets the first connection in.
+/// Whether a new machine would refuse rke2w's first SSH connection. With no security groups, only the firewall rules in
+/// its user-data can admit that connection.
 fn shuts_us_out(context: &PlanContext, node: &Node, record: &NodeRecord) -> bool {
     !context.blueprint.pins.security_groups
         && matches!(record.host_key, HostKey::SingleUse(_))
         && record.first_admits != firewall::operators(context.blueprint, node.role())
 }
 
-/// RKE2 compares these when a server joins, and servers restart one at a time, so none can ever change.
+/// Refuses a change to the settings that a node joined with. RKE2 compares them when a server joins, and servers
+/// restart one at a time, so none of them can ever change.
 fn refuse_changes(context: &PlanContext, node: &Node, before: &Settings, findings: &mut Findings) {
     for Change { setting, from, to } in difference::between(before, &context.blueprint.enrolment(node)) {
         let path = match setting.starts_with("rke2_config") {

@@ -1,4 +1,4 @@
-//! When the cluster's credential and S3 key are issued, and when they go.
+//! When the cluster's cloud credential and S3 key are issued, and when they are revoked.
 
 use std::collections::BTreeMap;
 
@@ -33,14 +33,14 @@ pub(crate) fn add_with_bucket(
     let needs_key = blueprint.cluster.snapshots.supplied_key().is_none();
     let is_set_up = store.is_some_and(|store| store.bucket.is_some() && (store.key.is_some() || !needs_key));
     if let Some(failure) = seen.object_store_failure.clone().filter(|_| is_set_up) {
-        return findings.warn(failure.hint("the plan takes the bucket and its key to be as they were"));
+        return findings.warn(failure.hint("the plan assumes that the bucket and its key are unchanged"));
     }
     if needs_key && is_missing(context, store.and_then(|store| store.key.as_ref())) {
         issue(keys::bucket_key(state), Spec::BucketKey(BucketKeySpec { secret: Secret::placeholder("S3 secret key") }));
     }
     if store.is_some_and(|store| store.bucket.is_some()) && seen.inventory.bucket().is_none() {
         let problem = Problem::new("the bucket was deleted outside rke2w, with the snapshots in it");
-        findings.warn(problem.hint("the plan makes it anew; the servers still have their own snapshots"));
+        findings.warn(problem.hint("the plan creates it again; the servers still have their own snapshots"));
     }
     wanted.insert(keys::bucket(), Spec::Bucket);
 }
@@ -51,14 +51,14 @@ fn is_missing(context: &PlanContext, stored: Option<&StoredCredential>) -> bool 
     if let Some(old) = context.rules().and_then(|rules| rules.replaced_logins) {
         return stored.is_some_and(|stored| old.contains(stored));
     }
-    // Only its own user can see whether it still exists.
+    // Only the user who owns a login can see whether it still exists.
     let user = context.blueprint.account.as_ref().map(|account| &account.identity);
     user.is_some_and(|user| user.user_id == holder.user_id && user.delegation == Delegation::Create)
         && context.seen.inventory.iter().all(|resource| resource.id != holder.resource)
 }
 
-/// rke2w's S3 key can be as strong as its owner, so it goes once the file has no use for it.
-/// `after` are the steps by which every server has stopped using it.
+/// Revokes rke2w's S3 key once `cluster.yaml` has no use for it, as the key can have all the rights of its owner.
+/// `after` are the steps after which every server has stopped using it.
 pub(crate) fn revoke_unused(context: &PlanContext, after: &[StepId], steps: &mut Steps, findings: &mut Findings) {
     let PlanContext { blueprint, state, seen, options, node_changes, .. } = *context;
     let Some(state) = state else { return };

@@ -21,20 +21,21 @@ use crate::ops::Planning;
 use crate::plan::SnapshotPurpose;
 use crate::problem::Findings;
 
-/// What the steps on nodes build on.
+/// The cloud's part of a plan, which the steps on nodes depend on.
 #[derive(Default)]
 pub(crate) struct CloudPlan<'a> {
-    /// What exists, less what is to be deleted.
+    /// The resources that exist, without those that the plan deletes.
     pub kept: Inventory,
-    /// The step after which a resource is as wanted. One that is so already has none.
+    /// For each resource that changes, the step after which it is as wanted.
     pub ready_after: BTreeMap<Key, StepId>,
-    /// The server that a moving address will lead to. With none, it stays on the VIP.
+    /// The server that the moving floating IP will point at. With none, the floating IP stays on the VIP.
     pub jump_host: Option<&'a Node>,
-    /// The step after which a dead member is gone.
+    /// For each dead node, the step after which it is gone.
     pub cleared: BTreeMap<NodeName, StepId>,
-    /// What is made in a node's turn, and the load balancers with all members that they ever have.
+    /// The resources that are created during the rolling replacement, and the load balancers with every member that
+    /// they have at any time in the plan.
     pub deferred: Wanted,
-    /// The ports that exist before any node's turn.
+    /// The ports that exist before the rolling replacement begins.
     pub ports: BTreeSet<Key>,
     /// The placement groups that only leaving machines are in.
     pub spent_groups: Vec<Key>,
@@ -48,7 +49,8 @@ impl CloudPlan<'_> {
         Self { kept: inventory.clone(), ..Self::default() }
     }
 
-    /// A lone server keeps the address on its own port, where it works with the API down.
+    /// Whether the plan ends by moving the API's floating IP to the VIP. A single server keeps the floating IP on its
+    /// own port, where it works while the API is down.
     pub fn moves_to_vip(&self, blueprint: &Blueprint) -> bool {
         self.jump_host.is_some() && blueprint.topology.shares_api_address() && blueprint.servers().count() > 1
     }
@@ -61,7 +63,7 @@ impl CloudPlan<'_> {
         self.ready_after.range(kind.key("")..).take_while(move |(key, _)| key.kind == kind).map(|(_, step)| *step)
     }
 
-    /// Whether a machine is about to be made or started, or is still being so.
+    /// Whether a machine is about to be created or started, or has not finished starting.
     pub fn boots(&self, node: &Node) -> bool {
         self.booting.contains(&node.name)
             || self.kept.get(&node.machine()).is_none_or(|machine| machine.status != Status::Ready)
@@ -98,8 +100,8 @@ pub(crate) fn plan<'a>(
     to_delete.keys().for_each(|key| cloud.kept.remove(key));
     let external_references = external::references(&blueprint.cluster, &blueprint.profile);
 
-    // The VIP comes first among the ports, as the servers' must allow its address. Agents come last: where
-    // requests queue, they can make up the time while the servers join.
+    // The VIP is the first port, as the servers' ports must allow its address. Agents come last: if the cloud queues
+    // requests, they can catch up while the servers join.
     let agents = blueprint.nodes.iter().filter(|node| node.role() == Role::Agent);
     let agents = agents.map(|node| node.name.as_str()).collect::<BTreeSet<_>>();
     let mut wanted = Vec::from_iter(wanted);
@@ -118,7 +120,7 @@ pub(crate) fn plan<'a>(
         after.extend(keys::machine_of(&key).and_then(|node| cloud.cleared.get(node)));
         after.extend(rebuilding.iter().filter(|_| key.kind == Kind::Machine));
         let action = match cloud.kept.get(&key) {
-            // Offline, where nothing of the user's is seen.
+            // An offline plan does not see the user's external resources.
             None if external_references.iter().any(|reference| reference.key == key) => {
                 Some(Action::Update { key: key.clone(), spec, change: "attach it".to_owned() })
             }
@@ -134,14 +136,14 @@ pub(crate) fn plan<'a>(
 }
 
 impl CloudPlan<'_> {
-    /// Sets aside what is not for the first part of the plan to touch.
+    /// Sets aside the resources of untouched nodes, and those that wait for the rolling replacement.
     fn defer(&mut self, context: &PlanContext, wanted: &mut Wanted, to_delete: &mut BTreeMap<Key, String>) {
         let (node_changes, inventory) = (context.node_changes, &context.seen.inventory);
         let is_untouched = |key: &Key| keys::machine_of(key).is_some_and(|node| node_changes.untouched.contains(node));
         to_delete.retain(|key, _| !is_untouched(key));
         wanted.retain(|key, _| !is_untouched(key));
         let is_later = |key: &Key, _: &mut _| match keys::machine_of(key).filter(|node| node_changes.defers(node)) {
-            // On a public network, members must know a successor's address before it joins.
+            // On a public network, the other nodes must know a successor's address before it joins.
             Some(_) if key.kind == Kind::Interface && context.blueprint.topology.shape == NetworkShape::Public => false,
             Some(node) if node_changes.is_leaving(node) => {
                 key.kind == Kind::Machine || !is_data_or_port(node, key, inventory)
@@ -159,7 +161,7 @@ impl CloudPlan<'_> {
         self.ports = existing.filter(|key| !is_dead(key) && !to_delete.contains_key(key)).collect();
         self.ports.extend(wanted.keys().filter(|key| key.kind == Kind::Interface).cloned());
         for (key, spec) in wanted.iter_mut().filter(|(key, _)| key.kind == Kind::LoadBalancer) {
-            // A member that is to go serves until its turn.
+            // A node that is leaving stays in the load balancer until its turn.
             let members = inventory.get(key).map(|balancer| balancer.spec.links()).unwrap_or_default();
             let staying = inventory.of_kind(Kind::Interface).filter(|port| members.contains(&port.id));
             let staying = staying.filter(|port| {
@@ -185,7 +187,7 @@ impl CloudPlan<'_> {
         }
     }
 
-    /// Returns the steps after which the old machines are gone, for those that get a new one.
+    /// Returns the steps after which the old machines are gone, for the servers that get a new machine.
     fn rebuild_single_server(&mut self, context: &PlanContext, wanted: &mut Wanted, steps: &mut Steps) -> Vec<StepId> {
         let mut deletions = Vec::new();
         for (name, SingleServerRebuild { strategy, reason }) in &context.node_changes.rebuilds {
@@ -203,8 +205,8 @@ impl CloudPlan<'_> {
                 RebuildStrategy::InPlace { resizes, rebuilds } => {
                     let rebuild =
                         wanted.remove(&key).filter(|_| rebuilds).map(|spec| InPlaceChange::Rebuild(spec.into()));
-                    let refits = resizes.then_some(InPlaceChange::Resize).into_iter().chain(rebuild);
-                    actions.extend(refits.map(|how| Action::InPlaceChange { node: name.clone(), how }));
+                    let in_place = resizes.then_some(InPlaceChange::Resize).into_iter().chain(rebuild);
+                    actions.extend(in_place.map(|how| Action::InPlaceChange { node: name.clone(), how }));
                     self.ready_after.extend(steps.chain(actions, Vec::new()).pop().map(|last| (key, last)));
                 }
             }
@@ -235,7 +237,7 @@ fn is_data_or_port(node: &str, key: &Key, inventory: &Inventory) -> bool {
     key.kind != Kind::Volume || (*key != keys::volume(node, keys::RKE2_VOLUME) && inventory.get(key).is_some())
 }
 
-/// While nothing is known of the cluster, nothing comes or goes but the way in.
+/// While nothing is known of the cluster, only the resources of the SSH route are created or deleted.
 fn keep_only_ssh_route(context: &PlanContext, wanted: &mut Wanted, to_delete: &mut BTreeMap<Key, String>) {
     let inventory = &context.seen.inventory;
     let bastion = keys::bastion(&context.blueprint.cluster.name);
@@ -251,7 +253,7 @@ fn keep_only_ssh_route(context: &PlanContext, wanted: &mut Wanted, to_delete: &m
         available.extend(stays.then(|| key.clone()));
         stays
     });
-    // A port takes one floating IP, so one that is no longer wanted may be in the way.
+    // A port takes one floating IP, so one that is no longer wanted may block the wanted one.
     let is_at_server =
         |address| context.blueprint.servers().any(|it| inventory.destination(address) == Some(it.interface()));
     *to_delete = (to_delete.iter())
@@ -260,9 +262,9 @@ fn keep_only_ssh_route(context: &PlanContext, wanted: &mut Wanted, to_delete: &m
         .collect();
 }
 
-/// What a resource needs beyond those that it names.
+/// The steps that a resource must wait for, apart from those of the resources that its spec links to.
 fn prerequisites(blueprint: &Blueprint, key: &Key, cloud: &CloudPlan) -> Vec<StepId> {
-    // Only trying shows whether a login may make a credential, so nothing is made before it.
+    // Only trying shows whether a login may make a credential, so the credential is created before anything else.
     let mut after = cloud.after_all(Kind::Credential).collect::<Vec<_>>();
     let network = &blueprint.cluster.network;
     match key.kind {
@@ -273,7 +275,7 @@ fn prerequisites(blueprint: &Blueprint, key: &Key, cloud: &CloudPlan) -> Vec<Ste
             after.extend(
                 cloud.after([keys::router(), keys::bucket()]).into_iter().chain(cloud.after_all(Kind::BucketKey)),
             );
-            // There the firewall in its user-data names every other machine.
+            // On a public network, the firewall in a machine's user-data names every other machine.
             if blueprint.topology.shape == NetworkShape::Public {
                 after.extend(cloud.after_all(Kind::Interface));
             }
@@ -288,7 +290,7 @@ fn takes_place_of(new: &Key, gone: &Key) -> bool {
     new == gone || (new.kind == Kind::Address && gone.kind == Kind::Address) || (is_endpoint(new) && is_endpoint(gone))
 }
 
-/// A moving address stays where it is, if that can be a way in.
+/// The server that the moving floating IP is to point at. The floating IP stays where it is, if SSH can enter there.
 fn jump_host<'a>(context: &PlanContext<'a>) -> Option<&'a Node> {
     let (blueprint, inventory) = (context.blueprint, &context.seen.inventory);
     let SshRoute::Moving(address) = &blueprint.topology.ssh_route else { return None };
@@ -296,7 +298,7 @@ fn jump_host<'a>(context: &PlanContext<'a>) -> Option<&'a Node> {
         return blueprint.node(ssh_through);
     }
     let destination = inventory.destination(address);
-    // Nothing holds the VIP while the only server is renewed.
+    // Nothing holds the VIP while the only server is rebuilt.
     if context.is_bootstrapped() && destination == Some(keys::vip()) && context.node_changes.rebuilds.is_empty() {
         return None;
     }

@@ -13,8 +13,8 @@ pub fn everything(inventory: &Inventory) -> Steps {
     steps
 }
 
-/// Adds a step for each resource, after those of the resources that hold it. An address of the
-/// user's is only detached.
+/// Adds a step that deletes each resource, after the steps that delete the resources that use it. One of the user's own
+/// floating IPs is only detached.
 pub(crate) fn delete(
     mut to_delete: Vec<(&Resource, Option<String>)>,
     inventory: &Inventory,
@@ -28,11 +28,11 @@ pub(crate) fn delete(
 
     for (resource, reason) in to_delete {
         let kind = resource.spec.kind();
-        // A listing need not show every link. Where it shows none, any of that kind may hold this.
+        // A listing need not show every link. If it shows none, any resource of the holder's kind may use this one.
         let holders = holders(kind)
             .iter()
             .filter_map(|holder| linking.get(&(*holder, resource.link().clone())).or(of_kind.get(holder)))
-            // A machine's public side is always shown.
+            // A listing always shows the links of a machine's public interface.
             .chain(linking.get(&(Kind::Machine, resource.link().clone())));
         let action = match inventory.is_external(&resource.key()) {
             true => Action::Detach(resource.clone()),

@@ -16,8 +16,8 @@ use crate::state::ControlPlaneEndpoint;
 /// Keys sort in the order of creation.
 pub(crate) type Wanted = BTreeMap<Key, Spec<Key>>;
 
-/// All but the credential and the bucket, which depend on who is logged in. A moving address
-/// leads to `jump_host`, or with none to the VIP.
+/// Every wanted resource but the credential and the bucket, which depend on who is logged in. A moving floating IP
+/// points at `jump_host`, or with none at the VIP.
 pub(crate) fn resources(blueprint: &Blueprint, inventory: &Inventory, jump_host: Option<&Node>) -> Wanted {
     let mut wanted = Wanted::new();
     wanted.extend(network(blueprint));
@@ -81,7 +81,7 @@ fn firewalls(blueprint: &Blueprint) -> Wanted {
     let bastion = blueprint.bastion.iter().map(|_| (keys::bastion_firewall(), firewall::bastion_rules(cluster)));
     let clients = cluster.access.client_groups.iter().map(|group| (keys::client_group(*group), Spec::Firewall));
     let with_rules = roles.into_iter().chain(bastion).flat_map(|(firewall, rules)| {
-        // No listing shows an empty one.
+        // No listing shows an empty rule set, so none is planned.
         let rule_set = (!rules.is_empty()).then(|| Spec::RuleSet(RuleSetSpec { firewall: firewall.clone(), rules }));
         rule_set.map(|spec| (keys::rule_set(&firewall), spec)).into_iter().chain([(firewall, Spec::Firewall)])
     });
@@ -190,7 +190,7 @@ pub fn address(blueprint: &Blueprint, target: Key) -> Spec<Key> {
 }
 
 fn external_network(blueprint: &Blueprint) -> Id {
-    // A cluster has no external network only if all of its addresses are the user's, and keep theirs.
+    // A cluster has no external network only if all of its floating IPs are the user's own, which keep their network.
     blueprint.pins.external_network.clone().unwrap_or(Id(String::new()))
 }
 
@@ -205,8 +205,8 @@ fn interface(blueprint: &Blueprint, firewalls: impl IntoIterator<Item = Key>) ->
     }
 }
 
-/// A machine, its volumes and its placement group. A lone one gets a group too, as a machine can
-/// join one only when it is made.
+/// A machine, its volumes and its placement group. A pool's only machine gets a group too, as a machine can join a
+/// group only when it is created.
 fn machine(blueprint: &Blueprint, node: &Node) -> Vec<(Key, Spec<Key>)> {
     let (template, marks) = (&node.template, &node.template.pool.machine.marks);
     let group = template.placement.map(|it| (keys::placement_group(&template.pool, it), Spec::PlacementGroup(it)));

@@ -51,7 +51,7 @@ fn a_successor_comes_first_unless_the_quota_has_no_room_for_it() {
 }
 
 #[test]
-fn one_pool_is_told_from_another_that_begins_with_its_name() {
+fn a_pool_is_not_confused_with_another_whose_name_begins_the_same() {
     let pools = format!("{WEB}, {{ name: web-2, flavor: small }}");
     let options = PlanOptions { pool: Some("web-2".into()), ..PlanOptions::default() };
     let plan =
@@ -60,7 +60,7 @@ fn one_pool_is_told_from_another_that_begins_with_its_name() {
 }
 
 #[test]
-fn a_lost_server_leaves_etcd_before_its_successor_joins_and_two_are_refused() {
+fn a_lost_server_leaves_etcd_before_its_successor_joins_and_two_lost_servers_are_refused() {
     let mut cluster = RunningCluster::built_from(&file(WEB));
     cluster.lose("demo-server-2");
     let plan = cluster.plan(&file(WEB), &PlanOptions::default()).unwrap();

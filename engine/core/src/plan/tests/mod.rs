@@ -1,4 +1,4 @@
-//! The planner's decisions, each from one look at a cluster. `rke2w-runtime` runs whole lifecycles.
+//! The planner's decisions, each from one observation of a cluster. `rke2w-runtime` tests whole lifecycles.
 
 mod apply;
 mod operations;

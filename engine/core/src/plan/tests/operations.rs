@@ -59,7 +59,7 @@ fn a_reboot_takes_the_nodes_that_exist_whatever_the_file_says_now() {
 }
 
 #[test]
-fn no_stage_of_new_certificates_carries_out_an_edit() {
+fn no_stage_of_a_certificate_rotation_applies_an_edit() {
     let verbs = |plan: &Plan| plan.steps.iter().map(|step| step.action.verb()).dedup().collect_vec();
     let verbs = stages(&with_edits(), RotateCertificates).iter().map(verbs).collect_vec();
     assert_eq!(verbs, [vec!["renew-certificates", "advance"], vec!["write-kubeconfig", "await-ready", "advance"]]);
@@ -93,7 +93,7 @@ fn two_members_restart_for_a_new_token_but_not_for_an_edit_beside_it() {
 }
 
 #[test]
-fn a_restore_saves_its_undo_and_stops_every_server_before_it_restores() {
+fn a_restore_saves_a_snapshot_to_undo_it_and_stops_every_server_before_it_restores() {
     let order = steps_with(&stages(&file(WEB), restore())[0], &["save", "stop", "restore"]);
     assert_eq!((order.len(), &*order[0]), (5, "save the snapshot before-restore"));
     assert_eq!(order[4], "restore the snapshot nightly on demo-server-1");
