@@ -1,4 +1,4 @@
-//! Files of certificates. Go and curl skip a block that they cannot read, so nodes get only whole ones.
+//! Files of certificates. Go and curl skip a block that they cannot read, so nodes get only intact ones.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use itertools::Itertools;
@@ -53,7 +53,7 @@ mod tests {
     }
 
     #[test]
-    fn no_certificate_is_dropped_without_a_word() {
+    fn a_damaged_certificate_is_refused_and_never_skipped() {
         let (clean, _) = certificate_and_key();
         let (cut, run_together) = (format!("{clean}{clean:.100}"), format!("{}{clean}", clean.trim_end()));
         for saved in [cut, run_together, clean.replace('\n', " "), clean.replacen('M', "!", 1)] {

@@ -11,7 +11,7 @@ pub struct Problem {
     /// The next step.
     pub hint: Option<String>,
     pub place: Option<Box<Place>>,
-    /// Somebody else's words, such as the end of a log.
+    /// Output from elsewhere that supports the message, such as the end of a log.
     pub evidence: Option<String>,
 }
 
@@ -32,7 +32,7 @@ pub enum ProblemKind {
     TimedOut,
     /// The user has stopped the run.
     Interrupted,
-    /// A setting still holds the blank that `rke2w import` left for the user to fill in.
+    /// A setting still holds the placeholder that `rke2w import` left for the user to fill in.
     UnfilledBlank,
     /// Only the user can tell what to do about it.
     Other,
@@ -121,12 +121,12 @@ impl From<Problem> for Findings {
     }
 }
 
-/// The known name that `name` is most likely a slip for, if any is near.
+/// The known name that `name` is most likely a typo of, if any is near.
 pub fn nearest<'a>(name: &str, known: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
     let name = name.to_lowercase();
     known
         .into_iter()
-        // The others cannot be near, and comparing takes the product of the lengths.
+        // A much shorter candidate cannot be near, and a comparison costs the product of the two lengths.
         .filter(|candidate| name.len() <= 4 * candidate.len())
         .map(|candidate| (strsim::normalized_damerau_levenshtein(&name, &candidate.to_lowercase()), candidate))
         .filter(|(likeness, _)| *likeness >= 0.5)

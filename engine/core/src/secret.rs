@@ -30,8 +30,8 @@ impl Secret {
         Self(text.into())
     }
 
-    /// One that may hold any character, and so comes back in another spelling when a request or an
-    /// object is quoted. Those are hidden too.
+    /// A secret that the user supplied. It may hold any character, so it may be escaped or encoded when a request or an
+    /// object is quoted. Those spellings are masked too.
     pub fn of_user(text: impl Into<String>) -> Self {
         let text = text.into();
         if text.len() >= SHORTEST_MASKED {

@@ -46,7 +46,7 @@ mod tests {
     }
 
     #[test]
-    fn what_is_no_text_is_refused_with_its_line() {
+    fn bytes_that_are_not_text_are_refused_with_their_line() {
         let unmarked = utf16("a: b\n", u16::to_le_bytes);
         for (bytes, line) in [(b"a\r\nZ\xfcrich".as_slice(), 2), (b"a\n\n\0\0\0b", 3), (&unmarked, 1)] {
             assert_eq!(decode(bytes).unwrap_err().to_string(), format!("line {line} is not UTF-8 text"));

@@ -1,4 +1,4 @@
-//! From a checkup to what is wrong, each with its next command. It does no I/O, and reads no clock.
+//! Turns a cluster's health into problems, each with the command to run next. It does no I/O, and reads no clock.
 
 use itertools::Itertools;
 
@@ -12,7 +12,7 @@ const APPLY: &str = "run `rke2w apply`";
 const ROTATE_CERTIFICATES: &str = "run `rke2w rotate certificates`";
 
 impl Health {
-    /// An error means that the cluster is broken. The first is the one to mend first.
+    /// An error means that the cluster is broken. The errors are in the order in which to fix them.
     pub fn diagnose(&self) -> Findings {
         if !self.is_bootstrapped {
             return Problem::new("the cluster is not finished").hint(APPLY).into();
@@ -31,9 +31,9 @@ impl Health {
         let mut errors = unfinished.chain(outage.clone()).chain(faults).collect_vec();
         if outage.is_none() {
             errors.extend(self.expired().into_iter().chain(self.strays()).chain(self.vip()));
-            // A node that is down takes pods with it, and that is no news.
-            let are_nodes_well = errors.is_empty();
-            errors.extend(self.broken_addons(are_nodes_well));
+            // A node that is down takes pods with it, so missing pods are reported only while all nodes are healthy.
+            let are_nodes_healthy = errors.is_empty();
+            errors.extend(self.broken_addons(are_nodes_healthy));
         }
         if let CredentialOwner::User { is_revoked: true, .. } = self.credential {
             errors
@@ -50,7 +50,8 @@ impl Health {
         self.nodes.iter().filter(|node| node.role == Role::Server)
     }
 
-    /// Why there is no control plane. A restore loses data, so it is named only on proof of a loss.
+    /// Why the control plane is down, if it is. A restore loses data, so it is the first advice only if servers are
+    /// known to be lost.
     fn outage(&self) -> Option<Problem> {
         if self.is_etcd_full {
             return Some(Problem::new("etcd is full, and takes no writes").hint(
@@ -75,7 +76,7 @@ impl Health {
             }
             _ if !has_quorum && lost == all => Problem::new("no server with etcd's data is left").hint(restore),
             _ if !has_quorum && all - lost <= all / 2 => {
-                Problem::new(format!("etcd has lost its quorum for good: {lost} of {all} servers are gone or blank"))
+                Problem::new(format!("etcd has lost its quorum for good: {lost} of {all} servers are gone or empty"))
                     .hint("run `rke2w restore --quorum`")
             }
             (_, Some(expired)) => expired,
@@ -136,11 +137,11 @@ impl Health {
         }
     }
 
-    /// Members of etcd that count towards its quorum, and can never vote.
+    /// Members of etcd that are not servers of the cluster. They count towards quorum, and can never vote.
     fn strays(&self) -> impl Iterator<Item = Problem> {
         let voters = self.members.iter().flatten().filter(|member| !member.is_learner);
         voters.filter(|member| self.servers().all(|server| server.name != member.node)).map(|member| {
-            Problem::new(format!("etcd has a member on {}, which is no server of the cluster", member.node))
+            Problem::new(format!("etcd has a member on {}, which is not a server of the cluster", member.node))
                 .hint(format!("if that machine is gone, run `kubectl delete node {}`", member.node))
         })
     }
@@ -148,7 +149,7 @@ impl Health {
     fn vip(&self) -> Option<Problem> {
         let is_served = self.cluster.as_ref().is_some_and(|cluster| cluster.endpoint_ca.is_some());
         match self.vip_holders.as_deref()? {
-            // The holder may be one that did not say.
+            // A server that did not answer may hold the VIP, so this is an error only if the endpoint is down too.
             [] if !is_served => Some(Problem::new("no server holds the VIP").hint(APPLY)),
             [first, _, ..] => {
                 let holders = self.vip_holders.iter().flatten().join(" and ");
@@ -161,14 +162,14 @@ impl Health {
         }
     }
 
-    fn broken_addons(&self, are_nodes_well: bool) -> impl Iterator<Item = Problem> {
+    fn broken_addons(&self, are_nodes_healthy: bool) -> impl Iterator<Item = Problem> {
         self.addons.iter().filter_map(move |addon| {
             let (name, lacking) = (&addon.name, addon.wanted_pods.saturating_sub(addon.available_pods));
             if !addon.is_installed {
                 let hint = format!("see `kubectl -n kube-system logs job/helm-install-{name}`");
                 return Some(Problem::new(format!("the add-on {name} is not installed")).hint(hint));
             }
-            (lacking > 0 && are_nodes_well).then(|| {
+            (lacking > 0 && are_nodes_healthy).then(|| {
                 Problem::new(format!("the add-on {name} lacks {lacking} of its {} pods", addon.wanted_pods))
                     .hint("see `kubectl get pods -A`")
             })
@@ -192,14 +193,14 @@ impl Health {
         )
     }
 
-    /// The traces of an edit that is not applied, or of a run that did not finish.
+    /// A sign of an edit that is not applied, or of a run that did not finish.
     fn unapplied(&self) -> Option<Problem> {
         let registered = || self.nodes.iter().filter_map(|node| Some((&node.name, self.kube_node(&node.name)?)));
         let versions = registered().map(|(_, node)| &node.version).sorted().dedup().collect_vec();
         let behind = self.nodes.iter().find(|node| node.answer().is_some_and(|facts| facts.needs_restart));
         Some(if self.nodes.len() != self.wanted_nodes {
             let (has, wanted) = (self.nodes.len(), self.wanted_nodes);
-            Problem::new(format!("the number of nodes is {has}, and the file asks for {wanted}")).hint(APPLY)
+            Problem::new(format!("the number of nodes is {has}, and the cluster's file asks for {wanted}")).hint(APPLY)
         } else if versions.len() > 1 {
             Problem::new(format!("the nodes run {}", versions.iter().join(" and "))).hint(APPLY)
         } else if let Some(node) = behind {

@@ -1,4 +1,5 @@
-//! All that can be seen of a cluster's health. What does not answer is a finding, and no error.
+//! A cluster's health, as far as it can be observed. A part that does not answer is a finding, and does not fail the
+//! check.
 
 mod diagnose;
 #[cfg(test)]
@@ -14,7 +15,7 @@ use crate::snapshots::Listing;
 pub struct Health {
     pub now: Timestamp,
     pub is_bootstrapped: bool,
-    /// The command that must not stay half done, and is.
+    /// The command of a committed operation that is half done.
     pub unfinished: Option<String>,
     /// How many nodes `cluster.yaml` asks for.
     pub wanted_nodes: usize,
@@ -25,7 +26,7 @@ pub struct Health {
     /// None if no server's etcd answers.
     pub members: Option<Vec<Member>>,
     pub is_etcd_full: bool,
-    /// None if the cluster has no VIP, or no server said.
+    /// The servers that hold the VIP. None if the cluster has no VIP, or no server answered.
     pub vip_holders: Option<Vec<NodeName>>,
     pub addons: Vec<Addon>,
     pub snapshots: Listing,
@@ -41,16 +42,16 @@ pub struct NodeHealth {
     pub facts: Result<NodeFacts, NodeError>,
 }
 
-/// Whose login the cluster's add-ons reach the cloud with. It dies with its user.
+/// Whose login the cluster's add-ons use to reach the cloud. It stops working if its user is deleted.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum CredentialOwner {
-    /// The cluster has none.
+    /// The cluster has no credential.
     Nobody,
     /// `cloud_credential` supplies it.
     File,
     /// It is the login that created the cluster.
     Creator { id: String },
-    /// rke2w made it. Only its user can see that it is revoked.
+    /// rke2w issued the credential to this user. Only that user can see whether it is revoked.
     User { name: String, is_you: bool, is_revoked: bool },
 }
 
@@ -63,7 +64,7 @@ impl Health {
         self.members.iter().flatten().find(|member| member.node == node)
     }
 
-    /// When the first certificate ends, and on which node.
+    /// When the first certificate expires, and on which node.
     pub fn first_expiry(&self) -> Option<(Timestamp, &str)> {
         self.nodes.iter().filter_map(|node| Some((node.answer()?.certificates_expire?, node.name.as_str()))).min()
     }

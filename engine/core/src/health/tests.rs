@@ -110,7 +110,7 @@ fn a_restore_is_the_first_advice_only_on_proof_of_loss() {
         })
     };
     let two_gone = [
-        "etcd has lost its quorum for good: 2 of 3 servers are gone or blank -> run `rke2w restore --quorum`",
+        "etcd has lost its quorum for good: 2 of 3 servers are gone or empty -> run `rke2w restore --quorum`",
         "s1 has no machine",
         "s2 has no machine",
         "s3 has no healthy etcd",

@@ -19,28 +19,28 @@ pub struct NodeFacts {
     pub files: BTreeMap<String, Digest>,
     /// The rules file that UFW was last loaded from and confirmed with, if UFW is active.
     pub firewall: Option<Digest>,
-    /// Of the cluster's server CA, once this node has it. It is the hash in a secure token.
+    /// The digest of the cluster's server CA, once this node has it. It is the hash in a secure token.
     pub ca: Option<Digest>,
-    /// The local etcd member answers that it is healthy, which takes quorum.
+    /// The node's etcd member reports that it is healthy, which requires quorum.
     pub etcd_healthy: bool,
-    /// It has the data of an etcd member, and would resume as that.
+    /// The node has the data of an etcd member, and would start as that member.
     pub has_database: bool,
     /// The node's own clock, which names its snapshots.
     pub now: Timestamp,
-    /// When the first of RKE2's certificates here ends.
+    /// When the first of RKE2's certificates on this node expires.
     pub certificates_expire: Option<Timestamp>,
-    /// Those of the tasks that are over.
+    /// The idempotency keys of the tasks that the node has finished.
     pub finished_tasks: BTreeSet<IdempotencyKey>,
 }
 
 impl NodeFacts {
-    /// Whether its etcd member is one to keep quorum with. Past their certificates' end, members
-    /// look healthy over the connections that they have, and can open no new one.
+    /// Whether the node's etcd member can be counted on for quorum. With expired certificates, members look healthy
+    /// over their open connections, but cannot open a new one.
     pub fn upholds_quorum(&self) -> bool {
         self.etcd_healthy && !self.has_expired()
     }
 
-    /// Whether its etcd member is healthy, and has not been reset by the restore with this mark.
+    /// Whether its etcd member is healthy, and has not been reset by the restore with this idempotency key.
     pub fn serves_data_from_before(&self, restore: &IdempotencyKey) -> bool {
         self.etcd_healthy && !self.finished_tasks.contains(restore)
     }
@@ -68,7 +68,7 @@ pub enum Unit {
     Starting {
         /// How often systemd has had to start it again.
         restarts: u32,
-        /// A line of its journal, since it was last told to start, that no waiting will cure.
+        /// A line of its journal since it was last told to start, with an error that waiting will not fix.
         rejection: Option<String>,
     },
     Active,
@@ -87,16 +87,16 @@ pub struct ClusterFacts {
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct KubeNode {
     pub ready: bool,
-    /// No longer waiting for the cloud controller.
+    /// The Node is not waiting for the cloud controller to initialize it.
     pub initialized: bool,
     /// A full member of etcd.
     pub voter: bool,
     pub cordoned: bool,
-    /// The kubelet's, such as `v1.37.1+rke2r1`.
+    /// The kubelet's version, such as `v1.37.1+rke2r1`.
     pub version: String,
     pub provider_id: Option<String>,
     pub labels: BTreeMap<String, String>,
-    /// As the kubelet takes them.
+    /// In the form that the kubelet takes: `key=value:Effect`, or `key:Effect`.
     pub taints: BTreeSet<String>,
 }
 
@@ -106,7 +106,7 @@ impl KubeNode {
         self.ready && !self.cordoned && self.taints.iter().all(|taint| taint.ends_with(":PreferNoSchedule"))
     }
 
-    /// What keeps it from being a full member, if anything.
+    /// What keeps the Node from being fully part of the cluster, if anything.
     pub fn lacks(&self, role: crate::cloud::Role) -> Option<&'static str> {
         match self {
             Self { voter: false, .. } if role == crate::cloud::Role::Server => Some("does not vote in etcd"),

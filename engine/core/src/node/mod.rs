@@ -19,7 +19,7 @@ pub use self::task::*;
 use crate::cloud::Role;
 use crate::secret::Secret;
 
-/// Each operation is one short attempt that can run twice. Waiting is the caller's job.
+/// Each operation is one short attempt that is safe to repeat. Waiting is the caller's job.
 #[async_trait]
 pub trait Nodes: Send + Sync {
     /// Looks at the machine, and changes nothing.
@@ -35,7 +35,7 @@ pub trait Nodes: Send + Sync {
     /// The snapshots on a server's own disk, whether RKE2 runs or not.
     async fn list_snapshots(&self, server: &Target) -> Result<Vec<SnapshotFile>, NodeError>;
 
-    /// Has the node make a host key, unless one is waiting already, without using it yet.
+    /// Has the node generate a host key that it does not use yet. If it has such a key already, that one is returned.
     async fn offer_host_key(&self, node: &Target) -> Result<PublicKey, NodeError>;
 
     /// Makes `offered` the node's only host key, and forgets the one from its user-data.
@@ -44,16 +44,16 @@ pub trait Nodes: Send + Sync {
     /// Starts a failed preparation again, without waiting for it.
     async fn resume_preparation(&self, node: &Target) -> Result<(), NodeError>;
 
-    /// Writes files, each atomically, and adds them to those that [`NodeFacts::files`] reports.
-    /// With `needs_restart`, the node remembers from before the first write that a running RKE2
-    /// is behind its files.
+    /// Writes files, each atomically, and adds them to those that [`NodeFacts::files`] reports. With `needs_restart`,
+    /// the node remembers from before the first write that a running RKE2 needs a restart to load its new
+    /// configuration.
     async fn push(&self, node: &Target, files: &[NodeFile], needs_restart: bool) -> Result<(), NodeError>;
 
     /// Loads the pushed firewall rules. With [`Guard::Revert`] the node goes back to the previous
     /// rules by itself, unless a new connection, which this call makes, confirms them.
     async fn load_firewall(&self, node: &Target, guard: Guard) -> Result<(), NodeError>;
 
-    /// Enables RKE2 and starts it, or restarts it if it is behind its files. Does not wait.
+    /// Enables RKE2 and starts it, or restarts it if it has to load a new configuration. Does not wait.
     async fn start(&self, node: &Target, role: Role) -> Result<(), NodeError>;
 
     /// Does what is left of a task, or starts to.
@@ -69,17 +69,17 @@ pub trait Nodes: Send + Sync {
     async fn disconnect(&self);
 }
 
-/// The user in person, for when rke2w's own key and the host keys are lost.
+/// SSH with the user's own key, for when rke2w's key and the host keys are lost with the state.
 #[async_trait]
 pub trait UserSsh: Send + Sync {
-    /// What the machine at an address shows. Nobody logs in there.
+    /// The host key that the machine at an address shows. This does not log in.
     async fn host_key(&self, address: SocketAddr, jump: Option<&Jump>) -> Result<PublicKey, NodeError>;
 
-    /// One of root's files, if it exists.
+    /// Reads a file as root. None if it does not exist.
     async fn read(&self, node: &Target, path: &str) -> Result<Option<Secret>, NodeError>;
 }
 
-/// One node, and the way to it.
+/// One node, and the SSH route to it.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Target {
     pub name: NodeName,
@@ -107,13 +107,13 @@ pub enum Jump {
     Users(UsersBastion),
 }
 
-/// It knows the user's own key, and not rke2w's.
+/// The user's own bastion. It accepts the user's SSH key, and not rke2w's.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct UsersBastion {
     pub host: String,
     pub port: u16,
     pub user: String,
-    /// With none, those in `~/.ssh/known_hosts`.
+    /// If empty, the keys in `~/.ssh/known_hosts` are used.
     pub host_keys: Vec<PublicKey>,
 }
 
@@ -130,7 +130,7 @@ pub enum Log {
     /// cloud-init's output, and that of the preparation which it starts.
     Preparation,
     Rke2(Role),
-    /// For a person who asked, where the others are for an error to quote.
+    /// A longer excerpt, for `rke2w logs`. The variants above give the few lines that an error quotes.
     MoreOfPreparation {
         lines: u16,
     },
@@ -197,10 +197,10 @@ impl From<NodeError> for crate::problem::Problem {
     }
 }
 
-/// The next step after a script has failed with these words, which are in the C locale.
+/// The hint for a script that has failed with this output, which is in the C locale.
 fn remedy(output: &str) -> &'static str {
     match output.contains("No space left on device") {
         true => "a disk is full: `df -h` there shows which; make room or grow it, then run the same command again",
-        false => "mend the cause, then run the same command again",
+        false => "fix the cause, then run the same command again",
     }
 }

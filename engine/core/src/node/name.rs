@@ -25,7 +25,8 @@ impl NodeId {
         NodeName(format!("{cluster}-{}-{}", self.pool, self.number))
     }
 
-    /// The reverse of [`Self::name`], for a name that the state has no record of, such as that of a leftover volume.
+    /// The reverse of [`Self::name`], for a name that the state has no record of, such as that of a volume that has
+    /// outlived its node.
     pub fn from_name(cluster: &str, name: &str) -> Option<Self> {
         let (pool, number) = name.strip_prefix(cluster)?.strip_prefix('-')?.rsplit_once('-')?;
         Some(Self { pool: pool.to_owned(), number: number.parse().ok()? }).filter(|id| id.name(cluster) == name)

@@ -9,7 +9,7 @@ pub struct Survey {
     pub holds_vip: bool,
     /// etcd is past its quota, and takes no writes.
     pub is_etcd_full: bool,
-    /// None if this server's member does not answer, which may take quorum.
+    /// None if this server's etcd member does not answer, which it may not do without quorum.
     pub members: Option<Vec<Member>>,
     /// Empty if this server's API does not answer.
     pub addons: Vec<Addon>,
@@ -18,7 +18,7 @@ pub struct Survey {
 /// A member of etcd.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Member {
-    /// Empty until it has started.
+    /// Empty until the member has started.
     pub node: NodeName,
     pub is_learner: bool,
     pub is_leader: bool,
@@ -28,7 +28,7 @@ pub struct Member {
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Addon {
     pub name: String,
-    /// Its job is complete.
+    /// Its Helm job has completed.
     pub is_installed: bool,
     pub wanted_pods: u32,
     pub available_pods: u32,

@@ -1,6 +1,6 @@
-//! The work of a cluster's second day. Each task can be asked for again and again: it does what
-//! is left to do, returns within half a minute, and says whether it is over. Long work goes on
-//! detached, so a connection that breaks loses nothing.
+//! The tasks that change a running node or cluster. A task can be requested repeatedly: each call does what is left to
+//! do, returns within half a minute, and says whether the task is over. Long work continues detached, so a broken
+//! connection loses nothing.
 
 use std::collections::BTreeMap;
 use std::net::Ipv4Addr;
@@ -10,22 +10,22 @@ use crate::node::NodeName;
 use crate::secret::Secret;
 use crate::spec::Rke2Version;
 
-/// Names one operation. A node does a task once for each mark, even across reboots, and then
-/// reports the mark in [`super::NodeFacts::finished_tasks`]. It is from `a-z0-9-`.
+/// Identifies one operation. A node does a task once for each key, even across reboots, and then reports the key in
+/// [`super::NodeFacts::finished_tasks`]. Its characters are `a-z0-9-`.
 pub type IdempotencyKey = String;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Task {
     /// Downloads and checks a release, and changes nothing that runs.
     Download(Rke2Version),
-    /// Puts a staged release in place, newer or older. A running RKE2 is then behind its files.
+    /// Installs a downloaded release, newer or older. A running RKE2 then needs a restart.
     Install(Rke2Version),
-    /// Grows the root and each mounted volume of rke2w's to its device. It is over once each of
-    /// these, by its name (`boot` for the root disk), has at least that many GiB.
+    /// Grows the root file system, and that of each volume that rke2w mounts, to the size of its device. It is over
+    /// once each volume named here (`boot` for the root disk) has at least that many GiB.
     GrowFileSystems(BTreeMap<String, u32>),
     /// It is over once the machine is up again.
     Reboot(IdempotencyKey),
-    /// Has RKE2 restart when it is next started.
+    /// Makes the next request to start RKE2 restart it.
     MarkNeedsRestart(IdempotencyKey),
     /// Takes kube-vip's pod away, until the next push brings it back. It is over once the machine
     /// no longer has this address.
@@ -48,8 +48,8 @@ pub enum Task {
     Once(&'static Script, IdempotencyKey),
     /// It is over once this is the token that the cluster's data is encrypted with.
     RotateToken(Secret),
-    /// It is over once the snapshot `<mark>-<node>-<time>` exists, and with `in_bucket` once it is
-    /// there too. An upload that failed is an error. The server's own copy never depends on the bucket.
+    /// It is over once the snapshot `<idempotency key>-<node>-<time>` exists, and with `in_bucket` once it is there
+    /// too. An upload that failed is an error. The server's own copy never depends on the bucket.
     SaveSnapshot {
         idempotency_key: IdempotencyKey,
         in_bucket: bool,
@@ -69,8 +69,8 @@ pub enum Task {
         node: NodeName,
         since: jiff::Timestamp,
     },
-    /// Has another server lead if this one does, and removes its member from etcd, be it running or
-    /// dead, with a Node or without. It is over once etcd lists no member of that node.
+    /// Removes a server's member from etcd, whether it is running or dead and whether it has a Node or not. If the
+    /// member is the leader, another takes over first. It is over once etcd lists no member of that node.
     RemoveMember(NodeName),
     /// Deletes a Node. It is over once that, and the Secret with its password, are gone.
     Forget(NodeName),
@@ -89,7 +89,7 @@ pub struct Script {
     pub action: &'static str,
     /// Its line in a plan, with `{}` for the nodes.
     pub sentence: &'static str,
-    /// Once it has begun, only finishing the operation puts the cluster right.
+    /// Whether the operation must be finished once this script has begun.
     pub commits_operation: bool,
 }
 
@@ -115,7 +115,7 @@ pub struct Relabelling {
     pub set_labels: BTreeMap<String, String>,
     pub remove_labels: Vec<String>,
     pub set_taints: Vec<String>,
-    /// These go first, and one that is not there is no error.
+    /// These are removed before any taint is set. A taint that the Node does not have is no error.
     pub remove_taints: Vec<String>,
 }
 

@@ -1,4 +1,5 @@
-//! `rke2w etcd defrag`: gives etcd's free space back. A member answers nobody meanwhile, so the others must be healthy.
+//! `rke2w etcd defrag`: releases the free space in etcd's database. A member serves no requests meanwhile, so the
+//! others must be healthy.
 
 use itertools::Itertools;
 
@@ -12,12 +13,12 @@ pub const SCRIPT: Script = Script {
     commits_operation: false,
 };
 
-/// The servers in the order to defragment them in, or the reason to leave all alone. The leader goes last, as
-/// its pause may cause an election.
+/// The servers in the order in which to defragment them, or the reason to defragment none. The leader goes last, as its
+/// pause may cause an election.
 pub fn order(members: &[Member], healthy: &[&NodeName]) -> Result<Vec<NodeName>, String> {
     match members.iter().find(|member| member.is_learner || !healthy.contains(&&member.node)) {
         Some(Member { is_learner: true, .. }) => Err("a server is still joining etcd".to_owned()),
-        Some(Member { node, .. }) => Err(format!("the member on {node} is not healthy")),
+        Some(Member { node, .. }) => Err(format!("the etcd member on {node} is not healthy")),
         None => Ok(members.iter().sorted_by_key(|it| (it.is_leader, &it.node)).map(|it| it.node.clone()).collect()),
     }
 }
@@ -31,7 +32,7 @@ mod tests {
         let [a, b, c] = &["a", "b", "c"].map(NodeName::from);
         let mut members = [a, b, c].map(|node| Member { node: node.clone(), is_learner: false, is_leader: node == a });
         assert_eq!(order(&members, &[a, b, c]).unwrap(), ["b", "c", "a"]);
-        assert_eq!(order(&members, &[a, c]).unwrap_err(), "the member on b is not healthy");
+        assert_eq!(order(&members, &[a, c]).unwrap_err(), "the etcd member on b is not healthy");
         members[2].is_learner = true;
         assert_eq!(order(&members, &[a, b, c]).unwrap_err(), "a server is still joining etcd");
     }

@@ -25,13 +25,13 @@ pub struct Destroy {
     pub volumes: Retention,
 }
 
-/// Which cluster of the file's name is meant.
+/// Which of the clusters with the name in `cluster.yaml` is meant.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub enum Target {
     /// The one that the state describes.
     #[default]
     Current,
-    /// The one of this ID, whether its state is at hand or lost.
+    /// The cluster with this ID, whether its state is available or lost.
     WithId(String),
     /// What was kept of the destroyed cluster of this ID. It takes the ID, so that a command that is run twice
     /// cannot go on to the backups of an earlier cluster.
@@ -51,11 +51,11 @@ pub struct KeptVolume {
     pub id: Id,
     pub name: String,
     pub disk: Disk,
-    /// With its currency. None when the price is unknown, which is never taken for zero.
+    /// The price and its currency. None when the price is unknown, which never counts as zero.
     pub monthly: Option<(Money, String)>,
 }
 
-/// What the cloud has of a cluster, sorted into what goes and what stays.
+/// A cluster's cloud resources, sorted into those that are deleted and those that stay.
 #[derive(Debug, Default)]
 pub struct Remains {
     /// The resources to delete that rke2w made.
@@ -77,7 +77,8 @@ impl Destroy {
         Err(refusal.hint("if you mean it, add --unprotect").of_kind(ProblemKind::Protected))
     }
 
-    /// `of_addons` is the listing of what the add-ons made. If that failed, the rest of the cluster can still go.
+    /// Sorts the cluster's resources. `of_addons` lists those that its add-ons made. If that listing failed, the rest
+    /// of the cluster can still be destroyed.
     pub fn sort(
         &self,
         state: &State,
@@ -92,7 +93,7 @@ impl Destroy {
         match of_addons {
             Ok(resources) => remains.sort_addon_resources(resources, self.volumes, prices),
             Err(failure) => remains.warnings.push(
-                failure.during("what the cluster's add-ons made is unknown, and stays").hint(format!(
+                failure.during("cannot list the resources that add-ons made, so they stay").hint(format!(
                     "try later, or look by hand for load balancers, floating IPs, security groups and volumes marked with {}",
                     state.owner.cluster_id
                 )),
@@ -132,7 +133,7 @@ impl Destroy {
         steps
     }
 
-    /// A bucket that is empty now may get its first snapshot while the servers go.
+    /// A bucket that is empty now may get its first snapshot while the servers are being deleted.
     fn sparing_snapshots(&self, action: Action) -> Action {
         match action {
             Action::Delete { resource, .. }
@@ -175,10 +176,10 @@ impl Remains {
         match (failure, &state.object_store.bucket, retention) {
             (Some(failure), Some(_), Retention::Delete) => return Err(failure),
             (Some(failure), Some(bucket), Retention::Keep) if self.own.bucket().is_none() => {
-                self.warnings.push(failure.hint("the bucket is taken to hold snapshots"));
+                self.warnings.push(failure.hint("the bucket is assumed to hold snapshots"));
                 self.kept_buckets.push(bucket.name.clone());
             }
-            // With no refusal on record, a bucket may have been made that the state does not know.
+            // If the state records no refusal to create a bucket, there may be a bucket that the state does not know.
             (Some(failure), None, _) if state.object_store.refusal.is_none() => self.warnings.push(failure),
             _ => {}
         }
@@ -193,7 +194,8 @@ impl Remains {
             }
             Retention::Delete => self.warnings.extend(users_buckets.map(|name| {
                 Problem::new(format!(
-                    "the snapshots in your bucket {name} stay, with any copy of the state, but the tokens here go"
+                    "the snapshots in your bucket {name} stay, with any copy of the state, but the tokens that open \
+                     them are deleted"
                 ))
                 .hint("rke2w deletes nothing in a bucket that it did not make")
             })),
@@ -216,8 +218,9 @@ impl Remains {
         let addresses = self.of_addons.iter().filter(|it| it.kind == AddonResourceKind::Address);
         let addresses = addresses.map(|address| &address.name).join(", ");
         if !addresses.is_empty() {
-            let message =
-                format!("the cloud does not show if a Service asks to keep its address, so these go: {addresses}");
+            let message = format!(
+                "the cloud does not show if a Service asks to keep its address, so these are deleted: {addresses}"
+            );
             self.warnings.push(
                 Problem::new(message).hint("to keep one, first detach it, or delete the Service that asks for that"),
             );

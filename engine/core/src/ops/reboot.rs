@@ -12,7 +12,7 @@ use crate::state::State;
 
 #[derive(Debug, Clone)]
 pub struct Reboot {
-    /// With none, every node is rebooted.
+    /// The node to reboot. With none, every node is rebooted.
     pub node: Option<NodeName>,
 }
 

@@ -1,4 +1,4 @@
-//! What a command asks for, and how that begins an operation or takes up one that was interrupted.
+//! What a command asks for, and how that begins an operation or resumes one that was interrupted.
 
 use std::fmt::Debug;
 use std::sync::Arc;
@@ -13,9 +13,9 @@ use crate::state::State;
 
 #[derive(Debug, Clone)]
 pub enum Request {
-    /// Make the cluster what `cluster.yaml` says. An operation that must not stay half done is finished instead.
+    /// Make the cluster what `cluster.yaml` says. If a committed operation is half done, that is finished instead.
     Apply,
-    /// The same, with a new machine for this node though none of its settings has changed.
+    /// Like `Apply`, and gives this node a new machine even if none of its settings has changed.
     Replace(NodeName),
     Operation(Arc<dyn Start>),
     /// The next plan of a run that is under way.
@@ -24,23 +24,23 @@ pub enum Request {
 
 /// The request for one operation.
 pub trait Start: Debug + Send + Sync {
-    /// Whether `operation`, which an earlier run left, is the one that this asks for.
+    /// Whether `operation`, which an earlier run left unfinished, is the one that this request asks for.
     fn is_request_for(&self, operation: &Operation, state: &State, seen: &Observation) -> bool;
 
-    /// Whether a stage of the operation is planned like an `apply`, and so would carry out an edit of
-    /// `cluster.yaml` on the way. Such a request is refused while there is one.
+    /// Whether a stage of the operation is planned like an `apply`, and so would carry out an edit of `cluster.yaml` on
+    /// the way. Such a request is refused while `cluster.yaml` has an edit that is not applied.
     fn needs_applied_file(&self) -> bool;
 
     /// Checks that the operation can run, prepares the state for it, and returns it at its first stage.
     fn begin(&self, beginning: Beginning) -> Result<Operation, Problem>;
 
-    /// Whether the operation brings back a cluster that is down. Then it takes the place of any that is half done,
+    /// Whether the operation brings back a cluster that is down. If so, it takes the place of any half-done operation,
     /// and goes on without the machines that the cloud does not list.
     fn is_disaster_recovery(&self) -> bool {
         false
     }
 
-    /// What the user should know before agreeing. `is_new` is false when an interrupted operation is taken up.
+    /// What the user should know before agreeing. `is_new` is false when an interrupted operation is resumed.
     fn warnings(&self, _operation: &Operation, _is_new: bool, _seen: &Observation) -> Vec<Problem> {
         Vec::new()
     }
@@ -63,7 +63,7 @@ impl Beginning<'_> {
         Ok(Operation { idempotency_key, stage: stage.into(), is_committed: false, version: None, restores: None })
     }
 
-    /// An operation that must be finished from its first save on.
+    /// An operation that must be finished once it has been saved in the state.
     pub fn committed_operation(&self, stage: impl Into<Stage>) -> Result<Operation, Problem> {
         Ok(Operation { is_committed: true, ..self.operation(stage)? })
     }
@@ -89,7 +89,8 @@ impl Request {
         }
     }
 
-    /// Puts the operation that is asked for into the state, which is not saved here. Returns whether it is a new one.
+    /// Puts the operation that is asked for into the state, which is not saved here. Returns true for a new operation,
+    /// and false if one is resumed or none is asked for.
     pub fn enter(
         &self,
         cluster: &Cluster,

@@ -18,7 +18,7 @@ use crate::state::{ControlPlaneEndpoint, HostKey, NodeRecord, State};
 
 #[derive(Debug, Clone, Default)]
 pub struct Restore {
-    /// With none, etcd goes on from the data that a server has.
+    /// The snapshot to restore. With none, etcd continues from the data that one server has.
     pub snapshot: Option<TakenSnapshot>,
     /// The server to start from. With none, one that has the data is chosen.
     pub on: Option<NodeName>,
@@ -59,12 +59,12 @@ impl Start for Restore {
         operation.restores == Some(self.argument()) && resetting_server(operation).is_none_or(is_still_chosen)
     }
 
-    /// On a bad day `cluster.yaml` may well have edits, and those must not hold up a restore.
+    /// When a restore is needed, `cluster.yaml` may well have edits that are not applied. They must not hold it up.
     fn needs_applied_file(&self) -> bool {
         false
     }
 
-    /// All that could refuse the restore does so here, before anything is stopped.
+    /// Every check that could refuse the restore runs here, before anything is stopped.
     fn begin(&self, beginning: Beginning) -> Result<Operation, Problem> {
         let (state, seen, superseded) = (&mut *beginning.state, beginning.seen, beginning.superseded.as_ref());
         let epoch = self.snapshot.as_ref().map_or(state.history.current(), |it| state.history.at(it.taken));
@@ -77,7 +77,8 @@ impl Start for Restore {
         if self.snapshot.is_none() && superseded.is_none() && state.servers().any(|it| seen.has_healthy_etcd(it)) {
             return Err(etcd_has_quorum());
         }
-        // A server that gets a new machine keeps its etcd member, which only the reset puts right.
+        // A server that gets a new machine keeps its old etcd member, and only the reset fixes that. So such a restore
+        // is committed from the start.
         let is_intact = |name: &NodeName, record: &NodeRecord| {
             let works = |kind: Kind| seen.inventory.is_sound(&kind.key(name));
             works(Kind::Machine) && works(Kind::Interface) && !record.retired && record.rebuild.is_none()
@@ -106,12 +107,16 @@ impl Start for Restore {
     fn warnings(&self, operation: &Operation, is_new: bool, seen: &Observation) -> Vec<Problem> {
         let Some(on) = resetting_server(operation) else { return Vec::new() };
         let Some(TakenSnapshot { taken, .. }) = &self.snapshot else {
-            let loss = Problem::new(format!("etcd goes on from {on}, and any write that it missed is lost"));
+            let loss =
+                Problem::new(format!("etcd continues from the data on {on}, and any write that it missed is lost"));
             return vec![loss.hint("name the server that worked last with --on")];
         };
         let taken = taken.strftime("%F %T UTC");
         let loss = Problem::new(format!("the API stops, and all that Kubernetes has stored since {taken} is lost"))
-            .hint("neither volumes nor settings go back in time: the nodes get what the file says now, applied or not");
+            .hint(
+                "neither volumes nor settings go back in time: nodes get what the cluster's file says now, \
+                 applied or not",
+            );
         // An interrupted restore has stopped etcd itself, after it saved the snapshot to undo it.
         let no_undo = (is_new && !seen.has_quorum()).then(|| {
             Problem::new(
@@ -129,7 +134,7 @@ impl Restore {
         self.snapshot.as_ref().map_or("--quorum".to_owned(), |snapshot| snapshot.choice.name.clone())
     }
 
-    /// Of the servers that have the data, one that answers, or else one that has a machine.
+    /// Chooses among the servers that have the data: preferably one that answers, or else one that has a machine.
     fn choose_server(&self, Beginning { cluster, state, seen, .. }: &Beginning) -> Result<NodeName, Problem> {
         let has_machine = |name: &str| seen.inventory.is_sound(&Kind::Machine.key(name));
         let has_disk =
@@ -198,7 +203,7 @@ impl OperationStage for Stage {
             Self::Reset { on, token, .. } => {
                 state.history.note(end.now, &state.server_token, end.version);
                 state.set_first_server(&on);
-                // The reset has taken every other server out of etcd. Those that the file lacks do not come back.
+                // The reset has removed every other server from etcd. Servers that `cluster.yaml` lacks do not rejoin.
                 for (name, record) in &mut state.nodes {
                     if record.role == Role::Server && end.blueprint.node(name).is_none() {
                         record.enrolled_with = None;
@@ -212,7 +217,7 @@ impl OperationStage for Stage {
         }
     }
 
-    /// Somebody who runs `apply` must not take a working cluster back in time without knowing.
+    /// Somebody who runs `apply` must not take a working cluster back in time without knowing it.
     fn on_resume(&self, resumption: &Resumption) -> Result<Option<super::Stage>, Problem> {
         let Resumption { operation, seen, is_by_apply, .. } = *resumption;
         let still_has_old_data = match self {
@@ -230,7 +235,8 @@ impl OperationStage for Stage {
     }
 }
 
-/// No server may be left running with the old data: two of those would have quorum, and claim the VIP.
+/// Adds the steps that stop every server and reset etcd on one. No server may keep running with the old data: two of
+/// them would have quorum, and take the VIP.
 fn reset(on: &NodeName, from: Option<&SnapshotChoice>, plan: &mut StagePlan) {
     let PlanContext { blueprint, seen, joined, .. } = *plan.context;
     let (servers, key) = (Vec::from_iter(blueprint.servers()), &plan.operation.idempotency_key);
@@ -239,14 +245,14 @@ fn reset(on: &NodeName, from: Option<&SnapshotChoice>, plan: &mut StagePlan) {
     let task = |node: &NodeName, task| Action::OnNode { node: node.clone(), task };
     let may_serve_old_data = |server: &NodeName| match seen.facts(server) {
         Some(facts) => facts.serves_data_from_before(key),
-        // A server that is only out of reach, or stopped, may be in good health by the time of the reset.
-        // A restore without a snapshot replaces no data, as it refuses servers that turn out to have quorum.
+        // A server that is only unreachable, or stopped, may be healthy by the time of the reset. A restore without a
+        // snapshot replaces no data, as it is refused if the servers turn out to have quorum.
         None => from.is_some() && seen.inventory.is_sound(&Kind::Machine.key(server)),
     };
     let mut planner = Planner::new(plan.context, plan.cloud, plan.steps);
     planner.prepare_all(&servers);
 
-    // All that can fail without harm comes before anything is stopped.
+    // Every step that can fail without harm comes before anything is stopped.
     let mut staged = Vec::new();
     for server in &servers {
         staged.extend(planner.then(server, [task(&server.name, Task::Download(server.template.rke2_version))], &[]));

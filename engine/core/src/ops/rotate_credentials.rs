@@ -73,7 +73,7 @@ impl OperationStage for Stage {
 
 fn revoke(old: &[StoredCredential], plan: &mut StagePlan) {
     let PlanContext { blueprint, seen, .. } = *plan.context;
-    // What is left of a credential whose deletion was interrupted may have another ID than the state knows.
+    // A credential whose deletion was interrupted may be listed under another ID than the one in the state.
     let mut replaced = Vec::from_iter(seen.inventory.of_kind(Kind::Credential));
     replaced.retain(|it| it.status == Status::Incomplete && it.key() != keys::credential(Some(plan.state)));
     let user = blueprint.account.as_ref().map(|account| &account.identity.user_id);
@@ -82,7 +82,7 @@ fn revoke(old: &[StoredCredential], plan: &mut StagePlan) {
             Some(resource) => replaced.push(resource),
             None if user == Some(&holder.user_id) => {}
             None => plan.findings.warn(
-                Problem::new(format!("this login cannot revoke {}, which is {}'s", holder.resource, holder.user_name))
+                Problem::new(format!("this login cannot revoke {}, which {} owns", holder.resource, holder.user_name))
                     .hint("have that user delete it, or delete the user"),
             ),
         }

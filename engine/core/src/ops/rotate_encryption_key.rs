@@ -9,7 +9,7 @@ use crate::plan::{Action, Observation, SnapshotPurpose};
 use crate::problem::Problem;
 use crate::state::State;
 
-/// It is over once all Secrets are encrypted with the new key.
+/// Rotates the key. The task is over once all Secrets are encrypted with the new key.
 pub const SCRIPT: Script = Script {
     name: "rotate-encryption-key",
     action: "rotate the encryption key",

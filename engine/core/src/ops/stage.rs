@@ -51,10 +51,10 @@ pub struct Operation {
     #[serde(rename = "mark")]
     pub idempotency_key: IdempotencyKey,
     pub stage: Stage,
-    /// The cluster has changed in a way that only finishing puts right. Before that, any other command drops
+    /// The cluster has changed in a way that only finishing the operation can fix. Until then, any other command drops
     /// the operation.
     pub is_committed: bool,
-    /// The version of a restored snapshot, which holds instead of the one in `cluster.yaml` until the end.
+    /// The RKE2 version of a restored snapshot. It overrides the version in `cluster.yaml` until the operation ends.
     pub version: Option<Rke2Version>,
     /// For a restore, its argument: the snapshot's name, or `--quorum`.
     pub restores: Option<String>,
@@ -85,9 +85,9 @@ pub(crate) trait OperationStage {
 pub enum Planning<'a> {
     /// None. The stage works on the nodes as they are, and leaves every edit of `cluster.yaml` alone.
     OwnStepsOnly,
-    /// Those of an `apply`, which bring a secret that has changed in the state to the nodes.
+    /// The steps of an `apply`, which bring a secret that has changed in the state to the nodes.
     AfterReconciling,
-    /// Those that give every server a machine. The cluster is down, so SSH enters at this server.
+    /// The steps that give every server a machine. The cluster is down, so SSH enters at the server `ssh_through`.
     AfterRecreatingServers { ssh_through: &'a NodeName },
 }
 
@@ -97,11 +97,12 @@ pub struct Rules<'a> {
     pub planning: Planning<'a>,
     /// Nodes that restart once in this stage, though none of their files changes.
     pub restart: Option<Restart<'a>>,
-    /// The servers' token has changed. Every server gets it before any restarts, and restarts before any joins.
+    /// The servers' token has changed. Every server gets it before any server restarts, and all restart before a new
+    /// server joins.
     pub spreads_server_token: bool,
     /// A server token that is, or is about to be, in use, and that the state has nowhere else.
     pub pending_token: Option<&'a Secret>,
-    /// The credential and the S3 key that get a successor. One whose successor the cloud refuses stays in use.
+    /// The credential and the S3 key that are being replaced. If the cloud refuses a new one, the old one stays in use.
     pub replaced_logins: Option<&'a [StoredCredential]>,
     /// Nodes that Kubernetes lists and the state does not know are deleted.
     pub deletes_unknown_nodes: bool,
@@ -133,14 +134,14 @@ pub(crate) struct StagePlan<'a> {
 
 /// What is known when a stage ends.
 pub struct StageEnd<'a> {
-    /// By a server's clock.
+    /// The current time by a server's clock.
     pub now: Timestamp,
     /// The version of RKE2 that the servers run.
     pub version: Rke2Version,
     pub blueprint: &'a Blueprint,
 }
 
-/// What is known when a run takes up an operation again.
+/// What is known when a run resumes an operation.
 pub(crate) struct Resumption<'a> {
     pub operation: &'a Operation,
     pub state: &'a State,
@@ -212,8 +213,8 @@ impl<'a> StagePlan<'a> {
         context.blueprint.nodes.iter().filter(|node| context.joined.contains(&node.name))
     }
 
-    /// Whether a node has done this operation's task, and runs again. A server that gave up the VIP for the task
-    /// gets kube-vip back last of all.
+    /// Whether a node has done this operation's task, and runs RKE2 again. A server that gave up the VIP for the task
+    /// must also have kube-vip's pod back, which is restored last.
     pub fn has_finished(&self, node: &Node) -> bool {
         let runs_kube_vip =
             node.role() == Role::Server && self.context.blueprint.topology.endpoint == ControlPlaneEndpoint::Vip;

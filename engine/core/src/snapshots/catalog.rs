@@ -1,4 +1,4 @@
-//! One list of snapshots, from the files in several places.
+//! Merges the snapshot files on the servers and in the bucket into one list.
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
@@ -14,7 +14,7 @@ pub struct Snapshot {
     pub name: String,
     /// The server that took it, if its name says.
     pub node: Option<NodeName>,
-    /// By that server's clock, or else when its file was written.
+    /// When it was taken, by that server's clock. If its name has no time, when its file was written.
     pub taken: Timestamp,
     /// In bytes.
     pub size: u64,
@@ -33,7 +33,7 @@ impl Snapshot {
         Self { name, node, taken, size, in_bucket: false, on_servers: Vec::new() }
     }
 
-    /// What it was saved as: `etcd-snapshot` on the schedule, or the mark of a task.
+    /// The name that it was saved under: `etcd-snapshot` for a scheduled snapshot, or else a task's idempotency key.
     pub fn series(&self) -> &str {
         let split = self.node.as_ref().and_then(|node| self.name.rsplit_once(&format!("-{node}-")));
         split.map_or(&self.name, |(series, _)| series)
@@ -46,7 +46,7 @@ fn node_in<'a>(front: &'a str, cluster: &str) -> Option<&'a str> {
     endings.find(|node| NodeId::from_name(cluster, node).is_some())
 }
 
-/// Newest first.
+/// Lists each snapshot once, newest first.
 pub fn merge(
     cluster: &str,
     in_bucket: Vec<SnapshotFile>,
@@ -64,8 +64,9 @@ pub fn merge(
     all.into_values().sorted_by_key(|snapshot| Reverse(snapshot.taken)).collect()
 }
 
-/// A round is one snapshot of a series from each server that took part. Those of the `scheduled`
-/// series are RKE2's to prune, and a file that no server of the cluster named is the user's.
+/// The snapshots to prune: all but the newest `kept` rounds. A round is one snapshot of a series from each server that
+/// took part. RKE2 itself prunes the `scheduled` series, and a file whose name has no server of the cluster is the
+/// user's own.
 pub fn surplus(newest_first: &[Snapshot], scheduled: &[&str], kept: usize) -> Vec<Snapshot> {
     let mut rounds: Vec<Vec<&Snapshot>> = Vec::new();
     for snapshot in newest_first.iter().filter(|it| it.node.is_some() && !scheduled.contains(&it.series())) {
@@ -90,7 +91,7 @@ mod tests {
     }
 
     #[test]
-    fn a_snapshot_in_two_places_is_one() {
+    fn a_snapshot_in_two_places_is_listed_once() {
         let (old, new) = ("etcd-snapshot-demo-server-1-1700000000", "pre-demo-x-demo-server-2-1800000000.zip");
         let all = merge("demo", files(&["copy-2", old]), vec![("demo-server-1".into(), files(&[old, new]))]);
         let seen = all
@@ -112,7 +113,7 @@ mod tests {
     }
 
     #[test]
-    fn pruning_counts_rounds_and_spares_the_schedule_and_strangers() {
+    fn pruning_counts_rounds_and_keeps_scheduled_snapshots_and_the_users_files() {
         let names = [
             "manual-b-demo-s-2-1700000009",
             "manual-b-demo-s-1-1700000008",

@@ -10,14 +10,14 @@ use crate::node::{NodeName, SnapshotFile};
 use crate::problem::Problem;
 use crate::render::snapshots::Bucket;
 
-/// All that could be found.
+/// The snapshots that could be found, and the places that could not be searched.
 #[derive(Debug, Clone, Default)]
 pub struct Listing {
     /// Newest first.
     pub snapshots: Vec<Snapshot>,
     pub has_bucket: bool,
     pub bucket_failure: Option<Problem>,
-    /// The servers that did not say what they have.
+    /// The servers that did not list their snapshots.
     pub silent_servers: Vec<NodeName>,
 }
 

@@ -17,14 +17,14 @@ struct Envelope<T> {
 }
 
 impl State {
-    /// It holds every secret.
+    /// The JSON holds every secret of the cluster, unencrypted.
     pub fn to_json(&self) -> Result<String, Problem> {
         serde_json::to_string(&Envelope { format: FORMAT, state: self }).map_err(Problem::new)
     }
 
-    /// `whence` names the bytes in a message.
+    /// `whence` says where the bytes came from, for error messages.
     pub fn from_json(json: &[u8], whence: &str) -> Result<Self, Problem> {
-        // serde's own message may quote the value that it choked on, which may be a secret.
+        // serde's own message may quote the value that it could not read, which may be a secret.
         let unreadable =
             |error: serde_json::Error| damaged(whence, format!("unexpected content at byte {}", error.column()));
         let Envelope::<serde::de::IgnoredAny> { format, .. } = serde_json::from_slice(json).map_err(unreadable)?;

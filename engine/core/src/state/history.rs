@@ -12,7 +12,8 @@ pub struct History(Vec<TokenEpoch>);
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct TokenEpoch {
-    /// In Unix seconds by a server's clock, as in the names of snapshots. It begins just after.
+    /// The start of the epoch, in Unix seconds by a server's clock, as in the names of snapshots. A snapshot of this
+    /// very second belongs to the epoch before.
     since: i64,
     pub token: Secret,
     pub version: Rke2Version,
@@ -25,13 +26,13 @@ impl History {
         }
     }
 
-    /// The eras of the current token.
+    /// The epochs of the current token.
     pub fn since_last_rotation(&self) -> Self {
         Self(self.0.chunk_by(|a, b| a.token == b.token).next_back().unwrap_or_default().to_vec())
     }
 
-    /// Takes the eras that `fuller` has before this one's first. Across a gap it takes none, as
-    /// a snapshot from the gap would be given the wrong token.
+    /// Prepends the epochs that `fuller` has before this history's first. If there is a gap between the two, it
+    /// prepends none, as a snapshot from the gap would be given the wrong token.
     pub fn extend_back(&mut self, fuller: &Self) {
         let start = fuller.0.iter().position(|epoch| Some(epoch) == self.0.first()).unwrap_or(0);
         self.0.splice(..0, fuller.0.iter().take(start).cloned());

@@ -1,4 +1,5 @@
-//! What cannot be observed: the cloud is the record of what exists, and the nodes of what they run.
+//! The state: what rke2w must remember because it cannot observe it. The cloud is the record of which resources exist,
+//! and the nodes are the record of what they run.
 
 mod format;
 mod history;
@@ -23,7 +24,7 @@ use crate::random::Random;
 use crate::secret::Secret;
 use crate::spec::Rke2Version;
 
-/// The start of the name of a state's copy beside its snapshots. Drivers know it.
+/// The start of the name of a recovery copy in the snapshots' bucket. Drivers depend on it.
 pub const COPY_PREFIX: &str = "rke2w-state-";
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -31,15 +32,15 @@ pub struct State {
     pub owner: Owner,
     pub site: Site,
     pub pins: Pins,
-    /// Those that it is encrypted to. A new state has none until it is sealed.
+    /// The keys that the state is encrypted to. A new state has none until it is first encrypted.
     pub recipients: Vec<Recipient>,
     pub server_token: Secret,
     pub agent_token: Secret,
     /// The engine's own SSH key.
     pub client_key: KeyPair,
-    /// Its successor, which nodes are given before it is used.
+    /// The key that replaces `client_key` during a rotation. Nodes get it before it is used.
     pub next_client_key: Option<KeyPair>,
-    /// Nodes' passwords come from this, so that a name keeps its own on a new machine.
+    /// Node passwords are derived from this secret, so that a node keeps its password on a new machine.
     pub node_secret: Secret,
     /// How often the credential and the S3 key have been rotated.
     pub login_generation: u32,
@@ -50,21 +51,21 @@ pub struct State {
     pub bastion: Option<BastionRecord>,
     #[serde(rename = "foundation")]
     pub bootstrap: Bootstrap,
-    /// By name. A record is saved before its machine is asked for.
+    /// A node's record is saved before its machine is requested from the cloud.
     pub nodes: BTreeMap<NodeName, NodeRecord>,
-    /// By name, on a cloud that has none of its own.
+    /// The nodes' interfaces by name, on a cloud that has no resource for them.
     #[serde(default)]
     pub interfaces: BTreeMap<String, InterfaceSpec>,
 }
 
-/// One who can open the state.
+/// A key that can decrypt the state.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Recipient {
     /// An `age` or SSH public key, with no comment.
     pub key: String,
     pub name: String,
-    /// For a passphrase, the private key, encrypted with it. `age` lets no recipient stand beside a
-    /// passphrase, and would spend a second on it at each save.
+    /// For a passphrase, the private key, encrypted with that passphrase. `age` allows no other recipient beside a
+    /// passphrase, and would spend a second on the passphrase at each save.
     pub locked_key: Option<Vec<u8>>,
 }
 
@@ -80,7 +81,7 @@ impl Display for Recipient {
     }
 }
 
-/// Where the cluster lives. Under any other login it would look as if nothing existed.
+/// The project and region of the cluster. With a login for any other, it would look as if nothing existed.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Site {
     pub provider: String,
@@ -90,7 +91,7 @@ pub struct Site {
 }
 
 impl Site {
-    /// A project may be renamed.
+    /// Whether both are the same site. The project's name is ignored, as a project may be renamed.
     pub fn is(&self, other: &Self) -> bool {
         (&self.provider, &self.project_id, &self.region) == (&other.provider, &other.project_id, &other.region)
     }
@@ -99,15 +100,15 @@ impl Site {
 /// The cloud's store for snapshots.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ObjectStore {
-    /// As it was last seen, for when the store does not answer.
+    /// The bucket as it was last seen, for when the object store does not answer.
     pub bucket: Option<BucketAccess>,
     pub key: Option<StoredCredential>,
-    /// The cloud's words, if it would not make the one or the other.
+    /// The cloud's error message, if it refused to create the bucket or the key.
     pub refusal: Option<String>,
 }
 
 impl ObjectStore {
-    /// A bucket that exists outdates any refusal.
+    /// Records a bucket that exists, and forgets any earlier refusal.
     pub fn note_bucket(&mut self, seen: Option<&BucketAccess>) {
         if let Some(bucket) = seen {
             (self.bucket, self.refusal) = (Some(BucketAccess { holds_objects: false, ..bucket.clone() }), None);
@@ -115,8 +116,8 @@ impl ObjectStore {
     }
 }
 
-/// The bastion that rke2w makes. It only passes on connections that check their own host keys,
-/// and holds no secret, so its key can be in its user-data for good.
+/// The bastion that rke2w makes. It only forwards connections that check their own host keys, and holds no secret, so
+/// its key can be in its user-data for good.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct BastionRecord {
     pub user: String,
@@ -127,8 +128,8 @@ pub struct BastionRecord {
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct StoredCredential {
     pub credential: Credential,
-    /// The user that rke2w made it for, who alone can list and revoke it. With none, it is the
-    /// login that created the cluster, and is never revoked.
+    /// The user that rke2w issued it to, who alone can list and revoke it. With none, the credential is the login that
+    /// created the cluster, and rke2w never revokes it.
     pub issued_to: Option<Holder>,
 }
 
@@ -140,7 +141,7 @@ pub struct Holder {
     pub resource: Id,
 }
 
-/// A cluster is founded once. Each value is saved before the action that it allows.
+/// A cluster is bootstrapped only once. Each value is saved before the action that it allows.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Bootstrap {
@@ -149,7 +150,7 @@ pub enum Bootstrap {
     /// This machine alone may start RKE2 with no `server:`.
     #[serde(rename = "founding")]
     InProgress { node: NodeName, machine: Id },
-    /// Others may join, and nobody may found.
+    /// Other nodes may join, and no server may bootstrap again.
     #[serde(rename = "founded")]
     Done {
         ca: Digest,
@@ -170,7 +171,7 @@ pub struct NodeRecord {
     pub role: Role,
     pub user: String,
     pub host_key: HostKey,
-    /// The users' keys that it was last given.
+    /// The users' SSH keys that the node was last given.
     pub authorized_keys: Vec<PublicKey>,
     /// What the machine was made with.
     pub built_with: Settings,
@@ -182,20 +183,22 @@ pub struct NodeRecord {
     /// The keys of the labels, and the taints, that rke2w gave its Node.
     pub labels: BTreeSet<String>,
     pub taints: BTreeSet<String>,
-    /// rke2w began to drain it, and must see that through or undo it.
+    /// rke2w began to drain the node, and must finish that or uncordon it.
     pub cordoned: bool,
-    /// There is no way back: its member, its machine and its Node go, and then this record.
+    /// The node's removal has begun and cannot be undone: its etcd member, its machine and its Node are deleted, and
+    /// then this record.
     pub retired: bool,
-    /// The mark of a rebuild that is under way.
+    /// The idempotency key of a rebuild that is under way.
     pub rebuild: Option<String>,
     /// The ranges from which the firewall in its user-data admits SSH.
     pub first_admits: Vec<IpNet>,
-    /// What its Node registers with, saved before it is sent any secret. A machine without this
-    /// holds nothing, and can be replaced freely.
+    /// The settings that its Node registers with, saved before the machine is sent any secret. A machine without them
+    /// holds nothing of value, and can be replaced freely.
     pub enrolled_with: Option<Settings>,
 }
 
-/// The key in user-data can be read by whoever reads that, so it serves for first contact only.
+/// A node's SSH host key. Anyone who can read the user-data can read the key in it, so that key is used for the first
+/// connection only.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum HostKey {
@@ -236,7 +239,7 @@ impl State {
         }
     }
 
-    /// The servers that may be members of etcd, and are to stay so.
+    /// The servers that may be members of etcd, without those that are being removed.
     pub fn servers(&self) -> impl Iterator<Item = &NodeName> {
         let is_member =
             |record: &NodeRecord| record.role == Role::Server && record.enrolled_with.is_some() && !record.retired;

@@ -1,4 +1,4 @@
-//! What was settled when the cluster was made.
+//! The choices that were fixed when the cluster was created.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::Ipv4Addr;
@@ -15,10 +15,10 @@ use crate::spec::Rke2Version;
 pub struct Pins {
     pub rke2_version: Rke2Version,
     pub default_image: Option<String>,
-    /// By the name that the user wrote.
+    /// Image IDs, by the name in `cluster.yaml`.
     pub images: BTreeMap<String, Id>,
     pub default_volume_type: Option<String>,
-    /// By name. A key pair is one user's, so a colleague's login does not show it.
+    /// The cloud's key pairs, by name. A key pair belongs to one user, so a colleague's login does not list it.
     pub key_pairs: BTreeMap<String, PublicKey>,
     pub external_network: Option<Id>,
     #[serde(rename = "front")]
@@ -27,14 +27,14 @@ pub struct Pins {
     pub ssh_entry: SshEntry,
     /// Each machine has a public address of its own.
     pub public_machines: bool,
-    /// The choices of network that cannot change.
+    /// The network settings that cannot change.
     pub layout: Settings,
     #[serde(rename = "ever")]
     pub ever_managed: EverManaged,
     pub security_groups: bool,
-    /// None offline.
+    /// None in an offline plan.
     pub cloud_access: Option<CloudAccess>,
-    /// By release, and kube-vip.
+    /// The version of each add-on by its Helm release, and that of kube-vip.
     pub addon_versions: BTreeMap<String, String>,
     /// By name, as the servers were last given them.
     pub storage_classes: BTreeMap<String, FixedClass>,
@@ -54,7 +54,7 @@ pub enum SshEntry {
     Servers,
     EachNode,
     Bastion,
-    /// By its host.
+    /// The user's own bastion, with its host name.
     UsersBastion(String),
 }
 
@@ -69,21 +69,22 @@ pub enum ControlPlaneEndpoint {
     FirstServer,
 }
 
-/// All that `cluster.yaml` has ever asked for. It tells what rke2w must take back, once that is no
-/// longer wanted, from what others added.
+/// Everything that `cluster.yaml` has ever asked for. With it, rke2w can tell what it added itself, and must remove
+/// once it is not wanted, from what others added.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct EverManaged {
-    /// The kinds that not every cluster has. No other is listed, so a fault in its service is no matter.
+    /// The optional kinds of resource that the cluster has had. Other optional kinds are never listed, so an outage of
+    /// their service does not affect the cluster.
     pub kinds: BTreeSet<Kind>,
     pub firewalls: BTreeSet<Id>,
     pub addresses: BTreeSet<Ipv4Addr>,
     pub tags: BTreeSet<String>,
     pub metadata_keys: BTreeSet<String>,
-    /// The names of the user's own that snapshots went to.
+    /// The names of the user's own buckets that snapshots have gone to.
     pub buckets: BTreeSet<String>,
 }
 
-/// How the add-ons reach the cloud, as one user's login did.
+/// How the add-ons reach the cloud, taken from one user's login.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct CloudAccess {
     pub user_id: String,

@@ -13,7 +13,7 @@ use crate::problem::Problem;
 pub trait Store: Send + Sync {
     fn load(&self) -> Result<Option<State>, Problem>;
     fn save(&self, state: &State) -> Result<(), Problem>;
-    /// Forgets a cluster, be it the live one or a retired one.
+    /// Deletes the state of a cluster, whether it is the live one or a retired one.
     fn clear(&self, owner: &Owner) -> Result<(), Problem>;
     /// Puts aside the state of a cluster that is gone, for the tokens that open its snapshots. That
     /// frees its name. Returns where it is kept.
@@ -23,7 +23,7 @@ pub trait Store: Send + Sync {
     fn neighbours(&self) -> Vec<String>;
     /// Encrypts a state as a save would, for a recovery copy.
     fn encrypt(&self, state: &State) -> Result<Vec<u8>, Problem>;
-    /// The reverse of [`Self::encrypt`]. `whence` names the bytes in a message.
+    /// The reverse of [`Self::encrypt`]. `whence` says where the bytes came from, for error messages.
     fn decrypt(&self, encrypted: &[u8], whence: &str) -> Result<State, Problem>;
     /// Keeps out other runs on this computer. `warn` is told of a lock that is weak, or cannot be released.
     fn lock(self: Arc<Self>, warn: fn(Problem)) -> Result<Box<dyn Lock>, Problem>;
