@@ -10,14 +10,14 @@ use crate::progress::StepProgress;
 use crate::resources::Resources;
 use crate::{Engine, observe};
 
-/// Does `work` with SSH open. The rules go however it ends.
+/// Does `work` with SSH open to those addresses. The rules are removed afterwards, even if `work` fails.
 pub(crate) async fn during<T>(engine: &Engine, work: impl Future<Output = Result<T, Findings>>) -> Result<T, Findings> {
     if engine.options.allow_from.is_empty() {
         return work.await;
     }
     let set_rules = async |is_open| match engine.load_state()? {
         Some(state) => set_open(engine, &state, is_open).await,
-        // The plan of a new cluster has the rules.
+        // The plan of a new cluster creates the rules itself.
         None => Ok(()),
     };
     set_rules(true).await?;

@@ -1,4 +1,4 @@
-//! Giving etcd's free space back. A member answers nobody meanwhile, so the rest must be well.
+//! Defragments etcd on each server. A member serves no requests meanwhile, so the others must be healthy.
 
 use itertools::Itertools;
 use rke2w_core::node::{NodeName, Task};
@@ -13,7 +13,7 @@ use crate::live::nodes::{self, InspectedNodes};
 use crate::progress::StepProgress;
 use crate::retry::{AttemptError, retry_until};
 
-/// Returns the servers in the order that they were done in, and tells of each as it begins.
+/// Calls `begins` before each server, and returns the servers in the order in which they were defragmented.
 pub(crate) async fn run(
     engine: &Engine,
     live: &LiveCluster,

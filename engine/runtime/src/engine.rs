@@ -1,4 +1,4 @@
-//! One cluster, with all that it takes to reach it.
+//! One cluster's settings, with the clients that reach its cloud, its nodes and its state.
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -14,16 +14,17 @@ use rke2w_core::snapshots::Buckets;
 use rke2w_core::spec::{Cluster, Secrets};
 use rke2w_core::state::{Site, State, Store};
 
-/// Opens the way to a cluster's nodes, given rke2w's own SSH key.
+/// Creates the SSH client for a cluster's nodes, given rke2w's own SSH key.
 pub type ConnectToNodes = dyn Fn(&KeyPair) -> Result<Arc<dyn Nodes>, Problem>;
 
-/// What a caller wires together. The functions that take one change neither the cluster's machines nor its state.
+/// The parts that a caller wires together. The public functions that take an `Engine` change neither the cluster's
+/// machines nor its state.
 pub struct Engine {
     pub cluster: Cluster,
     /// What reading `cluster.yaml` warned of.
     pub findings: Findings,
     pub options: PlanOptions,
-    /// What the state knows the provider by.
+    /// The provider's name, as the state records it.
     pub provider_name: String,
     pub provider: Arc<dyn Profile>,
     pub cloud: Arc<dyn Cloud>,
@@ -62,7 +63,7 @@ impl Engine {
             .hint("create it with `rke2w apply`, or bring its state back with `rke2w recover`")
     }
 
-    /// For a cluster that has no state, where others do.
+    /// A warning for a cluster that has no state, in a folder that has the states of other clusters.
     pub fn hint_at_renaming(&self) -> Option<Problem> {
         let others = self.store.neighbours().into_iter().sorted().join(", ");
         let message =
@@ -81,8 +82,8 @@ impl Engine {
         }
     }
 
-    /// Refuses a state from another project or region. There the cluster would look absent: `apply` would build a second one, and
-    /// `destroy` would forget the first.
+    /// Loads the state, and refuses one from another project or region. The cluster would look absent in this one:
+    /// `apply` would build a second cluster, and `destroy` would forget the first.
     pub(crate) fn load_state(&self) -> Result<Option<State>, Problem> {
         let Some(mut state) = self.store.load()? else { return Ok(None) };
         restore::drop_if_tentative(&mut state);

@@ -1,4 +1,4 @@
-//! All that can be seen of a cluster's health. What does not answer is a finding, and no error.
+//! Observes a cluster's health. A part that does not answer is a finding, and does not fail the check.
 
 use futures::future::join_all;
 use jiff::Timestamp;
@@ -24,7 +24,7 @@ pub async fn check(engine: &Engine, live: &LiveCluster) -> Result<Health, Proble
 
     let surveys: Vec<_> = surveys.into_iter().flatten().collect();
     let holders = surveys.iter().filter(|(_, survey)| survey.holds_vip).map(|(name, _)| name.clone()).collect();
-    // A member that has lost touch still lists the members of its time.
+    // An etcd member that has lost touch lists the members as it last knew them, so a healthy one's list is preferred.
     let views = surveys.iter().filter_map(|(name, survey)| Some((inspected.answer(name)?, survey.members.clone()?)));
     let node = |(name, record): (&NodeName, &NodeRecord)| NodeHealth {
         name: name.clone(),
@@ -65,10 +65,10 @@ fn credential_owner(engine: &Engine, live: &LiveCluster) -> CredentialOwner {
 }
 
 impl InspectedNodes<'_> {
-    /// From the first server whose API answers.
+    /// The cluster's facts, from the first server whose API answers.
     async fn cluster(&self) -> Option<ClusterFacts> {
         let supervisor = self.live.routes().supervisor().ok()?;
-        // The API outlives its unit, but not etcd.
+        // The API keeps running after RKE2's unit has stopped, but not without etcd.
         for (server, _) in self.servers().filter(|(_, facts)| facts.unit == Unit::Active || facts.etcd_healthy) {
             match async { self.nodes.inspect_cluster(&self.target(server)?, supervisor).await }.await {
                 Ok(Some(cluster)) => return Some(cluster),

@@ -43,7 +43,7 @@ pub(crate) async fn account(
     Ok(Account { identity, catalog, quotas, external: found, secrets: engine.secrets.clone() })
 }
 
-/// Looks for what the cluster uses of the user's own, or once did.
+/// Looks up the external resources, the user's own, that the cluster uses or once used.
 pub(crate) async fn external_references(engine: &Engine, state: Option<&State>) -> Result<ExternalResources, Problem> {
     let profile = engine.describe_region()?;
     let written = external::references(&engine.cluster, &profile)
@@ -60,7 +60,7 @@ pub(crate) async fn find(engine: &Engine, references: BTreeMap<Key, Reference>) 
     Ok(try_join_all(references.into_iter().map(find)).await?.into_iter().collect())
 }
 
-/// What the cloud has, with nothing yet of the nodes.
+/// An observation of the cloud's resources alone. The nodes are not asked.
 pub(crate) async fn cloud(
     engine: &Engine,
     state: Option<&State>,
@@ -92,9 +92,8 @@ pub(crate) async fn cloud(
     Ok(Observation { inventory, object_store_failure: failures.into_iter().next(), ..Observation::default() })
 }
 
-/// A cloud may leave out the machines that it cannot reach, as Nova does those of a cell that is
-/// down. A plan would take them for lost, and `destroy` would leave them behind. `dead` is a node
-/// that the user has given up.
+/// A cloud may leave out the machines that it cannot reach, as Nova does those of a cell that is down. A plan would
+/// mistake them for lost, and `destroy` would leave them behind. `dead` is a node that the user has given up.
 pub(crate) async fn refuse_unlisted_machines(
     engine: &Engine,
     state: &State,
@@ -120,7 +119,10 @@ pub(crate) async fn refuse_unlisted_machines(
         suspect = interfaces.iter().find_map(unlisted);
     }
     suspect.map_or(Ok(()), |(interface, id, machine)| {
-        Err(Problem::new(format!("the {interface} is in the machine {machine}, which the cloud does not list")).hint(format!(
+        Err(Problem::new(format!(
+            "the {interface} is attached to the machine {machine}, which the cloud does not list"
+        ))
+        .hint(format!(
             "a part of the cloud may be down, so try again later; if the machine is there, give it back the tags that \
              its neighbours have; if it is gone for good, delete the port {id}"
         )))

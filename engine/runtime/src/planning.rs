@@ -14,7 +14,7 @@ use crate::{Engine, observe};
 /// A plan, and what it was made from.
 pub struct Proposal {
     pub plan: Plan,
-    /// With the operation that the request begins, which is not saved yet.
+    /// The state with the operation that the request begins, which is not saved yet.
     pub(crate) state: Option<State>,
     pub(crate) seen: Observation,
 }
@@ -52,7 +52,7 @@ pub(crate) async fn propose_for(
         plan::plan(&engine.cluster, &*engine.provider, Some(account.clone()), state, &seen, options, findings)
     };
     if is_routine {
-        // Most plans find nothing to do. Any other is made again, with the quotas and the whole catalog.
+        // Most plans find nothing to do. A plan with changes is made again, with the quotas and the whole catalog.
         if let Some(plan) = plan_with(&account, state.as_ref()).ok().filter(Plan::is_passive) {
             return Ok(Proposal { plan, state, seen });
         }
@@ -69,7 +69,7 @@ pub(crate) async fn propose_for(
         let is_new = request.enter(&engine.cluster, state, &seen, &SystemRandom)?;
         let needs_applied_file = is_new && request.operation().is_some_and(Start::needs_applied_file);
         if needs_applied_file && !plan_with(&account, Some(&before))?.is_passive() {
-            let problem = Problem::new("the cluster is not as its file says, and a rotation would change that too");
+            let problem = Problem::new("the cluster differs from its file, and a rotation would apply that too");
             return Err(problem.hint("run `rke2w apply` first").into());
         }
         if let Some(command) = state.operation.as_ref().map(Operation::command).filter(|_| !options.is_for_all()) {

@@ -1,4 +1,4 @@
-//! Putting a plan before the driver, for what only it can know.
+//! Has the provider's driver check a plan before it runs, for obstacles that only the driver can know.
 
 use rke2w_core::blueprint::kept_interface;
 use rke2w_core::cloud::{Change, Cloud, Detail, Id, Inventory, Resource, Spec, Status};
@@ -20,7 +20,7 @@ pub async fn preflight(cloud: &dyn Cloud, plan: &Plan, inventory: &Inventory) ->
     findings.checkpoint()
 }
 
-/// Walks through the plan, with a placeholder for each resource that it makes.
+/// The resources that a plan creates and deletes, in order. Each new resource has a placeholder for its ID.
 fn changes(plan: &Plan, mut inventory: Inventory) -> Vec<Change> {
     let (blueprint, mut changes) = (&plan.blueprint, Vec::new());
     for step in plan.steps.iter() {

@@ -1,11 +1,11 @@
-//! How a run tells of itself.
+//! How a run reports its progress.
 
 use rke2w_core::plan::Step;
 use rke2w_core::problem::{Problem, ProblemKind};
 
 pub trait Progress {
     fn started(&self, step: &Step);
-    /// What the step is waiting for now. It is told at each poll, changed or not.
+    /// What the step is waiting for. This is called at each poll, whether the reason has changed or not.
     fn waiting(&self, step: &Step, reason: &str);
     fn ended(&self, step: &Step, outcome: Outcome);
 
@@ -15,7 +15,7 @@ pub trait Progress {
     }
 }
 
-/// How a run ends that the user has cut short.
+/// The error of a run that the user has interrupted.
 pub fn interrupted() -> Problem {
     Problem::new("interrupted")
         .hint("all that was done is saved: run the same command again to finish")
@@ -28,12 +28,12 @@ pub enum Outcome<'a> {
     Failed(&'a Problem),
 }
 
-/// The voice of one running step.
+/// Reports the progress of one running step.
 #[derive(Clone, Copy)]
 pub(crate) struct StepProgress<'a>(pub Option<(&'a dyn Progress, &'a Step)>);
 
 impl StepProgress<'_> {
-    /// For looking at a cluster, which is no step.
+    /// Reports nothing. It is for work outside a plan, such as observing a cluster.
     pub const SILENT: Self = Self(None);
 
     pub fn waiting(self, reason: &str) {

@@ -35,14 +35,14 @@ pub enum Consent {
     ForDigest(String),
 }
 
-/// What a run has to tell.
+/// The result of a run.
 #[derive(Debug)]
 pub struct Applied {
     /// The last plan that ran.
     pub plan: Plan,
     /// The address of the API.
     pub api: Option<Ipv4Addr>,
-    /// What only running the plans could show.
+    /// The warnings that came up while the plans ran.
     pub warnings: Vec<Problem>,
     /// What the cloud has now.
     pub(crate) inventory: Inventory,
@@ -63,7 +63,9 @@ pub(crate) async fn run(
         let proposal = planning::propose_for(engine, &request, &options).await?;
         let plan = &proposal.plan;
         if was_shut_out && plan.only_regains_access {
-            return Err(Problem::new("a server answered, and then none did").hint("run the same command again").into());
+            return Err(Problem::new("a server answered over SSH, and then none did")
+                .hint("run the same command again")
+                .into());
         }
         user.show(plan)?;
         if !is_agreed || plan.destroys() {
@@ -94,7 +96,7 @@ impl Consent {
                 digest if digest == *expected => Ok(()),
                 digest => {
                     Err(Problem::new(format!("this plan's digest is {digest}, not {expected}, so it was not run"))
-                        .hint("the file or the cluster has changed since: review this plan, and pass its digest"))
+                        .hint("the cluster or its file has changed: review this plan, and pass its digest"))
                 }
             },
             Self::Ask if plan.steps.is_empty() => Ok(()),
@@ -129,7 +131,8 @@ pub(crate) async fn apply(engine: &Engine, proposal: Proposal, progress: &dyn Pr
     Ok(Applied { plan, api, warnings, inventory })
 }
 
-/// An empty plan shows that the nodes already have these settings, and later plans go by them.
+/// Pins the SSH route and the storage classes after an empty plan. Such a plan shows that the nodes already have these
+/// settings, and later plans depend on them.
 fn save_what_holds_already(engine: &Engine, planned: &Pins, state: State) -> Result<(), Problem> {
     let Pins { ssh_entry, storage_classes, .. } = planned.clone();
     let pins = Pins { ssh_entry, storage_classes, ..state.pins.clone() };
@@ -139,7 +142,7 @@ fn save_what_holds_already(engine: &Engine, planned: &Pins, state: State) -> Res
 /// The state with the choices that a plan has settled.
 fn at_start_of(plan: &Plan, mut state: State, seen: &Observation) -> State {
     let earlier = std::mem::replace(&mut state.pins, plan.pins.clone());
-    // The snapshot's version holds only once the restore can no longer be dropped.
+    // The snapshot's version is pinned only once the restore is committed.
     if restore::is_tentative(&state) {
         (state.pins.rke2_version, state.pins.addon_versions) = (earlier.rke2_version, earlier.addon_versions);
     }
@@ -159,14 +162,14 @@ fn advice_after_failure(plan: &Plan, state: &State) -> Option<Problem> {
     }
     if let Some(command) = &plan.operation {
         return Some(
-            Problem::new(format!("`rke2w {command}` is not finished")).hint("mend the cause, and run it again"),
+            Problem::new(format!("`rke2w {command}` is not finished")).hint("fix the cause, and run it again"),
         );
     }
     let upgrades = plan.steps.iter().any(|step| matches!(step.action, Action::Upgrade(_)));
     let has_begun = state.history.current().is_some_and(|epoch| epoch.version == plan.blueprint.pins.rke2_version);
     (upgrades && has_begun).then(|| {
-        Problem::new("the upgrade has stopped, and each node runs either version").hint(
-            "to go on, mend the cause and run `rke2w apply`; to go back, `rke2w restore` the snapshot before-upgrade-… \
+        Problem::new("the upgrade has stopped, and each node runs the old or the new version").hint(
+            "to go on, fix the cause and run `rke2w apply`; to go back, `rke2w restore` the snapshot before-upgrade-… \
              that `rke2w snapshot list` shows, which also reinstalls the old version",
         )
     })

@@ -9,23 +9,24 @@ use tokio::time::{Instant, sleep};
 
 use crate::progress::StepProgress;
 
-/// The patience where somebody is waiting, so that a cloud that keeps failing is reported soon.
+/// The timeout for requests that a user is waiting for, so that a cloud that keeps failing is reported soon.
 pub(crate) const INTERACTIVE_TIMEOUT: Duration = Duration::from_secs(30);
 const FIRST_PAUSE: Duration = Duration::from_millis(250);
 const LONGEST_PAUSE: Duration = Duration::from_secs(2);
-/// A request that fails this late has hung.
+/// A request that fails after this long counts as hung.
 const HANG: Duration = Duration::from_secs(10);
-/// One hang can outlast all patience, and would get no second try. So this much of them is not counted.
+/// One hung request can outlast the whole timeout, and would get no second attempt. So up to this much time in hung
+/// requests is not counted.
 const GRACE_FOR_HANGS: Duration = Duration::from_secs(150);
 
 /// Why an attempt did not succeed.
 pub(crate) enum AttemptError {
-    /// Time may cure it. The problem is what the user is told if it does not.
+    /// A later attempt may succeed. If none does, the user is told this problem.
     Retryable {
         problem: Problem,
         pause: Option<Duration>,
     },
-    /// The same, from a call to the cloud.
+    /// Like `Retryable`, for an error from the cloud.
     Cloud(CloudError),
     Fatal(Problem),
 }
@@ -62,7 +63,7 @@ impl From<NodeError> for AttemptError {
     }
 }
 
-/// Tries until `attempt` succeeds or fails for good, or `patience` runs out.
+/// Tries until `attempt` succeeds or fails for good, or `timeout` runs out.
 pub(crate) async fn retry_until<T>(
     timeout: Duration,
     progress: StepProgress<'_>,
@@ -98,12 +99,12 @@ pub(crate) async fn retry_until<T>(
     }
 }
 
-/// Repeats a request that can run twice, while its failure may pass.
+/// Repeats a request that is safe to repeat, while its failure may be temporary.
 pub async fn retry<T>(request: impl AsyncFn() -> Result<T, CloudError>) -> Result<T, Problem> {
     retry_until(INTERACTIVE_TIMEOUT, StepProgress::SILENT, async || Ok(request().await?)).await
 }
 
-/// Has a node do what is left of a task. One that is not over yet is worth another attempt.
+/// Has a node do what is left of a task. A task that is not over yet gives a retryable error.
 pub(crate) async fn attempt_task(nodes: &dyn Nodes, node: &Target, task: &Task) -> Result<(), AttemptError> {
     match nodes.perform(node, task).await? {
         TaskState::Done => Ok(()),
@@ -129,7 +130,7 @@ mod tests {
     }
 
     #[tokio::test(start_paused = true)]
-    async fn a_request_that_hangs_gets_a_second_try_and_no_endless_ones() {
+    async fn a_hung_request_is_retried_but_not_forever() {
         assert_eq!(tries(120).await, 2);
         assert_eq!(tries(9).await, 4);
     }

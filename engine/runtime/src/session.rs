@@ -20,7 +20,8 @@ use crate::reconcile::{self, Applied, Consent, User};
 use crate::recovery::{self, Recover, Recovery, TrustOnFirstUse};
 use crate::{Engine, Progress, RetryingCloudLock, allow_from, defragment, planning, snapshots};
 
-/// A create outlives the run that sent it. A listing before it lands would lead to a duplicate, or leave it behind.
+/// How long to wait after a killed run. The cloud may still be working on a create that it sent, and a listing from
+/// before that ends would lead to a duplicate, or leave the resource behind.
 const REQUESTS_IN_FLIGHT: Duration = Duration::from_secs(10);
 
 pub struct Session {
@@ -28,7 +29,7 @@ pub struct Session {
     _lock: Box<dyn Lock>,
 }
 
-/// How a session tells of its lock.
+/// The callbacks through which a session tells the user about its lock.
 #[derive(Clone, Copy)]
 pub struct Notices {
     /// The last run was killed, so this one waits for the cloud to finish its requests.
@@ -69,7 +70,7 @@ impl Session {
         allow_from::during(&self.engine, self.reconcile_and_copy(request, consent, user)).await
     }
 
-    /// Restores the snapshot of this name or, with none, goes on from the data of a server that is left.
+    /// Restores the snapshot of this name or, with none, continues from the data of a server that is left.
     pub async fn restore(
         &self,
         snapshot: Option<&str>,
@@ -107,13 +108,13 @@ impl Session {
         recovery::recover(&self.engine, request, first_use).await
     }
 
-    /// Returns the servers in the order that they were done in, and tells `begins` of each. It takes the lock, as
-    /// beside a run that restarts a server, the pause of another would cost the quorum.
+    /// Defragments etcd, calls `begins` before each server, and returns the servers in that order. It needs the lock:
+    /// if another run restarted a server while this one pauses another member, etcd would lose quorum.
     pub async fn defragment(&self, begins: impl Fn(&NodeName)) -> Result<Vec<NodeName>, Problem> {
         defragment::run(&self.engine, &live::look_up(&self.engine).await?, begins).await
     }
 
-    /// It takes the lock, as another run may be about to restore one of them.
+    /// Deletes snapshots. It needs the lock, as another run may be about to restore one of them.
     pub async fn delete_snapshots(&self, live: &LiveCluster, to_delete: &[Snapshot]) -> Result<(), Problem> {
         snapshots::delete(&self.engine, live, to_delete).await
     }
@@ -131,7 +132,8 @@ impl Session {
                 Ok(applied)
             }
             Err(mut failure) => {
-                // A run that changed nothing may have been refused for a stale state, which must replace no copy.
+                // A run that changed nothing may have been refused for a stale state, which must not overwrite a
+                // recovery copy.
                 if engine.store.load().is_ok_and(|after| after != before) {
                     failure.warnings.extend(recovery::refresh_copies(engine, None).await);
                 }

@@ -1,4 +1,4 @@
-//! Listing, saving and pruning etcd's snapshots. The listing needs no cluster that runs.
+//! Listing, saving and pruning etcd's snapshots. Listing works while the cluster is down.
 
 use futures::future::join_all;
 use itertools::Itertools;
@@ -17,21 +17,22 @@ use crate::Engine;
 use crate::live::nodes::{self, InspectedNodes};
 use crate::live::{self, LiveCluster};
 
-/// What RKE2 calls those of its schedule, unless `etcd-snapshot-name` says otherwise.
+/// The name that RKE2 gives its scheduled snapshots, unless `etcd-snapshot-name` says otherwise.
 const SCHEDULED: &str = "etcd-snapshot";
 
-/// Newest first. It fails if the bucket does, and passes over servers that do not answer.
+/// Lists the snapshots, newest first. It fails if the bucket cannot be listed, and skips servers that do not answer.
 pub async fn list(engine: &Engine, live: &LiveCluster) -> Result<Vec<Snapshot>, Problem> {
     let Listing { snapshots, bucket_failure, .. } = search(engine, live).await?;
     bucket_failure.map_or(Ok(snapshots), Err)
 }
 
-/// For where the servers' own snapshots are of use even if the bucket fails.
+/// Like [`list`], but a bucket that cannot be listed is no error, as the servers' own snapshots are still of use.
 pub async fn search(engine: &Engine, live: &LiveCluster) -> Result<Listing, Problem> {
     gather(engine, &nodes::inspect_servers(engine, live).await?).await
 }
 
-/// With a bucket, one server saves into it. With none, each saves its own, and the first is returned.
+/// Saves a snapshot. With a bucket, one server saves into it. With none, each server saves its own, and the first
+/// server's is returned.
 pub async fn save(engine: &Engine, live: &LiveCluster) -> Result<Snapshot, Problem> {
     let (inspected, in_bucket) =
         (nodes::inspect_servers(engine, live).await?, bucket(engine, &live.state, &live.inventory)?.is_some());
@@ -62,13 +63,14 @@ pub fn surplus(engine: &Engine, snapshots: &[Snapshot], rounds: usize) -> Vec<Sn
     catalog::surplus(snapshots, &renamed.chain([SCHEDULED]).collect_vec(), rounds)
 }
 
-/// RKE2 deletes them, so that it forgets them too. A second listing shows that they are gone.
+/// Has RKE2 delete the snapshots, so that it drops its records of them too. A second listing confirms that they are
+/// gone.
 pub(crate) async fn delete(engine: &Engine, live: &LiveCluster, to_delete: &[Snapshot]) -> Result<(), Problem> {
     let inspected = nodes::inspect_servers(engine, live).await?;
     let servers = inspected.working_servers().map(|(name, _)| name).collect_vec();
     let first = *servers.first().ok_or_else(|| no_working_server("deleted"))?;
     for server in servers {
-        // Any server reaches the bucket, but only its own disk.
+        // Any server can delete from the bucket, but a local snapshot only from its own disk.
         let is_its = |it: &&Snapshot| (it.in_bucket && server == first) || it.on_servers.iter().any(|on| on == server);
         let names = to_delete.iter().filter(is_its).map(|snapshot| snapshot.name.clone()).collect_vec();
         if !names.is_empty() {
@@ -118,7 +120,7 @@ pub(crate) fn bucket(engine: &Engine, state: &State, inventory: &Inventory) -> R
     }
 }
 
-/// `preferred` if it is at hand, or else the servers' own.
+/// The S3 key for the bucket: `preferred` if its secrets are available, or else the key that the servers use.
 pub(crate) fn bucket_key(engine: &Engine, state: &State, preferred: Option<&S3Key>) -> Result<Credential, Problem> {
     let settings = &engine.cluster.snapshots;
     let at_hand = |key: &S3Key| {
@@ -132,7 +134,7 @@ pub(crate) fn bucket_key(engine: &Engine, state: &State, preferred: Option<&S3Ke
     })
 }
 
-/// The snapshot of this name, once it is known to exist, and that there is a key to read it with.
+/// Finds the snapshot of this name, and checks that there is a key to read it with.
 pub(crate) async fn find_to_restore(
     engine: &Engine,
     name: &str,

@@ -8,7 +8,7 @@ use rke2w_core::cloud::{
 };
 use rke2w_core::problem::Problem;
 
-/// In a range for documentation, where nothing answers.
+/// An address in a range reserved for documentation, where nothing answers.
 const NOWHERE: Ipv4Addr = Ipv4Addr::new(192, 0, 2, 53);
 const MARK: &str = "changed";
 
@@ -36,7 +36,7 @@ pub fn flaw(listed: &Resource, asked: &Spec) -> Option<&'static str> {
     is_so.then_some(flaw)
 }
 
-/// How a user would name it, if it is of a kind that a cluster can borrow.
+/// How a user would refer to a resource, if it is of a kind that a cluster can use as an external resource.
 pub fn reference(resource: &Resource) -> Option<Reference> {
     let id = resource.id.0.clone();
     match (&resource.spec, &resource.detail) {
@@ -47,7 +47,7 @@ pub fn reference(resource: &Resource) -> Option<Reference> {
     }
 }
 
-/// The spec with a change that `update` promises, if there is one for it.
+/// The spec with one change that `update` must support, if its kind has any.
 pub fn changed(mut spec: Spec) -> Option<Spec> {
     let nowhere = IpNet::from(Ipv4Net::from(NOWHERE));
     match &mut spec {

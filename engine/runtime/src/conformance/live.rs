@@ -26,8 +26,8 @@ use crate::preflight::preflight;
 use crate::resources::harness::ResourceHarness;
 use crate::retry::retry;
 
-/// The second shows that a deletion frees all that a resource held, such as its name. It also asks
-/// for the interfaces together.
+/// The second round shows that a deletion frees all that a resource held, such as its name. It also creates the
+/// interfaces in bulk.
 pub const ROUNDS: usize = 2;
 
 /// What the user chose for the machines.
@@ -38,7 +38,7 @@ pub struct Choices {
     pub network: Option<String>,
 }
 
-/// A trial that has made nothing yet.
+/// A live test of a provider, which has created nothing yet.
 pub struct Trial<'a> {
     cloud: &'a dyn Cloud,
     owner: Owner,
@@ -78,7 +78,7 @@ impl<'a> Trial<'a> {
         let plan =
             plan::plan(&cluster, provider, account, None, &seen, &Scope::MachinesOnly.into(), Findings::default())
                 .map_err(|Findings { errors, .. }| {
-                    // The place would be in a file that the user never wrote.
+                    // The problem's place would be in a generated file, which the user never wrote.
                     let errors =
                         errors.into_iter().map(|problem| problem.at(None).during("cannot plan the trial")).collect();
                     Findings { errors, warnings: Vec::new() }
@@ -104,10 +104,10 @@ impl<'a> Trial<'a> {
         self.plan.steps.created().map(|(key, _)| key).filter(|key| !self.plan.blueprint.keeps(key.kind))
     }
 
-    /// Whatever fails, and once `stop` is true, it deletes what it made before it returns.
+    /// Runs the checks. It deletes what it created before it returns, also after a failure or once `stop` is true.
     pub async fn run(&self, stop: watch::Receiver<bool>, report: &mut dyn FnMut(Check)) {
         // A driver that lists what is not the cluster's would have the trial delete it.
-        let check = Check::new("a new cluster owns nothing", self.addon_resources().await);
+        let check = Check::new("a new cluster owns nothing", self.remaining_resources().await);
         let mut has_failed = check.has_failed();
         report(check);
         if !has_failed && let Some(check) = lock::check(self.cloud, &self.owner).await {
@@ -140,7 +140,7 @@ impl<'a> Trial<'a> {
         listing.map_err(|problem| problem.during(format!("cannot list the {kind}s")))
     }
 
-    async fn addon_resources(&self) -> Vec<Problem> {
+    async fn remaining_resources(&self) -> Vec<Problem> {
         let mut problems = Vec::new();
         for kind in self.kinds() {
             let listed = |it: &Resource| Problem::new(format!("the {} is listed, with the ID {}", it.key(), it.id));
@@ -153,7 +153,7 @@ impl<'a> Trial<'a> {
     }
 }
 
-/// One server and one agent, with each kind of resource that the cloud claims.
+/// One server and one agent, with each kind of resource that the provider says it supports.
 fn fullest_cluster(
     profile: &Description,
     catalog: &Catalog,
@@ -197,7 +197,7 @@ fn fullest_cluster(
 struct Round<'a> {
     trial: &'a Trial<'a>,
     harness: ResourceHarness<'a>,
-    /// Noted as soon as the cloud answers, so that it is deleted even if no listing shows it.
+    /// Each resource is noted as soon as the cloud answers, so that it is deleted even if no listing shows it.
     made: Inventory,
     stop: watch::Receiver<bool>,
 }
@@ -238,7 +238,7 @@ impl<'a> Round<'a> {
         Some(())
     }
 
-    /// Returns what was asked for too.
+    /// Returns the new resource, and the spec that was asked for.
     async fn create(&self, key: &Key, planned: &Spec<Key>) -> Result<(Resource, Spec), Problem> {
         self.go_on()?;
         let mut spec = self.made.resolve(planned).map_err(|missing| Problem::new(format!("it needs the {missing}")))?;
@@ -247,7 +247,7 @@ impl<'a> Round<'a> {
             Spec::Machine(machine) => machine.user_data = first_boot::compress("#cloud-config\n{}\n")?,
             _ => {}
         }
-        // Never cut short: the resource could appear after the last look for it.
+        // This call is never interrupted: the resource could appear after the cleanup's last listing.
         Ok((self.harness.create(key, &spec).await?, spec))
     }
 
@@ -258,9 +258,9 @@ impl<'a> Round<'a> {
         require(key.kind != Kind::Credential || tells_secret, "`create` does not tell its secret")?;
 
         let listed = self.settle(created, &spec).await?;
-        // Of the same name, as a name must not decide ownership.
-        let namesake = SystemRandom.owner(CLUSTER_NAME)?;
-        require(self.trial.list(&namesake, key.kind).await?.is_empty(), "it is listed for another cluster too")?;
+        // Another cluster of the same name must not see the resource, as a name must not decide ownership.
+        let same_name = SystemRandom.owner(CLUSTER_NAME)?;
+        require(self.trial.list(&same_name, key.kind).await?.is_empty(), "it is listed for another cluster too")?;
         if let Some(reference) = expect::reference(&listed) {
             let found = retry(async || self.trial.cloud.find(&reference).await).await?;
             require(found.iter().map(|it| &it.id).eq([&listed.id]), "`find` does not give exactly this one")?;
@@ -279,7 +279,7 @@ impl<'a> Round<'a> {
         require(!others.iter().any(is_own), "`list-clusters` gives it for the start of its name")
     }
 
-    /// Twice, as a run may be interrupted and repeated.
+    /// Makes the change twice, as a run may be interrupted and repeated.
     async fn change(&mut self, key: &Key, spec: &Spec) -> Result<(), Problem> {
         for _ in 0..2 {
             self.go_on()?;
@@ -339,7 +339,7 @@ impl<'a> Round<'a> {
         let hint = format!("delete what is marked with {} in the cloud's console", trial.owner.cluster_id);
         report(Check::new(
             "nothing is left",
-            trial.addon_resources().await.into_iter().map(|problem| problem.hint(&hint)),
+            trial.remaining_resources().await.into_iter().map(|problem| problem.hint(&hint)),
         ));
     }
 

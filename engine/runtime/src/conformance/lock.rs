@@ -10,7 +10,7 @@ use crate::retry::retry;
 const NAME: &str = "a lock has one holder, and is free once released";
 const HOLDERS: [&str; 2] = ["the first run of a trial", "the second run of a trial"];
 
-/// None for a cloud that has no lock.
+/// Checks the cloud's lock. Returns None for a cloud that has none.
 pub(super) async fn check(cloud: &dyn Cloud, owner: &Owner) -> Option<Check> {
     let (name, [first, second]) = (&format!("{}-{}", owner.cluster_name, owner.cluster_id), HOLDERS);
     let mut taken = Vec::<Id>::new();

@@ -21,9 +21,9 @@ struct Subject<'a> {
     provider: &'a dyn Profile,
     asked_region: Option<&'a str>,
     profile: Description,
-    /// One for each listed flavor.
+    /// One offer for each listed flavor.
     offers: Vec<Option<Offer>>,
-    /// The one that clusters are planned with.
+    /// The flavor that the sample clusters are planned with.
     flavor: Flavor,
 }
 
@@ -57,7 +57,7 @@ fn offers(provider: &dyn Profile, profile: &Description) -> Result<Vec<Option<Of
     profile.flavors.iter().map(|name| provider.find_offer(profile.region.as_deref(), name)).collect()
 }
 
-/// The message of each pair that is true.
+/// A problem for each message whose condition is true.
 fn problems<'a>(faults: impl IntoIterator<Item = (bool, &'a str)>) -> Vec<Problem> {
     faults.into_iter().filter(|(is_so, _)| *is_so).map(|(_, message)| Problem::new(message)).collect()
 }
@@ -138,13 +138,14 @@ impl Subject<'_> {
         flaws.into_iter().map(Problem::new).collect()
     }
 
-    /// A warning is no objection: a profile may have something to say about any cluster.
+    /// The errors that the profile finds in its own defaults. Warnings do not count, as a profile may warn of any
+    /// cluster.
     fn objections(&self) -> Result<Vec<Problem>, Problem> {
         let findings = self.provider.check(&self.request())?.into_iter().filter(|it| it.severity != Severity::Warning);
         Ok(findings.map(|finding| Problem { hint: finding.hint, ..Problem::new(finding.message) }).collect())
     }
 
-    /// Names nothing but what the profile itself named.
+    /// A request that uses only the flavor, zones and defaults that the profile itself gave.
     fn request(&self) -> CheckRequest {
         let Description { region, zones, capabilities, defaults, .. } = &self.profile;
         let disk = Disk { size_gib: DISK_GIB, volume_type: defaults.volume_type.clone() };

@@ -86,12 +86,12 @@ pub fn has_private_network(has: Capabilities) -> bool {
     has.networks && (has.routers || has.public_machines)
 }
 
-/// For the API.
+/// Whether the cloud can give the API a public address.
 pub fn has_public_address(has: Capabilities) -> bool {
     if has.public_machines { has.shared_addresses } else { has.floating_addresses }
 }
 
-/// The smallest that has no GPU and can boot here, or else the smallest of all.
+/// The smallest flavor that has no GPU and can boot on this cloud, or else the smallest of all.
 pub fn smallest<'a>(flavors: impl Iterator<Item = &'a Flavor>, has: Capabilities) -> Option<&'a Flavor> {
     flavors
         .min_by_key(|it| (it.gpus.unwrap_or(0), it.disk_gib == 0 && !has.volumes, it.cores, it.memory_mib, it.disk_gib))

@@ -32,7 +32,7 @@ pub struct DestroyPlan {
 pub struct RetainedSnapshots {
     pub cluster_id: String,
     pub buckets: Vec<String>,
-    /// Where the tokens that open them are kept. None for a cluster whose state was lost.
+    /// Where the tokens that open the snapshots are kept. None for a cluster whose state was lost.
     pub tokens: Option<PathBuf>,
 }
 
@@ -43,7 +43,7 @@ pub(crate) async fn plan(engine: &Engine, request: Destroy) -> Result<Option<Des
             None => return discovery::refuse_destroy_by_name(engine).await.map(|()| None),
         },
         Target::WithId(id) => {
-            // A state that does not open is as good as lost, and is left where it is.
+            // A state that cannot be read is treated as lost, and its file is left where it is.
             let mut known = engine.load_state().ok().flatten().into_iter().chain(engine.retired_states()?);
             match known.find(|state| state.owner.cluster_id == *id) {
                 Some(state) => (state, false),
@@ -65,14 +65,14 @@ pub(crate) async fn execute(
     progress: &dyn Progress,
 ) -> Result<Option<RetainedSnapshots>, Findings> {
     let DestroyPlan { steps, remains, request, mut state, is_stateless } = plan;
-    // What would keep a cluster from being built is no reason to keep one.
+    // The findings are dropped: a problem that would stop a new cluster must not stop a `destroy`.
     let blueprint =
         Blueprint::settle(&engine.cluster, &*engine.provider, None, Some(&state), &mut Findings::default())?;
     let state_writer = StateWriter::in_memory(State { operation: None, ..state.clone() });
     let seen = Observation { inventory: remains.own, ..Observation::default() };
     Run::new(engine, &blueprint, &blueprint.pins, state_writer, seen)?.execute(&steps, progress).await?;
 
-    // On a cloud with no ports of its own, they exist only in the state.
+    // On a cloud with no resource for ports, the interfaces exist only in the state.
     state.interfaces.clear();
     let kept_buckets = confirm_gone(engine, &request, &state).await?;
     if observe::kubeconfig(engine).is_some_and(|destination| Some(&destination.ca) == state.ca()) {
@@ -117,7 +117,7 @@ async fn remains(engine: &Engine, request: &Destroy, state: &State) -> Result<Re
     request.sort(state, seen, of_addons, engine.cloud.identity(), engine.describe_region()?.prices.as_ref())
 }
 
-/// Returns the buckets that stay.
+/// Lists the cluster's resources again, and fails if any that should be gone is left. Returns the buckets that stay.
 async fn confirm_gone(engine: &Engine, request: &Destroy, state: &State) -> Result<Vec<String>, Problem> {
     let listings_are_current = Instant::now() + LISTING_LAG;
     loop {

@@ -1,5 +1,5 @@
-//! `destroy` with an old copy of the state would keep snapshots without their token, and leave
-//! behind what that copy never heard of.
+//! `destroy` with an old copy of the state would keep snapshots without their token, and leave behind the resources
+//! that this copy does not know.
 
 use futures::future::join_all;
 use rke2w_core::blueprint::Topology;
@@ -13,7 +13,8 @@ use rke2w_core::state::State;
 use crate::Engine;
 use crate::live::route::Routes;
 
-/// What does not answer is no obstacle: a broken cluster must be able to go.
+/// Refuses an old copy of the state. A server that does not answer is no obstacle, as a broken cluster must be possible
+/// to destroy.
 pub(crate) async fn refuse_stale_state(engine: &Engine, state: &State, inventory: &Inventory) -> Result<(), Problem> {
     if let Some(kind) = unheard_of(engine, state).await {
         return Err(out_of_date(&format!("it does not know the cluster's {kind}")).hint(WAY_ON));
@@ -27,7 +28,8 @@ pub(crate) async fn refuse_stale_state(engine: &Engine, state: &State, inventory
     }
 }
 
-/// A kind that the cluster has, though by this state it never did. So nothing else would list it.
+/// A kind of resource that the cluster has, though this state says that it never had one. No other listing would show
+/// it.
 async fn unheard_of(engine: &Engine, state: &State) -> Option<Kind> {
     let unlisted =
         engine.cloud.identity().services.optional_kinds().filter(|kind| !state.pins.ever_managed.kinds.contains(kind));

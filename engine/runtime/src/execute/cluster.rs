@@ -15,14 +15,14 @@ use super::{Run, probe, provision};
 use crate::progress::StepProgress;
 use crate::retry::{AttemptError, retry_until};
 
-/// How long the public address gets on each server: enough for the move, or for a boot.
+/// How long the floating IP stays on each server: enough for the move, or for a boot.
 const TURN: Duration = Duration::from_secs(60);
 const NAMED_LAGGARDS: usize = 3;
 const ADDON_HINT: &str = "a node needs Cilium and the cloud controller: `rke2w status` names an add-on that does not \
     run, and `kubectl -n kube-system logs job/helm-install-NAME` on a server says why; if they are only slow, run the \
     same command again";
 
-/// Tries a moving address where it is, then on each member's own port.
+/// Waits until a server answers over SSH. A moving floating IP is tried where it is, and then on each server's port.
 pub(super) async fn find_ssh_route(run: &Run<'_>, progress: StepProgress<'_>) -> Result<(), Problem> {
     let answer = async |timeout| {
         let ask = async || probe::ask_any_server(run, async |target| run.nodes.inspect(target).await.map(Some)).await;
@@ -45,7 +45,7 @@ pub(super) async fn find_ssh_route(run: &Run<'_>, progress: StepProgress<'_>) ->
         let Err(latest) = answer(turn).await else { return Ok(()) };
         problem = latest;
     }
-    // The cluster may be in perfect health, and closed to this computer alone.
+    // The floating IP goes back, as the cluster may be healthy and only closed to this computer.
     if let Some(origin) = origin {
         point_at(origin).await?;
     }

@@ -14,9 +14,9 @@ use super::{Run, cluster, join, probe, tasks};
 use crate::progress::StepProgress;
 use crate::retry::{AttemptError, retry_until};
 
-/// A member that has just been restarted, or a Node that has just been uncordoned, gets this long to show it.
+/// How long a restarted etcd member, or an uncordoned Node, gets to satisfy a safety rule.
 const SETTLING: Duration = Duration::from_secs(45);
-/// With `--accept-downtime`, budgets still get this long.
+/// With `--accept-downtime`, a drain still respects PodDisruptionBudgets for this long.
 const COURTESY: Duration = Duration::from_secs(20);
 
 pub(super) async fn upgrade(run: &Run<'_>, node: &Node, progress: StepProgress<'_>) -> Result<(), Problem> {
@@ -54,14 +54,14 @@ pub(super) async fn restart_around(
     take_down(run, node, work, progress).await.map(drop)
 }
 
-/// Does `work`, which stops RKE2 on a node and starts it again, and waits until that is back.
+/// Does `work`, which stops RKE2 on a node and starts it again, and waits until RKE2 is running.
 pub(super) async fn take_down(
     run: &Run<'_>,
     node: &Node,
     work: impl Future<Output = Result<(), Problem>>,
     progress: StepProgress<'_>,
 ) -> Result<NodeFacts, Problem> {
-    // One that is down already costs nothing, and may need the others to come up with it.
+    // Restarting a server that is down already cannot lose quorum, and it may need the others to start with it.
     let counts =
         node.role() == Role::Server && probe::inspect_patiently(run, &node.name, progress).await?.upholds_quorum();
     let _turn = if counts { Some(run.restart_turn.lock().await) } else { None };
@@ -80,7 +80,7 @@ pub(super) async fn take_down(
     restore_kube_vip(run, node, &facts, progress).await.map(|()| facts)
 }
 
-/// A stopped unit leaves kube-vip running, and the VIP with it.
+/// Moves the VIP off a server. Stopping RKE2's unit is not enough, as that leaves kube-vip running.
 async fn yield_vip(run: &Run<'_>, server: &str, progress: StepProgress<'_>) -> Result<(), Problem> {
     if run.blueprint.topology.endpoint != ControlPlaneEndpoint::Vip
         || run.state().servers().all(|member| member == server)
@@ -169,7 +169,7 @@ pub(super) fn check_skew(run: &Run, node: &Node) -> Result<(), Problem> {
     )?)
 }
 
-/// Asks a safety rule until it agrees, for a short while.
+/// Asks a safety rule again and again until it agrees, for at most `SETTLING`.
 async fn await_safety(
     run: &Run<'_>,
     progress: StepProgress<'_>,

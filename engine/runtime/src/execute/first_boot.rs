@@ -14,7 +14,7 @@ use super::{Run, probe};
 use crate::progress::StepProgress;
 use crate::retry::{AttemptError, retry_until};
 
-/// sshd may answer before cloud-init has installed the keys. For longer than this, a refusal is real.
+/// sshd may answer before cloud-init has installed the keys. A refusal that lasts longer than this is real.
 const FIRST_CONTACT_GRACE: Duration = Duration::from_secs(90);
 const CONSOLE_LINES: usize = 20;
 
@@ -33,7 +33,7 @@ pub(super) async fn connect(run: &Run<'_>, node: &Node, progress: StepProgress<'
     let Err(mut problem) = result.await else { return Ok(()) };
     if let Some(hint) = problem.hint.as_mut().filter(|_| run.state().is_enrolled(&node.name)) {
         *hint += &match run.state().rules().map(|rules| rules.planning) {
-            // With its old data it could come back as a second cluster, so a restore cannot pass it over.
+            // The server could come back with its old data as a second cluster, so a restore cannot skip it.
             Some(Planning::AfterRecreatingServers { .. }) => {
                 "; if it is dead, delete its machine in the cloud, and run the same command again".to_owned()
             }
@@ -61,14 +61,14 @@ async fn secure_host_key(run: &Run<'_>, node: &Node) -> Result<(), AttemptError>
     };
     let mut target = run.target(&node.name)?;
     run.nodes.switch_host_key(&target, &offered).await?;
-    // Only a connection that the new key alone vouches for confirms the switch.
+    // The switch is confirmed only by a connection that accepts the new host key alone.
     target.login.host_keys = vec![offered.clone()];
     run.nodes.inspect(&target).await?;
     Ok(run.state_writer.save_record(&node.name, |record| record.host_key = HostKey::Own(offered)).await?)
 }
 
 pub(super) async fn prepare(run: &Run<'_>, node: &Node, progress: StepProgress<'_>) -> Result<(), Problem> {
-    // A failure that an earlier run reported may have passed, so it gets one more try.
+    // The cause of a failure in an earlier run may be gone, so the preparation gets one more try.
     let mut may_resume = true;
     let result = retry_until(run.timeouts.prepare, progress, async || {
         let facts = probe::inspect(run, &node.name).await?;
@@ -83,9 +83,9 @@ pub(super) async fn prepare(run: &Run<'_>, node: &Node, progress: StepProgress<'
                 run.nodes.resume_preparation(&run.target(&node.name)?).await?;
                 Err(AttemptError::not_yet("trying again"))
             }
-            (Preparation::Failed, false) => {
-                Err(Problem::new("it failed").hint("mend the cause, then run `rke2w apply` again").into())
-            }
+            (Preparation::Failed, false) => Err(Problem::new("the preparation has failed")
+                .hint("fix the cause, then run `rke2w apply` again")
+                .into()),
         }
     });
     probe::with_log(run, result.await, &node.name, Log::Preparation).await

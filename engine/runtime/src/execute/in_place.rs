@@ -41,7 +41,7 @@ pub(super) async fn change(
     }
 }
 
-/// For a machine that has booted from it.
+/// Has the cloud discard the user-data of a machine that has booted from it.
 pub(super) async fn discard_user_data(run: &Run<'_>, node: &Node, progress: StepProgress<'_>) -> Result<(), Problem> {
     let machine = run.inventory().get(&node.machine()).cloned();
     if let Some(machine) = machine.filter(|machine| machine.detail == Detail::HoldsUserData) {
@@ -55,7 +55,7 @@ async fn rebuild(run: &Run<'_>, node: &Node, spec: &Spec<Key>, progress: StepPro
     let begun =
         run.state().nodes.get(&node.name).filter(|it| it.built_with == node.build()).and_then(|it| it.rebuild.clone());
     let idempotency_key = begun.map_or_else(|| SystemRandom.idempotency_key("rebuild"), Ok)?;
-    // First, so that no run takes the machine for finished once its record is that of the new one.
+    // This is saved first, so that no run mistakes the rebuild for finished once the record describes the new machine.
     run.state_writer.save_record(&node.name, |record| record.rebuild = Some(idempotency_key.clone())).await?;
     let rebuild =
         Rebuild { image: node.template.image_id.clone(), user_data: provision::register(run, &node.name).await? };
@@ -66,16 +66,16 @@ async fn rebuild(run: &Run<'_>, node: &Node, spec: &Spec<Key>, progress: StepPro
     run.state_writer.save_record(&node.name, |record| record.rebuild = None).await
 }
 
-/// The inner error is the cloud's word that it cannot do this.
+/// Makes an in-place change, and waits for it. The inner error means that the cloud cannot make this change.
 async fn change_and_wait(
     run: &Run<'_>,
     node: &Node,
-    refit: &cloud::InPlaceChange,
+    change: &cloud::InPlaceChange,
     idempotency_key: &str,
     progress: StepProgress<'_>,
 ) -> Result<Result<(), CloudError>, Problem> {
     let machine = run.existing(&node.machine())?;
-    let result = await_change(run, &machine.id, refit, idempotency_key, progress).await?;
+    let result = await_change(run, &machine.id, change, idempotency_key, progress).await?;
     run.nodes.disconnect().await;
     run.resources.look_again(&machine, progress).await?.into_iter().for_each(|machine| run.remember(machine));
     Ok(result)
@@ -84,12 +84,12 @@ async fn change_and_wait(
 async fn await_change(
     run: &Run<'_>,
     machine: &Id,
-    refit: &cloud::InPlaceChange,
+    change: &cloud::InPlaceChange,
     idempotency_key: &str,
     progress: StepProgress<'_>,
 ) -> Result<Result<(), CloudError>, Problem> {
     retry_until(run.timeouts.cloud, progress, async || {
-        match run.engine.cloud.refit(machine, refit, idempotency_key).await {
+        match run.engine.cloud.refit(machine, change, idempotency_key).await {
             Ok(true) => Ok(Ok(())),
             Ok(false) => Err(crate::retry::AttemptError::not_yet("the cloud is working on it")),
             Err(refusal @ CloudError { kind: ErrorKind::Invalid, .. }) => Ok(Err(refusal)),

@@ -1,4 +1,4 @@
-//! The steps that take one machine from its first boot to a member of the cluster.
+//! The steps that configure a prepared machine, and start RKE2 on it so that it joins the cluster.
 
 use std::collections::BTreeMap;
 
@@ -12,7 +12,7 @@ use super::{Run, disrupt, in_place, probe, reset, tasks};
 use crate::progress::StepProgress;
 use crate::retry::{AttemptError, retry_until};
 
-/// A joiner may well exit a few times before its turn comes. This many times is a crash loop.
+/// RKE2 on a joining node may exit a few times before it gets its turn. This many exits are a crash loop.
 const CRASH_LOOP: u32 = 12;
 
 /// Brings the node's files and firewall up to date, and sends nothing if they are.
@@ -71,11 +71,11 @@ pub(super) async fn bootstrap(run: &Run<'_>, node: &Node, progress: StepProgress
         state.bootstrap = Bootstrap::Done { ca, first_server: node.name.clone() };
         state.history.note(begun, &state.server_token, node.template.rke2_version);
     })?;
-    // Now it gets its `server:` line, so that with a blank disk it could never found again.
+    // The server gets its `server:` line now, so that it could never bootstrap a second cluster from an empty disk.
     configure(run, node, progress).await
 }
 
-/// Configures a node and sees it running. For one that runs already, that may be a restart.
+/// Configures a node, starts RKE2 and waits until it runs. On a node that runs already, that may be a restart.
 pub(super) async fn join(run: &Run<'_>, node: &Node, progress: StepProgress<'_>) -> Result<(), Problem> {
     if run.state().ca().is_none() {
         return Err(Problem::new("there is no cluster to join yet").hint("run `rke2w apply` again"));
@@ -87,10 +87,11 @@ pub(super) async fn join(run: &Run<'_>, node: &Node, progress: StepProgress<'_>)
     configure(run, node, progress).await?;
     start(run, node, progress).await?;
     let is_only_server = run.state().servers().eq([&node.name]);
-    if is_only_server { reset::register_anew(run, node, progress).await } else { Ok(()) }
+    if is_only_server { reset::register_again(run, node, progress).await } else { Ok(()) }
 }
 
-/// One from an earlier machine may have grown since its file system was made.
+/// Grows the file systems of a node's data volumes. A volume from an earlier machine may have grown since its file
+/// system was made.
 async fn fill_data_volumes(run: &Run<'_>, node: &Node, progress: StepProgress<'_>) -> Result<(), Problem> {
     let mounted = node.template.pool.host.data_volumes.iter().filter(|volume| volume.mount.is_some());
     let sizes: BTreeMap<_, _> = mounted.map(|volume| (volume.name.clone(), volume.disk.size_gib)).collect();
@@ -126,8 +127,8 @@ pub(super) async fn start(run: &Run<'_>, node: &Node, progress: StepProgress<'_>
     Ok(facts)
 }
 
-/// RKE2 counts as started while its kubelet exits over and over, and the Node stays Ready for
-/// most of a minute. By then a bad setting would be on the next nodes too.
+/// Waits until the kubelet works after a restart. RKE2 counts as started while its kubelet exits over and over, and the
+/// Node stays Ready for most of a minute. By then a bad setting would be on the next nodes too.
 async fn await_kubelet(
     run: &Run<'_>,
     node: &Node,
@@ -150,7 +151,7 @@ pub(super) async fn await_running(
     let result = retry_until(run.timeouts.ready, progress, async || {
         let facts = probe::inspect(run, name).await?;
         let failed = |cause: String| {
-            AttemptError::Fatal(Problem::new(cause).hint("mend the cause, then run `rke2w apply` again"))
+            AttemptError::Fatal(Problem::new(cause).hint("fix the cause, then run `rke2w apply` again"))
         };
         match &facts.unit {
             Unit::Starting { rejection: Some(line), .. } => Err(failed(format!("the cluster rejects it: {line}"))),
@@ -167,7 +168,7 @@ pub(super) async fn await_running(
     probe::with_log(run, result.await, name, Log::Rke2(role)).await
 }
 
-/// A server has joined when it votes, not when its unit starts.
+/// A server has joined when it votes in etcd, not when its unit starts.
 async fn check_membership(run: &Run<'_>, server: &str, facts: &NodeFacts) -> Result<(), AttemptError> {
     if run.state().ca().is_some_and(|ca| Some(ca) != facts.ca.as_ref()) {
         let problem = Problem::new("it runs a cluster with another certificate authority than this one's");

@@ -17,7 +17,7 @@ pub(super) async fn issue_credential(run: &Run<'_>, key: &Key, progress: StepPro
     let own_instead = "use a login that may make application credentials, or supply one as `cloud_credential`";
     for _ in 0..TRIES {
         let made = run.resources.create(key, &Spec::Credential, progress).await.map_err(|it| it.hint(own_instead))?;
-        // The secret is told only once, so a credential whose reply was lost is of no use.
+        // The cloud returns the secret only once, so a credential whose reply was lost is of no use.
         let Detail::Secret(secret) = &made.detail else {
             run.resources.delete(&made, progress).await?;
             continue;
@@ -41,7 +41,7 @@ pub(super) async fn make_bucket(run: &Run<'_>, key: &Key, progress: StepProgress
         return Ok(());
     }
     let Some(made) = create_unless_refused(run, key, &Spec::Bucket, progress).await? else {
-        // A key can be as strong as its owner, so none is left lying about.
+        // An S3 key can have all the rights of its owner, so one without a bucket is deleted.
         let idle = run.existing(&keys::bucket_key(Some(&run.state())));
         if let Ok(idle) = idle {
             run.resources.delete(&idle, progress).await?;
@@ -52,7 +52,8 @@ pub(super) async fn make_bucket(run: &Run<'_>, key: &Key, progress: StepProgress
     run.state_writer.save(|state| state.object_store.note_bucket(run.inventory().bucket()))
 }
 
-/// A cluster is of use without the object store, unless the user insists on it.
+/// Creates the bucket or its key. A cluster works without the object store, so the cloud's refusal is only a warning
+/// unless `cluster.yaml` requires the store.
 async fn create_unless_refused(
     run: &Run<'_>,
     key: &Key,

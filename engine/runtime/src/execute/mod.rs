@@ -35,7 +35,8 @@ use crate::live::route::Routes;
 use crate::progress::{Progress, StepProgress};
 use crate::resources::Resources;
 
-/// Steps only wait for the network, so they share one task, and its cells need no locks.
+/// What the steps of one plan share. Steps only wait for the network, so they all run in one async task, and the cells
+/// here need no locks.
 pub(crate) struct Run<'a> {
     engine: &'a Engine,
     blueprint: &'a Blueprint,
@@ -86,7 +87,7 @@ impl<'a> Run<'a> {
         schedule::run(steps, progress, async |action, progress| perform(self, action, progress).await).await
     }
 
-    /// What only doing the steps could show.
+    /// The warnings that came up while the steps ran.
     pub fn take_warnings(&self) -> Vec<Problem> {
         self.warnings.take()
     }
@@ -116,7 +117,7 @@ impl<'a> Run<'a> {
         render(&Renderer::new(self.blueprint, &*self.engine.provider, Some(&self.state()), &self.inventory())?)
     }
 
-    /// Made anew for each attempt, as host keys change during a run.
+    /// The SSH target of a node. It is built for each attempt, as host keys change during a run.
     fn target(&self, node: &str) -> Result<Target, NodeError> {
         self.route(|routes| routes.target(node))
     }
@@ -137,7 +138,7 @@ impl<'a> Run<'a> {
     fn node(&self, name: &str) -> Result<&'a Node, Problem> {
         self.blueprint
             .node(name)
-            .ok_or_else(|| Problem::new(format!("the plan names {name}, which is no node of the cluster")))
+            .ok_or_else(|| Problem::new(format!("the plan names {name}, which is not a node of the cluster")))
     }
 }
 

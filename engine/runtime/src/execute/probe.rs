@@ -1,4 +1,4 @@
-//! Asking nodes how they are, during a run.
+//! Inspecting the nodes and the cluster during a run.
 
 use futures::future::join_all;
 use rke2w_core::cloud::Kind;
@@ -15,7 +15,7 @@ pub(super) async fn inspect_cluster(run: &Run<'_>) -> Result<ClusterFacts, Attem
     ask_any_server(run, async |target| run.nodes.inspect_cluster(target, supervisor).await).await
 }
 
-/// Without those that are lost.
+/// The servers that still have a machine and a port.
 pub(super) fn live_servers(run: &Run) -> Vec<NodeName> {
     let has_parts = |name: &&NodeName| {
         [Kind::Machine, Kind::Interface].iter().all(|it| run.inventory().get(&it.key(*name)).is_some())
@@ -23,7 +23,7 @@ pub(super) fn live_servers(run: &Run) -> Vec<NodeName> {
     run.state().servers().filter(has_parts).cloned().collect()
 }
 
-/// The first answer of any member, each asked at its own address under its own key.
+/// The first answer from any server. Each is asked at its own address, and must show its own host key.
 pub(super) async fn ask_any_server<T>(
     run: &Run<'_>,
     ask: impl AsyncFn(&Target) -> Result<Option<T>, NodeError>,

@@ -40,7 +40,8 @@ pub(super) async fn create(
     let resource = run.resources.create(key, &spec, progress).await?;
     settle(run, resource, planned, progress).await?;
     match key.kind {
-        // Its root disk is new, which ends a rebuild that was cut short with the old machine gone.
+        // The new machine has a new root disk. That completes a rebuild that was interrupted after the old machine was
+        // deleted.
         Kind::Machine => run.state_writer.save_record(&key.name, |record| record.rebuild = None).await,
         _ => Ok(()),
     }
@@ -68,7 +69,7 @@ pub(super) async fn update(
 }
 
 async fn keep_interface(run: &Run<'_>, key: &Key, interface: InterfaceSpec) -> Result<(), Problem> {
-    // First, so that no other step takes its address during the save.
+    // The inventory is updated first, so that no other step takes the interface's address during the save.
     run.remember(kept_interface(&key.name, interface.clone()));
     run.state_writer.save_with_others(|state| _ = state.interfaces.insert(key.name.clone(), interface)).await
 }
@@ -91,11 +92,11 @@ pub(super) async fn detach(run: &Run<'_>, address: &Resource, progress: StepProg
 pub(super) async fn delete(run: &Run<'_>, resource: &Resource, progress: StepProgress<'_>) -> Result<(), Problem> {
     let is_in_use = |it: &StoredCredential| it.issued_to.as_ref().is_some_and(|holder| holder.resource == resource.id);
     if run.state().object_store.key.as_ref().is_some_and(is_in_use) {
-        // A key whose successor was refused stays.
+        // During a rotation, the old key stays if the cloud refused to create a new one.
         if run.state().rules().is_some_and(|rules| rules.replaced_logins.is_some()) {
             return Ok(());
         }
-        // It is forgotten first, so that no later run gives the servers a key that is revoked.
+        // The state forgets the key first, so that no later run gives the servers a revoked key.
         run.state_writer.save(|state| state.object_store.key = None)?;
     }
     match run.blueprint.keeps(resource.spec.kind()) {
@@ -103,11 +104,11 @@ pub(super) async fn delete(run: &Run<'_>, resource: &Resource, progress: StepPro
         false => run.resources.delete(resource, progress).await?,
     }
     run.forget(resource);
-    // A member is one until it has been retired and forgotten.
-    let is_member = |state: &State| {
+    // The record of a joined node stays until the node has been retired and its Node deleted.
+    let keeps_record = |state: &State| {
         state.nodes.get(resource.name.as_str()).is_some_and(|it| it.retired) || outlives_machine(state, &resource.name)
     };
-    if resource.spec.kind() == Kind::Machine && !is_member(&run.state()) {
+    if resource.spec.kind() == Kind::Machine && !keeps_record(&run.state()) {
         run.state_writer.save_with_others(|state| _ = state.nodes.remove(resource.name.as_str())).await?;
     }
     Ok(())
@@ -124,13 +125,14 @@ pub(super) async fn delete_if_empty(
     }
 }
 
-/// Deletes something that the cluster's add-ons made, and waits until it is gone.
+/// Deletes a resource that an add-on made, and waits until it is gone.
 pub(super) async fn delete_addon_resource(
     run: &Run<'_>,
     resource: &AddonResource,
     progress: StepProgress<'_>,
 ) -> Result<(), Problem> {
-    // The planned addresses are gone by now. Without its load balancer, a later one would look like one to keep.
+    // The planned floating IPs are gone by now, so any that is listed was made after the plan. Without its load
+    // balancer, it would look like one to keep.
     if resource.kind == AddonResourceKind::LoadBalancer {
         let owner = run.state().owner.clone();
         let remaining = observe::addon_resources(run.engine, &owner).await?;
@@ -147,13 +149,13 @@ pub(super) async fn delete_addon_resource(
     .await
 }
 
-/// What a resource is to become, given what it is.
+/// A function that gives the spec that a resource should get, from the resource as it is.
 fn target_of(run: &Run, planned: &Spec<Key>) -> Result<impl Fn(&Resource) -> Spec, Problem> {
     let spec = resolve(run, planned)?;
     Ok(move |current: &Resource| reconciled(spec.clone(), current, &run.inventory(), &run.blueprint.pins.ever_managed))
 }
 
-/// On an existing network the cloud chooses the VIP, so the plan could not name it.
+/// Lets a server's port use the VIP. On an existing network the cloud chooses the VIP, so the plan could not name it.
 fn allow_vip(run: &Run, key: &Key, interface: &mut InterfaceSpec) {
     if interface.filtered && run.blueprint.servers().any(|server| server.name == key.name) {
         let vip = run.inventory().ip(&keys::vip());
@@ -198,7 +200,8 @@ async fn register_node(run: &Run<'_>, node: &Node) -> Result<(), Problem> {
     let mut record = run.blueprint.new_record(node, host_key);
     let register = |state: &mut State| {
         if let Some(old) = state.nodes.get(&node.name).filter(|_| outlives_machine(state, &node.name)).cloned() {
-            // Its volumes are the old ones, and no larger than they were. Fixed ones are as wanted, or new.
+            // The node keeps its old volumes, so their file systems are no larger than before. Fixed disks have the
+            // wanted size already, or are new.
             record
                 .sizes
                 .iter_mut()
@@ -212,7 +215,7 @@ async fn register_node(run: &Run<'_>, node: &Node) -> Result<(), Problem> {
     run.state_writer.save_with_others(register).await
 }
 
-/// A server's membership is on its volume.
+/// Whether a node's record outlives its machine. A server's does, as its etcd membership is on its volume.
 fn outlives_machine(state: &State, node: &str) -> bool {
     state.ca().is_some() && state.servers().any(|member| member == node)
 }

@@ -17,9 +17,9 @@ pub(super) async fn reset_etcd(
     idempotency_key: IdempotencyKey,
     progress: StepProgress<'_>,
 ) -> Result<(), Problem> {
-    // With nothing to go on from, RKE2 would found a second cluster.
+    // With no etcd data, RKE2 would bootstrap a second cluster.
     if from.is_none() && !probe::inspect_patiently(run, &node.name, progress).await?.has_database {
-        let problem = Problem::new("it has no data of etcd");
+        let problem = Problem::new("it has no etcd data");
         return Err(problem.hint("name another server with --on, or restore a snapshot"));
     }
     join::configure(run, node, progress).await?;
@@ -30,7 +30,7 @@ pub(super) async fn reset_etcd(
     let token = run.state().server_token.clone();
     tasks::on_node(run, &node.name, &Task::Reset { idempotency_key, token, from }, progress).await?;
     join::start(run, node, progress).await?;
-    register_anew(run, node, progress).await
+    register_again(run, node, progress).await
 }
 
 fn restore_key(run: &Run) -> Option<Credential> {
@@ -39,8 +39,9 @@ fn restore_key(run: &Run) -> Option<Credential> {
     Some(Credential { id: id.expose().to_owned(), secret: secret.clone() })
 }
 
-/// The cloud controller deletes a Node whose machine is gone, and etcd's only member with it.
-pub(super) async fn register_anew(run: &Run<'_>, node: &Node, progress: StepProgress<'_>) -> Result<(), Problem> {
+/// Registers the only server again if its Node belongs to an earlier machine. Otherwise the cloud controller would
+/// delete that Node, and etcd's only member with it.
+pub(super) async fn register_again(run: &Run<'_>, node: &Node, progress: StepProgress<'_>) -> Result<(), Problem> {
     let Detail::ProviderId(id) = run.existing(&node.machine())?.detail else { return Ok(()) };
     let cluster = retry_until(run.timeouts.ready, progress, async || probe::inspect_cluster(run).await).await?;
     if cluster.nodes.get(&node.name).and_then(|it| it.provider_id.as_ref()).is_some_and(|old| *old != id) {

@@ -9,7 +9,8 @@ use rke2w_core::problem::{Findings, Problem};
 
 use crate::progress::{Outcome, Progress, StepProgress, interrupted};
 
-/// A failure holds back only the steps that depend on it, and an interruption all that have not started.
+/// A failure holds back only the steps that depend on it, and an interruption holds back all steps that have not
+/// started.
 pub(crate) async fn run(
     steps: &Steps,
     progress: &dyn Progress,

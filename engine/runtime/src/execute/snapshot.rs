@@ -39,8 +39,8 @@ pub(super) async fn save(run: &Run<'_>, purpose: SnapshotPurpose, progress: Step
     Ok(())
 }
 
-/// Saves the way back from a restore of the wrong snapshot. What keeps it from being saved may be the
-/// very reason for the restore, so the user can choose to go on without it.
+/// Saves the snapshot that can undo a restore of the wrong snapshot. What keeps it from being saved may be the very
+/// reason for the restore, so the user can choose to go on without it.
 async fn snapshot_before_restore(run: &Run<'_>, progress: StepProgress<'_>) -> Result<(), Problem> {
     let Err(problem) = save_current_data(run, progress).await else { return Ok(()) };
     if run.engine.options.accepts_no_undo {
@@ -49,7 +49,7 @@ async fn snapshot_before_restore(run: &Run<'_>, progress: StepProgress<'_>) -> R
     }
     Err(problem
         .during("today's data could not be saved, so the restore could not be undone")
-        .hint("mend the cause and run the same command again, or add --accept-no-undo to restore all the same"))
+        .hint("fix the cause and run the same command again, or add --accept-no-undo to restore all the same"))
 }
 
 /// The snapshot stays on its server, so that a bucket that fails holds up no restore.

@@ -1,7 +1,7 @@
 //! The state during a run. No step sees a change before it is saved.
 //!
-//! A save writes the whole state, and holds up every step meanwhile. So the changes that many
-//! nodes make at the same moment share one.
+//! A save writes the whole state, and blocks every step meanwhile. So the changes that many nodes make at the same
+//! moment share one save.
 
 use std::cell::{Cell, OnceCell, Ref, RefCell};
 use std::rc::Rc;
@@ -14,11 +14,11 @@ use tokio::time::{Instant, sleep_until};
 const GATHERING: Duration = Duration::from_millis(10);
 
 pub(crate) struct StateWriter<'a> {
-    /// With none, changes stay in memory.
+    /// With no store, changes stay in memory.
     store: Option<&'a dyn Store>,
     saved: RefCell<State>,
     batch: RefCell<Option<Batch>>,
-    /// Shared saves leave the steps at least as much time as they take.
+    /// The earliest time of the next shared save. After a save, the steps get at least as much time as it took.
     next_shared_save: Cell<Instant>,
 }
 
@@ -28,7 +28,7 @@ struct Batch {
     outcome: Outcome,
 }
 
-/// How that save ended, once it has.
+/// The result of a batch's save, once it has run.
 type Outcome = Rc<OnceCell<Result<(), Problem>>>;
 
 impl<'a> StateWriter<'a> {
@@ -46,24 +46,24 @@ impl<'a> StateWriter<'a> {
         self.saved.borrow()
     }
 
-    /// No other step runs between the change and its save.
+    /// Changes the state and saves it at once. No other step runs between the change and its save.
     pub fn save(&self, change: impl FnOnce(&mut State)) -> Result<(), Problem> {
         self.flush(&self.add_to_batch(change))
     }
 
-    /// For a change that each node makes.
+    /// Changes the state, and shares the save with other steps. It is meant for a change that every node makes.
     pub async fn save_with_others(&self, change: impl FnOnce(&mut State)) -> Result<(), Problem> {
         self.flush_with_others(self.add_to_batch(change)).await
     }
 
-    /// The same, and at no cost where the record is so already.
+    /// Changes one node's record, and shares the save with other steps. Nothing is saved if the record stays the same.
     pub async fn save_record(&self, node: &str, change: impl FnOnce(&mut NodeRecord)) -> Result<(), Problem> {
-        let mut is_news = false;
+        let mut has_changed = false;
         let outcome = self.add_to_batch(|state| {
             _ = state.nodes.get_mut(node).map(change);
-            is_news = state.nodes.get(node) != self.state().nodes.get(node);
+            has_changed = state.nodes.get(node) != self.state().nodes.get(node);
         });
-        if is_news { self.flush_with_others(outcome).await } else { Ok(()) }
+        if has_changed { self.flush_with_others(outcome).await } else { Ok(()) }
     }
 
     fn add_to_batch(&self, change: impl FnOnce(&mut State)) -> Outcome {
@@ -78,7 +78,8 @@ impl<'a> StateWriter<'a> {
         self.flush(&outcome)
     }
 
-    /// A receipt that is still open is that of the current draft.
+    /// Saves the batch that `outcome` belongs to, unless it is saved already. An outcome that is still empty belongs to
+    /// the current batch.
     fn flush(&self, outcome: &Outcome) -> Result<(), Problem> {
         outcome.get_or_init(|| self.write()).clone()
     }
@@ -107,7 +108,7 @@ mod tests {
     }
 
     #[tokio::test(start_paused = true)]
-    async fn changes_of_one_moment_share_a_save_and_show_only_after_it() {
+    async fn concurrent_changes_share_a_save_and_are_visible_only_after_it() {
         let simulator = Simulator::new();
         let state_writer = StateWriter::begin(&*simulator, sample_state()).unwrap();
         let saves = join_all((0..50).map(|_| state_writer.save_with_others(count_up)));
@@ -119,7 +120,7 @@ mod tests {
     }
 
     #[tokio::test(start_paused = true)]
-    async fn a_save_that_fails_does_so_for_all_in_it_and_leaves_no_trace() {
+    async fn a_failed_save_fails_every_change_in_its_batch_and_keeps_none() {
         let simulator = Simulator::new();
         let state_writer = StateWriter::begin(&*simulator, sample_state()).unwrap();
         simulator.world().moments_left = Some(1);

@@ -1,4 +1,4 @@
-//! Seeing a node's tasks through, and what the state must hold before and after each.
+//! Runs tasks on nodes until they are over, and saves what the state must hold before and after each.
 
 use std::time::Duration;
 
@@ -25,10 +25,10 @@ pub(super) async fn on_node(run: &Run<'_>, node: &str, task: &Task, progress: St
     }
 }
 
-/// From here on, only finishing the operation puts the cluster right.
+/// Commits the operation in the state: from here on it must be finished, and no other command drops it.
 async fn commit(run: &Run<'_>) -> Result<(), Problem> {
     let wants_quorum = run.state().rules().is_some_and(|rules| rules.requires_lost_quorum);
-    // The servers may have been out of reach when the plan was made, and in good health.
+    // The servers may have been healthy, and only unreachable, when the plan was made.
     if wants_quorum && restore::is_tentative(&run.state()) {
         let members = probe::live_servers(run);
         if probe::etcd_health(run, &members).await.into_values().any(|is_healthy| is_healthy) {
@@ -84,7 +84,7 @@ fn timeout_for(run: &Run, task: &Task) -> Duration {
     }
 }
 
-/// One that stays, and whose etcd member is healthy.
+/// A server that stays in the cluster, and whose etcd member is healthy.
 pub(super) async fn healthy_server(run: &Run<'_>) -> Result<(NodeName, NodeFacts), AttemptError> {
     for server in probe::live_servers(run) {
         if let Some(facts) = probe::inspect(run, &server).await.ok().filter(|facts| facts.etcd_healthy) {

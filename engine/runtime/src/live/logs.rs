@@ -12,12 +12,12 @@ pub struct Excerpt {
     /// Such as `rke2-server`.
     pub source: String,
     pub lines: String,
-    /// Why the node itself gave none.
+    /// Why the node itself gave no log, if the lines are from its console.
     pub failure: Option<Problem>,
 }
 
-/// RKE2's journal, or the preparation's log until that is over. Of a node that does not answer,
-/// the console.
+/// Reads RKE2's journal, or the preparation's log until the preparation is over. For a node that does not answer, it
+/// reads the machine's console from the cloud.
 pub async fn read(
     engine: &Engine,
     live: &LiveCluster,

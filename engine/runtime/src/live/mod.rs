@@ -26,7 +26,7 @@ pub struct LiveCluster {
     pub state: State,
     pub inventory: Inventory,
     pub topology: Topology,
-    /// Where they go, as an `s3://` URL.
+    /// Where the snapshots are uploaded, as an `s3://` URL.
     pub snapshots: Option<String>,
     /// Servers first.
     pub hosts: Vec<Host>,
@@ -79,7 +79,7 @@ fn snapshots_url(engine: &Engine, state: &State) -> Option<String> {
     Some(format!("s3://{bucket}/{folder}"))
 }
 
-/// The admin kubeconfig of the first server that gives it, as the user needs it.
+/// The admin kubeconfig from the first server that answers, rewritten for use from the user's computer.
 pub async fn fetch_kubeconfig(engine: &Engine, live: &LiveCluster) -> Result<Secret, Problem> {
     let unfinished = || Problem::new("the cluster is not finished").hint("run `rke2w apply`");
     let address = live.state.ca().and(live.api()).ok_or_else(unfinished)?;
@@ -115,7 +115,7 @@ impl LiveCluster {
         Routes { topology: &self.topology, state: &self.state, inventory: &self.inventory, answering: None }
     }
 
-    /// Finds a node by its name, with or without the cluster's in front.
+    /// Finds a node by its name, with or without the cluster's name in front.
     pub fn host(&self, name: &str) -> Result<&Host, Problem> {
         let names = self.hosts.iter().map(|host| &host.name).collect_vec();
         let meant = NodeName::find(name, &self.state.owner.cluster_name, &names);
@@ -128,13 +128,13 @@ impl LiveCluster {
     }
 
     pub fn target(&self, node: &str) -> Result<Target, Problem> {
-        self.routes()
-            .target(node)
-            .map_err(|error| Problem::new(error).during(format!("there is no way to {node}")).hint("run `rke2w apply`"))
+        self.routes().target(node).map_err(|error| {
+            Problem::new(error).during(format!("there is no SSH route to {node}")).hint("run `rke2w apply`")
+        })
     }
 }
 
-/// The flavors that a project has. It takes no cluster.
+/// The flavors that a project has. This needs no cluster.
 pub async fn read_flavors(cloud: &dyn Cloud, names: &[String]) -> Result<Vec<LiveFlavor>, Problem> {
     let query = CatalogQuery { flavors: names.to_vec(), ..CatalogQuery::default() };
     let catalog = retry(async || cloud.read_catalog(&query).await).await;
@@ -170,7 +170,7 @@ agents: [{ name: pool, flavor: a2-ram4-disk0, boot_volume: { size: 6 } }]
     }
 
     #[tokio::test(start_paused = true)]
-    async fn fetches_what_apply_wrote_and_changes_nothing() {
+    async fn fetches_the_kubeconfig_that_apply_wrote_and_changes_nothing() {
         let (simulator, engine) = built(Scope::Cluster).await;
         let fetched = fetch_kubeconfig(&engine, &look_up(&engine).await.unwrap()).await.unwrap();
         assert_eq!(fetched.expose(), std::fs::read_to_string(&engine.kubeconfig).unwrap());
@@ -178,7 +178,7 @@ agents: [{ name: pool, flavor: a2-ram4-disk0, boot_volume: { size: 6 } }]
     }
 
     #[tokio::test(start_paused = true)]
-    async fn passes_over_a_lost_server_but_not_over_a_wrong_host_key() {
+    async fn skips_a_lost_server_but_fails_on_a_wrong_host_key() {
         let (simulator, engine) = built(Scope::Cluster).await;
         let mut live = look_up(&engine).await.unwrap();
         live.inventory.remove(&Kind::Interface.key("demo-server-1"));
@@ -192,7 +192,7 @@ agents: [{ name: pool, flavor: a2-ram4-disk0, boot_volume: { size: 6 } }]
 
     #[tokio::test(start_paused = true)]
     async fn bare_machines_have_names_and_no_kubeconfig() {
-        let (_model, engine) = built(Scope::MachinesOnly).await;
+        let (_simulator, engine) = built(Scope::MachinesOnly).await;
         let live = look_up(&engine).await.unwrap();
         assert_eq!(fetch_kubeconfig(&engine, &live).await.unwrap_err().message, "the cluster is not finished");
         assert_eq!(live.host("server-2").unwrap().name, "demo-server-2");

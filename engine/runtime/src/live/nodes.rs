@@ -1,4 +1,4 @@
-//! A look at the nodes of a cluster that exists. A node that does not answer ends nothing.
+//! Inspects the nodes of a cluster that exists. A node that does not answer does not fail the inspection.
 
 use std::net::Ipv4Addr;
 use std::sync::Arc;
@@ -18,7 +18,7 @@ use crate::retry::{attempt_task, retry_until};
 pub(crate) struct InspectedNodes<'a> {
     pub live: &'a LiveCluster,
     pub nodes: Arc<dyn Nodes>,
-    /// Of each node that was asked.
+    /// The answer of each node that was asked.
     pub facts: Inspections,
 }
 
@@ -51,13 +51,13 @@ impl InspectedNodes<'_> {
         self.live.routes().knowing(&self.facts).inspect(&*self.nodes, node).await
     }
 
-    /// Those that answered.
+    /// The servers that answered.
     pub fn servers(&self) -> impl Iterator<Item = (&NodeName, &NodeFacts)> {
         let servers = self.live.hosts.iter().filter(|host| host.role == Role::Server);
         servers.filter_map(|host| Some((&host.name, self.answer(&host.name)?)))
     }
 
-    /// Those where RKE2 is up, and etcd healthy.
+    /// The servers where RKE2 is running and etcd is healthy.
     pub fn working_servers(&self) -> impl Iterator<Item = (&NodeName, &NodeFacts)> {
         self.servers().filter(|(_, facts)| facts.unit == Unit::Active && facts.etcd_healthy)
     }
@@ -71,7 +71,7 @@ impl InspectedNodes<'_> {
         self.nodes.survey(&self.target(server)?, self.vip()).await
     }
 
-    /// Sees a task through.
+    /// Runs a task on a node until it is over.
     pub async fn finish(&self, node: &str, task: &Task, timeout: Duration) -> Result<(), Problem> {
         let attempt = async || attempt_task(&*self.nodes, &self.target(node)?, task).await;
         retry_until(timeout, StepProgress::SILENT, attempt).await.map_err(|problem| problem.during(node))

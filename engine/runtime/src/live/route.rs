@@ -1,5 +1,5 @@
-//! The way to a node. Whatever it passes through, it ends at the node's own address, where only
-//! the node's own key will do.
+//! The SSH route to a node. Whatever jump host it passes through, it ends at the node's own address, where only the
+//! node's own host key is accepted.
 
 use std::net::SocketAddr;
 
@@ -16,7 +16,7 @@ pub(crate) struct Routes<'a> {
     pub topology: &'a Topology,
     pub state: &'a State,
     pub inventory: &'a Inventory,
-    /// A server that was seen to answer, for where any could be the jump host.
+    /// A server that is known to answer. It is preferred if several servers could be the jump host.
     pub answering: Option<&'a NodeName>,
 }
 
@@ -35,7 +35,8 @@ impl Routes<'_> {
         Ok(Target { name: node.into(), address, login, jump })
     }
 
-    /// Where there are several doors, they are asked first, and the rest go through one that opens.
+    /// Inspects these nodes. The servers that can be the jump host are asked first, and the other nodes are then
+    /// reached through one that answered.
     pub async fn inspect_all<'n>(
         self,
         nodes: &dyn Nodes,
@@ -58,7 +59,7 @@ impl Routes<'_> {
         }
     }
 
-    /// The same, through a door that has answered.
+    /// The same routes, through a jump server that has answered in `found`.
     pub fn knowing(self, found: &Inspections) -> Self {
         let answering =
             self.topology.jump_servers(self.state).find(|ssh_entry| found.get(*ssh_entry).is_some_and(Result::is_ok));
@@ -96,14 +97,15 @@ impl Routes<'_> {
         answering.or_else(|| exposed().find(runs)).ok_or_else(|| no_way("no server with a public address is running"))
     }
 
-    /// A floating IP of the user's may lead to a stranger, so it counts only once it leads here.
+    /// The address at which SSH enters. One of the user's own floating IPs may point at another machine, so it counts
+    /// only once it points at this cluster.
     fn ssh_entry(self, key: &Key) -> Result<SocketAddr, NodeError> {
         let leads_here = key.kind != Kind::Address || self.inventory.destination(key).is_some();
         let ip = self.inventory.ip(key).filter(|_| leads_here);
         ip.map(|ip| (ip, SSH_PORT).into()).ok_or_else(|| no_way("no floating IP leads to the cluster"))
     }
 
-    /// Where nodes register.
+    /// The address of RKE2's supervisor, where nodes register.
     pub fn supervisor(self) -> Result<SocketAddr, NodeError> {
         let endpoint = self.topology.endpoint_address(Some(self.state), self.inventory);
         endpoint.map(|ip| (ip, SUPERVISOR_PORT).into()).ok_or_else(|| no_way("the servers have no shared address"))

@@ -1,4 +1,4 @@
-//! The copy of the state beside the snapshots. It is encrypted as the state itself is.
+//! The recovery copy in the snapshots' bucket. It is encrypted like the state itself.
 
 use rke2w_core::cloud::{BucketKeySpec, Credential, Kind, Owner, Spec};
 use rke2w_core::problem::Problem;
@@ -12,7 +12,7 @@ use crate::progress::StepProgress;
 use crate::resources::Resources;
 use crate::{Engine, snapshots};
 
-/// Outside the snapshots' folder, where RKE2 takes any object for a snapshot.
+/// The copy is outside the snapshots' folder, as RKE2 treats every object in that folder as a snapshot.
 fn object_name(owner: &Owner) -> String {
     format!("{COPY_PREFIX}{}.age", owner.cluster_id)
 }
@@ -46,7 +46,7 @@ pub(crate) async fn read_copy(engine: &Engine, discovered: &DiscoveredCluster) -
     sealed?.map(|sealed| engine.store.decrypt(&sealed, &whence)).transpose()
 }
 
-/// The cluster's own S3 key is in the very state that is lost.
+/// Does `work` with an S3 key that exists only meanwhile. The cluster's own S3 key is in the state that was lost.
 async fn with_temporary_key<T>(
     engine: &Engine,
     discovered: &DiscoveredCluster,

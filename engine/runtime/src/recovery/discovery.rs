@@ -1,4 +1,4 @@
-//! The clusters that the cloud has under the file's name, and the state does not know.
+//! Finds the clusters in the cloud that have the name in `cluster.yaml`, and that the state does not know.
 
 use futures::future::try_join_all;
 use itertools::Itertools;
@@ -13,14 +13,14 @@ use crate::{Engine, observe};
 
 /// What the cloud and `cluster.yaml` alone tell of a cluster.
 pub(crate) struct DiscoveredCluster {
-    /// Its secrets are made up, so it is never saved.
+    /// A stand-in for the lost state. Its secrets are made up, so it is never saved.
     pub state: State,
     pub blueprint: Blueprint,
     pub inventory: Inventory,
 }
 
 impl DiscoveredCluster {
-    /// A cluster that was destroyed leaves no more than its snapshots, and logins that are another user's.
+    /// Whether the cluster has not been destroyed. A destroyed one leaves only its snapshots, and other users' logins.
     fn is_standing(&self) -> bool {
         self.inventory.iter().any(|it| it.spec.kind() != Kind::Credential && !it.spec.kind().is_for_snapshots())
     }
@@ -80,7 +80,8 @@ fn listing(engine: &Engine, found: &[DiscoveredCluster]) -> Problem {
         .evidence(found.iter().map(DiscoveredCluster::summary).join("\n"))
 }
 
-/// The ID must be of a cluster of the file's name, or one file could delete another's cluster.
+/// Finds the cluster with this ID. It must have the name in `cluster.yaml`, or one cluster's file could be used to
+/// delete another cluster.
 pub(crate) async fn by_id(engine: &Engine, cluster_id: &str) -> Result<DiscoveredCluster, Problem> {
     let is_listed = ids_by_name(engine).await?.iter().any(|id| id == cluster_id);
     let is_well_formed = cluster_id.len() == 12 && cluster_id.bytes().all(|byte| byte.is_ascii_alphanumeric());
@@ -107,8 +108,8 @@ async fn by_name(engine: &Engine) -> Result<Vec<DiscoveredCluster>, Problem> {
     let retired = engine.retired_states()?;
     let mut ids = ids_by_name(engine).await?;
     ids.retain(|id| retired.iter().all(|state| state.owner.cluster_id != *id));
-    let outlines = try_join_all(ids.iter().map(|id| discover(engine, id))).await?;
-    Ok(outlines.into_iter().filter(|discovered| discovered.inventory.iter().next().is_some()).collect())
+    let clusters = try_join_all(ids.iter().map(|id| discover(engine, id))).await?;
+    Ok(clusters.into_iter().filter(|discovered| discovered.inventory.iter().next().is_some()).collect())
 }
 
 async fn ids_by_name(engine: &Engine) -> Result<Vec<String>, Problem> {
@@ -121,14 +122,14 @@ async fn ids_by_name(engine: &Engine) -> Result<Vec<String>, Problem> {
 async fn discover(engine: &Engine, cluster_id: &str) -> Result<DiscoveredCluster, Problem> {
     let found = observe::external_references(engine, None).await?;
     let account = observe::account(engine, None, found.clone(), Inquiry::Full).await?;
-    // What would keep a new cluster from being built, such as an image that is gone, is no matter here.
+    // The findings are dropped: a problem that would stop a new cluster, such as a deleted image, does not matter here.
     let blueprint =
         Blueprint::settle(&engine.cluster, &*engine.provider, Some(account), None, &mut Findings::default())?;
 
     let owner = Owner { cluster_id: cluster_id.to_owned(), cluster_name: engine.cluster.name.clone() };
     let mut state =
         State { owner, ..State::generate(&engine.cluster.name, engine.site(), blueprint.pins.clone(), &SystemRandom)? };
-    // An earlier file may have asked for more than this one.
+    // An earlier version of `cluster.yaml` may have asked for more kinds of resource than the current one.
     state.pins.ever_managed.kinds.extend(engine.cloud.identity().services.optional_kinds());
     let inventory = observe::cloud(engine, Some(&state), &found).await?.inventory;
     Ok(DiscoveredCluster { state, blueprint, inventory })

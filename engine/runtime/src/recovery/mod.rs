@@ -1,4 +1,4 @@
-//! The day that the state is lost: where copies of it are kept, and how it comes back from one.
+//! Recovery of a lost state: where its recovery copies are kept, and how the state is restored from one.
 
 mod bucket;
 pub(crate) mod discovery;
@@ -19,37 +19,37 @@ use crate::{Engine, snapshots};
 /// Where a copy of the state is kept.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Origin {
-    /// The snapshots' bucket. It takes the state's key
+    /// The snapshots' bucket. It needs the key that decrypts the state
     Bucket,
-    /// The servers. It takes an SSH key in `ssh.authorized_keys`
+    /// The servers. It needs an SSH key in `ssh.authorized_keys`
     Servers,
 }
 
 #[derive(Debug, Clone, Default)]
 pub struct Recover {
-    /// With none, the error lists the clusters of the file's name.
+    /// The cluster to recover. With none, the error lists the clusters that have the name in `cluster.yaml`.
     pub cluster_id: Option<String>,
-    /// With none, the bucket's copy is taken, unless there is none.
+    /// Which copy to use. With none, the bucket's copy is used if there is one, and otherwise the servers'.
     pub origin: Option<Origin>,
-    /// A state that is here may be replaced.
+    /// An existing state may be replaced.
     pub replaces_state: bool,
 }
 
-/// What came back.
+/// The result of a recovery.
 #[derive(Debug)]
 pub struct Recovery {
     pub origin: Origin,
-    /// Those whose token is lost.
+    /// The snapshots that cannot be restored, as their token is lost.
     pub closed_snapshots: Vec<Snapshot>,
     pub warnings: Vec<Problem>,
 }
 
-/// Brings the copies up to date, and returns what went wrong as warnings.
+/// Brings the recovery copies up to date, and returns what went wrong as warnings.
 ///
-/// Only a state that the servers vouch for is copied: any other may be stale. With no `inventory`
-/// from a run that has just ended, the cloud is listed.
+/// Only a state that matches the servers' rotation markers is copied: any other may be stale. With no `inventory` from
+/// a run that has just ended, the cloud is listed.
 pub(crate) async fn refresh_copies(engine: &Engine, inventory: Option<Inventory>) -> Vec<Problem> {
-    let deposit = async {
+    let refresh = async {
         let is_due = |state: &State| engine.options.scope == Scope::Cluster && state.ca().is_some();
         let live = match (engine.load_state()?.filter(is_due), inventory) {
             (None, _) => return Ok(Vec::new()),
@@ -66,11 +66,11 @@ pub(crate) async fn refresh_copies(engine: &Engine, inventory: Option<Inventory>
         Ok(in_bucket.err().into_iter().chain(on_servers).collect())
     };
     let warn = |problem: Problem| problem.during("a copy of the state, for `rke2w recover`, is out of date");
-    deposit.await.unwrap_or_else(|problem| vec![problem]).into_iter().map(warn).collect()
+    refresh.await.unwrap_or_else(|problem| vec![problem]).into_iter().map(warn).collect()
 }
 
-/// Saves a copy as the state, and leaves the cluster as it is. With no `origin` that is the
-/// bucket's, unless there is none.
+/// Saves a recovery copy as the state, and leaves the cluster as it is. With no `origin` it uses the bucket's copy, if
+/// there is one.
 pub(crate) async fn recover(
     engine: &Engine,
     request: &Recover,
@@ -100,7 +100,7 @@ pub(crate) async fn recover(
     };
     let mut state = check_copy(engine, state, cluster_id)?;
     if let Ok(Some(present)) = engine.store.load() {
-        succeed(&present, &mut state)?;
+        replace_present(&present, &mut state)?;
     }
     // After a rotation that was killed, the next plan issues the logins that this copy lacks.
     let generations = discovered.inventory.logins().map(|login| keys::generation_of(&login.key()));
@@ -119,13 +119,13 @@ fn check_copy(engine: &Engine, state: State, cluster_id: &str) -> Result<State, 
     }
 }
 
-/// A run that is killed leaves the copies as they were before it.
+/// Warns of machines that the copy does not know. A run that is killed leaves the copies as they were before it.
 fn warn_of_strays<'a>(engine: &Engine, state: &State, machines: impl Iterator<Item = &'a str>) -> Option<Problem> {
     let bastion = keys::bastion(&engine.cluster.name);
     let strays = machines.filter(|name| !state.nodes.contains_key(*name) && *name != bastion).join(", ");
     (!strays.is_empty()).then(|| {
         Problem::new(format!("the copy is older than these machines, so it has no host key for them: {strays}"))
-            .hint("drain them, and delete them in the cloud; `rke2w apply` then makes them anew")
+            .hint("drain them, and delete them in the cloud; `rke2w apply` then creates them again")
     })
 }
 
@@ -141,15 +141,17 @@ async fn check_snapshots(engine: &Engine, origin: Origin, mut warnings: Vec<Prob
     Recovery { origin, closed_snapshots, warnings }
 }
 
-/// The servers' copy is the user's choice to make, as the next run writes it over the fuller one.
+/// Suggests `--from servers`. The user must choose that, as the next run overwrites the bucket's copy, which has the
+/// older tokens too, with the servers' copy.
 fn offer_the_servers(problem: Problem) -> Problem {
     let way = "`--from servers` does without it, but loses the snapshots from before the last `rotate token`";
     let hint = problem.hint.iter().map(String::as_str).chain([way]).join("; ");
     problem.during("no state from the bucket").hint(hint)
 }
 
-/// A copy takes the place of a state that still opens only if no token is lost by that.
-fn succeed(present: &State, copy: &mut State) -> Result<(), Problem> {
+/// Checks that a copy may replace a state that can still be read, which it may only if no token is lost. The copy gets
+/// the older tokens of that state.
+fn replace_present(present: &State, copy: &mut State) -> Result<(), Problem> {
     if present.owner != copy.owner {
         let problem = Problem::new(format!("the state here is of another cluster, {}", present.owner.cluster_id));
         return Err(problem.hint("recover in another folder, or with another `state`"));

@@ -1,7 +1,7 @@
-//! The copy of the state on each server, for root alone.
+//! The recovery copy on each server, which only root can read.
 //!
-//! Root on a server is root on the whole cluster already, so the copy is not encrypted, and the
-//! state's key may be lost too. It lacks what would give more: the tokens that were rotated away.
+//! The copy is not encrypted: root on a server controls the whole cluster already, and the state's key may be lost too.
+//! It leaves out the one thing that would give root more: the tokens from before the last rotation.
 
 use std::net::SocketAddr;
 
@@ -22,10 +22,10 @@ use crate::{Engine, allow_from};
 
 const COPY: &str = "/var/lib/rke2w/state.json";
 
-/// How to reach a server with no state.
+/// How to reach a server when there is no state, and so no known host key.
 pub struct TrustOnFirstUse<'a> {
     pub ssh: &'a dyn UserSsh,
-    /// Has the user vouch for the key that an address shows.
+    /// Asks the user to confirm the host key that an address shows.
     pub trust: &'a dyn Fn(SocketAddr, &PublicKey) -> Result<(), Problem>,
 }
 
@@ -37,14 +37,14 @@ pub(crate) async fn write_copies(inspected: &InspectedNodes<'_>) -> Vec<Problem>
     };
     let (digest, file) =
         (Digest::of(&contents), [NodeFile { path: COPY.to_owned(), contents, mode: 0o600, owner: None }]);
-    let is_behind = |(name, facts): &(&NodeName, &NodeFacts)| {
+    let is_outdated = |(name, facts): &(&NodeName, &NodeFacts)| {
         state.servers().contains(name) && facts.files.get(COPY) != Some(&digest)
     };
     let push = async |(name, _): (&NodeName, _)| {
         let push = async { inspected.nodes.push(&inspected.target(name)?, &file, false).await };
         push.await.err().map(|error| Problem::from(error).during(name))
     };
-    join_all(inspected.servers().filter(is_behind).map(push)).await.into_iter().flatten().collect()
+    join_all(inspected.servers().filter(is_outdated).map(push)).await.into_iter().flatten().collect()
 }
 
 pub(crate) async fn read_copy(
@@ -53,8 +53,9 @@ pub(crate) async fn read_copy(
     first_use: &TrustOnFirstUse<'_>,
 ) -> Result<State, Problem> {
     let fetch = async {
-        let mut failure = Problem::new("none of them runs, or has a way in").hint("start one in the cloud");
-        for target in ways_to_a_server(discovered) {
+        let mut failure =
+            Problem::new("none of them is running with an SSH route to it").hint("start one in the cloud");
+        for target in server_targets(discovered) {
             match fetch_from(engine, target, first_use).await {
                 Ok(state) => return Ok(state),
                 Err(problem) => failure = problem,
@@ -71,11 +72,12 @@ async fn fetch_from(engine: &Engine, server: Target, first_use: &TrustOnFirstUse
     let (server, ssh) = (first_use.with_host_keys(server).await?, first_use.ssh);
     let copy = ssh.read(&server, COPY).await?.ok_or_else(|| {
         Problem::new(format!("{} has no copy, as no `apply` has ended since it joined", server.address))
-            .hint("a cluster that was never finished goes with `rke2w destroy --cluster-id ID`")
+            .hint("to delete a cluster that was never finished, run `rke2w destroy --cluster-id ID`")
     })?;
     let mut state = State::from_json(copy.expose().as_bytes(), &format!("{COPY} at {}", server.address))?;
 
-    // A rotation that was killed left no copy. When it took effect is unknown, so no earlier snapshot counts as open.
+    // A rotation that was killed has left no new copy. When its token took effect is unknown, so no earlier snapshot
+    // counts as restorable.
     let in_use = ssh.read(&server, SERVER_CONFIG).await?.as_ref().and_then(token_in);
     if let Some(token) = in_use.filter(|token| state.operation.is_none() && *token != state.server_token) {
         let now = (engine.connect_to_nodes)(&state.client_key)?.inspect(&server).await?.now;
@@ -86,8 +88,9 @@ async fn fetch_from(engine: &Engine, server: Target, first_use: &TrustOnFirstUse
     Ok(state)
 }
 
-/// Their host keys are stand-ins, until the machines have shown their own.
-fn ways_to_a_server(DiscoveredCluster { state, blueprint, inventory }: &DiscoveredCluster) -> Vec<Target> {
+/// The SSH targets at which a server may answer. Their host keys are placeholders until the machines have shown their
+/// own.
+fn server_targets(DiscoveredCluster { state, blueprint, inventory }: &DiscoveredCluster) -> Vec<Target> {
     let runs = |server: &&Node| inventory.runs(&server.name);
     let mut state = state.clone();
     let stand_in = state.client_key.clone();
@@ -103,7 +106,7 @@ fn ways_to_a_server(DiscoveredCluster { state, blueprint, inventory }: &Discover
     let routes = Routes { topology: &blueprint.topology, state: &state, inventory, answering: None };
     let has_bastion = matches!(blueprint.topology.ssh_route, SshRoute::Bastion { .. });
     let targets = state.nodes.keys().filter_map(|name| routes.target(name).ok()).map(|target| match target.jump {
-        // Any server will do, so the jump host is the end of the way.
+        // Any server will do, so the server that is the jump host becomes the target.
         Some(Jump::Ours { address, .. }) if !has_bastion => Target { address, jump: None, ..target },
         _ => target,
     });
@@ -113,15 +116,17 @@ fn ways_to_a_server(DiscoveredCluster { state, blueprint, inventory }: &Discover
 impl TrustOnFirstUse<'_> {
     async fn with_host_keys(&self, mut target: Target) -> Result<Target, Problem> {
         if let Some(Jump::Ours { address, logins }) = &mut target.jump {
-            let host_keys = vec![self.meet(*address, None).await?];
+            let host_keys = vec![self.confirmed_host_key(*address, None).await?];
             logins.iter_mut().for_each(|login| login.host_keys.clone_from(&host_keys));
         }
-        target.login =
-            Login { host_keys: vec![self.meet(target.address, target.jump.as_ref()).await?], ..target.login };
+        target.login = Login {
+            host_keys: vec![self.confirmed_host_key(target.address, target.jump.as_ref()).await?],
+            ..target.login
+        };
         Ok(target)
     }
 
-    async fn meet(&self, address: SocketAddr, jump: Option<&Jump>) -> Result<PublicKey, Problem> {
+    async fn confirmed_host_key(&self, address: SocketAddr, jump: Option<&Jump>) -> Result<PublicKey, Problem> {
         let key = self.ssh.host_key(address, jump).await?;
         (self.trust)(address, &key).map(|()| key)
     }

@@ -1,4 +1,4 @@
-//! Creates that are asked for at the same moment go to the cloud as one request.
+//! Sends the creates that steps ask for at the same moment to the cloud as one request.
 
 use std::cell::RefCell;
 use std::time::Duration;
@@ -7,16 +7,16 @@ use rke2w_core::cloud::{Cloud, CloudError, ErrorKind, Kind, Owner, Resource, Spe
 use tokio::sync::oneshot;
 use tokio::time::sleep;
 
-/// The steps that one event has freed all start within this.
+/// The steps that one finished step has unblocked all start within this time.
 const GATHERING: Duration = Duration::from_millis(5);
-/// A cloud takes its time for each, and shows none before the last. A longer request could land
-/// after the looks that follow a lost reply.
+/// A cloud takes time for each resource of a request, and lists none before the last is done. A larger request could
+/// finish after the searches that follow a lost reply.
 const MOST_IN_A_REQUEST: usize = 10;
 
-/// None sends a create on by itself.
+/// The result of one create in a bulk request. With None, the caller sends its create separately.
 type Outcome = Option<Result<Resource, CloudError>>;
 
-/// A name, and what to make of it.
+/// The name and the spec of a resource to create.
 type Wanted = (String, Spec);
 
 #[derive(Default)]
@@ -67,7 +67,7 @@ fn share_of(name: &str, answer: &Result<Vec<Resource>, CloudError>) -> Outcome {
         Err(
             error @ CloudError { kind: ErrorKind::Throttled | ErrorKind::Transient | ErrorKind::OutcomeUnknown, .. },
         ) => Some(Err(error.clone())),
-        // Nothing was made, and the refusal may be for any one of them.
+        // Nothing was created, and any one of the resources may be the cause, so each is tried separately.
         Err(_) => None,
     }
 }

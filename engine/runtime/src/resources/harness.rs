@@ -1,5 +1,5 @@
-//! Single resources, outside any plan or state, with the waiting and retrying of a real run. This is
-//! what a driver is tried on.
+//! Changes single resources outside any plan or state, with the waiting and retrying of a real run. The conformance
+//! checks test a driver through it.
 
 use std::time::Duration;
 

@@ -1,4 +1,5 @@
-//! Changing one cloud resource safely: no twin after a lost reply, and one listing for all who wait.
+//! Changes one cloud resource safely. A lost reply never leads to a duplicate, and all steps that wait for one kind of
+//! resource share one listing.
 
 pub(crate) mod bulk;
 pub mod harness;
@@ -18,13 +19,14 @@ use self::slots::RequestSlots;
 use crate::progress::StepProgress;
 use crate::retry::{AttemptError, retry_until};
 
-/// A request that fails for this long will not pass by itself.
+/// A request that keeps failing for this long is not going to succeed.
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(90);
-/// How far a listing may be behind: it may come from a replica, or the cloud may still be at work on a request.
+/// How far a listing may lag: it may come from a replica, or the cloud may still be at work on a request.
 pub(crate) const LISTING_LAG: Duration = Duration::from_millis(7500);
-/// After a create with an unknown outcome, the pauses before each look for it. They add up to the lag.
+/// After a create with an unknown outcome, the pauses before each search for the resource. They add up to
+/// `LISTING_LAG`.
 const LOOKS: [Duration; 3] = [Duration::from_millis(500), Duration::from_secs(2), Duration::from_secs(5)];
-/// A listing of many machines is hard work for a cloud, so polls rest this many times as long as it took.
+/// Listing many machines is expensive for a cloud, so the next poll waits this many times as long as the listing took.
 const REST_PER_WORK: u32 = 3;
 const LONGEST_REST: Duration = Duration::from_secs(4);
 
@@ -35,7 +37,7 @@ pub(crate) struct Resources<'a> {
     slots: RequestSlots,
     bulk: Bulk,
     listings: HashMap<Kind, Mutex<Option<Listing>>>,
-    /// Until then, a listing may show what this run has deleted.
+    /// Until this time, a listing may still show a resource that this run has deleted.
     listing_stale_until: Cell<Instant>,
 }
 
@@ -73,7 +75,7 @@ impl<'a> Resources<'a> {
         }
     }
 
-    /// The inner error is the cloud's word that this login may not.
+    /// Like [`Self::create`]. The inner error means that the cloud forbids this login to create the resource.
     pub async fn try_create(
         &self,
         key: &Key,
@@ -84,11 +86,11 @@ impl<'a> Resources<'a> {
         let mut turn = self.slots.to_create(key.kind).await;
         retry_until(self.request_timeout(), progress, async || {
             let _turn = turn.take();
-            // A look that fails stays on the list, so nothing is sent again before it has been made.
+            // A search that fails stays in `looks`, so the create is never sent again before the search has succeeded.
             while let [pause, later @ ..] = looks {
                 sleep_until(self.listing_stale_until.get().max(Instant::now() + *pause)).await;
                 if let Some(found) = self.find(key.kind, &mut Instant::now(), |it| it.name == key.name).await? {
-                    // A part that seems missing may only be late, and cannot be made twice.
+                    // A part that seems to be missing may only be late, and must not be created twice.
                     if found.status == Status::Incomplete {
                         sleep(later.iter().sum()).await;
                     }
@@ -120,10 +122,10 @@ impl<'a> Resources<'a> {
         let mut turn = self.slots.to_change(current.spec.kind()).await;
         retry_until(self.request_timeout(), progress, async || {
             let _turn = turn.take();
-            // Others may have added to it since the plan was made, and so may a failed attempt.
+            // The resource is read again: others may have added to it since the plan, and so may a failed attempt.
             let current = self.refresh(current, &mut Instant::now()).await?;
             match self.cloud.update(&self.owner, &current, &target(&current)).await {
-                // It may have made a part, which the next try must find.
+                // The update may have created a part, which the next attempt must find in the listing.
                 Err(error) if is_in_doubt(&error) => Err(after_lag(error)),
                 result => Ok(result?),
             }
@@ -131,7 +133,8 @@ impl<'a> Resources<'a> {
         .await
     }
 
-    /// Points a floating IP of the user's, which no listing of the cluster's shows.
+    /// Points one of the user's own floating IPs at a target. No listing of the cluster's resources shows such an
+    /// address.
     pub async fn attach(
         &self,
         address: &Resource,
@@ -179,19 +182,19 @@ impl<'a> Resources<'a> {
                 }
             };
             // A load balancer takes one change at a time.
-            let is_behind = |it: &Resource| it.spec.kind() == Kind::LoadBalancer && target(it) != it.spec;
-            if current.status == Status::Incomplete || (current.status == Status::Ready && is_behind(&current)) {
+            let lacks_change = |it: &Resource| it.spec.kind() == Kind::LoadBalancer && target(it) != it.spec;
+            if current.status == Status::Incomplete || (current.status == Status::Ready && lacks_change(&current)) {
                 current = self.update(&current, &target, progress).await?;
             }
             match &current.status {
-                Status::Ready if is_behind(&current) => Err(AttemptError::not_yet("a part of it differs")),
+                Status::Ready if lacks_change(&current) => Err(AttemptError::not_yet("a part of it differs")),
                 Status::Ready => Ok(current),
                 Status::Pending(word) => Err(AttemptError::not_yet(format!("the cloud reports {word}"))),
                 Status::Incomplete => Err(AttemptError::not_yet("a part of it is missing")),
                 Status::Stopped => Err(AttemptError::not_yet("it is switched off")),
                 Status::Failed(fault) => Err(Problem::new("the cloud reports a fault")
                     .evidence(fault)
-                    .hint("mend the cause, then run `rke2w apply` again, which makes it anew")
+                    .hint("fix the cause, then run `rke2w apply` again, which recreates it")
                     .into()),
             }
         })
@@ -206,7 +209,8 @@ impl<'a> Resources<'a> {
             let _turn = turn.take();
             match self.cloud.delete(&self.owner, resource).await {
                 Err(CloudError { kind: ErrorKind::NotFound, .. }) => Ok(Deletion::Done),
-                // A cloud may refuse to delete what is gone, and a listing that lags makes the driver ask for that.
+                // After a delete with an unknown outcome, a lagging listing can make the driver delete what is gone,
+                // which a cloud may refuse. So that refusal is retried once.
                 Err(refusal) if !is_in_doubt(&refusal) && std::mem::take(&mut may_be_gone) => Err(after_lag(refusal)),
                 result => {
                     may_be_gone = result.as_ref().is_err_and(is_in_doubt);
@@ -250,8 +254,8 @@ impl<'a> Resources<'a> {
         }
     }
 
-    /// Searches a listing that was begun after `since`, which it moves on. All who wait for one
-    /// kind share their listings, so the requests do not grow with the cluster.
+    /// Searches a listing that was begun after `since`, and advances `since` to that listing's time. All steps that
+    /// wait for one kind share their listings, so the number of requests does not grow with the cluster.
     async fn find(
         &self,
         kind: Kind,
@@ -274,7 +278,7 @@ impl<'a> Resources<'a> {
     }
 }
 
-/// Whether the call may have taken effect all the same.
+/// Whether the call may have taken effect despite the error.
 fn is_in_doubt(error: &CloudError) -> bool {
     matches!(error.kind, ErrorKind::Transient | ErrorKind::OutcomeUnknown)
 }

@@ -1,4 +1,5 @@
-//! Changes queue by their kind, so that hundreds of volumes hold up neither a port nor a listing.
+//! Limits how many changes go to the cloud at once. Each kind of resource has its own queue, so that hundreds of
+//! volumes hold up neither a port nor a listing.
 
 use std::collections::HashMap;
 
@@ -8,11 +9,11 @@ use tokio::sync::{Semaphore, SemaphorePermit};
 use super::bulk::Bulk;
 
 const CHANGES_AT_ONCE: usize = 16;
-/// Three full requests.
+/// Three full bulk requests.
 const CREATES_IN_BULK_AT_ONCE: usize = 30;
 
-/// It covers a change's first attempt. So the queue uses up none of a step's patience, and a cloud
-/// that is down fails all steps together.
+/// A permit for the first attempt of a change. It is taken before the step's timeout starts, so waiting in the queue
+/// uses none of that. Retries need no permit, so a cloud that is down fails all steps together.
 pub(crate) type Turn<'a> = Option<SemaphorePermit<'a>>;
 
 pub(crate) struct RequestSlots {

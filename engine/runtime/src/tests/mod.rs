@@ -1,4 +1,4 @@
-//! Whole lifecycles of the real planner and executor, on the model and in virtual time.
+//! Whole lifecycles of the real planner and executor, on the simulator and in virtual time.
 
 mod apply;
 mod failures;
@@ -69,10 +69,10 @@ async fn destroy(simulator: &Arc<Simulator>) -> Result<(), Findings> {
     destroy_with(simulator, Retention::Keep).await.map(drop)
 }
 
-async fn destroy_with(simulator: &Arc<Simulator>, fate: Retention) -> Result<Option<RetainedSnapshots>, Findings> {
+async fn destroy_with(simulator: &Arc<Simulator>, retention: Retention) -> Result<Option<RetainedSnapshots>, Findings> {
     let engine = simulator.engine(&file(1, 1), Scope::Cluster);
     simulator.world().is_being_destroyed = true;
-    match plan_destroy(&engine, fate).await? {
+    match plan_destroy(&engine, retention).await? {
         Some(destroy_plan) => crate::destroy::execute(&engine, destroy_plan, &Unattended).await,
         None => Ok(None),
     }
@@ -94,8 +94,8 @@ async fn failure(simulator: &Arc<Simulator>, yaml: &str) -> Problem {
     apply(simulator, yaml).await.unwrap_err().errors.into_iter().exactly_one().unwrap()
 }
 
-/// One cluster with all its nodes, and nothing more to do.
-async fn assert_whole(simulator: &Arc<Simulator>, yaml: &str, servers: usize) {
+/// Asserts that there is one cluster with all its nodes, and that a plan has nothing more to do.
+async fn assert_complete(simulator: &Arc<Simulator>, yaml: &str, servers: usize) {
     assert_eq!(steps(simulator, yaml).await, [""; 0]);
     let world = simulator.world();
     assert_eq!((world.clusters.last().unwrap().members.len(), &*world.clusters.last().unwrap().ca), (servers, "CA 0"));
@@ -106,9 +106,9 @@ async fn assert_whole(simulator: &Arc<Simulator>, yaml: &str, servers: usize) {
     assert_eq!([Kind::Credential, Kind::BucketKey].map(|kind| world.resources(kind).count()), [1, 1]);
 }
 
-/// The same, on the usual network.
+/// Like `assert_complete`, with further checks for the usual network.
 async fn assert_converged(simulator: &Arc<Simulator>, yaml: &str, servers: usize) {
-    assert_whole(simulator, yaml, servers).await;
+    assert_complete(simulator, yaml, servers).await;
     assert_eq!(simulator.world().address_target("api").unwrap(), if servers == 1 { "demo-server-1" } else { "vip" });
 }
 

@@ -46,7 +46,7 @@ async fn each_rotation_changes_its_secret_and_replaces_no_node() {
 async fn a_rotation_does_not_carry_out_an_edit() {
     let simulator = built(&file(1, 1)).await;
     let refusal = run(&simulator, &file(1, 2), rotate_request(Rotation::Token)).await.unwrap_err();
-    assert!(refusal.errors[0].message.contains("not as its file says") && simulator.world().changes.is_empty());
+    assert!(refusal.errors[0].message.contains("differs from its file") && simulator.world().changes.is_empty());
 }
 
 #[tokio::test(start_paused = true)]
@@ -69,7 +69,7 @@ async fn an_interrupted_operation_is_finished_by_the_same_command() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn lost_quorum_is_refused_by_apply_and_mended_by_restore() {
+async fn lost_quorum_is_refused_by_apply_and_fixed_by_restore() {
     let yaml = file(3, 1);
     let (simulator, quorum) = (built(&yaml).await, restore_quorum());
     assert_eq!(run(&simulator, &yaml, quorum.clone()).await.unwrap_err().errors[0].message, "etcd has quorum");

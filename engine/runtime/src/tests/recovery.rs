@@ -1,4 +1,4 @@
-//! A state that is lost, and a computer at an address that the file does not name.
+//! Recovering a lost state, and running from an address that `cluster.yaml` does not name.
 
 use std::net::{Ipv4Addr, SocketAddr};
 
@@ -54,7 +54,7 @@ async fn built_with_copies(yaml: &str) -> Arc<Simulator> {
 }
 
 #[tokio::test(start_paused = true)]
-async fn either_copy_is_the_whole_state_by_any_way_in() {
+async fn either_copy_gives_the_complete_state_over_any_ssh_route() {
     let bastion = "bastion: { flavor: a2-ram4-disk0, boot_volume: { size: 6 } }\n";
     for yaml in [file(3, 1), file(1, 1) + bastion] {
         let simulator = &built_with_copies(&yaml).await;
@@ -72,7 +72,7 @@ async fn either_copy_is_the_whole_state_by_any_way_in() {
 
 #[tokio::test(start_paused = true)]
 async fn the_servers_keep_no_earlier_token_and_its_snapshots_are_named() {
-    // Without a deposit, it is as if the rotation had been killed in its last moment.
+    // The recovery copies are not refreshed, as if the rotation had been killed in its last moment.
     for refreshes_copies in [true, false] {
         let yaml = file(1, 1);
         let simulator = &built_with_copies(&yaml).await;
@@ -109,7 +109,7 @@ async fn the_bucket_alone_brings_back_a_cluster_with_no_server() {
     let recovery = recover(simulator, &yaml, &lost.owner.cluster_id, Some(Origin::Bucket), false).await.unwrap();
     assert_eq!(recovery.closed_snapshots, []);
     reconcile(simulator, &yaml, PlanOptions::default(), operations::restore(simulator, 0)).await.unwrap();
-    assert_whole(simulator, &yaml, 1).await;
+    assert_complete(simulator, &yaml, 1).await;
 }
 
 #[tokio::test(start_paused = true)]

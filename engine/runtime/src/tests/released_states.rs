@@ -1,4 +1,4 @@
-//! The states in `tests/released`, which every later version must open whole.
+//! The states in `tests/released`, which every later version must open without losing anything.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -57,7 +57,7 @@ fn keeps(now: &Value, then: &Value) -> bool {
 }
 
 #[test]
-fn each_opens_and_loses_nothing_when_it_is_saved_again() {
+fn each_released_state_opens_and_loses_nothing_when_it_is_saved_again() {
     for folder in folders_of_states() {
         let key = fs::read_to_string(folder.join("key.txt")).unwrap();
         let key: age::x25519::Identity = key.lines().find_map(|line| line.parse().ok()).unwrap();
@@ -73,7 +73,7 @@ fn each_opens_and_loses_nothing_when_it_is_saved_again() {
 
 /// Any difference would replace nodes, or refuse a cluster, for no change to its file.
 #[tokio::test(start_paused = true)]
-async fn the_same_file_is_recorded_in_the_same_words() {
+async fn the_same_file_is_recorded_with_the_same_settings_as_in_each_release() {
     let words = |state: State| {
         let nodes = state
             .nodes

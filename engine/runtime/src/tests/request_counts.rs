@@ -12,7 +12,7 @@ use super::*;
 
 const SERVERS: u32 = 3;
 const OVH_LIMIT: usize = 20;
-/// For the plan, the credential, the network and the router, which `last_request` leaves out.
+/// The time for the plan, the credential, the network and the router, which `last_request` leaves out.
 const GROUNDWORK: Duration = Duration::from_secs(3);
 
 struct Simulation {
@@ -29,7 +29,7 @@ impl Simulation {
         Self { simulator, log, yaml }
     }
 
-    /// From the login on.
+    /// Runs `apply`, starting with the login.
     async fn apply(&self, scope: Scope) {
         let engine = Engine { options: scope.into(), ..self.simulator.log_in(&self.yaml).await };
         fulfil(&engine, Request::Apply).await.unwrap();
@@ -58,8 +58,8 @@ impl Simulation {
     }
 }
 
-/// The least time that any tool needs to ask for the last machine: a login, the volumes before its
-/// own, and that one. Like the next, it is worked out from the latencies alone.
+/// The least time that any tool needs to ask for the last machine: a login, the volumes before its own, and that one.
+/// Like `critical_path`, it is worked out from the latencies alone.
 fn last_request(nodes: u32, limit: Option<usize>) -> Duration {
     let queue = limit.map_or(0, |limit| (nodes as usize - 1) / limit);
     3 * ROUND_TRIP + Duration::from_secs(queue as u64) + VOLUME
@@ -72,7 +72,7 @@ fn critical_path(nodes: u32, limit: Option<usize>) -> Duration {
     last_agent.max(prepared + SERVERS * joined)
 }
 
-/// Prints its figures for `tests/lab/bench`, unless the cluster is not whole.
+/// Prints its figures for `tests/lab/bench`, unless the cluster is not complete.
 async fn builds_close_to_the_critical_path(provider: &str, limit: Option<usize>, nodes: u32) {
     let (simulation, start) = (Simulation::new(provider, limit, nodes), Instant::now());
     simulation.apply(Scope::Cluster).await;

@@ -1,5 +1,5 @@
-//! Random sequences of edits, losses and outages, through the real planner and executor.
-//! `model::watch` checks each change that they make.
+//! Random sequences of edits, losses and outages, through the real planner and executor. The simulator's `invariants` module
+//! checks each change that they make.
 
 use std::cell::Cell;
 use std::collections::BTreeMap;
@@ -27,7 +27,7 @@ struct Shape {
     servers: u32,
     agents: u32,
     version: &'static str,
-    /// At the oldest version, whatever the servers run.
+    /// The agents are at the oldest version, whatever the servers run.
     holds_agents: bool,
     has_volumes: bool,
     bigger_servers: bool,
@@ -41,16 +41,16 @@ enum Event {
     Agents(u32),
     Version(&'static str),
     Flavor,
-    /// Of the servers, or of the agents.
+    /// A new image for the servers, or for the agents.
     Image(usize),
     Setting,
     Lose(Index),
     Stop(Index),
-    /// The cloud says that it runs, and it does not.
+    /// The cloud says that the machine runs, and it does not.
     Hang(Index),
-    /// The same, in the middle of a run.
+    /// The machine hangs in the middle of a run.
     HangLater(Index),
-    /// It works, and SSH does not reach it.
+    /// The node works, and SSH does not reach it.
     Deafen(Index),
     Budget(Index),
     Apply,
@@ -120,7 +120,7 @@ agents: [{{ name: pool, count: {agents}, flavor: a2-ram4-disk0, boot_volume: {{ 
     }
 }
 
-/// Each first shape is built once, and copied.
+/// Each initial shape is built once, and copied for every sequence that starts with it.
 type Beginnings = BTreeMap<Shape, Arc<Simulator>>;
 
 struct Ending {
@@ -146,7 +146,7 @@ async fn play(seed: u32, beginnings: &mut Beginnings) -> Ending {
     for event in events {
         story += &format!(", {}", happen(&event, &mut shape, &simulator).await);
     }
-    // This rule is a record in the state, which the planner goes by too.
+    // This rule is a record in the state, which the planner reads too.
     if WAIVED.get()(&Refusal::AlreadyBootstrapped) {
         simulator.world().state.as_mut().unwrap().bootstrap = Bootstrap::NotStarted;
     }
@@ -155,7 +155,7 @@ async fn play(seed: u32, beginnings: &mut Beginnings) -> Ending {
 }
 
 impl Ending {
-    /// Returns whether it has converged. If not, the planner must refuse, with a reason and a next step.
+    /// Returns whether the cluster has converged. If not, the planner must refuse, with a reason and a next step.
     async fn check(self) -> bool {
         let Self { story, shape, simulator, mut result } = self;
         let has_given_up = |failure: &Findings| failure.has_error_of_kind(ProblemKind::TimedOut);
@@ -184,7 +184,7 @@ impl Ending {
     }
 }
 
-/// Returns whether there was any.
+/// Ends all outages, and returns whether there was any.
 fn end_outages(simulator: &Simulator) -> bool {
     let mut world = simulator.world();
     world.about_to_hang = None;
@@ -255,7 +255,7 @@ async fn play_quarter(quarter: u32) {
     println!("{} converged, {} refused", counts[&true], counts[&false]);
 }
 
-/// In quarters, which run side by side.
+/// The sequences are split into quarters, which run in parallel.
 macro_rules! every_sequence_is_safe {
     ($($name:ident: $quarter:literal),*) => {$(
         #[tokio::test(start_paused = true)]
@@ -267,8 +267,8 @@ macro_rules! every_sequence_is_safe {
 
 every_sequence_is_safe!(first_quarter: 0, second_quarter: 1, third_quarter: 2, fourth_quarter: 3);
 
-/// Without a rule, one of the same sequences does the harm that the rule is there for.
-/// To save time, only those are played that have the given words.
+/// With one safety rule waived, one of the same sequences does the harm that the rule prevents. To save time, only the
+/// sequences whose description has the given words are played.
 macro_rules! each_rule_is_missed {
     ($($name:ident: $rule:pat, $words:expr => $harm:literal,)*) => {$(
         #[tokio::test(start_paused = true)]
@@ -288,7 +288,7 @@ macro_rules! each_rule_is_missed {
 }
 
 each_rule_is_missed! {
-    without_the_rule_of_one_founding: Refusal::AlreadyBootstrapped, ["Lose"] => "a second cluster",
+    without_the_rule_of_one_bootstrap: Refusal::AlreadyBootstrapped, ["Lose"] => "a second cluster",
     without_the_rule_for_restarts: Refusal::QuorumAtRisk { .. }, ["servers: 3", "HangLater", "Setting"] => "lost quorum",
     without_the_rule_for_removals: Refusal::RemovalCostsQuorum { .. }, ["servers: 3", "HangLater", "Flavor"] => "lost quorum",
     without_the_rule_of_the_last_agent: Refusal::LastAgent { .. }, ["agents: 1", "Image(1)"] => "no agent for DNS",

@@ -30,7 +30,7 @@ enum Fault {
     MakesHalfOfABulk,
 }
 
-/// A driver that keeps what it is given, and takes its catalog from the model.
+/// A driver that keeps what it is given, and takes its catalog from the simulator.
 struct Driver {
     fault: Fault,
     simulator: Arc<Simulator>,
@@ -205,7 +205,7 @@ async fn a_sound_driver_passes_with_every_kind_in_both_rounds() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn each_fault_is_named_and_nothing_is_left() {
+async fn each_fault_of_a_driver_is_named_and_no_resource_is_left() {
     for (fault, words) in [
         (Fault::ListsForAnybody(Kind::Volume), "listed for another cluster too"),
         (Fault::NeverLists(Kind::Router), "the listing has 0 with its key"),
@@ -237,7 +237,7 @@ async fn each_fault_is_named_and_nothing_is_left() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn what_cannot_be_deleted_is_named_and_the_rest_goes() {
+async fn a_resource_that_cannot_be_deleted_is_named_and_the_rest_are_deleted() {
     let driver = Driver::with(Fault::IgnoresDeletions(Kind::Volume));
     let failure = failures(&driver.trial(None).await).into_iter().exactly_one().unwrap();
     assert!(failure.starts_with("round 1: nothing is left: the volume"), "{failure}");
@@ -245,7 +245,7 @@ async fn what_cannot_be_deleted_is_named_and_the_rest_goes() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_driver_that_lists_what_is_not_the_clusters_gets_to_delete_nothing() {
+async fn nothing_is_deleted_if_the_driver_lists_resources_of_others() {
     let driver = Driver::with(Fault::ListsForAnybody(Kind::Firewall));
     driver.create(&SystemRandom.owner("other").unwrap(), "server", &Spec::Firewall).await.unwrap();
     let checks = driver.trial(None).await;

@@ -1,4 +1,4 @@
-//! Each check can fail: these are providers with one fault each.
+//! Shows that each check can fail, with providers that have one fault each.
 
 mod live;
 mod offline;

@@ -76,7 +76,7 @@ fn a_sound_profile_passes_every_check() {
 }
 
 #[test]
-fn an_answer_that_changes() {
+fn an_answer_that_changes_between_calls_fails() {
     let check = "the same question";
     assert_fails(describing(|it, serial| it.title = serial.to_string()), check, "`describe`");
     let offer: fn(&mut Option<Offer>, u32) =
@@ -88,7 +88,7 @@ fn an_answer_that_changes() {
 }
 
 #[test]
-fn capabilities_that_contradict() {
+fn contradictory_capabilities_fail() {
     let check = "its capabilities";
     assert_fails(describing(|it, _| it.capabilities.networks = false), check, "`routers` and no `networks`");
     assert_fails(describing(|it, _| it.capabilities.interfaces = false), check, "no `interfaces`");
@@ -96,7 +96,7 @@ fn capabilities_that_contradict() {
 }
 
 #[test]
-fn tables_that_are_malformed() {
+fn malformed_flavors_prices_and_urls_fail() {
     let check = "its flavors";
     assert_fails(describing(|it, _| it.flavors.push("tiny".into())), check, "`tiny` is listed, and `find-offer`");
     assert_fails(describing(|it, _| it.flavors.extend(it.flavors.clone())), check, "listed twice");
@@ -108,12 +108,12 @@ fn tables_that_are_malformed() {
 }
 
 #[test]
-fn defaults_that_its_own_check_doubts() {
+fn defaults_that_the_profiles_own_check_rejects_fail() {
     assert_fails(Faulty { finding: |_, _| Some(Severity::Unconfirmed), ..SOUND }, "its defaults pass", "no ");
 }
 
 #[test]
-fn a_shape_that_does_not_plan() {
+fn a_shape_that_cannot_be_planned_fails() {
     assert_fails(describing(|it, _| it.limits.user_data_bytes = 1000), "it plans one server", "the cloud allows 1000");
     let finding: fn(&CheckRequest, u32) -> _ = |request, _| (!request.firewalls).then_some(Severity::Error);
     assert_fails(Faulty { finding, ..SOUND }, "it plans a cluster with no security groups", "no ");

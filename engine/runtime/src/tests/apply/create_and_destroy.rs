@@ -18,7 +18,7 @@ async fn builds_and_destroys_one_three_and_five_servers() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn only_etcd_takes_turns() {
+async fn only_the_steps_that_affect_etcd_run_one_at_a_time() {
     let start = Instant::now();
     built(&file(3, 20)).await;
     let critical_path = sim::BUILD + sim::BOOT + sim::INSTALL + 3 * sim::JOIN;
@@ -41,7 +41,7 @@ async fn writes_a_private_kubeconfig_named_after_the_cluster() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn an_expired_kubeconfig_is_written_anew_once_the_servers_have_a_better_one() {
+async fn an_expired_kubeconfig_is_rewritten_once_the_servers_have_a_newer_one() {
     let (yaml, key) = (file(1, 1), rcgen::KeyPair::generate().unwrap());
     let simulator = built(&yaml).await;
     let mut expired = rcgen::CertificateParams::default();
@@ -62,7 +62,7 @@ async fn an_expired_kubeconfig_is_written_anew_once_the_servers_have_a_better_on
 }
 
 #[tokio::test(start_paused = true)]
-async fn secrets_reach_only_those_who_need_them() {
+async fn secrets_reach_only_the_nodes_that_need_them() {
     let simulator = built(&file(3, 1)).await;
     let world = simulator.world();
     let state = world.state.as_ref().unwrap();

@@ -1,4 +1,4 @@
-//! What changes behind the back of a cluster, or of its state.
+//! Drift: changes that are made to a cluster, or to its state, outside rke2w.
 
 use crate::tests::*;
 
@@ -31,7 +31,7 @@ async fn starts_stopped_servers_even_with_no_quorum() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_new_home_address_is_no_lock_out() {
+async fn a_user_with_a_new_public_address_is_not_locked_out() {
     let simulator = built(&file(3, 1)).await;
     simulator.world().home = Some([192, 0, 2, 7].into());
 
@@ -62,7 +62,7 @@ async fn a_floating_ip_off_a_healthy_vip_is_drift() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_cloud_controllers_group_is_no_drift() {
+async fn a_cloud_controllers_security_group_is_not_drift() {
     let simulator = built(&file(1, 1)).await;
     if let Spec::Interface(interface) = &mut simulator.world().resource_mut(&Kind::Interface.key("demo-pool-1")).spec {
         interface.firewalls.insert(Id("lb-sg".into()));
@@ -71,7 +71,7 @@ async fn a_cloud_controllers_group_is_no_drift() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn another_project_is_caught_before_anything_happens() {
+async fn a_login_for_another_project_is_refused_before_anything_changes() {
     let simulator = built(&file(1, 1)).await;
     simulator.world().state.as_mut().unwrap().site.project_id = "p2".into();
     assert!(failure(&simulator, &file(1, 1)).await.message.contains("the cluster lives in project demo (p2)"));
@@ -80,7 +80,7 @@ async fn another_project_is_caught_before_anything_happens() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_lost_node_does_not_stand_in_the_way_in() {
+async fn a_lost_node_does_not_block_regaining_ssh_access() {
     let simulator = built(&file(3, 2)).await;
     simulator.world().lose("demo-pool-1");
     simulator.world().lose("demo-server-1");
@@ -92,16 +92,16 @@ async fn a_lost_node_does_not_stand_in_the_way_in() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn with_every_server_lost_nothing_is_founded() {
+async fn with_every_server_lost_no_second_cluster_is_bootstrapped() {
     let yaml = file(1, 1).replacen(", rke2_volume: { size: 8 }", "", 1);
     let simulator = built(&yaml).await;
     simulator.world().lose("demo-server-1");
-    assert!(failure(&simulator, &yaml).await.message.contains("founds no second cluster"));
+    assert!(failure(&simulator, &yaml).await.message.contains("bootstraps no second cluster"));
     assert_eq!(simulator.world().changes, [""; 0]);
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_kubeconfig_without_its_state_is_no_reason_for_a_second_cluster() {
+async fn a_kubeconfig_without_its_state_does_not_lead_to_a_second_cluster() {
     let simulator = built(&file(1, 1)).await;
     simulator.world().state = None;
     assert!(failure(&simulator, &file(1, 1)).await.message.contains("its state is not here"));
@@ -112,7 +112,7 @@ async fn a_kubeconfig_without_its_state_is_no_reason_for_a_second_cluster() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_failed_member_is_replaced_and_the_rest_can_grow() {
+async fn a_failed_node_is_replaced_and_the_cluster_can_grow() {
     let simulator = built(&file(1, 1)).await;
     simulator.world().resource_mut(&Kind::Machine.key("demo-pool-1")).status = Status::Failed("its host died".into());
     apply(&simulator, &file(1, 2)).await.unwrap();

@@ -36,7 +36,7 @@ async fn a_changed_setting_restarts_servers_in_turn_and_only_with_quorum() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_new_key_and_a_withdrawn_manifest_restart_nothing() {
+async fn a_new_key_and_a_removed_manifest_restart_nothing() {
     let simulator = built(&file(1, 1)).await;
     let manifest = "/var/lib/rancher/rke2/server/manifests/user-old.yaml";
     simulator.world().machines.get_mut("demo-server-1").unwrap().files.insert(manifest.into(), "kind: Secret".into());
@@ -90,7 +90,7 @@ async fn an_agent_that_was_taken_out_of_the_cluster_can_go() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_manifest_is_withdrawn_only_once_the_others_are_applied() {
+async fn a_removed_manifests_objects_are_deleted_only_once_the_others_are_applied() {
     let simulator = built(&file(1, 1)).await;
     let apply_with = async |name: &str, kind: &str| {
         let mut engine = simulator.engine(&file(1, 1), Scope::Cluster);
@@ -153,11 +153,11 @@ async fn a_storage_class_cannot_change_and_the_plan_names_one_that_goes() {
     let refusal = failure(&simulator, &deleting).await.message;
     assert!(refusal.contains("`csi-cinder-retain` from") && refusal.ends_with("reclaim_policy: Delete`"), "{refusal}");
 
-    // To name the type that it has anyway is no change.
+    // Naming the volume type that the class has by default is not a change.
     let same = with("name: csi-cinder-retain, type: CEPH_1_perf1");
     assert_eq!(warnings(&simulator, &same).await, "the storage class `csi-cinder-delete` will be deleted");
 
-    // A name is free once the servers have been told, and no sooner.
+    // A class's name can be used again only once the servers have deleted the class.
     let other = with("name: fast");
     let only_agents = PlanOptions { pool: Some("pool".into()), ..PlanOptions::default() };
     reconcile(&simulator, &other.replace("count: 1, flavor", "count: 1, tags: a, flavor"), only_agents, Request::Apply)

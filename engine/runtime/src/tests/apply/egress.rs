@@ -11,7 +11,7 @@ fn holders(simulator: &Simulator, text: &str) -> Vec<String> {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_proxy_comes_by_the_push_alone_and_can_change_and_go() {
+async fn a_proxy_reaches_nodes_only_over_ssh_and_can_be_changed_and_removed() {
     let yaml = file(1, 1) + PROXY;
     let simulator = built(&yaml).await;
     assert_converged(&simulator, &yaml, 1).await;

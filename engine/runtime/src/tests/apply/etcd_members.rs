@@ -5,7 +5,7 @@ use rke2w_core::render::KUBE_VIP_POD;
 use super::upgrades_and_replacements::assert_order;
 use crate::tests::*;
 
-/// Applies a file while something holds at every moment.
+/// Applies a file, and asserts at every moment that `holds` is true.
 async fn apply_while(simulator: &Arc<Simulator>, yaml: &str, holds: impl Fn(&sim::World) -> bool) {
     let watch = async {
         while holds(&simulator.world()) {
@@ -19,7 +19,7 @@ async fn apply_while(simulator: &Arc<Simulator>, yaml: &str, holds: impl Fn(&sim
 }
 
 #[tokio::test(start_paused = true)]
-async fn three_become_one_in_turn_and_the_api_always_answers() {
+async fn three_servers_shrink_to_one_in_turn_and_the_api_always_answers() {
     let simulator = built(&file(3, 1)).await;
     apply_while(&simulator, &file(1, 1), |world| world.vip_holder().is_some()).await;
     let leave =
@@ -39,7 +39,7 @@ async fn a_server_that_cannot_be_drained_keeps_its_member() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_lost_founder_is_put_out_and_forgotten_before_its_name_joins_again() {
+async fn a_lost_first_server_leaves_etcd_and_kubernetes_before_its_name_joins_again() {
     let yaml = file(3, 1);
     let simulator = built(&yaml).await;
     simulator.world().lose("demo-server-1");

@@ -1,4 +1,4 @@
-//! Each kind of network: built, changed, entered on a bad day and taken down.
+//! Each kind of network: built, changed, reached after a failure, and destroyed.
 
 use std::collections::BTreeSet;
 
@@ -53,7 +53,7 @@ fn listeners(simulator: &Simulator, balancer: &str) -> Vec<Listener> {
     it.listeners.into_iter().collect()
 }
 
-/// Each with whether the user needs a route, and the floating IPs that rke2w makes.
+/// A file for each kind of network, with whether the user needs a route to it, and the floating IPs that rke2w makes.
 fn kinds() -> Vec<(String, bool, Vec<&'static str>)> {
     let private = "network: { floating_ip: false }";
     let exposed = |yaml: &str| on_pool(yaml, "server", "floating_ips: true");
@@ -79,17 +79,17 @@ async fn each_kind_gives_a_cluster_that_outlives_a_server_and_leaves_nothing() {
         simulator.world().has_route = has_route;
         let before = everything(&simulator);
         apply(&simulator, &yaml).await.unwrap();
-        assert_whole(&simulator, &yaml, 3).await;
+        assert_complete(&simulator, &yaml, 3).await;
         let made = simulator.world().resources(Kind::Address).skip(1).map(|it| it.name.clone()).sorted().collect_vec();
         assert_eq!(made, addresses);
 
-        // It hangs: the cloud still says that it runs.
+        // The server hangs: the cloud still says that it runs.
         simulator.world().machines.get_mut("demo-server-1").unwrap().powered_on = None;
         let plan = propose(&simulator.engine(&yaml, Scope::Cluster)).await.unwrap().plan;
         assert_eq!(plan.only_regains_access, yaml.contains("api: true"), "only an address on that server must move");
         simulator.world().power_off("demo-server-1");
         apply(&simulator, &yaml).await.unwrap();
-        assert_whole(&simulator, &yaml, 3).await;
+        assert_complete(&simulator, &yaml, 3).await;
 
         destroy(&simulator).await.unwrap();
         assert_eq!(everything(&simulator), before);
@@ -106,31 +106,31 @@ async fn each_kind_is_finished_after_a_kill() {
             simulator.world().moments_left = Some(moment);
             assert!(simulator.unless_killed(apply(&simulator, &yaml)).await.is_none());
             apply(&simulator, &yaml).await.unwrap();
-            assert_whole(&simulator, &yaml, 3).await;
+            assert_complete(&simulator, &yaml, 3).await;
         }
     }
 }
 
 #[tokio::test(start_paused = true)]
-async fn the_way_in_can_change_on_a_live_cluster() {
+async fn the_ssh_route_can_change_on_a_live_cluster() {
     let simulator = built(&file(1, 1)).await;
     let exposed = on_pool(&file(1, 1), "server", "floating_ips: true");
     for yaml in [with(1, 1, BASTION), file(1, 1), exposed, file(1, 1)] {
         apply(&simulator, &yaml).await.unwrap();
-        assert_whole(&simulator, &yaml, 1).await;
+        assert_complete(&simulator, &yaml, 1).await;
     }
     assert_eq!(changes(&simulator, "delete machine"), ["delete machine demo-bastion"]);
     assert_eq!(simulator.world().resources(Kind::Address).count(), 1);
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_bastion_is_made_anew_for_a_new_key_and_keeps_its_host_key() {
+async fn a_bastion_is_recreated_for_a_new_key_and_keeps_its_host_key() {
     let simulator = built(&with(1, 1, BASTION)).await;
     let host_key = simulator.world().machines["demo-bastion"].host_key.clone();
     let key = SystemRandom.key_pair().unwrap().public;
     let yaml = with(1, 1, &format!("{BASTION}\nssh: {{ authorized_keys: ['{key}'] }}"));
     apply(&simulator, &yaml).await.unwrap();
-    assert_whole(&simulator, &yaml, 1).await;
+    assert_complete(&simulator, &yaml, 1).await;
     let bastion = &simulator.world().machines["demo-bastion"];
     assert!(bastion.user_data.contains(key.to_string().trim()) && bastion.files.is_empty());
     assert_eq!(bastion.host_key, host_key);
@@ -142,7 +142,7 @@ async fn a_balancers_members_follow_the_pools() {
     assert!(simulator.world().machines["demo-server-1"].files.keys().all(|path| !path.contains("kube-vip")));
     let yaml = with(3, 2, BALANCERS);
     apply(&simulator, &yaml).await.unwrap();
-    assert_whole(&simulator, &yaml, 3).await;
+    assert_complete(&simulator, &yaml, 3).await;
 
     let shape = |it: Listener| (it.port, it.member_port, it.members.len(), it.allowed.iter().join(" "));
     let shapes = |balancer| listeners(&simulator, balancer).into_iter().map(shape).collect_vec();
@@ -155,7 +155,7 @@ async fn a_balancers_members_follow_the_pools() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn an_address_of_the_users_is_given_back_and_never_taken_from_another() {
+async fn the_users_floating_ip_is_detached_and_never_taken_from_another_port() {
     let simulator = furnished();
     let yaml = with(1, 1, "load_balancers: { ingress: { floating_ip: 203.0.113.4 } }");
     apply(&simulator, &yaml).await.unwrap();
@@ -202,7 +202,7 @@ async fn groups_tags_and_keys_come_and_go_and_others_additions_stay() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn on_a_public_network_members_admit_a_new_node_before_it_joins() {
+async fn on_a_public_network_the_other_nodes_admit_a_new_node_before_it_joins() {
     let simulator = furnished();
     simulator.world().has_route = true;
     apply(&simulator, &with(1, 1, "network: { public: lan }")).await.unwrap();
@@ -246,11 +246,12 @@ async fn what_is_missing_or_cannot_change_is_refused_by_name() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn with_no_groups_the_way_in_changes_only_to_one_that_the_nodes_admit() {
+async fn with_no_security_groups_the_ssh_route_changes_only_to_one_that_the_nodes_admit() {
     let (public, private) = ("network: { public: lan }", "network: { floating_ip: false }");
     let users = "bastion: { host: 192.0.2.9, user: me }";
     let open = |network: &str, bastion: &str| with(1, 1, &format!("security_groups: false\n{network}\n{bastion}"));
-    // The model has no host firewall. A deaf agent stands in for one that does not admit the new way.
+    // The simulator has no host firewall. An agent that does not answer stands in for one that does not admit the new
+    // route.
     for (network, before, after, cause) in [
         (public, "", BASTION, "the servers and agents do not admit a bastion"),
         (public, BASTION, "", "the agents have not answered"),
@@ -270,7 +271,7 @@ async fn with_no_groups_the_way_in_changes_only_to_one_that_the_nodes_admit() {
         if after != BASTION {
             deafen(false);
             apply(&simulator, &open(network, after)).await.unwrap();
-            assert_whole(&simulator, &open(network, after), 1).await;
+            assert_complete(&simulator, &open(network, after), 1).await;
         }
     }
 

@@ -16,7 +16,7 @@ fn s3(simulator: &Simulator) -> Option<Value> {
 }
 
 #[tokio::test(start_paused = true)]
-async fn by_default_they_go_to_a_bucket_and_retention_counts_rounds() {
+async fn by_default_snapshots_go_to_a_bucket_and_retention_counts_rounds() {
     let simulator = built(&file(1, 1)).await;
     let key = simulator.world().state.clone().unwrap().object_store.key.unwrap().credential;
     let settings = s3(&simulator).unwrap();
@@ -30,7 +30,7 @@ async fn by_default_they_go_to_a_bucket_and_retention_counts_rounds() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn the_users_s3_gets_them_and_the_key_for_restores_reaches_no_node() {
+async fn the_users_s3_gets_the_snapshots_and_the_key_for_restores_reaches_no_node() {
     let simulator = built(&format!("{}{OWN_S3}", file(3, 1))).await;
     let settings = s3(&simulator).unwrap();
     let values = ["endpoint", "bucket", "secret-key"].map(|key| settings[format!("etcd-s3-{key}")].clone());
@@ -44,7 +44,7 @@ async fn the_users_s3_gets_them_and_the_key_for_restores_reaches_no_node() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_refusal_keeps_them_on_the_servers_until_keys_are_supplied() {
+async fn a_refusal_keeps_snapshots_on_the_servers_until_keys_are_supplied() {
     for refused in [Kind::BucketKey, Kind::Bucket] {
         let (simulator, yaml) = (Simulator::new(), file(1, 1));
         simulator.world().forbidden = vec![refused];
@@ -82,10 +82,10 @@ async fn a_store_that_is_down_changes_nothing_and_stops_nothing() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn destroy_keeps_them_with_their_token_until_told_otherwise() {
+async fn destroy_keeps_snapshots_with_their_token_until_told_otherwise() {
     let simulator = built(&file(1, 1)).await;
     let token = simulator.world().state.clone().unwrap().server_token;
-    // The first one arrives after the plan was made.
+    // The first snapshot arrives after the plan was made.
     let engine = simulator.engine(&file(1, 1), Scope::Cluster);
     let destroy_plan = plan_destroy(&engine, Retention::Keep).await.unwrap().unwrap();
     simulator.world().take_snapshot();

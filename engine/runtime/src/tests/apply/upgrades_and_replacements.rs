@@ -1,4 +1,4 @@
-//! Members that are upgraded, replaced and removed.
+//! Joined nodes that are upgraded, replaced and removed.
 
 use rke2w_core::cloud::{Measure, Quota};
 
@@ -33,7 +33,7 @@ async fn effects(simulator: &Arc<Simulator>, yaml: &str) -> Vec<String> {
 }
 
 #[tokio::test(start_paused = true)]
-async fn an_agent_that_goes_is_drained_and_a_budget_stops_that() {
+async fn a_removed_agent_is_drained_and_a_disruption_budget_stops_the_removal() {
     let simulator = built(&file(1, 3)).await;
     simulator.world().budgeted.push("demo-pool-3".into());
     let problem = failure(&simulator, &file(1, 2)).await;
@@ -57,7 +57,7 @@ async fn an_agent_that_goes_is_drained_and_a_budget_stops_that() {
 async fn a_new_flavor_replaces_each_node_and_successors_come_first() {
     let simulator = built(&file(3, 1)).await;
     let yaml = file(3, 1).replace("a2-ram4-disk0", BIGGER);
-    assert_eq!(effects(&simulator, &yaml).await[0], "demo-pool-1 Replace: `flavor` changed; demo-pool-2 comes first");
+    assert_eq!(effects(&simulator, &yaml).await[0], "demo-pool-1 Replace: `flavor` changed; demo-pool-2 joins first");
     apply(&simulator, &yaml).await.unwrap();
     assert_converged(&simulator, &yaml, 3).await;
     assert_eq!(nodes(&simulator), ["pool-2", "server-1", "server-2", "server-3"]);
@@ -80,7 +80,7 @@ async fn a_new_flavor_replaces_each_node_and_successors_come_first() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn with_no_room_an_agent_goes_first_unless_it_is_the_last() {
+async fn with_no_quota_left_an_agent_is_removed_before_its_successor_unless_it_is_the_last() {
     for agents in [1, 2] {
         let simulator = built(&file(1, agents)).await;
         let in_use = u64::from(agents) + 1;
@@ -234,7 +234,7 @@ async fn labels_taints_and_a_larger_volume_disturb_nothing() {
     let simulator = built(&on_pool(&file(1, 1), "pool", "labels: { a: b }")).await;
     let yaml =
         on_pool(&file(1, 1), "pool", "labels: { c: d }, taints: ['e:PreferNoSchedule']").replace("size: 8", "size: 9");
-    assert_eq!(effects(&simulator, &yaml).await[0], "demo-pool-1 Live: labels or taints, a larger volume");
+    assert_eq!(effects(&simulator, &yaml).await[0], "demo-pool-1 Live: its labels or taints changed, a volume grows");
     apply(&simulator, &yaml).await.unwrap();
     assert_converged(&simulator, &yaml, 1).await;
     assert_order(&simulator, &["update volume demo-pool-1-rke2", "grow-file-systems demo-pool-1"]);

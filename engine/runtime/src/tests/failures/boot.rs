@@ -19,7 +19,7 @@ async fn a_failed_first_boot_shows_its_log_and_holds_back_nothing_else() {
     let simulator = booted(&yaml).await;
     simulator.world().machines.get_mut("demo-pool-1").unwrap().failures = 2;
     let problem = failure(&simulator, &yaml).await;
-    assert_eq!(problem.message, "cannot wait for cloud-init on demo-pool-1: it failed");
+    assert_eq!(problem.message, "cannot wait for cloud-init on demo-pool-1: the preparation has failed");
     assert_eq!(problem.evidence.unwrap(), "Preparation log of demo-pool-1");
     assert!(simulator.world().is_active("demo-pool-2"));
     assert_eq!(simulator.world().address_target("api").unwrap(), "vip");
@@ -35,7 +35,10 @@ async fn a_silent_machine_ends_at_the_deadline_with_its_console() {
     let simulator = booted(&yaml).await;
     simulator.world().machines.get_mut("demo-pool-1").unwrap().powered_on = None;
     let problem = failure(&simulator, &yaml).await;
-    assert_eq!(problem.message, "cannot secure SSH to demo-pool-1: gave up after 3m: timed out");
+    assert_eq!(
+        problem.message,
+        "cannot connect to demo-pool-1 over SSH and pin its host key: gave up after 3m: timed out"
+    );
     assert!(problem.evidence.unwrap().starts_with("console of"));
 }
 
@@ -49,7 +52,7 @@ async fn a_node_that_the_cloud_controller_never_initializes_leads_to_its_helm_jo
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_wrong_host_key_is_sent_nothing() {
+async fn a_machine_with_a_wrong_host_key_is_sent_nothing() {
     let yaml = file(1, 1);
     let simulator = booted(&yaml).await;
     simulator.world().machines.get_mut("demo-pool-1").unwrap().host_key = SystemRandom.key_pair().unwrap().public;
@@ -58,7 +61,7 @@ async fn a_wrong_host_key_is_sent_nothing() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_rejected_join_ends_the_wait_by_name() {
+async fn a_rejected_join_ends_the_wait_and_names_the_cause() {
     let simulator = built(&file(1, 1)).await;
     simulator.world().clusters[0].members.push("demo-server-2".into());
     simulator.world().clusters[0].members.push("demo-server-1".into());

@@ -1,4 +1,4 @@
-//! Operations that meet trouble half-way, and what the next command makes of them.
+//! Operations that fail half-way, and what the next command does about them.
 
 use crate::tests::apply::upgrades_and_replacements::{assert_order, at};
 use crate::tests::operations::restore;
@@ -21,7 +21,7 @@ async fn cut_short(simulator: &Arc<Simulator>, yaml: &str, request: Request, cha
     }
 }
 
-/// Its first snapshot is of another token and version, and that version can no longer be downloaded.
+/// A cluster whose first snapshot has another token and a version that cannot be downloaded.
 async fn with_unrestorable_snapshot() -> (Arc<Simulator>, String) {
     let (simulator, yaml) = (built(&at("v1.36.4", &file(3, 1))).await, at("v1.37.1", &file(3, 1)));
     apply(&simulator, &yaml).await.unwrap();
@@ -99,7 +99,7 @@ async fn a_restore_restarts_the_pods_of_one_agent_at_a_time() {
 async fn a_restore_that_0_1_0_left_half_done_restarts_the_pods_of_every_agent() {
     let (simulator, yaml) = with_snapshot().await;
     cut_short(&simulator, &yaml, restore(&simulator, 0), "start demo-server-3").await;
-    // That release restarted only RKE2 on an agent, and left this mark there.
+    // That release restarted only RKE2 on an agent, and left this idempotency key there.
     let idempotency_key =
         format!("{}-restart", simulator.world().state.clone().unwrap().operation.unwrap().idempotency_key);
     simulator.world().machines.get_mut("demo-pool-1").unwrap().finished_tasks.insert(idempotency_key);
@@ -109,10 +109,10 @@ async fn a_restore_that_0_1_0_left_half_done_restarts_the_pods_of_every_agent() 
 }
 
 #[tokio::test(start_paused = true)]
-async fn the_model_notices_an_agent_whose_pods_outlive_a_restore() {
+async fn the_simulator_notices_an_agent_whose_pods_outlive_a_restore() {
     let (simulator, yaml) = with_snapshot().await;
     cut_short(&simulator, &yaml, restore(&simulator, 0), "start demo-server-3").await;
-    // With this mark, the planner takes the agent's pods for restarted.
+    // With this idempotency key on the node, the planner assumes that the agent's pods were restarted.
     let idempotency_key =
         format!("{}-restart-pods", simulator.world().state.clone().unwrap().operation.unwrap().idempotency_key);
     simulator.world().machines.get_mut("demo-pool-1").unwrap().finished_tasks.insert(idempotency_key);
@@ -127,7 +127,7 @@ fn undo_snapshots(simulator: &Simulator) -> usize {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_restore_goes_on_without_its_way_back_only_when_told_to() {
+async fn a_restore_goes_on_without_an_undo_snapshot_only_when_told_to() {
     let (simulator, yaml) = with_snapshot().await;
     simulator.world().refuses_snapshots = true;
     let failure = run(&simulator, &yaml, restore(&simulator, 0)).await.unwrap_err();
@@ -147,7 +147,7 @@ async fn a_restore_goes_on_without_its_way_back_only_when_told_to() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn the_way_back_needs_no_bucket() {
+async fn the_undo_snapshot_needs_no_bucket() {
     let (simulator, yaml) = with_snapshot().await;
     simulator.world().down = vec![Kind::Bucket];
     run(&simulator, &yaml, restore(&simulator, 0)).await.unwrap();
@@ -155,7 +155,7 @@ async fn the_way_back_needs_no_bucket() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_cluster_that_was_only_out_of_reach_gets_its_way_back() {
+async fn a_cluster_that_was_only_out_of_reach_gets_its_undo_snapshot() {
     let (simulator, yaml) = with_snapshot().await;
     simulator.world().home = Some([203, 0, 113, 7].into());
     run(&simulator, &yaml.replace("198.51.100.0", "203.0.113.0"), restore(&simulator, 0)).await.unwrap();
@@ -205,7 +205,7 @@ async fn a_hung_server_holds_a_restore_up_until_it_is_deleted() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_mistyped_version_is_not_that_of_later_snapshots() {
+async fn a_mistyped_version_is_not_recorded_for_later_snapshots() {
     let yaml = at("v1.36.4", &file(1, 1));
     let simulator = built(&yaml).await;
     let history = simulator.world().state.clone().unwrap().history;
@@ -247,7 +247,7 @@ async fn a_setting_that_the_kubelet_refuses_stops_at_one_node() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn servers_whose_certificates_ended_while_they_ran_renew_together() {
+async fn servers_whose_certificates_expired_while_they_ran_renew_together() {
     let simulator = built(&file(3, 1)).await;
     let now = simulator.world().now();
     for machine in simulator.world().machines.values_mut() {
@@ -270,13 +270,13 @@ async fn a_rotation_of_the_token_outlives_the_server_that_began_it() {
     let simulator = built(&yaml).await;
     cut_short(&simulator, &yaml, rotate_request(Rotation::Token), "rotate-token").await;
     simulator.world().lose("demo-server-1");
-    // Its replacement has the new token, which the other two admit only once they have restarted.
+    // The server's replacement has the new token, which the other two accept only once they have restarted.
     apply(&simulator, &yaml).await.unwrap();
     assert_converged(&simulator, &yaml, 3).await;
 }
 
 #[tokio::test(start_paused = true)]
-async fn what_is_left_of_a_half_deleted_credential_goes_whatever_its_id() {
+async fn a_half_deleted_credential_is_deleted_whatever_its_id() {
     let (yaml, rotation) = (file(1, 1), rotate_request(Rotation::Credentials));
     let simulator = built(&yaml).await;
     cut_short(&simulator, &yaml, rotation.clone(), "await-charts").await;
@@ -289,7 +289,7 @@ async fn what_is_left_of_a_half_deleted_credential_goes_whatever_its_id() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn the_reboot_of_one_node_does_not_pass_for_that_of_all() {
+async fn the_reboot_of_one_node_is_not_mistaken_for_a_reboot_of_all() {
     let yaml = file(1, 2);
     let simulator = built(&yaml).await;
     cut_short(&simulator, &yaml, Reboot { node: Some("demo-pool-1".into()) }.into(), "drain").await;

@@ -2,7 +2,7 @@
 
 use crate::tests::*;
 
-/// Kills a first `apply` at every `stride`th moment, and hands on what it left.
+/// Kills a first `apply` at every `stride`th moment, and passes the simulator that it left to `next`.
 async fn after_each_kill(yaml: &str, stride: usize, next: impl AsyncFn(Arc<Simulator>)) {
     for moment in (1..).step_by(stride) {
         let simulator = Simulator::new();
@@ -37,7 +37,7 @@ async fn destroy_removes_a_half_built_cluster() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn lost_replies_make_no_twins() {
+async fn lost_replies_make_no_duplicates() {
     let simulator = Simulator::new();
     simulator.world().replies_to_lose = 2;
     apply_in(Scope::MachinesOnly, &simulator, &file(1, 1)).await.unwrap();
@@ -47,7 +47,7 @@ async fn lost_replies_make_no_twins() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_founder_that_is_gone_is_replaced_with_its_volume() {
+async fn a_first_server_that_is_gone_is_replaced_with_its_volume() {
     let (simulator, yaml) = (Simulator::new(), file(3, 1));
     let started = async {
         while changes(&simulator, "start").is_empty() {

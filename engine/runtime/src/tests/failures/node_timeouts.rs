@@ -33,7 +33,7 @@ async fn verdict(simulator: &Arc<Simulator>) -> (String, u64) {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_machine_that_never_boots() {
+async fn a_machine_that_never_boots_is_reported_at_the_deadline() {
     let simulator = booted().await;
     simulator.world().machines.get_mut(VICTIM).unwrap().powered_on = None;
     let (told, minutes) = verdict(&simulator).await;
@@ -42,16 +42,16 @@ async fn a_machine_that_never_boots() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_first_boot_that_fails() {
+async fn a_first_boot_that_fails_is_reported_with_the_next_step() {
     let simulator = booted().await;
     simulator.world().machines.get_mut(VICTIM).unwrap().failures = 2;
     let (told, minutes) = verdict(&simulator).await;
-    assert!(told.ends_with("it failed; mend the cause, then run `rke2w apply` again"), "{told}");
+    assert!(told.ends_with("the preparation has failed; fix the cause, then run `rke2w apply` again"), "{told}");
     assert!(minutes < 3);
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_wrong_host_key() {
+async fn a_wrong_host_key_is_reported_with_the_next_step() {
     let simulator = booted().await;
     simulator.world().machines.get_mut(VICTIM).unwrap().host_key = SystemRandom.key_pair().unwrap().public;
     let (told, minutes) = verdict(&simulator).await;
@@ -103,7 +103,7 @@ async fn cut_off(simulator: &Simulator) {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_connection_that_drops_for_good() {
+async fn a_connection_that_drops_for_good_is_reported_at_the_deadline() {
     let simulator = booted().await;
     let ((told, minutes), ()) = tokio::join!(verdict(&simulator), cut_off(&simulator));
     assert!(told.contains("gave up after 3m: timed out; check that the machine runs"), "{told}");
@@ -123,7 +123,7 @@ async fn a_connection_that_drops_for_a_while_is_no_error() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_first_apply_from_outside_access_ssh() {
+async fn a_first_apply_from_outside_access_ssh_fails_until_the_address_is_added() {
     let simulator = booted().await;
     simulator.world().home = Some([192, 0, 2, 7].into());
     let start = Instant::now();
@@ -131,9 +131,9 @@ async fn a_first_apply_from_outside_access_ssh() {
     assert_eq!(start.elapsed().as_secs() / 60, 3);
     assert!(errors.iter().all(|it| it.hint.as_ref().unwrap().contains("`access.ssh` admits")), "{errors:?}");
 
-    let mended = impatient().replace("198.51.100.0/24", "192.0.2.7/32");
-    apply(&simulator, &mended).await.unwrap();
-    assert_converged(&simulator, &mended, 1).await;
+    let fixed = impatient().replace("198.51.100.0/24", "192.0.2.7/32");
+    apply(&simulator, &fixed).await.unwrap();
+    assert_converged(&simulator, &fixed, 1).await;
 }
 
 /// Presses Ctrl-C as the first step of a plan starts.

@@ -58,7 +58,7 @@ pub enum Command {
 }
 
 impl Command {
-    /// Runs it as a new process would, to its end. Gives what a `plan` after it needs.
+    /// Runs the command to its end, as a new process would. Returns the engine for a `plan` after it.
     pub async fn run(self, simulator: &Arc<Simulator>) -> Engine {
         let shape = if let Self::Apply(shape) | Self::ReplaceFirstServer(shape) = self { shape } else { USUAL };
         let engine = shape.log_in(simulator).await;
@@ -78,7 +78,7 @@ impl Command {
         };
         match fulfil(&engine, request).await {
             Ok(_) => {}
-            // The run before it had done all, if the end is right.
+            // The interrupted run had done everything already. The comparison of the endings checks that.
             Err(refusal)
                 if self == Self::RestoreQuorum && refusal.errors[0].message == restore::etcd_has_quorum().message => {}
             Err(failure) => panic!("{self:?} failed: {:#?}", failure.errors),

@@ -1,4 +1,4 @@
-//! Where a command has left things, in words that are the same for all runs that did the same.
+//! The result of a command, described in words that are the same for all runs that had the same effect.
 
 use std::collections::BTreeSet;
 
@@ -10,17 +10,17 @@ use rke2w_testkit::sim::{Simulator, World};
 use crate::Engine;
 use crate::planning::propose;
 
-/// One line a fact. A twin is the same line twice.
+/// One line for each fact. A duplicate resource shows as the same line twice.
 pub struct Ending(Vec<String>);
 
 impl Ending {
-    /// Of the cloud alone. `cluster` is the state that names its resources, if there ever was one.
+    /// The facts of the cloud alone. `cluster` is the state that names its resources, if there ever was one.
     pub fn of_cloud(world: &mut World, cluster: Option<&State>) -> Self {
         world.settle();
         let mut by_chance = Vec::new();
         if let Some(state) = cluster {
             by_chance.push((state.owner.cluster_id.clone(), "<cluster>"));
-            // A rotation that was over is done once more.
+            // Repeating a rotation that had finished rotates once more.
             by_chance.push((keys::credential(cluster).name, "addons"));
             by_chance.push((keys::bucket_key(cluster).name, "snapshots"));
         }
@@ -79,7 +79,7 @@ impl Ending {
         assert!(more.is_empty() && less.is_empty(), "the end has {more:#?} and lacks {less:#?}");
     }
 
-    /// The facts that it has more often than `other`.
+    /// The facts that this ending has more often than `other`.
     fn beyond(&self, other: &Self) -> Vec<&String> {
         let known = other.0.iter().counts();
         let extra = self.0.iter().counts().into_iter().filter(|(fact, count)| known.get(fact) < Some(count));
@@ -87,7 +87,8 @@ impl Ending {
     }
 }
 
-/// The state opens all that there is, and nothing works that the state has forgotten.
+/// Asserts that the state has the secret for everything that exists, and that no secret works which the state has
+/// forgotten.
 fn assert_holds_the_secrets(state: &State, world: &mut World) {
     let etcd = world.clusters.last().unwrap();
     assert_eq!([state.server_token.expose(), state.agent_token.expose()], [&etcd.server_token, &etcd.agent_token]);

@@ -1,4 +1,4 @@
-//! Each command, stopped before and after everything that it does, with each real driver on its double.
+//! Kills each command before and after everything that it does, with each real driver on the double of its cloud.
 
 mod command;
 mod ending;
@@ -37,7 +37,7 @@ async fn replace_an_agent_for_a_new_flavor() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn replace_the_founder() {
+async fn replace_the_first_server() {
     sweep(Origin::Cluster, as_it_is, Command::ReplaceFirstServer(USUAL)).await;
 }
 

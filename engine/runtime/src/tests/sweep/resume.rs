@@ -1,4 +1,4 @@
-//! Goes on from each world that a kill could have left.
+//! Resumes from each state of the simulated world that a killed run could have left.
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::panic::AssertUnwindSafe;
@@ -17,7 +17,7 @@ use super::ending::Ending;
 use crate::Engine;
 use crate::tests::support::Rotation;
 
-/// `1` tries every world.
+/// Every how many stops one is tried. `1` tries every stop.
 const STRIDE_VARIABLE: &str = "RKE2W_STOP_STRIDE";
 const USUAL_STRIDE: usize = 4;
 
@@ -44,8 +44,8 @@ impl Origin {
     }
 }
 
-/// On each cloud, stops `command` everywhere. Then the same command must reach the end that it
-/// would have reached, and `destroy` must leave the cloud as it was before any cluster.
+/// On each cloud, stops `command` at every point. Then the same command must reach the end that it would have reached,
+/// and `destroy` must leave the cloud as it was before any cluster.
 pub async fn sweep(origin: Origin, prepare: impl AsyncFn(&Arc<Simulator>), command: Command) {
     let mut failures = Vec::new();
     for cloud in 0..SEEDED.len() {
@@ -66,7 +66,7 @@ struct Sweep {
     start: World,
     tally: Tally,
     stops: Vec<Stop>,
-    /// That of the run that nothing stopped.
+    /// The ending of the run that was not stopped.
     ending: Ending,
     untouched: Ending,
 }
@@ -84,12 +84,12 @@ impl Sweep {
         Self { title, command, start, tally, stops, ending, untouched }
     }
 
-    /// Gives the places from which that went wrong. The panics above them say how.
+    /// Resumes from the stops, and returns those from which that failed. The panics printed above them say how.
     async fn go_on(&self) -> Vec<String> {
         let all = self.stops.iter().collect_vec();
         let for_destroy = match self.command {
             Command::Destroy(_) => Vec::new(),
-            // It reads of the nodes only which rotations they have seen.
+            // All that `destroy` reads from the nodes is which rotations they have seen.
             Command::Rotate(_) | Command::RestoreSnapshot => all.clone(),
             _ => self.stops.iter().dedup_by(|one, next| one.differs_only_on_nodes(next)).collect(),
         };
@@ -138,7 +138,7 @@ impl Sweep {
         Some(failure)
     }
 
-    /// Every so many. The title seeds where that begins, so that like runs try unlike places.
+    /// One in every so many stops. The title seeds the offset, so that similar runs try different stops.
     fn sample<'a>(&self, stops: &[&'a Stop]) -> Vec<&'a Stop> {
         let stride = std::env::var(STRIDE_VARIABLE).map_or(USUAL_STRIDE, |text| text.parse().expect(STRIDE_VARIABLE));
         let mut seed = DefaultHasher::new();
