@@ -25,8 +25,9 @@ def contents(version: str) -> dict[str, bytes]:
         stem = f"lib/systemd/system/rke2-{role}"
         files[f"{stem}.service"] = unit.replace("@ROLE@", role).replace("@OTHER@", other).encode()
         files[f"{stem}.env"] = b"HOME=/root\n"
-    for module in (HERE / "rke2_standin").glob("*.*"):
-        files[f"share/rke2/standin/rke2_standin/{module.name}"] = module.read_bytes()
+    for file in (HERE / "rke2_standin").rglob("*.*"):
+        if file.parent.name != "__pycache__":
+            files[f"share/rke2/standin/{file.relative_to(HERE)}"] = file.read_bytes()
     return files
 
 

@@ -6,8 +6,12 @@ import sys
 import threading
 import traceback
 
-from . import agent, config, crictl, reset, rotations, server, snapshots, vip
-from .host import VERSION, FatalError, log
+from . import agent, server
+from .common import config
+from .common.host import VERSION, FatalError, log
+from .datastore import reset, snapshots
+from .node import crictl, vip
+from .security import rotations
 
 
 def crash(failure: threading.ExceptHookArgs) -> None:

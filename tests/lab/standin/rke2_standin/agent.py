@@ -5,12 +5,12 @@ import secrets
 import signal
 from dataclasses import replace
 
-from . import host
-from .config import Config
-from .host import DATA, FatalError, every, until_done, write
-from .kubelet import Kubelet, register
-from .tokens import Token
-from .web import Client, tls
+from .common import host
+from .common.config import Config
+from .common.host import DATA, FatalError, every, until_done, write
+from .common.web import Client, tls
+from .node.kubelet import Kubelet, register
+from .security.tokens import Token
 
 KNOWN_SERVERS = DATA / "agent/etc/rke2-agent-load-balancer.json"
 

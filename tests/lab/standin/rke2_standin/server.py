@@ -1,33 +1,25 @@
-"""`rke2 server`: founds, joins or resumes a cluster, and runs its control plane."""
+"""`rke2 server`: bootstraps, joins or resumes a cluster, and runs its control plane."""
 
 import signal
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 
-from . import (
-    addons,
-    bootstrap,
-    charts,
-    encryption,
-    host,
-    kube,
-    manifests,
-    passwords,
-    pki,
-    pods,
-    tokens,
-)
-from .config import Config
-from .encryption import Encryption
-from .etcd import LOCAL, RESET_FLAG, Etcd, has_database
-from .host import DATA, KUBECONFIG, FatalError, Json, every, log, until_done, write
-from .kubelet import Kubelet, register
-from .membership import Membership
-from .snapshots import Snapshots
+from .common import host, kube
+from .common.config import Config
+from .common.host import DATA, KUBECONFIG, FatalError, Json, every, log, until_done, write
+from .common.web import Client, tls
+from .datastore import bootstrap
+from .datastore.etcd import LOCAL, RESET_FLAG, Etcd, has_database
+from .datastore.membership import Membership
+from .datastore.snapshots import Snapshots
+from .deploy import addons, charts, manifests
+from .node import pods
+from .node.kubelet import Kubelet, register
+from .security import encryption, passwords, pki, tokens
+from .security.encryption import Encryption
+from .security.tokens import Token
 from .supervisor import Supervisor
-from .tokens import Token
-from .web import Client, tls
 
 CONTROLLERS = (
     "clusterrole-aggregation",
@@ -141,7 +133,7 @@ def start_etcd(etcd: Etcd, membership: Membership) -> None:
 
 
 def declare_api_server(config: Config) -> None:
-    """Each start of the unit restarts it."""
+    """Each start of the unit restarts the API server."""
     pods.withdraw("kube-apiserver")
     with suppress(OSError):  # the loop of static pods reports it
         pods.sync(config.node_name)
@@ -185,7 +177,7 @@ def declare_controller_manager(config: Config) -> None:
 
 
 def start_controllers(etcd: Etcd, api: Client) -> None:
-    """The cluster-wide controllers act only beside etcd's leader."""
+    """The cluster-wide controllers act only on the server that has etcd's leader."""
 
     def start(name: str, step: Callable[[list[Json]], None]) -> None:
         every(4, name, lambda: step(api.items(kube.NODES)) if etcd.is_leader() else None)

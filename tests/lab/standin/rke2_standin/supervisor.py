@@ -10,14 +10,16 @@ from dataclasses import dataclass
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
-from . import addons, bootstrap, passwords, pki, rotations, snapshots, tokens
-from .config import Config
-from .encryption import Encryption
-from .etcd import Etcd
-from .host import Json, until_done, write
-from .snapshots import Snapshots
-from .tokens import Token
-from .web import Client
+from .common.config import Config
+from .common.host import Json, until_done, write
+from .common.web import Client
+from .datastore import bootstrap, snapshots
+from .datastore.etcd import Etcd
+from .datastore.snapshots import Snapshots
+from .deploy import addons
+from .security import passwords, pki, rotations, tokens
+from .security.encryption import Encryption
+from .security.tokens import Token
 
 
 @dataclass
@@ -27,7 +29,7 @@ class Supervisor:
     api: Client
     server_token: Token
     agent_token: Token
-    # What etcd's bootstrap data is encrypted with. Only a rotation makes it differ.
+    # The token that encrypts etcd's bootstrap data. It changes only in a rotation.
     storage_token: Token
     snapshots: Snapshots
     encryption: Encryption
@@ -81,7 +83,7 @@ class Supervisor:
         return {}
 
     def rotate_keys(self, _: Json) -> Json:
-        """It answers once the Secrets are encrypted anew."""
+        """Answers once the Secrets are encrypted with the new key."""
         self.encryption.rotate()
         until_done("Failed to save the new key", lambda: bootstrap.save(self.storage_token))
         until_done("Failed to set the encryption annotation", self.encryption.annotate)

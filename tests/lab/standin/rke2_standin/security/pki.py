@@ -12,8 +12,8 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.x509.oid import ExtendedKeyUsageOID
 
-from .config import Config
-from .host import DATA, KUBECONFIG, remembered, write
+from ..common.config import Config
+from ..common.host import DATA, KUBECONFIG, remembered, write
 
 TLS = DATA / "server/tls"
 SERVER_CA = TLS / "server-ca.crt"
@@ -36,7 +36,7 @@ KUBELET = DATA / "agent/client-kubelet.crt"
 LEAVES = (SERVING, ADMIN, ETCD, PEER, KUBELET)
 
 RENEWAL_SECONDS = 120 * 24 * 3600
-# For tests: while this file has a Unix time, each start signs leaves that end then.
+# For tests: while this file holds a Unix time, each start signs certificates that expire then.
 EXPIRY = Path("/etc/rke2-standin/certificates-expire")
 
 
@@ -44,7 +44,7 @@ def key_of(certificate: Path) -> Path:
     return certificate.with_suffix(".key")
 
 
-# What a joining server is handed.
+# The files that a joining server receives.
 SHARED = (SERVICE_KEY, *AUTHORITIES.values(), *map(key_of, AUTHORITIES.values()))
 
 
@@ -102,7 +102,7 @@ def certify(key: str, subject: str, ca: Path | None, hosts: tuple[str, ...] = ()
 
 
 def create_authorities() -> None:
-    """Makes those that are missing."""
+    """Creates the certificate authorities that are missing."""
     remembered(SERVICE_KEY, new_key)
     for name, path in AUTHORITIES.items():
         if not path.exists():

@@ -7,14 +7,17 @@ import time
 import zipfile
 from pathlib import Path
 
-from . import bootstrap, etcd, host, pki, pods, snapshots, tokens
-from .config import Config
+from ..common import host
+from ..common.config import Config
+from ..common.host import TOOLS, FatalError, Json, log, write
+from ..node import pods
+from ..security import pki, tokens
+from ..security.tokens import Token
+from . import bootstrap, etcd, snapshots
 from .etcd import DIRECTORY, INITIAL_CLUSTER, NAME, RESET_FLAG
-from .host import TOOLS, FatalError, Json, log, write
 from .s3 import Bucket
-from .tokens import Token
 
-# Without TLS, as a blank host's authorities are yet to come out of the snapshot.
+# This etcd has no TLS, as a new host's authorities have yet to be read from the snapshot.
 PRIVATE_URL = "http://127.0.0.1:2399"
 
 
@@ -95,7 +98,7 @@ def fetch(config: Config) -> Path:
         raise FatalError(f"etcd: snapshot path does not exist: {file}")
     if file.suffix != ".zip":
         return file
-    # As some releases do, this joins the folder with a path that is whole already.
+    # As some releases do, this joins the folder with a path that is already absolute.
     file = Path(f"{snapshots.folder(config)}/{file}")
     if not file.is_file():
         raise FatalError(f"open {file}: no such file or directory")

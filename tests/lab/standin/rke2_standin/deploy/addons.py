@@ -1,13 +1,14 @@
-"""Pretends the CNI and the cloud controller: each has its effect once its Helm job is complete."""
+"""Imitates the CNI and the cloud controller. Each takes effect once its Helm job is complete."""
 
-from . import charts, kube
-from .config import Config
-from .host import Json
-from .web import Client
+from ..common import kube
+from ..common.config import Config
+from ..common.host import Json
+from ..common.web import Client
+from . import charts
 
 
 def network_problem(api: Client, config: Config) -> str:
-    """Why no Node can be Ready, or nothing."""
+    """Returns the reason why no Node can be Ready, if there is one."""
     name = f"rke2-{config.items('cni')[-1]}"
     chart = api.find(f"{charts.HELM}/namespaces/kube-system/helmcharts/{name}")
     return "" if chart and charts.is_installed(api, chart) else f"{name} is not installed"

@@ -1,4 +1,4 @@
-"""Pretends helm-controller: a chart's Job completes once it could run. Nothing is installed."""
+"""Imitates helm-controller: a chart's Job completes once it could run. Nothing is installed."""
 
 import json
 from base64 import b64decode
@@ -6,16 +6,16 @@ from hashlib import sha256
 
 import yaml
 
-from . import kube
-from .host import Json, now
-from .web import Client
+from ..common import kube
+from ..common.host import Json, now
+from ..common.web import Client
 
 HELM = "/apis/helm.cattle.io/v1"
 DIGEST = "helmcharts.helm.cattle.io/configHash"
 
 
 def values(api: Client, chart: Json) -> list[Json]:
-    """From each of their sources. Raises ValueError for what would fail the Job."""
+    """The chart's values from each source. Raises ValueError for what would fail the Job."""
     name, namespace = chart["metadata"]["name"], chart["metadata"]["namespace"]
     config = api.find(f"{HELM}/namespaces/{namespace}/helmchartconfigs/{name}") or {}
     layers = []

@@ -38,7 +38,7 @@ def tls(ca: str | None, identity: Path | None = None) -> ssl.SSLContext:
 
 @dataclass
 class Client:
-    """Every failure is an OSError."""
+    """An HTTPS client whose every failure is an OSError."""
 
     url: str
     context: ssl.SSLContext
@@ -46,7 +46,7 @@ class Client:
     timeout: float = 10
 
     def connection(self) -> http.client.HTTPSConnection:
-        """Through the proxy, unless NO_PROXY covers the address."""
+        """Connects through the proxy, unless NO_PROXY covers the address."""
         target, through = urlsplit(self.url).netloc, urlsplit(proxy.for_url(self.url))
         login, _, first_hop = through.netloc.rpartition("@")
         connection = http.client.HTTPSConnection(

@@ -2,8 +2,8 @@
 
 import time
 
+from ..common.host import DATA, log
 from . import pki, tokens
-from .host import DATA, log
 
 STATUS_PATH = "/v1-rke2/encrypt/status"
 ROTATE_KEYS_PATH = "/v1-rke2/encrypt/config"
@@ -22,7 +22,7 @@ def encryption_status() -> None:
 
 
 def rotate_certificates() -> None:
-    """Only moves them aside: the next start makes new ones."""
+    """Only moves the certificates aside: the next start makes new ones."""
     backup = DATA / ("server" if pki.TLS.exists() else "agent") / f"tls-{int(time.time())}"
     for certificate in pki.LEAVES:
         if certificate.exists():

@@ -1,4 +1,4 @@
-"""Pretends kube-vip in ARP mode: a Lease, through the local API server, decides who has the VIP."""
+"""Imitates kube-vip in ARP mode: a Lease on the local API server decides who holds the VIP."""
 
 import socket
 import time
@@ -7,9 +7,10 @@ from pathlib import Path
 
 import yaml
 
-from . import host, kube, pki
-from .host import FatalError, Json, log
-from .web import Client, tls
+from ..common import host, kube
+from ..common.host import FatalError, Json, log
+from ..common.web import Client, tls
+from ..security import pki
 
 
 def settings(pod: Json, node_name: str) -> dict[str, str]:
@@ -53,7 +54,7 @@ class Election:
         self.seen_at = time.monotonic()
 
     def claim(self) -> bool:
-        """Takes or renews the Lease. Another's runs out when unchanged for its duration."""
+        """Takes or renews the Lease. Another node's Lease expires if unchanged for its duration."""
         lease = self.api.find(f"{self.leases}/{self.name}")
         spec: Json = {
             "holderIdentity": self.identity,

@@ -1,4 +1,4 @@
-"""What a kubelet shows the API server: a Node, its Lease, and pods that are only said to run."""
+"""What a kubelet shows the API server: a Node, its Lease, and the status of pods that never run."""
 
 import os
 import re
@@ -7,10 +7,11 @@ from collections.abc import Callable
 from http import HTTPStatus
 from pathlib import Path
 
-from . import kube, pki
-from .config import Config
-from .host import VERSION, FatalError, Json, every, remembered, until_done, write
-from .web import Client, StatusError
+from ..common import kube
+from ..common.config import Config
+from ..common.host import VERSION, FatalError, Json, every, remembered, until_done, write
+from ..common.web import Client, StatusError
+from ..security import pki
 
 PASSWORD = Path("/etc/rancher/node/password")
 LEASES = "/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases"

@@ -9,9 +9,9 @@ from pathlib import Path
 
 import yaml
 
-from .config import Config
-from .host import DATA, KUBECONFIG, TOOLS, VERSION, Json, log, now, run, write
-from .web import Client
+from ..common.config import Config
+from ..common.host import DATA, KUBECONFIG, TOOLS, VERSION, Json, log, now, run, write
+from ..common.web import Client
 
 FOLDER = DATA / "server/manifests"
 ADDONS = "/apis/k3s.cattle.io/v1/namespaces/kube-system/addons"
@@ -43,7 +43,7 @@ def create_definitions(api: Client) -> None:
 
 
 def write_bundled(config: Config) -> None:
-    """The charts are names only: none has content."""
+    """Writes RKE2's bundled manifests. Their charts have a name and no content."""
     bootstrap = [cni for cni in config.items("cni") if cni != "none"] + ["coredns"]
     others = ["metrics-server", "runtimeclasses", "snapshot-controller", "snapshot-controller-crd"]
     ingress = config.items("ingress-controller") or ["traefik" if MINOR >= 36 else "ingress-nginx"]
@@ -101,7 +101,7 @@ def objects_in(printed: str) -> list[Json]:
 
 
 def check_syntax(text: str) -> None:
-    """Unlike kubectl, RKE2 takes a document that starts with a brace for JSON and nothing else."""
+    """Unlike kubectl, RKE2 parses a document that starts with a brace only as JSON."""
     for document in re.split(r"\n---.*\n", text):
         if document.lstrip().startswith("{"):
             try:
@@ -142,7 +142,8 @@ class Deployer:
     def __init__(self, api: Client, config: Config) -> None:
         self.api = api
         self.disabled = config.items("disable")
-        # Empty at each start, so a restart applies this server's copies again, however stale.
+        # This is empty at each start, so a restart applies this server's copies again, even stale
+        # ones.
         self.applied: dict[Path, bytes] = {}
 
     def scan(self) -> None:
@@ -198,7 +199,7 @@ class Deployer:
         self.own(addon, objects)
 
     def own(self, addon: Json, objects: list[Json]) -> None:
-        """Makes these the AddOn's only objects."""
+        """Makes these objects the AddOn's only ones."""
         name = addon["metadata"]["name"]
         prune(addon, objects)
         annotations = {APPLIED: json.dumps(objects)}

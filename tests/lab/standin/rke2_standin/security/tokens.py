@@ -6,9 +6,9 @@ from base64 import b64encode
 from dataclasses import dataclass, field
 from hashlib import sha256
 
-from .config import Config
-from .host import DATA, FatalError
-from .web import Client, tls
+from ..common.config import Config
+from ..common.host import DATA, FatalError
+from ..common.web import Client, tls
 
 SERVER = DATA / "server/token"
 

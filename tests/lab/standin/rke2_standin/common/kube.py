@@ -1,4 +1,4 @@
-"""Small facts about Kubernetes objects."""
+"""Helpers that read and patch Kubernetes objects."""
 
 from datetime import UTC, datetime
 
@@ -14,7 +14,7 @@ def lease_time() -> str:
 
 
 def owner(thing: Json, api_version: str, kind: str) -> list[Json]:
-    """The `ownerReferences` of an object that is to go when `thing` does."""
+    """The `ownerReferences` of an object that must be deleted with `thing`."""
     metadata = thing["metadata"]
     return [
         {"apiVersion": api_version, "kind": kind, "name": metadata["name"], "uid": metadata["uid"]}

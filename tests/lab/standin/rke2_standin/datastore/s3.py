@@ -6,9 +6,9 @@ from pathlib import Path, PurePosixPath
 from urllib.parse import quote, urlencode
 from xml.etree import ElementTree
 
-from . import cron, proxy
-from .config import DEFAULTS, TRUE, Config
-from .host import run
+from ..common import cron, proxy
+from ..common.config import DEFAULTS, TRUE, Config
+from ..common.host import run
 
 PREFIX = "etcd-s3-"
 
@@ -63,7 +63,7 @@ class Bucket:
         self.request(quote(self.key(name)), "--request", "DELETE")
 
     def listing(self, prefix: str = "") -> list[Stored]:
-        """Oldest first. One page of 1000 is enough for the lab."""
+        """Lists the objects, oldest first. One page of 1000 is enough for the lab."""
         folder = self.key("x").removesuffix("x")
         query = urlencode({"list-type": 2, "prefix": folder + prefix}, quote_via=quote)
         found = [
@@ -82,7 +82,7 @@ class Bucket:
         by_name = self.option("bucket-lookup-type") == "dns"
         url = f"{scheme}://{f'{bucket}.{endpoint}' if by_name else f'{endpoint}/{bucket}'}/{path}"
         through = self.option("proxy") or proxy.for_url(url)
-        # On curl's standard input, so that no key is on a command line.
+        # The options go to curl's standard input, so that no key is on a command line.
         settings = {
             "url": url,
             "user": f"{self.option('access-key')}:{self.option('secret-key')}",

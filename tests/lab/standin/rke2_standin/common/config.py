@@ -53,7 +53,7 @@ DEFAULTS = CRITICAL | {
     "write-kubeconfig-mode": "0600",
 }
 
-# These count only where neither a file nor a flag has the key.
+# These environment variables apply only where neither a file nor a flag sets the key.
 VARIABLES = {
     "token": "RKE2_TOKEN",
     "server": "RKE2_URL",
@@ -68,7 +68,7 @@ CIS_SYSCTLS = (
     "kernel.panic_on_oops=1",
 )
 
-# To accept one of these and do nothing would let a test pass that proves nothing.
+# The stand-in refuses these keys: ignoring one would let a test pass that proves nothing.
 ABSENT = re.compile(
     r"etcd-s3-config-secret|datastore-.*|data-dir|with-node-id"
     r"|(agent-)?token-file|disable-(agent|apiserver|controller-manager|etcd)"
@@ -159,7 +159,7 @@ def load(role: Role, words: list[str]) -> Config:
 
 
 def check_profile(role: Role, profile: str) -> None:
-    """The kernel is the host's, so what counts is what systemd would set at boot."""
+    """Checks the sysctls that systemd would set at boot, as the running kernel is the host's."""
     if profile and role == "server" and all(user.pw_name != "etcd" for user in pwd.getpwall()):
         raise FatalError("missing required user: unknown user etcd")
     if profile == "cis":

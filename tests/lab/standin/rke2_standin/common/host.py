@@ -16,9 +16,9 @@ DATA = Path("/var/lib/rancher/rke2")
 KUBECONFIG = Path("/etc/rancher/rke2/rke2.yaml")
 CRICTL_CONFIG = DATA / "agent/etc/crictl.yaml"
 CRI_SOCKET = "unix:///run/k3s/containerd/containerd.sock"
-RKE2 = Path(__file__).parents[4] / "bin/rke2"
+RKE2 = Path(__file__).parents[5] / "bin/rke2"
 TOOLS = Path("/opt/rke2-standin/bin")
-VERSION = (Path(__file__).parents[1] / "VERSION").read_text()
+VERSION = (Path(__file__).parents[2] / "VERSION").read_text()
 
 Json = dict[str, Any]
 T = TypeVar("T")
@@ -46,7 +46,7 @@ def write(path: Path, text: str, mode: int = 0o600) -> None:
 
 
 def remembered(path: Path, first: Callable[[], str]) -> str:
-    """The file's text, which `first` supplies if there is no such file."""
+    """Returns the file's text. If the file does not exist, `first` supplies the text."""
     if not path.exists():
         write(path, first())
     return path.read_text().strip()

@@ -8,9 +8,10 @@ from pathlib import Path
 
 from cryptography.fernet import Fernet
 
-from . import encryption, etcd, pki
-from .host import DATA, FatalError, Json, write
-from .tokens import Token
+from ..common.host import DATA, FatalError, Json, write
+from ..security import encryption, pki
+from ..security.tokens import Token
+from . import etcd
 
 PREFIX = "/bootstrap/"
 PASSWORDS = DATA / "server/cred/passwd"
@@ -70,7 +71,7 @@ def note_passwords(server: Token, agent: Token) -> None:
 
 
 def reconcile(server: Token, agent: Token) -> None:
-    """The first server fills etcd. From then on, etcd's copy holds.
+    """The first server writes its files to etcd. From then on, etcd's copy wins.
 
     As in RKE2, a start with other tokens than etcd's leaves a file that stops the next start.
     """

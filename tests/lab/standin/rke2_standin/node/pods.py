@@ -6,7 +6,7 @@ from pathlib import Path
 
 import yaml
 
-from .host import DATA, RKE2, TOOLS, Json, run, write
+from ..common.host import DATA, RKE2, TOOLS, Json, run, write
 
 MANIFESTS = DATA / "agent/pod-manifests"
 OWN = ("etcd", "kube-apiserver", "kube-controller-manager")
@@ -43,7 +43,7 @@ def command(path: Path, pod: Json, node_name: str) -> list[str]:
 
 
 def running() -> set[str]:
-    # Cheaper, every few seconds, than asking systemctl.
+    # This check runs every few seconds, and is cheaper than asking systemctl.
     return {path.name for path in Path("/run/systemd/transient").glob("rke2-pod-*.service")}
 
 

@@ -5,10 +5,10 @@ from base64 import b64encode
 from datetime import datetime
 from hashlib import sha256
 
-from . import kube
-from .config import Config
-from .host import Json
-from .web import Client
+from ..common import kube
+from ..common.config import Config
+from ..common.host import Json
+from ..common.web import Client
 
 SECRETS = "/api/v1/namespaces/kube-system/secrets"
 SUFFIX = ".node-password.rke2"
@@ -34,7 +34,7 @@ def forget(api: Client, config: Config) -> None:
 
 
 def tie_to_nodes(api: Client, nodes: list[Json]) -> None:
-    """Hands each Secret to its Node, for the garbage collector, and deletes old orphans."""
+    """Makes each Node the owner of its Secret, and deletes old Secrets that have no Node."""
     by_secret = {node["metadata"]["name"] + SUFFIX: node for node in nodes}
     for secret in api.items(f"{SECRETS}?fieldSelector=type={TYPE}"):
         metadata = secret["metadata"]

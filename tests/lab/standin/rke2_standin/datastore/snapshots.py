@@ -8,11 +8,12 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from pathlib import Path
 
-from . import config as configuration
-from . import etcd, tokens
-from .config import Config
-from .cron import Schedule
-from .host import DATA, FatalError, Json, every, log
+from ..common import config as configuration
+from ..common.config import Config
+from ..common.cron import Schedule
+from ..common.host import DATA, FatalError, Json, every, log
+from ..security import tokens
+from . import etcd
 from .s3 import Bucket
 
 PATH = "/db/snapshot"
@@ -72,7 +73,10 @@ def compress(file: Path) -> Path:
 
 
 def upload(config: Config, bucket: Bucket, file: Path) -> None:
-    """A failure is only logged. The retention counts all nodes' snapshots of the same prefix."""
+    """Uploads a snapshot, and only logs a failure. Retention counts all nodes' snapshots.
+
+    Only snapshots with the same prefix count.
+    """
     try:
         bucket.upload(file)
         stored = [each.name for each in bucket.listing(config.text("etcd-snapshot-name"))]
@@ -90,7 +94,7 @@ def prune_folder(config: Config) -> None:
 
 
 def delete(config: Config, bucket: Bucket | None, name: str) -> bool:
-    """Whether it was deleted anywhere. A failure in the bucket is only logged."""
+    """Returns whether any copy was deleted. A failure in the bucket is only logged."""
     file = folder(config) / name
     is_deleted = file.is_file()
     file.unlink(missing_ok=True)

@@ -9,9 +9,9 @@ from dataclasses import dataclass
 from hashlib import sha256
 from http import HTTPStatus
 
-from . import kube
-from .host import DATA, Json, now, until_done, write
-from .web import Client, StatusError
+from ..common import kube
+from ..common.host import DATA, Json, now, until_done, write
+from ..common.web import Client, StatusError
 
 CONFIG = DATA / "server/cred/encryption-config.json"
 STATE = DATA / "server/cred/encryption-state.json"
@@ -24,7 +24,7 @@ def new_key(name: str) -> Json:
 
 
 def keys() -> list[Json]:
-    """The first one encrypts."""
+    """The encryption keys. The first one encrypts new data."""
     return list(json.loads(CONFIG.read_text())["resources"][0]["providers"][0]["aescbc"]["keys"])
 
 

@@ -3,16 +3,17 @@
 import time
 from contextlib import suppress
 
-from . import kube, pods
+from ..common import kube
+from ..common.host import Json, log
+from ..common.web import Client
+from ..node import pods
 from .etcd import Etcd, Member
-from .host import Json, log
-from .web import Client
 
 NAME = "etcd.rke2.cattle.io/node-name"
 ADDRESS = "etcd.rke2.cattle.io/node-address"
 ROLE = "node-role.kubernetes.io/etcd"
 FINALIZER = "wrangler.cattle.io/managed-etcd-controller"
-# The leader's server polls where RKE2's watches, so it gets a head start.
+# The stand-in polls where RKE2 watches, so the leader's server needs this time to notice.
 RETIREMENT_SECONDS = 8
 
 
@@ -47,7 +48,7 @@ class Membership:
             self.reconcile(node)
 
     def retire_if_removed(self) -> None:
-        """A removed member's etcd has exited, so only its former peers can tell."""
+        """A removed member's etcd has exited, so only its former peers can report the removal."""
         for peer in self.known:
             with suppress(OSError):
                 if all(m.name != self.etcd.name for m in self.etcd.members(peer.client_url)):
@@ -57,7 +58,7 @@ class Membership:
                 return
 
     def retire_if_deleted(self) -> None:
-        """RKE2 does not wait to see whether the member has gone, or could."""
+        """Like RKE2, this does not check that the etcd member was removed, or can be."""
         node = self.api.find(f"{kube.NODES}/{self.etcd.config.node_name}")
         if not node or "deletionTimestamp" in node["metadata"]:
             log("info", "This server's Node was deleted: deleting the control plane's static pods")

@@ -36,7 +36,7 @@ class Schedule:
     def is_due(self, now: time.struct_time) -> bool:
         minutes, hours, days, months, weekdays = self.fields
         on_day = (now.tm_mday in days, (now.tm_wday + 1) % 7 in weekdays)
-        # With both a day of the month and of the week, either will do.
+        # If a schedule has both a day of the month and a day of the week, either may match.
         today = all(on_day) if {"*", "?"} & {self.words[2], self.words[4]} else any(on_day)
         return today and now.tm_min in minutes and now.tm_hour in hours and now.tm_mon in months
 

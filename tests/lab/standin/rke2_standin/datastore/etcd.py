@@ -4,10 +4,11 @@ import secrets
 from dataclasses import dataclass
 from pathlib import Path
 
-from . import pki, pods
-from .config import Config
-from .host import DATA, TOOLS, FatalError, Json, log, remembered, run, until_done, write
-from .web import Client, StatusError, tls
+from ..common.config import Config
+from ..common.host import DATA, TOOLS, FatalError, Json, log, remembered, run, until_done, write
+from ..common.web import Client, StatusError, tls
+from ..node import pods
+from ..security import pki
 
 DIRECTORY = DATA / "server/db/etcd"
 INITIAL_CLUSTER = DIRECTORY / "initial-cluster"

@@ -6,8 +6,9 @@ import re
 import subprocess
 from pathlib import Path
 
-from . import host, pods
-from .host import CRI_SOCKET, CRICTL_CONFIG, TOOLS, FatalError
+from ..common import host
+from ..common.host import CRI_SOCKET, CRICTL_CONFIG, TOOLS, FatalError
+from . import pods
 
 
 def parse(words: list[str]) -> argparse.Namespace:

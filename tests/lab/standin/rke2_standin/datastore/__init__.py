@@ -1,0 +1,1 @@
+"""etcd: its members, the bootstrap data, snapshots and the cluster reset."""

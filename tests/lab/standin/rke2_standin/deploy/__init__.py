@@ -1,0 +1,1 @@
+"""What RKE2 deploys into the cluster: manifests, Helm charts and add-ons."""

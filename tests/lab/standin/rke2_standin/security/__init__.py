@@ -1,0 +1,1 @@
+"""Certificates, tokens, node passwords and the encryption of Secrets."""
