@@ -2,9 +2,9 @@ from collections.abc import Callable
 
 import pytest
 
-from cluster import disposable
-from harness import BRIDGE, Project, run
-from site_builder import Site
+from helpers.cluster import disposable
+from helpers.harness import BRIDGE, Project, run
+from helpers.site_builder import Site
 
 
 @pytest.fixture(scope="session")
@@ -14,7 +14,7 @@ def demo():
 
 @pytest.fixture(autouse=True)
 def fresh_token(request):
-    """A token lasts for an hour, and the long tests together for several."""
+    """Logs in again: a token lasts for an hour, and the long tests together take several."""
     if "demo" in request.fixturenames:
         request.getfixturevalue("demo").log_in()
 
@@ -46,7 +46,7 @@ def small(cluster):
 
 @pytest.fixture
 def no_nodes():
-    """What `lab up --no-nodes` does."""
+    """Keeps new servers from getting a node, as `lab up --no-nodes` does."""
     (BRIDGE / "no-nodes").touch()
     yield
     (BRIDGE / "no-nodes").unlink()
@@ -54,7 +54,7 @@ def no_nodes():
 
 @pytest.fixture
 def report(capsys: pytest.CaptureFixture[str]) -> Callable[[str], None]:
-    """Prints a figure, also of a test that passes."""
+    """Prints a measurement, even if the test passes."""
 
     def show(line: str) -> None:
         with capsys.disabled():

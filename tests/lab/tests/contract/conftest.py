@@ -6,10 +6,10 @@ import pytest
 
 from bridge.web import ADDRESS
 from contract.layout import AGENT, NODES, VOLUME
-from harness import LAB, Project, node_states, run
+from helpers.harness import LAB, Project, node_states, run
 from real.releases import NEWER_VERSION, OLDER_VERSION
 
-# The cluster and its bucket then outlive the run, and the next run goes on with them.
+# With this variable, the cluster and its bucket outlive the run, and the next run reuses them.
 KEEPS_CLUSTER = bool(os.environ.get("RKE2W_CONTRACT_KEEP"))
 
 
@@ -78,7 +78,7 @@ def remove_nodes():
 
 @pytest.fixture(scope="package", autouse=True)
 def nodes(bucket, tmp_path_factory):
-    """They go before the bucket does, as they write to it."""
+    """The nodes are deleted before the bucket, as they write to it."""
     user_data = tmp_path_factory.mktemp("contract") / "user-data"
     user_data.write_text("#cloud-config\nhostname: not-the-node-name\n")
     if not KEEPS_CLUSTER:

@@ -3,8 +3,8 @@
 import json
 import os
 
-from bare_nodes import DATA, Node, eventually, facts, rows
-from harness import CHECKOUT, run
+from helpers.bare_nodes import DATA, Node, eventually, facts, rows
+from helpers.harness import CHECKOUT, run
 from real.releases import Releases
 
 SUBNET = "192.168.77"
@@ -65,9 +65,9 @@ spec:
 
 
 def equip(node, token=SERVER_TOKEN, machine=1, **overrides):
-    """Writes all of a node's files but the one that names the cluster to join, and the bucket's.
+    """Writes a node's files, except those that name the cluster to join and the bucket.
 
-    An override is a key of RKE2's, with `_` for `-`.
+    Each override is a key of RKE2's configuration, with `_` for `-`.
     """
     identity = {"node-name": node.name, "node-ip": node.address}
     node.configure("10-node", identity | {"kubelet-arg": [f"provider-id=lab:///{machine}"]})
@@ -120,7 +120,7 @@ def kube_nodes():
 
 
 def survey(server, *wanted):
-    """The survey passes over what is slow to answer, so this waits for the facts `wanted`."""
+    """Repeats the survey until it has the facts `wanted`, as it skips what is slow to answer."""
 
     def complete_output():
         output = server.script("tasks/survey", VIP)

@@ -1,10 +1,9 @@
-"""How a cluster is founded, and who is let in."""
+"""How a cluster is bootstrapped, and which nodes may join it."""
 
 import hashlib
 
 import pytest
 
-from bare_nodes import CONFIG, DATA, eventually, facts, rows
 from contract.layout import (
     AGENT,
     AGENT_TOKEN,
@@ -24,8 +23,9 @@ from contract.layout import (
     survey,
     vip_answers,
 )
+from helpers.bare_nodes import CONFIG, DATA, eventually, facts, rows
+from helpers.site_builder import Proxy
 from real.releases import NEWER_VERSION, OLDER_VERSION
-from site_builder import Proxy
 
 pytestmark = [pytest.mark.soak, pytest.mark.real]
 
@@ -65,7 +65,7 @@ def test_a_token_in_the_form_of_a_bootstrap_token_is_refused():
     SECOND.wipe()
 
 
-def test_a_joiner_never_founds_while_the_address_is_down():
+def test_a_joining_server_never_bootstraps_while_the_endpoint_is_down():
     equip(SECOND, server=JOIN_URL)
     SECOND.begin_start()
     eventually(lambda: "failed to get CA certs" in SECOND.journal())
@@ -77,7 +77,7 @@ def test_a_joiner_never_founds_while_the_address_is_down():
     SECOND.wipe()
 
 
-def test_a_blank_server_with_nobody_to_join_founds_a_cluster_and_takes_the_vip(bucket):
+def test_a_new_server_with_nobody_to_join_bootstraps_a_cluster_and_takes_the_vip(bucket):
     equip(FIRST, no_such_key=True, **{"tls-san+": ["api.example"]})
     FIRST.configure("40-snapshots", bucket.settings("saved") | {"etcd-snapshot-compress": True})
     FIRST.start()
@@ -105,7 +105,7 @@ def test_a_blank_server_with_nobody_to_join_founds_a_cluster_and_takes_the_vip(b
 )
 def test_a_servers_bad_join_is_refused(mistake, overrides, message):
     equip(SECOND)
-    # No kube-vip: under FIRST's name it would share that server's lease.
+    # This node gets no kube-vip: under FIRST's name it would share that server's lease.
     SECOND.sh(f"rm {DATA}/agent/pod-manifests/kube-vip.yaml")
     point_at_cluster(SECOND, SERVER_TOKEN)
     SECOND.configure("50-test", {key.replace("_", "-"): it for key, it in overrides.items()})
@@ -119,14 +119,14 @@ def test_a_servers_bad_join_is_refused(mistake, overrides, message):
 
 
 def test_a_server_joins_as_the_only_learner_and_is_promoted(bucket):
-    # test_3_snapshots.py looks at what this schedule has done by then.
+    # test_3_snapshots.py checks the snapshots that this schedule takes in the meantime.
     schedule = {"etcd-snapshot-schedule-cron": "* * * * *", "etcd-snapshot-retention": 1}
     SECOND.configure("40-snapshots", bucket.settings("timed") | schedule | {"etcd-s3-retention": 2})
     bucket.put("timed/etcd-snapshot-another-node-1")
     proxy = Proxy(AGENT)
     SECOND.put("/etc/default/rke2-server", f"HTTP_PROXY={proxy.url}\nNO_PROXY={SUBNET}.0/24\n")
 
-    # While etcd's peers cannot talk, the joiner stays a learner that has not started.
+    # While etcd's peers cannot talk, the joining server stays a learner that has not started.
     rules = "for c in INPUT OUTPUT; do iptables -{} $c -p tcp --dport 2380 -j REJECT; done"
     SECOND.sh(rules.format("A"))
     equip(SECOND)

@@ -5,7 +5,6 @@ import time
 
 import pytest
 
-from bare_nodes import TaskError, can_grow_mounted_ext4, eventually, facts, rows
 from contract.layout import (
     AGENT,
     FIRST,
@@ -21,7 +20,8 @@ from contract.layout import (
     survey,
     vip_holder,
 )
-from harness import LAB, run
+from helpers.bare_nodes import TaskError, can_grow_mounted_ext4, eventually, facts, rows
+from helpers.harness import LAB, run
 from real.releases import NEWER_VERSION, OLDER_VERSION, TEST_IMAGE
 
 pytestmark = [pytest.mark.soak, pytest.mark.real]
@@ -116,7 +116,7 @@ def test_a_manifest_that_fails_keeps_its_old_checksum():
     FIRST.put(f"{MANIFESTS}/maps.yaml", config_maps("kept", "Not_A_Name", "new"))
     eventually(lambda: "ApplyManifestFailed" in FIRST.kubectl("get events"), 120)
     assert is_applied("maps", config_maps("kept", "dropped"))
-    # The rest of the file has its effect all the same.
+    # The rest of the manifest is still applied.
     assert present_config_maps() - {"moved"} == {"kept", "new"}
     deploy("maps", config_maps())
 
@@ -168,12 +168,12 @@ def test_a_drain_waits_for_a_budget_unless_told_not_to():
 
 
 @pytest.mark.parametrize("task", ["drain", "uncordon", "forget", "remove-member"])
-def test_a_task_for_a_node_that_is_gone_is_over(task):
+def test_a_task_for_a_deleted_node_succeeds(task):
     eventually(lambda: FIRST.attempt(task, "nobody") == "done", 60)
     assert len(kube_nodes()) == 3
 
 
-def test_a_kubelet_counts_once_it_has_reported_anew():
+def test_the_wait_for_a_kubelet_needs_a_fresh_report():
     now = int(time.time())
     FIRST.perform("await-kubelet", AGENT.name, now)
     FIRST.waits("to report", "await-kubelet", AGENT.name, now + 3600)
@@ -206,7 +206,7 @@ def test_a_file_system_grows_with_its_volume():
     assert int(AGENT.sh("findmnt -bno SIZE /mnt")) > 1.8 * 2**30
 
 
-def test_the_vip_is_yielded():
+def test_the_vips_holder_hands_it_to_another_server():
     holder = vip_holder()
     other = SECOND if holder is FIRST else FIRST
     holder.perform("yield-vip", VIP)

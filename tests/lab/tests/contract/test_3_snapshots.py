@@ -4,9 +4,9 @@ import re
 
 import pytest
 
-from bare_nodes import TaskError, eventually, facts
 from bridge.web import ADDRESS
 from contract.layout import AGENT, FIRST, SECOND, SNAPSHOTS, record
+from helpers.bare_nodes import TaskError, eventually, facts
 
 pytestmark = [pytest.mark.soak, pytest.mark.real]
 
@@ -18,13 +18,13 @@ def on_disk(server, prefix):
 
 @pytest.fixture
 def use_key(bucket):
-    """`rke2 etcd-snapshot` reads the config files anew, so no restart is needed."""
+    """Changes the bucket's key. `rke2 etcd-snapshot` rereads the config, so nothing restarts."""
     yield lambda key: FIRST.configure("50-test", bucket.login(key))
     FIRST.configure("50-test", {})
 
 
 def test_a_snapshot_is_saved_on_disk_and_in_the_bucket(bucket):
-    """test_5_recovery.py restores it."""
+    """test_5_recovery.py restores this snapshot."""
     FIRST.kubectl("create secret generic kept --from-literal a=b")
     FIRST.perform("save-snapshot", "old", FIRST.name, "s3")
     FIRST.kubectl("create configmap later")

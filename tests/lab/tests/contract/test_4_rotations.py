@@ -1,8 +1,7 @@
-"""The encryption key and the token. One restart of SECOND serves both, as restarts are slow."""
+"""Rotations of the encryption key and the token. They share one slow restart of SECOND."""
 
 import pytest
 
-from bare_nodes import CONFIG, DATA, eventually
 from contract.layout import (
     FIRST,
     ROTATED_TOKEN,
@@ -12,6 +11,7 @@ from contract.layout import (
     record,
     record_journal,
 )
+from helpers.bare_nodes import CONFIG, DATA, eventually
 
 pytestmark = [pytest.mark.soak, pytest.mark.real]
 

@@ -4,7 +4,6 @@ import time
 
 import pytest
 
-from bare_nodes import DATA, KUBECONFIG, TaskError, eventually, facts
 from contract.layout import (
     AGENT,
     FIRST,
@@ -21,6 +20,7 @@ from contract.layout import (
     survey,
     vip_answers,
 )
+from helpers.bare_nodes import DATA, KUBECONFIG, TaskError, eventually, facts
 
 pytestmark = [pytest.mark.soak, pytest.mark.real]
 
@@ -49,7 +49,7 @@ def test_a_reset_keeps_the_data_and_drops_the_other_member():
     record("kubectl-refused", FIRST.kubectl("get nodes 2>&1", check=False))
     FIRST.perform("reset", "quorum", stdin=secrets)
     assert FIRST.inspect("unit") == ["stopped"]
-    # Its `server:` is the VIP, which nobody holds.
+    # This server's `server:` setting is the VIP, which no node holds.
     FIRST.start()
     assert FIRST.voters() == [FIRST.name]
     assert FIRST.get("configmap later")
@@ -58,7 +58,7 @@ def test_a_reset_keeps_the_data_and_drops_the_other_member():
     record("inspect-cluster-dead-server", inspect_cluster())
 
 
-def test_a_dropped_member_joins_afresh_once_its_data_is_set_aside():
+def test_a_dropped_member_joins_again_once_its_data_is_set_aside():
     SECOND.control("start")
     eventually(lambda: SECOND.sh("systemctl is-active basic.target", check=False) == "active")
     SECOND.perform("halt", VIP)
@@ -85,7 +85,7 @@ def test_the_leader_is_removed_and_forgotten():
 
 
 def raise_alarm_of_full_database():
-    """etcdctl has no such command, so this is etcd's gRPC call `Alarm`, written out."""
+    """Sends etcd's gRPC call `Alarm` as raw bytes, as etcdctl has no command to raise one."""
     member, varint = FIRST.members()[0]["ID"], b""
     while member >= 0x80:
         member, varint = member >> 7, varint + bytes([member & 0x7F | 0x80])
@@ -113,7 +113,7 @@ def test_a_full_etcd_counts_as_healthy_and_a_defragmentation_ends_its_alarm():
 
 
 def test_expired_certificates_are_renewed_and_the_vip_returns():
-    # RKE2 renews its certificates as it starts, so one is made to expire behind its back.
+    # RKE2 renews its certificates as it starts, so the test expires one while RKE2 runs.
     eventually(vip_answers)
     FIRST.sh(
         f"""cd {TLS}
@@ -163,7 +163,7 @@ def test_a_new_machine_is_restored_only_with_a_valid_key_and_the_snapshots_token
     assert not FIRST.get("configmap later")
 
 
-def test_the_restored_server_registers_anew_with_its_machines_id():
+def test_the_restored_server_registers_again_with_its_machines_id():
     assert kube_nodes()[FIRST.name]["provider"] == "lab:///1"
     FIRST.perform("reregister", FIRST.name)
     FIRST.start()

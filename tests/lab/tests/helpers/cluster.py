@@ -1,0 +1,160 @@
+"""A cluster as its user handles it: a folder with cluster.yaml, and the rke2w command."""
+
+import contextlib
+import json
+import os
+import shutil
+import signal
+import subprocess
+from collections.abc import Iterator
+
+import yaml
+
+from bridge.network import CLIENT
+from helpers.harness import CHECKOUT, on_node, run, settle
+from rke2w_lab.cloud import wait_for
+from rke2w_lab.seed import IMAGES
+
+DATA = "/var/lib/rancher/rke2"
+APPLY_SECONDS = 1800
+OLD_IMAGE, NEW_IMAGE = IMAGES
+SERVER, AGENT = "demo-server-1", "demo-pool-1"
+
+
+class Cluster:
+    def __init__(self, folder, example="infomaniak"):
+        """Copies an example into the folder, unless the folder already has a cluster."""
+        self.folder = folder / "cluster"
+        leftovers = shutil.ignore_patterns(".rke2w", "*.rke2.yaml")
+        if not self.folder.exists():
+            shutil.copytree(CHECKOUT / "examples" / example, self.folder, ignore=leftovers)
+        self.file = self.folder / "cluster.yaml"
+        spec = yaml.safe_load(self.file.read_text())
+        self.kubeconfig = self.folder / f"{spec['name']}.rke2.yaml"
+        self.provider = spec["provider"]
+        self.environment = os.environ | {"XDG_CONFIG_HOME": str(folder / "config")}
+        # All that rke2w has printed.
+        self.output = ""
+
+    @contextlib.contextmanager
+    def edited(self):
+        spec = yaml.safe_load(self.file.read_text())
+        yield spec
+        self.file.write_text(yaml.safe_dump(spec))
+
+    def shrink(self, servers=1):
+        """Sets the number of servers, and admits only the client."""
+        with self.edited() as spec:
+            spec["servers"][0]["count"] = servers
+            spec["access"] = {"ssh": [f"{CLIENT}/32"], "api": [f"{CLIENT}/32"]}
+
+    def rke2w(self, *arguments, check=True):
+        command = self._command(*arguments)
+        result = run(*command, check=check, timeout=APPLY_SECONDS, **self._process_options())
+        self.output += result.stdout + result.stderr
+        return result
+
+    def start(self, *arguments: str) -> subprocess.Popen[str]:
+        """Starts rke2w in the background, with its progress on a pipe."""
+        streams = {"stdout": subprocess.DEVNULL, "stderr": subprocess.PIPE, "text": True}
+        return subprocess.Popen(self._command(*arguments), **streams, **self._process_options())
+
+    @contextlib.contextmanager
+    def variables(self, more: dict[str, str]) -> Iterator[None]:
+        usual, self.environment = self.environment, self.environment | more
+        try:
+            yield
+        finally:
+            self.environment = usual
+
+    def apply(self, *arguments):
+        return self.rke2w("apply", "--yes", *arguments)
+
+    def destroy(self, *arguments):
+        return self.rke2w("destroy", "--yes", *arguments)
+
+    def outputs(self):
+        """What `rke2w output` says, with the nodes by name."""
+        said = json.loads(self.rke2w("output", "--json").stdout)
+        return said | {"nodes": {node["name"]: node for node in said["nodes"]}}
+
+    def plan(self, *arguments):
+        return json.loads(self.rke2w("plan", "--json", *arguments).stdout)
+
+    def apply_and_kill(self, what, condition):
+        """Sends SIGKILL to an apply as soon as the condition holds."""
+        command = self._command("apply", "--yes")
+        with subprocess.Popen(command, **self._process_options()) as apply:
+            try:
+                wait_for(what, lambda: apply.poll() is not None or condition(), APPLY_SECONDS)
+            finally:
+                apply.kill()
+        assert apply.returncode == -signal.SIGKILL, f"apply ended before {what}"
+
+    def kubectl(self, *arguments, **process):
+        options = ("--kubeconfig", self.kubeconfig, "--cache-dir", self.folder.parent / "kube")
+        return run("kubectl", *options, "--request-timeout=10s", *arguments, **process)
+
+    def objects(self, kind):
+        return json.loads(self.kubectl("get", kind, "-A", "-o", "json").stdout)["items"]
+
+    def ready_nodes(self):
+        return sorted(
+            node["metadata"]["name"]
+            for node in self.objects("nodes")
+            for condition in node["status"]["conditions"]
+            if (condition["type"], condition["status"]) == ("Ready", "True")
+        )
+
+    def identity(self):
+        """The CA that the kubeconfig trusts, and the UID of kube-system."""
+        (entry,) = yaml.safe_load(self.kubeconfig.read_text())["clusters"]
+        uid = self.kubectl("get", "namespace", "kube-system", "-o", "jsonpath={.metadata.uid}")
+        return [entry["cluster"]["certificate-authority-data"], uid.stdout]
+
+    def _command(self, *arguments):
+        return ["rke2w", *arguments, "--provider", self.provider, "-f", self.file]
+
+    def _process_options(self):
+        return {"env": self.environment, "cwd": self.folder, "stdin": subprocess.DEVNULL}
+
+
+@contextlib.contextmanager
+def disposable(folder, project):
+    """The Infomaniak example, not yet applied. Destroying it at the end must leave nothing."""
+    before = project.inventory()
+    cluster = Cluster(folder)
+    try:
+        yield cluster
+    finally:
+        cluster.destroy("--delete-snapshots")
+        settle()
+    assert project.inventory() == before
+
+
+def assert_healthy(cluster, servers):
+    names = server_names(servers)
+    assert cluster.ready_nodes() == [AGENT, *names]
+    assert etcd_voters(names[0]) == names
+    assert cluster.plan()["steps"] == []
+
+
+def server_names(count):
+    return [f"demo-server-{number}" for number in range(1, count + 1)]
+
+
+def etcd_voters(server):
+    """The nodes whose etcd members vote, sorted. A learner fails the test."""
+    tls = f"{DATA}/server/tls/etcd"
+    listing = on_node(
+        server,
+        f"""export CRI_CONFIG_FILE={DATA}/agent/etc/crictl.yaml PATH={DATA}/bin:$PATH
+        etcd=$(crictl ps --quiet --state running --name '^etcd$' \
+          --label io.kubernetes.pod.namespace=kube-system)
+        crictl exec "$etcd" etcdctl --endpoints https://127.0.0.1:2379 \
+          --cacert {tls}/server-ca.crt --cert {tls}/server-client.crt \
+          --key {tls}/server-client.key member list --write-out json""",
+    )
+    members = json.loads(listing.stdout)["members"]
+    assert not any(member.get("isLearner") for member in members), members
+    return sorted(member["name"].rpartition("-")[0] for member in members)
