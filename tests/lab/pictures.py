@@ -34,7 +34,7 @@ Line = list[pyte.screens.Char]
 
 
 def typed(command: str, folder: Path, answer: str | None = None) -> list[Line]:
-    """The screen once the command has ended."""
+    """Runs a command in a terminal, and returns the screen once the command has ended."""
     screen = pyte.Screen(COLUMNS, ROWS)
     stream = pyte.Stream(screen)
     stream.feed(f"\x1b[1m$ {command}\x1b[0m\r\n")
@@ -49,7 +49,7 @@ def typed(command: str, folder: Path, answer: str | None = None) -> list[Line]:
         terminal.expect_exact(QUESTION)
         stream.feed(f"{terminal.before}{QUESTION}")
         terminal.sendline(answer)
-    # The folder stands for a home.
+    # The pictures show the temporary folder as the home folder.
     stream.feed(terminal.read().replace(str(folder), "~"))
     terminal.close()
     if terminal.exitstatus != 0:

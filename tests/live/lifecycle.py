@@ -42,7 +42,7 @@ def expect(holds: bool, what: str) -> None:
 
 
 def run(*command: str) -> str:
-    """In a session of its own, where the terminal's Ctrl-C does not reach it."""
+    """Runs a command in a session of its own, which the terminal's Ctrl-C does not reach."""
     with subprocess.Popen(
         command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, text=True, start_new_session=True
     ) as process:
@@ -62,7 +62,7 @@ def run(*command: str) -> str:
 class Trial:
     def __init__(self, original: Path, options: list[str]) -> None:
         self.name = f"trial-{secrets.token_hex(4)}"
-        # Beside the original, where its relative paths lead to the same files.
+        # The copy sits beside the original, so that its relative paths lead to the same files.
         self.file = original.resolve().with_name(f"{self.name}.yaml")
         self.options = ["--file", str(self.file), *options]
         text, names = re.subn(
@@ -108,7 +108,7 @@ class Trial:
         machines = self.machines()
         node = min(machines)
         self.change("replace", node)
-        # An agent's successor may have another number.
+        # An agent's replacement may have another number.
         now = self.machines()
         gone = [name for name, _ in machines.items() - now.items()]
         expect(gone == [node] and len(now) == len(machines), f"a new machine for {node} alone")

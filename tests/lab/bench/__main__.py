@@ -23,7 +23,7 @@ def arguments() -> argparse.Namespace:
 
 
 def show(rows: Iterable[Row]) -> bool:
-    """Whether all of them hold."""
+    """Prints the rows, and returns whether all of them meet their targets."""
     verdicts = []
     for row in rows:
         print(row, flush=True)

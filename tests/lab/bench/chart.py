@@ -1,4 +1,4 @@
-"""Time against nodes, for each job and contender."""
+"""Draws the time against the number of nodes, for each job and tool."""
 
 from pathlib import Path
 
@@ -7,7 +7,7 @@ from matplotlib.figure import Figure
 
 from bench.machines import FLOOR, JOBS, RKE2W, TOFU, Costs
 
-# They differ in more than colour.
+# The lines differ in style as well as in colour.
 STYLES = {TOFU: ("#d55e00", "s-"), RKE2W: ("#0072b2", "o-"), FLOOR: ("#666666", "^--")}
 
 
@@ -21,6 +21,6 @@ def draw(costs: Costs, sizes: list[int], path: Path) -> None:
         panel.spines[["top", "right"]].set_visible(False)
     figure.axes[0].set_ylabel("seconds")
     figure.axes[0].legend(frameon=False)
-    # So that the same figures give the same file.
+    # With these settings, the same measurements always give the same file.
     with matplotlib.rc_context({"svg.hashsalt": "rke2w", "svg.fonttype": "none"}):
         figure.savefig(path, metadata={"Date": None})

@@ -1,4 +1,4 @@
-"""The same machines on the lab's OpenStack by rke2w, by OpenTofu, and by the fewest requests."""
+"""Times the same machines with rke2w, with OpenTofu, and with the fewest possible requests."""
 
 import shutil
 import statistics
@@ -16,7 +16,7 @@ CREATE, PLAN, DESTROY = JOBS = ("create", "nothing to do", "destroy")
 FLOOR, TOFU, RKE2W = CONTENDERS = ("floor", "OpenTofu", "rke2w")
 PLANS = 3
 
-# Does a job.
+# A tool under test: it takes the name of a job and runs it.
 Contender = Callable[[str], Run]
 
 
@@ -26,7 +26,7 @@ class Cost:
     requests: int
 
 
-# By contender, job and number of nodes.
+# The measurements, by tool, job and number of nodes.
 Costs = dict[tuple[str, str, int], Cost]
 
 
@@ -41,7 +41,7 @@ def tofu(tools: Path, folder: Path, nodes: int) -> Contender:
     plugins.mkdir(parents=True)
     shutil.copytree(next(tools.glob("plugins/*/*/openstack")), plugins / "openstack")
     shutil.copy(HERE / "main.tf", folder)
-    # It logs in by the `OS_*` variables only where it has no file.
+    # OpenTofu logs in with the `OS_*` variables only if it has no clouds.yaml.
     program: list[str | Path] = ["env", "-u", "OS_CLIENT_CONFIG_FILE", tools / "bin/tofu"]
     run([*program, "init", "-plugin-dir=plugins"], folder)
     verbs = {

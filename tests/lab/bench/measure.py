@@ -1,4 +1,4 @@
-"""Timing a command, and a row of the table."""
+"""Times a command, and formats a row of the table of results."""
 
 import os
 import statistics
@@ -14,7 +14,7 @@ PATIENCE = 1800
 
 
 class BenchmarkError(Exception):
-    """A figure would mean nothing, as the work was not done."""
+    """The work was not done, so a measurement would mean nothing."""
 
 
 def require(is_so: bool, otherwise: str) -> None:
@@ -48,7 +48,7 @@ def run(
     command: Command, folder: Path, variables: Mapping[str, str] | None = None, check: bool = True
 ) -> Run:
     with tempfile.NamedTemporaryFile("r") as usage:
-        # A child of this process would count its memory too.
+        # A direct child of this process would count this process's memory as its own.
         timed: Command = ["/usr/bin/time", "--format", "%U %S %M", "--output", usage.name, *command]
         start = time.perf_counter()
         done = subprocess.run(

@@ -1,4 +1,4 @@
-"""A cluster on booted lab nodes: what SSH adds to a plan, and the commands that it takes."""
+"""On booted lab nodes, measures the time that SSH adds to a plan and counts SSH commands."""
 
 import re
 from collections import Counter
@@ -43,6 +43,6 @@ def rows(rke2w: Path, scratch: Path) -> Iterator[Row]:
 
 
 def changes(applied: Run) -> Counter[str]:
-    """By the node's address."""
+    """Counts the SSH commands that change something, by the node's address."""
     commands = re.findall(r"SSH (\S+): (.+)", applied.stderr)
     return Counter(address for address, action in commands if action not in LOOKS)

@@ -1,4 +1,4 @@
-"""`plan --offline` and `render`."""
+"""Times `plan --offline` and `render`."""
 
 import json
 import shutil
@@ -21,7 +21,7 @@ def rows(rke2w: Path, scratch: Path) -> Iterator[Row]:
 
 def example(user: User) -> Iterator[Row]:
     shutil.copy(EXAMPLE, user.folder)
-    # Not even root can make a folder in a file.
+    # This cache cannot be written, as not even root can make a folder inside a file.
     nowhere = user.folder / "cluster.yaml" / "cache"
     first = [user.rke2w("plan --offline", user.folder / f"cache-{n}") for n in range(5)]
     warm = [user.rke2w("plan --offline", user.folder / "cache-0") for _ in range(21)]
@@ -42,7 +42,7 @@ def plans(user: User, nodes: int) -> list[Run]:
 
 
 def renders(user: User, nodes: int) -> list[Run]:
-    # Each into a new folder, as deleting files would slow down the run after it.
+    # Each run renders into a new folder, as deleting files would slow down the next run.
     runs = [user.rke2w(f"render --out out-{n}") for n in range(3)]
     written = len(list(user.folder.glob("out-0/*/user-data.yaml")))
     require(written == nodes, f"{written} nodes were rendered, not {nodes}")

@@ -1,4 +1,4 @@
-"""The lab's project, as a client sees it that shares nothing with those that are measured."""
+"""Inspects the lab's project with a client that shares no code with the measured tools."""
 
 import contextlib
 import json

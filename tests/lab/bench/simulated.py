@@ -1,4 +1,4 @@
-"""Whole runs in virtual time, by the engine's tests in `apply/tests/speed.rs`."""
+"""Complete runs in virtual time, by `engine/runtime/src/tests/request_counts.rs`."""
 
 import json
 from collections.abc import Iterator
@@ -19,7 +19,7 @@ def rows(simulator: Path, scratch: Path) -> Iterator[Row]:
     cache = {"XDG_CACHE_HOME": str(scratch / "cache")}
     for test, case in CASES.items():
         choice = ["--exact", f"tests::request_counts::{test}", "--include-ignored", "--nocapture"]
-        # It fails on a missed target too, once it has printed its figures.
+        # The test also fails when it misses a target, but only after it has printed its figures.
         done = run([simulator, *choice], scratch, cache, check=False)
         require(MARKER in done.stdout, f"{test} built no cluster:\n{done.stdout}\n{done.stderr}")
         figures = json.loads(done.stdout.partition(MARKER)[2].splitlines()[0])

@@ -11,7 +11,7 @@ SERVERS = 3
 
 class User:
     def __init__(self, rke2w: Path, folder: Path, nodes: int) -> None:
-        """The machines are those of `main.tf`."""
+        """The cluster has the same machines as `main.tf`."""
         self.program, self.folder = rke2w, folder
         folder.mkdir()
         disks = {"boot_volume": {"size": 6}, "rke2_volume": {"size": 8}}
@@ -28,7 +28,7 @@ class User:
         (folder / "cluster.yaml").write_text(yaml.safe_dump(cluster))
 
     def rke2w(self, arguments: str, cache: Path | None = None) -> Run:
-        """With no cache of its own, it shares one with the users beside it."""
+        """Runs rke2w. Without `cache`, all users in the same parent folder share one cache."""
         home = {
             "XDG_CONFIG_HOME": str(self.folder / "config"),
             "XDG_CACHE_HOME": str(cache or self.folder.parent / "cache"),

@@ -1,1 +1,1 @@
-"""Makes what OpenStack's databases describe real: nodes, volumes, routers and packet filters."""
+"""Creates the nodes, volumes, routers and packet filters that OpenStack's databases describe."""

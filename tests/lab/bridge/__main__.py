@@ -1,4 +1,4 @@
-"""Follows the cloud until it is killed. `lab up` starts it."""
+"""Keeps the lab in step with the cloud until it is killed. `lab up` starts it."""
 
 import argparse
 import functools
@@ -37,7 +37,7 @@ class Bridge:
         self._busy: dict[str, Future[None]] = {}
 
     def step(self, boot_new_servers: bool) -> bool:
-        """Moves the lab towards the cloud's present state, and says whether it is there."""
+        """Moves the lab towards the cloud's current state, and returns whether the two match."""
         failed = self._collect_finished_work()
         snapshots = {source: source.snapshot() for source in self._sources}
         cloud: Snapshot = functools.reduce(operator.or_, snapshots.values())
@@ -109,12 +109,12 @@ def main() -> None:
         started = time.time()
         try:
             if bridge.step(boot_new_servers=not (options.state / "no-nodes").exists()):
-                # Whatever the cloud held at that time is now in force.
+                # Everything that the cloud held at that time has been applied.
                 draft = settled.with_suffix(".new")
                 draft.write_text(str(started))
                 draft.replace(settled)
         except (CommandError, pymysql.MySQLError):
-            # A half-made router or stale filter would make tests lie.
+            # With a half-made router or a stale filter, tests would give false results.
             log.exception("cannot follow the cloud; run 'lab down', then 'lab up'")
             raise SystemExit(1) from None
         time.sleep(POLL_SECONDS)

@@ -21,7 +21,7 @@ class Amphora:
         self._file = state / f"haproxy-{balancer.id}.cfg"
         self._listeners: tuple[Listener, ...] | None = None
         self._namespace = internet.child("balancer", balancer.id)
-        # Announces the addresses, which others may have had before.
+        # Announces the addresses by ARP, as other ports may have had them before.
         self._namespace.sysctl("net.ipv4.conf.all.arp_notify=1")
         self._namespace.plug("eth1", port.mac, switch, f"amp{balancer.id[:8]}")
         self._namespace.ip(
@@ -60,7 +60,7 @@ class Amphora:
                 os.kill(pid, signal.SIGKILL)
 
     def _ruleset(self, listeners: tuple[Listener, ...]) -> str:
-        """Octavia enforces `allowed_cidrs` with a security group, so a stranger gets no answer."""
+        """Octavia enforces `allowed_cidrs` with a security group, so others get no answer."""
         admitted = (
             f"ip daddr {self._vip} ip saddr {source} tcp dport {listener.port} accept"
             for listener in listeners

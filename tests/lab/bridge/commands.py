@@ -45,7 +45,7 @@ class Namespace:
         self.run("ip", "-batch", "-", stdin="".join(f"{command}\n" for command in commands))
 
     def plug(self, link: str, mac: str, bridge: "Namespace", peer: str) -> None:
-        """Lays a cable to another namespace's br0. This end stays down."""
+        """Adds a veth pair to another namespace's br0. This end stays down."""
         self.ip(f"link add {link} address {mac} type veth peer name {peer} netns {bridge.name}")
         bridge.ip(f"link set {peer} master br0 up")
 

@@ -72,7 +72,7 @@ class Database:
             return list(cursor.fetchall())
 
     def _grouped(self, query: str) -> defaultdict[str, list[Row]]:
-        """The rest of each row, by its first column."""
+        """Groups rows by their first column, which it removes."""
         groups = defaultdict(list)
         for row in self._rows(query):
             groups[row[0]].append(row[1:])
@@ -248,10 +248,10 @@ class Database:
 
 
 def _in_service(table: str) -> str:
-    """The condition that a part of a load balancer has been made, and is switched on."""
+    """The SQL condition that a part of a load balancer is provisioned and enabled."""
     return f"{table}.enabled AND {table}.provisioning_status NOT IN ('PENDING_CREATE', 'DELETED')"
 
 
 def _network(cidr: str) -> IPv4Network:
-    # Neutron keeps host bits, and its backends ignore them.
+    # Neutron stores a range with its host bits, and its backends ignore them.
     return IPv4Network(cidr, strict=False)

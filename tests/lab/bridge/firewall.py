@@ -45,7 +45,7 @@ def ruleset(ports: Iterable[Port]) -> str:
 
 
 def _tap(port: Port) -> str:
-    """The name that `node` gives to the switch's end of a node's cable."""
+    """The name that `node` gives to the switch's end of a node's veth pair."""
     return f"tap{port.address.packed.hex()}"
 
 
@@ -68,7 +68,8 @@ def _anti_spoofing(port: Port) -> list[str]:
 
 
 def _groups(port: Port, direction: Direction) -> list[str]:
-    # Every packet from a connection's opener is judged, so removing a rule cuts what it admitted.
+    # Each packet from the side that opened a connection is checked, so removing a rule cuts the
+    # connections that it admitted.
     return [
         "ct state invalid drop",
         "ct state related return",

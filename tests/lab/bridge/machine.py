@@ -21,7 +21,7 @@ class Equipment:
     """What every node gets beside the image."""
 
     files: Path
-    # What the stand-in runs. Without them, a node is prepared for the real RKE2 and its pods.
+    # The programs that the stand-in runs. Without them, a node is prepared for the real RKE2.
     kubernetes_programs: Path | None
 
     def boot_options(self) -> tuple[object, ...]:

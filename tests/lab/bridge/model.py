@@ -1,4 +1,4 @@
-"""What the cloud holds, as far as the bridge acts on it. Values compare, so a change shows."""
+"""The cloud's state, as far as the bridge acts on it. Comparing two values reveals a change."""
 
 from dataclasses import dataclass, field
 from ipaddress import IPv4Address, IPv4Interface, IPv4Network
@@ -43,7 +43,7 @@ class Port:
 class Router:
     id: str
     external_address: IPv4Address | None
-    # Without it, only what has a floating IP gets out.
+    # Without source NAT, only a port with a floating IP can call out.
     snat: bool
     interfaces: tuple[Port, ...]
     # The fixed address behind each floating one.
@@ -73,7 +73,7 @@ class Listener:
     """A TCP listener and its default pool, if it has one."""
 
     port: int
-    # Empty admits anybody.
+    # An empty list admits every source.
     allowed: tuple[IPv4Network, ...]
     # -1 is no limit.
     connection_limit: int
@@ -107,7 +107,7 @@ class Server:
     name: str
     powered: bool
     last_reboot: Reboot | None
-    # The id of that request.
+    # The id of the last rebuild request.
     last_rebuild: str | None
     # The size in GiB of each attached volume but the boot volume.
     volumes: dict[str, int]
@@ -138,12 +138,12 @@ class SharedAddress:
 @dataclass(frozen=True)
 class Snapshot:
     servers: dict[str, Server]
-    # By server id. A node's first interface. On OpenStack that is its server's oldest port.
+    # Each node's first interface, by server id. On OpenStack it is the server's oldest port.
     ports: dict[str, Port]
     routers: dict[str, Router]
     balancers: dict[str, Balancer]
     volumes: frozenset[str]
-    # By server id. The node itself configures this one.
+    # Each node's second interface, by server id. The node configures it itself.
     second_ports: dict[str, Port] = field(default_factory=dict)
     shared_addresses: tuple[SharedAddress, ...] = ()
 

@@ -99,7 +99,7 @@ class Gateway:
                 )
             else:
                 self._internet.ip(f"route flush {address} via {self.external_address}")
-            # Translations outlive their rules. Forgetting them cuts the open connections.
+            # NAT entries outlive their rules. Deleting the entries cuts the open connections.
             for end in ("--orig-dst", "--reply-dst"):
                 with contextlib.suppress(CommandError):  # it fails when there is none
                     self._namespace.run("conntrack", "--delete", end, address)

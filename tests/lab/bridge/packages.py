@@ -17,12 +17,12 @@ NVIDIA_SMI = f"""#!/bin/sh
 echo 'GPU 0: stand-in'
 """
 DRIVERS = {
-    # `!` acts at boot only, so the driver is loaded by the next reboot.
+    # The `!` makes tmpfiles act only at boot, so the driver is loaded by the next reboot.
     "nvidia-driver-580": {
         "usr/bin/nvidia-smi": NVIDIA_SMI,
         "usr/lib/tmpfiles.d/nvidia-standin.conf": f"f! {LOADED}\n",
     },
-    # Too old for the card: it installs, and never loads.
+    # This driver is too old for the card: it installs, but never loads.
     "nvidia-driver-390": {"usr/bin/nvidia-smi": NVIDIA_SMI},
     "nvidia-driver-470": {
         "DEBIAN/postinst": "#!/bin/sh\necho 'the kernel module did not build' >&2\nexit 10\n"

@@ -1,4 +1,4 @@
-"""A cloud's double, through the file that `engine/tests/e2e/lab.rs` writes."""
+"""Follows a cloud's double through the file that `engine/testkit/src/doubles/lab.rs` writes."""
 
 import base64
 import json
@@ -104,7 +104,7 @@ def _unpack(image: bytes) -> dict[str, bytes]:
     with tempfile.TemporaryDirectory() as scratch:
         iso, folder = Path(scratch, "seed.iso"), Path(scratch, "seed")
         iso.write_bytes(image)
-        # cloud-init finds the drive by this alone.
+        # cloud-init finds the drive only by its label.
         label = run("blkid", "--probe", "--match-tag", "LABEL", "--output", "value", iso)
         if label not in ("cidata", "CIDATA"):
             raise CommandError(f"a NoCloud image is labelled '{label}'")

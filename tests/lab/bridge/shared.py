@@ -1,4 +1,4 @@
-"""Public addresses that lead to those of several nodes that pass a health check."""
+"""Shared public addresses, each of which forwards to those of its nodes that are healthy."""
 
 import time
 from ipaddress import IPv4Address
@@ -21,7 +21,7 @@ class SharedAddresses:
         if addresses == self._addresses and not is_due:
             return
         rules = [
-            # Made first, so that there is one to delete.
+            # The table is declared first, so that deleting it cannot fail.
             "table ip shared",
             "delete table ip shared",
             "table ip shared {",

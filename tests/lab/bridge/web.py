@@ -158,7 +158,7 @@ def main() -> None:
     )
     tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     tls.load_cert_chain(*issue_certificate(state, "web", hosts))
-    # Left to each connection's thread, a stalled handshake holds up nobody else.
+    # The handshake runs in each connection's thread, so a stalled one blocks no other client.
     server.socket = tls.wrap_socket(server.socket, server_side=True, do_handshake_on_connect=False)
     (state / "serving").touch()
     server.serve_forever()

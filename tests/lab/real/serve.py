@@ -57,7 +57,7 @@ def push_images(releases: Releases) -> None:
 
 
 def start_dns(addresses: dict[str, str]) -> None:
-    """It forwards no question, so every other name does not exist."""
+    """Starts a DNS server that forwards no query, so only the lab's own names resolve."""
     subprocess.Popen(
         [
             *("dnsmasq", "--keep-in-foreground", "--conf-file=", "--pid-file=", "--user=root"),
