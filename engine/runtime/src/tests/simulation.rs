@@ -1,5 +1,5 @@
-//! Random sequences of edits, losses and outages, through the real planner and executor. The simulator's `invariants` module
-//! checks each change that they make.
+//! Random sequences of edits, losses and outages, through the real planner and executor. The simulator's `invariants`
+//! module checks each change that they make.
 
 use std::cell::Cell;
 use std::collections::BTreeMap;
