@@ -1,5 +1,5 @@
-//! Exoscale's CSI driver, which has no chart. There is no cloud controller: its load balancers lead
-//! only to instance pools.
+//! Exoscale's CSI driver, which has no chart. No cloud controller is installed, because the load balancers that it
+//! makes can lead only to instance pools.
 
 use rke2w_sdk::driver::{AddonContext, Addons, Manifest, Secret, StorageClass, Toleration};
 use rke2w_sdk::{Error, Result};
@@ -15,7 +15,7 @@ const SOCKET: &str = "/csi/csi.sock";
 const METADATA_HOST: &str = "metadata.exoscale.com";
 const RBAC: &str = "rbac.authorization.k8s.io";
 
-/// An API group, its resources, and what may be done to them.
+/// An API group, its resources, and the verbs that are allowed on them.
 type Grant = (&'static str, &'static str, &'static str);
 
 const CONTROLLER_GRANTS: [Grant; 10] = [
@@ -47,7 +47,7 @@ pub fn supply(context: &AddonContext) -> Result<Addons> {
         ("EXOSCALE_API_SECRET", &credential.secret),
         ("EXOSCALE_API_ENDPOINT", &context.endpoint),
     ];
-    // The driver reads its key only at start, so a new one must replace the pods.
+    // The CSI driver reads its API key only at start, so a new key must replace the pods.
     let digest = Sha256::digest(format!("{} {}", credential.id, context.endpoint));
     let mark: String = digest.iter().take(8).map(|byte| format!("{byte:02x}")).collect();
 
@@ -66,7 +66,7 @@ pub fn supply(context: &AddonContext) -> Result<Addons> {
     objects.extend(storage_classes.iter().map(storage_class));
 
     let mut manifests = vec![manifest("csi", objects)];
-    // Apart, as its kind exists only once RKE2 has installed its snapshot controller.
+    // This is a separate manifest, because its kind exists only once RKE2 has installed its snapshot controller.
     manifests.extend(context.volume_snapshots.then(|| manifest("snapshot-class", vec![snapshot_class()])));
     let secret =
         Secret { name: SECRET.into(), entries: entries.map(|(name, value)| (name.to_owned(), value.clone())).into() };
@@ -103,7 +103,7 @@ fn account(name: &str, grants: &[Grant]) -> [Value; 3] {
 
 fn workload(kind: &str, name: &str, mark: &str, mut pod: Value) -> Value {
     pod["serviceAccountName"] = name.into();
-    // The API's name must resolve before the cluster's DNS does.
+    // The pods must resolve the name of Exoscale's API before the cluster's DNS works.
     pod["dnsPolicy"] = "Default".into();
     let metadata = json!({ "labels": { "app": name }, "annotations": { "checksum/api-key": mark } });
     json!({
@@ -114,11 +114,12 @@ fn workload(kind: &str, name: &str, mark: &str, mut pod: Value) -> Value {
     })
 }
 
-/// With no cloud controller, it learns its zone and instance from the metadata service.
+/// The CSI driver's container. With no cloud controller, it learns its zone and instance from the metadata service.
 fn plugin(context: &AddonContext, mode: &str) -> Value {
     let secrets = [SECRET].into_iter().chain(context.proxy_secret.as_deref());
     let node = json!({ "name": "CSI_NODE_NAME", "valueFrom": { "fieldRef": { "fieldPath": "spec.nodeName" } } });
-    // It asks by name, and would take whatever a proxy answers for its own zone and instance.
+    // The CSI driver reaches the metadata service by host name, and would take a proxy's answer for its own zone and
+    // instance.
     let direct = json!({ "name": "NO_PROXY", "value": format!("$(NO_PROXY),{METADATA_HOST}") });
     json!({
         "name": "plugin",
@@ -130,7 +131,7 @@ fn plugin(context: &AddonContext, mode: &str) -> Value {
     })
 }
 
-/// In the versions that the driver's release is deployed with.
+/// A sidecar container. The versions are those that the CSI driver's release is deployed with.
 fn sidecar(name: &str, version: &str, arguments: &[&str]) -> Value {
     let socket = format!("--csi-address={SOCKET}");
     json!({
@@ -202,7 +203,7 @@ fn tolerations(tolerations: &[Toleration]) -> Value {
 }
 
 fn storage_classes(context: &AddonContext) -> Vec<StorageClass> {
-    // A claim that is deleted by mistake should not take its data along.
+    // Deleting a PersistentVolumeClaim by mistake should not delete its data.
     let defaults = [("exoscale-retain", true), ("exoscale-delete", false)].map(|(name, retain)| StorageClass {
         name: name.into(),
         volume_type: None,

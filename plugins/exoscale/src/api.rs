@@ -1,4 +1,4 @@
-//! Signed requests, the operations that they begin, and what their failures mean.
+//! Signed requests, the asynchronous operations that they start, and what their failures mean.
 
 use rke2w_sdk::http::{Repeat, Request, Response, Transport, escape};
 use rke2w_sdk::{Error, ErrorKind, Result};
@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use crate::signature::Signed;
 
-/// The profile limits the rate of these, which is what spaces the looks at an operation.
+/// The service name for polling an operation. The profile's rate limit on it sets the pace of the polls.
 pub const OPERATIONS: &str = "operations";
 const SIGNATURE_SECONDS: u64 = 600;
 const OPERATION_SECONDS: u64 = 90;
@@ -21,7 +21,7 @@ pub struct Access {
     pub zone: String,
     pub key: String,
     pub secret: String,
-    /// What the user calls the login.
+    /// The account's name in the user's configuration file.
     pub account: Option<String>,
 }
 
@@ -51,14 +51,14 @@ impl Api<'_> {
         self.call("GET", path, None)
     }
 
-    /// The array that a listing has under `field`. There are no pages.
+    /// Reads the array that a listing has under `field`. Exoscale's listings have no pages.
     pub fn list<T: DeserializeOwned>(&self, path: &str, field: &str) -> Result<Vec<T>> {
         let mut answer: Value = self.get(path)?;
         read(&format!("GET {path}"), Repeat::Harmless, &answer.get_mut(field).map(Value::take).unwrap_or_default())
     }
 
-    /// Makes a change and follows its operation to the end, as only that tells of a failure. Gives
-    /// the ID of what was changed.
+    /// Makes a change and polls its operation until it ends, because only the operation reports a failure. Returns the
+    /// ID of the changed resource.
     pub fn change(&self, method: &str, path: &str, body: Option<Value>) -> Result<String> {
         let (attempt, doubt) = (format!("{method} {path}"), repeat_of(method).when_in_doubt());
         let mut operation: Operation = self.call(method, path, body)?;
@@ -83,7 +83,7 @@ impl Api<'_> {
         Err(Error { request_id: Some(id), ..explained(Error::new(kind, format!("{attempt}: {words}"))) })
     }
 
-    /// What is gone already counts as deleted.
+    /// A resource that is already gone counts as deleted.
     pub fn delete(&self, path: &str) -> Result<()> {
         unless_gone(self.change("DELETE", path, None)).map(drop)
     }
@@ -135,7 +135,7 @@ fn read<T: DeserializeOwned>(attempt: &str, repeat: Repeat, answer: &Value) -> R
     })
 }
 
-/// The words of an error's body, in whichever of its forms.
+/// The message in an error's body, which comes in several forms.
 fn complaint(response: &Response) -> String {
     let Ok(body) = serde_json::from_slice::<Value>(&response.body) else {
         return String::from_utf8_lossy(&response.body).trim().chars().take(LONGEST_QUOTE).collect();
@@ -146,7 +146,7 @@ fn complaint(response: &Response) -> String {
     parts.filter_map(Value::as_str).collect::<Vec<_>>().join(": ")
 }
 
-/// Neither a quota nor a bad signature has a status of its own.
+/// Refines an error by its message, because neither an exceeded quota nor a bad signature has its own HTTP status.
 fn explained(error: Error) -> Error {
     let words = error.message.to_lowercase();
     match error.kind {

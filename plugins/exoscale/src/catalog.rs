@@ -70,7 +70,7 @@ fn images(api: &Api, wanted: &[String]) -> Result<Vec<Image>> {
     }
     let mut templates: Vec<Template> = api.list("/template?visibility=public", "templates")?;
     templates.extend(api.list::<Template>("/template?visibility=private", "templates")?);
-    // A build that a newer one has replaced is no longer listed.
+    // A template is not listed once a newer build has replaced it, but can still be read by its ID.
     for id in wanted.iter().filter(|text| is_uuid(text)) {
         if templates.iter().all(|template| template.id != *id) {
             templates.extend(unless_gone(api.get::<Template>(&format!("/template/{id}")))?);
@@ -104,10 +104,10 @@ pub fn quotas(api: &Api) -> Result<Vec<Quota>> {
             "block-storage-max-size" => Measure::LargestVolumeGib,
             _ => return None,
         };
-        // A negative limit is none.
+        // A negative limit means unlimited.
         Some(Quota { measure, label: resource, in_use: usage, limit: limit.try_into().ok()? })
     };
-    // The API does not tell this one. Exoscale's provider for Karpenter has it.
+    // The API does not report this limit. The number comes from Exoscale's provider for Karpenter.
     let label = "instances in an anti-affinity group".to_owned();
     let members = Quota { measure: Measure::PlacementGroupMembers, label, in_use: 0, limit: 8 };
     Ok(api.list("/quota", "quotas")?.into_iter().filter_map(quota).chain([members]).collect())

@@ -82,7 +82,8 @@ impl Driver for Exoscale {
     }
 }
 
-/// There is no token, so a session is its login. The parser's own message could quote the secret.
+/// Exoscale has no session token, so a session's data is the login's. The parser's own error is dropped, because it
+/// could quote the secret.
 fn resume(data: &[u8]) -> Result<Api<'static>> {
     let access = serde_json::from_slice(data).map_err(|_| Error::invalid("the login was not made by this driver"))?;
     Ok(Api { transport: &Host, clock: host::now, access })

@@ -11,7 +11,7 @@ use crate::{Exoscale, api};
 pub const DEFAULT_ZONE: &str = "ch-gva-2";
 pub const ZONES: [&str; 8] =
     [DEFAULT_ZONE, "ch-dk-2", "de-fra-1", "de-muc-1", "at-vie-1", "at-vie-2", "bg-sof-1", "hr-zag-1"];
-/// A type comes with no disk. This is the one that `exo` gives.
+/// An instance type comes with no disk. This is the size that `exo` uses by default.
 pub const DEFAULT_DISK_GIB: u32 = 50;
 const SMALLEST_DISK_GIB: u32 = 10;
 const LARGEST_VOLUME_GIB: u32 = 10_000;
@@ -32,7 +32,7 @@ const fn standard(name: &'static str, cores: u32, memory_mib: u64, largest_disk_
     Size { name, cores, memory_mib, gpus: 0, largest_disk_gib, is_gated: false }
 }
 
-/// The common ones. The live catalog has them all.
+/// The common instance types. The live catalog has them all.
 const SIZES: [Size; 8] = [
     standard("standard.small", 2, 2 << 10, 400),
     standard("standard.medium", 2, 4 << 10, 400),

@@ -1,4 +1,4 @@
-//! Who a key is.
+//! Finds the identity behind an API key.
 
 use rke2w_sdk::Result;
 use rke2w_sdk::driver::{Delegation, Identity, Services};
@@ -8,8 +8,8 @@ use crate::resources::firewall;
 
 pub fn identify(api: &Api) -> Result<Identity> {
     let access = &api.access;
-    // Each organization has a group of this name. Its ID tells them apart, and asking for it needs
-    // no right beyond `compute`.
+    // Each organization has a group named `default`. Its ID identifies the organization, and reading it needs no
+    // permission beyond `compute`.
     let default_group = firewall::all(api)?.into_iter().find(|group| group.name == "default");
     Ok(Identity {
         user_id: access.key.clone(),

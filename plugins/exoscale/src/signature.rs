@@ -7,9 +7,9 @@ use sha2::Sha256;
 
 pub struct Signed<'a> {
     pub method: &'a str,
-    /// Escaped, and with its `/v2`.
+    /// The path, escaped and including `/v2`.
     pub path: &'a str,
-    /// Not escaped, and sorted by name.
+    /// The query's parameters, not escaped, and sorted by name.
     pub query: &'a [(&'a str, &'a str)],
     pub body: &'a str,
     /// In seconds since the Unix epoch.
@@ -34,7 +34,7 @@ impl Signed<'_> {
 mod tests {
     use super::*;
 
-    /// Those of Exoscale's own `requests-exoscale-auth`.
+    /// The test vectors come from Exoscale's own `requests-exoscale-auth`.
     #[test]
     fn agrees_with_the_published_vectors() {
         let sign = |method, path, query, body| {

@@ -21,7 +21,7 @@ const PUBLIC_SIZES: [(u16, u16, u64); 10] = [
 const DISKS: [u16; 4] = [0, 20, 50, 80];
 /// The one public flavor that is outside the grid of sizes and disks.
 const ODD_FLAVOR: &str = "a1-ram4-disk80-perf1";
-/// These come on request, with 2 or 4 GiB a core.
+/// Flavors with this many cores are available on request, with 2 or 4 GiB for each core.
 const LARGE_CORES: [u16; 4] = [24, 32, 48, 64];
 
 struct Gpu {
@@ -30,11 +30,11 @@ struct Gpu {
     count: u32,
     surcharge: u64,
     fewest_cores: u16,
-    /// The disks that it is listed with.
+    /// The disks that the price list offers with this GPU.
     disks: &'static [&'static str],
 }
 
-/// With a GPU, a core has 2 GiB.
+/// The core counts of GPU flavors, which have 2 GiB for each core.
 const GPU_CORES: [u16; 5] = [4, 8, 16, 32, 64];
 const FAST_DISKS: &[&str] = &["disk50-perf2", "disk80-perf2"];
 const NO_DISK: &[&str] = &["disk0"];
@@ -49,7 +49,7 @@ const GPUS: [Gpu; 6] = [
     Gpu { prefix: "nvl40s-", card: "L40S", count: 1, surcharge: 640_150, fewest_cores: 16, disks: NO_DISK },
 ];
 
-/// A well-formed name, taken apart.
+/// The parts of a well-formed flavor name.
 pub struct Shape<'a> {
     name: &'a str,
     gpu: Option<&'static Gpu>,
@@ -139,7 +139,7 @@ impl<'a> Shape<'a> {
     }
 }
 
-/// The names of the flavors that every project has, and then of those with GPUs.
+/// The names of the flavors that every project has, followed by the names of the GPU flavors.
 pub fn listed() -> Vec<String> {
     let grid = PUBLIC_SIZES.iter().flat_map(|(cores, memory, _)| {
         DISKS.map(|disk| {
@@ -156,7 +156,7 @@ pub fn listed() -> Vec<String> {
     grid.chain([ODD_FLAVOR.to_owned()]).chain(with_gpus).collect()
 }
 
-/// What every project has, as a hint.
+/// A hint that lists the flavors that every project has.
 pub fn public_sizes() -> String {
     let sizes = PUBLIC_SIZES.map(|(cores, memory, _)| format!("a{cores}-ram{memory}"));
     format!("every project has {}, each with -disk0, -disk20-perf1, -disk50-perf1 or -disk80-perf1", sizes.join(", "))

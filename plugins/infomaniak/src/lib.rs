@@ -15,7 +15,7 @@ use crate::flavors::Shape;
 struct Region {
     name: &'static str,
     endpoint: &'static str,
-    /// Empty where they are not known.
+    /// The region's zones. Empty if they are not known.
     zones: &'static [&'static str],
 }
 
@@ -28,11 +28,11 @@ const DEFAULT_REGION: Region = Region {
 const REGIONS: [Region; 2] =
     [DEFAULT_REGION, Region { name: "dc4-a", endpoint: "https://api.pub2.infomaniak.cloud/identity/v3", zones: &[] }];
 
-/// The only type that a project has without asking.
+/// The only volume type that a project has without asking support.
 const OPEN_VOLUME_TYPE: &str = "CEPH_1_perf1";
 const GATED_VOLUME_TYPES: [&str; 3] = ["CEPH_1_perf2", "CEPH_1_perf3", "CEPH_1_perf4"];
 
-// Prices are in millionths of a franc an hour, and for volumes also a GiB.
+// Prices are in millionths of a franc an hour. Volume prices are for one GiB.
 const PRICES_DATE: &str = "2026-09-28";
 const ADDRESS_PRICE: u64 = 4_570;
 const LOAD_BALANCER_PRICE: u64 = 13_700;

@@ -82,7 +82,7 @@ fn flavors(api: &Api) -> Result<Vec<LiveFlavor>> {
             cores: flavor.vcpus,
             memory_mib: flavor.ram,
             disk_gib: flavor.disk,
-            // Nova tells of PCI devices at most, and not which of them are GPUs.
+            // Nova reports PCI devices at most, and not which of them are GPUs.
             gpus: None,
         },
     };
@@ -95,13 +95,13 @@ fn images(api: &Api, wanted: &[String]) -> Result<Vec<driver::Image>> {
     let mut needs_suggestions = false;
     for name in wanted {
         if is_uuid(name) {
-            // Only this finds an image that a newer build has hidden.
+            // Only a read by ID finds an image that a newer build has hidden.
             if let Some(reply) = unless(&[ErrorKind::NotFound], call.get(&format!("/images/{name}")))? {
                 found.push(reply.whole()?);
                 continue;
             }
         } else {
-            // Glance takes what stands before a colon for an operator.
+            // Glance treats the text before a colon as an operator.
             let operator = if name.contains(':') { "eq:" } else { "" };
             let path = format!("{ACTIVE_IMAGES}&name={operator}{}", escape(name));
             let matches: Vec<Image> = call.list(&path, "images")?;

@@ -1,4 +1,4 @@
-//! The driver for OpenStack, and the profile of a cloud that nothing is known about.
+//! The driver for OpenStack, and a generic profile for any OpenStack cloud.
 
 mod addons;
 mod api;
@@ -117,14 +117,14 @@ fn resume(session: &[u8]) -> Result<Api<'static>> {
     Ok(Api::new(&Host, unpack(session)?))
 }
 
-/// Writes what the engine keeps for the driver between calls.
+/// Encodes the data that the engine keeps for the driver between calls.
 fn pack(data: &impl Serialize) -> Result<Vec<u8>> {
     serde_json::to_vec(data).map_err(|_| Error::invalid("the login cannot be encoded"))
 }
 
-/// Reads that back. The parser's own message could quote a secret, so it is left out.
+/// Decodes what `pack` encoded. The parser's own message could quote a secret, so it is left out.
 fn unpack<T: DeserializeOwned>(data: &[u8]) -> Result<T> {
-    // Going through `Value`, as responses do, keeps a second copy of the parser out of the bytes.
+    // Going through `Value`, as responses do, keeps a second copy of the parser out of the component.
     serde_json::from_slice::<Value>(data)
         .and_then(|value| T::deserialize(&value))
         .map_err(|_| Error::invalid("the login was not made by this driver"))

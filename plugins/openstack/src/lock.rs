@@ -1,8 +1,8 @@
-//! A lock, as a Glance image with no data.
+//! A lock, stored as a Glance image with no data.
 //!
-//! An image is the one object that a whole project sees and whose ID the client may choose, so that
-//! of two creates the database refuses one. Glance never gives a deleted image's ID out again. So all
-//! who want a lock walk the same sequence of IDs, and the first that was never used decides.
+//! An image is the only object that a whole project sees and whose ID the client may choose, so the database refuses
+//! one of two concurrent creates. Glance never reuses a deleted image's ID. So everyone who wants a lock tries the same
+//! sequence of IDs, and whoever creates the first unused ID holds the lock.
 
 use rke2w_sdk::driver::{Lock, Locking};
 use rke2w_sdk::http::{Repeat, escape};
@@ -13,7 +13,7 @@ use sha2::{Digest, Sha256};
 
 use crate::api::{Api, Service, unless};
 
-/// Each hour has a sequence of its own, which keeps the walk short.
+/// Each hour has its own sequence of IDs, which keeps the search for an unused ID short.
 const SEQUENCE_SECONDS: u64 = 3600;
 const LONGEST_SEQUENCE: u32 = 300;
 
@@ -25,7 +25,7 @@ struct Image {
 }
 
 impl Image {
-    /// Another project can publish an image of any name.
+    /// Checks the image's owner, because another project can publish an image with any name.
     fn into_lock(self, api: &Api) -> Option<Lock> {
         let is_ours = self.owner.as_ref() == Some(&api.session.project_id);
         Some(Lock { id: self.id, holder: self.rke2w_holder.filter(|_| is_ours)? })
@@ -36,7 +36,7 @@ pub fn take(api: &Api, name: &str, holder: &str, now: u64) -> Result<Locking> {
     if !api.has(Service::Image) {
         return Ok(Locking::Unsupported);
     }
-    // An earlier try of this holder's may have got it, and lost the reply.
+    // An earlier attempt by this holder may have taken the lock and lost the reply.
     let outcome = |lock: Lock| if lock.holder == holder { Locking::Taken(lock.id) } else { Locking::Held(lock) };
     if let Some(lock) = read(api, name)? {
         return Ok(outcome(lock));
@@ -57,10 +57,11 @@ pub fn take(api: &Api, name: &str, holder: &str, now: u64) -> Result<Locking> {
         }
     }
     Err(Error::invalid(format!("the lock was taken {LONGEST_SEQUENCE} times within this hour"))
-        .with_hint("try again in the next"))
+        .with_hint("try again in the next hour"))
 }
 
-/// A rival whose clock is in another hour walks another sequence, and only a listing shows it.
+/// Checks for a second holder. One whose clock is in another hour uses another sequence of IDs, and only a listing
+/// shows its lock.
 fn confirm(api: &Api, name: &str, id: String) -> Result<Locking> {
     match all(api, name)?.into_iter().find(|lock| lock.id != id) {
         Some(rival) => release(api, &id).map(|()| Locking::Held(rival)),
@@ -82,7 +83,8 @@ fn all(api: &Api, name: &str) -> Result<Vec<Lock>> {
     Ok(images.into_iter().filter_map(|image| image.into_lock(api)).collect())
 }
 
-/// Glance reads a colon in a filter as the end of an operator, and takes 255 characters at most.
+/// The lock's name is hashed, because Glance reads a colon in a filter as the end of an operator, and takes at most 255
+/// characters.
 fn image_name(lock: &str) -> String {
     format!("rke2w-lock-{}", image_id(lock))
 }

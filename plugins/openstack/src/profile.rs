@@ -1,4 +1,4 @@
-//! What holds for any OpenStack cloud. All else comes from the login and the live catalog.
+//! What is true of any OpenStack cloud. Everything else comes from the login and the live catalog.
 
 use rke2w_sdk::Profile;
 use rke2w_sdk::profile::{Capabilities, Defaults, Description, Finding, Limits, Offer, Request};

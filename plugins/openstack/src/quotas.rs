@@ -1,4 +1,4 @@
-//! The project's limits. One that the cloud does not have, or does not tell, is left out.
+//! The project's quotas. A quota that the cloud does not have, or does not report, is left out.
 
 use rke2w_sdk::Result;
 use rke2w_sdk::driver::{Measure, Quota};
@@ -7,7 +7,7 @@ use serde_json::Value;
 use crate::api::{Api, Service, UNAVAILABLE, unless};
 use crate::resources::count_load_balancers;
 
-/// Each with its label, and Nova's names for the limit and the use.
+/// Nova's quotas, each with its label and Nova's names for the limit and the usage.
 #[rustfmt::skip]
 const COMPUTE: [(Measure, &str, &str, &str); 5] = [
     (Measure::Machines, "instances", "maxTotalInstances", "totalInstancesUsed"),
@@ -17,7 +17,7 @@ const COMPUTE: [(Measure, &str, &str, &str); 5] = [
     (Measure::PlacementGroupMembers, "server group members", "maxServerGroupMembers", ""),
 ];
 
-/// Each with its label, and Neutron's name for it.
+/// Neutron's quotas, each with its label and Neutron's name for it.
 const NETWORK: [(Measure, &str, &str); 7] = [
     (Measure::Networks, "networks", "network"),
     (Measure::Subnets, "subnets", "subnet"),
@@ -89,7 +89,7 @@ fn volume_measure(name: &str) -> Option<Measure> {
     }
 }
 
-/// None where the limit is -1, which is no limit.
+/// Returns `None` for a limit of -1, which means unlimited.
 fn quota(measure: Measure, label: &str, limit: &Value, taken: &[&Value]) -> Option<Quota> {
     Some(Quota {
         measure,

@@ -1,4 +1,4 @@
-//! The SDK's stand-in for the host, with JSON and a session.
+//! Wraps the SDK's scripted host, adding JSON bodies and a session.
 
 use rke2w_sdk::http::{HttpError, Request, Response, Transport};
 use rke2w_sdk::testing;

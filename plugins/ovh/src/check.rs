@@ -1,4 +1,4 @@
-//! What OVHcloud refuses, or accepts and then fails at.
+//! Checks for what OVHcloud refuses, or accepts and fails at later.
 
 use std::net::Ipv4Addr;
 
@@ -10,7 +10,7 @@ use crate::regions::{self, Kind};
 
 /// OVHcloud routes floating IPs through this range.
 const RESERVED: Ipv4Net = Ipv4Net::new_assert(Ipv4Addr::new(172, 31, 0, 0), 17);
-/// Each may also end in `-luks`.
+/// Each type's name may also end in `-luks`.
 const VOLUME_TYPES: [&str; 3] = ["classic", "high-speed", "high-speed-gen2"];
 
 pub fn findings(request: &Request) -> Vec<Finding> {

@@ -61,7 +61,7 @@ pub fn find(name: &str) -> Option<Offer> {
     })
 }
 
-/// The card of a GPU flavor, and the regions that have it: none where they are not known.
+/// The card of a GPU flavor, and the regions that have it. The list is empty if the regions are not known.
 pub fn gpu(name: &str) -> Option<(&'static str, &'static [&'static str])> {
     const V100_REGIONS: &[&str] = &["GRA7", "GRA9", "GRA11", "BHS5"];
     Some(match name.split_once('-')?.0 {

@@ -13,16 +13,16 @@ use rke2w_sdk::profile::{
 
 use crate::regions::Kind;
 
-/// Machines attach to it, and gateways and floating IPs come from it.
+/// Machines attach to this network, and gateways and floating IPs come from it.
 const PUBLIC_NETWORK: &str = "Ext-Net";
 
-// Prices are in millionths of a euro a month, and for volumes also a GB.
+// Prices are in millionths of a euro a month. Volume prices are for one GB.
 const PRICES_DATE: &str = "2026-11-21";
 /// The smallest gateway, with its address.
 const ROUTER_PRICE: u64 = 2_000_000;
 const VOLUME_PRICES: [(&str, u64); 2] = [("classic", 42_000), ("high-speed", 86_000)];
 
-/// Service, requests and seconds.
+/// Each is a service, a number of requests, and a period in seconds.
 const RATE_LIMITS: [(&str, u32, u32); 5] =
     [("identity", 60, 60), ("compute", 20, 1), ("network", 20, 1), ("image", 20, 1), ("volume", 20, 1)];
 
@@ -64,7 +64,7 @@ impl Profile for Ovh {
                 s3,
                 volume_type: Some(volume_type.into()),
                 dns_servers: vec!["213.186.33.99".into()],
-                // A private network gets 9000, which does not fit through its gateway.
+                // A private network gets an MTU of 9000 by default, which is too large for its gateway.
                 mtu: Some(1500),
                 private_device: None,
             },

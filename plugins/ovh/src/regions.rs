@@ -17,7 +17,7 @@ pub const SINGLE_ZONE: [&str; 14] = [
     "US-WEST-OR-1",
 ];
 pub const THREE_ZONES: [&str; 2] = ["EU-WEST-PAR", "EU-SOUTH-MIL"];
-/// The sites whose Swift has an S3 front.
+/// The sites whose Swift also has an S3 API.
 const SWIFT_SITES: [&str; 6] = ["BHS", "DE", "GRA", "SBG", "UK", "WAW"];
 const PARIS_ZONES: [&str; 3] = ["eu-west-par-a", "eu-west-par-b", "eu-west-par-c"];
 
@@ -45,7 +45,7 @@ pub fn is_known(region: &str) -> bool {
     Kind::of(region) != Kind::SingleZone || SINGLE_ZONE.contains(&region)
 }
 
-/// Empty where they are not known.
+/// The region's zones. Empty if they are not known.
 pub fn zones(region: &str) -> &'static [&'static str] {
     match region {
         "EU-WEST-PAR" => &PARIS_ZONES,
@@ -57,7 +57,7 @@ fn site_of(region: &str) -> &str {
     region.trim_end_matches(|it: char| it.is_ascii_digit())
 }
 
-/// What S3 calls the site of a region, where Swift's containers are buckets too.
+/// The S3 name of a region's site, if Swift's containers there are also S3 buckets.
 pub fn swift_site(region: &str) -> Option<String> {
     let site = site_of(region);
     SWIFT_SITES.contains(&site).then(|| site.to_ascii_lowercase())
@@ -70,7 +70,7 @@ pub fn numbered(site: &str) -> Vec<&'static str> {
     regions.filter(at_site).collect()
 }
 
-/// Accounts in the United States are another company's.
+/// Accounts in the United States belong to a separate company, with its own Keystone.
 pub fn endpoint(region: &str) -> &'static str {
     if region.starts_with("US-") { "https://auth.cloud.ovh.us/v3" } else { "https://auth.cloud.ovh.net/v3" }
 }

@@ -15,9 +15,9 @@ const OWN_AUTHORITY: &str = "set PROXMOX_VE_CA_FILE to a copy of a host's /etc/p
 /// What the engine keeps for the driver between calls.
 #[derive(Serialize, Deserialize)]
 pub struct Access {
-    /// Up to `/api2/json`.
+    /// The API's URL, ending in `/api2/json`.
     pub url: String,
-    /// Without the name of a token.
+    /// The user's name, without the name of a token.
     pub user: String,
     pub headers: Vec<(String, String)>,
 }
@@ -63,7 +63,7 @@ impl<'a> Api<'a> {
         self.submit("PUT", path, form)
     }
 
-    /// Its parameters go into `path`, as Proxmox refuses a body here.
+    /// Any parameters must be in `path`, because Proxmox refuses a DELETE with a body.
     pub fn delete<T: DeserializeOwned>(&self, path: &str) -> Result<T> {
         self.exchange(self.request("DELETE", path))
     }
@@ -82,7 +82,7 @@ impl<'a> Api<'a> {
         T::deserialize(&self.data(&request)?).map_err(|error| {
             Error::new(
                 repeat(&request).when_in_doubt(),
-                format!("{}: its answer is odd: {error}", self.attempt(&request)),
+                format!("{}: its answer is unexpected: {error}", self.attempt(&request)),
             )
         })
     }
@@ -119,8 +119,8 @@ fn failure(attempt: &str, response: &Response, body: &Value, repeat: Repeat) -> 
         format!("{attempt}: Proxmox answered {}: {}", response.status, words.as_deref().unwrap_or("no reason"));
     match (response.status, words) {
         (400 | 500, Some(words)) if may_pass(&words) => Error::new(ErrorKind::InUse, message),
-        // Whatever a handler refuses is a 500. And no VM is ever "not found" by its path, as it may
-        // have moved: only the inventory tells that it is gone.
+        // Proxmox answers 500 for anything that a handler refuses. A VM's path never gives `NotFound`, because the VM
+        // may have moved to another host. Only the inventory shows that a VM is gone.
         (500, Some(_)) | (404 | 410, _) => Error::invalid(message),
         (401, _) => response.classify(message, repeat).with_hint("check the token or the password, and the realm"),
         (403, _) => response.classify(message, repeat).with_hint("grant that to the user, and to its token too"),
@@ -128,7 +128,7 @@ fn failure(attempt: &str, response: &Response, body: &Value, repeat: Repeat) -> 
     }
 }
 
-/// Whether a refusal, or a task's failure, comes from what others do at the same time.
+/// Whether a refusal, or a task's failure, is temporary because it comes from concurrent activity.
 pub fn may_pass(words: &str) -> bool {
     const SIGNS: [&str; 9] = [
         "can't lock file",

@@ -24,7 +24,7 @@ pub fn read(api: &Api, query: &CatalogQuery) -> Result<Catalog> {
     let names: BTreeSet<_> = flavor::COMMON.into_iter().chain(query.flavors.iter().map(String::as_str)).collect();
     let flavors = names.into_iter().filter_map(|name| flavor::parse(name).ok());
 
-    // The default is on the most hosts, and then has the most room.
+    // The default storage is the one on the most hosts. Among those, it is the one with the most free space.
     let mut storages = BTreeMap::<&String, (usize, u64)>::new();
     for storage in datacenter.storages_for("images") {
         let (hosts, room) = storages.entry(&storage.name).or_insert((0, u64::MAX));
@@ -34,7 +34,7 @@ pub fn read(api: &Api, query: &CatalogQuery) -> Result<Catalog> {
         flavors: flavors.map(|flavor| LiveFlavor { id: flavor.name.clone(), flavor }).collect(),
         images: image::list(api, &datacenter, &query.images)?,
         external_networks: Vec::new(),
-        // With those that are down, or an outage would move the others' nodes.
+        // Hosts that are down are included, or an outage would move the nodes of the other hosts.
         zones: datacenter.hosts.iter().map(|host| host.name.clone()).collect(),
         volume_types: storages.keys().copied().cloned().collect(),
         default_volume_type: storages.iter().max_by_key(|(_, rank)| **rank).map(|(name, _)| (*name).clone()),
@@ -47,7 +47,7 @@ pub fn bridge(api: &Api, host: &str, name: &str) -> Result<Option<Bridge>> {
     Ok(bridges.into_iter().find(|bridge| bridge.iface == name))
 }
 
-/// Proxmox does not know the subnet behind a bridge, so that is as the user wrote it.
+/// Proxmox does not know the subnet behind a bridge, so the subnet is returned as the user wrote it.
 pub fn find_bridge(api: &Api, NetworkReference { network, subnet }: NetworkReference) -> Result<Vec<Resource>> {
     for host in Datacenter::read(api)?.online_hosts() {
         if bridge(api, &host.name, &network)?.is_some() {

@@ -11,7 +11,7 @@ use crate::volume;
 
 const BUSES: [&str; 4] = ["scsi", "virtio", "sata", "ide"];
 
-/// Proxmox writes a number now as one and now as a text, so all are kept as texts.
+/// Proxmox writes numbers sometimes as numbers and sometimes as strings, so all values are kept as strings.
 pub struct Config(BTreeMap<String, String>);
 
 #[derive(Clone, Copy)]
@@ -22,7 +22,7 @@ pub struct Drive<'a> {
 }
 
 impl Config {
-    /// What is in effect, without the changes that wait for the next start.
+    /// Reads the configuration in effect, without the changes that wait for the next start.
     pub fn read(api: &Api, guest: &Guest) -> Result<Self> {
         let values: BTreeMap<String, Value> = api.get(&format!("{}/config?current=1", guest.path()))?;
         let text = |value: Value| value.as_str().map_or_else(|| value.to_string(), str::to_owned);
@@ -51,7 +51,7 @@ impl Config {
         drives.map(|(slot, properties)| Drive { slot, properties })
     }
 
-    /// The disk that it boots from.
+    /// The disk that the VM boots from.
     pub fn root(&self) -> Option<Drive<'_>> {
         let order: Vec<_> =
             self.get("boot").and_then(|it| property(it, "order")).unwrap_or_default().split(';').collect();

@@ -1,4 +1,4 @@
-//! The cluster's own inventory: its hosts, storages and guests.
+//! The Proxmox cluster's inventory: its hosts, storages and guests.
 
 use rke2w_sdk::http::escape;
 use rke2w_sdk::{Error, Result};
@@ -11,7 +11,7 @@ pub const GIB: u64 = 1 << 30;
 #[derive(Default)]
 pub struct Datacenter {
     pub hosts: Vec<Host>,
-    /// Each once for every host that has it.
+    /// Each storage appears once for every host that has it.
     pub storages: Vec<Storage>,
     pub guests: Vec<Guest>,
 }
@@ -55,8 +55,8 @@ pub struct Storage {
     disk: u64,
 }
 
-/// Its place and its tags are current. The rest is some seconds old, and missing for a new one and
-/// on a host that is down.
+/// A VM in the inventory. Its host and its tags are current. The other fields are some seconds old, and are missing for
+/// a new VM and on a host that is down.
 #[derive(Clone, Deserialize)]
 pub struct Guest {
     pub vmid: u32,
@@ -109,7 +109,7 @@ impl Datacenter {
         self.storages.iter().any(|it| it.name == storage && it.shared)
     }
 
-    /// Those that answer, and can hold `content`.
+    /// The storages that are available and can hold `content`.
     pub fn storages_for(&self, content: &str) -> impl Iterator<Item = &Storage> {
         self.storages.iter().filter(move |it| {
             it.status == "available" && self.is_online(&it.host) && it.content.split(',').any(|kind| kind == content)
@@ -128,7 +128,7 @@ impl Datacenter {
         })
     }
 
-    /// All of one kind of content, with a shared storage read once.
+    /// All items with one kind of content. A shared storage is read only once.
     pub fn items(&self, api: &Api, content: &str, filter: &str) -> Result<Vec<(&Storage, Item)>> {
         let (mut items, mut read) = (Vec::new(), Vec::new());
         for storage in self.storages_for(content) {
@@ -154,7 +154,7 @@ impl Storage {
         api.get(&format!("{}/content?content={content}{filter}", self.path()))
     }
 
-    /// The host that its contents are tied to.
+    /// The host that the storage's contents are tied to. `None` for a shared storage.
     pub fn zone(&self) -> Option<String> {
         (!self.shared).then(|| self.host.clone())
     }
@@ -163,7 +163,7 @@ impl Storage {
         self.maxdisk.saturating_sub(self.disk)
     }
 
-    /// There the name of a disk ends in its format.
+    /// Whether the storage keeps disks as files. The name of such a disk ends in its format.
     pub fn holds_files(&self) -> bool {
         ["dir", "nfs", "cifs", "cephfs", "glusterfs", "btrfs"].contains(&self.plugintype.as_str())
     }
@@ -179,7 +179,7 @@ impl Guest {
     }
 }
 
-/// Rounded up.
+/// Converts bytes to GiB, rounding up.
 pub fn gibibytes(bytes: u64) -> u32 {
     u32::try_from(bytes.div_ceil(GIB)).unwrap_or(u32::MAX)
 }

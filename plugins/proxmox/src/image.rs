@@ -10,11 +10,12 @@ const FORMATS: [&str; 3] = [".qcow2", ".raw", ".vmdk"];
 
 pub enum Source<'a> {
     Template(&'a Guest),
-    /// By its volume ID.
+    /// An image file, by its volume ID.
     File(&'a str),
 }
 
-/// A template's name is its ID here, as hosts with no shared storage each need their own of that name.
+/// A template's name serves as the image's ID, because hosts with no shared storage each need their own template with
+/// that name.
 pub fn list(api: &Api, datacenter: &Datacenter, wanted: &[String]) -> Result<Vec<Image>> {
     let image = |id: &str, name: &str, bytes| Image {
         id: id.into(),
@@ -41,7 +42,7 @@ fn templates(datacenter: &Datacenter) -> impl Iterator<Item = &Guest> {
     datacenter.guests.iter().filter(|guest| guest.template && datacenter.is_online(&guest.host))
 }
 
-/// For a machine on `host`. A template there wins over one elsewhere.
+/// Finds the source for a machine on `host`. A template on that host wins over one elsewhere.
 pub fn source<'a>(datacenter: &'a Datacenter, image: &'a str, host: &str) -> Result<Source<'a>> {
     if image.contains(':') {
         return Ok(Source::File(image));

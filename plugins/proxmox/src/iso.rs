@@ -2,13 +2,13 @@
 //! has no hyphen and no lower case.
 
 const SECTOR: usize = 2048;
-/// The sectors before it are the system's.
+/// The sector of the first volume descriptor. The sectors before it are the system area.
 const DESCRIPTORS: usize = 16;
 /// After the two descriptors and their terminator, each tree has two path tables and its root.
 const TREES: usize = DESCRIPTORS + 3;
 const SECTORS_OF_A_TREE: usize = 3;
 const FILES: usize = TREES + 2 * SECTORS_OF_A_TREE;
-/// Readers read ahead.
+/// Empty sectors at the end, because readers read ahead.
 const PADDING: usize = 16;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -36,7 +36,7 @@ impl Tree {
         TREES + self as usize * SECTORS_OF_A_TREE
     }
 
-    /// The root's record of itself, or with `name` 1 of its parent.
+    /// The root directory's record for itself if `name` is 0, or for its parent if `name` is 1.
     fn root(self, name: u8) -> Vec<u8> {
         record(&[name], self.first_sector() + 2, SECTOR, true)
     }
@@ -70,13 +70,13 @@ pub fn write(label: &str, files: &[(&str, &[u8])]) -> Vec<u8> {
     image
 }
 
-/// In whole sectors.
+/// Appends `bytes`, padded to a whole number of sectors.
 fn append(image: &mut Vec<u8>, bytes: &[u8]) {
     image.extend(bytes);
     image.resize(image.len().next_multiple_of(SECTOR), 0);
 }
 
-/// ECMA-119, 8.4 and 8.5.
+/// A volume descriptor, as in ECMA-119, 8.4 and 8.5.
 fn descriptor(tree: Tree, label: &str, sectors: usize) -> Vec<u8> {
     let mut descriptor = vec![0; SECTOR];
     let mut put = |offset: usize, bytes: &[u8]| descriptor[offset..][..bytes.len()].copy_from_slice(bytes);
@@ -87,7 +87,7 @@ fn descriptor(tree: Tree, label: &str, sectors: usize) -> Vec<u8> {
     put(40, &text(label, 32));
     put(80, &both_ways(sectors));
     put(88, if tree == Tree::Joliet { b"%/E" } else { b"" });
-    // The first of one volume, and the size of a sector.
+    // The size of the volume set (1), this volume's number in it (1), and the size of a sector.
     put(120, &[1, 0, 0, 1, 1, 0, 0, 1, 0, 8, 8, 0]);
     put(132, &both_ways(10));
     put(140, &tables.to_le_bytes());
@@ -104,7 +104,7 @@ fn descriptor(tree: Tree, label: &str, sectors: usize) -> Vec<u8> {
     descriptor
 }
 
-/// ECMA-119, 9.1.
+/// A directory record, as in ECMA-119, 9.1.
 fn record(name: &[u8], sector: usize, bytes: usize, is_directory: bool) -> Vec<u8> {
     const EPOCH: [u8; 7] = [70, 1, 1, 0, 0, 0, 0];
     let length = (33 + name.len()).next_multiple_of(2);

@@ -1,4 +1,4 @@
-//! From the variables of the bpg Terraform provider to a session.
+//! Turns the variables of the bpg Terraform provider into a session.
 
 use rke2w_sdk::driver::{Delegation, Identity, Login, LoginError, LoginSources, MissingSecret, Services, Session, Tls};
 use rke2w_sdk::http::Transport;
@@ -22,7 +22,7 @@ const TICKET_SECONDS: u64 = 2 * 3600;
 #[derive(Serialize, Deserialize)]
 struct Choice {
     access: Access,
-    /// To be traded for a ticket.
+    /// The password to exchange for a ticket.
     password: Option<String>,
     region: Option<String>,
 }
@@ -45,7 +45,7 @@ fn refuse(message: impl Into<String>, hint: impl Into<String>) -> LoginError {
     LoginError::Invalid(Error::invalid(message).with_hint(hint))
 }
 
-/// A token wins over a ticket, and that over a password.
+/// A token wins over a ticket, and a ticket over a password.
 pub fn select(sources: &LoginSources) -> Result<Login, LoginError> {
     let how = format!("set {ENDPOINT}, and {TOKEN} or {USERNAME} and {PASSWORD}");
     if sources.cloud.is_some() || !sources.files.is_empty() {
@@ -60,14 +60,16 @@ pub fn select(sources: &LoginSources) -> Result<Login, LoginError> {
         (Some(token), ..) => {
             let token = token.trim_start_matches("PVEAPIToken=");
             let parts = token.rsplit_once('=').and_then(|(name, secret)| Some((name.rsplit_once('!')?.0, secret)));
-            let (user, secret) = parts
-                .filter(|(user, secret)| user.contains('@') && !secret.is_empty())
-                .ok_or_else(|| refuse(format!("{TOKEN} is not a whole token"), "write it as USER@REALM!NAME=SECRET"))?;
+            let (user, secret) =
+                parts.filter(|(user, secret)| user.contains('@') && !secret.is_empty()).ok_or_else(|| {
+                    refuse(format!("{TOKEN} is not a complete token"), "write it as USER@REALM!NAME=SECRET")
+                })?;
             (TOKEN, user, vec![("authorization".into(), format!("PVEAPIToken={token}"))], secret, None)
         }
         (None, Some(ticket), _) => {
-            let csrf_token = variable(CSRF_TOKEN)
-                .ok_or_else(|| refuse(format!("{TICKET} is set alone"), format!("set {CSRF_TOKEN} too")))?;
+            let csrf_token = variable(CSRF_TOKEN).ok_or_else(|| {
+                refuse(format!("{TICKET} is set without its CSRF token"), format!("set {CSRF_TOKEN} too"))
+            })?;
             let user = ticket
                 .split(':')
                 .nth(1)
@@ -123,7 +125,7 @@ pub fn authenticate(transport: &dyn Transport, login: &[u8], now: u64) -> Result
     }
     privileges::require_sight(&api)?;
 
-    // A host that is in no cluster goes by its own name.
+    // A host that is in no Proxmox cluster is identified by its own name.
     let members: Vec<Member> = api.get("/cluster/status")?;
     let name = members.into_iter().min_by_key(|member| member.kind != "cluster").map(|member| member.name);
     let name = name.ok_or_else(|| Error::invalid("Proxmox lists no host"))?;

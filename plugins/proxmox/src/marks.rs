@@ -1,4 +1,5 @@
-//! How a cluster's things are known. All marks are valid as tags, which hold no `=`, `:` or `/`.
+//! The marks that record which cluster owns a VM, a seed or a volume. All are valid as tags, which hold no `=`, `:` or
+//! `/`.
 
 use sha2::{Digest, Sha256};
 
@@ -13,7 +14,7 @@ pub struct Name<'a> {
 }
 
 impl<'a> Name<'a> {
-    /// A VM's own ID will not do for a machine's: it is chosen late, and used again.
+    /// The engine's ID of the machine. The VM's own ID is not suitable: it is chosen late, and is reused.
     pub fn id(self) -> String {
         format!("{}.{}", self.cluster, self.key)
     }
@@ -22,13 +23,13 @@ impl<'a> Name<'a> {
         id.split_once('.').map(|(cluster, key)| Self { cluster, key })
     }
 
-    /// A VM has it as a tag and as a line of its notes. It holds the VM's ID, as a copy that
-    /// somebody makes inherits both.
+    /// The mark that a VM carries as a tag and as a line of its notes. It includes the VM's ID, because a copy of the
+    /// VM inherits both the tag and the notes.
     pub fn mark(self, vmid: u32) -> String {
         format!("{PREFIX}{}.{vmid}", self.id())
     }
 
-    /// What numbers that must not change are taken from.
+    /// A stable hash, from which values that must not change are derived, such as the MAC address.
     pub fn digest(self) -> [u8; 32] {
         Sha256::digest(self.id()).into()
     }
@@ -39,7 +40,7 @@ pub fn name_in(mark: &str, vmid: u32) -> Option<Name<'_>> {
     Name::of_id(mark.trim().strip_prefix(PREFIX)?.strip_suffix(&format!(".{vmid}"))?)
 }
 
-/// The key in a mark, if that is this cluster's for this VM.
+/// The key in a mark, if the mark is for this cluster and this VM.
 pub fn key_in<'a>(mark: &'a str, cluster: &str, vmid: u32) -> Option<&'a str> {
     name_in(mark, vmid).filter(|name| name.cluster == cluster).map(|name| name.key)
 }

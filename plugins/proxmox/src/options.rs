@@ -11,7 +11,7 @@ use crate::volume::HOLDER;
 const LOWEST_ID: u32 = 100;
 const PCI_SLOTS: usize = 16;
 
-/// Each with its type, whether a change replaces the machines, and its help.
+/// Each option's name, its type, whether a change replaces the machines, and its help text.
 const DECLARED: [(&str, OptionType, bool, &str); 8] = [
     ("cpu_type", OptionType::Text, true, "the processor that a VM sees, such as host"),
     ("ha", OptionType::Flag, true, "whether Proxmox restarts a VM on another host"),
@@ -60,7 +60,7 @@ impl Options {
         for option in written {
             options.set(option).ok_or_else(|| {
                 let help = DECLARED.iter().find(|(name, ..)| *name == option.name).map_or("", |(.., help)| help);
-                Error::invalid(format!("Proxmox cannot take this as `{}`", option.name))
+                Error::invalid(format!("Proxmox cannot use this value for `{}`", option.name))
                     .with_hint(format!("it is {help}"))
             })?;
         }
@@ -91,7 +91,7 @@ impl Options {
     }
 }
 
-/// These go into texts such as `a=1,b=2`, which have no quoting.
+/// Accepts only plain words, because they go into strings such as `a=1,b=2`, which have no quoting.
 fn word(text: &str) -> Option<String> {
     (!text.is_empty() && text.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c))).then(|| text.to_owned())
 }

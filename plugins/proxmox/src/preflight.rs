@@ -1,4 +1,4 @@
-//! What would stop a plan half-way: Proxmox has no quotas, and refuses each thing only when asked.
+//! Finds what would stop a plan half-way. Proxmox has no quotas, and refuses a request only when it is sent.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -44,7 +44,7 @@ struct Pool {
     poolid: String,
 }
 
-/// Memory or disk, in bytes. What a plan deletes first counts against what it takes.
+/// Memory or disk space, in bytes. What a plan deletes earlier offsets what it uses later.
 #[derive(Default)]
 struct Room {
     free: u64,
@@ -55,11 +55,11 @@ struct Room {
 struct Preflight<'a> {
     api: &'a Api<'a>,
     datacenter: &'a Datacenter,
-    /// By the paths of which any will do.
+    /// The privileges that are needed, by a list of paths. Holding a privilege on any one of the paths is enough.
     privileges: BTreeMap<Vec<String>, BTreeSet<&'static str>>,
-    /// By what it is, such as `memory on pve1`.
+    /// The capacity, by its description, such as `memory on pve1`.
     rooms: BTreeMap<String, Room>,
-    /// The machines that were looked into, as many are alike.
+    /// The machines that were checked already. Many are alike, and need only one check.
     seen: Vec<MachineSpec>,
     obstacles: Vec<Error>,
 }
@@ -69,7 +69,7 @@ pub fn check(api: &Api, changes: &[Change]) -> Result<Vec<Error>> {
     let (privileges, rooms, seen, obstacles) = Default::default();
     let mut it = Preflight { api, datacenter, privileges, rooms, seen, obstacles };
     let (mut may_overcommit, mut new_volumes) = (false, BTreeMap::new());
-    // By the ends of their range.
+    // The number of new VM IDs, by the first and last ID of their range.
     let mut new_ids = BTreeMap::<(u32, u32), usize>::new();
     for change in changes {
         match change {
@@ -87,7 +87,7 @@ pub fn check(api: &Api, changes: &[Change]) -> Result<Vec<Error>> {
                 }
             }
             Change::Create(Resource { spec: Spec::Volume(spec), id, .. }) => {
-                // Only with the second is a disk listed that belongs to no VM.
+                // Proxmox lists a disk that belongs to no VM only to a login with `Datastore.Allocate`.
                 it.on_storage(volume::storage(datacenter, spec), &["Datastore.AllocateSpace", "Datastore.Allocate"]);
                 it.count_disk(spec, 1);
                 new_volumes.insert(id, spec.volume_type.as_deref());

@@ -11,8 +11,8 @@ use crate::api::Api;
 /// The privileges that are held, by path.
 type Permissions = BTreeMap<String, BTreeMap<String, Value>>;
 
-/// Proxmox leaves out of a listing what the login may not see, so a blind one would take the whole
-/// cluster for deleted.
+/// Requires the audit privileges. Proxmox leaves out of a listing what the login may not see, so without them the whole
+/// cluster would look deleted.
 pub fn require_sight(api: &Api) -> Result<()> {
     let permissions: Permissions = api.get("/access/permissions")?;
     let mut needed = ["Sys.Audit", "VM.Audit", "Datastore.Audit"].to_vec();

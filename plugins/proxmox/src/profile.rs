@@ -1,4 +1,4 @@
-//! What is known of any Proxmox with no login.
+//! What is known about any Proxmox without logging in.
 
 use std::collections::BTreeMap;
 use std::slice;
@@ -22,7 +22,7 @@ impl Profile for Proxmox {
             capabilities: Capabilities { volumes: true, zonal_volumes: true, ..Capabilities::NONE },
             defaults: Defaults::NONE,
             limits: Limits {
-                // An image could hold more than one request of a driver may.
+                // A cloud-init image could hold more, but a driver's request is limited in size.
                 user_data_bytes: 1 << 20,
                 interfaces_per_network: 0,
                 interfaces_per_router: 0,
@@ -43,7 +43,7 @@ impl Profile for Proxmox {
         let no_storage = Finding::new(
             Severity::Warning,
             Subject::Cluster,
-            "rke2w installs no storage driver on Proxmox VE, so claims stay pending",
+            "rke2w installs no storage driver on Proxmox VE, so PersistentVolumeClaims stay pending",
             "list one under `manifests`, such as Longhorn on the pools' `data_volumes`",
         );
         request.pools.iter().flat_map(flaws).chain(too_few_ids(&request.pools)).chain([no_storage]).collect()
@@ -83,7 +83,8 @@ fn too_few_ids(pools: &[PoolRequest]) -> impl Iterator<Item = Finding> {
     )
 }
 
-/// By default Proxmox turns capitals to lower case, so that such a tag would never be listed.
+/// Capitals are refused, because by default Proxmox turns them to lower case, and the tag would never be listed as
+/// written.
 fn is_tag(tag: &str) -> bool {
     let is_plain = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '_';
     tag.starts_with(is_plain)

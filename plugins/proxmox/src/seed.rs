@@ -1,5 +1,5 @@
-//! A machine's NoCloud image. Proxmox's own cloud-init takes user-data only from a snippet, which
-//! its API cannot upload.
+//! A machine's seed: its NoCloud image for cloud-init. Proxmox's own cloud-init support takes user-data only from a
+//! snippet, which its API cannot upload.
 
 use rke2w_sdk::http::Request;
 use rke2w_sdk::resources::MachineSpec;
@@ -12,16 +12,16 @@ use crate::datacenter::{Datacenter, Storage};
 use crate::marks::{self, Name, hex};
 use crate::{iso, task};
 
-/// Once the image is gone, cloud-init could take the machine for a new one, and give it other host
-/// keys and DHCP. This runs in its last stage.
+/// Disables cloud-init, in its last stage. Otherwise, once the image is gone, cloud-init could treat the machine as
+/// new, and give it other host keys and DHCP.
 const VENDOR_DATA: &str = "#!/bin/sh\ntouch /etc/cloud/cloud-init.disabled\n";
 
 pub struct Seed {
     pub key: String,
     pub volid: String,
-    /// When it was uploaded.
+    /// When the seed was uploaded.
     pub since: u64,
-    /// The one host that can read it.
+    /// The only host that can read the seed. `None` on a shared storage.
     pub host: Option<String>,
     pub path: String,
 }
@@ -39,18 +39,18 @@ pub fn name_in(volid: &str) -> Option<Name<'_>> {
     Name::of_id(volid.split_once(":iso/")?.1.strip_prefix(marks::PREFIX)?.strip_suffix(".iso")?)
 }
 
-/// A node keeps it on a new machine, as it does its address, so no neighbour has to learn it anew.
+/// A node keeps its MAC address on a new machine, as it does its IP address, so no neighbour has to learn a new one.
 pub fn mac_address(name: Name) -> String {
-    // Locally administered.
+    // The prefix `02` marks a locally administered address.
     format!("02:{}", hex(&name.digest()[8..13], ":"))
 }
 
 pub fn upload(api: &Api, storage: &Storage, name: Name, spec: &MachineSpec) -> Result<()> {
     let image = image(name, spec)?;
-    // No image holds its own hash, so that can be the boundary.
+    // No image contains its own hash, so the hash is a safe multipart boundary.
     let checksum = hex(&Sha256::digest(&image), "");
     let part = format!("--{checksum}\r\nContent-Disposition: form-data; name=");
-    // Proxmox reads the fields in this order alone.
+    // Proxmox reads the fields only in this order.
     let head = format!(
         "{part}\"content\"\r\n\r\niso\r\n\
          {part}\"checksum-algorithm\"\r\n\r\nsha256\r\n\
@@ -65,7 +65,7 @@ pub fn upload(api: &Api, storage: &Storage, name: Name, spec: &MachineSpec) -> R
     task::watch(api, &api.exchange::<String>(Request { body: Some(body), ..request })?).map(drop)
 }
 
-/// JSON is YAML, and keeps the user's text as text.
+/// The files are written as JSON, which is valid YAML and keeps the user's strings as strings.
 fn image(name: Name, spec: &MachineSpec) -> Result<Vec<u8>> {
     let address = spec.attachments.first().and_then(|attachment| attachment.address.as_ref());
     let (address, addressing) =

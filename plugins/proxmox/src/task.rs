@@ -1,4 +1,4 @@
-//! What a host does in the background.
+//! The tasks that a host runs in the background.
 
 use rke2w_sdk::driver::Deletion;
 use rke2w_sdk::http::{Request, escape};
@@ -8,7 +8,7 @@ use serde::Deserialize;
 use crate::api::{Api, may_pass};
 use crate::datacenter::Datacenter;
 
-/// The profile's rate limit on this service spaces the looks at a task.
+/// The profile's rate limit on this service sets the pace at which a task is polled.
 pub const SERVICE: &str = "tasks";
 const LOOKS: usize = 20;
 
@@ -16,7 +16,7 @@ const LOOKS: usize = 20;
 pub struct Task {
     #[serde(rename = "type")]
     pub kind: String,
-    /// Of the VM that it is about. A clone has its template's.
+    /// The ID of the VM that the task is about. A clone's task has the template's ID.
     #[serde(default)]
     pub id: String,
     pub user: String,
@@ -37,7 +37,7 @@ impl Task {
         self.endtime.is_none()
     }
 
-    /// Why it failed, unless another try may succeed.
+    /// Why the task failed, unless another attempt may succeed.
     pub fn fault(&self) -> Option<String> {
         let words =
             self.status.as_ref().filter(|words| !self.is_running() && !is_success(words) && !may_pass(words))?;
@@ -49,7 +49,7 @@ fn is_success(words: &str) -> bool {
     words == "OK" || words.starts_with("WARNINGS: ")
 }
 
-/// The newest of each host come first.
+/// The recent tasks of all online hosts. Each host's newest tasks come first.
 pub fn recent(api: &Api, datacenter: &Datacenter) -> Result<Vec<Task>> {
     let mut tasks = Vec::new();
     for host in datacenter.online_hosts() {
@@ -58,8 +58,8 @@ pub fn recent(api: &Api, datacenter: &Datacenter) -> Result<Vec<Task>> {
     Ok(tasks)
 }
 
-/// Whether a short task is over. Only the task can say why it failed, and its ID does not outlive
-/// this call, so it gets a few seconds.
+/// Polls a short task for a few seconds, and returns whether it has finished. Only the task can say why it failed, and
+/// its ID is forgotten after this call.
 pub fn watch(api: &Api, upid: &str) -> Result<bool> {
     let host = upid.split(':').nth(1).unwrap_or_default();
     let request = api.request("GET", &format!("/nodes/{host}/tasks/{}/status", escape(upid)));
@@ -84,7 +84,7 @@ pub fn delete(api: &Api, path: &str) -> Result<Deletion> {
     Ok(if is_over { Deletion::Done } else { Deletion::Pending })
 }
 
-/// Has the engine call again.
+/// An error that makes the engine call again.
 pub fn not_yet(reason: impl Into<String>) -> Error {
     Error::new(ErrorKind::InUse, reason)
 }

@@ -1,5 +1,5 @@
-//! A disk that outlives its VM. Proxmox deletes a VM with the disks that have its ID in their name,
-//! so these have the ID of a VM that does not exist.
+//! A disk that outlives its VM. Proxmox deletes a VM together with the disks that have its ID in their name, so these
+//! disks are named after the ID of a VM that does not exist.
 
 use rke2w_sdk::driver::Deletion;
 use rke2w_sdk::resources::{Detail, Owner, Resource, Spec, Status, VolumeSpec};
@@ -20,7 +20,7 @@ pub fn name_in(volid: &str) -> Option<Name<'_>> {
     Some(Name { cluster, key })
 }
 
-/// As long as virtio allows.
+/// The disk's serial number, with the 20 characters that virtio allows.
 pub fn serial(name: Name) -> String {
     hex(&name.digest()[..10], "")
 }
@@ -53,7 +53,7 @@ pub fn list(api: &Api, owner: &Owner) -> Result<Vec<Resource>> {
             ));
         }
     }
-    // One on a host that is down, or on a storage that this login cannot read, is not gone.
+    // A volume on a host that is down, or on a storage that this login cannot read, still exists.
     for (key, guest) in attachments(&datacenter, owner) {
         if volumes.iter().all(|volume| volume.key != key) {
             let name = Name { cluster: &owner.cluster_id, key };
@@ -65,7 +65,7 @@ pub fn list(api: &Api, owner: &Owner) -> Result<Vec<Resource>> {
     Ok(volumes)
 }
 
-/// Where a new one goes.
+/// The storage for a new volume.
 pub fn storage<'a>(datacenter: &'a Datacenter, spec: &VolumeSpec) -> Result<&'a Storage> {
     let (host, name) = spec.zone.as_ref().zip(spec.volume_type.as_ref()).ok_or_else(|| {
         Error::invalid("no host has a storage for disks that this login can see")
@@ -102,7 +102,7 @@ pub fn grow(api: &Api, owner: &Owner, current: Resource, spec: VolumeSpec) -> Re
     }
 }
 
-/// Says whether that is over.
+/// Grows a disk, and returns whether that has finished.
 pub fn resize(api: &Api, guest: &Guest, slot: &str, size_gib: u32) -> Result<bool> {
     let form = Form::new().with("disk", slot).with("size", format!("{size_gib}G"));
     task::watch(api, &api.put::<String>(&format!("{}/resize", guest.path()), form)?)
@@ -110,9 +110,9 @@ pub fn resize(api: &Api, guest: &Guest, slot: &str, size_gib: u32) -> Result<boo
 
 pub fn delete(api: &Api, owner: &Owner, key: &str) -> Result<Deletion> {
     let datacenter = Datacenter::read(api)?;
-    // Proxmox would take a file from under a running VM.
+    // Proxmox would delete a disk's file even while a running VM uses it.
     if let Some((_, guest)) = attachments(&datacenter, owner).find(|(attached, _)| *attached == key) {
-        return Err(not_yet(format!("the VM {} still has it", guest.vmid)));
+        return Err(not_yet(format!("the volume is still attached to the VM {}", guest.vmid)));
     }
     let mut deletion = Deletion::Done;
     for (storage, disk) in disks(api, &datacenter)? {

@@ -1,4 +1,4 @@
-//! Short ways to make the records that every provider makes often.
+//! Constructors for the records that every provider builds often.
 
 use crate::profile::{Capabilities, Defaults, Finding, Limits, PoolRequest, Severity, Subject, VolumeRequest};
 use crate::resources::{Detail, Resource, Spec, Status};
@@ -10,7 +10,7 @@ impl Error {
         Self { kind, message: message.into(), hint: None, request_id: None, retry_after_seconds: None }
     }
 
-    /// The error of a request that can never succeed as it stands.
+    /// An error for a request that can never succeed unchanged.
     pub fn invalid(message: impl Into<String>) -> Self {
         Self::new(ErrorKind::Invalid, message)
     }
@@ -20,7 +20,7 @@ impl Error {
         Self::invalid(format!("this provider does not support {what}")).with_hint("take that out of cluster.yaml")
     }
 
-    /// Says what the user can do about it.
+    /// Adds a hint that says what the user can do about the error.
     #[must_use]
     pub fn with_hint(mut self, hint: impl Into<String>) -> Self {
         self.hint = Some(hint.into());
@@ -29,7 +29,7 @@ impl Error {
 }
 
 impl Finding {
-    /// A finding, and what to do about it.
+    /// A finding with a hint that says what to do about it.
     pub fn new(severity: Severity, subject: Subject, message: impl Into<String>, hint: impl Into<String>) -> Self {
         Self { severity, subject, message: message.into(), hint: Some(hint.into()) }
     }
@@ -56,7 +56,7 @@ impl Capabilities {
         key_pairs: true,
     };
 
-    /// A cloud that has machines alone.
+    /// A cloud that has only machines.
     pub const NONE: Self = Self {
         networks: false,
         routers: false,
@@ -78,7 +78,7 @@ impl Capabilities {
 }
 
 impl Defaults {
-    /// All is left to `cluster.yaml`, the login and the cloud.
+    /// No defaults: `cluster.yaml`, the login and the cloud decide everything.
     pub const NONE: Self = Self {
         endpoint: None,
         image: None,
@@ -94,8 +94,8 @@ impl Defaults {
 }
 
 impl Limits {
-    /// Nova takes 65,535 characters of base64. The overheads are the least that any OpenStack has,
-    /// so that no plan which fits is refused.
+    /// The limits of any OpenStack. Nova takes 65,535 characters of base64 as user-data. The overheads are the smallest
+    /// that any OpenStack has, so that no plan which fits is refused.
     pub const OPENSTACK: Self =
         Self { user_data_bytes: 49_149, interfaces_per_network: 1, interfaces_per_router: 1, rules_per_firewall: 2 };
 }
@@ -108,7 +108,7 @@ impl Resource {
 }
 
 impl PoolRequest {
-    /// The volumes that each machine asks for, with the subject of a finding about them.
+    /// The volumes that each machine of the pool asks for, each with the subject to use in a finding about it.
     pub fn volumes(&self) -> impl Iterator<Item = (Subject, &VolumeRequest)> {
         let boot = self.boot_volume.iter().map(|volume| (Subject::BootVolume(self.name.clone()), volume));
         let rke2 = self.rke2_volume.iter().map(|volume| (Subject::Rke2Volume(self.name.clone()), volume));

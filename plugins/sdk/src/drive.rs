@@ -7,31 +7,31 @@ use crate::driver::{
 use crate::resources::{Kind, Leftover, Owner, Reference, Refit, Resource, Spec};
 use crate::{Error, Result};
 
-/// A cloud's API. `wit/driver.wit` has the whole contract of each function.
+/// The calls that drive a cloud's API. `wit/driver.wit` has the full contract of each function.
 ///
-/// A call makes its requests and returns: the engine orders, waits and retries. Each runs in a
-/// fresh instance, so what a later one needs goes into the `data` of the login and the session.
+/// A call makes its requests and returns. The engine takes care of ordering, waiting and retries. Each call runs in a
+/// fresh instance, so whatever a later call needs must go into the `data` of the login or the session.
 pub trait Driver {
-    /// Picks one login from the user's files and variables, with no network.
+    /// Picks one login from the user's files and variables. This call has no network access.
     fn select_login(sources: LoginSources) -> Result<Login, LoginError>;
 
     /// Logs in, given a login's `data`.
     fn authenticate(login: Vec<u8>) -> Result<Session>;
 
-    /// Lists what the project can use. Here and below, `session` is a session's `data`.
+    /// Lists what the project can use. In this and every other function, `session` is a session's `data`.
     fn read_catalog(session: Vec<u8>, query: CatalogQuery) -> Result<Catalog>;
 
-    /// Lists all of a cluster's resources of one kind, and nobody else's. Of a kind that the cloud
-    /// lacks there are none.
+    /// Lists all of a cluster's resources of one kind, and no resource of another owner. For a kind that the cloud
+    /// lacks, return an empty list.
     fn list_resources(session: Vec<u8>, owner: Owner, kind: Kind) -> Result<Vec<Resource>>;
 
-    /// Creates a resource, marked with its owner and key by the very request that makes it.
+    /// Creates a resource. The request that creates it must also mark it with its owner and key.
     fn create(session: Vec<u8>, owner: Owner, key: String, spec: Spec) -> Result<Resource>;
 
-    /// Brings a listed resource to `spec`, and can run twice.
+    /// Changes a listed resource to match `spec`. It must be idempotent.
     fn update(session: Vec<u8>, owner: Owner, current: Resource, spec: Spec) -> Result<Resource>;
 
-    /// Deletes a listed resource, and can run twice.
+    /// Deletes a listed resource. It must be idempotent.
     fn delete(session: Vec<u8>, owner: Owner, current: Resource) -> Result<Deletion>;
 
     /// Creates several resources of one kind by one request, all or none. By default the cloud has no
@@ -40,69 +40,70 @@ pub trait Driver {
         Err(Error::unsupported("creating several resources at once"))
     }
 
-    /// Lists the project's quotas. By default none is known, so no plan is held to one.
+    /// Lists the project's quotas. By default the list is empty, so no plan is checked against a quota.
     fn read_quotas(_session: Vec<u8>) -> Result<Vec<Quota>> {
         Ok(Vec::new())
     }
 
-    /// Says what would keep a plan from working, and no quota tells. By default nothing is known.
+    /// Reports what would make a plan fail and does not show in a quota. By default it reports nothing.
     fn preflight(_session: Vec<u8>, _changes: Vec<Change>) -> Result<Vec<Error>> {
         Ok(Vec::new())
     }
 
-    /// The IDs of the clusters of this name. By default none is known, so `recover` and `destroy` must be
-    /// told the ID of one whose state is lost, and `apply` would build a second beside it.
+    /// Lists the IDs of the clusters with this name. By default the list is empty. If a cluster's state is lost,
+    /// `recover` and `destroy` must then be given its ID, and `apply` would build a second cluster beside it.
     fn list_clusters(_session: Vec<u8>, _name: String) -> Result<Vec<String>> {
         Ok(Vec::new())
     }
 
-    /// Takes a lock by a create that conflicts. By default the cloud has no such create.
+    /// Takes a lock with a create request that fails on a conflict. By default the cloud has no such request.
     fn take_lock(_session: Vec<u8>, _name: String, _holder: String) -> Result<Locking> {
         Ok(Locking::Unsupported)
     }
 
-    /// The lock of this name, if somebody has it.
+    /// Returns the lock with this name, if somebody holds it.
     fn read_lock(_session: Vec<u8>, _name: String) -> Result<Option<Lock>> {
         Ok(None)
     }
 
-    /// Releases a lock, and can run twice.
+    /// Releases a lock. It must be idempotent.
     fn release_lock(_session: Vec<u8>, _lock: String) -> Result<()> {
         Err(Error::unsupported("locks"))
     }
 
-    /// Looks up something of the user's own. By default that is not supported.
+    /// Looks up an external resource, which is one of the user's own. By default this is not supported.
     fn find(_session: Vec<u8>, _reference: Reference) -> Result<Vec<Resource>> {
         Err(Error::unsupported("networks, addresses and firewalls that exist already"))
     }
 
-    /// Takes the next step of a change to a machine in place, and says whether it is over. By
-    /// default the cloud can make none.
+    /// Takes the next step of a refit, which is an in-place change to a machine, and returns whether the change has
+    /// finished. `mark` is the idempotency key of a rebuild. By default no such change is supported.
     fn refit_machine(_session: Vec<u8>, _machine: String, _refit: Refit, _mark: String) -> Result<bool> {
         Err(Error::unsupported("resizing or rebuilding a machine"))
     }
 
-    /// Lists what the cluster's add-ons made in the cloud. By default they make nothing.
+    /// Lists the leftovers, which are the cloud resources that the cluster's add-ons made. By default there are none.
     fn list_leftovers(_session: Vec<u8>, _owner: Owner) -> Result<Vec<Leftover>> {
         Ok(Vec::new())
     }
 
-    /// Deletes one of those, and can run twice.
+    /// Deletes a resource that `list_leftovers` listed. It must be idempotent.
     fn delete_leftover(_session: Vec<u8>, _leftover: Leftover) -> Result<Deletion> {
         Err(Error::unsupported("deleting what add-ons made"))
     }
 
-    /// The end of a machine's console. By default the cloud keeps none.
+    /// Returns the end of a machine's console output. By default the cloud keeps none.
     fn read_console(_session: Vec<u8>, _machine: String) -> Result<Option<String>> {
         Ok(None)
     }
 
-    /// Refuses tags and metadata that a machine cannot have, with no network. By default it can have any.
+    /// Refuses tags and metadata that a machine cannot have. This call has no network access. By default it accepts
+    /// all.
     fn check_tags(_tags: Vec<String>, _metadata: Vec<(String, String)>) -> Result<()> {
         Ok(())
     }
 
-    /// Supplies the cloud controller and the like, with no network. By default there are none.
+    /// Supplies add-ons such as the cloud controller. This call has no network access. By default there are none.
     fn supply_addons(context: AddonContext) -> Result<Addons> {
         if !context.load_balancer_settings.is_empty() || context.storage_classes.is_some_and(|all| !all.is_empty()) {
             return Err(Error::unsupported("`load_balancer_settings` and storage classes"));

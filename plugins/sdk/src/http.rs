@@ -1,4 +1,4 @@
-//! HTTP through the engine's gate.
+//! HTTP through the engine's gate, which enforces the allowed hosts and the rate limits.
 
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
@@ -8,11 +8,11 @@ use crate::{Error, ErrorKind};
 
 /// Where requests go: to [`Host`] in a component, and to a script in a test.
 pub trait Transport {
-    /// Sends a request, and waits for the whole response.
+    /// Sends a request, and waits for the complete response.
     fn send(&self, request: &Request) -> Result<Response, HttpError>;
 }
 
-/// The engine's gate. It exists only inside a component.
+/// The transport that sends requests through the engine's gate. It works only inside a component.
 pub struct Host;
 
 impl Transport for Host {
@@ -21,17 +21,17 @@ impl Transport for Host {
     }
 }
 
-/// What follows if a request is sent twice, which decides the class of a doubtful failure.
+/// What happens if a request is sent twice. This decides the kind of error when the request's outcome is unknown.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Repeat {
-    /// No more than if it is sent once.
+    /// Sending it twice has the same effect as sending it once.
     Harmless,
-    /// A second resource.
+    /// Sending it twice creates a duplicate resource.
     MakesTwin,
 }
 
 impl Repeat {
-    /// The class of a failure after which the request may have taken effect.
+    /// The kind of error for a failure after which the request may have taken effect.
     pub fn when_in_doubt(self) -> ErrorKind {
         match self {
             Self::Harmless => ErrorKind::Transient,
@@ -41,7 +41,7 @@ impl Repeat {
 }
 
 impl Request {
-    /// A request with no header and no body. `service` is what rate limits know it by.
+    /// A request with no header and no body. `service` is the service's name in the profile's rate limits.
     pub fn new(service: &str, method: &str, url: String) -> Self {
         Self { method: method.to_owned(), url, headers: Vec::new(), body: None, service: service.to_owned() }
     }
@@ -67,7 +67,7 @@ impl Response {
         (200..300).contains(&self.status)
     }
 
-    /// The first header of a name, which must be in lower case.
+    /// The value of the first header with this name. `name` must be in lower case.
     pub fn header(&self, name: &str) -> Option<&str> {
         let (_, value) = self.headers.iter().find(|(key, _)| key == name)?;
         Some(value)
@@ -79,8 +79,8 @@ impl Response {
         (seconds > 0).then_some(seconds)
     }
 
-    /// Classifies a failure by what its status means in HTTP. Where a cloud means something else,
-    /// as many do for a quota, its driver must tell that first.
+    /// Classifies a failure by what its status means in HTTP. If a cloud means something else by a status, as many do
+    /// for an exceeded quota, its driver must check for that first.
     pub fn classify(&self, message: String, repeat: Repeat) -> Error {
         let kind = match self.status {
             401 => ErrorKind::Unauthorized,

@@ -1,7 +1,7 @@
-//! A whole [`Profile`] from tables, for a cloud whose regions all offer the same.
+//! A complete [`Profile`] from tables, for a cloud whose regions all offer the same things.
 //!
-//! Providers write these structs out in full, so they never gain a field. What is added later
-//! comes as an item of [`Tabled`] with a default.
+//! Providers write these structs out in full, so a new field would break them. Anything that is added later comes as an
+//! item of [`Tabled`] with a default.
 
 use crate::profile::{
     Capabilities, Defaults, Description, Finding, Limits, Offer, Prices, Request, Severity, Subject, VolumePrice,
@@ -11,7 +11,7 @@ use crate::{HOURS_PER_MONTH, Profile};
 
 /// A provider that is described by a [`Table`], and so is a [`Profile`].
 pub trait Tabled {
-    /// All that is known of its cloud.
+    /// The description of the provider's cloud.
     const TABLE: Table;
 }
 
@@ -19,11 +19,11 @@ pub trait Tabled {
 pub struct Table {
     /// The cloud's name, as its owner writes it.
     pub title: &'static str,
-    /// Its regions, the default one first.
+    /// The cloud's regions, the default one first.
     pub regions: &'static [Region],
-    /// What exists there.
+    /// What the cloud offers in every region.
     pub capabilities: Capabilities,
-    /// Bounds and overheads.
+    /// Fixed limits and quota overheads.
     pub limits: Limits,
     /// The image to boot, where `cluster.yaml` names none.
     pub image: &'static str,
@@ -49,11 +49,11 @@ pub struct Table {
 
 /// A region.
 pub struct Region {
-    /// Its name.
+    /// The region's name.
     pub name: &'static str,
     /// The URL to log in at, for a login that names none.
     pub endpoint: Option<&'static str>,
-    /// Its zones, or none where they are not known.
+    /// The region's zones. Empty if they are not known.
     pub zones: &'static [&'static str],
 }
 
@@ -65,11 +65,11 @@ pub struct Size {
     pub cores: u32,
     /// Memory.
     pub memory_gib: u64,
-    /// Its root disk. With 0, a machine must boot from a volume.
+    /// The size of the flavor's root disk. If 0, a machine must boot from a volume.
     pub disk_gib: u32,
     /// The number of GPUs.
     pub gpus: u32,
-    /// Its price.
+    /// The flavor's price.
     pub price: Price,
 }
 
@@ -81,12 +81,12 @@ pub enum Price {
     Hourly(f64),
     /// For a month.
     Monthly(f64),
-    /// A plan shows it as unknown, not as free.
+    /// The price is not known. A plan shows it as unknown, not as free.
     Unknown,
 }
 
 impl Price {
-    /// In millionths for a month, as the WIT has it. What is no price, such as -1, is unknown.
+    /// The price in millionths for a month, as the WIT expects it. An invalid price, such as -1, counts as unknown.
     pub fn monthly(self) -> Option<u64> {
         let units = match self {
             Self::Hourly(price) => price * HOURS_PER_MONTH as f64,
@@ -116,7 +116,8 @@ impl Table {
         }
     }
 
-    /// The live catalog may know more than a table, so a name that is not in one is no error.
+    /// Reports a name that is not in `known`. That is not an error, because the live catalog may know more than a
+    /// table.
     fn unless_listed(&self, subject: Subject, noun: &str, name: &str, known: &[&str]) -> Option<Finding> {
         (!known.is_empty() && !known.contains(&name)).then(|| {
             let message = format!("{} has no known {noun} `{name}`", self.title);

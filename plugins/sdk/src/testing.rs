@@ -25,12 +25,12 @@ pub struct Script {
 }
 
 impl Script {
-    /// For requests whose URLs start with `origin`.
+    /// An empty script for requests whose URLs start with `origin`.
     pub fn at(origin: &str) -> Self {
         Self { origin: origin.into(), expected: RefCell::default(), sent: RefCell::default() }
     }
 
-    /// Answers a request such as `GET /images`.
+    /// Expects a request such as `GET /images`, and sets its answer.
     #[must_use]
     pub fn on(mut self, request: &str, status: u16, body: impl ToString) -> Self {
         let response = Response { status, headers: Vec::new(), body: body.to_string().into_bytes() };
@@ -46,7 +46,7 @@ impl Script {
         self
     }
 
-    /// One of the requests that have come, from 0.
+    /// The request that was received at this index, counted from 0.
     pub fn request(&self, index: usize) -> Request {
         self.sent.borrow()[index].clone()
     }

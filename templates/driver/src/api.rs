@@ -1,4 +1,4 @@
-//! Requests, pages and errors. Nothing here waits or retries: the engine does, by an error's kind.
+//! Requests, paging and errors. Nothing here waits or retries: the engine does that, based on an error's kind.
 
 use rke2w_sdk::driver::Deletion;
 use rke2w_sdk::http::{Repeat, Request, Response, Transport, escape};
@@ -28,18 +28,19 @@ struct Page<T> {
 impl<'a> Api<'a> {
     pub fn resume(transport: &'a dyn Transport, data: &[u8]) -> Result<Self> {
         // The parser's own message could quote the token.
-        let access = serde_json::from_slice(data).map_err(|_| Error::invalid("the login is not this driver's"))?;
+        let access =
+            serde_json::from_slice(data).map_err(|_| Error::invalid("the login was not made by this driver"))?;
         Ok(Self { transport, access })
     }
 
     pub fn call<T: DeserializeOwned>(&self, method: &str, path: &str, body: Option<Value>) -> Result<T> {
         serde_json::from_slice(&self.send(method, path, body)?.body).map_err(|error| {
-            // The request has had its effect all the same.
+            // The request has taken effect even though its answer cannot be read.
             Error::new(repeat(method).when_in_doubt(), format!("cannot read the answer to {method} {path}: {error}"))
         })
     }
 
-    /// All pages, or an error: a shorter list would make the engine create twins.
+    /// Returns all pages, or an error. An incomplete list would make the engine create duplicates.
     pub fn list<T: DeserializeOwned>(&self, path: &str) -> Result<Vec<T>> {
         let Page { mut items, mut next } = self.call("GET", path, None)?;
         while let Some(cursor) = next {

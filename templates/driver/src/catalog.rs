@@ -48,7 +48,7 @@ pub fn read(api: &Api) -> Result<Catalog> {
 }
 
 pub fn find_network(api: &Api, wanted: &str) -> Result<Vec<Resource>> {
-    // A public network has no subnet to tell of.
+    // A public network has no subnet to report.
     let spec =
         NetworkSpec { cidr: String::new(), first_dynamic_address: String::new(), dns_servers: Vec::new(), mtu: None };
     let matches = api.list::<Network>("/networks")?.into_iter().filter(|it| it.name == wanted || it.id == wanted);

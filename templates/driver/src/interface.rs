@@ -1,4 +1,4 @@
-//! A place on a network, which gives a machine its address before the machine exists.
+//! A network interface, which reserves a machine's address before the machine exists.
 
 use rke2w_sdk::resources::{InterfaceSpec, Owner, Resource, Spec};
 use rke2w_sdk::{Error, Result};

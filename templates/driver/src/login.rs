@@ -1,4 +1,4 @@
-//! From the variables that `plugin.toml` declares to a session.
+//! Turns the variables that `plugin.toml` declares into a session.
 
 use rke2w_sdk::driver::{Delegation, Identity, Login, LoginError, LoginSources, MissingSecret, Services, Session, Tls};
 use rke2w_sdk::http::Transport;

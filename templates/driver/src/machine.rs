@@ -56,13 +56,13 @@ impl Machine {
     }
 }
 
-/// The cluster's random ID alone decides what is its own: the engine deletes what this lists.
+/// Only the cluster's random ID decides which machines it owns. Take care: the engine deletes what this lists.
 pub fn list(api: &Api, owner: &Owner) -> Result<Vec<Resource>> {
     let own = api.list::<Machine>(PATH)?.into_iter().filter(|it| it.cluster.as_ref() == Some(&owner.cluster_id));
     Ok(own.map(Machine::into_resource).collect())
 }
 
-/// The marks go in the request that creates, so a lost reply leaves nothing that cannot be found.
+/// The create request also carries the cluster's ID and the key, so the machine can be found even if the reply is lost.
 pub fn create(api: &Api, owner: &Owner, key: &str, spec: MachineSpec) -> Result<Resource> {
     if spec.boot_volume.is_some() {
         return Err(Error::unsupported("boot volumes"));

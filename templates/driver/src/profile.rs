@@ -1,4 +1,4 @@
-//! What is known with no login. Each name and price is an example.
+//! What is known about the cloud without logging in. Each name and price is an example.
 
 use rke2w_sdk::profile::{Capabilities, Limits};
 use rke2w_sdk::table::Price::{Hourly, Monthly, Unknown};
@@ -9,7 +9,7 @@ impl Tabled for crate::Provider {
         title: "My Cloud",
         // With the API's URL as `endpoint`, a login need not name it.
         regions: &[Region { name: "north", endpoint: None, zones: &[] }],
-        // Only what the driver can make.
+        // List only what the driver can create.
         capabilities: Capabilities { interfaces: true, ..Capabilities::NONE },
         limits: Limits {
             user_data_bytes: 32 * 1024,

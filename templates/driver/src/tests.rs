@@ -1,4 +1,4 @@
-//! The driver against a script. `rke2w plugin test --live` tries it against the cloud itself.
+//! Tests the driver against scripted answers. `rke2w plugin test --live` tests it against the real cloud.
 
 use rke2w_sdk::ErrorKind;
 use rke2w_sdk::driver::{Deletion, LoginError, LoginSources};

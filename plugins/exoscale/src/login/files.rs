@@ -8,7 +8,7 @@ use serde_json::Value;
 pub struct Account {
     pub name: Option<String>,
     pub key: String,
-    /// An account with a `secretCommand` has none, as a driver runs no program.
+    /// Absent for an account with a `secretCommand`, because a driver cannot run programs.
     pub secret: Option<String>,
     pub zone: Option<String>,
 }
@@ -17,7 +17,7 @@ pub struct Account {
 pub fn toml(file: &LoginFile) -> Result<(Vec<Account>, Option<String>)> {
     let config: Value = basic_toml::from_str(&file.contents).map_err(|error| {
         let line = error.line_col().map(|(line, _)| format!(":{}", line + 1)).unwrap_or_default();
-        Error::invalid(format!("{}{line}: this is not TOML", file.path)).with_hint("mend it, or run `exo config`")
+        Error::invalid(format!("{}{line}: this is not TOML", file.path)).with_hint("fix it, or run `exo config`")
     })?;
     let text = |table: &Value, name| field(table, name)?.as_str().filter(|it| !it.is_empty()).map(str::to_owned);
     let accounts = field(&config, "accounts").and_then(Value::as_array).into_iter().flatten().map(|it| Account {
@@ -34,7 +34,7 @@ fn field<'a>(table: &'a Value, name: &str) -> Option<&'a Value> {
     table.as_object()?.iter().find(|(key, _)| key.eq_ignore_ascii_case(name)).map(|(_, value)| value)
 }
 
-/// Each section is an account. Its `endpoint` is that of an API which no longer exists.
+/// Each section is an account. Its `endpoint` is ignored, because it names an API that Exoscale has shut down.
 pub fn ini(file: &LoginFile) -> Result<Vec<Account>> {
     let mut accounts = Vec::<Account>::new();
     for (number, line) in (1..).zip(file.contents.lines().map(str::trim)) {

@@ -18,7 +18,7 @@ const ENDPOINT: &str = "EXOSCALE_API_ENDPOINT";
 pub fn select(sources: &LoginSources) -> Result<Login, LoginError> {
     let (origin, account) = choose(sources).map_err(LoginError::Invalid)?;
     let Account { name, key, secret, zone } = account;
-    // The variable answers the prompt, but must not pair with another key's entry.
+    // The variable carries the answer to the prompt, but its secret must not be paired with a different key.
     let is_for_another = variable(sources, KEY).is_some_and(|other| other != key);
     let secret =
         secret.or(variable(sources, SECRET).filter(|_| !is_for_another).map(str::to_owned)).ok_or_else(|| {
@@ -30,7 +30,7 @@ pub fn select(sources: &LoginSources) -> Result<Login, LoginError> {
 }
 
 fn login(origin: String, sources: &LoginSources, mut access: Access) -> Result<Login> {
-    // One becomes a part of a host's name, and the other of a header.
+    // The zone becomes part of a host name, and the key part of a header.
     let is_plain = |text: &str| !text.is_empty() && text.chars().all(|c| c.is_ascii_alphanumeric() || c == '-');
     if !is_plain(&access.zone) {
         let hint = format!("set `region` to one of: {}", profile::ZONES.join(", "));
@@ -67,7 +67,7 @@ fn choose(sources: &LoginSources) -> Result<(String, Account)> {
     if let Some(key) = variable(sources, KEY).filter(|_| sources.cloud.is_none()) {
         return Ok((format!("the key in {KEY}"), Account { key: key.into(), ..Account::default() }));
     }
-    // A file that a variable names, as `sops exec-file` does, wins over one that merely exists.
+    // A file that a variable names, as with `sops exec-file`, wins over a file that is only found in a usual place.
     let is_ini_named =
         variable(sources, "CLOUDSTACK_CONFIG").is_some() && variable(sources, "EXOSCALE_CONFIG").is_none();
     let file = file("exoscale").filter(|_| !is_ini_named).or(file("cloudstack")).ok_or_else(|| {

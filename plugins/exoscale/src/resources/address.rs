@@ -46,7 +46,8 @@ pub fn healthcheck(spec: &AddressSpec) -> Result<Healthcheck> {
     let Probe { port, check } = spec.probe.ok_or_else(|| Error::unsupported("floating IPs that move"))?;
     let HealthCheck { interval_seconds: interval, timeout_seconds: timeout, retries } = check;
     if !(5..=300).contains(&interval) || !(2..=60).contains(&timeout) {
-        let error = Error::invalid("an Elastic IP checks every 5 to 300 seconds, and waits 2 to 60");
+        let error =
+            Error::invalid("an Elastic IP's health check needs an interval of 5 to 300 s, and a timeout of 2 to 60 s");
         return Err(error.with_hint("change `load_balancers.ingress.health_check`"));
     }
     Ok(Healthcheck { mode: "tcp".into(), port, interval, timeout, strikes_fail: retries, strikes_ok: retries })
@@ -80,7 +81,7 @@ pub fn update(api: &Api, current: &Resource, spec: &AddressSpec) -> Result<Resou
     Ok(api.get::<ElasticIp>(&path)?.into_resource(&current.key))
 }
 
-/// It is taken off the cluster's own instances, and no others.
+/// Detaches the Elastic IP from the cluster's own instances, and from no others, and then deletes it.
 pub fn delete(cluster: &Cluster, id: &str) -> Result<()> {
     for (_, instance) in machine::owned(cluster)?.iter().filter(|(_, it)| it.elastic_ips.iter().any(|ip| ip.id == id)) {
         machine::link(&cluster.api, &instance.id, PATH, id, "detach")?;

@@ -42,7 +42,7 @@ struct ApiKey {
     secret: Option<String>,
 }
 
-/// A key has no labels, so it is owned through its role.
+/// An API key has no labels, so its role's labels record the owner.
 struct Credential {
     key: String,
     role: String,
@@ -65,7 +65,7 @@ pub fn list(cluster: &Cluster) -> Result<Vec<Resource>> {
         None => Resource { status: Status::Incomplete, ..Resource::ready(role, &key, Spec::Credential) },
     };
     match all(cluster) {
-        // A login with no right to IAM still serves a cluster that has a `cloud_credential`.
+        // A login with no access to IAM is still enough for a cluster that has a `cloud_credential`.
         Err(Error { kind: ErrorKind::Forbidden, .. }) => Ok(Vec::new()),
         credentials => Ok(credentials?.into_iter().map(resource).collect()),
     }

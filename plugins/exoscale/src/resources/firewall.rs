@@ -25,7 +25,7 @@ pub fn all(api: &Api) -> Result<Vec<Group>> {
     api.list(PATH, "security-groups")
 }
 
-/// Each with its key.
+/// The cluster's security groups, each with its key.
 pub fn owned(cluster: &Cluster) -> Result<Vec<(String, Group)>> {
     let own = |group: Group| Some((labels::words_in(&group.description, &cluster.owner)?.to_owned(), group));
     Ok(all(&cluster.api)?.into_iter().filter_map(own).collect())

@@ -1,4 +1,4 @@
-//! The marks of ownership, and the user's tags and metadata beside them.
+//! The labels that record a resource's owner, and the labels that hold the user's tags and metadata.
 
 use std::collections::BTreeMap;
 
@@ -11,9 +11,9 @@ const OURS: &str = "rke2w-";
 const CLUSTER: &str = "rke2w-cluster";
 const NAME: &str = "rke2w-cluster-name";
 const KEY: &str = "rke2w-key";
-/// On an instance until it has all its parts, and has been started.
+/// An instance has this label until it has all its parts and has been started.
 pub const UNFINISHED: &str = "rke2w-unfinished";
-/// Exoscale has only pairs, so a tag is one with this in front of its name.
+/// Exoscale has only key-value labels, so a tag is stored as a label with this prefix.
 const TAG: &str = "tag-";
 
 pub fn marks(owner: &Owner, key: &str) -> Labels {
@@ -21,17 +21,17 @@ pub fn marks(owner: &Owner, key: &str) -> Labels {
     marks.into_iter().map(|(name, value)| (name.to_owned(), value.to_owned())).collect()
 }
 
-/// Its key, if it is the cluster's.
+/// A resource's key, if its labels say that this cluster owns it.
 pub fn key_in(labels: &Labels, owner: &Owner) -> Option<String> {
     labels.get(KEY).filter(|_| labels.get(CLUSTER) == Some(&owner.cluster_id)).cloned()
 }
 
-/// The ID of its cluster, if that has this name.
+/// The ID of the cluster that owns a resource, if that cluster has this name.
 pub fn cluster_in(labels: &Labels, name: &str) -> Option<String> {
     labels.get(CLUSTER).filter(|_| labels.get(NAME).is_some_and(|it| it == name)).cloned()
 }
 
-/// The mark of a group, which has only a description.
+/// The description that records the owner of a group. Groups have no labels.
 pub fn description(owner: &Owner, words: &str) -> String {
     format!("rke2w {} {words}", owner.cluster_id)
 }

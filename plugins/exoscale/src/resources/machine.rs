@@ -1,4 +1,4 @@
-//! An instance. It is made switched off, as its network and volumes can only be attached afterwards.
+//! An instance. It is created switched off, because its network and volumes can only be attached afterwards.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use rke2w_sdk::resources::{BootVolume, Detail, InterfaceSpec, MachineSpec, PublicSide, Resource, Spec, Status};
@@ -77,7 +77,7 @@ fn references<'a>(ids: impl IntoIterator<Item = &'a String>) -> Value {
     ids.into_iter().map(|id| json!({ "id": id })).collect()
 }
 
-/// Each with its key. The listing lacks their Elastic IPs, so each is read by itself.
+/// The cluster's instances, each with its key. The listing lacks their Elastic IPs, so each is read separately.
 pub fn owned(cluster: &Cluster) -> Result<Vec<(String, Instance)>> {
     #[derive(Deserialize)]
     struct Listed {
@@ -101,7 +101,7 @@ pub fn list(cluster: &Cluster) -> Result<Vec<Resource>> {
     Ok(owned.into_iter().map(|(key, instance)| instance.into_resource(&key, &types)).collect())
 }
 
-/// An instance with no group would get the organization's `default`.
+/// Requires a security group, because an instance with none would get the organization's `default` group.
 fn public_side(spec: &MachineSpec) -> Result<&PublicSide> {
     let side = spec.public_side.as_ref().filter(|side| !side.firewalls.is_empty());
     side.ok_or_else(|| Error::unsupported("machines with no security group"))
@@ -144,7 +144,7 @@ pub fn update(cluster: &Cluster, current: &Resource, spec: &MachineSpec) -> Resu
     if instance.state == "stopped" {
         start(api, &path)?;
     }
-    // Last, as this takes the mark of the unfinished off.
+    // The labels are set last, because this removes the `UNFINISHED` label.
     let labels = labels::of_machine(&cluster.owner, &current.key, spec)?;
     if labels != instance.labels {
         api.change("PUT", &path, Some(json!({ "labels": labels })))?;
@@ -152,7 +152,7 @@ pub fn update(cluster: &Cluster, current: &Resource, spec: &MachineSpec) -> Resu
     Ok(api.get::<Instance>(&path)?.into_resource(&current.key, &InstanceType::all(api)?))
 }
 
-/// Attaches what the first boot must find.
+/// Attaches the private network and the volumes, which the first boot needs.
 fn equip(api: &Api, instance: &Instance, spec: &MachineSpec) -> Result<()> {
     if instance.private_networks.is_empty() {
         let [InterfaceSpec { network, address, .. }] = spec.attachments.as_slice() else {
@@ -181,7 +181,7 @@ pub fn start(api: &Api, path: &str) -> Result<()> {
     api.change("PUT", &format!("{path}:start"), Some(json!({}))).map(drop)
 }
 
-/// Its volumes are detached first, so that they stay whatever the cloud would do with them.
+/// Detaches the instance's volumes first, so that they remain whatever the cloud would otherwise do with them.
 pub fn delete(api: &Api, id: &str) -> Result<()> {
     let instance = path(PATH, id);
     let Some(Instance { state, .. }) = unless_gone(api.get(&instance))? else { return Ok(()) };

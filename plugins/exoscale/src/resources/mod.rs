@@ -1,4 +1,4 @@
-//! A cluster's resources, one file a kind.
+//! A cluster's resources. Each kind has a file.
 
 mod address;
 mod credential;
@@ -82,19 +82,20 @@ impl Cluster<'_> {
         }
     }
 
-    /// For people. Groups' names must differ throughout the organization.
+    /// The name that people see. It includes the cluster's ID, because a group's name must be unique in the
+    /// organization.
     fn name(&self, key: &str) -> String {
         format!("{}-{key}-{}", self.owner.cluster_name, self.owner.cluster_id)
     }
 
-    /// Makes something, and reads it.
+    /// Creates a resource, and reads it back.
     fn make<T: DeserializeOwned>(&self, collection: &str, body: Value) -> Result<T> {
         let id = self.api.change("POST", collection, Some(body))?;
         self.api.get(&path(collection, &id)).map_err(|error| Error { kind: ErrorKind::OutcomeUnknown, ..error })
     }
 }
 
-/// What a create would be refused for.
+/// The errors that creating these resources would fail with.
 pub fn objections(changes: &[Change]) -> Vec<Error> {
     let objection = |change: &Change| match change {
         Change::Create(Resource { spec: Spec::Address(spec), .. }) => address::healthcheck(spec).err(),

@@ -35,7 +35,7 @@ struct Options {
 }
 
 impl Network {
-    /// One that is not managed has none.
+    /// The network's CIDR. An unmanaged network has none.
     fn cidr(&self) -> Option<String> {
         Some(Ipv4Net::with_netmask(self.start_ip?, self.netmask?).ok()?.trunc().to_string())
     }
@@ -69,7 +69,8 @@ pub fn find(api: &Api, reference: &NetworkReference) -> Result<Vec<Resource>> {
 }
 
 pub fn create(cluster: &Cluster, key: &str, spec: &NetworkSpec) -> Result<Resource> {
-    let subnet: Ipv4Net = spec.cidr.parse().map_err(|_| Error::invalid(format!("{} is no IPv4 range", spec.cidr)))?;
+    let subnet: Ipv4Net =
+        spec.cidr.parse().map_err(|_| Error::invalid(format!("{} is not an IPv4 range", spec.cidr)))?;
     let mut body = json!({
         "name": cluster.name(key),
         "labels": labels::marks(&cluster.owner, key),

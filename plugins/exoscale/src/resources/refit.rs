@@ -1,4 +1,4 @@
-//! Changing an instance in place, which takes a stopped one.
+//! In-place changes to an instance. Exoscale changes only a stopped instance.
 
 use rke2w_sdk::resources::Refit;
 use rke2w_sdk::{Error, ErrorKind, Result};
@@ -13,7 +13,7 @@ pub fn refit(api: &Api, id: &str, refit: &Refit) -> Result<bool> {
         Refit::Resize(instance_type) => resize(api, &path(machine::PATH, id), instance_type),
         Refit::DiscardUserData => Ok(true),
         // The engine then makes a new machine on the same volumes.
-        Refit::Rebuild(_) => Err(Error::invalid("rke2w rebuilds no instance on Exoscale")),
+        Refit::Rebuild(_) => Err(Error::invalid("rke2w cannot rebuild an instance on Exoscale")),
         Refit::GrowBootVolume(_) => Err(Error::unsupported("growing the root disk of a running instance")),
     }
 }

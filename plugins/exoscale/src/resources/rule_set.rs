@@ -37,7 +37,7 @@ struct Peer {
 }
 
 impl GroupRule {
-    /// An outbound one shows as a stranger, since a single one would cut the nodes off.
+    /// An outbound rule is listed as an unwanted rule, because even one would block the nodes' other outbound traffic.
     fn rule(&self) -> Rule {
         let ports = PortRange { first: self.start_port.unwrap_or(1), last: self.end_port.unwrap_or(u16::MAX) };
         let is_any_type = self.icmp.as_ref().and_then(|icmp| icmp.r#type).is_none_or(|number| number == -1);
@@ -94,7 +94,7 @@ pub fn set(api: &Api, key: &str, spec: RuleSetSpec) -> Result<Resource> {
     Ok(Resource::ready(spec.firewall.clone(), key, Spec::RuleSet(spec)))
 }
 
-/// A group cannot be deleted while a rule names it.
+/// Deletes all of a group's rules. A group cannot be deleted while a rule refers to it.
 pub fn clear(api: &Api, group: &str) -> Result<()> {
     unless_gone(set(api, "", RuleSetSpec { firewall: group.into(), rules: Vec::new() })).map(drop)
 }

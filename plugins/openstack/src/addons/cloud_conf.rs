@@ -10,14 +10,14 @@ pub const FOLDER: &str = "/etc/config";
 pub const FILE: &str = "cloud.conf";
 pub const CA_FILE: &str = "ca.pem";
 
-/// The keys of `[LoadBalancer]`. The controller would skip any other without a word.
+/// The keys of `[LoadBalancer]`. The controller would silently ignore any other key.
 const BALANCER_KEYS: &str = "availability-zone cascade-delete container-store create-monitor \
     default-tls-container-ref enable-ingress-hostname enabled flavor-id floating-network-id floating-subnet \
     floating-subnet-id floating-subnet-tags ingress-hostname-suffix internal-lb lb-method lb-provider lb-version \
     manage-security-groups max-shared-lb member-subnet-id monitor-delay monitor-max-retries \
     monitor-max-retries-down monitor-timeout network-id node-selector provider-requires-serial-api-calls subnet-id";
 
-/// How to log in. Only servers may get this.
+/// The `[Global]` section, which holds the credential. Only servers may get it.
 pub fn login(context: &AddonContext) -> Result<String> {
     let credential =
         (context.credential.as_ref()).ok_or_else(|| Error::invalid("OpenStack's add-ons need a credential"))?;
@@ -39,7 +39,7 @@ pub fn metadata() -> Result<String> {
     section("Metadata", &[("search-order", Some("configDrive,metadataService"))])
 }
 
-/// Without balancers the section must say so: the controller exits when it finds no Octavia.
+/// Without load balancers, the section must disable them, because the controller exits when it finds no Octavia.
 pub fn load_balancer(context: &AddonContext) -> Result<String> {
     // Only an offline plan's placeholder, and a public network, have no subnet.
     let network = context.network.as_deref().map(NetworkId::parse).and_then(|id| {
@@ -53,11 +53,11 @@ pub fn load_balancer(context: &AddonContext) -> Result<String> {
         ("network-id", Some(network)),
         ("subnet-id", Some(subnet)),
         ("floating-network-id", context.external_network.as_deref()),
-        // Or else the controller would look for an external network by itself.
+        // Otherwise the controller would look for an external network by itself.
         ("internal-lb", context.external_network.is_none().then_some("true")),
         // Without a monitor, a balancer keeps sending to a node that is down.
         ("create-monitor", Some("true")),
-        // The cluster's own rules admit balancers in the subnet already.
+        // The cluster's own rules already allow traffic from load balancers in the subnet.
         ("manage-security-groups", Some("false")),
     ];
     for (key, value) in &context.load_balancer_settings {

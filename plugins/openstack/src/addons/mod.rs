@@ -46,7 +46,7 @@ pub fn supply(context: &AddonContext) -> Result<Addons> {
     let (mut files, mut storage_classes) = (Vec::new(), Vec::new());
     if context.services.volumes {
         storage_classes = wanted_classes(context);
-        // The CSI chart would mount one Secret on every node. With files, an agent gets no login.
+        // The CSI chart would mount one Secret on every node. Using files keeps the credential off the agents.
         let csi_conf = with_authorities(format!("{login}\n{metadata}\n{storage}"));
         charts.push(chart(CSI, false, csi_values(context, restart_mark(&csi_conf))));
         let contents = format!("{metadata}\n{storage}");
@@ -58,10 +58,10 @@ pub fn supply(context: &AddonContext) -> Result<Addons> {
     Ok(Addons { cloud_controller: true, charts, secrets, files, storage_classes, manifests: Vec::new() })
 }
 
-/// Pod annotations that change with a configuration. Both controllers read theirs only at start,
-/// so Helm must replace their pods for a new credential or setting to take effect.
+/// Pod annotations that change with the configuration. Both controllers read their configuration only at start, so Helm
+/// must replace their pods for a new credential or setting to take effect.
 fn restart_mark(files: &[(String, String)]) -> Value {
-    // FNV-1a, as `std`'s hasher may change between releases, which would restart them for nothing.
+    // This is FNV-1a, because `std`'s hasher may change between releases, which would restart the pods needlessly.
     let bytes = files.iter().flat_map(|(_, text)| text.bytes());
     let hash = bytes.fold(0x811c_9dc5_u32, |hash, byte| (hash ^ u32::from(byte)).wrapping_mul(0x0100_0193));
     json!({"checksum/cloud-conf": format!("fnv-{hash:08x}")})
@@ -92,7 +92,7 @@ fn controller_values(context: &AddonContext, pod_annotations: Value) -> Value {
         "priorityClassName": "system-cluster-critical",
         // Not `route`: the pod network needs no routes in the cloud.
         "enabledControllers": ["cloud-node", "cloud-node-lifecycle", "service"],
-        // It starts before the cluster's DNS and Services work, on a host that has an API server.
+        // The controller starts before the cluster's DNS and Services work, on a host that has an API server.
         "dnsPolicy": "Default",
         "extraEnv": local_api.into_iter().chain(proxy_variables(context)).collect::<Value>(),
         // The chart's defaults are kubeadm's folders.
@@ -134,14 +134,14 @@ fn csi_values(context: &AddonContext, pod_annotations: Value) -> Value {
         "secret": {"enabled": false, "hostMount": false, "filename": cloud_conf::FILE},
         "priorityClassName": "system-node-critical",
         "csi": {"plugin": plugin},
-        // The chart's own classes name no type, and bind before a pod has a zone.
+        // The chart's own StorageClasses name no volume type, and bind a volume before its pod has a zone.
         "storageClass": {"enabled": false, "custom": classes(context)},
     })
 }
 
-/// Each with the type that its volumes get.
+/// The StorageClasses to create, each with the type that its volumes get.
 fn wanted_classes(context: &AddonContext) -> Vec<StorageClass> {
-    // A claim that is deleted by mistake should not take its data along.
+    // Deleting a PersistentVolumeClaim by mistake should not delete its data.
     let defaults = [("csi-cinder-retain", true), ("csi-cinder-delete", false)].map(|(name, retain)| StorageClass {
         name: name.into(),
         volume_type: None,

@@ -1,4 +1,5 @@
-//! Reads a refusal. Each service has its own body, and its own status for the same thing.
+//! Turns an error response into an `Error`. Each service has its own form of body, and its own status for the same
+//! failure.
 
 use rke2w_sdk::{Error, ErrorKind};
 use serde_json::Value;
@@ -8,7 +9,7 @@ use super::{COMPUTE_MICROVERSION, Reply, Service};
 const HIDDEN: &str = "[hidden]";
 const NO_ROUTER: &str = "ExternalGatewayForFloatingIPNotFound";
 const MAX_MESSAGE_CHARS: usize = 600;
-/// No ID or name is longer. What is, is a piece of the request.
+/// No ID or name is longer than this. A longer word is a piece of the request, and is hidden.
 const MAX_WORD_BYTES: usize = 128;
 
 impl Reply<'_> {
@@ -18,7 +19,7 @@ impl Reply<'_> {
         let kind = self.classify(code, &words.to_ascii_lowercase());
 
         let mut message = format!("{}: {} answered {status}", self.call.attempt, service.title());
-        // Keystone quotes a malformed login in Python's own escapes, where no search finds a secret.
+        // Keystone quotes a malformed login with Python's escapes, so a search for the secret could miss it.
         let quotes_login = (service, status) == (Service::Identity, 400) && !self.call.secret.is_empty();
         let words = self.scrub(&words);
         if !words.is_empty() && !quotes_login {
@@ -36,7 +37,7 @@ impl Reply<'_> {
             (_, Service::Compute, 406) if self.call.microversion == Some(COMPUTE_MICROVERSION) => {
                 Some("rke2w needs OpenStack Stein (Nova 2.67) or newer")
             }
-            (_, Service::Compute | Service::Volume, 406) => Some("this takes a newer OpenStack than the cloud runs"),
+            (_, Service::Compute | Service::Volume, 406) => Some("this needs a newer OpenStack than the cloud runs"),
             (_, Service::LoadBalancer, 400)
                 if words.contains("Unknown attribute") && words.contains("allowed_cidrs") =>
             {
@@ -53,7 +54,7 @@ impl Reply<'_> {
         }
     }
 
-    /// Neutron's name for the fault, if any, and the cloud's words.
+    /// Neutron's name for the fault, if any, and the cloud's message.
     fn fault(&self) -> (&str, String) {
         if let Some(words) = self.body["faultstring"].as_str() {
             return ("", words.to_owned());
@@ -78,7 +79,8 @@ impl Reply<'_> {
             (Compute, 403) if says("zero disk") => ErrorKind::Invalid,
             (LoadBalancer, 403) if says("quota") => ErrorKind::OverQuota,
             (_, 403) => ErrorKind::Forbidden,
-            // The engine asks for an address only once its own router is attached, so none is yet to come.
+            // The engine asks for an address only once its own router is attached, so waiting for a router would not
+            // help.
             (Network, 404) if code == NO_ROUTER => ErrorKind::Invalid,
             (_, 404) => ErrorKind::NotFound,
             (Network, 409) => match code {
@@ -89,9 +91,9 @@ impl Reply<'_> {
             (_, 409) => ErrorKind::InUse,
             // A busy or attached volume is a 400, in Nova too.
             (Compute | Volume, 400) if says("status must be") || says("already attached") => ErrorKind::InUse,
-            // Infomaniak's Octavia now and then refuses a monitor that it takes the next time.
+            // Infomaniak's Octavia sometimes refuses a monitor that it accepts on the next attempt.
             (LoadBalancer, 400) if says("tcp is not a valid option for type") => ErrorKind::Transient,
-            // Cinder sends `Retry-After: 0` with a quota. A real wait is a front end's rate limit.
+            // Cinder sends `Retry-After: 0` for an exceeded quota. A longer wait comes from a proxy's rate limit.
             (_, 413) if self.response.retry_after_seconds().is_some() => ErrorKind::Throttled,
             (Volume | Service::Image, 413) => ErrorKind::OverQuota,
             (_, 501) => ErrorKind::Invalid,
@@ -100,7 +102,7 @@ impl Reply<'_> {
         }
     }
 
-    /// Makes the cloud's words one short line that repeats no secret of the request.
+    /// Shortens the cloud's message to one line, and removes the request's secrets from it.
     pub(super) fn scrub(&self, words: &str) -> String {
         let mut words = words.to_owned();
         for secret in [self.call.secret, &self.call.api.session.token] {

@@ -13,7 +13,7 @@ use serde_json::Value;
 
 pub use self::paging::Named;
 
-/// The oldest that can give a boot volume a type. Stein, of 2019, has it.
+/// The oldest microversion that can give a boot volume a type. Stein, of 2019, has it.
 const COMPUTE_MICROVERSION: &str = "compute 2.67";
 const OWN_AUTHORITY: &str =
     "if the cloud has its own authority, name that file with `cacert` in clouds.yaml or with OS_CACERT";
@@ -30,7 +30,7 @@ pub enum Service {
 }
 
 impl Service {
-    /// What profiles call it in their rate limits.
+    /// The service's name in a profile's rate limits.
     fn name(self) -> &'static str {
         match self {
             Self::Identity => "identity",
@@ -43,7 +43,7 @@ impl Service {
         }
     }
 
-    /// What people call it.
+    /// The service's name in messages.
     fn title(self) -> &'static str {
         match self {
             Self::Identity => "Keystone",
@@ -71,7 +71,7 @@ pub struct Session {
     pub volume: Option<String>,
     pub image: Option<String>,
     pub load_balancer: Option<String>,
-    /// The project's account.
+    /// The URL of the project's Swift account.
     pub object_store: Option<String>,
 }
 
@@ -124,18 +124,18 @@ pub struct Call<'a> {
     post_repeat: Repeat,
     secret: &'a str,
     microversion: Option<&'static str>,
-    /// What paths are appended to. None where the region lacks the service.
+    /// The URL that paths are appended to. `None` if the region lacks the service.
     base: Option<&'a str>,
 }
 
 impl<'a> Call<'a> {
-    /// Says what a repeated POST does, where that is not to make a twin.
+    /// Sets what a repeated POST does. By default it is assumed to create a duplicate.
     pub fn repeat(mut self, repeat: Repeat) -> Self {
         self.post_repeat = repeat;
         self
     }
 
-    /// Keeps a part of the request out of errors, should the cloud echo it.
+    /// Keeps a part of the request out of errors, in case the cloud echoes it.
     pub fn hiding(mut self, secret: &'a str) -> Self {
         self.secret = secret;
         self
@@ -147,7 +147,7 @@ impl<'a> Call<'a> {
         self
     }
 
-    /// Sends to another of the service's URLs than the catalog's.
+    /// Sends the requests to `base` instead of the service's URL in the catalog.
     pub fn below(mut self, base: &'a str) -> Self {
         self.base = Some(base);
         self
@@ -171,7 +171,7 @@ impl<'a> Call<'a> {
         self.exchange(&headers.iter().fold(request, |request, (name, value)| request.with_header(name, value)))
     }
 
-    /// Deletes, and tells whether there was anything to delete.
+    /// Deletes, and returns whether there was anything to delete.
     pub fn delete(&self, path: &str) -> Result<bool> {
         let reply = unless(&[ErrorKind::NotFound], self.send("DELETE", path, None))?;
         Ok(reply.is_some())
@@ -210,7 +210,7 @@ impl<'a> Call<'a> {
         if let Some(microversion) = self.microversion {
             request = request.with_header("openstack-api-version", microversion);
         }
-        // One replica's listing may lag, and an empty one decides whether a bucket is kept.
+        // One replica's listing may lag, and whether a listing is empty decides whether a bucket is kept.
         if self.service == Service::ObjectStore && method == "GET" {
             request = request.with_header("x-newest", "true");
         }
@@ -249,7 +249,7 @@ impl Reply<'_> {
         self.response.header(name)
     }
 
-    /// The error of a success that cannot be read, after which a new resource may exist.
+    /// The error for a successful response that cannot be read. A new resource may exist after it.
     pub fn unexpected(&self, fault: &str) -> Error {
         let Call { attempt, service, .. } = self.call;
         let kind = match self.repeat {
@@ -278,10 +278,10 @@ impl Reply<'_> {
     }
 }
 
-/// The classes of error from a part of the API that a cloud lacks, or keeps from its users.
+/// The kinds of error from a part of the API that a cloud lacks, or does not let its users call.
 pub const UNAVAILABLE: &[ErrorKind] = &[ErrorKind::NotFound, ErrorKind::Forbidden];
 
-/// Turns errors of some classes into `None`.
+/// Turns errors of the tolerated kinds into `None`.
 pub fn unless<T>(tolerated: &[ErrorKind], result: Result<T>) -> Result<Option<T>> {
     match result {
         Err(error) if tolerated.contains(&error.kind) => Ok(None),

@@ -1,4 +1,4 @@
-//! Listings, to their last page.
+//! Reads listings page by page, to the end.
 
 use rke2w_sdk::http::escape;
 use rke2w_sdk::{Error, ErrorKind, Result};
@@ -9,7 +9,7 @@ use serde_json::Value;
 use super::{Call, Reply};
 
 const MAX_PAGES: usize = 1000;
-/// Swift refuses a limit that is above its own, so a shorter page is the last.
+/// Swift refuses a limit above its own and never lowers one, so a page shorter than this is the last.
 const SWIFT_PAGE: usize = 1000;
 
 /// An entry of one of Swift's listings.
@@ -28,7 +28,7 @@ impl Call<'_> {
         Ok(items)
     }
 
-    /// The same for Nova's server groups, whose pages have no link and end only with an empty one.
+    /// Like `list`, for Nova's server groups. Their pages have no link, and only an empty page marks the end.
     pub fn list_by_offset<T: DeserializeOwned>(&self, path: &str, member: &str) -> Result<Vec<T>> {
         let mut items = Vec::new();
         for number in 0..MAX_PAGES {
@@ -67,8 +67,8 @@ impl Call<'_> {
         while pages.len() < MAX_PAGES {
             let page = self.page(&path, pages.len())?;
             let is_empty = page.body[member].as_array().is_none_or(Vec::is_empty);
-            // A link's host is often an internal one, and Glance's lacks the endpoint's prefix.
-            // An Octavia with no limit on pages links to one with `limit=None`, which it then refuses.
+            // Only the link's query is used: its host is often an internal one, and Glance's path lacks the endpoint's
+            // prefix. An Octavia with no page limit links to a page with `limit=None`, which it then refuses.
             let next = match next_link(&page.body).filter(|link| !is_empty && !link.contains("limit=None")) {
                 Some(link) => {
                     let (_, query) = link.split_once('?').ok_or_else(|| self.endless())?;
@@ -92,7 +92,7 @@ impl Call<'_> {
             let names_marker = error.message.to_ascii_lowercase().contains("marker");
             let kind = match (number, error.kind) {
                 (0, ErrorKind::NotFound) => ErrorKind::Invalid,
-                // The last item of the page before was deleted meanwhile.
+                // The last item of the previous page was deleted in the meantime.
                 (1.., ErrorKind::NotFound) => ErrorKind::Transient,
                 (1.., ErrorKind::Invalid) if names_marker => ErrorKind::Transient,
                 (_, kind) => kind,

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use crate::api::{Api, Service, Session};
 
-/// A login, as it goes from `select-login` to `authenticate`.
+/// The login data that `select-login` passes to `authenticate`.
 #[derive(Deserialize, Serialize)]
 pub struct Account {
     pub origin: String,
@@ -173,7 +173,8 @@ impl Token {
     }
 
     fn delegation(&self, account: &Account) -> Delegation {
-        // A token made from such a credential is restricted too, but its secret is not at hand.
+        // A token made from a restricted application credential is restricted too, but the credential's secret is not
+        // available then.
         let has_secret = !account.auth["identity"]["application_credential"].is_null();
         match &self.application_credential {
             Some(used) if used.restricted && has_secret => {
@@ -183,7 +184,7 @@ impl Token {
         }
     }
 
-    /// The end of the token by this machine's clock, which need not agree with the cloud's.
+    /// When the token expires by this computer's clock, which need not agree with the cloud's.
     fn expiry(&self, now: u64) -> Option<u64> {
         let parse = |time: &Option<String>| humantime::parse_rfc3339(time.as_ref()?).ok();
         let lifetime = parse(&self.expires_at)?.duration_since(parse(&self.issued_at)?);
@@ -197,7 +198,7 @@ fn versioned(url: &str, version: &str) -> String {
         (segment.strip_prefix('v'))
             .is_some_and(|number| !number.is_empty() && number.bytes().all(|it| it.is_ascii_digit() || it == b'.'))
     };
-    // The first three parts are the scheme, nothing, and the host.
+    // Split at `/`, a URL starts with the scheme, an empty part, and the host.
     if url.split('/').skip(3).any(is_version) { url.to_owned() } else { format!("{url}/{version}") }
 }
 

@@ -19,7 +19,7 @@ pub struct Clouds<'a> {
 }
 
 impl<'a> Clouds<'a> {
-    /// Reads a file's entries, with those of `secure.yaml` laid over them.
+    /// Reads a file's entries, with the values in `secure.yaml` overriding them.
     pub fn read(file: &'a LoginFile, sources: &'a LoginSources) -> Result<Self> {
         let document = parse(Some(file))?;
         let secure = parse(find_file(sources, "secure"))?;
@@ -100,7 +100,7 @@ impl<'a> Clouds<'a> {
         let listed = regions(entry);
         let wanted = (self.sources.region.as_deref()).or(entry.get("region_name").as_text());
         let found = listed.iter().find(|(name, _)| Some(*name) == wanted);
-        // A lone `region_name` is a default, where a list is a limit.
+        // A single `region_name` is only a default, but a list restricts the regions that can be used.
         let is_limited = listed.len() > 1 || *entry.get("regions") != Node::Null;
         if let (None, true, Some(wanted)) = (found, is_limited, &self.sources.region) {
             let names: Vec<&str> = listed.iter().map(|(name, _)| *name).collect();

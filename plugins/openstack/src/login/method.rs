@@ -70,7 +70,7 @@ fn user(chosen: &Chosen) -> Result<Value, LoginError> {
     }
 }
 
-/// With no project named, Keystone takes the user's default one.
+/// Adds the project scope. If no project is named, Keystone uses the user's default project.
 fn scoped(identity: Value, settings: &Settings) -> Value {
     let project = match (settings.get("project_id"), settings.get("project_name")) {
         (Some(id), _) => json!({"id": id}),
@@ -80,7 +80,8 @@ fn scoped(identity: Value, settings: &Settings) -> Value {
     json!({"identity": identity, "scope": {"project": project}})
 }
 
-/// The domain of the user or the project: its own, else the common one, else the other's.
+/// The domain of the user or the project. It is the first that is set of: its own domain, the common domain, and the
+/// domain of the other of the two.
 fn domain(settings: &Settings, whose: &str) -> Value {
     for prefix in [whose, "", "default_", "user_", "project_"] {
         for field in ["id", "name"] {

@@ -16,7 +16,7 @@ use self::settings::{SECRETS, Settings};
 use self::yaml::Mistake;
 use crate::keystone::Account;
 
-/// With one of these the variables are a login of their own. A lone password only fills a gap.
+/// If one of these is set, the variables are a login of their own. A password alone only completes another login.
 const NAMES_A_LOGIN: [&str; 6] =
     ["auth_url", "username", "user_id", "application_credential_id", "application_credential_name", "token"];
 
@@ -30,7 +30,7 @@ pub fn select(sources: &LoginSources) -> Result<Login, LoginError> {
     let environment = Settings::from_variables(&sources.variables);
     let mut chosen = choose(sources, &environment).map_err(LoginError::Invalid)?;
     for key in SECRETS.into_iter().chain(["cacert", "region_name"]) {
-        // A token would turn a login that lacks its password into another one.
+        // A token in the environment would turn a login that lacks its password into a different login.
         if key != "token" || chosen.settings.get("auth_type").is_some() {
             chosen.settings.fill_gap(key, &environment);
         }
@@ -125,7 +125,7 @@ fn find_file<'a>(sources: &'a LoginSources, name: &str) -> Option<&'a LoginFile>
     sources.files.iter().find(|file| file.name == name)
 }
 
-/// An RC file may have any name, and so may what `sops exec-file` hands over.
+/// Looks at the contents too, because an RC file may have any name, and so may the file that `sops exec-file` passes.
 fn is_yaml(file: &LoginFile) -> bool {
     let starts_clouds = |line: &str| line.replace(['"', '\'', ' ', '\t', '{'], "").starts_with("clouds:");
     [".yaml", ".yml", ".json"].iter().any(|end| file.path.ends_with(end))
@@ -138,7 +138,7 @@ fn malformed(file: &LoginFile, Mistake { line, cause }: &Mistake) -> Error {
         .with_hint("correct that line; a password with punctuation needs single quotes around it")
 }
 
-/// The URL of Keystone v3, which people write with or without `/v3` and a last slash.
+/// The URL of Keystone v3. People write it with or without `/v3` and a trailing slash.
 fn endpoint(chosen: &Chosen, sources: &LoginSources, region: Option<&str>) -> Result<String> {
     let Chosen { origin, settings } = chosen;
     let refuse = |fault: &str| {
@@ -181,7 +181,7 @@ fn tls(Chosen { origin, settings }: &Chosen) -> Result<Tls> {
         Some(_) => Err(Error::invalid(format!("{origin}: `{key}` must be true or false"))
             .with_hint("a file of certificate authorities goes in `cacert`")),
     };
-    // With no key of its own, a certificate's file holds both.
+    // If no key file is named, the certificate's file holds the key too.
     let client_identity = settings.get("cert").map(|certificate| {
         let key = settings.get("key").unwrap_or(certificate);
         (certificate.to_owned(), key.to_owned())

@@ -7,21 +7,21 @@ use std::str::Chars;
 use super::yaml::Mistake;
 
 const MAX_VALUE_BYTES: usize = 64 << 10;
-/// What variables may add to a file.
+/// The most bytes that expanding variables may add to a file.
 const MAX_EXPANDED_BYTES: usize = 4 << 20;
 
-/// What the file leaves in a variable.
+/// The value that the file gives a variable.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Value {
     Text(String),
-    /// Only running the file would tell: it comes from a command, a prompt, a condition or a
-    /// variable that the driver cannot see.
+    /// The value is known only by running the file: it comes from a command, a prompt, a condition or a variable that
+    /// the driver cannot see.
     Computed {
         line: usize,
     },
 }
 
-/// The variables that the file sets. `environment` only serves its `$NAME`s.
+/// The variables that the file sets. `environment` is used only to expand `$NAME` in the file.
 pub fn parse(text: &str, environment: &[(String, String)]) -> Result<BTreeMap<String, Value>, Mistake> {
     let mut shell = Shell {
         input: text.chars().peekable(),
@@ -39,7 +39,7 @@ pub fn parse(text: &str, environment: &[(String, String)]) -> Result<BTreeMap<St
     Ok(shell.variables)
 }
 
-/// No shell takes `NAME = value`, and passing over it would log in without that setting.
+/// No shell accepts `NAME = value`, and skipping the line would log in without that setting.
 fn refuse_spaced_assignment(words: &[Word]) -> Result<(), Mistake> {
     let mut words = words.iter().skip_while(|word| word.text == "export");
     match words.next().zip(words.next()) {
@@ -80,7 +80,8 @@ impl Shell<'_> {
                 "export" | "declare" | "typeset" | "readonly" => {
                     return rest.iter().for_each(|word| self.assign(word));
                 }
-                // Downloads only unset under a condition what is empty anyway.
+                // A conditional `unset` is ignored: downloaded RC files use one only for a variable that is empty
+                // anyway.
                 "unset" if self.open_blocks == 0 => {
                     return rest.iter().for_each(|word| self.unset(&word.text));
                 }
@@ -93,7 +94,7 @@ impl Shell<'_> {
                 }
                 text if text.ends_with("()") => {}
                 text if text.contains('=') => self.assign(first),
-                // What follows `&&` or `||` may or may not run. Nothing is left of such a word.
+                // What follows `&&` or `||` may or may not run. Those operators are parsed as empty, computed words.
                 _ => {
                     let later = rest.iter().skip_while(|word| !(word.computed && word.text.is_empty()));
                     return later.for_each(|word| self.assign(&Word { computed: true, ..word.clone() }));
@@ -131,7 +132,7 @@ impl Shell<'_> {
         self.input.next_if_eq(&wanted).is_some()
     }
 
-    /// The next character of a word, which cannot end before `closer`.
+    /// The next character of a word, or `None` at `closer`. It is an error if the file ends first.
     fn before(&mut self, closer: char, word: &Word) -> Result<Option<char>, Mistake> {
         let next =
             self.next().ok_or_else(|| Mistake { line: word.line, cause: format!("a closing {closer} is missing") })?;
@@ -179,7 +180,7 @@ impl Shell<'_> {
                 }
             }
             '\\' => self.escaped(word),
-            // Only some shells know `$'…'` and `$"…"`, and the others start or redirect a command.
+            // Only some shells know `$'…'` and `$"…"`. The characters in the next arm start or redirect a command.
             '$' if matches!(self.input.peek(), Some('\'' | '"')) => word.computed = true,
             '&' | '|' | '<' | '>' => word.computed = true,
             _ => self.expanded(next, word, nesting)?,
@@ -217,7 +218,7 @@ impl Shell<'_> {
         Ok(())
     }
 
-    /// Passes over what only a shell could evaluate.
+    /// Skips a part that only a shell could evaluate.
     fn skip_to(&mut self, opener: char, closer: char, word: &mut Word) -> Result<(), Mistake> {
         word.computed = true;
         let mut open = 1_usize;
@@ -271,14 +272,14 @@ impl Shell<'_> {
                 self.expanded_bytes += text.len();
                 word.text += &text;
             }
-            // The driver sees all of these, so this one is truly unset.
+            // The driver sees all `OS_*` variables, so this one is really unset.
             None if name.starts_with("OS_") => {}
             _ => word.computed = true,
         }
     }
 }
 
-/// Where an expansion stands. Defaults are not followed into defaults, which bounds the recursion.
+/// Where an expansion appears. A default inside a default is not evaluated, which bounds the recursion.
 #[derive(Clone, Copy)]
 enum Nesting {
     Word,
@@ -359,7 +360,7 @@ mod tests {
         }
     }
 
-    /// The shell only reads these: they hold no command, and it has no `PATH`.
+    /// The shell only parses these passwords: they hold no command, and the shell has no `PATH`.
     #[test]
     fn a_password_in_any_quotes_is_what_sh_reads() {
         let mut random = fastrand::Rng::with_seed(1);

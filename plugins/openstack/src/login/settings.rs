@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::yaml::Node;
 
-/// The settings that a secret can be given for apart from the rest of a login.
+/// The secret settings, which can come from another source than the rest of a login.
 pub const SECRETS: [&str; 3] = ["password", "application_credential_secret", "token"];
 
 /// The other settings that the driver reads, beside those of domains.
@@ -55,7 +55,7 @@ impl Settings {
         }
     }
 
-    /// An empty value counts as none, and an old name never displaces the current one.
+    /// An empty value counts as unset, and a value under an old name never overrides one under the current name.
     pub fn set(&mut self, key: &str, value: &str) {
         let key = key.to_ascii_lowercase().replace('-', "_");
         let name = current_name(&key);
@@ -79,7 +79,8 @@ impl Settings {
     }
 }
 
-/// Whether a login would be another one without this variable. Secrets can be asked for instead.
+/// Whether leaving this variable out would change the login. Secrets do not count, because the user can be asked for
+/// them.
 pub fn is_essential(variable: &str) -> bool {
     variable.strip_prefix("OS_").is_some_and(|key| {
         let key = key.to_ascii_lowercase();

@@ -35,7 +35,7 @@ impl Node {
         }
     }
 
-    /// Lays another node over this one, key by key at every depth.
+    /// Merges `upper` into this node, key by key at every depth. The values of `upper` win.
     pub fn overlay(&mut self, upper: &Self) {
         match (self, upper) {
             (_, Self::Null) => {}

@@ -36,7 +36,7 @@ impl FloatingIp {
                 target: self.port_id,
                 probe: None,
             }),
-            // One that leads to a virtual address may work and yet stay `DOWN`.
+            // A floating IP that leads to a virtual IP address may work and yet stay `DOWN`.
             status: match self.status.as_str() {
                 "ERROR" => Status::Failed("Neutron reports the floating IP in ERROR".into()),
                 _ => Status::Ready,

@@ -11,7 +11,7 @@ use crate::api::{Api, Call, Named, Service, unless};
 
 /// The default of `s3api`, whatever the cloud calls its region.
 const SIGNING_REGION: &str = "us-east-1";
-/// A bucket has at most one object whose name starts so.
+/// The prefix of the state's recovery copy. A bucket has at most one such object.
 const STATE_COPY: &str = "rke2w-state-";
 /// Keeps a call far below the engine's limits on requests and time.
 const DELETIONS_PER_CALL: usize = 100;
@@ -21,7 +21,7 @@ pub fn list(cluster: &Cluster) -> Result<Vec<Resource>> {
         return Ok(Vec::new());
     }
     let mut names = cluster.api.call(Service::ObjectStore, "list containers").list_names()?;
-    // A listing has no metadata. The name narrows it down, and the metadata decides.
+    // A listing has no metadata. The name selects the candidates, and each one's metadata decides its owner.
     names.retain(|name| cluster.marks.may_own_bucket(name));
     names.iter().filter_map(|name| read(cluster, name).transpose()).collect()
 }
@@ -52,12 +52,12 @@ pub fn create(cluster: &Cluster, key: &str) -> Result<Resource> {
     }
     let call = cluster.api.call(Service::ObjectStore, &attempt);
     call.put_headers(&format!("/{name}"), &cluster.marks.headers(key))?;
-    // It may be older than this request, and hold objects.
+    // The container may have existed before this request, and may hold objects.
     let unseen = || Error::new(ErrorKind::Transient, format!("cannot {attempt}: Swift does not show it yet"));
     read(cluster, &name)?.ok_or_else(unseen)
 }
 
-/// Only a Swift's own list of its features proves that. A cloud need not publish one.
+/// Whether Swift's own list of features proves that it has no S3 API. A cloud need not publish that list.
 fn lacks_s3(api: &Api) -> Result<bool> {
     let Some((root, _account)) = api.session.object_store.as_ref().and_then(|url| url.rsplit_once("/v1")) else {
         return Ok(false);
@@ -68,7 +68,7 @@ fn lacks_s3(api: &Api) -> Result<bool> {
         Err(error) if matches!(error.kind, ErrorKind::Transient | ErrorKind::Throttled) => return Err(error),
         Err(_) => return Ok(false),
     };
-    // Ceph speaks Swift and S3, and lists only the first. It has no such setting.
+    // Ceph speaks both Swift and S3, but lists only Swift. Unlike real Swift, it has no `account_autocreate`.
     let is_swift = info["swift"].get("account_autocreate").is_some();
     Ok(is_swift && info.get("s3api").or(info.get("swift3")).is_none())
 }
@@ -76,8 +76,8 @@ fn lacks_s3(api: &Api) -> Result<bool> {
 pub fn delete(cluster: &Cluster, current: &Resource) -> Result<Deletion> {
     let name = &current.id;
     let call = cluster.api.call(Service::ObjectStore, format!("delete the container {name}"));
-    // `s3api` keeps the parts of large objects beside the bucket. They go before the container with
-    // the mark does, and after the objects, so that no snapshot is left without its parts.
+    // `s3api` keeps the parts of large objects in a second container. They are deleted after the objects, so that no
+    // snapshot is left without its parts, and before the container that records the owner.
     let segments = format!("{name}+segments");
     empty(&call, name)?;
     empty(&call, &segments)?;
@@ -86,14 +86,14 @@ pub fn delete(cluster: &Cluster, current: &Resource) -> Result<Deletion> {
     Ok(Deletion::Done)
 }
 
-/// Fails as in use while there may be more to delete.
+/// Deletes a batch of objects. Fails with `InUse` while there may be more to delete.
 fn empty(call: &Call, container: &str) -> Result<()> {
     let Some(reply) = unless(&[ErrorKind::NotFound], call.get(&first_objects(container, DELETIONS_PER_CALL)))? else {
         return Ok(());
     };
     let objects: Vec<Named> = reply.items()?;
     for Named { name } in &objects {
-        // A URL cannot hold these steps: it would lead to another object.
+        // A URL with `.` or `..` as a path segment would lead to another object.
         if name.split('/').any(|step| matches!(step, "." | "..")) {
             return Err(Error::invalid(format!("cannot delete the object {name:?} in the container {container}"))
                 .with_hint("delete it yourself, and run the same command again"));
@@ -114,6 +114,6 @@ fn first_objects(container: &str, limit: usize) -> String {
 /// `s3api` answers at the root of Swift's host.
 fn origin(api: &Api) -> String {
     let url = api.session.object_store.as_deref().unwrap_or_default();
-    // The first three parts are the scheme, nothing, and the host.
+    // Split at `/`, a URL starts with the scheme, an empty part, and the host.
     url.split('/').take(3).collect::<Vec<_>>().join("/")
 }

@@ -14,7 +14,7 @@ const PATH: &str = "/credentials";
 #[derive(Deserialize)]
 struct Credential {
     id: String,
-    /// JSON in a text. It holds the secret, which a parser's message must have no reason to quote.
+    /// A string of JSON that holds the secret. It accepts any type, so that no parser error can quote it.
     #[serde(default)]
     blob: Value,
 }

@@ -29,7 +29,7 @@ pub fn list(cluster: &Cluster) -> Result<Vec<Resource>> {
     let Cluster { api, marks } = cluster;
     let call = api.call(Service::Identity, "list application credentials");
     let listed: Vec<Listed> = match call.list(&path(cluster), "application_credentials") {
-        // A login that is kept from these cannot have made one.
+        // An application credential that may not list credentials cannot have created one.
         Err(error) if error.kind == ErrorKind::Forbidden && api.session.is_application_credential => Vec::new(),
         other => other?,
     };
@@ -38,7 +38,7 @@ pub fn list(cluster: &Cluster) -> Result<Vec<Resource>> {
 }
 
 pub fn create(cluster: &Cluster, key: &str) -> Result<Resource> {
-    // With no `roles` it inherits all of the user's, and by default it cannot make another.
+    // With no `roles`, the credential inherits all of the user's roles. By default it cannot create another credential.
     let body = json!({"application_credential": {
         "name": cluster.marks.marked_name(key),
         "description": cluster.marks.description(key),

@@ -49,7 +49,7 @@ impl Described for Port {
 }
 
 impl Port {
-    /// The very ID that the network is listed with.
+    /// The ID of the port's network, in the same form as in a listing of networks.
     pub fn network(&self) -> String {
         let is_public = self.description().is_some_and(|text| text.ends_with(ANY_SUBNET));
         let subnet = self.ipv4().filter(|_| !is_public).map(|ip| ip.subnet_id.as_str());
@@ -73,7 +73,7 @@ impl Port {
         )
     }
 
-    /// Whether it serves DHCP or metadata, so that Neutron deletes it unasked.
+    /// Whether the port serves DHCP or metadata, so that Neutron deletes it with its network.
     pub fn goes_with_network(&self) -> bool {
         matches!(self.device_owner.as_str(), "network:dhcp" | "network:distributed")
     }
@@ -107,7 +107,7 @@ impl fmt::Display for Port {
     }
 }
 
-/// Anybody's ports that have an ID in a field.
+/// The ports of any owner that have `id` in `field`.
 pub fn ports_with(cluster: &Cluster, field: &str, id: &str) -> Result<Vec<Port>> {
     PORTS.having(&cluster.api, &[(field, id)])
 }
@@ -117,7 +117,7 @@ pub fn list(cluster: &Cluster) -> Result<Vec<Resource>> {
     Ok(ports.map(|(key, port)| port.into_resource(&key)).collect())
 }
 
-/// The groups are named even when there are none: a port that is silent gets `default`.
+/// The security groups are named even when there are none, because a port that omits the field gets `default`.
 fn with_groups(mut fields: Value, spec: &InterfaceSpec) -> Value {
     fields["security_groups"] = json!(spec.firewalls);
     fields
@@ -141,7 +141,7 @@ fn send_filtered<'a>(
         Err(error) if error.kind == ErrorKind::Forbidden => error,
         reply => return reply?.field("port"),
     };
-    // Only a network's owner may name those two, even with the values that they have anyway.
+    // Only a network's owner may set port security and address pairs, even to the values that they already have.
     let owners_only = |what: &str, way: &str| format!("only a network's owner may {what}: {way}");
     if !spec.filtered && !network::is_unfiltered(&cluster.api, &spec.network)? {
         let way = "run `rke2w destroy`, and build with `security_groups: true` and the quota for them, or on a network of the project's own";
@@ -160,7 +160,7 @@ fn send_filtered<'a>(
     }
 }
 
-/// What only a new port can be given.
+/// The fields that can be set only when a port is created.
 fn fixed_fields(cluster: &Cluster, key: &str, spec: &InterfaceSpec) -> Value {
     let id = NetworkId::parse(&spec.network);
     let remark = id.subnet.map_or(ANY_SUBNET, |_| "");
@@ -182,7 +182,7 @@ pub fn create(cluster: &Cluster, key: &str, spec: &InterfaceSpec) -> Result<Reso
     Ok(send_filtered(cluster, spec, fields, |body| call.post(PORTS.path, body))?.into_resource(key))
 }
 
-/// Neutron makes all or none. What it refuses on another's network is left to [`create`].
+/// Neutron creates all ports or none. If it refuses them on another project's network, [`create`] handles each.
 pub fn create_together(cluster: &Cluster, wanted: &[(&str, &InterfaceSpec)]) -> Result<Vec<Resource>> {
     let ports: Value =
         wanted.iter().map(|(key, spec)| with_filtering(fixed_fields(cluster, key, spec), spec)).collect();
@@ -191,7 +191,7 @@ pub fn create_together(cluster: &Cluster, wanted: &[(&str, &InterfaceSpec)]) -> 
     let finish = |port: Port| {
         let key = cluster.marks.key_in_description(port.description()?)?;
         let &(_, spec) = wanted.iter().find(|(asked, _)| *asked == key)?;
-        // Until 2023, Neutron dropped address pairs from such a request without a word (its bug 2003553).
+        // Until 2023, Neutron silently dropped address pairs from a bulk request (Neutron bug 2003553).
         let lacks_pairs = port.allowed_address_pairs.len() < spec.shared_addresses.len();
         let made = port.into_resource(&key);
         Some(if lacks_pairs { update(cluster, &made, spec).map_err(as_doubtful) } else { Ok(made) })
@@ -199,7 +199,7 @@ pub fn create_together(cluster: &Cluster, wanted: &[(&str, &InterfaceSpec)]) -> 
     ports.into_iter().filter_map(finish).collect()
 }
 
-/// The ports exist, so no failure after their request may pass for its refusal.
+/// The ports exist by now, so a later failure must not look like a refusal to create them.
 fn as_doubtful(error: Error) -> Error {
     Error { kind: ErrorKind::OutcomeUnknown, ..error }
 }

@@ -1,4 +1,4 @@
-//! A server's tags and metadata, which are the user's and the marks together.
+//! A server's tags and metadata, which hold both the user's values and rke2w's ownership marks.
 
 use std::collections::BTreeSet;
 
@@ -9,7 +9,7 @@ use serde_json::Value;
 
 use super::marks::{Marks, REBUILD, RESIZE};
 
-/// Nova takes 50, and one is the mark.
+/// Nova takes 50 tags, and rke2w uses one to mark the owner.
 const MOST_TAGS: usize = 49;
 const LONGEST_TAG: usize = 60;
 const LONGEST_METADATA: usize = 255;
@@ -21,7 +21,8 @@ pub struct Labels {
     pub metadata: Value,
 }
 
-/// Fails at what Nova would refuse, whose own message quotes a schema, and at what could pass for a mark.
+/// Refuses what could be mistaken for an ownership mark, and what Nova would refuse with a message that quotes a
+/// schema.
 pub fn check(tags: &[String], metadata: &[(String, String)]) -> Result<()> {
     let refuse =
         |what: String, rule: String| Err(Error::invalid(format!("a server cannot have {what}")).with_hint(rule));
@@ -65,7 +66,7 @@ impl Labels {
         Ok(Self { tags: spec.tags.iter().cloned().chain([marks.tag()]).collect(), metadata })
     }
 
-    /// Takes over what refits have noted on the server.
+    /// Keeps the metadata that a rebuild or a resize has stored on the server.
     pub fn keep_notes(&mut self, current: &Self) {
         for name in [REBUILD, RESIZE] {
             if let Some(note) = current.metadata.get(name) {

@@ -1,5 +1,5 @@
-//! What the cloud controller and Cinder's CSI driver made. Both write the cluster's unique name
-//! on it, and only the whole of that name counts.
+//! The resources that the cloud controller and Cinder's CSI driver made. Both write the cluster's unique name on each
+//! resource, and only an exact match of that name counts.
 
 use rke2w_sdk::Result;
 use rke2w_sdk::driver::Deletion;
@@ -50,8 +50,8 @@ fn leftover(id: &str, name: &str, kind: LeftoverKind) -> Leftover {
     Leftover { id: id.to_owned(), name: name.to_owned(), kind }
 }
 
-/// The Service that this cluster's controller made it for, as `namespace/name`. Each Service that
-/// shares a balancer tags it, and like the controller, rke2w leaves one that another cluster uses.
+/// The Service that this cluster's controller made the load balancer for, as `namespace/name`. Each Service that shares
+/// a load balancer tags it. Like the controller, rke2w leaves alone one that another cluster uses.
 fn service_of(balancer: &Balancer, cluster: &str) -> Option<String> {
     let ours = format!("{SERVICE_PREFIX}{cluster}_");
     let service = balancer.name.as_ref()?.strip_prefix(&ours)?;
@@ -60,8 +60,9 @@ fn service_of(balancer: &Balancer, cluster: &str) -> Option<String> {
     (!is_shared).then(|| service.replacen('_', "/", 1))
 }
 
-/// The annotation `keep-floatingip` leaves no mark in the cloud. What shows that an address was
-/// kept is that it outlived its Service: it leads nowhere, or to the balancer of another.
+/// Whether the address should be deleted with the load balancer. The annotation `keep-floatingip` leaves no trace in
+/// the cloud. A kept address shows only by having outlived its Service: it leads nowhere, or to another Service's load
+/// balancer.
 fn goes_with(address: &FloatingIp, balancer: &Balancer, service: &str, cluster: &str) -> bool {
     let made_for_it = format!("Floating IP for Kubernetes external service {service} from cluster {cluster}");
     address.description == Some(made_for_it) && address.port_id.is_some() && address.port_id == balancer.vip_port_id

@@ -48,7 +48,7 @@ impl Server {
         !self.image.is_object()
     }
 
-    /// The volumes that go with it, as its boot volume does.
+    /// The volumes that are deleted with the server, such as its boot volume.
     pub fn own_volumes(&self) -> impl Iterator<Item = &str> {
         self.attachments.iter().filter(|it| it.delete_on_termination).map(|it| it.id.as_str())
     }
@@ -57,7 +57,7 @@ impl Server {
         self.fault["message"].as_str().unwrap_or("Nova reports ERROR, and no fault")
     }
 
-    /// The action that makes it run again, if it is at rest.
+    /// The action that makes the server run again, if it is stopped, paused, suspended or shelved.
     fn wake_action(&self) -> Option<&'static str> {
         match (self.status.as_str(), &self.task) {
             ("SHUTOFF", None) => Some("os-start"),
@@ -71,7 +71,7 @@ impl Server {
     fn status(&self) -> Status {
         match (self.status.as_str(), self.task.as_deref()) {
             (_, Some(task @ ("deleting" | "powering-on" | "unshelving"))) => Status::Pending(task.to_owned()),
-            // A live migration does not interrupt it.
+            // A live migration does not interrupt the server.
             ("ACTIVE" | "MIGRATING", _) => Status::Ready,
             ("ERROR", _) => Status::Failed(self.fault().to_owned()),
             _ if self.wake_action().is_some() => Status::Stopped,
@@ -124,7 +124,7 @@ pub fn list(Cluster { api, marks }: &Cluster) -> Result<Vec<Resource>> {
 pub fn create(cluster: &Cluster, key: &str, mut spec: MachineSpec) -> Result<Resource> {
     let attempt = format!("cannot create the server {key}");
     let user_data = encode_user_data(&attempt, &std::mem::take(&mut spec.user_data))?;
-    // Nova would only fail at this later.
+    // Nova would accept the request and fail only later.
     if spec.boot_volume.is_some() && !cluster.api.has(Service::Volume) {
         let region = &cluster.api.session.region;
         return Err(Error::invalid(format!("{attempt}: {region} has no volume service (Cinder)"))
@@ -161,7 +161,7 @@ pub fn create(cluster: &Cluster, key: &str, mut spec: MachineSpec) -> Result<Res
     Ok(resource(&id, key, spec, Status::Pending("BUILD".into())))
 }
 
-/// Nova would refuse too much with the user-data in its message.
+/// Checks the size here, because Nova's error for too much user-data would quote the user-data.
 pub fn encode_user_data(attempt: &str, user_data: &[u8]) -> Result<String> {
     let bytes = user_data.len();
     if bytes > USER_DATA_BYTES as usize {
@@ -199,14 +199,14 @@ fn block_devices(spec: &MachineSpec) -> Value {
     [root].into_iter().chain(data).collect()
 }
 
-/// Sets its tags and metadata, and starts it.
+/// Sets the server's tags and metadata, and starts the server.
 pub fn update(cluster: &Cluster, current: &Resource, spec: &MachineSpec) -> Result<Resource> {
     let mut wanted = Labels::new(&cluster.marks, &current.key, spec)?;
     let call = cluster.call(Service::Compute, "update the server", &current.key).repeat(Repeat::Harmless);
     let path = format!("/servers/{}", current.id);
     let mut server: Server = call.get(&path)?.field("server")?;
     wanted.keep_notes(&server.labels);
-    // Nova refuses both for a shelved server, which has to be woken first.
+    // Nova refuses to change the tags or metadata of a shelved server, which must be unshelved first.
     if server.wake_action() != Some("unshelve") {
         if server.labels.tags != wanted.tags {
             call.put(&format!("{path}/tags"), json!({"tags": wanted.tags}))?;

@@ -1,4 +1,4 @@
-//! How an object says whose it is. Only the whole cluster ID decides, never a name.
+//! The marks that record which cluster owns an object. Only the complete cluster ID decides ownership, never a name.
 
 use rke2w_sdk::resources::Owner;
 use rke2w_sdk::{Error, Result};
@@ -7,9 +7,10 @@ use serde_json::{Value, json};
 const CLUSTER: &str = "rke2w.cluster";
 const KEY: &str = "rke2w.key";
 const NAME: &str = "rke2w.name";
-/// The mark of a server's last rebuild.
+/// The metadata key for the idempotency key of a server's last rebuild.
 pub const REBUILD: &str = "rke2w.rebuild";
-/// The flavor or size that was asked for. Without it, an attempt that fell back would leave no trace.
+/// The metadata key for the flavor or size that was asked for. Without it, a resize that the cloud rolled back would
+/// leave no trace.
 pub const RESIZE: &str = "rke2w.resize";
 const CLUSTER_HEADER: &str = "x-container-meta-rke2w-cluster";
 const KEY_HEADER: &str = "x-container-meta-rke2w-key";
@@ -23,13 +24,13 @@ pub fn unique_name(owner: &Owner) -> String {
     format!("{}-{}", owner.cluster_name, owner.cluster_id)
 }
 
-/// The ID in a description, if a cluster of this name wrote it.
+/// The cluster ID in a description, if a cluster with this name wrote it.
 pub fn cluster_in_description<'a>(description: &'a str, name: &str) -> Option<&'a str> {
     let (id, rest) = description.strip_prefix("rke2w cluster=")?.split_once(' ')?;
     rest.split(' ').any(|word| word.strip_prefix("name=") == Some(name)).then_some(id)
 }
 
-/// The ID at the end of a bucket's name, if a cluster of this name would call its bucket so.
+/// The cluster ID at the end of a bucket's name, if a cluster with this name would give its bucket that name.
 pub fn cluster_in_bucket_name(bucket: &str, name: &str) -> Option<String> {
     let mut words = bucket.rsplit('-');
     let (id, key) = (words.next()?, words.next()?);
@@ -44,7 +45,7 @@ impl Marks {
         format!("{prefix}{}", key.strip_prefix(&prefix).unwrap_or(key))
     }
 
-    /// For Neutron and Octavia.
+    /// The mark for Neutron's and Octavia's objects.
     pub fn description(&self, key: &str) -> String {
         format!("{}{key} name={}", self.description_start(), self.0.cluster_name)
     }
@@ -58,7 +59,7 @@ impl Marks {
         format!("rke2w cluster={} key=", self.0.cluster_id)
     }
 
-    /// For servers and volumes.
+    /// The mark for servers and volumes.
     pub fn metadata(&self, key: &str) -> Value {
         json!({CLUSTER: self.0.cluster_id, KEY: key, NAME: self.0.cluster_name})
     }
@@ -72,22 +73,22 @@ impl Marks {
         name.starts_with("rke2w.")
     }
 
-    /// What Cinder narrows a listing by.
+    /// The filter that narrows Cinder's listing to this cluster.
     pub fn metadata_filter(&self) -> String {
         json!({CLUSTER: self.0.cluster_id}).to_string()
     }
 
-    /// What Nova narrows a listing by.
+    /// The tag that narrows Nova's listing to this cluster.
     pub fn tag(&self) -> String {
         format!("rke2w-{}", self.0.cluster_id)
     }
 
-    /// Whether it has the form of some cluster's [`Self::tag`].
+    /// Whether `tag` has the form of some cluster's [`Self::tag`].
     pub fn could_be_tag(tag: &str) -> bool {
         tag.strip_prefix("rke2w-").is_some_and(|id| id.len() == 12 && id.bytes().all(|it| it.is_ascii_hexdigit()))
     }
 
-    /// For what has nothing but a name. No key holds an underscore.
+    /// The mark for objects that have only a name. No key holds an underscore.
     pub fn marked_name(&self, key: &str) -> String {
         format!("{}_{key}_{}", self.0.cluster_name, self.tag())
     }
@@ -112,7 +113,7 @@ impl Marks {
         name.ends_with(&self.0.cluster_id)
     }
 
-    /// For containers.
+    /// The mark for Swift's containers.
     pub fn headers<'a>(&'a self, key: &'a str) -> [(&'static str, &'a str); 3] {
         [(CLUSTER_HEADER, &self.0.cluster_id), (KEY_HEADER, key), (NAME_HEADER, &self.0.cluster_name)]
     }
@@ -121,7 +122,8 @@ impl Marks {
         header(KEY_HEADER).filter(|_| header(CLUSTER_HEADER) == Some(&self.0.cluster_id))
     }
 
-    /// For S3 keys. Keystone has one of each ID, and hides it from other users, so each has their own.
+    /// The mark for S3 keys. It includes the user, because Keystone requires each access key ID to be unique, and hides
+    /// a key from other users.
     pub fn access_key(&self, key: &str, user_id: &str) -> String {
         let user: String = user_id.chars().filter(char::is_ascii_alphanumeric).take(8).collect();
         format!("{}-{key}-{user}", self.tag())

@@ -4,6 +4,7 @@ mod address;
 mod bucket;
 mod bucket_key;
 mod credential;
+mod discovery;
 mod firewall;
 mod interface;
 mod labels;
@@ -11,7 +12,6 @@ mod leftovers;
 mod load_balancer;
 mod machine;
 mod marks;
-mod namesakes;
 mod network;
 mod placement_group;
 mod refit;
@@ -28,13 +28,13 @@ use rke2w_sdk::{Error, ErrorKind, Result};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
+pub use self::discovery::list as list_clusters;
 pub use self::labels::check as check_tags;
 pub use self::leftovers::{delete as delete_leftover, list as list_leftovers};
 pub use self::load_balancer::count as count_load_balancers;
 pub use self::machine::read_console;
 use self::marks::Marks;
 pub use self::marks::unique_name;
-pub use self::namesakes::list as list_clusters;
 pub use self::network::NetworkId;
 pub use self::refit::advance as refit_machine;
 use crate::api::{Api, Call, Service};
@@ -87,7 +87,8 @@ impl<'a> Cluster<'a> {
         }
     }
 
-    /// Nova's own way gives all servers the same ports and user-data, and Cinder has none.
+    /// Only ports are created together. Nova's bulk request gives all servers the same ports and user-data, and Cinder
+    /// has no bulk request.
     pub fn create_together(&self, wanted: &[(String, Spec)]) -> Result<Vec<Resource>> {
         let ports = wanted.iter().map(|(key, spec)| match spec {
             Spec::Interface(spec) => Ok((key.as_str(), spec)),
@@ -122,7 +123,7 @@ impl<'a> Cluster<'a> {
             Spec::Network(_) => network::delete(self, current),
             Spec::Router(_) => router::delete(self, current),
             Spec::Firewall => self.delete_in_neutron(&firewall::GROUPS, current),
-            // Rules go with their group, and so do other groups' rules that name it.
+            // Neutron deletes rules with their group, and also other groups' rules that refer to that group.
             Spec::RuleSet(_) => Ok(Deletion::Done),
             Spec::PlacementGroup(_) => placement_group::delete(self, current),
             Spec::Interface(_) => self.delete_in_neutron(&interface::PORTS, current),
@@ -141,8 +142,8 @@ impl<'a> Cluster<'a> {
 
     /// The cluster's objects in a collection, each with its key.
     ///
-    /// Neutron matches only whole descriptions, and takes no tag in the request that creates an
-    /// object. So the project is as far as the cloud can narrow this down.
+    /// Neutron matches only complete descriptions, and takes no tag in the request that creates an object. So the cloud
+    /// can filter only by project.
     fn list_in_neutron<T: Described>(&self, collection: &Collection) -> Result<Vec<(String, T)>> {
         let objects = collection.having::<T>(&self.api, &[("project_id", &self.api.session.project_id)])?.into_iter();
         Ok(objects.filter_map(|object| Some((self.marks.key_in_description(object.description()?)?, object))).collect())
@@ -156,7 +157,7 @@ impl<'a> Cluster<'a> {
     }
 }
 
-/// Looks up what the user has made.
+/// Looks up an external resource, which is one of the user's own.
 pub fn find(api: &Api, reference: &Reference) -> Result<Vec<Resource>> {
     match reference {
         Reference::Network(reference) => network::find(api, reference),
@@ -174,7 +175,8 @@ struct Collection {
 }
 
 impl Collection {
-    /// The objects that have each of these values. Neutron would take an empty one for any.
+    /// The objects that match all of these filters. An empty value matches nothing here, though Neutron would match
+    /// everything.
     fn having<T: DeserializeOwned>(&self, api: &Api, filters: &[(&str, &str)]) -> Result<Vec<T>> {
         if filters.iter().any(|(_, value)| value.is_empty()) {
             return Ok(Vec::new());
@@ -184,7 +186,7 @@ impl Collection {
         call.list(&format!("{}?{}", self.path, query.join("&")), self.member)
     }
 
-    /// Of those, the one with this ID, or else all with this name.
+    /// Among the objects that match the filters, the one whose ID is `name`, or else all with that name.
     fn called<T: DeserializeOwned>(&self, api: &Api, filters: &[(&str, &str)], name: &str) -> Result<Vec<T>> {
         let by = |field| self.having(api, &[filters, &[(field, name)]].concat());
         let found = by("id")?;
@@ -197,7 +199,7 @@ trait Described: DeserializeOwned {
     fn description(&self) -> Option<&str>;
 }
 
-/// All that some answers are read for.
+/// An answer of which only the ID is needed.
 #[derive(Deserialize)]
 struct Created {
     id: String,
@@ -207,7 +209,8 @@ fn ready(id: String, key: &str, spec: Spec) -> Resource {
     Resource { id, key: key.to_owned(), spec, status: Status::Ready, detail: Detail::None }
 }
 
-/// For a failure after a resource's first part was made: a plain retry would make that part again.
+/// Reclassifies a failure that came after a resource's first part was created. A plain retry would create that part
+/// again.
 fn half_made(error: Error) -> Error {
     let kind = match error.kind {
         last @ (ErrorKind::OverQuota | ErrorKind::Forbidden | ErrorKind::Invalid) => last,

@@ -16,7 +16,8 @@ use crate::api::{Api, Service};
 pub const NETWORKS: Collection = Collection { path: "/networks", member: "networks", noun: "network" };
 const SUBNETS: Collection = Collection { path: "/subnets", member: "subnets", noun: "subnet" };
 
-/// What the engine knows a network by: `<network>/<subnet>`. The add-ons need both, offline.
+/// The engine's ID of a network: `<network>/<subnet>`. The add-ons need both IDs, and are supplied with no network
+/// access.
 #[derive(Clone, Copy)]
 pub struct NetworkId<'a> {
     pub network: &'a str,
@@ -121,7 +122,7 @@ pub fn list(cluster: &Cluster) -> Result<Vec<Resource>> {
     Ok(networks.iter().map(convert).collect())
 }
 
-/// In any project, as a network may be shared with this one.
+/// Searches all projects, because another project may share a network with this one.
 pub fn find(api: &Api, reference: &NetworkReference) -> Result<Vec<Resource>> {
     let is_meant = |subnet: &&Subnet| {
         let names = [&subnet.id, &subnet.name, &subnet.cidr];
@@ -136,7 +137,7 @@ pub fn find(api: &Api, reference: &NetworkReference) -> Result<Vec<Resource>> {
         }));
     }
     match (NetworkId::parse(&reference.network), &reference.subnet) {
-        // The ID that this driver gave it.
+        // The reference may be a `<network>/<subnet>` ID from this driver.
         (NetworkId { network, subnet: Some(subnet) }, None) if found.is_empty() => {
             find(api, &NetworkReference { network: network.into(), subnet: Some(subnet.into()) })
         }
@@ -144,13 +145,13 @@ pub fn find(api: &Api, reference: &NetworkReference) -> Result<Vec<Resource>> {
     }
 }
 
-/// Its subnets may be hidden, and nothing needs them.
+/// Finds a public network without reading its subnets. They may be hidden, and nothing needs them.
 pub fn find_public(api: &Api, name: &str) -> Result<Vec<Resource>> {
     let convert = |it: Network| Resource { status: Status::Ready, ..resource(&it.name, &it.id, it.mtu, None) };
     Ok(NETWORKS.called(api, &[], name)?.into_iter().map(convert).collect())
 }
 
-/// Whether a port that says nothing of port security gets none on this network.
+/// Whether port security is off by default for ports on this network.
 pub fn is_unfiltered(api: &Api, id: &str) -> Result<bool> {
     let found: Vec<Network> = NETWORKS.having(api, &[("id", NetworkId::parse(id).network)])?;
     Ok(found.iter().any(|network| network.port_security_enabled == Some(false)))
@@ -175,7 +176,7 @@ pub fn update(cluster: &Cluster, current: &Resource, spec: &NetworkSpec) -> Resu
     let (key, id) = (&current.key, NetworkId::parse(&current.id));
     let subnet_id = match id.subnet {
         Some(subnet) => Some(subnet.to_owned()),
-        // An attempt before this one may have made it.
+        // An earlier attempt may have created the subnet.
         None => find_subnet(&cluster.list_in_neutron(&SUBNETS)?, id.network).map(|it| it.id.clone()),
     };
     let subnet = match subnet_id {
@@ -214,7 +215,7 @@ fn create_subnet(cluster: &Cluster, key: &str, network: &str, mut fields: Value)
     call.post(SUBNETS.path, json!({"subnet": fields}))?.field("subnet")
 }
 
-/// The subnet and the ports for DHCP go with the network.
+/// Neutron deletes the subnet and the DHCP ports with the network.
 pub fn delete(cluster: &Cluster, current: &Resource) -> Result<Deletion> {
     let network = NetworkId::parse(&current.id).network;
     let call = cluster.call(Service::Network, "delete the network", &current.key);
@@ -225,7 +226,7 @@ pub fn delete(cluster: &Cluster, current: &Resource) -> Result<Deletion> {
     }
 }
 
-/// Neutron does not always say which ports are in the way.
+/// Adds the ports that block the deletion to the error, because Neutron does not always name them.
 fn name_blockers(cluster: &Cluster, network: &str, mut error: Error) -> Error {
     let ports = interface::ports_with(cluster, "network_id", network).unwrap_or_default();
     let blockers: Vec<String> =

@@ -1,4 +1,4 @@
-//! Changes to a server that keep its ID. Each call looks at the server, and takes one step.
+//! In-place changes to a server, which keep its ID. Each call reads the server, and takes one step.
 
 use rke2w_sdk::http::{Repeat, escape};
 use rke2w_sdk::resources::{Rebuild, Refit};
@@ -10,8 +10,8 @@ use super::marks::{REBUILD, RESIZE};
 use super::volume::Volume;
 use crate::api::{Api, Call, Named, Service};
 
-/// The oldest that writes an image to a boot volume. Zed, of 2022, has it. Given the image that
-/// the volume was made from, an older one reports a rebuild and leaves the disk as it was.
+/// The oldest microversion that writes an image to a boot volume. Zed, of 2022, has it. Given the image that the volume
+/// was made from, an older microversion reports a rebuild and leaves the disk unchanged.
 const REIMAGE_MICROVERSION: &str = "compute 2.93";
 
 struct Refitting<'a> {
@@ -20,7 +20,7 @@ struct Refitting<'a> {
     path: String,
 }
 
-/// Says whether the refit is over.
+/// Takes the next step of an in-place change, and returns whether the change has finished.
 pub fn advance(api: &Api, id: &str, refit: &Refit, mark: &str) -> Result<bool> {
     let action = match refit {
         Refit::Resize(_) => "resize",
@@ -62,7 +62,7 @@ impl Refitting<'_> {
 
     fn confirm_resize(&self) -> Result<()> {
         match self.act(&self.call(), json!({"confirmResize": null})) {
-            // It stays in VERIFY_RESIZE, with no task, while Nova carries out a confirmation.
+            // The server stays in VERIFY_RESIZE, with no task, while Nova carries out a confirmation.
             Err(error) if error.message.contains("has not been resized") => Ok(()),
             other => other,
         }
@@ -71,7 +71,7 @@ impl Refitting<'_> {
     fn resize(&self, server: &Server, flavor: &str) -> Result<bool> {
         self.refuse_fault(server)?;
         let call = self.call();
-        // A server tells its flavor only by name.
+        // A server reports its flavor only by name.
         let Named { name } = call.get(&format!("/flavors/{}", escape(flavor)))?.field("flavor")?;
         let note = server.labels.metadata[RESIZE].as_str();
         if note.is_some() {
@@ -80,7 +80,7 @@ impl Refitting<'_> {
         if server.flavor["original_name"] == name {
             return Ok(true);
         }
-        // Nova accepts a resize before it looks for a host, and with none the server just runs on.
+        // Nova accepts a resize before it looks for a host. If it finds none, the server just keeps running.
         if note == Some(flavor) {
             return Err(self.failure(&format!("Nova gave up on {name}, and left it on its old flavor")).with_hint(
                 "no host may have room, and `openstack server event list` says more; the next run tries again",
@@ -91,7 +91,8 @@ impl Refitting<'_> {
         Ok(false)
     }
 
-    /// Nova stores the mark in the write that begins the rebuild, and makes the config drive anew.
+    /// Nova stores `mark`, the idempotency key, in the same write that starts the rebuild. It also recreates the config
+    /// drive.
     fn rebuild(&self, server: &Server, rebuild: &Rebuild, mark: &str) -> Result<bool> {
         if server.labels.metadata[REBUILD] == mark {
             return self.refuse_fault(server).map(|()| true);
@@ -99,7 +100,7 @@ impl Refitting<'_> {
         let user_data = encode_user_data(&format!("cannot {}", self.purpose), &rebuild.user_data)?;
         let call = self.call().hiding(&user_data);
         let call = if server.boots_from_volume() { call.needing(REIMAGE_MICROVERSION) } else { call };
-        // This replaces all of the metadata, in which the server says whose it is.
+        // A rebuild replaces all of the metadata, so the metadata that records the server's owner must be sent again.
         let mut metadata = server.labels.metadata.as_object().cloned().unwrap_or_default();
         metadata.insert(REBUILD.into(), mark.into());
         self.act(&call, json!({"rebuild": {"imageRef": rebuild.image, "user_data": user_data, "metadata": metadata}}))?;

@@ -39,11 +39,11 @@ impl GroupRule {
     }
 
     fn traffic(&self) -> Traffic {
-        // Neutron stores all ports as none.
+        // Neutron stores the range of all ports as no range.
         let ports =
             PortRange { first: self.port_range_min.unwrap_or(1), last: self.port_range_max.unwrap_or(u16::MAX) };
         let protocol = self.protocol.as_deref().unwrap_or("any protocol");
-        // No wanted rule has such a source, so this one must not pass for one.
+        // rke2w never asks for such a source, so this rule must not be mistaken for a wanted one.
         let has_odd_source =
             self.remote_address_group_id.is_some() || (self.is_ipv6() && self.remote_group_id.is_some());
         match (protocol, has_odd_source) {
@@ -79,7 +79,7 @@ pub fn list(cluster: &Cluster) -> Result<Vec<Resource>> {
 
 /// Gives a group exactly these rules. It adds first, so that a changed rule leaves no gap.
 pub fn converge(cluster: &Cluster, key: &str, spec: RuleSetSpec) -> Result<Resource> {
-    // Each attempt looks first, and Neutron refuses a rule that exists.
+    // Repeating is harmless: each attempt reads the group first, and Neutron refuses a rule that exists.
     let call = cluster.call(Service::Network, "set the rules of the security group", key).repeat(Repeat::Harmless);
     let path = format!("{}/{}", GROUPS.path, spec.firewall);
     let group: Group = call.get(&path)?.field("security_group")?;
@@ -103,7 +103,7 @@ pub fn converge(cluster: &Cluster, key: &str, spec: RuleSetSpec) -> Result<Resou
     Ok(ready(spec.firewall.clone(), key, Spec::RuleSet(spec)))
 }
 
-/// None for a rule that was made by hand, which can be kept but not made.
+/// The request body for a rule. `None` for a rule that was added by hand, which can be kept but not created.
 fn body(group: &str, rule: &Rule) -> Option<Value> {
     let (source_field, source) = match &rule.source {
         Source::Cidr(cidr) => ("remote_ip_prefix", cidr),

@@ -11,7 +11,7 @@ use super::marks::RESIZE;
 use super::{Cluster, deletion};
 use crate::api::{Api, Call, Service, unless};
 
-/// The oldest that extends an attached volume. Pike, of 2017, has it.
+/// The oldest microversion that extends an attached volume. Pike, of 2017, has it.
 const EXTEND_MICROVERSION: &str = "volume 3.42";
 
 #[derive(Deserialize)]
@@ -40,7 +40,7 @@ impl Volume {
         VolumeSpec { size_gib: self.size, volume_type: self.volume_type.clone(), zone: self.availability_zone.clone() }
     }
 
-    /// The size that Cinder was asked for, and has not given it.
+    /// The size that Cinder was asked for, if the volume has not reached it.
     fn owed_size(&self) -> Option<u32> {
         self.metadata[RESIZE].as_str()?.parse().ok().filter(|asked| *asked > self.size)
     }
@@ -51,7 +51,8 @@ impl Volume {
             key: key.to_owned(),
             spec: Spec::Volume(self.spec()),
             status: match self.status.as_str() {
-                // One that did not grow has its data, so it must not count as failed. An update says why.
+                // A volume that did not grow still has its data, so it must not count as failed. `update` reports the
+                // cause.
                 "available" | "in-use" | "error_extending" if self.owed_size().is_some() => Status::Incomplete,
                 "available" | "in-use" | "error_extending" | "backing-up" => Status::Ready,
                 word if word.starts_with("error") => {
@@ -63,12 +64,13 @@ impl Volume {
         }
     }
 
-    /// Takes the next step towards a size, and says whether it has that.
+    /// Takes the next step towards `size`, and returns whether the volume has reached it.
     pub fn grow(&mut self, api: &Api, size: u32) -> Result<bool> {
         let purpose = format!("grow the volume {} to {size} GiB", self.id);
         let call = api.call(Service::Volume, &purpose).repeat(Repeat::Harmless).needing(EXTEND_MICROVERSION);
         let path = format!("/volumes/{}", self.id);
-        // Cinder's routes would take the end of the key for a format, so the note is never deleted.
+        // Cinder's routes would read the end of the key, after its dot, as a format. So this metadata is overwritten,
+        // never deleted.
         let note = |size: u32| call.post(&format!("{path}/metadata"), json!({"metadata": {RESIZE: size.to_string()}}));
         let is_extending = self.status == "extending";
         let fell_short = self.owed_size().filter(|_| !is_extending);
@@ -83,7 +85,7 @@ impl Volume {
             return Err(Error::invalid(format!("cannot {purpose}: Cinder reports it in error_extending"))
                 .with_hint("its data is intact: ask the cloud's support to reset its state"));
         }
-        // Cinder's scheduler puts a volume back as it was where its back end has no room.
+        // Cinder's scheduler restores a volume's old size when its backend has no room.
         if fell_short == Some(size) {
             return Err(Error::invalid(format!("cannot {purpose}: Cinder left it at {} GiB", self.size))
                 .with_hint("`openstack volume message list` says why; the next run tries again"));
@@ -99,7 +101,7 @@ impl Volume {
     }
 }
 
-/// Nova's own device names are guesses. A disk's serial is its volume's ID, on some buses cut short.
+/// Nova's own device names are guesses. A disk's serial number is its volume's ID, which some buses truncate.
 fn device_paths(id: &str) -> Vec<String> {
     let short = id.get(..20).unwrap_or(id);
     let mut names = Vec::new();
@@ -137,7 +139,7 @@ pub fn create(cluster: &Cluster, key: &str, spec: &VolumeSpec) -> Result<Resourc
     Ok(volume.to_resource(key))
 }
 
-/// Grows it.
+/// Grows the volume.
 pub fn update(cluster: &Cluster, current: &Resource, spec: &VolumeSpec) -> Result<Resource> {
     let mut volume = Volume::read(&cluster.call(Service::Volume, "read the volume", &current.key), &current.id)?;
     let name = cluster.marks.name(&current.key);
@@ -161,12 +163,12 @@ pub fn remove(call: &Call, id: &str) -> Result<Deletion> {
         Err(error) if error.kind == ErrorKind::InUse => error,
         other => return other.map(deletion),
     };
-    // Cinder has the same words for one that it is deleting, one that is attached and one with snapshots.
+    // Cinder gives the same error for a volume that it is deleting, one that is attached, and one with snapshots.
     let volume = unless(&[ErrorKind::NotFound], Volume::read(call, id))?;
     match volume.as_ref().map(|volume| volume.status.as_str()) {
         None => Ok(Deletion::Done),
         Some("deleting") => Ok(Deletion::Pending),
-        Some("available") => Err(refusal.with_hint("rke2w deletes no snapshot of a volume: delete those first")),
+        Some("available") => Err(refusal.with_hint("rke2w does not delete a volume's snapshots: delete them first")),
         Some(_) => Err(refusal),
     }
 }

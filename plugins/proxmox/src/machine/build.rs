@@ -1,4 +1,5 @@
-//! From a seed to a VM that runs. Each step follows from what exists, so any can be cut short.
+//! The steps from a seed (a cloud-init image) to a running VM. Each step is chosen from what exists, so any step can be
+//! interrupted.
 
 use rke2w_sdk::resources::{MachineSpec, Owner};
 use rke2w_sdk::{Error, ErrorKind, Result};
@@ -15,7 +16,7 @@ use crate::options::Options;
 use crate::seed::{self, Seed};
 use crate::{flavor, volume};
 
-/// The last of its bus. On q35 an `ide` slot is AHCI, which the kernel of Debian's cloud image lacks.
+/// The last slot of the SCSI bus. On q35 an `ide` slot is AHCI, which the kernel of Debian's cloud image lacks.
 pub const SEED_SLOT: &str = "scsi30";
 const CONTROLLER: &str = "virtio-scsi-single";
 const VIRTIO_SLOTS: u32 = 16;
@@ -57,12 +58,12 @@ impl<'a> Build<'a> {
         })
     }
 
-    /// Takes the next step, and says which.
+    /// Takes the next step, and returns its description.
     pub fn advance(&self) -> Result<&'static str> {
         let Some(vm) = self.vm else { return self.make_vm() };
         let (config, path) = (vm.config()?, format!("{}/config", vm.guest.path()));
         if !vm.is_set_up {
-            // A clone inherits this, and with it no drive can be changed.
+            // A clone inherits its template's protection, which prevents any change to a drive.
             let form = match config.get("protection") {
                 Some("1") => Form::new().with("protection", 0),
                 _ => self.settings(vm, config)?,
@@ -105,8 +106,8 @@ impl<'a> Build<'a> {
         self.api.post::<String>(&path, form).map(|_| "being made")
     }
 
-    /// No ID can be reserved. Each machine starts its search at a place of its own, so that those
-    /// made side by side seldom clash, and the loser of a clash comes here again.
+    /// Proxmox cannot reserve an ID. Each machine starts its search at a different ID, so that machines created in
+    /// parallel seldom clash. The machine that loses a clash searches again.
     fn free_id(&self) -> Result<u32> {
         let (first, last) = (*self.options.vm_ids.start(), *self.options.vm_ids.end());
         let [a, b, c, d, ..] = self.name.digest();
@@ -128,7 +129,7 @@ impl<'a> Build<'a> {
         let bridge = &spec.attachments.first().ok_or_else(|| Error::unsupported("machines on no network"))?.network;
         let vlan = options.vlan.map(|tag| format!(",tag={tag}")).unwrap_or_default();
         let volumes: Vec<_> = spec.volumes.iter().filter_map(|volid| Some((volid, volume::name_in(volid)?))).collect();
-        // Proxmox's own drive for cloud-init has the seed's label.
+        // Proxmox's own cloud-init drive is removed, because it has the same label as the seed.
         let rivals = config.drives().filter(|drive| drive.is_cloud_init() && drive.slot != SEED_SLOT);
         let unwanted: Vec<_> = rivals.map(|drive| drive.slot).chain(config.get("vcpus").map(|_| "vcpus")).collect();
 
@@ -137,12 +138,12 @@ impl<'a> Build<'a> {
             .with("sockets", 1)
             .with("cores", flavor.cores)
             .with("memory", flavor.memory_mib)
-            // The kubelet counts on the memory that it saw at its start.
+            // No ballooning: the kubelet relies on the amount of memory that it saw at its start.
             .with("balloon", 0)
             .with("onboot", 1)
             .with("net0", format!("virtio={},bridge={bridge}{vlan}", seed::mac_address(self.name)))
             .with(SEED_SLOT, format!("{},media=cdrom", self.seed.volid))
-            // The default is LSI's, for which a cloud kernel has no driver either.
+            // The default controller is LSI's, for which a cloud kernel has no driver.
             .with_any("scsihw", config.get("scsihw").is_none_or(|it| it.starts_with("lsi")).then_some(CONTROLLER))
             .with_any("boot", config.root().map(|root| format!("order={}", root.slot)))
             .with_any("delete", (!unwanted.is_empty()).then(|| unwanted.join(",")));

@@ -1,7 +1,7 @@
-//! A machine: its seed, and then the VM that boots from that.
+//! A machine consists of its seed, which is a cloud-init image, and the VM that boots with that seed.
 //!
-//! Proxmox shows no mark of a VM until its disk is copied, which can take minutes. So `create` only
-//! uploads the seed, whose name has the marks, and each `update` takes the machine one step on.
+//! Proxmox shows no ownership mark on a VM until its disk is copied, which can take minutes. So `create` only uploads
+//! the seed, whose name records the owner and key, and each `update` takes the machine one step further.
 
 mod build;
 mod notes;
@@ -22,7 +22,7 @@ use crate::options::Options;
 use crate::task::{self, not_yet};
 use crate::{seed, volume};
 
-/// How long a system has to shut down, before its power is cut.
+/// How long a guest has to shut down before its power is cut.
 const SHUTDOWN_SECONDS: u32 = 30;
 
 pub fn list(api: &Api, owner: &Owner) -> Result<Vec<Resource>> {
@@ -34,7 +34,7 @@ pub fn host_of(spec: &MachineSpec) -> Result<&str> {
     spec.zone.as_deref().ok_or_else(|| Error::invalid("the machine has no host").with_hint("name one under `zones`"))
 }
 
-/// A tag does not tell `prod` from `prod-2`, whose nodes' names start alike. The notes do.
+/// A tag cannot tell the cluster `prod` from `prod-2`, whose nodes' names start alike. The VM's notes can.
 pub fn list_clusters(api: &Api, name: &str) -> Result<Vec<String>> {
     let (datacenter, mut ids) = (Datacenter::read(api)?, Vec::new());
     for guest in datacenter.guests.iter().filter(|guest| !guest.template) {
@@ -61,7 +61,7 @@ pub fn update(api: &Api, owner: &Owner, current: Resource, spec: &MachineSpec) -
     let survey = Survey::of_machine(api, name)?;
     let machine = survey.only()?;
     let status = match (&machine.status, &machine.vm) {
-        // Only for one that the engine too saw incomplete is `spec` whole.
+        // `spec` has all its fields only if the engine also saw the machine as incomplete.
         (Status::Incomplete, _) if current.status == Status::Incomplete => {
             let doing = build::Build::new(api, &survey.datacenter, owner, machine, spec)?.advance()?;
             Status::Pending(format!("that it is {doing}"))
@@ -103,7 +103,8 @@ fn shut_down(api: &Api, vm: &Vm) -> Result<()> {
     api.post::<String>(&format!("{}/status/shutdown", vm.guest.path()), form).map(drop)
 }
 
-/// Only what bears the mark now is deleted, wherever it is, and never what has an ID that once was ours.
+/// Deletes only what carries the machine's mark now, on whichever host it is. A VM is never deleted by its ID, which
+/// may have been reused.
 pub fn delete(api: &Api, owner: &Owner, key: &str) -> Result<Deletion> {
     let survey = Survey::of_machine(api, Name { cluster: &owner.cluster_id, key })?;
     let mut deletion = Deletion::Done;
@@ -114,11 +115,11 @@ pub fn delete(api: &Api, owner: &Owner, key: &str) -> Result<Deletion> {
         if let Some(vm) = &machine.vm {
             let is_protected = vm.config()?.get("protection") == Some("1");
             if is_protected && !vm.is_set_up && machine.seed.is_some() {
-                // That came with its template.
+                // The VM inherited this protection from its template.
                 api.put::<()>(&format!("{}/config", vm.guest.path()), Form::new().with("protection", 0))?;
             } else if is_protected {
                 let error = Error::invalid(format!("the VM {} is protected", vm.guest.vmid));
-                return Err(error.with_hint("turn that off under its options, if it is to go"));
+                return Err(error.with_hint("to delete it, turn off Protection under the VM's options"));
             }
             if vm.is_running() {
                 if !vm.is_busy {
@@ -127,13 +128,13 @@ pub fn delete(api: &Api, owner: &Owner, key: &str) -> Result<Deletion> {
                 return Err(not_yet(format!("the VM {} is shutting down", vm.guest.vmid)));
             }
         }
-        // The seed goes first: alone, it would pass for a machine that is yet to be made.
+        // The seed is deleted first, because a seed without a VM would look like a machine that is still to be created.
         if let Some(seed) = &machine.seed
             && task::delete(api, &seed.path)? == Deletion::Pending
         {
             return Err(not_yet("its cloud-init image is being deleted"));
         }
-        // `purge` takes it out of HA and of backup jobs.
+        // `purge` removes the VM from HA and from backup jobs.
         if let Some(vm) = &machine.vm
             && task::delete(api, &format!("{}?purge=1", vm.guest.path()))? == Deletion::Pending
         {

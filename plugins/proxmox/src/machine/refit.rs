@@ -1,4 +1,4 @@
-//! Changes to a VM that exists.
+//! In-place changes to an existing VM.
 
 use rke2w_sdk::driver::Deletion;
 use rke2w_sdk::resources::Refit;
@@ -13,15 +13,15 @@ use crate::marks::Name;
 use crate::task::{self, not_yet};
 use crate::{flavor, seed, volume};
 
-/// Takes the next step, and says whether the refit is over.
+/// Takes the next step of an in-place change, and returns whether the change has finished.
 pub fn refit(api: &Api, id: &str, refit: &Refit) -> Result<bool> {
     let no_rebuild = || Error::unsupported("rebuilding a machine");
-    let name = Name::of_id(id).ok_or_else(|| Error::invalid(format!("{id} is no machine of this driver's")))?;
+    let name = Name::of_id(id).ok_or_else(|| Error::invalid(format!("{id} is not a machine ID of this driver")))?;
     let survey = Survey::of_machine(api, name)?;
     let machine = survey.only()?;
     let vm = match (&machine.vm, refit) {
         (Some(vm), _) => vm,
-        // Waiting would not make one, and the refusal has the engine make the machine anew.
+        // Waiting would not create a VM. The refusal makes the engine replace the machine.
         (None, Refit::Rebuild(_)) => return Err(no_rebuild()),
         (None, _) => return Err(not_yet("the machine has no VM yet")),
     };

@@ -1,4 +1,4 @@
-//! Finding a cluster's machines, and how far along each is.
+//! Finds a cluster's machines, and the status of each.
 
 use rke2w_sdk::resources::{BootVolume, Detail, MachineSpec, Owner, Resource, Spec, Status};
 use rke2w_sdk::{Error, Result};
@@ -13,9 +13,9 @@ use crate::marks::{self, Name};
 use crate::seed::{self, Seed};
 use crate::task::{self, Task, not_yet};
 
-/// The tasks that end in a seed or a VM, and cannot be told by either before that.
+/// The tasks that create a seed or a VM. Until such a task ends, it cannot be matched to a machine.
 const MAKING: [&str; 3] = ["imgcopy", "qmclone", "qmcreate"];
-/// Those that change a VM. An open console is a task too, and changes nothing.
+/// The tasks that change a VM. An open console is a task too, but changes nothing.
 const CHANGING: [&str; 8] =
     ["qmconfig", "qmcreate", "qmdestroy", "qmreboot", "qmshutdown", "qmstart", "qmstop", "resize"];
 
@@ -33,9 +33,9 @@ pub struct Machine {
 
 pub struct Vm {
     pub guest: Guest,
-    /// None while its host is down.
+    /// `None` while the VM's host is down.
     live: Option<(Config, Power)>,
-    /// It has its tag, which comes with all of its settings.
+    /// Whether the VM has its ownership tag, which is set together with all of its settings.
     pub is_set_up: bool,
     pub is_busy: bool,
 }
@@ -61,9 +61,9 @@ impl Survey {
         Self::take(api, name.cluster, name.key, |key| key == name.key)
     }
 
-    /// A VM with no tag is looked into if its name starts with `prefix`, or is not known yet.
+    /// A VM with no ownership tag is inspected if its name starts with `prefix`, or is not known yet.
     fn take(api: &Api, cluster: &str, prefix: &str, is_wanted: impl Fn(&str) -> bool) -> Result<Self> {
-        // In this order, a task that ends meanwhile is seen running, or has left its VM.
+        // With the reads in this order, a task that ends meanwhile is either seen running or its VM is seen.
         let earlier = Datacenter::read(api)?;
         let tasks = task::recent(api, &earlier)?;
         let mut seeds = seed::list(api, &earlier, cluster)?;
@@ -73,7 +73,7 @@ impl Survey {
         let mut machines = Vec::new();
         for guest in datacenter.guests.iter().filter(|guest| !guest.template) {
             let tagged = guest.tags().find_map(|tag| marks::key_in(tag, cluster, guest.vmid));
-            // A clone goes by its ID while it is made, and in the inventory for some seconds more.
+            // A clone is named after its ID while it is created, and for some seconds longer in the inventory.
             let may_be_ours = |name: &String| name.starts_with(prefix) || *name == format!("VM {}", guest.vmid);
             if !tagged.map_or_else(|| guest.name.as_ref().is_none_or(may_be_ours), &is_wanted) {
                 continue;
@@ -108,7 +108,7 @@ impl Survey {
     }
 }
 
-/// A clone's task does not name the VM that it makes, so each of this user's may be this machine's.
+/// A clone's task does not name the VM that it creates, so any such task of this user may belong to this machine.
 fn status_without_vm(seed: &Seed, tasks: &[Task], user: &str) -> Status {
     let making = || tasks.iter().filter(|task| task.user == user && MAKING.contains(&&*task.kind));
     if let Some(task) = making().find(|task| task.is_running()) {
@@ -132,7 +132,8 @@ impl Vm {
         self.live.as_ref().is_some_and(|(_, power)| power.ha.managed)
     }
 
-    /// One whose seed is gone may hold data. It never counts as failed, which would have it replaced.
+    /// A VM whose seed has been discarded may hold data. It never counts as failed, because the engine would then
+    /// replace it.
     fn status(&self, seed: Option<&Seed>, tasks: &[&Task]) -> Status {
         let Some((config, _)) = &self.live else {
             return Status::Pending(format!("that its host {} is down", self.guest.host));

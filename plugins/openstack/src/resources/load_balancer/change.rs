@@ -15,11 +15,11 @@ pub enum Change<'a> {
     Post(&'static str, Value),
     Put(String, Value),
     Delete(String),
-    /// Replaces a pool's members with a listener's, whose addresses are yet to be looked up.
+    /// Replaces a pool's members with those of a wanted listener. Their addresses must still be looked up.
     Members(String, &'a Listener),
 }
 
-/// The ports that members can be made of.
+/// The ports on the load balancer's network, which give the members' addresses.
 pub struct Members<'a> {
     subnet: &'a str,
     ports: Vec<Port>,
@@ -53,14 +53,14 @@ pub fn whole_listener(name: &str, wanted: &Listener, members: &Members) -> Resul
     Ok(with(new_listener(name, wanted), "default_pool", pool))
 }
 
-/// The first thing that is left to do, given the graph of one load balancer.
+/// The next change to make, given the graph of one load balancer.
 pub fn next<'a>(graph: &Graph, balancer: &str, name: &str, wanted: &'a [Listener]) -> Option<Change<'a>> {
     let serves = |listener: &graph::Listener, wanted: &Listener| {
         listener.protocol == "TCP" && listener.protocol_port == wanted.port
     };
     let (kept, unwanted): (Vec<_>, Vec<_>) =
         graph.listeners.iter().partition(|listener| wanted.iter().any(|it| serves(listener, it)));
-    // A pool outlives its listener, and no listing would show it then. So it goes first.
+    // A pool outlives its listener, and no listing would show it then. So the pool is deleted first.
     let is_used = |pool: &&Pool| kept.iter().filter_map(|it| graph.pool_of(it)).any(|used| used.id == pool.id);
     if let Some(pool) = graph.pools.iter().find(|pool| !is_used(pool)) {
         return Some(Change::Delete(format!("{POOLS}/{}", pool.id)));
@@ -128,7 +128,7 @@ fn new_listener(name: &str, wanted: &Listener) -> Value {
     fields["name"] = format!("{name}-{}", wanted.port).into();
     fields["protocol"] = "TCP".into();
     fields["protocol_port"] = wanted.port.into();
-    // Before API 2.12, Octavia refuses a request that names these.
+    // Before API 2.12, Octavia refuses a request that has `allowed_cidrs`.
     if !wanted.allowed.is_empty() {
         fields["allowed_cidrs"] = json!(set(&wanted.allowed));
     }

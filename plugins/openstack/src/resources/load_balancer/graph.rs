@@ -1,7 +1,7 @@
-//! What is in a load balancer, and how that reads as the engine's listeners.
+//! The parts of a load balancer, and their conversion to the engine's listeners.
 //!
-//! What a listener cannot express, such as a part that was switched off by hand, reads as a value
-//! that nobody asks for. The engine then sees a difference, and `update` mends it.
+//! What a listener cannot express, such as a part that was switched off by hand, is converted to a value that the
+//! engine never asks for. The engine then sees a difference, and `update` fixes it.
 
 use std::collections::BTreeMap;
 
@@ -16,7 +16,8 @@ use crate::api::{Api, Service};
 pub const LISTENERS: &str = "/lbaas/listeners";
 pub const POOLS: &str = "/lbaas/pools";
 pub const MONITORS: &str = "/lbaas/healthmonitors";
-/// Starts a pool's description. Only members have a port, and a pool may have no member.
+/// The prefix of a pool's description, which records the member port. Octavia stores a port only on members, and a pool
+/// may have none.
 pub const MEMBER_PORT: &str = "rke2w member-port=";
 
 #[derive(Deserialize)]
@@ -76,12 +77,12 @@ pub struct Graph {
     pub listeners: Vec<Listener>,
     pub pools: Vec<Pool>,
     monitors: Vec<Monitor>,
-    /// By the ID of their pool.
+    /// The members, by the ID of their pool.
     members: BTreeMap<String, Vec<Member>>,
 }
 
 impl Graph {
-    /// Three requests, and one for each pool that has members.
+    /// Sends three requests, and one more for each pool that has members.
     pub fn read(api: &Api, balancers: &[Balancer]) -> Result<Self> {
         let staying: Vec<_> = balancers.iter().filter(|it| it.provisioning_status != "PENDING_DELETE").collect();
         if staying.is_empty() {
@@ -140,7 +141,7 @@ impl Graph {
             proxy_protocol: pool.is_some_and(|pool| pool.protocol == "PROXY"),
             idle_seconds: whole_seconds(listener.timeout_client_data.filter(|_| is_plain)),
             connect_seconds: whole_seconds(listener.timeout_member_connect),
-            // No limit is -1.
+            // -1 means unlimited.
             connection_limit: listener.connection_limit.and_then(|limit| limit.try_into().ok()),
             health_check: pool.and_then(|pool| self.monitor_of(pool)).map(Monitor::to_check),
         }
@@ -167,7 +168,8 @@ impl Monitor {
 }
 
 impl Member {
-    /// The ID that it is named by. One that is not as rke2w makes it goes by its address.
+    /// The ID of the member's interface, which is the member's name. A member that differs from what rke2w creates is
+    /// listed by its address instead.
     fn interface(&self, member_port: u16) -> String {
         match &self.name {
             Some(name) if !name.is_empty() && self.admin_state_up && self.protocol_port == member_port => name.clone(),

@@ -33,7 +33,7 @@ pub struct Balancer {
 }
 
 impl Balancer {
-    /// Not by `operating_status`, which tells of the members: they may be yet to boot.
+    /// Ignores `operating_status`, which describes the members: they may not have booted yet.
     fn status(&self) -> Status {
         match self.provisioning_status.as_str() {
             "ACTIVE" => Status::Ready,
@@ -66,7 +66,7 @@ pub fn all(api: &Api) -> Result<Vec<Balancer>> {
     Ok(balancers)
 }
 
-/// How many the whole project has. Octavia tells a quota, but not its use.
+/// The number of load balancers in the whole project. Octavia reports the quota, but not its usage.
 pub fn count(api: &Api) -> Result<usize> {
     Ok(all(api)?.len())
 }
@@ -82,8 +82,8 @@ pub fn list(Cluster { api, marks }: &Cluster) -> Result<Vec<Resource>> {
 }
 
 pub fn create(cluster: &Cluster, key: &str, mut spec: LoadBalancerSpec) -> Result<Resource> {
-    // Octavia may check an allow-list against an address that it has yet to choose, answer 500 and
-    // leak the port. Such a listener comes with an update instead, so it is never open meanwhile.
+    // Octavia may check an allow-list against an address that it has not chosen yet, answer 500 and leak the port. So a
+    // later update adds such a listener, which is thus never open to everyone.
     spec.listeners.retain(|listener| spec.address.is_some() || listener.allowed.is_empty());
     let name = cluster.marks.name(key);
     let members = Members::read(cluster, &spec)?;
@@ -102,10 +102,10 @@ pub fn create(cluster: &Cluster, key: &str, mut spec: LoadBalancerSpec) -> Resul
     Ok(balancer.to_resource(key, spec.listeners))
 }
 
-/// Makes one change, as Octavia takes no other until it has carried that one out.
+/// Makes one change, because Octavia accepts no other until it has carried that one out.
 pub fn update(cluster: &Cluster, current: &Resource, spec: &LoadBalancerSpec) -> Result<Resource> {
     let Resource { id, key, .. } = current;
-    // Each attempt looks first.
+    // Repeating is harmless, because each attempt reads the load balancer first.
     let call = cluster.call(Service::LoadBalancer, "update the load balancer", key).repeat(Repeat::Harmless);
     let balancer: Balancer = call.get(&format!("{PATH}/{id}"))?.field("loadbalancer")?;
     let name = cluster.marks.name(key);
@@ -133,7 +133,7 @@ pub fn delete(cluster: &Cluster, current: &Resource) -> Result<Deletion> {
     remove(&cluster.call(Service::LoadBalancer, "delete the load balancer", &current.key), &current.id)
 }
 
-/// Its port in Neutron goes with it.
+/// Deletes a load balancer. Its port in Neutron is deleted with it.
 pub fn remove(call: &Call, id: &str) -> Result<Deletion> {
     match call.delete(&format!("{PATH}/{id}?cascade=true")) {
         Err(error) if error.kind == ErrorKind::InUse && error.message.contains("PENDING_DELETE") => {

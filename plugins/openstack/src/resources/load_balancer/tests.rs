@@ -110,7 +110,7 @@ fn a_finished_one_lists_as_its_spec_and_needs_no_change() {
     for status in ["ACTIVE", "PENDING_UPDATE"] {
         let script = Script::new().on(&format!("GET {BALANCER}"), 200, json!({"loadbalancer": balancer(status)}));
         let script = with_graph(script, &objects());
-        // A busy one is left alone, whatever is wanted.
+        // A busy load balancer is left alone, whatever is wanted.
         let wanted = if status == "ACTIVE" { spec() } else { LoadBalancerSpec { listeners: Vec::new(), ..spec() } };
         assert_eq!(cluster(&script).update(listed(), Spec::LoadBalancer(wanted)).unwrap().spec, listed().spec);
     }

@@ -3,7 +3,7 @@ use rke2w_sdk::resources::{Leftover, LeftoverKind};
 use super::*;
 
 const OURS: &str = "demo-aaaaaaaaaaaa";
-/// A namesake, and names that only begin or end like ours.
+/// Another cluster with the same name, and clusters whose names only begin or end like ours.
 const OTHERS: [&str; 3] = ["demo-bbbbbbbbbbbb", "demo-aaaaaaaaaaaa-2", "my-demo-aaaaaaaaaaaa"];
 
 fn balancer(id: &str, cluster: &str) -> Value {

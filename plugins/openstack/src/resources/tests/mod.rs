@@ -56,13 +56,13 @@ fn machine_spec() -> MachineSpec {
 #[test]
 fn a_half_made_network_is_looked_for_and_then_finished() {
     let ours = json!({"id": "net", "description": MARK});
-    let namesake = json!({"id": "other", "description": MARK.replace("aaaa", "bbbb")});
+    let same_name = json!({"id": "other", "description": MARK.replace("aaaa", "bbbb")});
     let subnet = json!({"id": "sub", "network_id": "net", "cidr": "10.0.0.0/24",
                         "allocation_pools": [{"start": "10.0.0.32"}], "dns_nameservers": []});
     let script = Script::new()
         .on("POST /network/networks", 201, json!({"network": ours}))
         .on("POST /network/subnets", 429, json!({}))
-        .on("GET /network/networks?project_id=project", 200, json!({"networks": [ours, namesake]}))
+        .on("GET /network/networks?project_id=project", 200, json!({"networks": [ours, same_name]}))
         .on("GET /network/subnets?project_id=project", 200, json!({"subnets": []}))
         .on("GET /network/subnets?project_id=project", 200, json!({"subnets": []}))
         .on("POST /network/subnets", 201, json!({"subnet": subnet}));

@@ -124,7 +124,7 @@ fn only_a_boot_volume_needs_a_recent_nova() {
     assert_eq!(step(&script, &rebuild()), Ok(false));
     let error = step(&script, &rebuild()).unwrap_err();
     assert_eq!(error.kind, ErrorKind::Invalid);
-    assert_eq!(error.hint.unwrap(), "this takes a newer OpenStack than the cloud runs");
+    assert_eq!(error.hint.unwrap(), "this needs a newer OpenStack than the cloud runs");
     assert_eq!([microversion(&script, 1), microversion(&script, 3)], ["compute 2.67", "compute 2.93"]);
 }
 

@@ -1,4 +1,4 @@
-//! The clusters of one name, for a user whose state is lost.
+//! Finds the clusters with a given name, for a user whose state is lost.
 
 use std::collections::BTreeSet;
 
@@ -13,7 +13,7 @@ struct Object {
     description: Option<String>,
 }
 
-/// Every machine has a port, and goes before it.
+/// Servers need not be listed: every machine has a port, and is deleted before that port.
 pub fn list(api: &Api, name: &str) -> Result<Vec<String>> {
     let mut ids = BTreeSet::new();
     for collection in [&network::NETWORKS, &interface::PORTS, &firewall::GROUPS, &address::FLOATING_IPS] {
@@ -21,7 +21,7 @@ pub fn list(api: &Api, name: &str) -> Result<Vec<String>> {
         let descriptions = objects.iter().filter_map(|object| object.description.as_deref());
         ids.extend(descriptions.filter_map(|it| marks::cluster_in_description(it, name)).map(str::to_owned));
     }
-    // A store that is down or closed to this login must not keep a cluster from being made.
+    // An object store that is down or closed to this login must not prevent creating a cluster.
     let buckets = api.call(Service::ObjectStore, "list containers").list_names().unwrap_or_default();
     ids.extend(buckets.iter().filter_map(|bucket| marks::cluster_in_bucket_name(bucket, name)));
     Ok(ids.into_iter().collect())
