@@ -44,7 +44,7 @@ impl Forge {
         Self { world: "profile-provider", ..Self::driver(name) }.declares(&format!("driver = '{driver}'"))
     }
 
-    /// Adds to its `plugin.toml`.
+    /// Appends to the provider's `plugin.toml`.
     pub fn declares(self, toml: &str) -> Self {
         Self { manifest: format!("{}{toml}\n", self.manifest), ..self }
     }
@@ -61,13 +61,13 @@ impl Forge {
         Self { wit: self.wit.replace(from, to), ..self }
     }
 
-    /// What an answer leaves out is otherwise empty, zero or the first case. With this, each such
-    /// option is set, each list has one item, and each string is `text`.
+    /// Fills in what an answer leaves out: each option is set, each list has one item, and each string is `text`. By
+    /// default, such a value is empty, zero or the first case.
     pub fn fills_in(self, text: &str) -> Self {
         Self { filler: Some(text.into()), ..self }
     }
 
-    /// A record is an object, and a case is `"name"` or `{ "name": payload }`.
+    /// Makes `function` return `value`. A record is an object, and a case is `"name"` or `{ "name": payload }`.
     pub fn answers(self, function: &'static str, value: Value) -> Self {
         self.answers_if(function, "(i32.const 1)", value)
     }
@@ -81,7 +81,7 @@ impl Forge {
         self.step(function, Step::Run(code.into()))
     }
 
-    /// Sends GET requests, and ignores what comes of them.
+    /// Sends GET requests, and ignores their results.
     pub fn fetches(self, function: &'static str, url: &str, times: u32) -> Self {
         self.step(function, Step::Fetch { url: url.into(), times })
     }
@@ -155,7 +155,7 @@ pub fn resolve(wit: &str, world: &str) -> (Resolve, WorldId) {
     (resolve, world)
 }
 
-/// Each with the full name of its interface.
+/// The functions of a world's items, each with the full name of its interface.
 pub fn functions<'a>(
     resolve: &'a Resolve,
     items: impl IntoIterator<Item = (&'a WorldKey, &'a WorldItem)>,
@@ -167,7 +167,7 @@ pub fn functions<'a>(
     items.into_iter().flat_map(of_item).collect()
 }
 
-/// The cases of a type that has some.
+/// The cases of a variant, an enum or a result.
 pub fn cases(kind: &TypeDefKind) -> Vec<(&str, Option<&Type>)> {
     match kind {
         TypeDefKind::Variant(variant) => variant.cases.iter().map(|case| (&*case.name, case.ty.as_ref())).collect(),

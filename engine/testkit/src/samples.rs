@@ -1,4 +1,4 @@
-//! A cluster and a state for tests that need any.
+//! A sample cluster and state, for tests that do not care about the details.
 
 use std::path::Path;
 
@@ -13,7 +13,7 @@ pub fn sample_cluster(yaml: &str) -> Cluster {
     sample_cluster_with(yaml, &[])
 }
 
-/// The same, with these files beside its `cluster.yaml`.
+/// Like `sample_cluster`, with these files beside `cluster.yaml`.
 pub fn sample_cluster_with(yaml: &str, files: &[(&str, &str)]) -> Cluster {
     let files = [files, &[("cluster.yaml", yaml)]].concat();
     let mut findings = Findings::default();

@@ -9,7 +9,7 @@ pub struct Fault {
     method: &'static str,
     path: &'static str,
     effect: Effect,
-    /// Which of the matching requests it strikes, from 1.
+    /// Which of the matching requests trigger the fault, counted from 1.
     turns: RangeInclusive<usize>,
     matched: usize,
 }
@@ -21,7 +21,7 @@ pub enum Effect {
     ExpireTokens,
 }
 
-/// Each strikes the first request with this method whose path and query contain `path`.
+/// Each constructor's fault is triggered by the first request with this method whose path and query contain `path`.
 impl Fault {
     /// The request has no effect.
     pub fn refuse(method: &'static str, path: &'static str, status: u16) -> Self {
@@ -33,7 +33,7 @@ impl Fault {
         Self::new(method, path, Effect::LoseReply(status))
     }
 
-    /// All tokens end just before the request.
+    /// All tokens expire just before the request.
     pub fn expire_tokens(method: &'static str, path: &'static str) -> Self {
         Self::new(method, path, Effect::ExpireTokens)
     }

@@ -1,5 +1,5 @@
-//! A double as a server of its own, whose machines the lab boots. `tests/lab/bridge/scene.py` reads
-//! what this writes.
+//! Runs a double as a standalone server, whose machines the lab boots. It publishes a scene, which describes those
+//! machines and their networks, for `tests/lab/bridge/scene.py` to read.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -14,16 +14,16 @@ const PAUSE: Duration = Duration::from_millis(100);
 
 #[derive(Default, Serialize)]
 pub struct Scene {
-    /// Each from its first start on.
+    /// The machines that have been started at least once.
     pub machines: Vec<Machine>,
-    /// All that exist. The data of any other is deleted.
+    /// All volumes that exist. The lab deletes the data of any other volume.
     pub volumes: Vec<String>,
     pub shared_addresses: Vec<SharedAddress>,
 }
 
 #[derive(Serialize)]
 pub struct Machine {
-    /// Never used twice.
+    /// An ID that is never reused.
     pub id: String,
     pub name: String,
     pub powered: bool,
@@ -35,7 +35,7 @@ pub struct Machine {
     pub nics: Vec<Nic>,
 }
 
-/// The very bytes that the cloud was sent.
+/// The exact bytes that the cloud was sent.
 #[derive(Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum FirstBoot {
@@ -49,9 +49,9 @@ pub enum FirstBoot {
 pub struct Nic {
     pub network: String,
     pub mac: String,
-    /// With the length of its prefix. With none, it is the one in the image's `network-config`.
+    /// The address with its prefix length. If absent, the address in the image's `network-config` applies.
     pub address: Option<String>,
-    /// What may come in. With none, nothing is filtered.
+    /// The inbound traffic that is allowed. If absent, nothing is filtered.
     pub rules: Option<Vec<Rule>>,
 }
 

@@ -15,7 +15,7 @@ use tokio_rustls::server::TlsStream;
 
 use super::openstack::{Reply, Request};
 
-/// The provider that rke2w is built with.
+/// The cryptography provider that rke2w is built with.
 #[expect(deprecated, reason = "a test on loopback needs no post-quantum key exchange")]
 pub fn cryptography() -> rustls::crypto::CryptoProvider {
     rustls::crypto::ring::default_provider()
@@ -25,7 +25,7 @@ pub fn cryptography() -> rustls::crypto::CryptoProvider {
 pub struct Listener {
     pub url: String,
     pub authority: Option<String>,
-    /// The SHA-256 of its own certificate.
+    /// The SHA-256 of the listener's own certificate.
     pub fingerprint: Option<String>,
     socket: Option<TcpListener>,
     tls: Option<TlsAcceptor>,

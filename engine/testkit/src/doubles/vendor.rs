@@ -1,4 +1,4 @@
-//! A vendor's own description of its API, to hold a double to. Those files are not ours to ship.
+//! A vendor's own description of its API, to validate a double against. The project may not redistribute those files.
 
 use std::io::{self, Write};
 use std::path::Path;

@@ -1,4 +1,4 @@
-//! The model's cloud.
+//! The simulator's cloud.
 
 use std::net::Ipv4Addr;
 
@@ -47,7 +47,7 @@ impl World {
         self.objects.iter().map(|object| &object.resource).find(|it| it.link() == target)
     }
 
-    /// Makes something that is the user's, and no cluster's.
+    /// Creates an external resource: one of the user's own, which no cluster owns.
     pub fn lend(&mut self, name: &str, spec: Spec) -> Resource {
         self.create(&Owner { cluster_id: "user".into(), cluster_name: String::new() }, name, spec).unwrap()
     }
@@ -72,7 +72,7 @@ impl World {
         self.resources(Kind::Volume).find(|volume| volume.name == format!("{node}-rke2")).map(|it| it.id.clone())
     }
 
-    /// A server's data stays on its volume.
+    /// Removes a machine. A server's data stays on its volume.
     fn unplug(&mut self, name: &str) {
         let database =
             self.machines.remove(name).and_then(|machine| machine.database).filter(|_| name.contains("server"));
@@ -138,9 +138,9 @@ impl World {
 
     fn create(&mut self, owner: &Owner, name: &str, mut spec: Spec) -> Result<Resource, CloudError> {
         self.check_links(None, &spec)?;
-        let twin =
+        let duplicate =
             self.objects.iter().any(|object| object.owner == *owner && object.resource.key() == spec.kind().key(name));
-        assert!(!twin, "a second {} {name}", spec.kind());
+        assert!(!duplicate, "a second {} {name}", spec.kind());
         self.serial += 1;
         let id = Id(format!("id-{}", self.serial));
         let building = Status::Pending("building".into());
@@ -201,7 +201,7 @@ impl World {
         object.resource.status = Status::Ready;
         match (&mut object.resource.spec, spec) {
             (Spec::LoadBalancer(actual), Spec::LoadBalancer(wanted)) => {
-                // One listener at a time.
+                // Each update changes one listener.
                 if let Some(next) = wanted.listeners.difference(&actual.listeners).next().cloned() {
                     actual.listeners.retain(|listener| listener.port != next.port);
                     actual.listeners.insert(next);
@@ -215,7 +215,7 @@ impl World {
 
     fn delete(&mut self, to_delete: &Resource) -> Result<Deletion, CloudError> {
         let holds = |it: &Resource| match &it.spec {
-            // These let go of an interface that is deleted.
+            // An address or a load balancer does not block the deletion of an interface that it leads to.
             Spec::Address(_) => false,
             Spec::LoadBalancer(balancer) => balancer.network == to_delete.id,
             spec => spec.links().contains(&to_delete.id),
@@ -261,7 +261,7 @@ impl Cloud for Simulator {
         let mut images =
             vec![image(format!("id-image-{}", self.world().image_builds), "Ubuntu 24.04 LTS Noble Numbat")];
         images.push(image("id-debian".into(), "Debian 13"));
-        // An older build is hidden, and found by its ID alone.
+        // An older build is hidden, and is found only by its ID.
         images.extend(
             query
                 .images
@@ -333,7 +333,7 @@ impl Cloud for Simulator {
     }
 
     async fn delete_addon_resource(&self, addon_resource: &AddonResource) -> Result<Deletion, CloudError> {
-        panic!("the model has no {addon_resource:?}")
+        panic!("the simulator has no {addon_resource:?}")
     }
 
     async fn read_console(&self, machine: &Id) -> Result<Option<String>, CloudError> {

@@ -8,7 +8,7 @@ use rke2w_core::ops::{Stage, restore, rotate_token};
 use super::{Machine, World};
 
 pub(super) struct Vitals {
-    /// The number of members, if they have quorum.
+    /// The number of etcd members, if they have quorum.
     quorum_of: Option<usize>,
     serving_agents: usize,
     server_minors: BTreeMap<String, u32>,
@@ -46,10 +46,10 @@ impl World {
         let is_resetting = operation.is_some_and(|it| matches!(it.stage, Stage::Restore(restore::Stage::Reset { .. })));
         let is_restoring = operation.is_some_and(|it| it.version.is_some());
 
-        let founded = self.clusters.iter().map(|etcd| &etcd.ca).unique().count();
+        let bootstrapped = self.clusters.iter().map(|etcd| &etcd.ca).unique().count();
         let working = (0..self.clusters.len()).filter(|cluster| self.has_quorum(*cluster)).count();
-        // The model takes etcd down with each restart. A new token alone leaves RKE2's etcd running, so the two
-        // members that a dead server has left may restart for it.
+        // The simulator takes etcd down with each restart. In real RKE2, a restart for only a new token leaves etcd
+        // running, so the two members that remain after a server has died may restart for it.
         let is_spreading_token = operation.is_some_and(|it| it.stage == rotate_token::Stage::SpreadToken.into());
         let spares_etcd = is_spreading_token && before.quorum_of == Some(2) && change.starts_with("start ");
         let has_no_stand_in = before.quorum_of == Some(1) || spares_etcd;
@@ -67,11 +67,11 @@ impl World {
         let has_lost_volume = now.data_volumes < before.data_volumes.min(self.wanted_data_volumes);
         let has_lost_etcd = before.copies_of_etcd > 0 && now.copies_of_etcd == 0;
         let watches_old_etcd = |machine: &Machine| machine.pods_watch.is_some_and(|it| it + 1 < self.clusters.len());
-        let has_blind_pods = founded == 1 && !is_restoring && self.machines.values().any(watches_old_etcd);
+        let has_blind_pods = bootstrapped == 1 && !is_restoring && self.machines.values().any(watches_old_etcd);
 
         let faults = [
             (has_lost_volume || has_lost_etcd, "lost data"),
-            (founded > 1 || working > 1, "a second cluster"),
+            (bootstrapped > 1 || working > 1, "a second cluster"),
             (before.quorum_of.is_some() && now.quorum_of.is_none() && !has_no_stand_in && !is_resetting, "lost quorum"),
             ((newest.saturating_sub(oldest) > 1 || went_back || is_ahead) && !is_restoring, "a forbidden skew"),
             (change.starts_with("drain") && before.serving_agents > 0 && now.serving_agents == 0, "no agent for DNS"),

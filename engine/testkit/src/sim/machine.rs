@@ -1,4 +1,4 @@
-//! One of the model's machines.
+//! One of the simulator's machines.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::read_to_string;
@@ -20,7 +20,7 @@ pub struct Machine {
     pub powered_on: Option<Instant>,
     pub host_key: PublicKey,
     pub offered_key: Option<PublicKey>,
-    /// So many more preparations fail.
+    /// How many more times preparing the machine will fail.
     pub failures: u32,
     pub files: BTreeMap<String, String>,
     pub firewall: Option<Digest>,
@@ -28,29 +28,31 @@ pub struct Machine {
     pub unit: Option<(Role, Instant)>,
     pub needs_restart: bool,
     pub database: Option<Database>,
-    /// Its unit has got into the cluster since it was last started.
+    /// Whether RKE2 has joined the cluster since its unit was last started.
     pub has_arrived: bool,
-    /// The index of the etcd cluster that its pods began to watch, while they run. They outlive RKE2's unit,
-    /// and after a restore they see no change until they start again.
+    /// The index of the etcd cluster that the node's pods began to watch, while they run. The pods outlive RKE2's unit,
+    /// and after a restore they see no change until they restart.
     pub pods_watch: Option<usize>,
-    /// Its unit has told systemd that it is ready. It does not take that back when etcd loses its quorum.
+    /// Whether RKE2's unit has told systemd that it is ready. That stays true when etcd loses its quorum.
     pub(super) has_notified: bool,
-    /// The only server token that its supervisor admits: the one that the cluster had when its unit started.
+    /// The only server token that RKE2's supervisor accepts: the one that the cluster had when the unit started.
     pub(super) admitted_token: Option<String>,
-    /// A rotation here has rewritten its token file, so its supervisor refuses RKE2's own commands until a restart.
+    /// A rotation on this server has rewritten its token file, so its supervisor refuses RKE2's own commands until a
+    /// restart.
     pub(super) has_rotated_token: bool,
-    /// Another server has rotated the encryption key since its unit started.
+    /// Another server has rotated the encryption key since this server's unit started.
     pub(super) lacks_encryption_key: bool,
     pub version: Rke2Version,
     pub running_version: Rke2Version,
     pub staged: Option<Rke2Version>,
     pub finished_tasks: BTreeSet<String>,
-    /// It runs, and the cluster sees it, but SSH does not.
+    /// The machine runs, and the cluster sees it, but it does not answer SSH.
     pub is_deaf: bool,
     pub certificates_expire: Option<jiff::Timestamp>,
     pub rejection: Option<String>,
     pub(super) made: Instant,
-    /// As its user-data says. Searching that at every look would be slow.
+    /// Whether the user-data makes the machine wait for its egress settings. This is cached, because searching the
+    /// user-data each time would be slow.
     pub(super) awaits_egress: bool,
 }
 
@@ -97,7 +99,7 @@ impl Machine {
         }
     }
 
-    /// The times at which things happened to it.
+    /// The machine's timestamps.
     pub(super) fn instants(&mut self) -> impl Iterator<Item = &mut Instant> {
         let started = self.unit.as_mut().map(|(_, since)| since);
         self.powered_on.iter_mut().chain(started).chain([&mut self.made])
@@ -107,7 +109,7 @@ impl Machine {
         self.powered_on.is_some_and(|since| since.elapsed() >= BOOT)
     }
 
-    /// By its user-data, until a push brings the file.
+    /// Whether the SSH key is authorized. The user-data decides until `authorized_keys` has been pushed.
     pub(super) fn admits(&self, user: &str, key: &str) -> bool {
         self.files.get(&format!("/home/{user}/.ssh/authorized_keys")).unwrap_or(&self.user_data).contains(key)
     }

@@ -1,5 +1,5 @@
-//! A stand-in for a cloud and its nodes, in memory and on tokio's clock, behind the same traits as
-//! the real ones. It refuses what they refuse, and fails the test on what must never happen.
+//! The simulator: a stand-in for a cloud and its nodes, in memory and on tokio's clock, behind the same traits as the
+//! real ones. It refuses what they refuse, and fails the test on what must never happen.
 
 mod cloud;
 pub mod drivers;
@@ -39,14 +39,14 @@ pub const BOOT: Duration = Duration::from_secs(45);
 pub const INSTALL: Duration = Duration::from_secs(30);
 pub const JOIN: Duration = Duration::from_secs(40);
 
-/// The real components: they are pure, and compiling them is the slow part.
+/// The real provider, loaded once. Its functions are pure, and compiling its components is the slow part.
 pub static INFOMANIAK: LazyLock<Arc<Provider>> = LazyLock::new(|| Arc::new(Provider::load("infomaniak").unwrap()));
 
 #[derive(Clone, Default)]
 pub struct World {
     pub objects: Vec<Object>,
     pub machines: BTreeMap<String, Machine>,
-    /// Every cluster that was ever founded.
+    /// Every cluster that was ever bootstrapped.
     pub clusters: Vec<Etcd>,
     pub state: Option<State>,
     /// The Nodes that the API lists. They outlive their machines.
@@ -54,7 +54,7 @@ pub struct World {
     /// The data on volumes whose machines are gone.
     pub shelved: BTreeMap<Id, Database>,
     pub snapshots: Vec<Snapshot>,
-    /// The nodes with a pod that its budget holds in place.
+    /// The nodes with a pod whose PodDisruptionBudget blocks eviction.
     pub budgeted: Vec<String>,
     /// The members that etcd does not promote.
     pub learners: Vec<String>,
@@ -62,7 +62,7 @@ pub struct World {
     pub about_to_hang: Option<String>,
     /// What rke2w did that it must never do.
     pub violations: Vec<String>,
-    /// There must never be fewer, once there were as many.
+    /// Once this many data volumes have existed, there must never be fewer.
     pub wanted_data_volumes: usize,
     pub is_being_destroyed: bool,
     pub quotas: Vec<Quota>,
@@ -79,7 +79,7 @@ pub struct World {
     pub changes: Vec<String>,
     /// The user's address, which the rule sets must admit for SSH.
     pub home: Option<std::net::Ipv4Addr>,
-    /// The run is killed at this many more moments: there is one before and after each change.
+    /// The run is killed after this many more moments. There is one moment before and one after each change.
     pub moments_left: Option<usize>,
     /// This many more creates take effect, and then report an unknown outcome.
     pub replies_to_lose: usize,
@@ -95,9 +95,9 @@ pub struct World {
     pub down: Vec<Kind>,
     /// The user has a route to the private network.
     pub has_route: bool,
-    /// The double that takes the place of the model's own cloud.
+    /// The double that takes the place of the simulator's own cloud.
     hosting: Option<Hosting>,
-    /// The one that the run has dialled with, without its type and comment.
+    /// The public SSH key that the run connects with, without its type and comment.
     client_key: String,
     serial: u32,
 }
@@ -132,7 +132,7 @@ impl Simulator {
         })
     }
 
-    /// Another one, that goes its own way from here.
+    /// An independent copy of the simulator.
     pub fn copy(&self) -> Arc<Self> {
         let copy = Self::new();
         *copy.world() = self.world().clone();
@@ -158,7 +158,7 @@ impl Simulator {
         self.folder.path().join("demo.rke2.yaml")
     }
 
-    /// Runs `work` until it ends, or with `None` until [`World::moments_left`] runs out.
+    /// Runs `work` to its end. Returns `None` if [`World::moments_left`] runs out first.
     pub async fn unless_killed<T>(&self, work: impl Future<Output = T>) -> Option<T> {
         let result = tokio::select! {
             biased;
@@ -171,7 +171,7 @@ impl Simulator {
         result.filter(|_| !was_killed)
     }
 
-    /// Passes a moment at which the run may be killed, and tells whether it is still alive.
+    /// Passes a moment at which the run may be killed, and returns whether the run is still alive.
     fn survives(&self) -> bool {
         let mut world = self.world.lock().unwrap();
         let Some(left) = &mut world.moments_left else { return true };

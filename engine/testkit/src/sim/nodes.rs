@@ -1,4 +1,4 @@
-//! The model's nodes, as the engine reaches them.
+//! The simulator's nodes, as the engine reaches them.
 
 use std::net::SocketAddr;
 
@@ -24,7 +24,7 @@ impl World {
 }
 
 impl Simulator {
-    /// An attempt that gets no connection is no change, and no moment to be killed at.
+    /// An attempt that gets no connection counts neither as a change nor as a moment at which the run can be killed.
     async fn knock(&self, node: &Target) -> Result<(), NodeError> {
         tokio::time::sleep(ROUND_TRIP).await;
         self.world().connect(node).map(drop)

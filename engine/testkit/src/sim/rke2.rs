@@ -1,4 +1,4 @@
-//! How the model's RKE2 founds, joins and elects, traps included.
+//! How the simulator's RKE2 bootstraps, joins and elects a leader, including the real one's pitfalls.
 
 use std::collections::BTreeMap;
 
@@ -11,7 +11,7 @@ use serde_yaml::Value;
 
 use super::{JOIN, Machine, World};
 
-/// A reset makes a new one, with the same CA.
+/// An etcd cluster. A cluster reset makes a new one, with the same CA.
 #[derive(Clone, PartialEq)]
 pub struct Etcd {
     pub ca: String,
@@ -36,7 +36,7 @@ pub struct Snapshot {
 }
 
 impl Machine {
-    /// Its unit has had the time to come up.
+    /// Whether RKE2's unit has had time to start.
     pub(super) fn is_running(&self) -> bool {
         self.is_up() && self.rejection.is_none() && self.unit.is_some_and(|(_, since)| since.elapsed() >= JOIN)
     }
@@ -103,21 +103,21 @@ impl World {
         }
     }
 
-    /// What becomes of a unit that has just started, or nothing while it must wait.
+    /// The outcome for a unit that has just started, or `None` while it must wait.
     fn arrive(&mut self, name: &str) -> Option<Result<usize, &'static str>> {
         let machine = &self.machines[name];
         if let Some(Database { cluster }) = machine.database.filter(|_| machine.is_server()) {
             let has_token = machine.text_setting("token")?.ends_with(&self.clusters[cluster].server_token);
             return Some(if has_token { Ok(cluster) } else { Err("encrypted with different token") });
         }
-        let Some(server) = machine.text_setting("server") else { return Some(Ok(self.found(name))) };
+        let Some(server) = machine.text_setting("server") else { return Some(Ok(self.bootstrap(name))) };
         let through = self.server_at(url::Url::parse(&server).unwrap().host_str().unwrap().parse().unwrap())?;
         let through = &self.machines[through];
         self.join(name, through.database?.cluster, &through.admitted_token.clone()?)
     }
 
-    /// A blank server with no `server:` founds a cluster, without asking.
-    fn found(&mut self, name: &str) -> usize {
+    /// A server with no data and no `server:` setting bootstraps a new cluster, without asking.
+    fn bootstrap(&mut self, name: &str) -> usize {
         let machine = &self.machines[name];
         self.clusters.push(Etcd {
             ca: format!("CA {}", self.clusters.len()),
@@ -138,7 +138,7 @@ impl World {
         if is_server && etcd.members.iter().any(|member| member == name) {
             return Some(Err("duplicate node name found"));
         }
-        // etcd takes no learner while a member is down.
+        // etcd accepts no learner while a member is down.
         if is_server && !etcd.members.iter().all(|member| self.is_active(member)) {
             return None;
         }
@@ -158,7 +158,7 @@ impl World {
         members.iter().filter(votes).count() > members.len() / 2
     }
 
-    /// Whether a node is part of a cluster that works. A server's etcd is healthy just then.
+    /// Whether a node is part of a working cluster. A server's etcd is healthy exactly when this is true.
     pub fn is_active(&self, name: &str) -> bool {
         let Some(machine) = self.machines.get(name).filter(|it| it.is_running() && it.has_arrived) else {
             return false;
@@ -171,7 +171,7 @@ impl World {
         }
     }
 
-    /// No quorum, no VIP.
+    /// The server that holds the virtual IP address. Without quorum, none does.
     pub fn vip_holder(&self) -> Option<&str> {
         let holder =
             self.machines.iter().find(|(name, it)| it.files.contains_key(KUBE_VIP_POD) && self.is_active(name));

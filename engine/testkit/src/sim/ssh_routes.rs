@@ -1,4 +1,4 @@
-//! Who answers at an address of the model, and whom its security groups admit.
+//! Which simulated machine answers at an address, and which sources its security groups allow.
 
 use std::net::{IpAddr, Ipv4Addr};
 
@@ -34,7 +34,7 @@ impl World {
         (!is_vip || may_answer(self.interface_at(machine.address.into())?.1)).then_some(name)
     }
 
-    /// A working server that takes joins at an address.
+    /// The working server that accepts joins at an address.
     pub(super) fn server_at(&self, ip: IpAddr) -> Option<&str> {
         let balancer = self.resources(Kind::LoadBalancer).find_map(|it| match &it.spec {
             Spec::LoadBalancer(spec) if spec.address.is_some_and(|address| address == ip) => Some(spec),
@@ -46,7 +46,7 @@ impl World {
         members.map(|it| it.name.as_str()).find(|name| self.is_active(name))
     }
 
-    /// With no machine, the connection comes from the user's own computer.
+    /// If `from` is `None`, the connection comes from the user's own computer.
     fn admits_ssh(&self, to: &Machine, from: Option<&Machine>) -> bool {
         let port = |machine: &Machine| self.interface_at(machine.address.into()).map(|(_, spec)| spec);
         let origin = from.map_or(self.home.unwrap_or(Ipv4Addr::new(198, 51, 100, 1)), |machine| machine.address);
@@ -65,7 +65,7 @@ impl World {
             })
     }
 
-    /// Goes to a node by the way that its target gives, checking each host key.
+    /// Connects to a node by its target's SSH route, checking each host key.
     pub fn connect(&mut self, target: &Target) -> Result<&mut Machine, NodeError> {
         let silence = || NodeError::Unreachable("timed out".into());
         let wrong_key = |address| NodeError::WrongHostKey { address, fingerprint: "SHA256:model".into() };

@@ -1,7 +1,7 @@
-//! All that a run would leave behind if it were killed, at each point where it could be.
+//! Records what a run would leave behind if it were killed, at each point where it could be.
 //!
-//! A kill runs no more code, so it leaves the world as it is just then. One run that is never
-//! killed thus shows them all, and none has to be played again from its start.
+//! A killed run executes no more code, so it leaves the world as it is at that moment. One uninterrupted run thus shows
+//! every such world, and no run has to be replayed from its start.
 
 use std::fs;
 use std::sync::Arc;
@@ -20,7 +20,7 @@ pub(super) enum Channel {
     State,
 }
 
-/// What a run did. It can be stopped before and after each.
+/// The number of actions of each kind in a run. The run can be stopped before and after each action.
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Tally {
     pub requests: usize,
@@ -34,7 +34,7 @@ impl Tally {
     }
 }
 
-/// A world, which stands for the later points too at which only the time is another.
+/// The world at a point where a run could stop. It also stands for later points that differ only in time.
 #[derive(Clone)]
 pub struct Stop {
     /// The first of those points.
@@ -45,7 +45,7 @@ pub struct Stop {
     time: Instant,
 }
 
-/// What time alone changes of a machine: whether it is up, prepared, and running RKE2.
+/// The facts about a machine that change with time alone: whether it is up, prepared, and running RKE2.
 type Phase = (bool, Preparation, bool);
 
 #[derive(Default)]
@@ -66,7 +66,7 @@ impl Stop {
         &self.world
     }
 
-    /// A model of its own, in which no time has passed since.
+    /// A new simulator in this world, in which no time has passed since the stop.
     pub fn resume(&self) -> Arc<Simulator> {
         let (simulator, mut world) = (Simulator::new(), self.world.clone());
         for instant in world.machines.values_mut().flat_map(Machine::instants).chain(&mut world.born) {
@@ -77,7 +77,7 @@ impl Stop {
         simulator
     }
 
-    /// Whether the two are the same to a command that reaches no node.
+    /// Whether the two stops look the same to a command that connects to no node.
     pub fn differs_only_on_nodes(&self, other: &Self) -> bool {
         self.has_same_cloud_and_files(&other.world, other.kubeconfig.as_ref())
     }
@@ -108,7 +108,7 @@ impl Simulator {
         }
     }
 
-    /// Runs `work` on a double, and gives each distinct world that a kill could have left.
+    /// Runs `work` on a double, and returns each distinct world that a kill could have left.
     pub async fn record<T>(&self, work: impl Future<Output = T>) -> (T, Tally, Vec<Stop>) {
         *self.recording.lock().unwrap() = Some(Recording::default());
         let result = work.await;

@@ -1,4 +1,4 @@
-//! How the model's nodes do the second day's tasks, and what they refuse.
+//! How the simulator's nodes carry out day-two tasks, and what they refuse.
 
 use rke2w_core::cloud::Kind;
 use rke2w_core::node::{NodeError, Script, SnapshotSource, Task, TaskState};
@@ -160,7 +160,7 @@ impl World {
         assert!(machine.unit.is_none(), "{name} is reset while it runs");
         let (mut etcd, nodes) = match from {
             None => (
-                self.clusters[machine.database.expect("a reset with no data founds a cluster").cluster].clone(),
+                self.clusters[machine.database.expect("a reset with no data bootstraps a cluster").cluster].clone(),
                 self.registered.clone(),
             ),
             Some(SnapshotSource::Local(wanted) | SnapshotSource::Bucket { name: wanted, .. }) => {

@@ -1,4 +1,4 @@
-//! Holds requests and replies to Exoscale's OpenAPI description.
+//! Validates requests and replies against Exoscale's OpenAPI description.
 
 use std::collections::HashMap;
 
@@ -12,7 +12,7 @@ use crate::json::Fields;
 pub struct Description {
     document: Value,
     schemas: Schemas,
-    /// By method, path, and `request` or `reply`.
+    /// The schemas of the bodies, by method, path, and `request` or `reply`.
     bodies: HashMap<String, SchemaIndex>,
 }
 
@@ -75,7 +75,7 @@ fn fits(template: &str, path: &str) -> bool {
     shape(template) == shape(path) && parts.all(|(wanted, part)| wanted == part || wanted.starts_with('{'))
 }
 
-/// OpenAPI lets any further field pass, and so a misspelt one.
+/// Forbids fields that are not described. OpenAPI allows them by default, and so would allow a misspelt field.
 fn tighten(value: &mut Value) {
     if value["type"] == "object" && value.get("properties").is_some() && value.get("additionalProperties").is_none() {
         value["additionalProperties"] = false.into();

@@ -1,4 +1,4 @@
-//! Roles and their keys. Of a policy, only what it says of a whole service has an effect here.
+//! Roles and their keys. The double enforces only what a policy says about a whole service.
 
 use serde_json::{Value, json};
 
@@ -34,7 +34,7 @@ pub fn key(world: &mut World, call: Call) -> Answer {
     let shown = |key: &Value| json!({ "key": key.id(), "name": key["name"], "role-id": key["role-id"] });
     match (call.method, call.path) {
         ("GET", []) => Ok(json!({ "api-keys": world.all("api-key").iter().map(shown).collect::<Value>() })),
-        // With no operation, and the only time that the secret is told.
+        // Creating a key starts no operation, and is the only time that the secret is returned.
         ("POST", []) => {
             world.get("iam-role", call.body.text("role-id"))?;
             let serial = world.new_id().replace('-', "");

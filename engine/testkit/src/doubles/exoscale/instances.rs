@@ -13,7 +13,7 @@ use crate::json::{Fields, merged};
 
 const INSTANCE: &str = "instance";
 const LONGEST_USER_DATA: usize = 32_768;
-/// Only an instance that is read by itself has these.
+/// The fields that a listing omits, and that only reading a single instance returns.
 const UNLISTED: [&str; 4] = ["elastic-ips", "anti-affinity-groups", "disk-size", "user-data"];
 
 pub fn answer(world: &mut World, call: Call) -> Answer {
@@ -66,7 +66,7 @@ fn create(world: &mut World, body: &Value) -> Answer {
     }
     world.ensure_room(INSTANCE, 1)?;
 
-    // In the lab's public range. No instance gets that of an earlier one.
+    // The address is in the lab's public range. No instance gets the address of an earlier one.
     let ip = Ipv4Addr::new(192, 0, 2, 140 + u8::try_from(world.count("create-instance")).unwrap());
     let id = world.new_id();
     let chosen = json!({

@@ -1,8 +1,7 @@
 //! A stateful stand-in for one zone of Exoscale, on loopback.
 //!
-//! Its shapes are held to Exoscale's own description of the API. Its behaviour follows Exoscale's
-//! documents and clients, and nothing has compared it with the real cloud. The words of its
-//! refusals are its own.
+//! Its requests and replies are validated against Exoscale's own description of the API. Its behaviour follows
+//! Exoscale's documents and clients, and has never been compared with the real cloud. Its error messages are invented.
 
 mod catalog;
 mod description;
@@ -59,14 +58,14 @@ impl Double {
         self.state().faults.push(fault);
     }
 
-    /// Ends all faults, each of which must have struck.
+    /// Removes all injected faults, and asserts that each was triggered.
     #[track_caller]
     pub fn heal(&self) {
         let faults = std::mem::take(&mut self.state().faults);
         assert!(faults.iter().all(Fault::has_struck), "a fault never struck: {faults:?}");
     }
 
-    /// What has been sent since the last call that could change something, as `METHOD path`.
+    /// The requests since the last call that could change something, as `METHOD path`.
     pub fn take_writes(&self) -> Vec<String> {
         let requests = std::mem::take(&mut self.state().requests);
         requests.iter().filter(|request| request.is_write()).map(Request::line).collect()
@@ -116,7 +115,7 @@ pub fn reply(request: &Request, answer: Answer, unknown_routes: &mut Vec<String>
 }
 
 impl World {
-    /// The API itself, with no socket and no fault before it.
+    /// Answers a request directly, with no socket and no injected fault.
     pub fn answer(&mut self, request: &Request) -> Answer {
         self.tick();
         signature::verify(self, request).and_then(|key| dispatch(self, request, &key))

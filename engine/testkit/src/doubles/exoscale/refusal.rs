@@ -1,4 +1,4 @@
-//! Errors, each in another of the forms that Exoscale's clients expect.
+//! Errors. Each kind uses a different one of the forms that Exoscale's clients expect.
 
 use serde_json::{Value, json};
 
@@ -21,7 +21,7 @@ pub fn ensure(is_so: bool, otherwise: &str) -> Result<(), Refusal> {
     if is_so { Ok(()) } else { Err(Refusal::Invalid(otherwise.into())) }
 }
 
-/// Refuses a request that something else stands in the way of.
+/// Refuses a request that conflicts with another resource.
 pub fn ensure_free(is_held: bool, cause: &str) -> Result<(), Refusal> {
     if is_held { Err(Refusal::Conflict(cause.into())) } else { Ok(()) }
 }

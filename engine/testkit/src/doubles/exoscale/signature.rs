@@ -1,4 +1,4 @@
-//! Checks a request's signature, with other cryptography than the driver's.
+//! Checks a request's signature, with an implementation that is independent of the driver's.
 
 use std::collections::BTreeMap;
 use std::time::UNIX_EPOCH;
@@ -11,7 +11,7 @@ use super::world::World;
 use crate::doubles::openstack::Request;
 use crate::json::Fields;
 
-/// Gives the key that signed.
+/// Returns the API key that signed the request.
 pub fn verify(world: &World, request: &Request) -> Result<String, Refusal> {
     signer(world, request).ok_or_else(|| Refusal::Forbidden("Invalid key or request signature".into()))
 }

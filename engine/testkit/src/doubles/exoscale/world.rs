@@ -17,12 +17,12 @@ pub struct Call<'a> {
     pub method: &'a str,
     /// The segments after the collection's.
     pub path: &'a [&'a str],
-    /// What follows the colon.
+    /// What follows the colon in the path, such as `attach`.
     pub verb: &'a str,
     pub body: &'a Value,
 }
 
-/// What an operation does when it ends. It does so in each copy of the world.
+/// What an operation does when it ends. It can be cloned, because it must run in each copy of the world.
 pub trait Effect: FnOnce(&mut World) + Clone + Send + Sync + 'static {}
 
 impl<F: FnOnce(&mut World) + Clone + Send + Sync + 'static> Effect for F {}
@@ -35,9 +35,9 @@ pub struct Work {
 
 #[derive(Clone, Default)]
 pub struct World {
-    /// By collection, as the API shows each by itself.
+    /// The objects by collection, each as the API shows it when it is read singly.
     pub objects: BTreeMap<&'static str, Vec<Value>>,
-    /// By resource. -1 is no limit.
+    /// The limits by resource. -1 means unlimited.
     pub quotas: BTreeMap<&'static str, i64>,
     /// The next operation of each of these commands fails for this reason, and has no effect.
     pub failures: BTreeMap<&'static str, &'static str>,
@@ -62,7 +62,7 @@ impl World {
         self.all(collection).iter().find(|it| it.text("name").starts_with(start)).expect(start).clone()
     }
 
-    /// Gives it an ID, unless it has one.
+    /// Stores an object, and gives it an ID unless it has one.
     pub fn add(&mut self, collection: &'static str, object: Value) -> String {
         let object = merged(json!({ "id": self.new_id() }), &object);
         let id = object.id().to_owned();
@@ -80,13 +80,13 @@ impl World {
         self.objects.get_mut(collection).into_iter().for_each(|all| all.retain(|it| it.id() != id));
     }
 
-    /// The IDs of all but the operations.
+    /// The IDs of all objects except operations.
     pub fn inventory(&self) -> Vec<String> {
         let all = self.objects.iter().filter(|(collection, _)| **collection != "operation");
         all.flat_map(|(collection, all)| all.iter().map(move |it| format!("{collection} {}", it.id()))).collect()
     }
 
-    /// They differ within their first 20 characters, which are a volume's serial number.
+    /// IDs differ within their first 20 characters, which are a volume's serial number.
     pub fn new_id(&mut self) -> String {
         self.serial += 1;
         format!("{:08x}-e805-4ca1-8e00-{:012x}", self.serial, std::process::id())
@@ -119,8 +119,8 @@ impl World {
         }
     }
 
-    /// Answers with a pending operation. Nothing of its effect shows until it ends, and until then
-    /// its subject takes no other.
+    /// Answers with a pending operation. Its effect shows only when it ends, and until then its subject accepts no
+    /// other operation.
     pub fn begin(&mut self, command: &str, subject: &str, effect: impl Effect) -> Answer {
         let is_busy =
             self.all("operation").iter().any(|it| it["state"] == "pending" && it["reference"].id() == subject);
@@ -151,7 +151,7 @@ impl World {
         self.begin(&format!("create-{collection}"), &id, move |world| _ = world.add(collection, object))
     }
 
-    /// Sets the given fields, each as a whole.
+    /// Replaces the given fields, without merging nested values.
     pub fn update(&mut self, collection: &'static str, id: &str, fields: Value) -> Answer {
         self.change(&format!("update-{collection}"), collection, id, move |it| *it = merged(it.take(), &fields))
     }

@@ -12,7 +12,7 @@ const TABLE: &str = "credentials";
 
 pub fn answer(world: &mut World, request: &Request, caller: &Caller, path: &[&str]) -> Answer {
     match (request.method.as_str(), path) {
-        // A member gets its own, and their secrets with them.
+        // A project member gets their own credentials, including the secrets.
         ("GET", []) => {
             let mut own = world.select(TABLE, "user_id", &caller.user);
             own.retain(|row| request.query().iter().all(|(key, value)| row[key] == **value));
@@ -21,7 +21,7 @@ pub fn answer(world: &mut World, request: &Request, caller: &Caller, path: &[&st
         }
         ("POST", []) => create(world, caller, &request.body["credential"]),
         ("DELETE", [id]) => {
-            // The policy finds no owner of a missing one either.
+            // A missing credential has no owner, so the policy forbids deleting it too.
             if world.find(TABLE, "id", id).is_none_or(|row| row["user_id"] != caller.user) {
                 return forbidden("identity:delete_credential");
             }

@@ -24,7 +24,7 @@ pub struct Request {
     pub body: Value,
     /// The body as it was sent.
     pub bytes: Vec<u8>,
-    /// What it was answered.
+    /// The status that the request was answered with.
     pub status: u16,
     uri: Uri,
     headers: HeaderMap,
@@ -53,7 +53,7 @@ impl Request {
         self.is("POST", "/auth/tokens")
     }
 
-    /// Reading a console is a POST too.
+    /// Logging in and reading a console are POSTs too, but change nothing.
     pub fn is_write(&self) -> bool {
         self.method != "GET" && !self.is_login() && self.body.get("os-getConsoleOutput").is_none()
     }
@@ -117,7 +117,7 @@ pub struct Page {
 }
 
 impl Page {
-    /// As Nova, Neutron and Cinder send it.
+    /// The page in the form that Nova, Neutron and Cinder send.
     pub fn with_links(self, base: &str, plural: &str) -> Answer {
         let mut body = json!({ plural: self.rows });
         if let Some(next) = self.next {
@@ -148,7 +148,7 @@ impl Reply {
         Self { status, headers: vec![("content-type".into(), "application/json".into())], body: body.to_string() }
     }
 
-    /// As a front end answers, in no service's words.
+    /// An error page from a proxy, which is in no service's format.
     pub fn from_proxy(status: u16) -> Self {
         Self::html(status, format!("<html><body><h1>{}</h1></body></html>", StatusCode::from_u16(status).unwrap()))
     }

@@ -1,5 +1,5 @@
-//! A stateful stand-in for OpenStack on loopback, seeded like the lab and answering as the lab does.
-//! `lifecycle` runs against both, which keeps it true.
+//! A stateful stand-in for OpenStack on loopback, seeded like the lab and answering as the lab does. The `lifecycle`
+//! test runs against both, which keeps the double faithful.
 //!
 //! One listener serves everything: Keystone at the root, the other services under path prefixes.
 
@@ -24,13 +24,13 @@ pub use self::world::World;
 pub use super::fault::{Effect, Fault};
 pub use super::listener::{Listener, cryptography};
 
-/// Requests with this user agent are the test's own: they are not recorded and meet no fault.
+/// Requests with this user agent are the test's own: they are not recorded and trigger no fault.
 pub const TEST_AGENT: &str = "end-to-end test";
 
 /// Fails the test when dropped, if it was asked for a route that it does not know.
 pub struct Double {
     pub url: String,
-    /// As PEM, when it serves TLS.
+    /// The certificate authority as PEM, when the double serves TLS.
     pub authority: Option<String>,
     state: Arc<Mutex<State>>,
     _listener: Listener,
@@ -48,7 +48,7 @@ impl Double {
         Self::on(Listener::plain())
     }
 
-    /// With a certificate from an authority that nobody trusts yet.
+    /// Serves TLS with a certificate from an authority that nobody trusts yet.
     pub fn start_with_tls() -> Self {
         Self::on(Listener::with_tls())
     }
@@ -71,7 +71,7 @@ impl Double {
         self.state().faults.push(fault);
     }
 
-    /// Ends all faults, each of which must have struck.
+    /// Removes all injected faults, and asserts that each was triggered.
     #[track_caller]
     pub fn heal(&self) {
         let faults = std::mem::take(&mut self.state().faults);
@@ -83,7 +83,7 @@ impl Double {
         std::mem::take(&mut self.state().requests)
     }
 
-    /// The same, but only what could change something, as `METHOD path`.
+    /// Like `take_requests`, but only the requests that could change something, as `METHOD path`.
     pub fn take_writes(&self) -> Vec<String> {
         self.take_requests().iter().filter(|request| request.is_write()).map(Request::line).collect()
     }
@@ -135,7 +135,7 @@ impl State {
 }
 
 impl World {
-    /// The API itself, with no socket and no fault before it.
+    /// Answers a request directly, with no socket and no injected fault.
     pub fn answer(&mut self, request: &Request, unknown_routes: &mut Vec<String>) -> Reply {
         let (world, (service, path)) = (self, request.route());
         let answer = match service {

@@ -9,7 +9,8 @@ pub const REGION: &str = "dc3-a";
 pub const ZONES: [&str; 3] = ["dc3-a-04", "dc3-a-09", "dc3-a-10"];
 pub const VOLUME_TYPE: &str = "CEPH_1_perf1";
 
-/// With cores, GiB of memory and GiB of disk. The lab's GPU flavor is private: no member sees it.
+/// Each flavor's name, cores, GiB of memory and GiB of disk. The lab's GPU flavor is private, so no project member sees
+/// it.
 const FLAVORS: [(&str, u32, u32, u32); 8] = [
     ("a1-ram2-disk0", 1, 2, 0),
     ("a2-ram4-disk0", 2, 4, 0),
@@ -21,7 +22,7 @@ const FLAVORS: [(&str, u32, u32, u32); 8] = [
     ("a4-ram16-disk50-perf1", 4, 16, 50),
 ];
 
-/// With the limits of `demo` and of `tight`.
+/// Each quota's name, and its limits in the projects `demo` and `tight`.
 const QUOTAS: [(&str, i64, i64); 17] = [
     ("instances", 1000, 2),
     ("cores", 8000, 4),
@@ -61,7 +62,7 @@ pub fn world(url: &str) -> World {
     world
 }
 
-/// Shared, with an address of each version for every port.
+/// Adds a shared network that gives every port an address of each IP version.
 fn add_public_network(world: &mut World) {
     let network = world.insert("networks", operators_network("ext-net1", "shared"));
     let subnets =
@@ -99,7 +100,7 @@ fn add_account(world: &mut World, name: &str, quotas: Value) {
 }
 
 impl World {
-    /// Returns its ID.
+    /// Adds an image, and returns its ID.
     pub fn add_image(&mut self, name: &str, created: &str) -> String {
         let image = json!({
             "name": name, "status": "active", "visibility": "public", "os_hidden": false, "min_disk": 0, "min_ram": 0,

@@ -1,4 +1,4 @@
-//! Object storage v1. Objects have names and no contents, and there is no S3 in front.
+//! Object storage v1. Objects have names and no contents, and there is no S3 API.
 
 use serde_json::{Value, json};
 use url::form_urlencoded;
@@ -76,7 +76,7 @@ fn put_container(world: &mut World, request: &Request, project: &str, name: &str
     no_body(202)
 }
 
-/// By name, with no link to a next page. `page_size` applies to a request with no limit.
+/// Lists rows by name, with no link to a next page. `page_size` applies to a request with no limit.
 fn list(world: &World, request: &Request, mut rows: Vec<Value>) -> Answer {
     let limit = request.parameter("limit").map_or(world.page_size, |limit| limit.parse().unwrap());
     if limit > LISTING_LIMIT {
@@ -88,7 +88,7 @@ fn list(world: &World, request: &Request, mut rows: Vec<Value>) -> Answer {
     reply(200, rows.iter().take(limit).map(|row| json!({ "name": row["name"] })).collect())
 }
 
-/// In a path, the signs that a query gives a meaning have none.
+/// Decodes a path segment. `+` and `&` are special only in a query, not in a path.
 fn decoded(step: &str) -> String {
     let query = format!("={}", step.replace('+', "%2B").replace('&', "%26"));
     form_urlencoded::parse(query.as_bytes()).map(|(_, value)| value).collect()
@@ -104,7 +104,7 @@ impl World {
         self.rows(CONTAINERS).iter().map(|row| row.text("name").to_owned()).collect()
     }
 
-    /// As RKE2 would, through S3.
+    /// Stores an object, as RKE2 would through S3.
     pub fn put_object(&mut self, container: &str, name: &str) {
         let container = self.find(CONTAINERS, "name", container).expect("there is no such container");
         let id = format!("{}/{name}", container.id());

@@ -20,7 +20,7 @@ pub struct World {
     pub page_size: usize,
     /// The `N` of Nova's newest microversion, 2.N.
     pub newest_nova: u32,
-    /// The same for Octavia, which has allow-lists from 2.12 on.
+    /// The `N` of Octavia's newest version, 2.N. It has allow-lists from 2.12 on.
     pub newest_octavia: u32,
     /// Servers of these names end in `ERROR` with this fault, once each.
     pub doomed_servers: BTreeMap<String, String>,
@@ -32,7 +32,7 @@ pub struct World {
     pub builds_hang: bool,
     /// Nova lists no server of this name, as if its cell were down.
     pub unlisted_server: Option<&'static str>,
-    /// A port that Neutron lists like this for some seconds after it is deleted, and when those end.
+    /// A port that Neutron still lists for some seconds after it is deleted, and the time when that ends.
     pub late_port: Option<(Value, Option<Instant>)>,
     /// Ports that are made together lose their address pairs, as before Neutron 22.
     pub bulk_drops_pairs: bool,
@@ -74,7 +74,7 @@ impl World {
         }
     }
 
-    /// Repeatable, but in no order.
+    /// A new ID. IDs are the same in every run, but are not in sorted order.
     pub(super) fn new_hex(&mut self) -> String {
         self.ids_issued += 1;
         hex::encode(&Sha256::digest(self.ids_issued.to_be_bytes())[..16])
@@ -89,7 +89,7 @@ impl World {
         row
     }
 
-    /// Oldest first.
+    /// A table's rows, oldest first.
     pub fn rows(&self, table: &str) -> &[Value] {
         self.tables.get(table).map_or(&[], Vec::as_slice)
     }
@@ -125,13 +125,13 @@ impl World {
         self.tables.remove(table);
     }
 
-    /// All of a change, or none of it.
+    /// Applies all of a change, or none of it if it fails.
     pub(super) fn transact<T, E>(&mut self, change: impl FnOnce(&mut Self) -> Result<T, E>) -> Result<T, E> {
         let before = self.tables.clone();
         change(self).inspect_err(|_| self.tables = before)
     }
 
-    /// -1 is no limit.
+    /// -1 means unlimited.
     pub(super) fn limit(&self, project: &str, quota: &str) -> i64 {
         self.find("projects", "id", project).unwrap()["_quotas"][quota].as_i64().unwrap_or(-1)
     }

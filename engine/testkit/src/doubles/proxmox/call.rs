@@ -1,4 +1,4 @@
-//! A request as Proxmox's HTTP server reads it, and the ways in which that refuses one.
+//! A request as Proxmox's HTTP server reads it, and the ways in which the server refuses one.
 
 use std::collections::BTreeMap;
 
@@ -11,7 +11,7 @@ pub type Answer = Result<Value, Refusal>;
 
 #[derive(Default)]
 pub struct Call {
-    /// Below `/api2/json`.
+    /// The path's segments below `/api2/json`.
     pub path: Vec<String>,
     pub parameters: BTreeMap<String, String>,
     pub upload: Vec<u8>,
@@ -24,7 +24,7 @@ pub struct Refusal {
     errors: Option<Value>,
 }
 
-/// As a handler does for nearly everything, what is missing included.
+/// Fails with a 500, as Proxmox's handlers do for nearly everything, including a missing object.
 pub fn die<T>(message: impl Into<String>) -> Result<T, Refusal> {
     Err(Refusal::new(500, message))
 }
@@ -34,7 +34,7 @@ impl Refusal {
         Self { status, message: Some(message.into()), errors: None }
     }
 
-    /// With its reason in the status line alone.
+    /// A refusal whose reason is only in the status line.
     pub fn bare(status: u16) -> Self {
         Self { status, message: None, errors: None }
     }

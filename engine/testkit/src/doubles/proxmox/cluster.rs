@@ -1,4 +1,4 @@
-//! What is the whole cluster's: its inventory, IDs, HA, pools, mappings and networks.
+//! The cluster-wide parts of the API: the inventory, IDs, HA, pools, mappings and networks.
 
 use serde_json::{Value, json};
 
@@ -56,7 +56,7 @@ pub fn answer(world: &mut World, method: &str, path: &[&str], call: &Call) -> An
     }
 }
 
-/// What the login may not see is left out without a word.
+/// What the login may not see is silently left out.
 fn resources(world: &World) -> Value {
     let mut entries = vec![json!({ "type": "pool", "id": format!("/pool/{POOL}"), "pool": POOL })];
     let mut add = |entry: Value, is_known: bool, statistics: Value| {

@@ -9,7 +9,7 @@ use sha2::{Digest, Sha256};
 use super::call::{Refusal, die, property};
 use super::world::{GIB, Vm, World, is_drive, owner, place};
 
-/// The others are texts, even `memory`.
+/// The keys whose values are numbers. All others are strings, even `memory`.
 const NUMBERS: [&str; 6] = ["balloon", "cores", "onboot", "protection", "sockets", "template"];
 
 pub fn read(vm: &Vm) -> Value {

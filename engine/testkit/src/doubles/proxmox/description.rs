@@ -1,4 +1,4 @@
-//! Holds requests and replies to Proxmox's description of its API, which is in a dialect of its own.
+//! Validates requests and replies against Proxmox's description of its API, which is in its own schema dialect.
 
 use std::sync::LazyLock;
 
@@ -18,7 +18,7 @@ impl Description {
         VENDORS.as_ref()
     }
 
-    /// `data` is that of a success. Failures are not described.
+    /// `data` is the body of a successful reply. The description does not cover failures.
     pub fn flaws(&self, method: &str, call: &Call, data: Option<&Value>) -> Vec<String> {
         let mut paths = self.0["paths"].as_object().unwrap().iter();
         let found =
@@ -45,7 +45,7 @@ fn variables(template: &str, path: &[String]) -> Option<Map<String, Value>> {
     (parts.count() == path.len()).then_some(variables)
 }
 
-/// Perl does not tell a number from its text, and neither does the description.
+/// Perl does not distinguish a number from its string, and neither does the description.
 fn check(place: &str, value: &Value, schema: &Value, flaws: &mut Vec<String>) {
     let text = value.as_str().map_or_else(|| value.to_string(), str::to_owned);
     let bound = |name: &str| schema[name].as_f64().or_else(|| schema.text(name).parse().ok());
@@ -96,7 +96,7 @@ fn check_fields(place: &str, fields: &Map<String, Value>, schema: &Value, flaws:
     );
 }
 
-/// Those of a text such as `virtio=MAC,bridge=vmbr0`.
+/// The properties in a string such as `virtio=MAC,bridge=vmbr0`.
 fn properties(text: &str, format: &Map<String, Value>) -> Map<String, Value> {
     let default = format.iter().find(|(_, field)| field["default_key"] == 1).map_or("", |(name, _)| name);
     let mut properties = Map::new();

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 const SECTOR: usize = 2048;
 
-/// Its label, and its files.
+/// Returns the image's label and its files.
 pub fn read(image: &[u8]) -> (String, BTreeMap<String, Vec<u8>>) {
     let mut descriptors = image.chunks(SECTOR).skip(16).take_while(|sector| sector[0] != 255);
     let joliet = descriptors.find(|it| it.starts_with(b"\x02CD001") && it[88..].starts_with(b"%/E")).unwrap();
@@ -22,7 +22,7 @@ pub fn read(image: &[u8]) -> (String, BTreeMap<String, Vec<u8>>) {
     (text(&joliet[40..72]).trim_end().into(), files)
 }
 
-/// It stands there twice, in either order of bytes.
+/// Reads a number that is stored twice, once in each byte order.
 fn number(bytes: &[u8], offset: usize) -> usize {
     let [little, big] = [offset, offset + 4].map(|offset| bytes[offset..][..4].try_into().unwrap());
     assert_eq!(u32::from_le_bytes(little), u32::from_be_bytes(big));

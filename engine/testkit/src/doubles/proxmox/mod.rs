@@ -1,5 +1,5 @@
-//! A stateful stand-in for a Proxmox VE cluster of three hosts, written from Proxmox's source. No
-//! real one can run here, so each request and reply is held to the vendor's description instead.
+//! A stateful stand-in for a Proxmox VE cluster of three hosts, written from Proxmox's source. The tests have no real
+//! Proxmox, so each request and reply is validated against the vendor's description instead.
 
 mod access;
 mod call;
@@ -25,7 +25,7 @@ pub use self::world::{CLOUD_IMAGE, Vm, World};
 use super::lab::Scene;
 use super::openstack::{Effect, Fault, Listener, Reply, Request};
 
-/// Fails the test when dropped, if anything broke the vendor's description or had no route.
+/// Fails the test when dropped, if anything violated the vendor's description or had no route.
 pub struct Double {
     pub url: String,
     pub authority: Option<String>,
@@ -76,7 +76,7 @@ impl Double {
         self.state().faults.push(fault);
     }
 
-    /// Ends all faults, each of which must have struck.
+    /// Removes all injected faults, and asserts that each was triggered.
     #[track_caller]
     pub fn heal(&self) {
         let faults = std::mem::take(&mut self.state().faults);
@@ -152,7 +152,7 @@ pub fn reply(request: &Request, answer: Answer, unknown_routes: &mut Vec<String>
 }
 
 impl World {
-    /// The API itself, with no socket and no fault before it.
+    /// Answers a request directly, with no socket and no injected fault.
     pub fn answer(&mut self, request: &Request) -> Answer {
         self.pass(1);
         let (world, method, call) = (self, request.method.as_str(), &Call::read(request)?);

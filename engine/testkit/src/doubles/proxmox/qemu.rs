@@ -101,7 +101,7 @@ fn clone(world: &mut World, source: u32, template: Vm, call: &Call) -> Answer {
     vm.config.extend(
         ["name", "description"].into_iter().filter_map(|key| Some((key.to_owned(), call.get(key)?.to_owned()))),
     );
-    // The task goes by the template's ID.
+    // A clone's task carries the template's ID.
     world.fork((host.as_str(), "qmclone", source), Some(id), move |world| {
         for (slot, volid, setting) in template.drives() {
             let size = world.items[&place(&template.host, volid)].size;
@@ -146,7 +146,7 @@ fn start(world: &mut World, id: u32) -> Result<(), Refusal> {
         return die("PCI device mapping not found");
     }
     let discs: Vec<_> = vm.drives().filter(|(_, volid, it)| it.contains("media=cdrom") && *volid != "none").collect();
-    // Proxmox would start it, and cloud-init read whichever it met first.
+    // Proxmox would start a VM with several discs, and cloud-init would read whichever it found first.
     assert!(discs.len() <= 1, "VM {id} starts with {discs:?}");
     let disc = discs.first().map(|(_, volid, _)| item(volid).unwrap().contents.clone());
     vm.booted_from = vm.booted_from.take().or(disc);

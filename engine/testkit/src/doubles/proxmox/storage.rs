@@ -59,7 +59,7 @@ pub fn answer(world: &mut World, method: &str, (host, name): (&str, &str), path:
     }
 }
 
-/// Gives the storage's type.
+/// Checks that a storage supports `content`, and returns the storage's type.
 pub fn supports(name: &str, content: &str) -> Result<&'static str, Refusal> {
     match STORAGES.iter().find(|(known, ..)| *known == name) {
         Some((_, kind, contents, _)) if contents.split(',').any(|it| it == content) => Ok(kind),
@@ -84,7 +84,7 @@ impl World {
         Ok(volid)
     }
 
-    /// A disk that goes with its VM.
+    /// Creates a disk that is deleted with its VM.
     pub(super) fn own_disk(
         &mut self,
         host: &str,

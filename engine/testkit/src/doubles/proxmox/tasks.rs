@@ -8,7 +8,7 @@ use super::access::{TOKEN, USER};
 use super::call::{Answer, Call, Refusal, die};
 use super::world::World;
 
-/// A copy of the world has the same work before it.
+/// What a task does. It is shared, so that a copy of the world has the same work pending.
 type Work = Arc<dyn Fn(&mut World) -> Result<(), Refusal> + Send + Sync>;
 
 #[derive(Clone)]
@@ -18,7 +18,7 @@ pub struct Task {
     id: String,
     began: u64,
     ends: u64,
-    /// The VM that it makes, which is gone again if it fails.
+    /// The VM that the task creates, which is removed if the task fails.
     makes: Option<u32>,
     work: Option<Work>,
     pub outcome: Option<String>,
@@ -79,7 +79,7 @@ impl World {
         }
     }
 
-    /// A task holds its VM's configuration while it runs.
+    /// A task locks its VM's configuration while it runs.
     pub(super) fn check_file_lock(&self, vmid: u32) -> Result<(), Refusal> {
         match self.tasks.iter().any(|task| task.work.is_some() && task.id == vmid.to_string()) {
             true => die(format!("can't lock file '/var/lock/qemu-server/lock-{vmid}.conf' - got timeout")),

@@ -7,7 +7,7 @@ use super::tasks::Task;
 pub const GIB: u64 = 1 << 30;
 pub const CLOUD_IMAGE: &str = "debian-13-genericcloud-amd64.qcow2";
 
-/// Each with its type, its content, and whether it is shared.
+/// Each storage's name, type and content, and whether it is shared.
 pub const STORAGES: [(&str, &str, &str, bool); 4] = [
     ("ceph", "rbd", "images", true),
     ("local", "dir", "backup,import,iso,vztmpl", false),
@@ -19,11 +19,11 @@ pub const STORAGES: [(&str, &str, &str, bool); 4] = [
 pub struct World {
     pub hosts: BTreeMap<String, Host>,
     pub vms: BTreeMap<u32, Vm>,
-    /// By the host, unless the storage is shared, and the volume's ID.
+    /// The items by host and volume ID. The host is `None` for a shared storage.
     pub items: BTreeMap<(Option<String>, String), Item>,
-    /// The privileges that the login lacks, each from a path down.
+    /// The privileges that the login lacks, each on a path and everything below it.
     pub revoked: Vec<(&'static str, &'static str)>,
-    /// The next task of each of these types ends with these words.
+    /// The next task of each of these types ends with this message.
     pub doomed_tasks: Vec<(&'static str, &'static str)>,
     /// Somebody else takes this many more IDs, each just after it was found free.
     pub rivals: u32,
@@ -48,7 +48,7 @@ pub struct Vm {
     pub has_ha: bool,
     pub pool: Option<String>,
     pub born: u64,
-    /// What was in its CD drive when it first started.
+    /// What was in the VM's CD drive when it first started.
     pub booted_from: Option<Vec<u8>>,
 }
 
@@ -57,7 +57,7 @@ pub struct Item {
     pub size: u64,
     pub ctime: u64,
     pub contents: Vec<u8>,
-    /// The one that it was last attached with, by which the lab keeps its data.
+    /// The serial number that the disk was last attached with, under which the lab keeps its data.
     pub serial: Option<String>,
 }
 
@@ -78,7 +78,7 @@ impl Vm {
         self.get("memory").parse().unwrap_or(512) << 20
     }
 
-    /// The slot, the volume and the whole setting of each.
+    /// The slot, the volume ID and the complete setting of each drive.
     pub fn drives(&self) -> impl Iterator<Item = (&str, &str, &str)> {
         let drives = self.config.iter().filter(|(key, _)| is_drive(key));
         drives.map(|(slot, setting)| (slot.as_str(), setting.split(',').next().unwrap(), setting.as_str()))
@@ -129,7 +129,7 @@ impl World {
             ("net0", "virtio=BC:24:11:00:00:01,bridge=vmbr0"),
         ];
         let local = [("name", "debian-local"), ("template", "1"), ("scsi0", "local-lvm:base-9001-disk-0,size=3G")];
-        // Its name is that of a node, and it is nobody's.
+        // This VM has a node's name, but belongs to no cluster.
         let stranger = [("name", "demo-server-1"), ("memory", "2048"), ("scsi0", "local-lvm:vm-100-disk-0,size=20G")];
         world.vms.extend([
             (100, Vm { is_running: true, ..Vm::new("pve2", stranger) }),
@@ -139,7 +139,7 @@ impl World {
         world
     }
 
-    /// The VM that rke2w made of this name.
+    /// The VM with this name that rke2w created.
     #[track_caller]
     pub fn node(&mut self, name: &str) -> (u32, &mut Vm) {
         let is_it = |vm: &Vm| vm.get("name") == name && vm.get("tags").contains("rke2w.");

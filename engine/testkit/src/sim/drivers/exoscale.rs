@@ -13,7 +13,7 @@ use crate::doubles::lab::Scene;
 use crate::doubles::openstack::{Reply, Request};
 use crate::json::Fields;
 
-/// What the census tells of an object, and the lists whose length it tells.
+/// The fields of an object that the census shows. `COUNTED` has the lists whose length it shows.
 const TELLING: [&str; 5] = ["name", "state", "size", "labels", "instance-type"];
 const COUNTED: [&str; 5] = ["rules", "leases", "security-groups", "private-networks", "elastic-ips"];
 

@@ -1,4 +1,5 @@
-//! The model's nodes follow a double's machines, by the scene that the lab boots its own from.
+//! Keeps the simulator's nodes in step with a double's machines, using the same scene that the lab boots its nodes
+//! from.
 
 use std::collections::BTreeSet;
 use std::net::Ipv4Addr;
@@ -21,19 +22,19 @@ const INTERNET: &str = "internet";
 #[derive(Clone)]
 pub(super) struct Guest {
     id: String,
-    /// The one for RKE2's data, as no pool here has another.
+    /// The volume for RKE2's data. No pool in these tests has another volume.
     volume: Option<Id>,
 }
 
 impl World {
     pub(super) fn follow_double(&mut self, cause: &str) {
-        // Nobody reaches a node any more, and nothing is too precious to go.
+        // During a destroy nothing connects to a node, and no invariant forbids a deletion.
         if self.is_being_destroyed {
             return self.machines.clear();
         }
         let (scene, before) = (self.double().scene(), self.vitals());
-        let twins = scene.machines.iter().map(|machine| &machine.name).duplicates();
-        self.violations.extend(twins.map(|name| format!("a second machine {name}, by `{cause}`")));
+        let duplicates = scene.machines.iter().map(|machine| &machine.name).duplicates();
+        self.violations.extend(duplicates.map(|name| format!("a second machine {name}, by `{cause}`")));
 
         let is_gone = |_: &String, guest: &mut Guest| scene.machines.iter().all(|machine| machine.id != guest.id);
         for (name, guest) in self.hosting().guests.extract_if(.., is_gone).collect_vec() {
@@ -68,7 +69,8 @@ impl World {
         self.hosting().guests.insert(machine.name.clone(), Guest { id: machine.id.clone(), volume });
     }
 
-    /// Puts the scene's network into the terms by which the model decides who answers, and whom.
+    /// Converts the scene's network to the resources from which the simulator decides which node answers at an address,
+    /// and to whom.
     fn wire(&mut self, scene: &Scene) {
         let vip = self.double().dialect().vip;
         let mut resources = vec![interface("vip", vip, false, vip)];
@@ -103,7 +105,7 @@ fn ready(name: &str, spec: Spec) -> Resource {
     Resource { id, name: name.into(), spec, status: Status::Ready, detail: Detail::None }
 }
 
-/// Its ID is its address, and its firewall has its name.
+/// An interface whose ID is its address, and whose firewall has the interface's name.
 fn interface(name: &str, address: Ipv4Addr, filtered: bool, vip: Ipv4Addr) -> Resource {
     let spec = InterfaceSpec {
         network: Id("nodes".into()),
@@ -115,7 +117,7 @@ fn interface(name: &str, address: Ipv4Addr, filtered: bool, vip: Ipv4Addr) -> Re
     Resource { id: Id(address.to_string()), ..ready(name, Spec::Interface(spec)) }
 }
 
-/// Those that bear on SSH.
+/// The TCP rules that affect SSH.
 fn tcp_rules(rule: &lab::Rule) -> impl Iterator<Item = Rule> {
     let (first, last) = rule.ports.map_or((1, u16::MAX), |(first, last)| (first as u16, last as u16));
     let bears = rule.protocol == "tcp" && (first..=last).contains(&rke2w_core::render::SSH_PORT);
@@ -127,7 +129,7 @@ fn tcp_rule(first: u16, last: u16, peer: &str) -> Rule {
     Rule { traffic: Traffic::Tcp(PortRange { first, last }), source: Source::Cidr(cidr) }
 }
 
-/// With or without the length of its prefix.
+/// Parses an address, with or without a prefix length.
 fn ip(address: &str) -> Ipv4Addr {
     address.split('/').next().unwrap().parse().unwrap()
 }

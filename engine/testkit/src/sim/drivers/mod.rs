@@ -1,5 +1,5 @@
-//! A real driver and its cloud's double in place of the model's own cloud, in process and on the
-//! same clock. The model's nodes are then the machines that the double runs.
+//! Runs a real driver and its cloud's double in place of the simulator's own cloud, in process and on the same clock.
+//! The simulator's nodes are then the machines that the double runs.
 
 mod exoscale;
 mod follow;
@@ -20,16 +20,16 @@ use super::{Channel, ROUND_TRIP, Simulator, World};
 use crate::doubles::lab::Scene;
 use crate::doubles::openstack::{Reply, Request};
 
-/// What a driver's cloud is before any cluster.
+/// Each driver's double, as it is before any cluster exists.
 pub const SEEDED: [fn() -> Box<dyn Double>; 3] = [openstack::seeded, proxmox::seeded, exoscale::seeded];
 
 /// What `cluster.yaml` says differently on each cloud.
 pub struct Dialect {
-    /// All but the name, the access and the pools.
+    /// All settings except the name, the access and the pools.
     pub settings: &'static str,
-    /// As `settings` has it. Only the nodes know it, on a cloud that has no interfaces.
+    /// The virtual IP address, as `settings` has it. On a cloud that has no interfaces, only the nodes know it.
     pub vip: Ipv4Addr,
-    /// Two sizes.
+    /// Two flavors of different sizes.
     pub flavors: [&'static str; 2],
     pub boot_volume: &'static str,
     pub rke2_volume: &'static str,
@@ -42,7 +42,7 @@ pub trait Double: Send + Sync {
     /// The variables to log in with.
     fn login(&self) -> Vec<(&'static str, String)>;
     fn answer(&mut self, request: &Request, unknown_routes: &mut Vec<String>) -> Reply;
-    /// The work that goes on in the background. Only by ending some does a read change anything.
+    /// The work in progress in the background. A read changes the double only by finishing some of this work.
     fn under_way(&self) -> Vec<String>;
     /// Lets as much time pass as a request would.
     fn idle(&mut self);
@@ -64,9 +64,9 @@ impl Clone for Box<dyn Double> {
 #[derive(Clone)]
 pub(super) struct Hosting {
     double: Box<dyn Double>,
-    /// How many requests may have changed it.
+    /// How many requests may have changed the double.
     revision: usize,
-    /// By name.
+    /// The booted machines, by name.
     guests: BTreeMap<String, Guest>,
 }
 
@@ -76,7 +76,7 @@ impl World {
     }
 
     fn hosting(&mut self) -> &mut Hosting {
-        self.hosting.as_mut().expect("the model is on no double")
+        self.hosting.as_mut().expect("the simulator is not running on a double")
     }
 
     pub(super) fn revision(&self) -> Option<usize> {

@@ -15,7 +15,7 @@ use crate::doubles::openstack::{self, Reply, Request, World};
 use crate::json::Fields;
 
 pub(super) const URL: &str = "https://openstack.invalid";
-/// What the census tells of a row.
+/// The fields of a row that the census shows.
 const TELLING: [&str; 11] = [
     "name",
     "description",
@@ -102,7 +102,7 @@ impl Double for World {
     }
 }
 
-/// With a machine for each server whose status counts as booted.
+/// The scene, with a machine for each server whose status counts as booted.
 pub(super) fn scene(world: &World, has_booted: fn(&str) -> bool) -> Scene {
     let ports: HashMap<_, _> = world.rows("ports").iter().map(|port| (port.id(), port)).collect();
     let mut rules_by_groups = HashMap::new();
@@ -147,7 +147,7 @@ fn address_of(port: &Value) -> String {
     port["fixed_ips"][0].text("ip_address").into()
 }
 
-/// The model asks about no other port.
+/// Only the rules for SSH, because the simulator asks about no other port.
 fn ssh_rules(world: &World, port: &Value) -> Vec<Rule> {
     let is_in = |port: &Value, group: &Value| port.list("security_groups").contains(group);
     let peers = |rule: &Value| match &rule["remote_group_id"] {

@@ -15,7 +15,7 @@ use crate::doubles::openstack::{Reply, Request, World, seeded};
 use crate::json::Fields;
 use crate::sim::BUILD;
 
-/// To make or delete a volume. A server takes [`BUILD`], which is the first part of its boot.
+/// The time to create or delete a volume. A server takes [`BUILD`], which is the first part of its boot.
 pub const VOLUME: Duration = Duration::from_secs(2);
 
 const WORK: [(&str, Duration); 2] = [("volumes", VOLUME), ("servers", BUILD)];
@@ -24,7 +24,7 @@ const WORK: [(&str, Duration); 2] = [("volumes", VOLUME), ("servers", BUILD)];
 pub struct Timed {
     world: World,
     provider: Arc<Provider>,
-    /// The requests that each service takes in any one second.
+    /// How many requests each service accepts in any one second.
     limit: Option<usize>,
     /// When the work on each row ends, by its ID.
     ends: HashMap<String, Instant>,
@@ -53,7 +53,8 @@ impl Timed {
         self.limit.is_some_and(|limit| served >= limit)
     }
 
-    /// The double counts polls. Work gets more than it will ever see, and a single one once it is due.
+    /// The double measures time in polls. So work is given more polls than it will ever see, and a single poll once it
+    /// is due.
     fn set_polls(&mut self) {
         for (table, duration) in WORK {
             let rows = self.world.tables.entry(table.into()).or_default();
@@ -82,7 +83,7 @@ impl Double for Timed {
         self.provider.clone()
     }
 
-    /// With room for a thousand nodes.
+    /// The network has room for a thousand nodes.
     fn dialect(&self) -> Dialect {
         Dialect {
             settings: "image: Ubuntu 26.04 LTS Resolute Raccoon

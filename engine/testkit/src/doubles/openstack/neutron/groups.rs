@@ -31,7 +31,7 @@ pub const RULES: Collection = Collection {
     release: |_, _| Ok(()),
 };
 
-/// It admits its own members.
+/// The default group allows traffic from its own members.
 pub fn add_default_group(world: &mut World, project: &str) {
     let group = add_group(world, project, &json!({ "name": "default", "description": "Default security group" }));
     add_open_rules(world, &group, "ingress", Some(group.id()));
@@ -105,8 +105,8 @@ fn create_rule(world: &mut World, project: &str, wanted: &Value) -> Outcome<Valu
         (Some(first), Some(last)) if 0 < first && first <= last && last <= 65_535 => {}
         _ => return refuse(400, "SecurityGroupInvalidPortRange", "port_range_min must be <= port_range_max"),
     }
-    if let Some(twin) = rules_of(world, group.id()).iter().find(|other| meaning(other) == meaning(&rule)) {
-        let message = format!("Security group rule already exists. Rule id is {}.", twin.id());
+    if let Some(duplicate) = rules_of(world, group.id()).iter().find(|other| meaning(other) == meaning(&rule)) {
+        let message = format!("Security group rule already exists. Rule id is {}.", duplicate.id());
         return refuse(409, "SecurityGroupRuleExists", message);
     }
     Ok(store(world, "security_group_rules", project, &rule))
@@ -128,7 +128,7 @@ fn check_remote(world: &World, project: &str, rule: &Value) -> Outcome {
     }
 }
 
-/// What makes two rules the same. The whole world as a prefix is the same as no prefix.
+/// The fields that decide whether two rules are the same. A `/0` prefix is the same as no prefix.
 fn meaning(rule: &Value) -> (Vec<&Value>, Option<&str>) {
     let keys = ["direction", "ethertype", "protocol", "port_range_min", "port_range_max", "remote_group_id"];
     (keys.map(|key| &rule[key]).into(), rule["remote_ip_prefix"].as_str().filter(|prefix| !prefix.ends_with("/0")))

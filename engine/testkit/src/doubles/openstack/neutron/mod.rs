@@ -22,11 +22,12 @@ type Outcome<T = ()> = Result<T, Refusal>;
 
 /// One kind of object.
 struct Collection {
-    /// Also the name of its quota. With an `s`, that of its table.
+    /// The singular name, which is also the name of the quota. With an `s`, it is the name of the table.
     singular: &'static str,
-    /// As errors name it.
+    /// The name in errors.
     title: &'static str,
-    /// The attributes that a member may set, beside `description`: at any time, and only at first.
+    /// The attributes that a project member may change at any time, besides `description`. Those in `immutable` can be
+    /// set only at creation.
     mutable: &'static str,
     immutable: &'static str,
     /// The other attributes that a listing can be filtered by.
@@ -35,7 +36,7 @@ struct Collection {
     create: fn(&mut World, &str, &Value) -> Outcome<Value>,
     /// Checks the changes, and returns the fields to store.
     update: fn(&mut World, &Value, &Value) -> Outcome<Value>,
-    /// Refuses while the object is in use, and else removes what goes with it.
+    /// Refuses while the object is in use, and otherwise removes what is deleted with it.
     release: fn(&mut World, &Value) -> Outcome,
 }
 
@@ -113,7 +114,7 @@ impl Collection {
         format!("{}s", self.singular)
     }
 
-    /// A member sees its own objects, the shared ones, and the external networks without their subnets.
+    /// A project sees its own objects, the shared ones, and the external networks without their subnets.
     fn visible(&self, world: &World, project: &str) -> Vec<Value> {
         let mut rows = world.rows(&self.table()).to_vec();
         rows.retain(|row| {
@@ -164,7 +165,7 @@ impl Collection {
         page.with_links(&world.url, &self.table())
     }
 
-    /// One object, or several: all or none.
+    /// Creates one object or several, all or none.
     fn post(&self, world: &mut World, project: &str, body: &Value) -> Answer {
         let table = self.table();
         let single = body.get(self.singular);

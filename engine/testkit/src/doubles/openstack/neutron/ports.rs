@@ -33,10 +33,10 @@ pub fn create(world: &mut World, project: &str, wanted: &Value) -> Outcome<Value
         "port_security_enabled": network["port_security_enabled"], "security_groups": [], "allowed_address_pairs": [],
     });
     let mut port = merged(defaults, wanted);
-    // Tags in the request are dropped without a word.
+    // Neutron silently drops the tags in the request.
     port["tags"] = json!([]);
     port["fixed_ips"] = allocate(world, &network, &wanted["fixed_ips"][0])?;
-    // With no wish, a port gets an address of each version.
+    // A port that asks for no address gets one of each IP version.
     if wanted["fixed_ips"].is_null() {
         let subnets = world.select("subnets", "network_id", network.id());
         for subnet in subnets.iter().filter(|subnet| subnet["ip_version"] == 6) {
@@ -65,7 +65,7 @@ pub fn remove_service_port(world: &mut World, id: &str) {
     }
 }
 
-/// Only a network's owner may name these, whatever their values.
+/// Only a network's owner may set these fields, whatever their values.
 fn check_owner(network: &Value, project: &str, action: &str, wanted: &Value) -> Outcome {
     let reserved = ["/port_security_enabled", "/allowed_address_pairs", "/fixed_ips/0/ip_address"];
     match reserved.into_iter().find(|field| wanted.pointer(field).is_some_and(|value| !value.is_null())) {

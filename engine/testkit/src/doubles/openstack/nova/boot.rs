@@ -10,7 +10,7 @@ use crate::doubles::openstack::seed::ZONES;
 use crate::doubles::openstack::world::{POLLS, World};
 use crate::json::Fields;
 
-/// Each with the microversion that brought it.
+/// The keys of a create request, each with the microversion that introduced it.
 const SERVER_KEYS: [(Minor, &str); 5] = [
     (1, "name flavorRef imageRef networks metadata user_data config_drive availability_zone block_device_mapping_v2"),
     (1, "key_name"),
@@ -98,7 +98,7 @@ fn invalid(wanted: &Value, field: &str, why: &str) -> Result<(), Refusal> {
     bad_request(format!("Invalid input for field/attribute {field}. Value: {}. {why}", wanted[field]))
 }
 
-/// The `tags` and the `metadata` of a request.
+/// Checks the `tags` and the `metadata` of a request.
 pub fn check_labels(wanted: &Value) -> Result<(), Refusal> {
     let invalid = |field: &str, why: &str| invalid(wanted, field, why);
     if wanted.list("tags").len() > 50 {

@@ -18,7 +18,7 @@ pub fn answer(world: &mut World, request: &Request, caller: &Caller, path: &[&st
     let own = of(world, caller);
     match (request.method.as_str(), path) {
         ("GET", []) => {
-            // A name is the marker.
+            // The paging marker is a key pair's name.
             let rows = own.iter().map(|pair| json!({ "id": pair["name"], "keypair": show(pair) })).collect();
             let mut page = request.page(rows, usize::MAX, world.page_size)?;
             page.rows = page.rows.iter().map(|row| json!({ "keypair": row["keypair"] })).collect();

@@ -49,7 +49,7 @@ pub fn resize(world: &mut World, server: &Value, wanted: &Value) -> Answer {
     no_body(202)
 }
 
-/// With no host, or a disk that would have to shrink, the server is as before, and shows no fault.
+/// If no host has room, or the disk would have to shrink, the server stays as it was and shows no fault.
 pub fn finish_resize(world: &mut World, server: &Value) {
     let new = &server["_new_flavor"];
     if world.is_full || (server["image"].is_object() && new.number("disk") < server["_flavor"].number("disk")) {
@@ -68,7 +68,7 @@ pub fn confirm_resize(world: &mut World, server: &Value) -> Answer {
     no_body(204)
 }
 
-/// `_request` then has the new user-data, and `_fresh_disks` counts the rebuilds that wiped the root disk.
+/// After a rebuild, `_request` has the new user-data, and `_fresh_disks` counts the rebuilds that wiped the root disk.
 pub fn rebuild(world: &mut World, server: &Value, wanted: &Value, minor: Minor) -> Answer {
     check_keys("rebuild", wanted, if minor >= 57 { "imageRef metadata user_data" } else { "imageRef metadata" })?;
     boot::check_user_data(wanted)?;

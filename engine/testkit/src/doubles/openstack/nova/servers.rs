@@ -165,7 +165,7 @@ pub fn settle(world: &mut World, server: &Value, status: &str, state: &str, powe
     world.update("servers", server.id(), fields);
 }
 
-/// What the scheduler and the hypervisor do after the 202. An error is the server's fault.
+/// What the scheduler and the hypervisor do after the 202. An error becomes the server's `fault`.
 fn build(world: &mut World, server: &Value) -> Result<(), String> {
     if let Some(fault) = world.doomed_servers.remove(server.text("name")) {
         return Err(fault);

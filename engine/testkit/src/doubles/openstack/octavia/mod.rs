@@ -88,7 +88,7 @@ fn create(world: &mut World, project: &str, wanted: &Value) -> Outcome<Value> {
         "device_id": format!("lb-{id}"), "device_owner": "Octavia", "security_groups": [],
     });
     let port = neutron::add_service_port(world, project, &port)?;
-    // As the real one often does, which then leaves the port behind.
+    // The real Octavia often fails like this, and then leaves the port behind.
     if wanted["vip_address"].is_null() && wanted.list("listeners").iter().any(|it| !it.list("allowed_cidrs").is_empty())
     {
         return refuse(500, "Server", "None does not appear to be an IPv4 or IPv6 address");

@@ -13,7 +13,8 @@ use crate::json::{Fields, merged};
 
 pub struct Part {
     pub table: &'static str,
-    /// The attributes that can be set, beside those of all parts: at any time, and only at first.
+    /// The attributes that can be changed at any time, besides those that all parts have. Those in `immutable` can be
+    /// set only at creation.
     mutable: &'static str,
     immutable: &'static str,
     mandatory: &'static str,
@@ -106,7 +107,7 @@ impl Part {
     }
 }
 
-/// Only what carries TCP is known here.
+/// The double knows only the values for carrying TCP.
 fn is_valid(key: &str, value: &Value) -> bool {
     let is_within = |least, most| value.as_i64().is_some_and(|number| (least..=most).contains(&number));
     match key {
