@@ -13,7 +13,8 @@ bastion:
   user: ops
 
 access:
-  # Open to all that have a route. Put the bastion's address here, as the nodes see it.
+  # Open to everyone who has a route to the network. Put the bastion's address here, as the nodes
+  # see it.
   ssh: [0.0.0.0/0]
   client_groups: [admin]      # for a CI runner in the same project
 

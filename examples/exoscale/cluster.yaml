@@ -1,4 +1,4 @@
-# Three servers behind a health-checked Elastic IP, and an agent behind another.
+# Three servers behind a health-checked Elastic IP, and an agent behind a second Elastic IP.
 name: demo
 provider: exoscale
 region: ch-gva-2

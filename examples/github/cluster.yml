@@ -6,7 +6,8 @@ on:
   push:
     branches: [main]
 
-# GitHub keeps one waiting run in a group, so a pull request in main's group could push out an apply.
+# GitHub keeps only one waiting run in a group. If pull requests shared main's group, one could
+# cancel a waiting apply.
 concurrency:
   group: cluster-${{ github.ref }}
   cancel-in-progress: false
@@ -38,7 +39,7 @@ jobs:
           OS_APPLICATION_CREDENTIAL_ID: ${{ secrets.OS_APPLICATION_CREDENTIAL_ID }}
           OS_APPLICATION_CREDENTIAL_SECRET: ${{ secrets.OS_APPLICATION_CREDENTIAL_SECRET }}
           RKE2W_STATE_KEY: ${{ secrets.RKE2W_STATE_KEY }}
-          # As `state.s3` in cluster.yaml names them.
+          # These names must match those under `state.s3` in cluster.yaml.
           STATE_ACCESS_KEY: ${{ secrets.STATE_ACCESS_KEY }}
           STATE_SECRET_KEY: ${{ secrets.STATE_SECRET_KEY }}
         run: |

@@ -1,5 +1,5 @@
-# Three servers and two agents on Infomaniak, with RKE2's CIS profile, encrypted traffic between
-# the nodes, and room kept for the control plane.
+# Three servers and two agents on Infomaniak, with RKE2's CIS profile, encrypted traffic between the
+# nodes, and CPU and memory reserved for the control plane.
 name: demo
 provider: infomaniak
 

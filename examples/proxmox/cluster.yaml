@@ -1,6 +1,6 @@
-# Three servers and two agents on a LAN, each in turn on another host.
-# It plans offline as it is. To apply it, put in your own network, download the image to each host,
-# and export PROXMOX_VE_ENDPOINT and PROXMOX_VE_API_TOKEN. docs/guides/clouds/proxmox.md says how.
+# Three servers and two agents on a LAN, spread over the Proxmox hosts in turn. It plans offline as
+# it is. To apply it, put in your own network, download the image to each host, and export
+# PROXMOX_VE_ENDPOINT and PROXMOX_VE_API_TOKEN. docs/guides/clouds/proxmox.md says how.
 name: demo
 provider: proxmox
 image: debian-13-genericcloud-amd64.qcow2   # or the name of a template

@@ -1,5 +1,5 @@
-//! Builds the providers under `plugins/` into the components under `engine/host/builtin/`, and writes
-//! what else follows from their sources.
+//! Builds the providers under `plugins/` into the components under `engine/host/builtin/`, and writes the other files
+//! that are generated from their sources.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -13,7 +13,7 @@ use crate::{kit, reference};
 pub const FOLDER: &str = "engine/host/builtin";
 pub const HASH_FILE: &str = "sources.sha256";
 
-/// Made for size, because a user's first run waits while the components are compiled.
+/// The Cargo profile. It optimises for size, because a user's first run waits while the components are compiled.
 pub const PROFILE: [&str; 9] = [
     "inherits='release'",
     "opt-level='z'",
@@ -26,9 +26,9 @@ pub const PROFILE: [&str; 9] = [
     "overflow-checks=false",
 ];
 
-/// A generated file, as it should be.
+/// A generated file, with the contents that it should have.
 struct Artifact {
-    /// From the workspace.
+    /// The path, relative to the workspace.
     path: String,
     bytes: Vec<u8>,
 }
@@ -45,7 +45,7 @@ impl Artifact {
 
 pub fn write(workspace: &Path) -> Result<()> {
     for artifact @ Artifact { path, bytes } in &build(workspace)? {
-        // An untouched file spares the engine a rebuild.
+        // Rewriting an unchanged file would make Cargo rebuild the engine.
         if !artifact.is_in(workspace) {
             fs::write(workspace.join(path), bytes).with_context(|| format!("cannot write {path}"))?;
         }
@@ -66,7 +66,7 @@ fn ensure_fresh(workspace: &Path, artifacts: Vec<Artifact>) -> Result<()> {
     Ok(())
 }
 
-/// All that needs no WebAssembly toolchain.
+/// Generates the files that need no WebAssembly toolchain.
 fn derive(workspace: &Path) -> Result<Vec<Artifact>> {
     Ok(vec![
         Artifact::built_in(HASH_FILE, format!("{}\n", sources::hash(workspace)?).into_bytes()),
@@ -90,7 +90,7 @@ fn build(workspace: &Path) -> Result<Vec<Artifact>> {
     Ok(artifacts)
 }
 
-/// Compiles the core modules, and gives their folder.
+/// Compiles the core modules, and returns their folder.
 fn compile(workspace: &Path, toolchain: &Toolchain, providers: &[Provider]) -> Result<PathBuf> {
     let folder = workspace.join("target/components");
     let flags = remappings(workspace, toolchain)?.join("\x1f");
@@ -109,10 +109,10 @@ fn compile(workspace: &Path, toolchain: &Toolchain, providers: &[Provider]) -> R
     Ok(folder.join(TARGET).join("component"))
 }
 
-/// Panic messages hold the paths of sources. These flags take the machine out of them.
+/// Panic messages hold the paths of source files. These flags make those paths the same on every computer.
 fn remappings(workspace: &Path, toolchain: &Toolchain) -> Result<Vec<String>> {
     let cargo_home = home::cargo_home().context("cannot find Cargo's home")?;
-    // Each registry has a folder named after its host. Hashing the sources has made it.
+    // Each registry has a folder named after its host. Hashing the sources has already created that folder.
     let mut registries: Vec<PathBuf> = fs::read_dir(cargo_home.join("registry/src"))
         .into_iter()
         .flatten()

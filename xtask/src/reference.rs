@@ -53,7 +53,7 @@ impl Reference<'_> {
         Ok(format!("### func `{name}`\n\n`({params}){result}`\n\n{}", prose(name, docs)?))
     }
 
-    /// None for a type that is only taken from another interface.
+    /// Renders a type's section. Returns `None` for a type that is only imported from another interface.
     fn definition(&self, name: &str, id: TypeId) -> Result<Option<String>> {
         let definition = &self.0.types[id];
         let (word, members): (_, Vec<_>) = match &definition.kind {

@@ -1,4 +1,4 @@
-//! What the components are built from, and its hash. This needs no WebAssembly toolchain.
+//! The sources that the components are built from, and their hash. This needs no WebAssembly toolchain.
 
 use std::collections::BTreeSet;
 use std::fs;
@@ -72,7 +72,7 @@ fn files(workspace: &Path) -> Result<Vec<String>> {
 
 /// The name, version and features of each crate that goes into a component.
 ///
-/// `Cargo.lock` alone cannot tell: it also lists what only the engine's features pull in.
+/// `Cargo.lock` is not enough for this, because it also lists crates that only the engine's features pull in.
 fn dependencies(workspace: &Path) -> Result<BTreeSet<String>> {
     let tree = toolchain::output(
         Command::new(env!("CARGO"))

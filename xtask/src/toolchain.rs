@@ -1,4 +1,4 @@
-//! The one compiler that builds the components. Any other gives other bytes.
+//! The exact compiler that builds the components. Any other compiler produces different bytes.
 
 use std::env;
 use std::path::PathBuf;
@@ -72,7 +72,7 @@ fn rustc() -> Command {
     }
 }
 
-/// Runs a command, and gives what it printed.
+/// Runs a command, and returns what it printed.
 pub fn output(command: &mut Command) -> Result<String> {
     let program = command.get_program().display().to_string();
     let output = command.output().with_context(|| format!("cannot run {program}"))?;

@@ -1,5 +1,5 @@
-//! A seeded mutation fuzzer, for the tests of every parser. `cargo test fuzz`
-//! runs every target; `RKE2W_FUZZ_ROUNDS` makes each run longer, and `RKE2W_FUZZ_SEED` another one.
+//! A seeded mutation fuzzer, for the tests of every parser. `cargo test fuzz` runs every target. `RKE2W_FUZZ_ROUNDS`
+//! sets the length of each run, and `RKE2W_FUZZ_SEED` selects other inputs.
 
 #![expect(clippy::expect_used, clippy::unwrap_used, reason = "a panic is how a test fails")]
 
@@ -9,14 +9,14 @@ use fastrand::Rng;
 
 const ROUNDS: u64 = 500;
 
-/// What has a meaning to one of the parsers.
+/// Fragments that have a meaning to one of the parsers, separated by `|`.
 const SYNTAX: &str = "\n|\n  |\n- |\n---\n|\r|\t| |:|: |,|-|/|.|*|*a|&a |<<: |!|!!str |?|#|;|=|%|@|~|'|\"|`|\\|[|]|{|}|$|${|$(|$$\
     |\0|\u{85}|\u{a0}|\u{2028}|\u{feff}|é|İ|😀|null|yes";
-/// Those at which an integer or a unit ends.
+/// Numbers at the limits of an integer type or a unit.
 const NUMBERS: &str = "0 1 -1 +1 00 31 32 33 128 255 256 65535 65536 2147483648 4294967295 4294967296 \
     9223372036854775807 -9223372036854775808 18446744073709551616 1e999 0.5 ١";
 
-/// Calls `target` with each sample, and then with damaged ones. A panic shows its input.
+/// Calls `target` with each sample, and then with mutated samples. A panic prints the input that caused it.
 pub fn run(samples: &[&str], target: impl Fn(&str)) {
     let setting = |name, default| std::env::var(name).map_or(default, |text| text.parse().expect(name));
     let mut random = Rng::with_seed(setting("RKE2W_FUZZ_SEED", 1));
@@ -52,7 +52,7 @@ fn mutated(text: &str, donor: &str, random: &mut Rng) -> String {
     [before, &part, after].concat()
 }
 
-/// Into three, with a middle that is mostly short.
+/// Splits `text` into three parts at random. The middle part is usually short.
 fn cut<'a>(text: &'a str, random: &mut Rng) -> (&'a str, &'a str, &'a str) {
     let (before, rest) = text.split_at(text.floor_char_boundary(random.usize(..=text.len())));
     let longest = 1 << random.u8(..7);

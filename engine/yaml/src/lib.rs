@@ -13,16 +13,16 @@ use granit_parser::{Event, Marker, Parser, ScalarStyle, Span, StrInput, Structur
 use indexmap::IndexMap;
 
 const MAX_DEPTH: usize = 128;
-/// Of keys and values in a file, as each takes a hundred times the memory of its shortest text.
+/// The most keys and values in a settings file. Each takes a hundred times as much memory as its shortest text.
 pub const MAX_IN_SETTINGS: usize = 50_000;
-/// The same, with room for an operator's bundle of CRDs.
+/// The most keys and values in a manifest, with room for an operator's bundle of CRDs.
 pub const MAX_IN_MANIFEST: usize = 250_000;
-/// What aliases may add to a file, as each use is read anew.
+/// The most bytes that aliases may add to a file. Each use of an alias is read again.
 const MAX_ALIASED_BYTES: usize = 4 << 20;
-/// What a value counts for beside its text, so that empty ones are not free.
+/// The bytes counted for each value in addition to its text, so that empty values count too.
 const BYTES_PER_VALUE: usize = 16;
 
-/// Both from 1.
+/// A line and a column, both counted from 1.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Position {
     pub line: usize,
@@ -39,7 +39,7 @@ pub struct Node {
     pub at: Position,
     pub value: Value,
     bytes: usize,
-    /// With aliases expanded.
+    /// The depth of nesting, with aliases expanded.
     height: usize,
 }
 
@@ -49,7 +49,7 @@ pub enum Value {
         quoted: bool,
     },
     List(Vec<Rc<Node>>),
-    /// With merge keys resolved.
+    /// A map, with its merge keys (`<<`) resolved.
     Map(IndexMap<String, Entry>),
 }
 
@@ -71,7 +71,7 @@ impl Node {
         Rc::new(Self { at, value, bytes, height })
     }
 
-    /// With aliases expanded.
+    /// The size of the value, with aliases expanded.
     pub fn bytes(&self) -> usize {
         self.bytes
     }
@@ -87,7 +87,7 @@ impl Node {
         matches!(&self.value, Value::Scalar { text, quoted: false } if matches!(&**text, "" | "~" | "null" | "Null" | "NULL"))
     }
 
-    /// Null, or `""`.
+    /// Whether the value is null, or a string that holds at most whitespace.
     pub fn is_blank(&self) -> bool {
         self.is_null() || matches!(&self.value, Value::Scalar { text, .. } if text.trim().is_empty())
     }
@@ -96,18 +96,18 @@ impl Node {
 /// Everything in one file.
 #[derive(Default)]
 pub struct Stream {
-    /// Without the empty ones.
+    /// The documents, without the empty ones.
     pub documents: Vec<Rc<Node>>,
-    /// Where each key and value stands, also those that no document kept.
+    /// The position of each key and value, including those that ended up in no document.
     pub scalars: Vec<Range<Position>>,
-    /// Those that did not stop the parser.
+    /// The mistakes that did not stop the parser.
     pub mistakes: Vec<Mistake>,
 }
 
 #[derive(Debug)]
 pub struct Mistake {
     pub at: Position,
-    /// It quotes no value, as any may be a secret.
+    /// What is wrong. It quotes no value, because any value may be a secret.
     pub cause: String,
     /// The next step.
     pub hint: String,
@@ -142,7 +142,7 @@ pub fn parse(text: &str, max_values: usize) -> Result<Stream, Mistake> {
 struct Builder<'a> {
     events: Parser<'a, StrInput<'a>>,
     text: &'a str,
-    /// What follows the latest value's opening event.
+    /// The text that follows the opening event of the latest value.
     rest: &'a str,
     anchors: HashMap<usize, Rc<Node>>,
     values: usize,
@@ -208,7 +208,7 @@ impl<'a> Builder<'a> {
 
     fn alias(&mut self, anchor: usize, at: Position, depth: usize) -> Result<Rc<Node>, Mistake> {
         let node = self.anchors.get(&anchor).ok_or_else(|| {
-            Mistake::new(at, "this alias stands inside the value that it names", "move it out of that value")
+            Mistake::new(at, "this alias is inside the value that it refers to", "move it out of that value")
         })?;
         check_depth(at, depth + node.height - 1)?;
         self.aliased_bytes += node.bytes;
@@ -247,7 +247,7 @@ impl<'a> Builder<'a> {
         Ok(Value::Map(map))
     }
 
-    /// The entries that `<<` brings in. Of two with one key, the earlier counts.
+    /// The entries that `<<` merges in. If two have the same key, the earlier one wins.
     fn merge(&mut self, at: Position, node: &Rc<Node>) -> Vec<(String, Entry)> {
         let sources = match &node.value {
             Value::List(items) => items,

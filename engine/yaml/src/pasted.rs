@@ -1,16 +1,21 @@
-//! What a web page or a chat leaves in YAML that is copied from it. The parser's own complaint would
-//! be about a line that looks right.
+//! Finds what a web page or a chat leaves in YAML that is copied from it. The parser's own error would point at a line
+//! that looks correct.
 
 use crate::{Mistake, Position};
 
 const NO_BREAK_SPACE: char = '\u{a0}';
 
-/// The first such thing. In a block of text it may be meant, so this only explains a file that is refused.
+/// Finds the first Markdown fence or no-break space. Either may be intended in a block of text, so use this only to
+/// explain why a file is refused.
 pub fn debris(text: &str) -> Option<Mistake> {
     text.lines().zip(1..).find_map(|(text, line)| {
         let at = |offset: usize| Position { line, column: text[..offset].chars().count() + 1 };
         if text.starts_with("```") {
-            return Some(Mistake::new(at(0), "this line is Markdown's, not YAML's", "remove it, and its twin"));
+            return Some(Mistake::new(
+                at(0),
+                "this line is a Markdown code fence, not YAML",
+                "remove it, and the matching fence",
+            ));
         }
         let indent = text.len() - text.trim_start_matches([' ', '-']).len();
         let after_key = text.find([':', '#']).filter(|end| text[*end..].starts_with(':')).map(|colon| colon + 1);

@@ -1,13 +1,14 @@
 # A provider in C, from the WIT alone. It needs rke2w, Debian's clang, lld and wasi-libc, and
 #   cargo install wit-bindgen-cli --no-default-features --features c
 
-# Outside rke2w's repository, `rke2w plugin new` leaves a copy in sdk/wit.
+# Outside rke2w's repository, use the copy of the WIT that `rke2w plugin new` puts in sdk/wit.
 WIT ?= ../../../wit
 
 cirrus.wasm: build/module.wasm plugin.toml
 	rke2w plugin build --module $<
 
-# Of the C library it uses only memory and strings, so the module imports nothing of WASI.
+# The profile uses only the C library's memory and string functions, so the module imports nothing
+# from WASI.
 build/module.wasm: profile.c build/provider.c
 	clang --target=wasm32-wasi -Os -Wall -Ibuild -nostdlib -Wl,--no-entry,--strip-all -o $@ \
 	  $^ build/provider_component_type.o -lc

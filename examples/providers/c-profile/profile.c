@@ -1,7 +1,7 @@
 // The profile of Cirrus, an imaginary OpenStack cloud.
 //
-// The bindings free each answer, so all in one is allocated. Nothing else needs freeing, as each
-// call has an instance of its own.
+// The bindings free each answer, so everything in an answer must be allocated on the heap. Nothing
+// else needs freeing, because each call runs in a fresh instance.
 
 #include <stdlib.h>
 #include <string.h>
