@@ -9,7 +9,15 @@ use crate::toolchain;
 fn dependencies(package: &str) -> BTreeSet<String> {
     let mut cargo = Command::new(env!("CARGO"));
     cargo.current_dir(crate::workspace().unwrap());
-    cargo.args(["tree", "--locked", "--color=never", "--edges=normal,no-proc-macro", "--prefix=none", "--package", package]);
+    cargo.args([
+        "tree",
+        "--locked",
+        "--color=never",
+        "--edges=normal,no-proc-macro",
+        "--prefix=none",
+        "--package",
+        package,
+    ]);
     let tree = toolchain::output(&mut cargo).unwrap();
     tree.lines().skip(1).filter_map(|line| line.split(' ').next()).map(str::to_owned).collect()
 }
@@ -18,7 +26,20 @@ fn dependencies(package: &str) -> BTreeSet<String> {
 fn the_core_has_no_dependency_that_does_io() {
     let all = dependencies("rke2w-core");
     assert!(all.contains("serde"));
-    for forbidden in ["age", "clap", "dirs", "getrandom", "mio", "rand", "reqwest", "russh", "rustix", "tempfile", "tokio", "wasmtime"] {
+    for forbidden in [
+        "age",
+        "clap",
+        "dirs",
+        "getrandom",
+        "mio",
+        "rand",
+        "reqwest",
+        "russh",
+        "rustix",
+        "tempfile",
+        "tokio",
+        "wasmtime",
+    ] {
         assert!(!all.contains(forbidden), "{forbidden}");
     }
 }

@@ -223,7 +223,7 @@ fn order(steps: &Steps, blueprint: &Blueprint) -> Body {
         Some(
             match &first.action {
                 Action::Update { key: Key { kind: kind @ Kind::Address, .. }, change, .. } if group.len() == 1 => {
-                    change.replacen("it", &format!("the {kind}"), 1)
+                    change.replacen(" it", &format!(" the {kind}"), 1)
                 }
                 Action::Delete { .. } | Action::DeleteIfEmpty(_) => {
                     format!("delete {}", counted(group.len(), "resource"))

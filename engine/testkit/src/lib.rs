@@ -6,6 +6,8 @@ pub mod doubles;
 pub mod forge;
 pub mod json;
 mod samples;
+mod sampling;
 pub mod sim;
 
 pub use self::samples::{literal_secrets, sample_cluster, sample_cluster_with, sample_state};
+pub use self::sampling::full_or_sampled;

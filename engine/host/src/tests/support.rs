@@ -8,8 +8,7 @@ use rke2w_core::cloud::{Description, Profile};
 use crate::Provider;
 use crate::package::built_in_names;
 
-const START: &str =
-    "<!-- Generated from the providers' capabilities: RKE2W_UPDATE_DOCS=1 cargo test support_table -->\n";
+const START: &str = "<!-- Generated from the providers' capabilities: UPDATE_EXPECT=1 cargo test reference -->\n";
 const END: &str = "<!-- End of what is generated -->\n";
 
 type Feature = (&'static str, fn(&Description) -> &'static str);
@@ -56,7 +55,7 @@ fn tested_on(provider: &str) -> [&'static str; 2] {
     match provider {
         "openstack" | "infomaniak" => ["a double, and OpenStack 2024.1", "yes"],
         "ovh" => ["a double, and OpenStack 2024.1", "no"],
-        "exoscale" | "proxmox" => ["a double, held to the vendor's description", "yes"],
+        "exoscale" | "proxmox" => ["a double, checked against the vendor's description", "yes"],
         other => panic!("say how {other} is tested"),
     }
 }
@@ -65,7 +64,7 @@ fn table() -> String {
     let describe = |name| Provider::load(name).unwrap().describe(None).unwrap();
     let profiles = built_in_names().map(describe).collect_vec();
     let row = |label: &str, cells: Vec<&str>| format!("| {label} | {} |\n", cells.join(" | "));
-    let links = built_in_names().map(|name| format!("[{name}]({name}.md)")).collect_vec();
+    let links = built_in_names().map(|name| format!("[{name}](../guides/clouds/{name}.md)")).collect_vec();
     let mut table = row("", links.iter().map(String::as_str).collect()) + &"|---".repeat(links.len() + 1) + "|\n";
     table.extend(FEATURES.map(|(label, cell)| row(label, profiles.iter().map(cell).collect())));
     for (index, label) in ["Tested against", "Tested with booted nodes"].into_iter().enumerate() {

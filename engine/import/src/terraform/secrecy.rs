@@ -1,8 +1,11 @@
 //! What counts as a secret. It is concealed where it enters, so nothing that is computed from it can be read.
 
 use std::cell::RefCell;
+use std::cmp::Reverse;
 use std::collections::BTreeSet;
 use std::rc::Rc;
+
+use itertools::Itertools;
 
 use super::value::{Gap, Value};
 
@@ -68,8 +71,10 @@ impl Secrecy {
     pub fn mask(&self, text: &str) -> String {
         let secrets = self.0.borrow();
         let sought = secrets.iter().filter(|secret| secret.len() >= SHORTEST_SOUGHT && text.contains(&***secret));
-        // In reverse order, so that a secret is masked before a shorter one that is its prefix.
-        sought.rev().fold(text.to_owned(), |text, secret| text.replace(&**secret, "***"))
+        // The longest first: masking a secret inside a longer one would leave the rest of the longer one readable.
+        sought
+            .sorted_by_key(|secret| Reverse(secret.len()))
+            .fold(text.to_owned(), |text, secret| text.replace(&**secret, "***"))
     }
 }
 
@@ -78,4 +83,16 @@ pub fn is_secrets_name(name: &str) -> bool {
     let words: Vec<_> = name.split(|c: char| !c.is_alphabetic()).filter(|word| !word.is_empty()).collect();
     let letters = words.concat();
     ENDINGS.split(' ').any(|ending| letters.ends_with(ending)) || words.last().is_some_and(|it| LAST_WORDS.contains(it))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_secret_that_contains_another_is_masked_whole() {
+        let secrets = ["hunter22", "admin-hunter22-x", "hunter22-more"].map(Rc::from);
+        let secrecy = Secrecy(RefCell::new(secrets.into()));
+        assert_eq!(secrecy.mask("admin-hunter22-x hunter22-more hunter22"), "*** *** ***");
+    }
 }

@@ -26,6 +26,7 @@ use rke2w_core::plan::{PlanOptions, Scope};
 use rke2w_core::problem::{Findings, Problem};
 use rke2w_core::spec::{Manifest, Secrets};
 use rke2w_core::state::Bootstrap;
+use rke2w_testkit::full_or_sampled;
 use rke2w_testkit::sim::{self, Simulator};
 use tokio::time::{Instant, sleep};
 

@@ -56,7 +56,7 @@ async fn an_interrupted_operation_is_finished_by_the_same_command() {
         [rotate_request(Rotation::Token), rotate_request(Rotation::Credentials), Reboot { node: None }.into()]
     {
         let simulator = built(&yaml).await;
-        for moment in (3..).step_by(7) {
+        for moment in (3..).step_by(full_or_sampled(7, 43)) {
             simulator.world().moments_left = Some(moment);
             if simulator.unless_killed(run(&simulator, &yaml, request.clone())).await.is_some() {
                 break;

@@ -15,6 +15,7 @@ use rke2w_core::problem::ProblemKind;
 use super::*;
 
 const SEQUENCES: u32 = 2000;
+
 thread_local! {
     /// The safety rule that a test does without, to show that the simulation notices.
     static WAIVED: Cell<fn(&Refusal) -> bool> = const { Cell::new(|_| false) };
@@ -248,11 +249,11 @@ async fn happen(event: &Event, shape: &mut Shape, simulator: &Arc<Simulator>) ->
 
 async fn play_quarter(quarter: u32) {
     let (mut beginnings, mut endings) = (Beginnings::new(), Vec::new());
-    for seed in (quarter..SEQUENCES).step_by(4) {
+    for seed in (quarter..full_or_sampled(SEQUENCES, 80)).step_by(4) {
         endings.push(play(seed, &mut beginnings).await.check().await);
     }
     let counts = endings.into_iter().counts();
-    println!("{} converged, {} refused", counts[&true], counts[&false]);
+    println!("{} converged, {} refused", counts[&true], counts.get(&false).unwrap_or(&0));
 }
 
 /// The sequences are split into quarters, which run in parallel.

@@ -41,8 +41,8 @@ fn validate_refuses_what_proxmox_lacks() {
         ("/servers/0/flavor", json!("large"), "is not a size of machine"),
         ("/servers/0/boot_volume", Value::Null, "must boot from a volume"),
         ("/provider_options/vlan", json!(5000), "from 1 to 4094"),
-        ("/provider_options/vm_ids", json!("99-200"), "cannot take this as `vm_ids`"),
-        ("/provider_options/cpu_type", json!("host,hidden=1"), "cannot take this as `cpu_type`"),
+        ("/provider_options/vm_ids", json!("99-200"), "cannot use this value for `vm_ids`"),
+        ("/provider_options/cpu_type", json!("host,hidden=1"), "cannot use this value for `cpu_type`"),
         ("/provider", json!("infomaniak"), "hands out the addresses itself"),
     ];
     refused_offline(&cases);

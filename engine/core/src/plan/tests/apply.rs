@@ -52,11 +52,11 @@ fn a_successor_comes_first_unless_the_quota_has_no_room_for_it() {
 
 #[test]
 fn a_pool_is_not_confused_with_another_whose_name_begins_the_same() {
-    let pools = format!("{WEB}, {{ name: web-2, flavor: small }}");
-    let options = PlanOptions { pool: Some("web-2".into()), ..PlanOptions::default() };
+    let pools = format!("{WEB}, {{ name: web-b, flavor: small }}");
+    let options = PlanOptions { pool: Some("web-b".into()), ..PlanOptions::default() };
     let plan =
         RunningCluster::built_from(&file(&pools)).plan(&file(&pools.replace("small", "large")), &options).unwrap();
-    assert_eq!(impacts(&plan), [("demo-web-2-1", Impact::Replace)]);
+    assert_eq!(impacts(&plan), [("demo-web-b-1", Impact::Replace)]);
 }
 
 #[test]

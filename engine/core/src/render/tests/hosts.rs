@@ -46,7 +46,7 @@ fn a_mirror_serves_rke2_and_the_providers_charts() {
 
     let in_registry = chart(&files("mirror: { charts: 'oci://m/charts' }", "demo-server-1"));
     assert!(
-        in_registry["chart"].as_str().unwrap().starts_with("oci://m/charts/openstack-")
+        in_registry["chart"].as_str().unwrap().starts_with("oci://m/charts/sample-")
             && in_registry.get("repo").is_none()
     );
 

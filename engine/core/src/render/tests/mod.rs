@@ -197,7 +197,7 @@ fn a_new_cluster_gets_the_default_version_unless_a_setting_needs_a_newer_one() {
     assert_eq!(version(""), "v1.36.3+rke2r1");
     assert_eq!(version(&agents_at("v1.35.7+rke2r1")), "v1.36.3+rke2r1");
     assert_eq!(version("gateway_api_crd: true"), "v1.37.1+rke2r1");
-    assert_eq!(version(&agents_at("v1.36.4+rke2r1")), "v1.37.1+rke2r1");
+    assert_eq!(version(&agents_at("v1.36.4+rke2r1")), "v1.36.4+rke2r1");
 }
 
 #[test]

@@ -180,7 +180,7 @@ fn debris_pasted_from_a_web_page_is_reported() {
     for (yaml, cause) in [
         (BASE.replace("name: demo", "name:\u{a0}demo"), "error 1: there is a no-break space here"),
         (BASE.replace("    flavor: large", "\u{a0}\u{a0}  flavor: large"), "error 8: there is a no-break space here"),
-        (format!("```yaml\n{BASE}```\n"), "error 1: this line is Markdown's"),
+        (format!("```yaml\n{BASE}```\n"), "error 1: this line is a Markdown code fence"),
         (format!("{BASE}cloud_credential: {{ id: a, secret: “hunter2” }}"), "this value is in typographic quotes"),
     ] {
         assert!(findings(&yaml).contains(cause), "{}", findings(&yaml));

@@ -99,7 +99,7 @@ async fn each_kind_gives_a_cluster_that_outlives_a_server_and_leaves_nothing() {
 #[tokio::test(start_paused = true)]
 async fn each_kind_is_finished_after_a_kill() {
     for (seed, (yaml, has_route, _)) in kinds().into_iter().enumerate() {
-        for moment in [20 + 3 * seed, 70 + 5 * seed] {
+        for moment in full_or_sampled(vec![20 + 3 * seed, 70 + 5 * seed], vec![70 + 5 * seed]) {
             println!("killed at moment {moment} of {yaml}");
             let simulator = furnished();
             simulator.world().has_route = has_route;

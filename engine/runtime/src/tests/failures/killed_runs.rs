@@ -4,7 +4,7 @@ use crate::tests::*;
 
 /// Kills a first `apply` at every `stride`th moment, and passes the simulator that it left to `next`.
 async fn after_each_kill(yaml: &str, stride: usize, next: impl AsyncFn(Arc<Simulator>)) {
-    for moment in (1..).step_by(stride) {
+    for moment in (1..).step_by(stride * full_or_sampled(1, 11)) {
         let simulator = Simulator::new();
         simulator.world().moments_left = Some(moment);
         if simulator.unless_killed(apply(&simulator, yaml)).await.is_some() {

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use futures::FutureExt;
 use itertools::Itertools;
 use rke2w_core::ops::destroy::Retention;
+use rke2w_testkit::full_or_sampled;
 use rke2w_testkit::sim::drivers::SEEDED;
 use rke2w_testkit::sim::{Simulator, Stop, Tally, World};
 use tokio::sync::OnceCell;
@@ -19,7 +20,6 @@ use crate::tests::support::Rotation;
 
 /// Every how many stops one is tried. `1` tries every stop.
 const STRIDE_VARIABLE: &str = "RKE2W_STOP_STRIDE";
-const USUAL_STRIDE: usize = 4;
 
 #[derive(Clone, Copy)]
 pub enum Origin {
@@ -140,7 +140,8 @@ impl Sweep {
 
     /// One in every so many stops. The title seeds the offset, so that similar runs try different stops.
     fn sample<'a>(&self, stops: &[&'a Stop]) -> Vec<&'a Stop> {
-        let stride = std::env::var(STRIDE_VARIABLE).map_or(USUAL_STRIDE, |text| text.parse().expect(STRIDE_VARIABLE));
+        let usual_stride = full_or_sampled(4, 64);
+        let stride = std::env::var(STRIDE_VARIABLE).map_or(usual_stride, |text| text.parse().expect(STRIDE_VARIABLE));
         let mut seed = DefaultHasher::new();
         self.title.hash(&mut seed);
         let first = seed.finish() as usize % stride.min(stops.len()).max(1);
