@@ -67,18 +67,18 @@ def cases() -> Iterator[Case]:
     deep = ("{ " + "k" * 1000 + ": ") * 120 + "[" + "no," * 45_000 + "]" + "}" * 120
     yield Case("mistakes under long keys", "more", f"cilium_values: {deep}")
     again = "rke2_config_files: [" + "a," * 45_000 + "]"
-    yield Case("one file named again", "cluster names pass", again, {"a": "#" * (MIB - 1)})
+    yield Case("one file named again", "cluster names exceed", again, {"a": "#" * (MIB - 1)})
     yield manifests("a manifest's size", "larger than 8 MiB", "#" * 50 * MIB)
     yield manifests("a manifest's values", "keys and values", "a: [" + "a," * 4_000_000 + "]")
     yield manifests("a manifest in brackets", "keys and values", "---\n[" + "a," * 4_000_000 + "]")
     yield manifests("a manifest's aliases", "aliases expand", bomb)
-    yield manifests("manifests", "pass 1000 files", "", 5_000)
+    yield manifests("manifests", "exceed 1000 files", "", 5_000)
     yield manifests("the manifests' size", "or 32 MiB", f"a: {dense}", 400)
     large = "{ V: " + "v" * 900_000 + " }"
-    yield manifests("a filled manifest", "passes 16 MiB", "a: '" + "${V}" * 10_000 + "'", 1, large)
+    yield manifests("a filled manifest", "exceeds 16 MiB", "a: '" + "${V}" * 10_000 + "'", 1, large)
     yield manifests("filled manifests", "or 32 MiB", "a: '" + "${V}" * 10 + "'", 1_000, large)
     yield login("a login's size", "larger than 1 MiB", "#" * 50 * MIB)
-    yield login("clouds.yaml's aliases", "over 8 MiB", "clouds:\n" + bomb)
+    yield login("clouds.yaml's aliases", "aliases expand", "clouds:\n" + bomb)
     yield login("clouds.yaml's nesting", "nested more than", "clouds:\n" + "- " * 400_000)
     yield login(
         "an RC file's variables", "expand to", f"A={'a' * 60_000}\n" + lines("B{n}=$A", 90_000)

@@ -65,7 +65,7 @@ impl Engine {
 
     /// A warning for a cluster that has no state, in a folder that has the states of other clusters.
     pub fn hint_at_renaming(&self) -> Option<Problem> {
-        let others = self.store.neighbours().into_iter().sorted().join(", ");
+        let others = self.store.other_cluster_names().into_iter().sorted().join(", ");
         let message =
             format!("there is no cluster {} yet, but this folder has the state of: {others}", self.cluster.name);
         (!others.is_empty())

@@ -186,7 +186,7 @@ impl Store for SealedStore {
         Ok(Box::new(SessionLock { lock: StateLock::local(&self, warn)?, store: self }))
     }
 
-    fn neighbours(&self) -> Vec<String> {
+    fn other_cluster_names(&self) -> Vec<String> {
         let others = self.backend().list("").unwrap_or_default().into_iter().filter(|name| *name != self.names.state);
         // The bucket may also hold the snapshots, and with them the recovery copies.
         let others = others.filter(|name| !name.starts_with(COPY_PREFIX));
@@ -279,15 +279,15 @@ mod tests {
     fn knows_the_other_states_in_its_folder() {
         let (folder, store, state) = saved();
         store.save(&state).unwrap();
-        assert_eq!(store.neighbours(), [""; 0]);
-        assert_eq!(SealedStore::new(folder.path(), None, "renamed", store.keyring).neighbours(), ["demo"]);
+        assert_eq!(store.other_cluster_names(), [""; 0]);
+        assert_eq!(SealedStore::new(folder.path(), None, "renamed", store.keyring).other_cluster_names(), ["demo"]);
     }
 
     #[test]
     fn a_retired_state_frees_its_name_and_outlives_its_successor() {
         let (_folder, store, old) = saved();
         store.retire(&old).unwrap();
-        assert_eq!((store.load().unwrap(), store.neighbours()), (None, Vec::new()));
+        assert_eq!((store.load().unwrap(), store.other_cluster_names()), (None, Vec::new()));
 
         let new = sample_state();
         (0..2).for_each(|_| store.save(&new).unwrap());

@@ -194,8 +194,8 @@ impl<'a> Builder<'a> {
                 let hint = "check the indentation here and just above, use spaces and not tabs, \
                             and quote text that holds `: ` or starts with a symbol";
                 let at = Position::from(*error.marker());
-                let debris = pasted::debris(self.text).filter(|debris| debris.at.line <= at.line);
-                debris.unwrap_or_else(|| Mistake::new(at, format!("not valid YAML: {}", error.info()), hint))
+                let pasted = pasted::first_mistake(self.text).filter(|pasted| pasted.at.line <= at.line);
+                pasted.unwrap_or_else(|| Mistake::new(at, format!("not valid YAML: {}", error.info()), hint))
             })?;
             match event {
                 Event::SequenceEnd { .. } | Event::MappingEnd { .. } => break,

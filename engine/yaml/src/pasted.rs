@@ -7,7 +7,7 @@ const NO_BREAK_SPACE: char = '\u{a0}';
 
 /// Finds the first Markdown fence or no-break space. Either may be intended in a block of text, so use this only to
 /// explain why a file is refused.
-pub fn debris(text: &str) -> Option<Mistake> {
+pub fn first_mistake(text: &str) -> Option<Mistake> {
     text.lines().zip(1..).find_map(|(text, line)| {
         let at = |offset: usize| Position { line, column: text[..offset].chars().count() + 1 };
         if text.starts_with("```") {

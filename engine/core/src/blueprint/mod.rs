@@ -256,7 +256,7 @@ impl Blueprint {
             cordoned: false,
             retired: false,
             rebuild: None,
-            first_admits: crate::render::firewall::operators(self, node.role()),
+            first_admits: crate::render::firewall::ssh_source_ranges(self, node.role()),
             enrolled_with: None,
         }
     }

@@ -34,7 +34,7 @@ impl Inventory {
     }
 
     /// Each set of duplicates: resources that share a key.
-    pub fn twins(&self) -> impl Iterator<Item = (&Key, &[Resource])> {
+    pub fn duplicates(&self) -> impl Iterator<Item = (&Key, &[Resource])> {
         self.owned.iter().filter(|(_, found)| found.len() > 1).map(|(key, found)| (key, found.as_slice()))
     }
 

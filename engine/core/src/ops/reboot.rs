@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 use super::{Beginning, Operation, OperationStage, Planning, Rules, StageEnd, StagePlan, Start};
 use crate::blueprint::Node;
 use crate::node::NodeName;
+use crate::plan::nodes::joined::JoinedNodes;
 use crate::plan::nodes::roll;
 use crate::plan::{Action, Observation};
 use crate::problem::Problem;
@@ -39,6 +40,11 @@ impl Start for Reboot {
     }
 
     fn begin(&self, beginning: Beginning) -> Result<Operation, Problem> {
+        let joined = JoinedNodes::of(Some(beginning.state), beginning.seen);
+        if let Some((node, damage)) = self.node.as_ref().and_then(|node| joined.lost.get_key_value(node)) {
+            let problem = Problem::new(format!("{node} cannot be rebooted ({damage})"));
+            return Err(problem.hint("run `rke2w apply`, which replaces or removes it"));
+        }
         beginning.operation(self.stage(beginning.state))
     }
 }

@@ -67,7 +67,7 @@ pub(crate) fn of(context: &PlanContext, steps: &Steps) -> Vec<NodeEffect> {
                 (Impact::Live, causes(files, "its files depend on other changes in this plan"))
             }
             Action::Withdraw { .. } => (Impact::Live, causes(&[], "a manifest was removed")),
-            Action::ThroughApi(Task::Relabel(_)) => (Impact::Live, causes(&[], "its labels or taints changed")),
+            Action::ThroughApi(Task::Relabel(_)) => (Impact::Live, causes(&[], "labels or taints")),
             Action::OnNode { task: Task::GrowFileSystems(_), .. }
             | Action::InPlaceChange { how: InPlaceChange::GrowBootVolume(_), .. } => {
                 (Impact::Live, causes(&[], "a volume grows"))

@@ -91,7 +91,7 @@ fn among_nodes(cluster: &Cluster, role: Role) -> Vec<Admission> {
 }
 
 /// The ranges from which SSH comes straight to a node.
-pub fn operators(blueprint: &Blueprint, role: Role) -> Vec<IpNet> {
+pub fn ssh_source_ranges(blueprint: &Blueprint, role: Role) -> Vec<IpNet> {
     let is_jump_server = match blueprint.topology.ssh_route {
         SshRoute::Direct | SshRoute::UsersBastion(_) => true,
         // A node gets new rules only over SSH, so without security groups servers stay open in case the bastion goes.
@@ -103,7 +103,7 @@ pub fn operators(blueprint: &Blueprint, role: Role) -> Vec<IpNet> {
 
 fn from_outside(blueprint: &Blueprint, role: Role) -> Vec<Admission> {
     let access = &blueprint.cluster.access;
-    let mut admissions = vec![admit("SSH", tcp(SSH_PORT), Peers::Operators(operators(blueprint, role)))];
+    let mut admissions = vec![admit("SSH", tcp(SSH_PORT), Peers::Operators(ssh_source_ranges(blueprint, role)))];
     admissions
         .extend(blueprint.bastion.iter().map(|_| admit("SSH through the bastion", tcp(SSH_PORT), Peers::Bastion)));
     match role {
@@ -213,7 +213,7 @@ pub(super) fn host_rules(
     let anywhere = || vec![Ipv4Net::default().to_string()];
     // On a private network the rules admit the whole subnet, whatever the role, so a new node needs no new rule. A
     // public network is shared with strangers, so there each machine is listed by its address.
-    let mut neighbours =
+    let mut addresses_of =
         |machines: &mut dyn Iterator<Item = &NodeName>| match blueprint.topology.shape == NetworkShape::Public {
             true => (machines.sorted().dedup())
                 .map(|name| {
@@ -233,10 +233,10 @@ pub(super) fn host_rules(
             Peers::Operators(_) if blueprint.pins.security_groups => anywhere(),
             Peers::Operators(cidrs) | Peers::Networks(cidrs) => cidrs.iter().sorted().map(IpNet::to_string).collect(),
             Peers::Nodes(roles) => {
-                neighbours(&mut nodes.clone().filter(|(_, role)| roles.contains(role)).map(|(name, _)| name))
+                addresses_of(&mut nodes.clone().filter(|(_, role)| roles.contains(role)).map(|(name, _)| name))
             }
-            Peers::Bastion => neighbours(&mut blueprint.bastion.iter().map(|it| &it.name)),
-            Peers::Balancers => neighbours(&mut std::iter::empty()),
+            Peers::Bastion => addresses_of(&mut blueprint.bastion.iter().map(|it| &it.name)),
+            Peers::Balancers => addresses_of(&mut std::iter::empty()),
             // Only the cloud knows the addresses of a client group's machines, or of its health checks.
             Peers::Clients(_) | Peers::Probes => anywhere(),
         };

@@ -85,7 +85,7 @@ pub fn load(file: &Path, depth: Depth, environment: &dyn Environment, findings: 
     if let Some(cluster) = &cluster {
         rules::check(cluster, &report);
     }
-    if let Some(mistake) = pasted::debris(&text).filter(|_| report.has_errors()) {
+    if let Some(mistake) = pasted::first_mistake(&text).filter(|_| report.has_errors()) {
         report.error(mistake.at, mistake.into());
     }
     let origin = report.finish(file, &text, &stream.scalars, findings)?;

@@ -20,7 +20,7 @@ pub trait Store: Send + Sync {
     fn retire(&self, state: &State) -> Result<PathBuf, Problem>;
     fn retired(&self) -> Result<Vec<State>, Problem>;
     /// The names of the other clusters whose states are kept here.
-    fn neighbours(&self) -> Vec<String>;
+    fn other_cluster_names(&self) -> Vec<String>;
     /// Encrypts a state as a save would, for a recovery copy.
     fn encrypt(&self, state: &State) -> Result<Vec<u8>, Problem>;
     /// The reverse of [`Self::encrypt`]. `whence` says where the bytes came from, for error messages.

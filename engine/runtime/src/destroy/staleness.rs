@@ -5,7 +5,7 @@ use futures::future::join_all;
 use rke2w_core::blueprint::Topology;
 use rke2w_core::cloud::{Inventory, Kind};
 use rke2w_core::node::NodeError;
-use rke2w_core::plan::staleness::{WAY_ON, check_servers, out_of_date};
+use rke2w_core::plan::staleness::{STALE_STATE_HINT, check_servers, out_of_date};
 use rke2w_core::plan::{Inspections, Scope};
 use rke2w_core::problem::Problem;
 use rke2w_core::state::State;
@@ -17,13 +17,15 @@ use crate::live::route::Routes;
 /// to destroy.
 pub(crate) async fn refuse_stale_state(engine: &Engine, state: &State, inventory: &Inventory) -> Result<(), Problem> {
     if let Some(kind) = unheard_of(engine, state).await {
-        return Err(out_of_date(&format!("it does not know the cluster's {kind}")).hint(WAY_ON));
+        return Err(out_of_date(&format!("it does not know the cluster's {kind}")).hint(STALE_STATE_HINT));
     }
     let servers = probe_servers(engine, state, inventory).await?;
     let denial = servers.values().find_map(|it| it.as_ref().err().filter(|it| matches!(it, NodeError::Denied { .. })));
     let denial = denial.map(|denial| Problem::new(format!("the state may be out of date: {denial}")));
     match check_servers(state, &servers).err().or(denial) {
-        Some(problem) => Err(problem.hint(format!("{WAY_ON}; --machines-only destroys without asking the servers"))),
+        Some(problem) => {
+            Err(problem.hint(format!("{STALE_STATE_HINT}; --machines-only destroys without asking the servers")))
+        }
         None => Ok(()),
     }
 }

@@ -187,9 +187,9 @@ mod tests {
 
     #[test]
     fn replaces_another_cluster_of_the_same_name_only_by_force() {
-        for namesake in [config("demo", "other", "key"), json!({ "users": [{ "name": "demo", "user": {} }] })] {
-            assert!(merged(&namesake.to_string(), false).unwrap_err().message.contains("for another cluster"));
-            assert_eq!(merged(&namesake.to_string(), true).unwrap(), config("demo", "CA", "new"));
+        for same_name in [config("demo", "other", "key"), json!({ "users": [{ "name": "demo", "user": {} }] })] {
+            assert!(merged(&same_name.to_string(), false).unwrap_err().message.contains("for another cluster"));
+            assert_eq!(merged(&same_name.to_string(), true).unwrap(), config("demo", "CA", "new"));
         }
     }
 

@@ -265,7 +265,7 @@ impl Store for Simulator {
         Ok(Box::new(HeldLock(self)))
     }
 
-    fn neighbours(&self) -> Vec<String> {
+    fn other_cluster_names(&self) -> Vec<String> {
         Vec::new()
     }
 }

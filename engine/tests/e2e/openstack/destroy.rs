@@ -197,9 +197,9 @@ fn ids(inventory: &Inventory) -> Vec<String> {
 fn what_the_controller_made_goes_but_not_a_namesakes_nor_a_kept_address() {
     let (cloud, api, user) = scene();
     let neighbour = User::with(&cluster(1)).logged_in(&Login::to(&cloud, "demo"));
-    let namesake = Addons::after_apply(&api, &neighbour);
-    namesake.claim(&cloud);
-    namesake.expose("web");
+    let same_name = Addons::after_apply(&api, &neighbour);
+    same_name.claim(&cloud);
+    same_name.expose("web");
     // Lets the balancer become active.
     api.snapshot();
     let before = api.inventory();

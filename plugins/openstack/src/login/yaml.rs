@@ -65,7 +65,7 @@ impl From<rke2w_yaml::Mistake> for Mistake {
 /// Reads a file's only document.
 pub fn parse(text: &str) -> Result<Node, Mistake> {
     // YAML would read what a web page has left in the text as a part of a key or a value.
-    pasted::debris(text).map_or(Ok(()), Err)?;
+    pasted::first_mistake(text).map_or(Ok(()), Err)?;
     let stream = rke2w_yaml::parse(text, MAX_IN_SETTINGS)?;
     stream.mistakes.into_iter().next().map_or(Ok(()), Err)?;
     match stream.documents.as_slice() {
@@ -123,7 +123,7 @@ mod tests {
             ("a:\n\u{a0} b: c", 2, "no-break space"),
             ("# a: “b”\na: “b”", 2, "typographic quotes"),
             ("```yaml\na: b\n```", 1, "Markdown"),
-            ("a: &a [*a]", 1, "inside the value that it names"),
+            ("a: &a [*a]", 1, "inside the value that it refers to"),
             ("a: 1\n---\nb: 2", 3, "more than one document"),
             (&"- ".repeat(200), 1, "nested"),
             (&swelling, 16, "4 MiB"),

@@ -38,7 +38,7 @@ def test_each_failed_node_is_named_with_its_cause_and_the_next_step(small: Clust
         (FULL, "No space left on device", "hint: a disk is full"),
         (DEAD, "gave up after 45s", "hint: check that the machine runs"),
         (IMPOSTOR, "not one of this cluster's", "hint: nothing was sent to it"),
-        (BROKEN, "not mended yet", "hint: mend the cause"),
+        (BROKEN, "not mended yet", "hint: fix the cause"),
     ]:
         (error,) = (it for it in errors if node in it.splitlines()[0])
         assert all(it in error for it in words), error

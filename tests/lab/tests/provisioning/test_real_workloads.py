@@ -136,8 +136,8 @@ def test_a_persistent_volumes_data_survives_the_replacement_of_its_node(built, d
     workload.create(built, "v1", "PersistentVolumeClaim", "data", claim)
     script = "hostname >>/www/writers; sync; trap exit TERM; sleep 1d & wait"
     volume = {"persistentVolumeClaim": {"claimName": "data"}}
-    workload.deploy(built, "keeper", replicas=1, script=script, volume=volume)
-    (first,) = workload.await_pods(built, "keeper", 1)
+    workload.deploy(built, "writer", replicas=1, script=script, volume=volume)
+    (first,) = workload.await_pods(built, "writer", 1)
     node = first["spec"]["nodeName"]
     machine = demo.servers()[node]["id"]
     (persistent,) = built.objects("persistentvolumes")
@@ -146,11 +146,11 @@ def test_a_persistent_volumes_data_survives_the_replacement_of_its_node(built, d
 
     built.rke2w("replace", node, "--yes")
     assert machine not in [server["id"] for server in demo.servers().values()]
-    (second,) = workload.await_pods(built, "keeper", 1)
+    (second,) = workload.await_pods(built, "writer", 1)
     writers = workload.in_pod(built, second, "cat", "/www/writers").stdout.split()
     assert writers == [first["metadata"]["name"], second["metadata"]["name"]]
 
-    built.kubectl("delete", "deployment/keeper", "pvc/data", "--wait=false")
+    built.kubectl("delete", "deployment/writer", "pvc/data", "--wait=false")
     wait_for("the volume to go with its claim", lambda: demo.cinder.gone(path), 420)
 
 

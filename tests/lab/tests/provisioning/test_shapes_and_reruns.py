@@ -121,7 +121,7 @@ def test_edits_take_effect_on_a_live_cluster(cluster, demo):
     assert (namespace()["uid"], namespace().get("deletionTimestamp")) == (first, None)
 
     (manifests / "z.yaml").unlink()
-    assert "its objects will be deleted" in cluster.apply().stdout
+    assert "its objects and their data will be deleted" in cluster.apply().stdout
     wait_for("the namespace to go", lambda: not namespace() or "deletionTimestamp" in namespace())
 
     demo.nova.delete(f"/servers/{demo.servers()[AGENT]['id']}")

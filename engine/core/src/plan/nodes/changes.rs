@@ -129,6 +129,11 @@ impl NodeChanges {
         let records = inputs.joined.records.iter().sorted_by_key(|(_, it)| (it.role, position(&it.id), it.id.number));
         let mut nodes = Vec::new();
         for (&name, record) in records {
+            if let Some(damage) = inputs.joined.lost.get(name) {
+                let problem = Problem::new(format!("{name} is left out ({damage})"));
+                findings.warn(problem.hint("run `rke2w apply` afterwards, which replaces or removes it"));
+                continue;
+            }
             // If a node's pool is gone from `cluster.yaml`, another pool of its role stands in. That is safe because
             // such a stage changes no setting.
             let of_role = || written.nodes.iter().filter(|node| node.role() == record.role);

@@ -19,7 +19,7 @@ pub(crate) fn to_delete(
     findings: &mut Findings,
 ) -> BTreeMap<Key, String> {
     let inventory = &context.seen.inventory;
-    for (key, duplicates) in inventory.twins() {
+    for (key, duplicates) in inventory.duplicates() {
         let ids = duplicates.iter().map(|duplicate| &duplicate.id).join(", ");
         let problem = Problem::new(format!("the cloud has more than one {key} of this cluster: {ids}"));
         findings
@@ -141,7 +141,7 @@ fn is_outgrown(context: &PlanContext, node: &Node, volume: &Resource, wanted: &D
 fn shuts_us_out(context: &PlanContext, node: &Node, record: &NodeRecord) -> bool {
     !context.blueprint.pins.security_groups
         && matches!(record.host_key, HostKey::SingleUse(_))
-        && record.first_admits != firewall::operators(context.blueprint, node.role())
+        && record.first_admits != firewall::ssh_source_ranges(context.blueprint, node.role())
 }
 
 /// Refuses a change to the settings that a node joined with. RKE2 compares them when a server joins, and servers

@@ -66,6 +66,25 @@ fn no_stage_of_a_certificate_rotation_applies_an_edit() {
 }
 
 #[test]
+fn a_lost_node_does_not_hold_up_a_reboot_or_the_renewal_of_certificates() {
+    for request in [Reboot { node: None }.into(), Request::from(RotateCertificates)] {
+        let mut cluster = RunningCluster::built_from(&file(WEB));
+        cluster.lose("demo-web-1");
+        cluster.begin(&file(WEB), request);
+        let steps = steps(&cluster.plan(&file(WEB), &PlanOptions::default()).unwrap()).join("; ");
+        assert!(steps.contains("demo-web-2") && !steps.contains("demo-web-1"), "{steps}");
+    }
+}
+
+#[test]
+fn a_reboot_of_a_lost_node_is_refused() {
+    let mut cluster = RunningCluster::built_from(&file(WEB));
+    cluster.lose("demo-web-1");
+    let refusal = cluster.try_begin(&file(WEB), Reboot { node: Some("demo-web-1".into()) }).unwrap_err();
+    assert_eq!(refusal.message, "demo-web-1 cannot be rebooted (its machine was deleted)");
+}
+
+#[test]
 fn the_server_that_made_a_new_encryption_key_restarts_first() {
     let mut cluster = RunningCluster::built_from(&file(WEB));
     let stage = ops::rotate_encryption_key::Stage::SpreadEncryptionKey { first: "demo-server-3".into() };

@@ -59,7 +59,11 @@ impl RunningCluster {
 
     /// Begins an operation, as the session does before it plans.
     pub fn begin(&mut self, yaml: &str, request: impl Into<Request>) {
-        assert!(request.into().enter(&from_text(yaml), &mut self.state, &self.seen, &Counter::default()).unwrap());
+        assert!(self.try_begin(yaml, request).unwrap());
+    }
+
+    pub fn try_begin(&mut self, yaml: &str, request: impl Into<Request>) -> Result<bool, crate::problem::Problem> {
+        request.into().enter(&from_text(yaml), &mut self.state, &self.seen, &Counter::default())
     }
 
     /// Deletes a node's machine behind rke2w's back.

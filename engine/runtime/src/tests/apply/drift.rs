@@ -96,7 +96,7 @@ async fn with_every_server_lost_no_second_cluster_is_bootstrapped() {
     let yaml = file(1, 1).replacen(", rke2_volume: { size: 8 }", "", 1);
     let simulator = built(&yaml).await;
     simulator.world().lose("demo-server-1");
-    assert!(failure(&simulator, &yaml).await.message.contains("bootstraps no second cluster"));
+    assert!(failure(&simulator, &yaml).await.message.contains("does not bootstrap a second cluster"));
     assert_eq!(simulator.world().changes, [""; 0]);
 }
 

@@ -234,7 +234,7 @@ async fn labels_taints_and_a_larger_volume_disturb_nothing() {
     let simulator = built(&on_pool(&file(1, 1), "pool", "labels: { a: b }")).await;
     let yaml =
         on_pool(&file(1, 1), "pool", "labels: { c: d }, taints: ['e:PreferNoSchedule']").replace("size: 8", "size: 9");
-    assert_eq!(effects(&simulator, &yaml).await[0], "demo-pool-1 Live: its labels or taints changed, a volume grows");
+    assert_eq!(effects(&simulator, &yaml).await[0], "demo-pool-1 Live: labels or taints, a volume grows");
     apply(&simulator, &yaml).await.unwrap();
     assert_converged(&simulator, &yaml, 1).await;
     assert_order(&simulator, &["update volume demo-pool-1-rke2", "grow-file-systems demo-pool-1"]);
