@@ -181,7 +181,12 @@ fn openssh_and_ansible_get_pinned_host_keys_and_no_secret() {
     user.edit(|cluster| cluster["agents"][0]["name"] = "web-eu".into());
     user.apply().succeeds();
 
-    let config = user.run("ssh-config").succeeds().says("the nodes know no key of yours").never_says("PRIVATE").stdout;
+    let config = user
+        .run("ssh-config")
+        .succeeds()
+        .says("none of your SSH keys is authorized on the nodes")
+        .never_says("PRIVATE")
+        .stdout;
     assert_eq!(config, read(&user, ".rke2w/demo.ssh_config"));
     assert_eq!(config.matches("ProxyJump demo-jump\n").count(), 2);
     assert_eq!(config.matches("StrictHostKeyChecking yes\n").count(), 3);

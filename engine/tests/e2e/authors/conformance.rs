@@ -71,7 +71,7 @@ fn it_says_what_it_will_make_and_asks() {
 fn a_file_gets_no_credential_until_it_is_accepted() {
     let (cloud, _, user) = scene();
     cloud.take_requests();
-    fs::copy(repository().join("engine/builtin/infomaniak.wasm"), user.folder().join("copy.wasm")).unwrap();
+    fs::copy(repository().join("engine/host/builtin/infomaniak.wasm"), user.folder().join("copy.wasm")).unwrap();
     user.run("plugin test copy.wasm").succeeds();
     user.run("plugin test copy.wasm --live --yes").fails().says("you have not accepted the plugin");
     assert!(cloud.take_requests().is_empty());

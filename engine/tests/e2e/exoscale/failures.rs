@@ -7,7 +7,7 @@ use serde_json::json;
 use super::{cluster, scene};
 
 #[test]
-fn lost_replies_and_passing_failures_make_no_twin() {
+fn lost_replies_and_passing_failures_make_no_duplicate() {
     let (cloud, user) = scene(1);
     let before = cloud.operate(|world| world.inventory());
     for path in ["/iam-role", "/api-key", "/private-network", "/rules", "/elastic-ip", "/block-storage", "/instance"] {
@@ -63,6 +63,6 @@ fn what_the_organization_lacks_is_told_before_anything_is_made() {
             "load_balancers": { "ingress": { "health_check": { "interval": "2s" } } },
         }),
     ));
-    user.apply().fails().says("every 5 to 300 seconds");
+    user.apply().fails().says("an interval of 5 to 300 s");
     assert_eq!(cloud.take_writes(), [""; 0]);
 }

@@ -30,7 +30,7 @@ fn private_address(world: &World, name: &str) -> String {
 }
 
 #[test]
-fn builds_changes_mends_and_destroys() {
+fn builds_changes_repairs_and_destroys() {
     let (cloud, user) = scene(3);
     let before = cloud.operate(|world| world.inventory());
     user.edit(|cluster| cluster["load_balancers"] = json!({ "ingress": { "allow": ["192.0.2.0/25"] } }));
@@ -102,7 +102,7 @@ fn builds_changes_mends_and_destroys() {
 }
 
 #[test]
-fn a_namesake_is_left_alone() {
+fn a_cluster_of_the_same_name_is_left_alone() {
     let (cloud, user) = scene(1);
     let other = user_of(&cloud, &cluster(1));
     other.apply().succeeds();

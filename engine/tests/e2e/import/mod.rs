@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use crate::harness::{Outcome, User, files_under, repository};
 
 fn roots() -> PathBuf {
-    repository().join("tests/e2e/import/roots")
+    repository().join("engine/tests/e2e/import/roots")
 }
 
 /// With a copy of that root in the folder `old`.
@@ -32,7 +32,7 @@ fn import(user: &User) -> Outcome {
 }
 
 #[test]
-fn a_file_with_no_blank_is_valid_and_plans() {
+fn a_file_with_no_placeholder_is_valid_and_plans() {
     for root in ["zifeo-v5", "zifeo-v6", "remche", "kubespray"] {
         let user = user_of(root);
         let outcome = import(&user).never_says("fill in");
@@ -46,9 +46,9 @@ fn a_file_with_no_blank_is_valid_and_plans() {
 }
 
 #[test]
-fn validate_points_to_a_blank_until_it_is_filled_in() {
+fn validate_points_to_a_placeholder_until_it_is_filled_in() {
     let user = user_of("proxmox");
-    let file = import(&user).says("1 blank to fill in").stdout;
+    let file = import(&user).says("1 placeholder to fill in").stdout;
     insta::assert_snapshot!("proxmox", file);
     let (index, line) = file.lines().enumerate().find(|(_, line)| line.starts_with("  vip:")).unwrap();
     user.run("validate")
@@ -60,7 +60,7 @@ fn validate_points_to_a_blank_until_it_is_filled_in() {
 }
 
 #[test]
-fn what_validate_would_refuse_becomes_a_blank() {
+fn what_validate_would_refuse_becomes_a_placeholder() {
     for (from, to, key) in [
         ("10.20.0.0/24", "10.20.0.7/24", "network.subnet"),
         ("nodes_count              = 3", "nodes_count = 2", "servers[0].count"),
@@ -75,10 +75,10 @@ fn what_validate_would_refuse_becomes_a_blank() {
 }
 
 #[test]
-fn an_image_that_boots_with_cgroup_v1_becomes_a_blank_and_validate_warns_of_it() {
+fn an_image_that_boots_with_cgroup_v1_becomes_a_placeholder_and_validate_warns_of_it() {
     let user = user_of("remche");
     edit(&user, "old/main.tf", |root| root.replace("ubuntu-24.04", "ubuntu-20.04-amd64"));
-    import(&user).says("3 blanks to fill in");
+    import(&user).says("3 placeholders to fill in");
     user.run("validate").fails().says("image: this is still to fill in: `ubuntu-20.04-amd64` boots with cgroup v1");
 
     let user = User::with(&crate::harness::cluster(1));
@@ -99,7 +99,7 @@ fn so_does_what_is_wrong_with_a_list_or_a_table() {
     ] {
         let user = user_of("zifeo-v6");
         edit(&user, "old/main.tf", |root| root.replace(from, to));
-        import(&user).says("1 blank to fill in");
+        import(&user).says("1 placeholder to fill in");
         user.run("validate").fails().says(cause).never_says("unknown key");
     }
 }

@@ -68,7 +68,7 @@ fn a_delete_whose_answer_is_lost_is_done() {
 }
 
 #[test]
-fn namesakes_and_strangers_are_left_alone() {
+fn clusters_of_the_same_name_and_other_resources_are_left_alone() {
     let (cloud, api, user) = scene();
     let network = api.create("neutron/networks", "network", json!({ "name": "demo-nodes" }));
     api.create("neutron/ports", "port", json!({ "name": "demo-server-1", "network_id": network["id"] }));
@@ -194,7 +194,7 @@ fn ids(inventory: &Inventory) -> Vec<String> {
 }
 
 #[test]
-fn what_the_controller_made_goes_but_not_a_namesakes_nor_a_kept_address() {
+fn what_the_controller_made_goes_but_not_another_clusters_nor_a_kept_address() {
     let (cloud, api, user) = scene();
     let neighbour = User::with(&cluster(1)).logged_in(&Login::to(&cloud, "demo"));
     let same_name = Addons::after_apply(&api, &neighbour);
@@ -214,7 +214,8 @@ fn what_the_controller_made_goes_but_not_a_namesakes_nor_a_kept_address() {
     ];
 
     let ip = doomed.text("floating_ip_address");
-    let result = user.run("destroy --machines-only --yes --json").succeeds().warns(&format!("these go: {ip}")).json();
+    let result =
+        user.run("destroy --machines-only --yes --json").succeeds().warns(&format!("these are deleted: {ip}")).json();
     let mut expected = staying.each_ref().map(Fields::id);
     expected.sort_unstable();
     let after = api.inventory();
@@ -276,7 +277,7 @@ fn a_service_that_cannot_be_listed_is_a_warning() {
     user.apply().succeeds();
     cloud.inject(Fault::refuse("GET", "/loadbalancers", 403).always());
 
-    user.destroy().succeeds().says("what the cluster's add-ons made is unknown").says("Octavia answered 403");
+    user.destroy().succeeds().says("cannot list the resources that add-ons made").says("Octavia answered 403");
     cloud.heal();
     api.inventory().assert_same_as(&before);
 }

@@ -208,7 +208,7 @@ fn a_plugin_that_was_installed_for_another_cluster_is_not_used_unpinned_in_silen
 #[test]
 fn a_new_build_is_tested_offline_before_it_is_accepted() {
     let (cloud, _, user) = scene();
-    let built_in = fs::read(crate::harness::repository().join("engine/builtin/infomaniak.wasm")).unwrap();
+    let built_in = fs::read(crate::harness::repository().join("engine/host/builtin/infomaniak.wasm")).unwrap();
     fs::write(user.folder().join("sky.wasm"), &built_in).unwrap();
     user.run(&format!("{INSTALL} --replace-built-in")).succeeds();
     let empty_custom_section = [0, 2, 1, b'x'];

@@ -121,7 +121,7 @@ fn a_colleague_is_told_which_file_to_get() {
 fn init_names_a_plugin_beside_the_file_as_a_clone_finds_it() {
     let user = User::new();
     fs::create_dir(user.folder().join("prod")).unwrap();
-    let built_in = crate::harness::repository().join("engine/builtin/infomaniak.wasm");
+    let built_in = crate::harness::repository().join("engine/host/builtin/infomaniak.wasm");
     fs::copy(built_in, user.folder().join("prod/sky.wasm")).unwrap();
     user.run("init --provider prod/sky.wasm --file prod/cluster.yaml").succeeds();
     fs::rename(user.folder().join("prod"), user.folder().join("clone")).unwrap();

@@ -17,7 +17,7 @@ impl Scene {
 }
 
 #[test]
-fn lost_replies_make_no_twin() {
+fn lost_replies_make_no_duplicate() {
     let scene = Scene::new(1);
     scene.user.edit(from_template);
     let lost = [("POST", "/content"), ("POST", "/upload"), ("POST", "/clone"), ("PUT", "/config"), ("POST", "/start")];
@@ -59,22 +59,22 @@ fn a_task_fails(kind: &'static str, prepare: fn(&mut serde_json::Value)) {
 }
 
 #[test]
-fn a_failed_upload_is_reported_and_mended() {
+fn a_failed_upload_is_reported_and_repaired() {
     a_task_fails("imgcopy", |_| {});
 }
 
 #[test]
-fn a_failed_clone_is_reported_and_mended() {
+fn a_failed_clone_is_reported_and_repaired() {
     a_task_fails("qmclone", from_template);
 }
 
 #[test]
-fn a_failed_import_is_reported_and_mended() {
+fn a_failed_import_is_reported_and_repaired() {
     a_task_fails("qmconfig", |_| {});
 }
 
 #[test]
-fn a_failed_start_is_reported_and_mended() {
+fn a_failed_start_is_reported_and_repaired() {
     a_task_fails("qmstart", |_| {});
 }
 

@@ -64,7 +64,7 @@ fn a_certificate_is_trusted_by_its_authority_or_its_fingerprint() {
     user.plan().succeeds();
     user.write("pve-root-ca.pem", cloud.authority.as_ref().unwrap());
     user.set("PROXMOX_VE_CA_FILE", "pve-root-ca.pem");
-    user.plan().fails().says("either the fingerprint or those");
+    user.plan().fails().says("either the fingerprint or the other");
     user.unset("PROXMOX_VE_FINGERPRINT");
     user.plan().succeeds();
     user.unset("PROXMOX_VE_CA_FILE");

@@ -53,13 +53,13 @@ fn static_addresses_must_add_up() {
     refused_offline(&[
         ("/network/gateway", Value::Null, "need their subnet, a `gateway` and `dns_servers`"),
         ("/network/existing", json!("vmbr0"), "need their subnet"),
-        ("/network/addresses", Value::Null, "goes with `network.addresses` alone"),
+        ("/network/addresses", Value::Null, "needs `network.addresses`"),
         ("/network/addresses", json!(["192.0.2.220-192.0.2.210"]), "a rising range"),
-        ("/network/addresses", json!(["192.0.2.250-192.0.2.255"]), "192.0.2.255 is no address for a machine"),
+        ("/network/addresses", json!(["192.0.2.250-192.0.2.255"]), "192.0.2.255 is not a host address"),
         ("/network/addresses", json!(["192.0.2.129-192.0.2.140"]), "is the gateway's address"),
         ("/network/addresses", json!(["192.0.2.200-192.0.2.203", "192.0.2.203"]), "5 needed, 0 in use, limit 4"),
         ("/network/addresses", json!(["192.0.2.210"]), "add 3 to `network.addresses`"),
-        ("/network/vip", json!("192.0.2.5"), "192.0.2.5 is no address for a machine"),
+        ("/network/vip", json!("192.0.2.5"), "192.0.2.5 is not a host address"),
         ("/network/pod_cidr", json!("192.0.0.0/16"), "overlaps network.pod_cidr"),
         ("/network/search_domains", json!(["a.example b.example"]), "is not a domain"),
     ]);

@@ -58,7 +58,7 @@ fn a_file_that_names_the_wrong_place_builds_no_second_cluster() {
     keep_in(&user, Value::Null);
     user.apply().succeeds();
     let state = std::fs::read(user.folder().join(STATE)).unwrap();
-    user.run("state move").fails().says("change `state` in the file first");
+    user.run("state move").fails().says("change `state` in cluster.yaml first");
 
     keep_in(&user, s3.setting());
     user.apply().fails().says("rke2w state move");
@@ -128,7 +128,7 @@ fn a_move_between_two_names_of_one_bucket_deletes_nothing() {
     user.apply().succeeds();
     std::fs::copy(user.folder().join("cluster.yaml"), user.folder().join("old.yaml")).unwrap();
     keep_in(&user, alias.setting());
-    user.run("state move --from old.yaml").fails().says("where it is");
+    user.run("state move --from old.yaml").fails().says("the state is already in");
     assert_eq!(s3.keys(), IN_BUCKET);
     user.has_nothing_to_do();
 }

@@ -59,7 +59,7 @@ const CREATES: [&str; 11] = [
 ];
 
 #[test]
-fn a_create_that_takes_effect_but_answers_an_error_makes_no_twin() {
+fn a_create_that_takes_effect_but_answers_an_error_makes_no_duplicate() {
     let statuses = [500, 503, 504].into_iter().cycle();
     let creates = CREATES.into_iter().zip(statuses).map(|(path, status)| Fault::lose_reply("POST", path, status));
     rides_out(creates.chain([Fault::lose_reply("PUT", "/add_router_interface", 504)]));
@@ -72,7 +72,7 @@ fn a_create_that_had_no_effect_is_sent_again() {
 }
 
 #[test]
-fn ports_that_are_made_together_get_no_twins_whatever_comes_of_the_request() {
+fn ports_that_are_made_together_get_no_duplicates_whatever_comes_of_the_request() {
     let (cloud, api, user) = scene();
     user.edit(|cluster| cluster["agents"][0]["count"] = 4.into());
     // With no groups to wait for, all ports are asked for at once.
