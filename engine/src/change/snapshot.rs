@@ -66,8 +66,8 @@ async fn list(project: &Project<'_>, json: bool) -> Result<(), Problem> {
 async fn prune(project: &Project<'_>, keep: usize, yes: bool, json: bool) -> Result<(), Findings> {
     let session = project.session(Scope::Cluster).await?;
     let engine = session.engine();
-    let live = live::look_up(&engine).await?;
-    let to_delete = snapshots::surplus(&engine, &snapshots::list(&engine, &live).await?, keep);
+    let live = live::look_up(engine).await?;
+    let to_delete = snapshots::surplus(engine, &snapshots::list(engine, &live).await?, keep);
     if !to_delete.is_empty() {
         terminal::show(&view::snapshots::text("To be deleted", &to_delete), json)?;
         if !yes {

@@ -128,7 +128,7 @@ async fn no_token_is_lost_to_a_stale_state_an_old_copy_or_a_missing_key() {
     let simulator = &built_with_copies(&yaml).await;
     let stale = simulator.world().state.clone().unwrap();
     let id = &stale.owner.cluster_id;
-    reconcile(&simulator, &yaml, PlanOptions::default(), rotate_request(Rotation::Token)).await.unwrap();
+    reconcile(simulator, &yaml, PlanOptions::default(), rotate_request(Rotation::Token)).await.unwrap();
     let newest = simulator.world().state.clone();
     assert!(recover(simulator, &yaml, id, None, true).await.unwrap_err().message.contains("a later token"));
     refresh_copies(simulator, &yaml).await;

@@ -10,7 +10,7 @@ const FOLDER: &str = "RKE2W_VENDOR_APIS";
 
 pub fn description(file: &str) -> Option<Value> {
     let Some(folder) = env::var_os(FOLDER) else {
-        // The test runner would swallow what `eprintln!` writes.
+        #[expect(clippy::explicit_write, reason = "the test runner would swallow what `eprintln!` writes")]
         writeln!(io::stderr(), "SKIPPED: the check against {file}, as {FOLDER} names no folder").unwrap();
         return None;
     };

@@ -70,6 +70,15 @@ class Story:
         if IS_REAL:
             workload.await_service(cluster)
 
+    def await_healthy_status(self):
+        """An add-on's pod may still be restarting when a command ends."""
+
+        def healthy_status():
+            status = json.loads(self.cluster.rke2w("status", "--json", check=False).stdout)
+            return status["healthy"] and status
+
+        return wait_for("a healthy status", healthy_status)
+
     def stored(self):
         names = self.cluster.kubectl("get", "configmaps", "-o", "name").stdout.split()
         return {int(name.rpartition("-")[2]) for name in names if "/write-" in name}
@@ -201,11 +210,7 @@ def test_defragment_etcd(story):
 
 
 def test_status_is_healthy(story):
-    def healthy_status():
-        status = json.loads(story.cluster.rke2w("status", "--json", check=False).stdout)
-        return status["healthy"] and status
-
-    status = wait_for("a healthy status", healthy_status)
+    status = story.await_healthy_status()
     assert sorted(node["name"] for node in status["nodes"] if node["ready"]) == sorted(
         story.nodes()
     )
@@ -248,7 +253,7 @@ def test_lose_all_servers_and_restore(story, demo):
 
     story.step("Lose all servers, and restore", "restore", snapshot["name"], after=lose_all)
     assert 0 not in story.stored()
-    story.cluster.rke2w("status")
+    story.await_healthy_status()
 
 
 @pytest.mark.real_only

@@ -43,7 +43,7 @@ impl Ending {
 
     /// After any other command, which was first given in `start`.
     pub async fn of_cluster(simulator: &Simulator, engine: &Engine, start: &World) -> Self {
-        let plan = propose(&engine).await.unwrap().plan;
+        let plan = propose(engine).await.unwrap().plan;
         assert_eq!(plan.steps.iter().map(|step| step.action.to_string()).collect_vec(), [""; 0], "left to do");
 
         let world = &mut *simulator.world();
