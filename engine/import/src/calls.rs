@@ -130,7 +130,11 @@ impl<'a> Calls<'a> {
         let has_partitions = |machine: &Value| machine.get(&"boot_disk".into())?.get(&"root_partition_size".into());
         let machines = variables.get("machines").and_then(|machines| machines.map().ok());
         if !machines.is_some_and(|machines| machines.values().any(|machine| has_partitions(machine).is_ok())) {
-            return Err(Problem::new(format!("{} makes no cluster that import knows", request.path.display())).hint(
+            return Err(Problem::new(format!(
+                "`{}` has no Terraform module that `import` supports",
+                request.path.display()
+            ))
+            .hint(
                 "name the folder that calls zifeo/rke2/openstack, remche/rke2/openstack or remche/rke2/proxmox, \
                  or the .tfvars of Kubespray's Exoscale scripts",
             ));

@@ -98,7 +98,10 @@ fn listing(recipients: &[Recipient]) -> Report {
 /// Reads a public key, or a file of them. Errors never quote other input, as it may be a private key.
 fn read_keys(given: &str) -> Result<Vec<Recipient>, Problem> {
     if !Path::new(given).is_file() {
-        return Ok(vec![recipient::parse(given).map_err(|problem| problem.during("no file has that name"))?]);
+        return Ok(vec![
+            recipient::parse(given)
+                .map_err(|problem| problem.during("the argument names no file, so it was read as a key"))?,
+        ]);
     }
     let text = SystemEnvironment
         .read(given.as_ref(), MAX_KEY_FILE_BYTES)

@@ -39,6 +39,7 @@ pub fn cluster(field: &Field, files: &Files) -> Read<Cluster> {
             bytes: table.bytes_read() + files.bytes_read(),
         };
         let access = table.required("access", "{ ssh: [198.51.100.7/32] }", access::read);
+        table.elsewhere_called(&[("workers", "agents"), ("masters", "servers"), ("control_plane", "servers")]);
         let servers =
             table.required("servers", "[{ name: server, count: 3, flavor: FLAVOR }]", pools(Role::Server, &shared));
         let agents = table.required("agents", "[{ name: pool, flavor: FLAVOR }]", pools(Role::Agent, &shared));

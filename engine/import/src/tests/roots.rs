@@ -46,7 +46,7 @@ fn a_module_is_known_by_any_source() {
         assert_eq!(imported(&[("main.tf", &root)]).cluster["name"], "shop", "{source}");
     }
     let foreign = zifeo(r#"floating_pool = "ext""#).replace("zifeo/rke2", "someone/k3s");
-    assert!(refusal(&[("main.tf", &foreign)]).message.contains("no cluster that import knows"));
+    assert!(refusal(&[("main.tf", &foreign)]).message.contains("no Terraform module that `import` supports"));
 }
 
 #[test]

@@ -53,6 +53,7 @@ pub fn pools(role: Role, shared: &Shared) -> impl Fn(&Field) -> Read<Vec<Pool>> 
 
 fn pool(field: &Field, role: Role, shared: &Shared) -> Read<Pool> {
     field.table(|table| {
+        table.elsewhere_called(&[("replicas", "count")]);
         let own_config = table.or_default("rke2_config", |field| rke2_config::read(field, role));
         let own_options = table.or_default("provider_options", provider_options);
         let gpu = table.or_default("gpu", |field| gpu(field, role));

@@ -92,15 +92,16 @@ impl FromStr for Rke2Version {
     type Err = Problem;
 
     fn from_str(text: &str) -> Result<Self, Problem> {
-        let parse = || {
+        let parse = |text: &str| {
             let (kubernetes, revision) = text.strip_prefix('v').unwrap_or(text).split_once("+rke2r")?;
             let number = |part: &str| part.parse().ok().filter(|number: &u32| number.to_string() == part);
             let numbers: Vec<u32> = kubernetes.split('.').map(number).collect::<Option<_>>()?;
             let [major, minor, patch] = numbers.try_into().ok()?;
             Some(Self { major, minor, patch, revision: number(revision)? })
         };
-        parse().ok_or_else(|| {
-            not_a("an RKE2 version", text).hint(format!("write a release in full, such as {}", Self::DEFAULT))
+        parse(text).ok_or_else(|| {
+            let example = parse(&format!("{text}+rke2r1")).unwrap_or(Self::DEFAULT);
+            not_a("an RKE2 version", text).hint(format!("write a release in full, such as {example}"))
         })
     }
 }

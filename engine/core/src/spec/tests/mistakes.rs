@@ -176,7 +176,18 @@ fn files_and_secrets() {
 }
 
 #[test]
-fn debris_pasted_from_a_web_page_is_reported() {
+fn a_hint_keeps_to_what_the_user_meant() {
+    for (yaml, hint) in [
+        (BASE.replace("agents:", "workers:"), "did you mean `agents`?"),
+        (BASE.replace("    flavor: large", "    flavor: large\n    replicas: 2"), "did you mean `count`?"),
+        (format!("{BASE}rke2_version: v1.35.7"), "such as v1.35.7+rke2r1"),
+    ] {
+        assert!(findings(&yaml).contains(hint), "{}", findings(&yaml));
+    }
+}
+
+#[test]
+fn characters_pasted_from_a_web_page_are_reported() {
     for (yaml, cause) in [
         (BASE.replace("name: demo", "name:\u{a0}demo"), "error 1: there is a no-break space here"),
         (BASE.replace("    flavor: large", "\u{a0}\u{a0}  flavor: large"), "error 8: there is a no-break space here"),
