@@ -4,8 +4,7 @@
 //! with each of the answers that could lead further.
 
 use std::collections::{BTreeMap, VecDeque};
-use std::io;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use indexmap::IndexSet;
 use serde_json::{Value, json};
@@ -14,7 +13,7 @@ use super::form::Form;
 use super::reader::{Field, path_of};
 use super::report::Report;
 use super::yaml;
-use crate::spec::environment::{Environment, Files};
+use crate::spec::environment::{Files, InMemory};
 use crate::spec::{Depth, schema};
 
 /// Stands for any key of the user's choice.
@@ -59,7 +58,7 @@ impl Survey {
 
 fn asked_of(file: &Value) -> Vec<(String, Form)> {
     let report = Report::surveying();
-    let files = Files::beside(Path::new(""), Depth::Whole, &Nowhere);
+    let files = Files::beside(Path::new(""), Depth::Whole, &InMemory(&[]));
     for root in yaml::parse(&file.to_string(), yaml::MAX_IN_SETTINGS).iter().flat_map(|stream| &stream.documents) {
         Field::root(root, &report).read(|field| schema::cluster(field, &files));
     }
@@ -89,25 +88,4 @@ fn with(file: &Value, path: &str, value: &Value) -> Value {
     });
     slot.clone_from(value);
     file
-}
-
-/// A computer with no files and no variables.
-struct Nowhere;
-
-impl Environment for Nowhere {
-    fn read(&self, _: &Path, _: u64) -> io::Result<String> {
-        Err(io::ErrorKind::NotFound.into())
-    }
-
-    fn list(&self, _: &Path) -> io::Result<Option<Vec<PathBuf>>> {
-        Ok(None)
-    }
-
-    fn variable(&self, _: &str) -> Option<String> {
-        None
-    }
-
-    fn home(&self) -> Option<PathBuf> {
-        None
-    }
 }
