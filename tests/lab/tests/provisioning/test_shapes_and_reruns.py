@@ -124,9 +124,6 @@ def test_edits_take_effect_on_a_live_cluster(cluster, demo):
     assert "its objects and their data will be deleted" in cluster.apply().stdout
     wait_for("the namespace to go", lambda: not namespace() or "deletionTimestamp" in namespace())
 
-    demo.nova.delete(f"/servers/{demo.servers()[AGENT]['id']}")
-    wait_for("the agent to go", lambda: AGENT not in demo.servers())
-    assert "kubectl delete node" in cluster.apply().stdout
-    cluster.kubectl("delete", "node", AGENT)
+    demo.lose(AGENT)
     cluster.apply()
     assert_healthy(cluster, servers=1)
