@@ -42,7 +42,13 @@ pub struct Overrides {
     /// Evict pods even if that violates their PodDisruptionBudgets
     #[arg(long)]
     accept_downtime: bool,
-    /// Allow deleting servers and data volumes, even though cluster.yaml has `protect: true`
+    /// Allow deleting the data that the plan lists under "Deletes data"; --yes alone does not
+    #[arg(long)]
+    delete_data: bool,
+    /// Allow a drain to delete the running pods that no controller would make again
+    #[arg(long)]
+    delete_unmanaged_pods: bool,
+    /// Allow deleting servers and data, even though cluster.yaml has `protect: true`
     #[arg(long)]
     unprotect: bool,
     #[command(flatten)]
@@ -51,7 +57,13 @@ pub struct Overrides {
 
 impl Overrides {
     pub fn options(&self) -> PlanOptions {
-        PlanOptions { accepts_downtime: self.accept_downtime, unprotects: self.unprotect, ..self.allow_from.options() }
+        PlanOptions {
+            deletes_data: self.delete_data,
+            deletes_unmanaged_pods: self.delete_unmanaged_pods,
+            accepts_downtime: self.accept_downtime,
+            unprotects: self.unprotect,
+            ..self.allow_from.options()
+        }
     }
 }
 
@@ -60,7 +72,7 @@ impl Overrides {
 pub struct Extent {
     #[command(flatten)]
     reach: Reach,
-    /// Change the nodes of this pool only
+    /// Change the nodes of this pool only, and leave every other edit alone
     #[arg(long, value_name = "NAME")]
     pool: Option<String>,
     /// Replace the nodes that run an older build of their image
@@ -69,6 +81,9 @@ pub struct Extent {
     /// Create a new cluster, even if the cloud project has one of this name or this folder has another cluster's state
     #[arg(long)]
     new_cluster: bool,
+    /// Allow a change of `access.ssh` that shuts this computer out
+    #[arg(long)]
+    accept_lockout: bool,
     /// Do not download the kubeconfig; `rke2w kubeconfig` fetches it later
     #[arg(long)]
     pub no_kubeconfig: bool,
@@ -82,6 +97,7 @@ impl Extent {
             scope: self.reach.scope(),
             pool: self.pool.clone(),
             wants_new_images: self.new_images,
+            accepts_lockout: self.accept_lockout,
             is_new_cluster: self.new_cluster,
             skips_kubeconfig: self.no_kubeconfig,
             ..self.overrides.options()

@@ -1,26 +1,30 @@
 //! Handles Ctrl-C and SIGTERM for a command that changes a cluster. The first signal makes the command return, which
 //! releases the lock. The second exits the process at once.
 
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use indicatif::MultiProgress;
 use rke2w_core::problem::{Findings, Problem};
 use rke2w_runtime::interrupted;
 use tokio::signal::unix::{SignalKind, signal};
-use tokio::sync::oneshot;
+use tokio::sync::{SetOnce, oneshot};
 
 use crate::terminal;
 
 // These are statics because a signal goes to the whole process.
-static HAS_COME: AtomicBool = AtomicBool::new(false);
+static SIGNAL: SetOnce<()> = SetOnce::const_new();
 static SCREEN_OF_RUNNING_STEPS: Mutex<Option<MultiProgress>> = Mutex::new(None);
 
 pub fn has_come() -> bool {
-    HAS_COME.load(Ordering::SeqCst)
+    SIGNAL.initialized()
 }
 
-/// While this guard exists, the first signal lets the running steps finish instead of cancelling the command.
+pub async fn first_signal() {
+    SIGNAL.wait().await;
+}
+
+/// While this guard exists, the first signal stops the running steps at their next wait, and lets a request
+/// that changes the cloud end.
 pub struct GracefulStop(());
 
 impl GracefulStop {
@@ -53,9 +57,9 @@ pub async fn until_signal<T>(command: impl Future<Output = Result<T, Findings>>)
     // The listener has its own task, as the command may block this thread.
     tokio::spawn(async move {
         tokio::select! { _ = interrupt.recv() => {}, _ = terminate.recv() => {} }
-        HAS_COME.store(true, Ordering::SeqCst);
+        _ = SIGNAL.set(());
         match screen_of_running_steps() {
-            Some(_) => terminal::tell("\nLetting the running steps end. Ctrl-C again exits at once.\n"),
+            Some(_) => terminal::tell("\nStopping in a few seconds. Ctrl-C again exits at once.\n"),
             None => _ = abandon.send(()),
         }
         tokio::select! { _ = interrupt.recv() => {}, _ = terminate.recv() => {} }

@@ -2,11 +2,12 @@
 
 use std::io::IsTerminal;
 use std::path::{Path, PathBuf};
+use std::rc::Rc;
 use std::sync::{Arc, OnceLock};
 
 use itertools::Itertools;
 use rke2w_core::blueprint::Blueprint;
-use rke2w_core::plan::{self, Observation, Plan, PlanOptions, Scope};
+use rke2w_core::plan::{self, Inputs, Observation, Plan, PlanOptions, Scope};
 use rke2w_core::problem::{Findings, Problem};
 use rke2w_core::secret::Secret;
 use rke2w_core::spec::{self, Cluster, Depth, Environment, Secrets, StateBucket};
@@ -60,9 +61,27 @@ impl<'a> Project<'a> {
         Self::read(source, Depth::FileOnly, &SystemEnvironment)
     }
 
+    /// Loads what it can, for a command that works from the settings that were last applied. A mistake in an edit, or in
+    /// a file that it names, must not hold such a command up. The planner gets the errors, in case it needs the file.
+    pub fn load_despite_mistakes(source: &'a Source) -> Result<Self, Findings> {
+        let mut findings = Findings::default();
+        let mut load = |depth| spec::load(&source.file, depth, &SystemEnvironment, &mut findings);
+        let Some(cluster) = load(Depth::WithoutManifests).or_else(|| load(Depth::FileOnly)) else {
+            return Err(findings);
+        };
+        let mistakes = std::mem::take(&mut findings.errors);
+        let mut project = Self::with_provider(source, cluster, findings)?;
+        project.findings.errors = mistakes;
+        Ok(project)
+    }
+
     pub fn read(source: &'a Source, depth: Depth, environment: &dyn Environment) -> Result<Self, Findings> {
         let mut findings = Findings::default();
         let Some(cluster) = spec::load(&source.file, depth, environment, &mut findings) else { return Err(findings) };
+        Self::with_provider(source, cluster, findings)
+    }
+
+    fn with_provider(source: &'a Source, cluster: Cluster, mut findings: Findings) -> Result<Self, Findings> {
         let plugins = source.plugins()?;
         let provider = match (&source.provider, &cluster.provider) {
             (Some(flag), _) => plugins.load(flag),
@@ -85,15 +104,9 @@ impl<'a> Project<'a> {
     }
 
     pub fn plan_offline(&self, options: impl Into<PlanOptions>) -> Result<Plan, Findings> {
-        plan::plan(
-            &self.cluster,
-            &*self.provider,
-            None,
-            None,
-            &Observation::default(),
-            &options.into(),
-            self.findings.clone(),
-        )
+        let (cluster, provider, findings) = (&self.cluster, &*self.provider, &self.findings);
+        let (seen, options) = (&Observation::default(), &options.into());
+        plan::plan(Inputs { cluster, provider, account: None, state: None, seen, options, findings })
     }
 
     pub fn keyring(&self) -> Result<Arc<Keyring>, Problem> {
@@ -129,6 +142,12 @@ impl<'a> Project<'a> {
         self.open_session(options, Secrets::read(&self.cluster, &SystemEnvironment)?).await
     }
 
+    /// Like [`Self::session_with_secrets`], for a project from [`Self::load_despite_mistakes`].
+    pub async fn session_despite_mistakes(mut self, options: PlanOptions) -> Result<Session, Findings> {
+        let secrets = Secrets::available(&self.cluster, &SystemEnvironment, &mut self.findings);
+        self.open_session(options, secrets).await
+    }
+
     async fn open_session(&self, options: PlanOptions, secrets: Secrets) -> Result<Session, Findings> {
         let on_abandoned_lock =
             || terminal::tell("The last run was cut off. Waiting for the cloud to finish its requests.\n");
@@ -150,9 +169,11 @@ impl<'a> Project<'a> {
         LoginOptions { region: region.clone(), allow_hosts: allow_hosts.clone(), ..self.source.login_options() }
     }
 
-    /// Logs in and finds the cluster, for a command that changes nothing and so takes no lock.
+    /// Logs in and finds the cluster, for a command that changes nothing and so takes no lock. It goes by the
+    /// settings that were last applied.
     pub async fn look_up(&self) -> Result<(Engine, LiveCluster), Problem> {
-        let engine = self.log_in(Arc::new(self.store()?), Scope::Cluster.into(), Secrets::default()).await?;
+        let engine =
+            self.log_in(Arc::new(self.store()?), Scope::Cluster.into(), Secrets::default()).await?.without_edits()?;
         let live = live::look_up(&engine).await?;
         Ok((engine, live))
     }
@@ -175,13 +196,14 @@ impl<'a> Project<'a> {
         let user_keys = self.user_keys();
         Ok(Engine {
             cluster: self.cluster.clone(),
+            written: None,
             findings: self.findings.clone(),
             options,
             provider_name: self.provider.name(),
             provider: self.provider.clone(),
             cloud: Arc::new(self.provider.connect(self.login_options()).await?),
             secrets,
-            connect_to_nodes: Box::new(move |key| Ok(Arc::new(Ssh::new(key, user_keys.clone())?))),
+            connect_to_nodes: Rc::new(move |key| Ok(Arc::new(Ssh::new(key, user_keys.clone())?))),
             buckets: Arc::new(S3),
             store,
             kubeconfig: self.source.folder().join(format!("{}.rke2.yaml", self.cluster.name)),

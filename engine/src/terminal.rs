@@ -60,8 +60,20 @@ pub fn confirm(question: &str) -> Result<(), Problem> {
     tell(&format!("\n{question} [y/N] "));
     match read_line().trim().to_lowercase().as_str() {
         "y" | "yes" => Ok(()),
-        _ => Err(Problem::new("cancelled, and nothing was changed")),
+        _ => Err(cancelled()),
     }
+}
+
+/// Asks for a word that no habit types. None means that there is no terminal.
+pub fn confirm_by_typing(question: &str, word: &str) -> Option<Result<(), Problem>> {
+    io::stdin().is_terminal().then(|| {
+        tell(&format!("\n{question} "));
+        if read_line().trim() == word { Ok(()) } else { Err(cancelled()) }
+    })
+}
+
+fn cancelled() -> Problem {
+    Problem::new("cancelled, and nothing was changed")
 }
 
 /// Reads a line from stdin. The line is empty at the end of input and after Ctrl-C. A signal does not interrupt a read,

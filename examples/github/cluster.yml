@@ -45,6 +45,7 @@ jobs:
         run: |
           address=$(curl --fail --silent --show-error --max-time 20 https://checkip.amazonaws.com)
           command=(plan --format markdown)
+          # --yes never covers a plan that deletes data: such a plan fails the job, and changes nothing.
           [[ $GITHUB_EVENT_NAME != push ]] || command=(apply --yes)
           # Waits up to an hour for a run that has the lock.
           for _ in {1..60}; do

@@ -8,8 +8,12 @@
 #![cfg_attr(test, allow(clippy::disallowed_macros, clippy::disallowed_methods, clippy::disallowed_types))]
 
 pub mod blueprint;
+pub mod check;
 pub mod cloud;
+pub mod diff;
 pub mod health;
+pub mod kubernetes;
+pub mod manifests;
 pub mod node;
 pub mod ops;
 pub mod pem;

@@ -24,6 +24,10 @@ pub enum ProblemKind {
     Unsafe,
     /// `protect: true` refuses a deletion.
     Protected,
+    /// The plan deletes data or unmanaged pods, and the user has not agreed to that.
+    NeedsConsent,
+    /// A plan does more than its request allows, or than the user was shown.
+    BeyondConsent,
     /// Another run holds the cluster's lock.
     Locked,
     /// The state is an old copy.

@@ -35,10 +35,12 @@ impl Secret {
     pub fn of_user(text: impl Into<String>) -> Self {
         let text = text.into();
         if text.len() >= SHORTEST_MASKED {
-            let in_json = serde_json::Value::from(text.as_str()).to_string();
+            let in_json = quoted(&text);
             let in_form: String = form_urlencoded::byte_serialize(text.as_bytes()).collect();
             let in_url = in_form.replace('+', "%20").replace('*', "%2A").replace("%7E", "~");
-            for spelling in [in_json[1..in_json.len() - 1].to_owned(), in_form, in_url, BASE64_STANDARD.encode(&text)] {
+            // A journal quotes an error that quotes the value, and so escapes it twice.
+            let in_journal = quoted(&in_json);
+            for spelling in [in_json, in_journal, in_form, in_url, BASE64_STANDARD.encode(&text)] {
                 Self::new(spelling);
             }
         }
@@ -53,6 +55,12 @@ impl Secret {
     pub fn expose(&self) -> &str {
         self.0.expose_secret()
     }
+}
+
+/// The text as it stands between the quotes of a JSON string.
+fn quoted(text: &str) -> String {
+    let string = serde_json::Value::from(text).to_string();
+    string[1..string.len() - 1].to_owned()
 }
 
 /// Makes somebody else's text safe to print: no known secret, and no terminal escape.
@@ -108,7 +116,13 @@ mod tests {
     #[test]
     fn a_users_secret_is_masked_as_a_request_spells_it() {
         Secret::of_user(r#"a "b"\é&"#);
-        for quoted in [r#"a \"b\"\\é&"#, "a+%22b%22%5C%C3%A9%26", "a%20%22b%22%5C%C3%A9%26", "YSAiYiJcw6km"] {
+        for quoted in [
+            r#"a \"b\"\\é&"#,
+            r#"a \\\"b\\\"\\\\é&"#,
+            "a+%22b%22%5C%C3%A9%26",
+            "a%20%22b%22%5C%C3%A9%26",
+            "YSAiYiJcw6km",
+        ] {
             assert_eq!(mask(quoted), "<secret>");
         }
     }

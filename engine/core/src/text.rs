@@ -1,4 +1,4 @@
-//! How the bytes of a user's file become text.
+//! How the bytes of a user's file become text, and how a number of things is put into words.
 
 use std::io::{self, ErrorKind};
 use std::path::Path;
@@ -21,6 +21,11 @@ pub fn decode(bytes: &[u8]) -> io::Result<String> {
 pub fn unreadable(path: &Path, error: &io::Error, hint: &str) -> Problem {
     let hint = if error.kind() == ErrorKind::InvalidData { "save it as text in UTF-8" } else { hint };
     Problem::new(format!("cannot read {}: {error}", path.display())).hint(hint)
+}
+
+/// `1 server`, `3 servers`.
+pub fn counted(count: usize, noun: impl std::fmt::Display) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
 
 #[cfg(test)]

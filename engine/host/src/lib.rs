@@ -15,9 +15,10 @@ mod sandbox;
 #[cfg(test)]
 mod tests;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Mutex, PoisonError};
 
 use rke2w_core::cloud::{AddonContext, Addons, CheckRequest, Description, Finding, Offer, Profile};
 use rke2w_core::problem::Problem;
@@ -37,6 +38,7 @@ use self::sandbox::{Compiled, Fault, Part};
 
 /// The archive that `rke2w plugin new` unpacks: the templates and the SDK.
 pub const KIT: &[u8] = include_bytes!("../builtin/kit.tar");
+const RECENT_ADDONS: usize = 16;
 
 /// A cloud's profile, and the driver that goes with it.
 pub struct Provider {
@@ -51,6 +53,8 @@ pub struct Provider {
     has_credential: AtomicBool,
     profile: Part<wit::Profile>,
     driver: Part<wit::Driver>,
+    /// The last answers of `supply-addons`, which is a pure function. A run asks the same for each node's files.
+    recent_addons: Mutex<VecDeque<(AddonContext, Addons)>>,
 }
 
 /// The user's choices for the login, from flags and `cluster.yaml`.
@@ -87,6 +91,7 @@ impl Provider {
             consent,
             driver_consent: driver_consent.flatten(),
             has_credential: AtomicBool::new(false),
+            recent_addons: Mutex::default(),
         })
     }
 
@@ -154,6 +159,10 @@ impl Profile for Provider {
     }
 
     fn supply_addons(&self, context: &AddonContext) -> Result<Addons, Problem> {
+        let recent = || self.recent_addons.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some((_, addons)) = recent().iter().find(|(asked, _)| asked == context) {
+            return Ok(addons.clone());
+        }
         let supplied = self.driver.ask("supply-addons", |driver, store| async move {
             let answer = driver.call_supply_addons(store, &Lower::lower(context)).await?;
             Ok::<_, Fault>(match answer {
@@ -161,7 +170,11 @@ impl Profile for Provider {
                 Err(error) => Err(convert::error(error)),
             })
         })?;
-        Ok(supplied.map_err(|error| self.driver.attribute(error, None))?)
+        let addons = supplied.map_err(|error| self.driver.attribute(error, None))?;
+        let mut recent = recent();
+        recent.push_front((context.clone(), addons.clone()));
+        recent.truncate(RECENT_ADDONS);
+        Ok(addons)
     }
 }
 

@@ -1,6 +1,7 @@
 //! One cluster's settings, with the clients that reach its cloud, its nodes and its state.
 
 use std::path::PathBuf;
+use std::rc::Rc;
 use std::sync::Arc;
 
 use itertools::Itertools;
@@ -12,16 +13,20 @@ use rke2w_core::plan::PlanOptions;
 use rke2w_core::problem::{Findings, Problem};
 use rke2w_core::snapshots::Buckets;
 use rke2w_core::spec::{Cluster, Secrets};
-use rke2w_core::state::{Site, State, Store};
+use rke2w_core::state::{Configuration, Site, State, Store};
 
 /// Creates the SSH client for a cluster's nodes, given rke2w's own SSH key.
 pub type ConnectToNodes = dyn Fn(&KeyPair) -> Result<Arc<dyn Nodes>, Problem>;
 
 /// The parts that a caller wires together. The public functions that take an `Engine` change neither the cluster's
 /// machines nor its state.
+#[derive(Clone)]
 pub struct Engine {
+    /// The settings that the run works from.
     pub cluster: Cluster,
-    /// What reading `cluster.yaml` warned of.
+    /// What `cluster.yaml` says now, if the run works from other settings. A caller leaves this empty.
+    pub written: Option<Arc<Configuration>>,
+    /// What reading `cluster.yaml` found. Only a command that leaves the edits alone goes on after an error.
     pub findings: Findings,
     pub options: PlanOptions,
     /// The provider's name, as the state records it.
@@ -29,7 +34,7 @@ pub struct Engine {
     pub provider: Arc<dyn Profile>,
     pub cloud: Arc<dyn Cloud>,
     pub secrets: Secrets,
-    pub connect_to_nodes: Box<ConnectToNodes>,
+    pub connect_to_nodes: Rc<ConnectToNodes>,
     pub buckets: Arc<dyn Buckets>,
     pub store: Arc<dyn Store>,
     /// Where the admin kubeconfig is written.
@@ -37,6 +42,34 @@ pub struct Engine {
 }
 
 impl Engine {
+    /// The engine with the settings that were last applied, for any command but `apply`.
+    pub fn without_edits(&self) -> Result<Self, Problem> {
+        let Some(state) = self.load_state()? else { return Ok(self.clone()) };
+        let options = PlanOptions { leaves_edits: true, ..self.options.clone() };
+        Ok(Self { options, ..self.working_from(self.file().without_edits(&state)) })
+    }
+
+    /// The engine for `apply`. With `--pool`, it has no other edits than that pool's.
+    pub(crate) fn for_apply(&self) -> Result<Self, Problem> {
+        Ok(match self.options.pool.as_ref().zip(self.load_state()?) {
+            Some((pool, state)) => self.working_from(self.file().with_edits_of_pool(pool, &state)),
+            None => self.clone(),
+        })
+    }
+
+    pub(crate) fn working_from(&self, Configuration { cluster, secrets }: Configuration) -> Self {
+        Self { cluster, secrets, written: Some(self.file()), ..self.clone() }
+    }
+
+    /// What `cluster.yaml` says now.
+    pub(crate) fn file(&self) -> Arc<Configuration> {
+        self.written.clone().unwrap_or_else(|| self.configuration().into())
+    }
+
+    pub(crate) fn configuration(&self) -> Configuration {
+        Configuration { cluster: self.cluster.clone(), secrets: self.secrets.clone() }
+    }
+
     /// The node that a user means by `typed`, which may lack the cluster's name in front.
     pub fn node_named(&self, typed: &str) -> Result<NodeName, Problem> {
         let recorded = self.load_state()?.ok_or_else(|| self.no_state())?.nodes.into_keys();
@@ -86,6 +119,13 @@ impl Engine {
     /// `apply` would build a second cluster, and `destroy` would forget the first.
     pub(crate) fn load_state(&self) -> Result<Option<State>, Problem> {
         let Some(mut state) = self.store.load()? else { return Ok(None) };
+        let (own, name) = (&state.owner.cluster_name, &self.cluster.name);
+        if own != name {
+            return Err(Problem::new(format!("the state that is kept as {name}'s belongs to the cluster {own}")).hint(format!(
+                "a cluster cannot be renamed: set `name` and the state's file back to {own}, or move that file away \
+                 to build a second cluster"
+            )));
+        }
         restore::drop_if_tentative(&mut state);
         let (home, here) = (&state.site, self.site());
         if home.is(&here) {

@@ -1,7 +1,6 @@
 //! Observes a cluster's health. A part that does not answer is a finding, and does not fail the check.
 
 use futures::future::join_all;
-use jiff::Timestamp;
 use rke2w_core::cloud::Kind;
 use rke2w_core::health::{CredentialOwner, Health, NodeHealth};
 use rke2w_core::node::{ClusterFacts, NodeError, NodeName, Unit};
@@ -35,10 +34,11 @@ pub async fn check(engine: &Engine, live: &LiveCluster) -> Result<Health, Proble
     let mut nodes: Vec<_> = live.state.nodes.iter().map(node).collect();
     nodes.sort_by_key(|node| node.role);
     Ok(Health {
-        now: Timestamp::now(),
+        // A lock that cannot be read says nothing of the cluster.
+        lock_holder: engine.store.lock_holder().unwrap_or_default(),
         is_bootstrapped: live.state.ca().is_some(),
         unfinished: live.state.operation.as_ref().filter(|it| it.is_committed).map(Operation::command),
-        wanted_nodes: engine.cluster.nodes().count(),
+        wanted_nodes: engine.file().cluster.nodes().count(),
         nodes,
         cluster,
         members: views.max_by_key(|(facts, _)| facts.etcd_healthy).map(|(_, members)| members),

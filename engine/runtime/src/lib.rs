@@ -6,11 +6,14 @@
 mod allow_from;
 mod cloud_lock;
 pub mod conformance;
+mod consent;
 mod defragment;
 pub mod destroy;
+mod edits;
 mod engine;
 mod execute;
 pub mod health;
+mod kubernetes;
 pub mod live;
 mod observe;
 pub mod planning;
@@ -26,7 +29,8 @@ pub mod snapshots;
 mod tests;
 
 pub use self::cloud_lock::RetryingCloudLock;
+pub use self::consent::{Consent, User};
 pub use self::engine::{ConnectToNodes, Engine};
 pub use self::progress::{Outcome, Progress, interrupted};
-pub use self::reconcile::{Applied, Consent, User};
+pub use self::reconcile::Applied;
 pub use self::session::{Notices, Session};

@@ -1,9 +1,9 @@
 //! Has the provider's driver check a plan before it runs, for obstacles that only the driver can know.
 
 use rke2w_core::blueprint::kept_interface;
-use rke2w_core::cloud::{Change, Cloud, Detail, Id, Inventory, Resource, Spec, Status};
+use rke2w_core::cloud::{Change, Cloud, Detail, ErrorKind, Id, Inventory, Kind, Owner, Resource, Spec, Status};
 use rke2w_core::plan::{Action, Plan};
-use rke2w_core::problem::Findings;
+use rke2w_core::problem::{Findings, Problem};
 
 use crate::retry::retry;
 
@@ -18,6 +18,17 @@ pub async fn preflight(cloud: &dyn Cloud, plan: &Plan, inventory: &Inventory) ->
         findings.error(obstacle.into());
     }
     findings.checkpoint()
+}
+
+/// A login can lack the role for load balancers, though the cloud has them. The cluster's add-ons get no more rights.
+pub async fn warn_of_forbidden_balancers(cloud: &dyn Cloud, plan: &Plan) -> Option<Problem> {
+    let blueprint = &plan.blueprint;
+    if !blueprint.profile.capabilities.load_balancers || blueprint.cluster.cloud_credential.is_some() {
+        return None;
+    }
+    let nobody = Owner { cluster_id: "0".into(), cluster_name: blueprint.cluster.name.clone() };
+    let refusal = cloud.list(&nobody, Kind::LoadBalancer).await.err().filter(|it| it.kind == ErrorKind::Forbidden)?;
+    Some(Problem::from(refusal).during("this login may use no load balancers, so `LoadBalancer` Services stay pending"))
 }
 
 /// The resources that a plan creates and deletes, in order. Each new resource has a placeholder for its ID.

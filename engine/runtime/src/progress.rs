@@ -1,5 +1,7 @@
 //! How a run reports its progress.
 
+use std::pin::Pin;
+
 use rke2w_core::plan::Step;
 use rke2w_core::problem::{Problem, ProblemKind};
 
@@ -9,9 +11,14 @@ pub trait Progress {
     fn waiting(&self, step: &Step, reason: &str);
     fn ended(&self, step: &Step, outcome: Outcome);
 
-    /// Whether the user wants no further step to start.
+    /// Whether the user wants no further step to start, and no step to wait.
     fn is_interrupted(&self) -> bool {
         false
+    }
+
+    /// Ends once [`Self::is_interrupted`] is true.
+    fn interruption(&self) -> Pin<Box<dyn Future<Output = ()> + '_>> {
+        Box::pin(std::future::pending())
     }
 }
 
@@ -35,6 +42,13 @@ pub(crate) struct StepProgress<'a>(pub Option<(&'a dyn Progress, &'a Step)>);
 impl StepProgress<'_> {
     /// Reports nothing. It is for work outside a plan, such as observing a cluster.
     pub const SILENT: Self = Self(None);
+
+    pub async fn interruption(self) {
+        match self.0 {
+            Some((progress, _)) => progress.interruption().await,
+            None => std::future::pending().await,
+        }
+    }
 
     pub fn waiting(self, reason: &str) {
         if let Some((progress, step)) = self.0 {

@@ -1,44 +1,29 @@
-//! Carries out a request: plan, ask for consent, execute, and observe again, until nothing more follows.
+//! Carries out a request: plan, check, ask for consent once, execute, and observe again, until nothing more follows.
 
 use std::net::Ipv4Addr;
 
 use rke2w_core::blueprint::CredentialSource;
+use rke2w_core::check::check;
 use rke2w_core::cloud::Inventory;
 use rke2w_core::ops::{Request, restore};
-use rke2w_core::plan::{Action, Observation, Plan, Steps};
+use rke2w_core::plan::{Action, Observation, Plan, PlanOptions};
 use rke2w_core::problem::{Findings, Problem};
 use rke2w_core::state::{Pins, State, StoredCredential};
 use rke2w_system::SystemRandom;
 
-use crate::Engine;
+use crate::consent::{Consent, User};
 use crate::execute::{Run, StateWriter};
 use crate::planning::{self, Proposal};
 use crate::progress::Progress;
+use crate::{Engine, edits};
 
 /// A restore with a rotation after it takes four plans, and regaining access one more each time.
 const MOST_PLANS: usize = 10;
 
-/// Whoever a run shows its plans to.
-pub trait User {
-    fn show(&self, plan: &Plan) -> Result<(), Problem>;
-    /// Asks whether the plan that was just shown may run. The error is the refusal.
-    fn confirm(&self) -> Result<(), Problem>;
-    fn progress(&self, steps: &Steps) -> Box<dyn Progress>;
-}
-
-/// How a run gets the consent for its first plan, and for any later one that deletes something.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub enum Consent {
-    Ask,
-    Given,
-    /// Given for the plan of this digest, and for no other.
-    ForDigest(String),
-}
-
 /// The result of a run.
 #[derive(Debug)]
 pub struct Applied {
-    /// The last plan that ran.
+    /// The last plan that ran, with the effects of the whole run.
     pub plan: Plan,
     /// The address of the API.
     pub api: Option<Ipv4Addr>,
@@ -48,64 +33,79 @@ pub struct Applied {
     pub(crate) inventory: Inventory,
 }
 
+/// `engine` is the one that [`edits::engine_for`] gives for the request.
 pub(crate) async fn run(
     engine: &Engine,
-    mut request: Request,
+    asked: Request,
     consent: &Consent,
     user: &dyn User,
 ) -> Result<Applied, Findings> {
-    let (mut options, mut warnings) = (engine.options.clone(), Vec::new());
-    if let Request::Replace(node) = &request {
+    let (mut request, mut options, permit) = (asked.clone(), engine.options.clone(), asked.permit(&engine.options));
+    if let Request::Replace(node) = &asked {
         options.replace = Some(node.clone());
     }
-    let (mut is_agreed, mut was_shut_out) = (false, false);
-    for round in 0..MOST_PLANS {
-        let proposal = planning::propose_for(engine, &request, &options).await?;
-        let plan = &proposal.plan;
-        if was_shut_out && plan.only_regains_access {
-            return Err(Problem::new("a server answered over SSH, and then none did")
-                .hint("run the same command again")
-                .into());
+    let mut earlier: Option<Applied> = None;
+    for _ in 0..MOST_PLANS {
+        let mut proposal = Box::pin(planning::propose_for(engine, &request, &options)).await?;
+        let (plan, state) = (&proposal.plan, proposal.state.as_ref());
+        match earlier.as_ref().map(|earlier| &earlier.plan) {
+            None => {
+                user.show(plan)?;
+                check(plan, state, &permit, &plan.effects)?;
+                consent.obtain(plan, &options, user)?;
+            }
+            Some(earlier) if earlier.only_regains_access && plan.only_regains_access => {
+                let problem = Problem::new("a server answered over SSH, and then none did");
+                return Err(problem.hint("run the same command again").into());
+            }
+            Some(earlier) => {
+                if let Err(breach) = check(plan, state, &permit, &earlier.effects) {
+                    user.show(plan)?;
+                    return Err(breach.into());
+                }
+                proposal.plan.effects.clone_from(&earlier.effects);
+            }
         }
-        user.show(plan)?;
-        if !is_agreed || plan.destroys() {
-            consent.obtain(plan, user, round == 0)?;
-        }
-        let progress = user.progress(&plan.steps);
+        let progress = user.progress(&proposal.plan.steps);
         let applied = apply(engine, proposal, &*progress).await?;
-        warnings.extend(applied.warnings);
 
         let plan = &applied.plan;
-        let is_unfinished = plan.operation.is_some() && engine.load_state()?.is_some_and(|it| it.operation.is_some());
-        if !is_unfinished && (!plan.continues || plan.steps.is_empty()) {
-            return Ok(Applied { warnings, ..applied });
-        }
-        (request, was_shut_out, is_agreed) =
-            (Request::Continue, plan.only_regains_access, is_agreed || !plan.continues);
-        options.replace.take_if(|_| !plan.continues);
+        options.replace.take_if(|node| plan.replaces(node));
+        let has_next_stage = plan.operation.is_some() && engine.load_state()?.is_some_and(|it| it.operation.is_some());
+        let next = match () {
+            () if plan.continues && plan.steps.is_empty() => None,
+            () if plan.continues => Some(request),
+            () if has_next_stage => Some(Request::Continue),
+            () => (plan.operation.is_some() && options.goes_on_after_operation()).then(|| asked.clone()),
+        };
+        let applied = merged(earlier, applied);
+        let Some(next) = next else {
+            refuse_unfinished(&applied.plan, &options)?;
+            edits::record_success(engine)?;
+            return Ok(applied);
+        };
+        (request, earlier) = (next, Some(applied));
     }
     let problem = Problem::new(format!("the cluster has not settled after {MOST_PLANS} plans"));
     Err(problem.hint("`rke2w status` says why").into())
 }
 
-impl Consent {
-    fn obtain(&self, plan: &Plan, user: &dyn User, is_first_plan: bool) -> Result<(), Problem> {
-        match self {
-            Self::Given => Ok(()),
-            Self::ForDigest(expected) => match plan.digest() {
-                digest if digest == *expected => Ok(()),
-                digest => {
-                    Err(Problem::new(format!("this plan's digest is {digest}, not {expected}, so it was not run"))
-                        .hint("the cluster or its file has changed: review this plan, and pass its digest"))
-                }
-            },
-            Self::Ask if plan.steps.is_empty() => Ok(()),
-            Self::Ask if is_first_plan => user.confirm(),
-            Self::Ask => user.confirm().map_err(|_| {
-                Problem::new("this plan was not run, but the one before it was")
-                    .hint("run the same command again to finish")
-            }),
+fn merged(earlier: Option<Applied>, mut later: Applied) -> Applied {
+    let Some(mut earlier) = earlier else { return later };
+    earlier.warnings.append(&mut later.warnings);
+    earlier.plan.continues = later.plan.continues;
+    let plan = if later.plan.steps.is_empty() { earlier.plan } else { later.plan };
+    Applied { plan, warnings: earlier.warnings, ..later }
+}
+
+/// A run that had to postpone work, and can do nothing more towards it, has not done what it was asked.
+fn refuse_unfinished(last: &Plan, options: &PlanOptions) -> Result<(), Problem> {
+    match &options.replace {
+        _ if last.continues => {
+            Err(Problem::new("some changes wait until etcd is healthy").hint("`rke2w status` says what it lacks"))
         }
+        Some(node) => Err(Problem::new(format!("{node} was not replaced")).hint("run `rke2w apply`")),
+        None => Ok(()),
     }
 }
 
@@ -114,14 +114,14 @@ pub(crate) async fn apply(engine: &Engine, proposal: Proposal, progress: &dyn Pr
     let Proposal { plan, state, seen } = proposal;
     if plan.steps.is_empty() {
         let api = plan.blueprint.topology.api(state.as_ref(), &seen.inventory);
-        state.into_iter().try_for_each(|state| save_what_holds_already(engine, &plan.pins, state))?;
+        state.into_iter().try_for_each(|state| save_what_holds_already(engine, &plan, state))?;
         return Ok(Applied { plan, api, warnings: Vec::new(), inventory: seen.inventory });
     }
     let state = state
         .map_or_else(|| State::generate(&engine.cluster.name, engine.site(), plan.pins.clone(), &SystemRandom), Ok)?;
     // The state is saved before the first step, so that whatever is made from now on can be found again.
-    let state_writer = StateWriter::begin(&*engine.store, at_start_of(&plan, state, &seen))?;
-    let run = Run::new(engine, &plan.blueprint, &plan.pins, state_writer, seen)?;
+    let state_writer = StateWriter::begin(&*engine.store, at_start_of(engine, &plan, state, &seen))?;
+    let run = Run::new(engine, &plan.blueprint, &plan.pins, &plan.effects, state_writer, seen)?;
     if let Err(failure) = run.execute(&plan.steps, progress).await {
         let warnings = run.take_warnings().into_iter().chain(advice_after_failure(&plan, &run.state())).collect();
         return Err(Findings { warnings, ..failure });
@@ -132,15 +132,16 @@ pub(crate) async fn apply(engine: &Engine, proposal: Proposal, progress: &dyn Pr
 }
 
 /// Pins the SSH route and the storage classes after an empty plan. Such a plan shows that the nodes already have these
-/// settings, and later plans depend on them.
-fn save_what_holds_already(engine: &Engine, planned: &Pins, state: State) -> Result<(), Problem> {
-    let Pins { ssh_entry, storage_classes, .. } = planned.clone();
-    let pins = Pins { ssh_entry, storage_classes, ..state.pins.clone() };
-    if state.operation.is_some() || pins == state.pins { Ok(()) } else { engine.store.save(&State { pins, ..state }) }
+/// settings, and later plans depend on them. An object may also have moved to another manifest.
+fn save_what_holds_already(engine: &Engine, plan: &Plan, stored: State) -> Result<(), Problem> {
+    let Pins { ssh_entry, storage_classes, .. } = plan.pins.clone();
+    let mut state = State { pins: Pins { ssh_entry, storage_classes, ..stored.pins.clone() }, ..stored.clone() };
+    note_objects_and_successors(engine, plan, &mut state);
+    if state.operation.is_some() || state == stored { Ok(()) } else { engine.store.save(&state) }
 }
 
 /// The state with the choices that a plan has settled.
-fn at_start_of(plan: &Plan, mut state: State, seen: &Observation) -> State {
+fn at_start_of(engine: &Engine, plan: &Plan, mut state: State, seen: &Observation) -> State {
     let earlier = std::mem::replace(&mut state.pins, plan.pins.clone());
     // The snapshot's version is pinned only once the restore is committed.
     if restore::is_tentative(&state) {
@@ -152,7 +153,21 @@ fn at_start_of(plan: &Plan, mut state: State, seen: &Observation) -> State {
     if state.object_store.refusal.is_none() {
         state.object_store.note_bucket(seen.inventory.bucket());
     }
+    note_objects_and_successors(engine, plan, &mut state);
+    edits::record_start(engine, &mut state);
     state
+}
+
+fn note_objects_and_successors(engine: &Engine, plan: &Plan, state: &mut State) {
+    if let Some(objects) = &plan.object_inventory {
+        state.objects.clone_from(objects);
+    }
+    if !engine.options.leaves_edits && plan.operation.is_none() {
+        state.nodes.values_mut().for_each(|record| record.successor = None);
+    }
+    for effect in plan.effects.nodes.iter().filter(|effect| effect.successor.is_some()) {
+        state.nodes.entry(effect.node.clone()).and_modify(|record| record.successor.clone_from(&effect.successor));
+    }
 }
 
 /// How to go on from a plan that has failed half-way, and how to go back.
@@ -170,7 +185,7 @@ fn advice_after_failure(plan: &Plan, state: &State) -> Option<Problem> {
     (upgrades && has_begun).then(|| {
         Problem::new("the upgrade has stopped, and each node runs the old or the new version").hint(
             "to go on, fix the cause and run `rke2w apply`; to go back, `rke2w restore` the snapshot before-upgrade-… \
-             that `rke2w snapshot list` shows, which also reinstalls the old version",
+             that `rke2w snapshot list` shows, which reinstalls the old version and loses all later writes",
         )
     })
 }

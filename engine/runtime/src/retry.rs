@@ -7,7 +7,8 @@ use rke2w_core::node::{NodeError, Nodes, Target, Task, TaskState};
 use rke2w_core::problem::{Problem, ProblemKind};
 use tokio::time::{Instant, sleep};
 
-use crate::progress::StepProgress;
+use crate::progress::{StepProgress, interrupted};
+use crate::resources::LISTING_LAG;
 
 /// The timeout for requests that a user is waiting for, so that a cloud that keeps failing is reported soon.
 pub(crate) const INTERACTIVE_TIMEOUT: Duration = Duration::from_secs(30);
@@ -18,6 +19,9 @@ const HANG: Duration = Duration::from_secs(10);
 /// One hung request can outlast the whole timeout, and would get no second attempt. So up to this much time in hung
 /// requests is not counted.
 const GRACE_FOR_HANGS: Duration = Duration::from_secs(150);
+
+/// After an interruption, an attempt that is under way gets this long to end.
+const GRACE_AFTER_SIGNAL: Duration = Duration::from_secs(2);
 
 /// Why an attempt did not succeed.
 pub(crate) enum AttemptError {
@@ -63,8 +67,31 @@ impl From<NodeError> for AttemptError {
     }
 }
 
-/// Tries until `attempt` succeeds or fails for good, or `timeout` runs out.
+/// Tries until `attempt` succeeds or fails for good, `timeout` runs out, or the user interrupts the run. An attempt must
+/// be safe to abandon.
 pub(crate) async fn retry_until<T>(
+    timeout: Duration,
+    progress: StepProgress<'_>,
+    mut attempt: impl AsyncFnMut() -> Result<T, AttemptError>,
+) -> Result<T, Problem> {
+    let abandon = async || {
+        progress.interruption().await;
+        sleep(GRACE_AFTER_SIGNAL).await;
+    };
+    // Boxed, as each step's future would otherwise hold those of all its attempts twice.
+    let attempt = async || {
+        tokio::select! {
+            biased;
+            result = Box::pin(attempt()) => result,
+            () = abandon() => Err(interrupted().into()),
+        }
+    };
+    retry_change(timeout, progress, attempt).await
+}
+
+/// Like [`retry_until`], for a request that changes the cloud. An interruption lets an attempt end, as the next run
+/// must find all that it has made.
+pub(crate) async fn retry_change<T>(
     timeout: Duration,
     progress: StepProgress<'_>,
     mut attempt: impl AsyncFnMut() -> Result<T, AttemptError>,
@@ -72,7 +99,7 @@ pub(crate) async fn retry_until<T>(
     let start = Instant::now();
     let (mut backoff, mut hung) = (FIRST_PAUSE, Duration::ZERO);
     loop {
-        let begun = Instant::now();
+        let (begun, mut lag) = (Instant::now(), Duration::ZERO);
         let (problem, asked) = match attempt().await {
             Ok(value) => return Ok(value),
             Err(AttemptError::Fatal(problem)) => return Err(problem),
@@ -80,6 +107,9 @@ pub(crate) async fn retry_until<T>(
             Err(AttemptError::Cloud(error)) => {
                 if begun.elapsed() >= HANG {
                     hung += begun.elapsed();
+                }
+                if error.kind == ErrorKind::OutcomeUnknown {
+                    lag = LISTING_LAG;
                 }
                 (error.clone().into(), error.retry_after)
             }
@@ -94,7 +124,14 @@ pub(crate) async fn retry_until<T>(
             return Err(problem.during(format!("gave up after {waited:#}")).hint(hint).of_kind(ProblemKind::TimedOut));
         }
         progress.waiting(&problem.message);
-        sleep(asked.unwrap_or_default().max(backoff).min(left)).await;
+        tokio::select! {
+            biased;
+            () = progress.interruption() => {
+                sleep(lag).await;
+                return Err(interrupted());
+            }
+            () = sleep(asked.unwrap_or_default().max(backoff).min(left)) => {}
+        }
         backoff = (backoff * 2).min(LONGEST_PAUSE);
     }
 }

@@ -9,20 +9,23 @@ use rke2w_core::ops::Request;
 use rke2w_core::ops::destroy::Destroy;
 use rke2w_core::ops::restore::Restore;
 use rke2w_core::plan::Plan;
-use rke2w_core::problem::{Findings, Problem};
+use rke2w_core::problem::{Findings, Problem, ProblemKind};
 use rke2w_core::snapshots::Snapshot;
 use rke2w_core::spec::Environment;
 use rke2w_core::state::{Lock, Store};
 
 use crate::destroy::{self, DestroyPlan, RetainedSnapshots};
 use crate::live::{self, LiveCluster};
-use crate::reconcile::{self, Applied, Consent, User};
+use crate::reconcile::{self, Applied};
 use crate::recovery::{self, Recover, Recovery, TrustOnFirstUse};
-use crate::{Engine, Progress, RetryingCloudLock, allow_from, defragment, planning, snapshots};
+use crate::{Consent, Engine, Progress, RetryingCloudLock, User, allow_from, defragment, edits, planning, snapshots};
 
 /// How long to wait after a killed run. The cloud may still be working on a create that it sent, and a listing from
 /// before that ends would lead to a duplicate, or leave the resource behind.
 const REQUESTS_IN_FLIGHT: Duration = Duration::from_secs(10);
+
+/// How long a run that the user has interrupted may take for the recovery copies. Its servers may not answer.
+const AFTER_SIGNAL: Duration = Duration::from_secs(4);
 
 pub struct Session {
     engine: Engine,
@@ -67,7 +70,10 @@ impl Session {
 
     /// Plans and executes until the request is fulfilled.
     pub async fn reconcile(&self, request: Request, consent: &Consent, user: &dyn User) -> Result<Applied, Findings> {
-        allow_from::during(&self.engine, self.reconcile_and_copy(request, consent, user)).await
+        let run = async {
+            reconcile_and_copy(&edits::engine_for(&self.engine, &request).await?, request.clone(), consent, user).await
+        };
+        allow_from::during(&self.engine, run).await
     }
 
     /// Restores the snapshot of this name or, with none, continues from the data of a server that is left.
@@ -80,11 +86,12 @@ impl Session {
         user: &dyn User,
     ) -> Result<Applied, Findings> {
         let restore = async {
+            let engine = self.engine.without_edits()?;
             let snapshot = match snapshot {
-                Some(name) => Some(snapshots::find_to_restore(&self.engine, name, environment).await?),
+                Some(name) => Some(snapshots::find_to_restore(&engine, name, environment).await?),
                 None => None,
             };
-            self.reconcile_and_copy(Restore { snapshot, on }.into(), consent, user).await
+            reconcile_and_copy(&engine, Restore { snapshot, on }.into(), consent, user).await
         };
         allow_from::during(&self.engine, restore).await
     }
@@ -111,34 +118,39 @@ impl Session {
     /// Defragments etcd, calls `begins` before each server, and returns the servers in that order. It needs the lock:
     /// if another run restarted a server while this one pauses another member, etcd would lose quorum.
     pub async fn defragment(&self, begins: impl Fn(&NodeName)) -> Result<Vec<NodeName>, Problem> {
-        defragment::run(&self.engine, &live::look_up(&self.engine).await?, begins).await
+        let engine = self.engine.without_edits()?;
+        defragment::run(&engine, &live::look_up(&engine).await?, begins).await
     }
 
     /// Deletes snapshots. It needs the lock, as another run may be about to restore one of them.
     pub async fn delete_snapshots(&self, live: &LiveCluster, to_delete: &[Snapshot]) -> Result<(), Problem> {
-        snapshots::delete(&self.engine, live, to_delete).await
+        snapshots::delete(&self.engine.without_edits()?, live, to_delete).await
     }
+}
 
-    async fn reconcile_and_copy(
-        &self,
-        request: Request,
-        consent: &Consent,
-        user: &dyn User,
-    ) -> Result<Applied, Findings> {
-        let (engine, before) = (&self.engine, self.engine.store.load()?);
-        match reconcile::run(engine, request, consent, user).await {
-            Ok(mut applied) => {
-                applied.warnings.extend(recovery::refresh_copies(engine, Some(applied.inventory.clone())).await);
-                Ok(applied)
+async fn reconcile_and_copy(
+    engine: &Engine,
+    request: Request,
+    consent: &Consent,
+    user: &dyn User,
+) -> Result<Applied, Findings> {
+    let before = engine.store.load()?;
+    match Box::pin(reconcile::run(engine, request, consent, user)).await {
+        Ok(mut applied) => {
+            applied.warnings.extend(recovery::refresh_copies(engine, Some(applied.inventory.clone())).await);
+            Ok(applied)
+        }
+        Err(mut failure) => {
+            // A run that changed nothing may have been refused for a stale state, which must not overwrite a recovery
+            // copy.
+            if engine.store.load().is_ok_and(|after| after != before) {
+                let patience =
+                    if failure.has_error_of_kind(ProblemKind::Interrupted) { AFTER_SIGNAL } else { Duration::MAX };
+                let late = || vec![Problem::new("the copies of the state, for `rke2w recover`, may be out of date")];
+                let refresh = tokio::time::timeout(patience, recovery::refresh_copies(engine, None));
+                failure.warnings.extend(refresh.await.unwrap_or_else(|_| late()));
             }
-            Err(mut failure) => {
-                // A run that changed nothing may have been refused for a stale state, which must not overwrite a
-                // recovery copy.
-                if engine.store.load().is_ok_and(|after| after != before) {
-                    failure.warnings.extend(recovery::refresh_copies(engine, None).await);
-                }
-                Err(failure)
-            }
+            Err(failure)
         }
     }
 }

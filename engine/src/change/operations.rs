@@ -29,7 +29,7 @@ impl Flags {
     }
 
     pub async fn open_session(&self, common: &Common) -> Result<Session, Findings> {
-        Project::load(&common.source)?.session_with_secrets(self.options()).await
+        Project::load_despite_mistakes(&common.source)?.session_despite_mistakes(self.options()).await
     }
 
     /// Carries out the request. `outcome` is the sentence to print if it succeeds.
@@ -40,7 +40,7 @@ impl Flags {
         outcome: &str,
         common: &Common,
     ) -> Result<(), Findings> {
-        report(session.reconcile(request, &self.consent(), &Terminal(common)).await?, outcome, common)
+        report(session.reconcile(request, &self.consent(), &Terminal::new(common, session)).await?, outcome, common)
     }
 }
 

@@ -15,7 +15,7 @@ const CHANGES: u8 = 2;
 #[derive(clap::Args)]
 pub struct Args {
     /// Plan a new cluster from the provider's built-in data, with no account, network or state
-    #[arg(long, conflicts_with_all = ["allow_from", "new_cluster", "new_images", "unprotect", "accept_downtime"])]
+    #[arg(long, conflicts_with_all = ["allow_from", "new_cluster", "new_images", "unprotect", "accept_downtime", "accept_lockout", "delete_data", "delete_unmanaged_pods"])]
     offline: bool,
     /// Exit with code 2 if the plan has changes
     #[arg(long)]
@@ -41,13 +41,13 @@ pub fn run(args: &Args, common: &Common) -> Result<ExitCode, Findings> {
     }
     let (project, options) = (Project::load(&common.source)?, args.extent.options());
     let plan = match args.offline {
-        true => project.plan_offline(options)?,
-        false => online(interrupt::until_signal(propose(&project, options)))?,
+        true => project.plan_offline(options.clone())?,
+        false => online(interrupt::until_signal(propose(&project, options.clone())))?,
     };
     match args.format {
         Format::Text if common.json => terminal::print_json(&view::json::plan(&plan)),
-        Format::Text => terminal::print(&view::plan::plan(&plan).text()),
-        Format::Markdown => terminal::print(&view::plan::markdown(&plan)),
+        Format::Text => terminal::print(&view::plan::plan(&plan, &options).text()),
+        Format::Markdown => terminal::print(&view::plan::markdown(&plan, &options)),
     }?;
     Ok(if args.detailed_exitcode && !plan.steps.is_empty() { ExitCode::from(CHANGES) } else { ExitCode::SUCCESS })
 }

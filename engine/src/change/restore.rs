@@ -11,13 +11,13 @@ use crate::project::Project;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// The snapshot to restore, as `rke2w snapshot list` names it
+    /// The snapshot to restore, as `rke2w snapshot list` names it, or `latest`
     #[arg(required_unless_present = "quorum")]
     snapshot: Option<String>,
     /// Recover from lost quorum with the etcd data of a surviving server, instead of a snapshot
     #[arg(long, conflicts_with = "snapshot")]
     quorum: bool,
-    /// The server to restore on [default: one that has the snapshot or the etcd data]
+    /// The server to restore on [default: one that has the snapshot, or the one with the newest etcd data]
     #[arg(long, value_name = "NODE")]
     on: Option<String>,
     /// Go ahead even if the current etcd data cannot be saved as a snapshot first
@@ -29,9 +29,9 @@ pub struct Args {
 
 pub async fn run(args: &Args, common: &Common) -> Result<(), Findings> {
     let options = PlanOptions { accepts_no_undo: args.accept_no_undo, ..args.flags.options() };
-    let session = Project::load(&common.source)?.session_with_secrets(options).await?;
+    let session = Project::load_despite_mistakes(&common.source)?.session_despite_mistakes(options).await?;
     let on = args.on.as_ref().map(|node| session.engine().node_named(node)).transpose()?;
     let (snapshot, consent) = (args.snapshot.as_deref(), args.flags.consent());
-    let applied = session.restore(snapshot, on, &SystemEnvironment, &consent, &Terminal(common)).await?;
+    let applied = session.restore(snapshot, on, &SystemEnvironment, &consent, &Terminal::new(common, &session)).await?;
     operations::report(applied, "The cluster is restored", common)
 }

@@ -5,10 +5,12 @@ use rke2w_core::ops::rotate_credentials::RotateCredentials;
 use rke2w_core::ops::rotate_encryption_key::RotateEncryptionKey;
 use rke2w_core::ops::rotate_ssh_key::RotateSshKey;
 use rke2w_core::ops::rotate_token::RotateToken;
+use rke2w_core::ops::{Request, Start};
 use rke2w_core::problem::Findings;
 
 use super::operations::Flags;
 use crate::Common;
+use crate::project::Project;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -32,13 +34,16 @@ enum Secret {
 }
 
 pub async fn run(args: &Args, common: &Common) -> Result<(), Findings> {
-    let request = match args.secret {
+    let request: Request = match args.secret {
         Secret::Token => RotateToken.into(),
         Secret::Credentials => RotateCredentials.into(),
         Secret::Certificates => RotateCertificates.into(),
         Secret::EncryptionKey => RotateEncryptionKey.into(),
         Secret::SshKey => RotateSshKey.into(),
     };
-    let session = args.flags.open_session(common).await?;
+    let session = match request.operation().is_some_and(Start::needs_applied_file) {
+        true => Project::load(&common.source)?.session_with_secrets(args.flags.options()).await?,
+        false => args.flags.open_session(common).await?,
+    };
     args.flags.run(&session, request, "The rotation is done", common).await
 }

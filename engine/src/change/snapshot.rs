@@ -65,7 +65,7 @@ async fn list(project: &Project<'_>, json: bool) -> Result<(), Problem> {
 
 async fn prune(project: &Project<'_>, keep: usize, yes: bool, json: bool) -> Result<(), Findings> {
     let session = project.session(Scope::Cluster).await?;
-    let engine = session.engine();
+    let engine = &session.engine().without_edits()?;
     let live = live::look_up(engine).await?;
     let to_delete = snapshots::surplus(engine, &snapshots::list(engine, &live).await?, keep);
     if !to_delete.is_empty() {

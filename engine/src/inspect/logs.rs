@@ -2,7 +2,9 @@
 
 use rke2w_core::problem::Findings;
 use rke2w_core::secret::mask;
+use rke2w_core::spec::{self, Depth, Secrets};
 use rke2w_runtime::live::logs;
+use rke2w_system::SystemEnvironment;
 use serde_json::json;
 
 use crate::project::Project;
@@ -21,6 +23,7 @@ pub struct Args {
 }
 
 pub async fn run(args: &Args, common: &Common) -> Result<(), Findings> {
+    learn_secrets(common);
     let (engine, live) = Project::load_file_only(&common.source)?.look_up().await?;
     let host = live.host(&args.node)?;
     let excerpt = logs::read(&engine, &live, host, args.lines, args.preparation).await?;
@@ -32,4 +35,14 @@ pub async fn run(args: &Args, common: &Common) -> Result<(), Findings> {
         ),
         false => terminal::print(&lines),
     }?)
+}
+
+/// Reads each secret that `cluster.yaml` names and that can be read, which has it masked from then on. The state adds
+/// those that were last applied.
+fn learn_secrets(common: &Common) {
+    let ignored = &mut Findings::default();
+    let load = |depth| spec::load(common.source.file(), depth, &SystemEnvironment, &mut Findings::default());
+    if let Some(cluster) = [Depth::Whole, Depth::WithoutManifests, Depth::FileOnly].into_iter().find_map(load) {
+        Secrets::available(&cluster, &SystemEnvironment, ignored);
+    }
 }

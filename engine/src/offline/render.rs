@@ -7,7 +7,8 @@ use itertools::Itertools;
 use rayon::prelude::*;
 use rke2w_core::blueprint::Node;
 use rke2w_core::cloud::Inventory;
-use rke2w_core::plan::Scope;
+use rke2w_core::manifests::Object;
+use rke2w_core::plan::{self, Scope};
 use rke2w_core::problem::{Findings, Problem};
 use rke2w_core::render::Renderer;
 use serde_json::json;
@@ -17,7 +18,7 @@ use crate::{Common, terminal, view};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// The folder for <node>/user-data.yaml and <node>/files/<path on the node>
+    /// The folder for <node>/user-data.yaml, <node>/files/<path on the node> and manifests.yaml
     #[arg(long, value_name = "DIR")]
     out: PathBuf,
 }
@@ -33,6 +34,11 @@ pub fn run(args: &Args, common: &Common) -> Result<(), Findings> {
     let mut written: Vec<_> = nodes.collect::<Vec<_>>().into_iter().flatten_ok().try_collect()?;
     if let Some(bastion) = &plan.blueprint.bastion {
         written.push(write_user_data(&renderer, bastion, &args.out)?);
+    }
+
+    let objects = plan::objects(&plan.blueprint, None, &nothing)?;
+    if !objects.is_empty() {
+        written.push(write(&args.out.join("manifests.yaml"), &objects.iter().map(Object::yaml).join(""))?);
     }
 
     terminal::warn(plan.warnings.clone());

@@ -2,15 +2,16 @@
 
 use itertools::Itertools;
 use rke2w_core::blueprint::Node;
+use rke2w_core::diff::{FieldChange, Shown};
 use rke2w_core::ops::destroy::KeptVolume;
-use rke2w_core::plan::{Action, Plan, Step, Steps, cost};
+use rke2w_core::plan::{Action, DataLoss, ObjectEffect, Plan, ResourceEffect, Step, Steps, cost};
 use rke2w_core::problem::{Findings, Problem};
 use rke2w_core::secret::mask;
 use rke2w_runtime::destroy::RetainedSnapshots;
 use serde_json::{Value, json};
 
 pub fn plan(plan: &Plan) -> Value {
-    let blueprint = &plan.blueprint;
+    let (blueprint, effects) = (&plan.blueprint, &plan.effects);
     let (items, prices) = (cost::items(blueprint), blueprint.profile.prices.as_ref());
     let item = |item: &cost::Item| json!({ "name": item.name, "quantity": item.quantity, "monthly": item.monthly.map(cost::Money::rounded) });
     json!({
@@ -19,18 +20,46 @@ pub fn plan(plan: &Plan) -> Value {
         "offline": blueprint.account.is_none(),
         "security_groups": blueprint.pins.security_groups,
         "nodes": list(&blueprint.nodes, node),
-        "changes": list(&plan.effects, |it| json!({ "node": it.node, "effect": it.impact, "cause": mask(&it.cause) })),
-        "digest": blueprint.account.as_ref().map(|_| plan.digest()),
+        "changes": list(&effects.nodes, |it| json!({ "node": it.node, "effect": it.impact, "cause": mask(&it.cause) })),
+        "new_nodes": effects.new_nodes,
+        "settings": list(&effects.settings, field),
+        "resources": list(&effects.resources, resource),
+        "objects": list(&effects.objects, object),
+        "deletes_data": list(&effects.data, loss),
+        "unmanaged_pods": list(&effects.unmanaged_pods, |pod| json!({ "name": mask(&pod.name), "node": pod.node })),
+        "unavailable": effects.outages,
+        "digest": plan.digest(),
         "steps": list(plan.steps.iter(), step),
         "warnings": list(&plan.warnings, problem),
         "cost": {
             "monthly": cost::total(&items).map(cost::Money::rounded),
+            "monthly_before": effects.cost_before.map(cost::Money::rounded),
             "currency": prices.map(|prices| &prices.currency),
             "complete": items.iter().all(|item| item.monthly.is_some()),
             "prices_date": prices.map(|prices| &prices.date),
             "items": list(&items, item),
         },
     })
+}
+
+fn field(FieldChange { path, old, new }: &FieldChange) -> Value {
+    let text = |value: &Option<Shown>| value.as_ref().map(|it| mask(&it.to_string()));
+    let is_secret = [old, new].contains(&&Some(Shown::Secret));
+    json!({ "path": mask(path), "old": text(old), "new": text(new), "secret": is_secret })
+}
+
+fn resource(ResourceEffect { change, key, detail, added_rules, removed_rules }: &ResourceEffect) -> Value {
+    let [added, removed] = [added_rules, removed_rules].map(|rules| list(rules, |rule| mask(rule).into()));
+    json!({ "change": change, "kind": key.kind, "name": key.name, "detail": mask(detail), "added_rules": added, "removed_rules": removed })
+}
+
+fn object(ObjectEffect { change, id, file, fields }: &ObjectEffect) -> Value {
+    let fields = fields.as_ref().map(|fields| list(fields, field));
+    json!({ "change": change, "group": id.group, "kind": id.kind, "namespace": id.namespace, "name": id.name, "file": file, "fields": fields })
+}
+
+fn loss(DataLoss { subject, contents, cause }: &DataLoss) -> Value {
+    json!({ "subject": mask(subject), "contents": contents.as_deref().map(mask), "cause": mask(cause) })
 }
 
 pub fn destroy_plan(cluster: &str, steps: &Steps, volumes: &[KeptVolume], warnings: &[Problem]) -> Value {

@@ -3,14 +3,13 @@
 use console::Alignment;
 use itertools::Itertools;
 use rke2w_core::problem::Problem;
-use rke2w_core::secret::mask;
 
-use super::page::{Body, Column, Page, rows};
+use super::page::{Body, Column, DiffLine, Page, one_line, rows};
 
 /// The summary comes first, where a reviewer looks, and then the Mermaid `diagram`.
-pub fn page(page: &Page, diagram: &str) -> String {
+pub fn page(page: &Page, diagram: String) -> String {
     let title = format!("## {}\n", literal(&page.title));
-    let summary = page.summary.iter().map(|summary| format!("**{}**\n", literal(summary)));
+    let summary = page.summary.iter().flat_map(|it| it.lines()).map(|line| format!("**{}**\n", literal(line)));
     let lead = page.lead.iter().map(|line| literal(line) + "\n");
     let diagram = format!("```mermaid\n{diagram}```\n");
     let sections = page.sections().map(|section| format!("### {}\n\n{}", literal(&section.title), body(&section.body)));
@@ -24,6 +23,13 @@ fn body(body: &Body) -> String {
         }
         Body::Numbered(items) => {
             items.iter().zip(1..).map(|(item, number)| format!("{number}. {}\n", literal(item))).collect()
+        }
+        Body::Diff(lines) => {
+            // A code host colours a line by its first character.
+            let line = |DiffLine { sign, depth, text }: &DiffLine| {
+                format!("{} {}{}\n", if *sign == '~' { '!' } else { *sign }, "    ".repeat(*depth), one_line(text))
+            };
+            format!("```diff\n{}```\n", lines.iter().map(line).join(""))
         }
         Body::Warnings(warnings) => warnings.iter().map(warning).collect(),
     }
@@ -43,16 +49,17 @@ fn warning(problem: &Problem) -> String {
 /// Escapes text so that Markdown shows it literally, on one line.
 fn literal(text: &str) -> String {
     let escape = |c| match c {
-        '\n' => " ".to_owned(),
         '\\' | '`' | '*' | '_' | '[' | ']' | '<' | '>' | '|' | '#' | '&' | '~' | '$' => format!("\\{c}"),
         c => c.to_string(),
     };
-    mask(text).chars().map(escape).collect()
+    // A code host would notify `@name` and link `www.`, also after a backslash. An invisible word joiner stops both.
+    let escaped: String = one_line(text).chars().map(escape).collect();
+    escaped.replace('@', "@&#8288;").replace("www.", "www&#8288;.")
 }
 
 /// Like [`literal`], but text in backticks stays code.
 fn with_code(text: &str) -> String {
-    let text = mask(text).replace('\n', " ");
+    let text = one_line(text);
     if text.contains("``") || !text.matches('`').count().is_multiple_of(2) {
         return literal(&text);
     }
@@ -69,6 +76,11 @@ mod tests {
         let table =
             Body::table([("Name", Alignment::Left), ("None", Alignment::Left)], [["a|<b>\n*c*".into(), "".into()]]);
         assert_eq!(body(&table), "| Name |\n| --- |\n| a\\|\\<b\\> \\*c\\* |\n");
+    }
+
+    #[test]
+    fn a_text_notifies_nobody_links_nothing_and_reads_forwards() {
+        assert_eq!(literal("@team www.a.example \u{202e}x"), "@&#8288;team www&#8288;.a.example \u{fffd}x");
     }
 
     #[test]

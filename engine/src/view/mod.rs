@@ -1,5 +1,6 @@
 //! Formats all output. Secrets in text from a cloud, a node or a provider are masked here, just before printing.
 
+mod changes;
 pub mod conformance;
 pub mod flavors;
 pub mod import;
@@ -17,14 +18,10 @@ pub mod status;
 mod topology;
 
 use console::Term;
+use rke2w_core::text::counted;
 
 /// The width of paragraphs. It is fixed, so that the output is the same on every run.
 const WIDTH: usize = 80;
-
-/// `1 server`, `3 servers`.
-fn counted(count: usize, noun: impl std::fmt::Display) -> String {
-    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
-}
 
 /// Wraps text to [`WIDTH`], with `lead` at the start of the first line.
 fn paragraph(lead: &str, text: &str) -> String {

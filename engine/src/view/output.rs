@@ -82,6 +82,8 @@ pub fn json(live: &LiveCluster) -> Value {
 /// together.
 pub fn ansible(live: &LiveCluster, ssh_config: &Path) -> Value {
     let arguments = format!("-F {}", shlex::try_quote(&ssh_config.to_string_lossy()).unwrap_or_default());
+    // Ansible would evaluate `{{ }}` in a path.
+    let arguments = if arguments.contains('{') { json!({ "__ansible_unsafe": arguments }) } else { arguments.into() };
     let mut groups = json!({});
     for host in &live.hosts {
         groups[format!("{}s", host.role)]["hosts"][host.name.as_str()] = json!({

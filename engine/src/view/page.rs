@@ -5,7 +5,7 @@ use itertools::Itertools;
 use rke2w_core::problem::Problem;
 use rke2w_core::secret::mask;
 
-use super::{line_on, paragraph, problem};
+use super::{WIDTH, fill, line_on, paragraph, problem};
 
 pub struct Page {
     pub title: String,
@@ -22,7 +22,17 @@ pub struct Section {
 pub enum Body {
     Table(Vec<Column>),
     Numbered(Vec<String>),
+    Diff(Vec<DiffLine>),
     Warnings(Vec<Problem>),
+}
+
+/// A line of a list of changes.
+pub struct DiffLine {
+    /// `+`, `~` or `-`.
+    pub sign: char,
+    /// How many lines it stands under.
+    pub depth: usize,
+    pub text: String,
 }
 
 pub struct Column {
@@ -55,6 +65,7 @@ impl Body {
         match self {
             Self::Table(columns) => columns.is_empty(),
             Self::Numbered(items) => items.is_empty(),
+            Self::Diff(lines) => lines.is_empty(),
             Self::Warnings(warnings) => warnings.is_empty(),
         }
     }
@@ -71,6 +82,13 @@ impl Body {
             Self::Numbered(items) => {
                 items.iter().zip(1..).map(|(item, number)| paragraph(&format!("  {number}. "), item)).collect()
             }
+            Self::Diff(lines) => {
+                let line = |DiffLine { sign, depth, text }: &DiffLine| {
+                    let lead = format!("{}{sign} ", " ".repeat(2 + 4 * depth));
+                    line_on(&Term::stdout(), &lead, &one_line(text), lead.len() + 2)
+                };
+                lines.iter().map(line).collect()
+            }
             Self::Warnings(warnings) => warnings.iter().map(problem::brief).collect(),
         }
     }
@@ -83,11 +101,21 @@ impl Page {
     }
 
     pub fn text(&self) -> String {
-        let head = [&self.title].into_iter().chain(&self.lead).map(|line| mask(line) + "\n");
+        let head = [&self.title].into_iter().chain(&self.lead).map(|line| line_on(&Term::stdout(), "", &mask(line), 0));
         let sections = self.sections().map(|it| format!("\n{}\n{}", style(mask(&it.title)).bold(), it.body.text()));
-        let summary = self.summary.iter().map(|summary| format!("\n{}\n", style(summary).bold()));
+        let summary = self
+            .summary
+            .iter()
+            .map(|summary| format!("\n{}\n", style(fill("", &mask(summary), 0, WIDTH).trim_end()).bold()));
         head.chain(sections).chain(summary).collect()
     }
+}
+
+/// Makes a text safe to show as one line. A character that reverses the text after it could make a line seem to say
+/// something else.
+pub fn one_line(text: &str) -> String {
+    let reverses = |c| matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+    mask(text).replace(['\n', '\t'], " ").replace(reverses, "\u{fffd}")
 }
 
 /// Formats a row. If the last cell is too long, it wraps within its own column.

@@ -3,19 +3,21 @@
 use console::Alignment::{Left, Right};
 use itertools::Itertools;
 use rke2w_core::blueprint::{Blueprint, Node};
-use rke2w_core::cloud::{Identity, Key, Kind, Role, Spec};
+use rke2w_core::cloud::{Identity, Key, Kind, Role};
 use rke2w_core::ops::destroy::KeptVolume;
-use rke2w_core::plan::{Action, Impact, NodeEffect, Plan, Step, Steps, cost};
+use rke2w_core::plan::{Action, Change, Effects, Plan, PlanOptions, ResourceEffect, Step, Steps, cost};
 use rke2w_core::problem::Problem;
 use rke2w_runtime::destroy::DestroyPlan;
 
 use super::page::{Body, Page, Section};
-use super::{counted, markdown, settings, topology};
+use super::{changes, counted, markdown, settings, topology};
 
 /// A longer list of similar items is shortened to its first and last item, or to a count.
 const LISTED: usize = 5;
 
-pub fn plan(plan: &Plan) -> Page {
+/// The first plan of a cluster describes all of it. A later one has only what changes, with the gravest last, where it
+/// stands just above the prompt.
+pub fn plan(plan: &Plan, options: &PlanOptions) -> Page {
     let blueprint = &plan.blueprint;
     let region = blueprint.profile.region.as_ref().map(|region| format!(", region {region}")).unwrap_or_default();
     let mut lead = vec![match &blueprint.account {
@@ -23,32 +25,58 @@ pub fn plan(plan: &Plan) -> Page {
         None => "Offline: a new cluster, with nothing checked against the cloud".to_owned(),
     }];
     if plan.only_regains_access {
-        lead.push("No server answers. This plan only regains access; the rest is planned after it.".to_owned());
+        lead.push(
+            "No server answers, so the first steps regain access. The rest is as the state and the cloud tell."
+                .to_owned(),
+        );
     }
-    lead.extend(plan.operation.iter().map(|command| format!("This is a stage of `rke2w {command}`.")));
-    Page {
-        title: format!("Cluster {} on {}{region}", blueprint.cluster.name, blueprint.profile.title),
-        lead,
-        sections: vec![
-            Section::new("Nodes", nodes(blueprint)),
-            Section::new("Network", Body::table([("Part", Left), ("Setting", Left)], settings::network(blueprint))),
-            Section::new("Software", software(plan)),
-            Section::new(
-                "Settings",
-                Body::table([("Part", Left), ("Setting", Left)], settings::settings(blueprint, plan.uses_bucket)),
-            ),
-            Section::new("Changes to nodes", effects(&plan.effects)),
-            Section::new("Resources", resources(&plan.steps)),
-            Section::new("Order", order(&plan.steps, blueprint)),
-            cost(blueprint),
-            warnings(&plan.warnings),
-        ],
-        summary: Some(summary(plan)),
-    }
+    lead.extend(plan.operation.iter().map(|command| format!("This plan carries out `rke2w {command}`.")));
+    let mut sections = if plan.is_new_cluster { description(plan) } else { differences(plan) };
+    let needs = |is_given: bool, flag: &str| if is_given { String::new() } else { format!(" (needs {flag})") };
+    let pods = needs(options.deletes_unmanaged_pods, "--delete-unmanaged-pods");
+    sections.extend([
+        warnings(&plan.warnings),
+        Section::new("Unavailable for a while", changes::outages(&plan.effects)),
+        Section::new(format!("Deletes pods that nothing makes again{pods}"), changes::unmanaged_pods(&plan.effects)),
+        Section::new(
+            format!("Deletes data{}", needs(options.deletes_data, "--delete-data")),
+            changes::data(&plan.effects),
+        ),
+    ]);
+    let title = format!("Cluster {} on {}{region}", blueprint.cluster.name, blueprint.profile.title);
+    Page { title, lead, sections, summary: Some(summary(plan)) }
 }
 
-pub fn markdown(of: &Plan) -> String {
-    markdown::page(&plan(of), &topology::mermaid(&of.blueprint))
+fn description(plan: &Plan) -> Vec<Section> {
+    let (blueprint, columns) = (&plan.blueprint, [("Part", Left), ("Setting", Left)]);
+    vec![
+        Section::new("Nodes", nodes(blueprint)),
+        Section::new("Network", Body::table(columns, settings::network(blueprint))),
+        Section::new("Software", software(plan)),
+        Section::new("Settings", Body::table(columns, settings::settings(blueprint, plan.uses_bucket))),
+        Section::new(
+            "Changes to nodes",
+            changes::nodes(&Effects { nodes: plan.effects.nodes.clone(), ..Effects::default() }),
+        ),
+        Section::new("Resources", resources(&plan.steps)),
+        Section::new("Manifests", changes::objects(&plan.effects)),
+        Section::new("Order", order(&plan.steps, blueprint)),
+        cost(blueprint),
+    ]
+}
+
+fn differences(plan: &Plan) -> Vec<Section> {
+    vec![
+        Section::new("Order", order(&plan.steps, &plan.blueprint)),
+        Section::new("Settings", changes::settings(&plan.effects)),
+        Section::new("Resources", changes::resources(&plan.effects)),
+        Section::new("Manifests", changes::objects(&plan.effects)),
+        Section::new("Changes to nodes", changes::nodes(&plan.effects)),
+    ]
+}
+
+pub fn markdown(of: &Plan, options: &PlanOptions) -> String {
+    markdown::page(&plan(of, options), topology::mermaid(&of.blueprint))
 }
 
 pub fn destroy_plan(name: &str, identity: &Identity, destroy_plan: &DestroyPlan) -> Page {
@@ -132,74 +160,15 @@ fn software(plan: &Plan) -> Body {
     Body::table([("Part", Left), ("Name and version", Left)], rows)
 }
 
-fn effects(effects: &[NodeEffect]) -> Body {
-    let row = |effect: &NodeEffect| {
-        let impact = match effect.impact {
-            Impact::Live => "is updated live",
-            Impact::Restart => "restarts RKE2",
-            Impact::Reboot => "reboots",
-            Impact::Replace => "is replaced",
-            Impact::Remove => "is removed",
-        };
-        [effect.node.to_string(), impact.to_owned(), effect.cause.clone()]
-    };
-    Body::table([("Node", Left), ("Effect", Left), ("Cause", Left)], effects.iter().map(row))
-}
-
 fn resources(steps: &Steps) -> Body {
-    let rows = steps.iter().filter_map(|step| {
-        let (sign, detail) = match &step.action {
-            Action::Create { spec, .. } => ("+", describe(spec)),
-            Action::Update { change, .. } => ("~", change.clone()),
-            Action::Await { .. } => ("~", "wait until it is ready".to_owned()),
-            Action::DeleteAddonResource(addon_resource) => ("-", addon_resource.reason()),
-            Action::DeleteIfEmpty(_) => ("-", "unless a snapshot arrives in it meanwhile".to_owned()),
-            Action::Detach(_) => ("~", "detach it".to_owned()),
-            Action::Delete { resource, .. } if resource.holds_objects() => ("-", "with all snapshots in it".to_owned()),
-            Action::Delete { resource, reason } => {
-                ("-", reason.clone().unwrap_or_else(|| resource.id.0.chars().take(36).collect()))
-            }
-            _ => return None,
-        };
-        let key = step.action.resource()?;
-        Some((format!("{sign} {}", key.kind), key.name, detail))
-    });
+    let effects = steps.iter().filter_map(|step| ResourceEffect::of(&step.action));
+    let rows = effects.map(|it| (format!("{} {}", changes::sign(it.change), it.key.kind), it.key.name, it.detail));
     let groups = rows.chunk_by(|(what, ..)| what.clone());
     let rows = groups.into_iter().flat_map(|(what, group)| match group.collect_vec() {
         group if group.len() > 4 * LISTED => vec![[what, format!("{} of them", group.len()), String::new()]],
         group => group.into_iter().map(|(what, name, detail)| [what, name, detail]).collect(),
     });
     Body::table([("Change", Left), ("Name", Left), ("Detail", Left)], rows)
-}
-
-fn describe(spec: &Spec<Key>) -> String {
-    match spec {
-        Spec::Credential => "for the cloud's add-ons".to_owned(),
-        Spec::BucketKey(_) => "for the servers".to_owned(),
-        Spec::Bucket => "for etcd's snapshots".to_owned(),
-        Spec::Network(network) => format!("subnet {}", network.cidr),
-        Spec::Router(_) => "to the external network".to_owned(),
-        Spec::RuleSet(set) => counted(set.rules.len(), "rule"),
-        Spec::PlacementGroup(placement) => placement.to_string(),
-        Spec::Interface(interface) => {
-            let unfiltered = (!interface.filtered).then(|| "no port security".to_owned());
-            interface.address.map(|address| address.to_string()).into_iter().chain(unfiltered).join(", ")
-        }
-        Spec::LoadBalancer(balancer) => {
-            let members = balancer.listeners.iter().map(|listener| listener.members.len()).max().unwrap_or(0);
-            format!(
-                "ports {}, to {}",
-                balancer.listeners.iter().map(|it| it.port).join(" and "),
-                counted(members, "node")
-            )
-        }
-        Spec::Address(address) => address.target.iter().map(|target| format!("to the {target}")).join(""),
-        Spec::Volume(volume) => volume.disk.to_string(),
-        Spec::Machine(machine) => {
-            machine.boot_volume.as_ref().map(|disk| format!("boot volume {disk}")).unwrap_or_default()
-        }
-        Spec::Firewall => String::new(),
-    }
 }
 
 /// One line for each sequence of similar steps.
@@ -211,7 +180,7 @@ fn order(steps: &Steps, blueprint: &Blueprint) -> Body {
         Action::AwaitReady(nodes) => ("await-ready", Some(nodes.len() == 1)),
         other => (other.verb(), None),
     };
-    let phases = steps.iter().chunk_by(phase);
+    let phases = steps.iter().filter(|step| step.action != Action::Advance(Action::COMPLETION)).chunk_by(phase);
     let lines = phases.into_iter().filter_map(|(_, group)| {
         let group = group.collect_vec();
         let (first, last) = (group.first()?, group.last()?);
@@ -225,9 +194,10 @@ fn order(steps: &Steps, blueprint: &Blueprint) -> Body {
                 Action::Update { key: Key { kind: kind @ Kind::Address, .. }, change, .. } if group.len() == 1 => {
                     change.replacen(" it", &format!(" the {kind}"), 1)
                 }
-                Action::Delete { .. } | Action::DeleteIfEmpty(_) => {
+                Action::Delete { .. } | Action::DeleteIfEmpty(_) if group.len() > 1 => {
                     format!("delete {}", counted(group.len(), "resource"))
                 }
+                action if action.resource().is_some() && group.len() == 1 => action.to_string(),
                 action if action.resource().is_some() => {
                     format!("create or update {}", counted(group.len(), "resource"))
                 }
@@ -278,18 +248,24 @@ fn warnings(warnings: &[Problem]) -> Section {
 }
 
 fn summary(plan: &Plan) -> String {
-    let steps = &plan.steps;
-    if steps.is_empty() {
+    if plan.steps.is_empty() {
         return "Nothing to do.".to_owned();
     }
-    let count = |verb| steps.iter().filter(|step| step.action.verb() == verb).count();
-    let nodes = steps.iter().filter_map(|step| step.action.node()).unique().count();
+    let effects = &plan.effects;
+    let changes = || effects.resources.iter().map(|it| it.change).chain(effects.objects.iter().map(|it| it.change));
+    let [created, updated, deleted] =
+        [Change::Create, Change::Update, Change::Delete].map(|change| changes().filter(|it| *it == change).count());
+    let nodes = effects.nodes.len() + effects.new_nodes.len();
     let nodes = if nodes == 0 { String::new() } else { format!("; {} to configure", counted(nodes, "node")) };
-    let digest = plan.blueprint.account.iter().map(|_| format!(" Its digest is {}.", plan.digest())).join("");
-    format!(
-        "Plan: {} to create, {} to change, {} to delete{nodes}.{digest}",
-        count("create"),
-        count("update"),
-        count("delete")
-    )
+    let counts = format!("Plan: {created} to create, {updated} to change, {deleted} to delete{nodes}.");
+    let data =
+        (!effects.data.is_empty()).then(|| format!("It deletes data: {} above.", counted(effects.data.len(), "item")));
+    let digest = plan.digest().map(|digest| format!("Its digest is {digest}."));
+    cost_change(plan).into_iter().chain([counts]).chain(data).chain(digest).join("\n")
+}
+
+fn cost_change(plan: &Plan) -> Option<String> {
+    let (before, after) = (plan.effects.cost_before?, cost::total(&cost::items(&plan.blueprint))?);
+    let (currency, change) = (&plan.blueprint.profile.prices.as_ref()?.currency, before.change_to(after));
+    (change != 0.0).then(|| format!("Cost: {before} → {after} {currency} a month ({change:+.2})."))
 }

@@ -2,6 +2,7 @@
 
 use std::cell::RefCell;
 use std::collections::HashMap;
+use std::pin::Pin;
 use std::time::{Duration, Instant};
 
 use console::style;
@@ -41,8 +42,9 @@ impl Display {
         let mut lines = HashMap::<String, Line>::new();
         if !screen.is_hidden() && !verbose {
             let width = steps.iter().map(|step| subject(step).len()).max().unwrap_or(0);
-            let look = ProgressStyle::with_template("  {spinner:.cyan} {prefix:.bold}  {wide_msg}")
-                .unwrap_or_else(|_| ProgressStyle::default_spinner());
+            let look =
+                ProgressStyle::with_template("  {spinner:.cyan} {elapsed_precise:.dim} {prefix:.bold}  {wide_msg}")
+                    .unwrap_or_else(|_| ProgressStyle::default_spinner());
             for step in steps.iter() {
                 let subject =
                     Some(subject(step)).filter(|subject| lines.len() < LIVE_LINES || lines.contains_key(subject));
@@ -87,6 +89,10 @@ impl Progress for Display {
         interrupt::has_come()
     }
 
+    fn interruption(&self) -> Pin<Box<dyn Future<Output = ()> + '_>> {
+        Box::pin(interrupt::first_signal())
+    }
+
     fn started(&self, step: &Step) {
         self.show(step, Some(step.action.to_string()), |line| {
             line.bar.enable_steady_tick(Duration::from_millis(120));
@@ -117,7 +123,7 @@ impl Progress for Display {
                 Outcome::Done if line.steps_left == 0 => {
                     line.bar.finish_with_message(style("done").green().for_stderr().to_string())
                 }
-                Outcome::Done => line.bar.set_message(mask(&plain)),
+                Outcome::Done => line.bar.set_message("waiting for its next step"),
             }
         });
     }

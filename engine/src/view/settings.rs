@@ -2,7 +2,7 @@
 
 use itertools::Itertools;
 use rke2w_core::blueprint::{Blueprint, NetworkShape, SshRoute, Template, keys};
-use rke2w_core::cloud::{Addressing, PortRange, Role, Traffic};
+use rke2w_core::cloud::{Addressing, Role};
 use rke2w_core::spec::{AccessRule, AddressRange, FloatingIp, Ingress, Lan, MachineSettings, Peer, SnapshotStore};
 use rke2w_core::state::ControlPlaneEndpoint;
 
@@ -115,18 +115,11 @@ fn ingress(ingress: &Ingress, is_shared: bool) -> Option<Row> {
 
 fn rule(rule: &AccessRule) -> Row {
     let roles = |roles: &[Role]| roles.iter().map(|role| format!("{role}s")).join(" and ");
-    let ports = |PortRange { first, last }: &PortRange| [first, last].iter().dedup().join("-");
-    let what = match &rule.traffic {
-        Traffic::Tcp(range) => format!("{}/tcp", ports(range)),
-        Traffic::Udp(range) => format!("{}/udp", ports(range)),
-        Traffic::Icmp => "ICMP".to_owned(),
-        Traffic::Other(protocol) => protocol.clone(),
-    };
     let from = rule.from.iter().map(|peer| match peer {
         Peer::Range(range) => range.to_string(),
         Peer::Nodes(of) => roles(of),
     });
-    row("open", format!("{what} on {}, from {}", roles(rule.to), { from }.join(", ")))
+    row("open", format!("{} on {}, from {}", rule.traffic, roles(rule.to), { from }.join(", ")))
 }
 
 /// The snapshot settings, and then only the settings that differ from the defaults.

@@ -46,9 +46,15 @@ pub fn text(live: &LiveCluster, health: &Health, findings: &Findings) -> String 
             Section::new("Warnings", Body::Warnings(findings.warnings.iter().map(with_evidence).collect())),
             Section::new("Faults", Body::Warnings(findings.errors.iter().map(with_evidence).collect())),
         ],
-        summary: Some(match findings.errors.len() {
-            0 => "The cluster is healthy.".to_owned(),
-            count => format!("The cluster is broken: {}.", counted(count, "fault")),
+        summary: Some(match (findings.errors.len(), &health.lock_holder) {
+            (0, None) => "The cluster is healthy.".to_owned(),
+            (count, None) => format!("The cluster is broken: {}.", counted(count, "fault")),
+            (0, Some(holder)) => format!("The cluster is healthy.\nA run holds its lock: {holder}."),
+            (count, Some(holder)) => format!(
+                "A run holds the cluster's lock: {holder}.\nThe {} may be that run's work in progress. If the run is \
+                 dead, `rke2w state unlock` clears its lock.",
+                counted(count, "fault")
+            ),
         }),
     };
     page.text()
@@ -80,6 +86,7 @@ pub fn json(live: &LiveCluster, health: &Health, findings: &Findings) -> Value {
     json!({
         "cluster": live.state.owner.cluster_name,
         "healthy": findings.errors.is_empty(),
+        "locked_by": health.lock_holder.as_deref().map(mask),
         "api_answers": health.cluster.is_some(),
         "nodes": health.nodes.iter().map(node).collect::<Value>(),
         "etcd_members": health.members.as_ref().map(|members| members.iter().map(member).collect::<Value>()),

@@ -1,4 +1,4 @@
-//! Files, packed as `scripts/push.sh` expects them.
+//! Files, packed as the scripts expect them.
 
 use std::io;
 
@@ -17,6 +17,13 @@ pub fn pack(files: &[NodeFile]) -> io::Result<Vec<u8>> {
         append(&mut archive, &member.to_string(), contents)?;
     }
     append(&mut archive, "index", &index)?;
+    archive.into_inner()
+}
+
+/// Builds a tar of these names and contents.
+pub fn pack_flat(files: &[(String, String)]) -> io::Result<Vec<u8>> {
+    let mut archive = tar::Builder::new(Vec::new());
+    files.iter().try_for_each(|(name, contents)| append(&mut archive, name, contents))?;
     archive.into_inner()
 }
 

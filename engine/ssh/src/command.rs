@@ -31,6 +31,8 @@ pub struct Command {
     arguments: Vec<String>,
     input: Vec<u8>,
     timeout: Duration,
+    largest_output: usize,
+    is_root: bool,
 }
 
 #[derive(Default)]
@@ -42,7 +44,15 @@ struct Outcome {
 
 impl Command {
     pub fn new(action: &'static str, script: &str) -> Self {
-        Self { action, script: script.to_owned(), arguments: Vec::new(), input: Vec::new(), timeout: TIMEOUT }
+        Self {
+            action,
+            script: script.to_owned(),
+            arguments: Vec::new(),
+            input: Vec::new(),
+            timeout: TIMEOUT,
+            largest_output: LARGEST_OUTPUT,
+            is_root: true,
+        }
     }
 
     /// Adds an argument. It must not be a secret, as every user of the node can read a command line.
@@ -63,6 +73,15 @@ impl Command {
         Self { timeout, ..self }
     }
 
+    pub fn largest_output(self, largest_output: usize) -> Self {
+        Self { largest_output, ..self }
+    }
+
+    /// Runs the script without sudo, which drops the variables that sshd sets.
+    pub fn as_login_user(self) -> Self {
+        Self { is_root: false, ..self }
+    }
+
     pub fn failure(&self, output: &str) -> NodeError {
         let output = mask(output);
         let lines: Vec<_> = output.trim_end().lines().collect();
@@ -71,8 +90,8 @@ impl Command {
 
     /// Runs the script and returns its standard output. Errors never quote that output, as it may be a secret.
     pub async fn run(&self, channel: Channel<Msg>, address: SocketAddr) -> Result<String, NodeError> {
-        let words = ["sudo", "-n", "bash", "-c", LOADER, "rke2w"];
-        let line = shlex::try_join(words.into_iter().chain(self.arguments.iter().map(String::as_str)))
+        let words = ["sudo", "-n"].into_iter().filter(|_| self.is_root).chain(["bash", "-c", LOADER, "rke2w"]);
+        let line = shlex::try_join(words.chain(self.arguments.iter().map(String::as_str)))
             .map_err(|error| self.failure(&error.to_string()))?;
         tracing::debug!("SSH {address}: {}", self.action);
         let (mut reader, writer) = channel.split();
@@ -114,8 +133,8 @@ impl Command {
                 ChannelMsg::Close => break,
                 _ => {}
             }
-            if outcome.stdout.len() + outcome.stderr.len() > LARGEST_OUTPUT {
-                return Err(self.failure(&format!("the node printed more than {} MiB", LARGEST_OUTPUT >> 20)));
+            if outcome.stdout.len() + outcome.stderr.len() > self.largest_output {
+                return Err(self.failure(&format!("the node printed more than {} MiB", self.largest_output >> 20)));
             }
         }
         Ok(outcome)

@@ -1,5 +1,6 @@
 //! Node operations over SSH. Each is a script that runs as root, in one round trip.
 
+mod api;
 mod archive;
 mod as_user;
 mod bastion;
@@ -13,14 +14,15 @@ mod tasks;
 #[cfg(test)]
 mod tests;
 
-use std::net::{Ipv4Addr, SocketAddr};
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::time::Duration;
 
 use async_trait::async_trait;
 use rke2w_core::cloud::Role;
+use rke2w_core::kubernetes::{Request, Response};
 use rke2w_core::node::{
-    ClusterFacts, Guard, KeyPair, Log, NodeError, NodeFacts, NodeFile, Nodes, PublicKey, SnapshotFile, Survey, Target,
-    Task, TaskState,
+    ClusterFacts, EtcdData, Guard, KeyPair, Log, NodeError, NodeFacts, NodeFile, Nodes, PublicKey, SnapshotFile,
+    Survey, Target, Task, TaskState,
 };
 use rke2w_core::problem::Problem;
 use rke2w_core::secret::{Secret, mask};
@@ -42,6 +44,9 @@ const PAUSE_BEFORE_SECOND_CONFIRMATION: Duration = Duration::from_secs(1);
 
 /// A push may send megabytes of manifests over a slow link.
 const PUSH_TIMEOUT: Duration = Duration::from_secs(300);
+
+/// etcd's database may take 8 GiB.
+const SCAN_TIMEOUT: Duration = Duration::from_secs(600);
 
 pub struct Ssh {
     pool: Pool,
@@ -106,6 +111,29 @@ impl Nodes for Ssh {
 
     async fn survey(&self, server: &Target, vip: Option<Ipv4Addr>) -> Result<Survey, NodeError> {
         self.ask(server, tasks::survey(vip), report::survey).await
+    }
+
+    async fn call_api(&self, server: &Target, requests: &[Request]) -> Result<Option<Vec<Response>>, NodeError> {
+        let mut responses = Vec::new();
+        for batch in requests.chunks(api::BATCH) {
+            let answered = api::responses(&self.pool.run(server, &api::command(batch)?).await?);
+            if answered.len() != batch.len() {
+                return Ok(None);
+            }
+            responses.extend(answered);
+        }
+        Ok(Some(responses))
+    }
+
+    async fn client_address(&self, node: &Target) -> Result<IpAddr, NodeError> {
+        let command = Command::new("read this computer's address", r#"echo "client $SSH_CONNECTION""#).as_login_user();
+        let output = self.pool.run_at_entry(node, &command).await?;
+        report::client_address(&output).ok_or_else(|| command.failure(&output))
+    }
+
+    async fn inspect_etcd_data(&self, server: &Target, snapshot: Option<&str>) -> Result<EtcdData, NodeError> {
+        let command = Command::new("read etcd's data", include_str!("scripts/inspect-etcd-data.sh"));
+        self.ask(server, command.arguments(snapshot).timeout(SCAN_TIMEOUT), report::etcd_data).await
     }
 
     async fn list_snapshots(&self, server: &Target) -> Result<Vec<SnapshotFile>, NodeError> {

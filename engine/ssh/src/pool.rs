@@ -79,6 +79,12 @@ impl Pool {
         outcome.inspect_err(|_| self.forget(node))
     }
 
+    /// Runs a command on the first machine of the cluster on the route to a node.
+    pub async fn run_at_entry(&self, node: &Target, command: &Command) -> Result<String, NodeError> {
+        let Some(jump @ Jump::Ours { address, .. }) = &node.jump else { return self.run(node, command).await };
+        command.run(self.connect_to_jump(jump).await?.connection.open_session().await?, *address).await
+    }
+
     pub async fn connect(&self, node: &Target) -> Result<Lease, NodeError> {
         let logins = slice::from_ref(&node.login);
         let dial = async {

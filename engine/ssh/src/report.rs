@@ -2,11 +2,12 @@
 //! shell's greeting, are ignored. A malformed fact gives `None`.
 
 use std::collections::BTreeMap;
+use std::net::IpAddr;
 
 use jiff::Timestamp;
 use rke2w_core::node::{
-    Addon, ClusterFacts, Digest, KubeNode, Member, NodeFacts, NodeName, Preparation, PublicKey, SnapshotFile, Survey,
-    TaskState, Unit,
+    Addon, ClusterFacts, Digest, EtcdData, KubeNode, Member, NodeFacts, NodeName, Preparation, PublicKey, SnapshotFile,
+    Survey, TaskState, Unit,
 };
 use rke2w_core::secret::mask;
 use serde::Deserialize;
@@ -106,6 +107,17 @@ pub fn snapshots(output: &str) -> Option<Vec<SnapshotFile>> {
         Some(SnapshotFile { name: name.to_owned(), size: size.parse().ok()?, written: time(written)? })
     };
     facts(output, "snapshot").map(file).collect()
+}
+
+pub fn etcd_data(output: &str) -> Option<EtcdData> {
+    let indexes: Vec<u64> = facts(output, "index").map(|text| text.parse().ok()).collect::<Option<_>>()?;
+    let token_hashes = facts(output, "token").map(str::to_owned).collect();
+    Some(EtcdData { index: indexes.into_iter().max().unwrap_or(0), token_hashes })
+}
+
+/// A socket that listens on IPv6 too gives an IPv4 address in IPv6's form.
+pub fn client_address(output: &str) -> Option<IpAddr> {
+    first_word(fact(output, "client")?).0.parse().ok().map(|address: IpAddr| address.to_canonical())
 }
 
 pub fn host_key(output: &str) -> Option<PublicKey> {

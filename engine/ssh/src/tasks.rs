@@ -5,6 +5,7 @@ use std::net::Ipv4Addr;
 use itertools::Itertools;
 use rke2w_core::node::{Relabelling, Script, SnapshotSource, Task};
 use rke2w_core::secret::Secret;
+use rke2w_core::spec::merged;
 use serde_json::json;
 
 use crate::command::Command;
@@ -66,6 +67,7 @@ pub fn command(task: &Task, own_name: &str) -> Command {
         }
         Task::SaveSnapshot { idempotency_key, in_bucket } => Command::new("save a snapshot", script!("save-snapshot"))
             .arguments([idempotency_key.as_str(), own_name, if *in_bucket { "s3" } else { "file" }]),
+        Task::RemoveUsersManifests => Command::new("remove the manifests' files", script!("remove-users-manifests")),
         Task::DeleteSnapshots(names) => Command::new("delete snapshots", script!("delete-snapshots")).arguments(names),
         Task::Once(script, idempotency_key) => Command::new(script.action, &text_of(script)).argument(idempotency_key),
         Task::Drain { node, overrides_budgets } => Command::new("drain the node", script!("drain"))
@@ -92,9 +94,12 @@ pub fn survey(vip: Option<Ipv4Addr>) -> Command {
 fn reset(idempotency_key: &str, token: &Secret, from: Option<&SnapshotSource>) -> Command {
     // RKE2 reads this as a YAML file, and JSON is valid YAML.
     let mut secrets = json!({ "token": token });
-    if let Some(SnapshotSource::Bucket { key: Some(key), .. }) = from {
-        secrets["etcd-s3-access-key"] = json!(key.id);
-        secrets["etcd-s3-secret-key"] = json!(key.secret);
+    if let Some(SnapshotSource::Bucket { key, location, .. }) = from {
+        secrets = merged(secrets, location);
+        if let Some(key) = key {
+            secrets["etcd-s3-access-key"] = json!(key.id);
+            secrets["etcd-s3-secret-key"] = json!(key.secret);
+        }
     }
     let (action, source) = match from {
         None => ("reset etcd", None),

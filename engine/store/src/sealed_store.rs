@@ -182,6 +182,10 @@ impl Store for SealedStore {
         self.keyring.open(encrypted, source)
     }
 
+    fn lock_holder(&self) -> Result<Option<String>, Problem> {
+        crate::lock::holder(self)
+    }
+
     fn lock(self: Arc<Self>, warn: fn(Problem)) -> Result<Box<dyn Lock>, Problem> {
         Ok(Box::new(SessionLock { lock: StateLock::local(&self, warn)?, store: self }))
     }

@@ -4,15 +4,18 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use rke2w_core::cloud::Credential;
-use rke2w_core::node::SnapshotFile;
+use rke2w_core::node::{EtcdData, SnapshotFile};
 use rke2w_core::problem::Problem;
 use rke2w_core::render::snapshots::Bucket;
-use rke2w_core::snapshots::Buckets;
+use rke2w_core::snapshots::{Buckets, Scanner};
 
 use crate::s3::{Access, Client, Object};
 
 /// Retries are short, as a user is waiting at the terminal.
 const TIMEOUT: Duration = Duration::from_secs(5);
+
+/// A request has 30 s, so a snapshot is read in parts that a line of 1 Mbit/s carries in that time.
+const PART_BYTES: u64 = 3 << 20;
 
 pub struct S3;
 
@@ -24,6 +27,21 @@ impl Buckets for S3 {
 
     async fn put(&self, bucket: &Bucket, name: &str, contents: Vec<u8>, key: &Credential) -> Result<(), Problem> {
         with_client(bucket, key, async |client| client.put(&name.into(), contents).await).await
+    }
+
+    async fn inspect(&self, bucket: &Bucket, folder: &str, name: &str, key: &Credential) -> Result<EtcdData, Problem> {
+        let scan = async |client: &Client| {
+            let (path, mut scanner, mut start) = (client.folder(&format!("{folder}/{name}"))?, Scanner::of(name), 0);
+            loop {
+                let (part, size) = client.get_part(&path, start, PART_BYTES).await?;
+                start += PART_BYTES;
+                scanner.add(&part).map_err(|error| Problem::new(error).during(format!("{name} is damaged")))?;
+                if start >= size {
+                    return scanner.finish().map_err(|error| Problem::new(error).during(format!("{name} is damaged")));
+                }
+            }
+        };
+        with_client(bucket, key, scan).await
     }
 
     async fn list(&self, bucket: &Bucket, folder: &str, key: &Credential) -> Result<Vec<SnapshotFile>, Problem> {

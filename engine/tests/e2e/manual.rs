@@ -55,7 +55,10 @@ fn each_excerpt_of_a_cluster_validates() {
     let certificate = rcgen::generate_simple_self_signed([]).unwrap().cert.pem();
     user.write("ca.pem", &certificate);
     user.write("mirror-ca.pem", &certificate);
-    user.write("app.yaml", "apiVersion: v1\nkind: ConfigMap\ndata:\n  a: ${DOMAIN}\n  b: ${TOKEN}\n");
+    user.write(
+        "app.yaml",
+        "apiVersion: v1\nkind: ConfigMap\nmetadata: { name: app }\ndata:\n  a: ${DOMAIN}\n  b: ${TOKEN}\n",
+    );
     let on_proxmox = fs::read_to_string(repository().join("examples/proxmox/cluster.yaml")).unwrap();
     let parse = |yaml: &str| serde_yaml::from_str::<Map<String, Value>>(yaml).unwrap_or_else(|it| panic!("{yaml}{it}"));
 

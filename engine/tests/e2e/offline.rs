@@ -142,7 +142,7 @@ fn manifests_do_not_grow_user_data() {
 
     let [plain, large] = ["plain", "large"].map(|name| files_under(&user.folder().join(name).join("demo-server-1")));
     assert!(plain["user-data.yaml"] == large["user-data.yaml"]);
-    assert!(large.values().any(|file| file.len() > 1 << 20));
+    assert!(files_under(&user.folder().join("large"))["manifests.yaml"].len() > 1 << 20);
 }
 
 #[test]
@@ -204,4 +204,16 @@ fn a_public_network_takes_only_as_many_nodes_as_user_data_can_name() {
     user.run("plan --offline --machines-only").succeeds();
     user.edit(|cluster| cluster["agents"][0]["count"] = 2200.into());
     user.run("plan --offline --machines-only").fails().says("the cloud allows").says("names every machine");
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn a_plan_fits_into_a_limited_address_space() {
+    let user = User::with(&on_infomaniak(3, 2, "a4-ram16-disk0"));
+    let plan = user.command("plan --offline");
+    let mut limited = std::process::Command::new("/bin/sh");
+    limited.args(["-c", r#"ulimit -v 3000000; exec "$@""#, "sh"]).arg(plan.get_program()).args(plan.get_args());
+    limited.current_dir(user.folder()).env_clear().envs(plan.get_envs().filter_map(|(name, it)| Some((name, it?))));
+    let output = limited.output().unwrap();
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
 }

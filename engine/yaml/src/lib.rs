@@ -111,11 +111,13 @@ pub struct Mistake {
     pub cause: String,
     /// The next step.
     pub hint: String,
+    /// A map has this key twice. The tree has the later value, as Kubernetes would.
+    pub is_repeated_key: bool,
 }
 
 impl Mistake {
     pub fn new(at: Position, cause: impl std::fmt::Display, hint: &str) -> Self {
-        Self { at, cause: cause.to_string(), hint: hint.to_owned() }
+        Self { at, cause: cause.to_string(), hint: hint.to_owned(), is_repeated_key: false }
     }
 }
 
@@ -231,9 +233,11 @@ impl<'a> Builder<'a> {
             };
             if text == "<<" && !quoted {
                 merged.extend(self.merge(key.at, &node));
-            } else if let Some(first) = map.get(text) {
+            } else if let Some(first) = map.get_mut(text) {
                 let message = format!("this key is already set on line {}", first.key_at.line);
-                self.note(key.at, &message, "keep one of the two");
+                let mistake = Mistake::new(key.at, message, "keep one of the two");
+                self.stream.mistakes.push(Mistake { is_repeated_key: true, ..mistake });
+                first.node = node;
             } else if style == StructureStyle::Flow && node.is_null() && !after_key.trim_start().starts_with(':') {
                 let hint = "put a space after each colon, and quote text that holds a comma";
                 self.note(key.at, "this entry between `{` and `}` has no value", hint);

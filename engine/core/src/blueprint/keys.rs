@@ -3,7 +3,7 @@
 use std::net::Ipv4Addr;
 
 use crate::cloud::{Key, Kind, Placement, Role};
-use crate::node::NodeName;
+use crate::node::{NodeId, NodeName};
 use crate::spec::{ClientGroup, Pool};
 use crate::state::State;
 
@@ -109,6 +109,16 @@ pub fn bastion(cluster: &str) -> NodeName {
 /// The key of a node's volume. `name` has no hyphen, so `machine_of` can split the key again.
 pub fn volume(node: &str, name: &str) -> Key {
     Kind::Volume.key(format!("{node}-{name}"))
+}
+
+/// Whether a resource is one of the user's `data_volumes`.
+pub fn is_data_volume(key: &Key) -> bool {
+    key.kind == Kind::Volume && key.name.rsplit('-').next() != Some(RKE2_VOLUME)
+}
+
+/// The node that a resource is a part of. The bastion, the VIP and the shared floating IPs belong to none.
+pub fn node_of<'a>(cluster: &str, key: &'a Key) -> Option<&'a str> {
+    machine_of(key).filter(|name| NodeId::from_name(cluster, name).is_some())
 }
 
 /// The machine that a resource is, or would be a part of.

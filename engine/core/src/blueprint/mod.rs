@@ -160,6 +160,7 @@ impl Blueprint {
                     name: keys::bastion(&cluster.name),
                     zone: template.zones.first().cloned(),
                     template,
+                    keeps_settings: false,
                 })
             }
             _ => None,
@@ -255,6 +256,7 @@ impl Blueprint {
             taints: Default::default(),
             cordoned: false,
             retired: false,
+            successor: None,
             rebuild: None,
             first_admits: crate::render::firewall::ssh_source_ranges(self, node.role()),
             enrolled_with: None,

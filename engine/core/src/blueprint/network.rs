@@ -51,7 +51,7 @@ pub(super) fn layout(sources: &Sources, endpoint: ControlPlaneEndpoint, findings
         if pinned(setting).as_ref() != layout.get(setting) {
             let undo = pinned(setting).map_or("remove it".to_owned(), |value| format!("set it back to {value}"));
             let problem = sources.problem(setting, format!("`{setting}` cannot change on a cluster that exists"));
-            findings.error(problem.hint(format!("{undo}, or destroy the cluster and create it anew")));
+            findings.error(problem.hint(format!("{undo}, or destroy the cluster with its data and create it anew")));
         }
     }
     layout

@@ -16,13 +16,16 @@ pub struct Node {
     pub name: NodeName,
     pub zone: Option<String>,
     pub template: Arc<Template>,
+    /// The node may have other settings than its template, and is to keep them. Once it has been configured, it gets
+    /// only the files that come from the state and the cloud.
+    pub keeps_settings: bool,
 }
 
 impl Node {
     /// The node of this number in the template's pool, under the name that rke2w gives it.
     pub fn numbered(cluster: &str, template: &Arc<Template>, number: u32) -> Self {
         let id = NodeId { pool: template.pool.name.clone(), number };
-        Self { name: id.name(cluster), id, zone: None, template: Arc::clone(template) }
+        Self { name: id.name(cluster), id, zone: None, template: Arc::clone(template), keeps_settings: false }
     }
 
     pub fn role(&self) -> Role {

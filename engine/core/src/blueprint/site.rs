@@ -85,7 +85,8 @@ pub(super) fn security_groups(sources: &Sources, findings: &mut Findings) -> boo
     let (used, reason) = match (written, sources.pins()) {
         (Some(wanted), Some(pins)) if wanted != pins.security_groups => {
             let message = format!("the cluster was created with `security_groups: {}`, which cannot change", !wanted);
-            findings.error(problem(message).hint("set it back, or destroy the cluster and create it anew"));
+            findings
+                .error(problem(message).hint("set it back, or destroy the cluster with its data and create it anew"));
             return pins.security_groups;
         }
         (Some(true), _) if !offered => {

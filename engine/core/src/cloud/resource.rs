@@ -177,6 +177,19 @@ pub enum Traffic {
     Other(String),
 }
 
+/// Such as `22/tcp`.
+impl Display for Traffic {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (PortRange { first, last }, protocol) = match self {
+            Self::Tcp(ports) => (ports, "tcp"),
+            Self::Udp(ports) => (ports, "udp"),
+            Self::Icmp => return f.write_str("ICMP"),
+            Self::Other(protocol) => return f.write_str(protocol),
+        };
+        if first == last { write!(f, "{first}/{protocol}") } else { write!(f, "{first}-{last}/{protocol}") }
+    }
+}
+
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Source<Link = Id> {
     Cidr(IpNet),

@@ -1,6 +1,7 @@
 //! Turns a cluster's health into problems, each with the command to run next. It does no I/O, and reads no clock.
 
 use itertools::Itertools;
+use jiff::Timestamp;
 
 use super::{CredentialOwner, Health, NodeHealth};
 use crate::cloud::{Role, Status};
@@ -14,6 +15,15 @@ const ROTATE_CERTIFICATES: &str = "run `rke2w rotate certificates`";
 impl Health {
     /// An error means that the cluster is broken. The errors are in the order in which to fix them.
     pub fn diagnose(&self) -> Findings {
+        let mut findings = self.faults_and_warnings();
+        // That run may be about to fix it, and any other would be refused for the lock.
+        for problem in findings.errors.iter_mut().chain(&mut findings.warnings).filter(|_| self.lock_holder.is_some()) {
+            problem.hint = None;
+        }
+        findings
+    }
+
+    fn faults_and_warnings(&self) -> Findings {
         if !self.is_bootstrapped {
             return Problem::new("the cluster is not finished").hint(APPLY).into();
         }
@@ -25,9 +35,10 @@ impl Health {
         let judged = self.nodes.iter().filter(|node| is_any_reached || node.machine != Some(Status::Ready));
         let faults = judged.filter_map(|node| self.fault(node)).map(after_outage).collect_vec();
 
-        let unfinished = self.unfinished.iter().map(|command| {
-            Problem::new(format!("`rke2w {command}` is half done")).hint("unless it is still running, run it again")
-        });
+        let unfinished = self
+            .unfinished
+            .iter()
+            .map(|command| Problem::new(format!("`rke2w {command}` is half done")).hint("run it again"));
         let mut errors = unfinished.chain(outage.clone()).chain(faults).collect_vec();
         if outage.is_none() {
             errors.extend(self.expired().into_iter().chain(self.strays()).chain(self.vip()));
@@ -65,7 +76,10 @@ impl Health {
         let is_lost = |it: &&NodeHealth| it.machine.is_none() || it.answer().is_some_and(|facts| !facts.has_database);
         let (all, lost) = (self.servers().count(), self.servers().filter(is_lost).count());
         let restore = match self.snapshots.snapshots.first() {
-            Some(newest) => format!("run `rke2w restore {}`, or choose from `rke2w snapshot list`", newest.name),
+            Some(newest) => format!(
+                "run `rke2w restore {}`, which loses all later writes, or choose from `rke2w snapshot list`",
+                newest.name
+            ),
             None => "no snapshot was found: with one, run `rke2w restore SNAPSHOT`".to_owned(),
         };
         let answering = self.servers().find(|server| server.answer().is_some());
@@ -77,7 +91,7 @@ impl Health {
             _ if !has_quorum && lost == all => Problem::new("no server with etcd's data is left").hint(restore),
             _ if !has_quorum && all - lost <= all / 2 => {
                 Problem::new(format!("etcd has lost its quorum for good: {lost} of {all} servers are gone or empty"))
-                    .hint("run `rke2w restore --quorum`")
+                    .hint("run `rke2w restore --quorum`, which loses the writes that no survivor has")
             }
             (_, Some(expired)) => expired,
             (None, _) => {
@@ -177,7 +191,7 @@ impl Health {
     }
 
     fn expired(&self) -> Option<Problem> {
-        let (end, node) = self.first_expiry().filter(|(end, _)| *end <= self.now)?;
+        let (end, _, node) = self.time_of_first_expiry().filter(|(end, now, _)| end <= now)?;
         Some(
             Problem::new(format!("a certificate on {node} expired on {}", end.strftime("%F")))
                 .hint(ROTATE_CERTIFICATES),
@@ -185,8 +199,8 @@ impl Health {
     }
 
     fn expiring(&self) -> Option<Problem> {
-        let is_near = |end| end > self.now && self.now.duration_until(end) < CERTIFICATE_NOTICE;
-        let (end, node) = self.first_expiry().filter(|(end, _)| is_near(*end))?;
+        let is_near = |end, now| end > now && Timestamp::duration_until(now, end) < CERTIFICATE_NOTICE;
+        let (end, _, node) = self.time_of_first_expiry().filter(|(end, now, _)| is_near(*end, *now))?;
         Some(
             Problem::new(format!("a certificate on {node} expires on {}", end.strftime("%F")))
                 .hint(ROTATE_CERTIFICATES),

@@ -13,7 +13,8 @@ use crate::snapshots::Listing;
 
 #[derive(Debug, Clone)]
 pub struct Health {
-    pub now: Timestamp,
+    /// Who holds the cluster's lock, and since when. That run may be changing the cluster.
+    pub lock_holder: Option<String>,
     pub is_bootstrapped: bool,
     /// The command of a committed operation that is half done.
     pub unfinished: Option<String>,
@@ -62,6 +63,12 @@ impl Health {
 
     pub fn member(&self, node: &str) -> Option<&Member> {
         self.members.iter().flatten().find(|member| member.node == node)
+    }
+
+    /// The time by the clock of the node whose certificate expires first. Its clock decides, and not this computer's.
+    fn time_of_first_expiry(&self) -> Option<(Timestamp, Timestamp, &str)> {
+        let (end, name) = self.first_expiry()?;
+        Some((end, self.nodes.iter().find(|node| node.name == name)?.answer()?.now, name))
     }
 
     /// When the first certificate expires, and on which node.

@@ -33,10 +33,17 @@ fn healthy() -> Health {
     let registered =
         KubeNode { ready: true, initialized: true, voter: true, version: "v1".into(), ..KubeNode::default() };
     let nodes = roles.map(|(name, _)| (name.into(), registered.clone())).into();
-    let snapshot =
-        Snapshot { name: "last".into(), node: None, taken: now, size: 1, in_bucket: true, on_servers: vec![] };
+    let snapshot = Snapshot {
+        name: "last".into(),
+        node: None,
+        taken: now,
+        size: 1,
+        in_bucket: true,
+        in_edited_bucket: false,
+        on_servers: vec![],
+    };
     Health {
-        now,
+        lock_holder: None,
         is_bootstrapped: true,
         unfinished: None,
         wanted_nodes: 4,
@@ -110,7 +117,8 @@ fn a_restore_is_the_first_advice_only_on_proof_of_loss() {
         })
     };
     let two_gone = [
-        "etcd has lost its quorum for good: 2 of 3 servers are gone or empty -> run `rke2w restore --quorum`",
+        "etcd has lost its quorum for good: 2 of 3 servers are gone or empty -> run `rke2w restore --quorum`, which \
+             loses the writes that no survivor has",
         "s1 has no machine",
         "s2 has no machine",
         "s3 has no healthy etcd",
@@ -128,10 +136,10 @@ fn a_restore_is_the_first_advice_only_on_proof_of_loss() {
 
 #[test]
 fn certificates_are_named_before_they_end_and_as_the_cause_after() {
-    let ending = |it: &mut Health| it.facts(1).certificates_expire = Some(it.now + DAY * 119);
+    let ending = |it: &mut Health| it.facts(1).certificates_expire = Some(it.facts(1).now + DAY * 119);
     assert_eq!(verdict(ending), ["? a certificate on s2 expires on 2026-04-30 -> run `rke2w rotate certificates`"]);
     let ended = verdict(|it| {
-        it.facts(1).certificates_expire = Some(it.now - DAY);
+        it.facts(1).certificates_expire = Some(it.facts(1).now - DAY);
         it.lose_quorum();
     });
     assert_eq!(ended[0], "a certificate on s2 expired on 2025-12-31 -> run `rke2w rotate certificates`");

@@ -78,7 +78,7 @@ pub enum Unit {
 pub struct ClusterFacts {
     /// By name.
     pub nodes: BTreeMap<NodeName, KubeNode>,
-    /// Each manifest that was last applied in full, by the name of its AddOn.
+    /// Each file of RKE2's manifests folder that was last applied in full, by the name of its AddOn.
     pub manifests: BTreeMap<String, Digest>,
     /// The CA that the supervisor serves at the address that nodes join through, if one answers.
     pub endpoint_ca: Option<Digest>,

@@ -6,7 +6,7 @@ mod name;
 mod survey;
 mod task;
 
-use std::net::{Ipv4Addr, SocketAddr};
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 
 use async_trait::async_trait;
 use sha2::{Digest as _, Sha256};
@@ -17,6 +17,7 @@ pub use self::name::{NodeId, NodeName};
 pub use self::survey::*;
 pub use self::task::*;
 use crate::cloud::Role;
+use crate::kubernetes::{Request, Response};
 use crate::secret::Secret;
 
 /// Each operation is one short attempt that is safe to repeat. Waiting is the caller's job.
@@ -31,6 +32,16 @@ pub trait Nodes: Send + Sync {
 
     /// Asks a server about etcd, the add-ons and the VIP. It is too heavy for polling.
     async fn survey(&self, server: &Target, vip: Option<Ipv4Addr>) -> Result<Survey, NodeError>;
+
+    /// Sends requests to a server's Kubernetes API in order, as its admin. `None` means that the API did not answer
+    /// them all.
+    async fn call_api(&self, server: &Target, requests: &[Request]) -> Result<Option<Vec<Response>>, NodeError>;
+
+    /// The address that this computer's connection comes from, as the first sshd of the cluster on the route sees it.
+    async fn client_address(&self, node: &Target) -> Result<IpAddr, NodeError>;
+
+    /// Reads a server's etcd database, or one of its snapshots, whether RKE2 runs or not. It reads the whole file.
+    async fn inspect_etcd_data(&self, server: &Target, snapshot: Option<&str>) -> Result<EtcdData, NodeError>;
 
     /// The snapshots on a server's own disk, whether RKE2 runs or not.
     async fn list_snapshots(&self, server: &Target) -> Result<Vec<SnapshotFile>, NodeError>;
@@ -184,7 +195,10 @@ impl From<NodeError> for crate::problem::Problem {
         let problem = Self::new(&error);
         match error {
             NodeError::Unreachable(_) => {
-                problem.hint("check that the machine runs, and that `access.ssh` admits this computer's public address")
+                problem.hint(
+                "check that the machine runs, and that `access.ssh` admits this computer's public address; only \
+                 `rke2w apply` carries out an edit of that, and --allow-from admits an address for one run",
+            )
             }
             NodeError::LockedOut => problem.hint("add this computer's public address to `access.ssh`"),
             NodeError::WrongHostKey { .. } => problem.hint(

@@ -8,7 +8,7 @@ use std::net::Ipv4Addr;
 use crate::cloud::Credential;
 use crate::node::NodeName;
 use crate::secret::Secret;
-use crate::spec::Rke2Version;
+use crate::spec::{Rke2Version, Tree};
 
 /// Identifies one operation. A node does a task once for each key, even across reboots, and then reports the key in
 /// [`super::NodeFacts::finished_tasks`]. Its characters are `a-z0-9-`.
@@ -54,6 +54,8 @@ pub enum Task {
         idempotency_key: IdempotencyKey,
         in_bucket: bool,
     },
+    /// Removes the files in which release 0.1.0 gave RKE2 the user's manifests. That deletes none of their objects.
+    RemoveUsersManifests,
     /// Deletes snapshots, by name, from this server and from the bucket.
     DeleteSnapshots(Vec<String>),
 
@@ -104,8 +106,14 @@ impl Task {
 pub enum SnapshotSource {
     /// A name in this server's folder of snapshots.
     Local(String),
-    /// A name in the bucket and folder of this server's configuration, and a key to use instead of its own.
-    Bucket { name: String, key: Option<Credential> },
+    /// A name in the bucket and folder of this server's configuration.
+    Bucket {
+        name: String,
+        /// A key to use instead of the server's own.
+        key: Option<Credential>,
+        /// RKE2's keys that lead to another bucket than the server's own. It is usually empty.
+        location: Tree,
+    },
 }
 
 /// Taints are as the kubelet takes them: `key=value:Effect`, or `key:Effect`.

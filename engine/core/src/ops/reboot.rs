@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Beginning, Operation, OperationStage, Planning, Rules, StageEnd, StagePlan, Start};
 use crate::blueprint::Node;
+use crate::check::Permit;
 use crate::node::NodeName;
 use crate::plan::nodes::joined::JoinedNodes;
 use crate::plan::nodes::roll;
@@ -39,11 +40,18 @@ impl Start for Reboot {
         false
     }
 
+    fn permit(&self) -> Permit {
+        Permit::Reboot(self.node.clone())
+    }
+
     fn begin(&self, beginning: Beginning) -> Result<Operation, Problem> {
         let joined = JoinedNodes::of(Some(beginning.state), beginning.seen);
         if let Some((node, damage)) = self.node.as_ref().and_then(|node| joined.lost.get_key_value(node)) {
             let problem = Problem::new(format!("{node} cannot be rebooted ({damage})"));
             return Err(problem.hint("run `rke2w apply`, which replaces or removes it"));
+        }
+        if let Some(node) = self.node.as_ref().filter(|node| !beginning.state.is_enrolled(node)) {
+            return Err(Problem::new(format!("{node} has not joined the cluster")).hint("run `rke2w apply`"));
         }
         beginning.operation(self.stage(beginning.state))
     }

@@ -4,8 +4,9 @@ use std::fmt::Debug;
 use std::sync::Arc;
 
 use super::{Operation, Resumption, Stage};
+use crate::check::Permit;
 use crate::node::NodeName;
-use crate::plan::Observation;
+use crate::plan::{Observation, PlanOptions};
 use crate::problem::Problem;
 use crate::random::Random;
 use crate::spec::Cluster;
@@ -13,9 +14,9 @@ use crate::state::State;
 
 #[derive(Debug, Clone)]
 pub enum Request {
-    /// Make the cluster what `cluster.yaml` says. If a committed operation is half done, that is finished instead.
+    /// Make the cluster what `cluster.yaml` says. If a committed operation is half done, that is finished first.
     Apply,
-    /// Like `Apply`, and gives this node a new machine even if none of its settings has changed.
+    /// Give this node a new machine, with the settings that were last applied.
     Replace(NodeName),
     Operation(Arc<dyn Start>),
     /// The next plan of a run that is under way.
@@ -27,8 +28,10 @@ pub trait Start: Debug + Send + Sync {
     /// Whether `operation`, which an earlier run left unfinished, is the one that this request asks for.
     fn is_request_for(&self, operation: &Operation, state: &State, seen: &Observation) -> bool;
 
-    /// Whether a stage of the operation is planned like an `apply`, and so would carry out an edit of `cluster.yaml` on
-    /// the way. Such a request is refused while `cluster.yaml` has an edit that is not applied.
+    /// What the operation may touch, in any of its stages.
+    fn permit(&self) -> Permit;
+
+    /// Whether the operation begins only on a cluster that is healthy and is all that `cluster.yaml` says.
     fn needs_applied_file(&self) -> bool;
 
     /// Checks that the operation can run, prepares the state for it, and returns it at its first stage.
@@ -37,6 +40,11 @@ pub trait Start: Debug + Send + Sync {
     /// Whether the operation brings back a cluster that is down. If so, it takes the place of any half-done operation,
     /// and goes on without the machines that the cloud does not list.
     fn is_disaster_recovery(&self) -> bool {
+        false
+    }
+
+    /// Whether the operation needs [`Observation::etcd_data`].
+    fn compares_etcd_data(&self) -> bool {
         false
     }
 
@@ -89,6 +97,17 @@ impl Request {
         }
     }
 
+    /// What a run for this request may touch.
+    pub fn permit(&self, options: &PlanOptions) -> Permit {
+        match (self, &options.pool) {
+            (Self::Apply, None) => Permit::Everything,
+            (Self::Apply, Some(pool)) => Permit::Pool(pool.clone()),
+            (Self::Replace(node), _) => Permit::Replacement(node.clone()),
+            (Self::Operation(start), _) => start.permit(),
+            (Self::Continue, _) => Permit::Restarts,
+        }
+    }
+
     /// Puts the operation that is asked for into the state, which is not saved here. Returns true for a new operation,
     /// and false if one is resumed or none is asked for.
     pub fn enter(
@@ -101,8 +120,8 @@ impl Request {
         let superseded = match state.operation.take() {
             Some(operation) if self.continues(&operation, state, seen) => {
                 let is_by_apply = matches!(self, Self::Apply | Self::Replace(_));
-                let resumption = Resumption { operation: &operation, state, seen, is_by_apply };
-                let stage = operation.stage.behaviour().on_resume(&resumption)?.unwrap_or(operation.stage);
+                let mut resumption = Resumption { operation: &operation, state, seen, is_by_apply };
+                let stage = operation.stage.behaviour().on_resume(&mut resumption)?.unwrap_or(operation.stage);
                 state.operation = Some(Operation { stage, ..operation });
                 return Ok(false);
             }
@@ -111,7 +130,7 @@ impl Request {
         let Some(start) = self.operation() else { return Ok(false) };
         if let Some(earlier) = superseded.as_ref().filter(|_| !start.is_disaster_recovery()) {
             let problem = Problem::new(format!("`rke2w {}` is half done", earlier.command()));
-            return Err(problem.hint("run `rke2w apply`, which finishes it"));
+            return Err(problem.hint("run it again, which finishes it"));
         }
         if state.ca().is_none() {
             return Err(Problem::new("the cluster is not finished").hint("run `rke2w apply`"));

@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Beginning, Operation, OperationStage, Planning, Rules, StageEnd, StagePlan, Start};
 use crate::blueprint::{Node, keys};
+use crate::check::Permit;
 use crate::cloud::{Key, Role};
 use crate::node::{NodeFacts, Script};
 use crate::plan::{Action, Observation, PlanContext, address_spec};
@@ -36,6 +37,10 @@ impl Start for RotateCertificates {
 
     fn needs_applied_file(&self) -> bool {
         false
+    }
+
+    fn permit(&self) -> Permit {
+        Permit::Restarts
     }
 
     fn begin(&self, beginning: Beginning) -> Result<Operation, Problem> {

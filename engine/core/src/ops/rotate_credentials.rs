@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Beginning, Operation, OperationStage, Planning, Rules, StageEnd, StagePlan, Start};
 use crate::blueprint::keys;
+use crate::check::Permit;
 use crate::cloud::{Kind, Status};
 use crate::node::Task;
 use crate::plan::{Action, Observation, PlanContext, SnapshotPurpose};
@@ -28,6 +29,10 @@ impl Start for RotateCredentials {
 
     fn needs_applied_file(&self) -> bool {
         true
+    }
+
+    fn permit(&self) -> Permit {
+        Permit::Restarts
     }
 
     fn begin(&self, beginning: Beginning) -> Result<Operation, Problem> {

@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::{Beginning, Operation, OperationStage, Planning, Restart, Rules, StageEnd, StagePlan, Start};
+use crate::check::Permit;
 use crate::cloud::Role;
 use crate::node::{NodeName, Script, Task};
 use crate::plan::{Action, Observation, SnapshotPurpose};
@@ -36,6 +37,10 @@ impl Start for RotateEncryptionKey {
 
     fn needs_applied_file(&self) -> bool {
         true
+    }
+
+    fn permit(&self) -> Permit {
+        Permit::Restarts
     }
 
     fn begin(&self, beginning: Beginning) -> Result<Operation, Problem> {

@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::{Beginning, Operation, OperationStage, Planning, Rules, StageEnd, StagePlan, Start};
+use crate::check::Permit;
 use crate::plan::Observation;
 use crate::problem::Problem;
 use crate::state::State;
@@ -28,6 +29,10 @@ impl Start for RotateSshKey {
         true
     }
 
+    fn permit(&self) -> Permit {
+        Permit::Restarts
+    }
+
     fn begin(&self, beginning: Beginning) -> Result<Operation, Problem> {
         beginning.state.next_client_key = Some(beginning.random.key_pair()?);
         beginning.committed_operation(Stage::AddSshKey)
@@ -41,7 +46,7 @@ impl OperationStage for Stage {
 
     fn rules(&self) -> Rules<'_> {
         match self {
-            Self::AddSshKey | Self::DropSshKey => Planning::AfterReconciling.into(),
+            Self::AddSshKey | Self::DropSshKey => Rules { changes_ssh_key: true, ..Planning::AfterReconciling.into() },
         }
     }
 

@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::{Beginning, Operation, OperationStage, Planning, Resumption, Rules, StageEnd, StagePlan, Start};
+use crate::check::Permit;
 use crate::node::{NodeName, Task};
 use crate::plan::{Action, Observation, SnapshotPurpose};
 use crate::problem::Problem;
@@ -29,6 +30,10 @@ impl Start for RotateToken {
 
     fn needs_applied_file(&self) -> bool {
         true
+    }
+
+    fn permit(&self) -> Permit {
+        Permit::Restarts
     }
 
     fn begin(&self, beginning: Beginning) -> Result<Operation, Problem> {
@@ -72,7 +77,7 @@ impl OperationStage for Stage {
         }
     }
 
-    fn on_resume(&self, Resumption { state, seen, .. }: &Resumption) -> Result<Option<super::Stage>, Problem> {
+    fn on_resume(&self, Resumption { state, seen, .. }: &mut Resumption) -> Result<Option<super::Stage>, Problem> {
         Ok(match self {
             Self::RotateToken { on, token } => {
                 let other = state.servers().find(|it| !seen.has_healthy_etcd(on) && seen.has_healthy_etcd(it));

@@ -68,14 +68,14 @@ pub(crate) trait OperationStage {
 
     fn rules(&self) -> Rules<'_>;
 
-    /// Adds the stage's own steps. The last one must be [`Action::Advance`].
+    /// Adds the stage's own steps. The last one must be [`Action::Advance`], unless the stage repeats.
     fn add_steps(&self, plan: &mut StagePlan);
 
     /// Records the stage's result in the state, and returns the next stage, if there is one.
     fn finish(&self, state: &mut State, end: &StageEnd) -> Option<Stage>;
 
     /// The stage to go on with after an interruption, if what has happened since calls for another.
-    fn on_resume(&self, _: &Resumption) -> Result<Option<Stage>, Problem> {
+    fn on_resume(&self, _: &mut Resumption) -> Result<Option<Stage>, Problem> {
         Ok(None)
     }
 }
@@ -83,9 +83,9 @@ pub(crate) trait OperationStage {
 /// Which steps come before a stage's own.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Planning<'a> {
-    /// None. The stage works on the nodes as they are, and leaves every edit of `cluster.yaml` alone.
+    /// None.
     OwnStepsOnly,
-    /// The steps of an `apply`, which bring a secret that has changed in the state to the nodes.
+    /// The steps that start and repair the nodes that exist, and bring them a secret that has changed in the state.
     AfterReconciling,
     /// The steps that give every server a machine. The cluster is down, so SSH enters at the server `ssh_through`.
     AfterRecreatingServers { ssh_through: &'a NodeName },
@@ -100,6 +100,8 @@ pub struct Rules<'a> {
     /// The servers' token has changed. Every server gets it before any server restarts, and all restart before a new
     /// server joins.
     pub spreads_server_token: bool,
+    /// rke2w's own SSH key changes, which a bastion takes only with a new machine.
+    pub changes_ssh_key: bool,
     /// A server token that is, or is about to be, in use, and that the state has nowhere else.
     pub pending_token: Option<&'a Secret>,
     /// The credential and the S3 key that are being replaced. If the cloud refuses a new one, the old one stays in use.
@@ -124,12 +126,14 @@ pub(crate) struct StagePlan<'a> {
     pub operation: &'a Operation,
     pub state: &'a State,
     pub context: &'a PlanContext<'a>,
-    pub cloud: &'a CloudPlan<'a>,
+    pub cloud: &'a CloudPlan,
     pub renderer: &'a Renderer<'a>,
     pub steps: &'a mut Steps,
     pub findings: &'a mut Findings,
     /// The steps that the next one must wait for.
     pub after: Vec<StepId>,
+    /// The steps only prepare the stage, which is planned again after them.
+    pub repeats: bool,
 }
 
 /// What is known when a stage ends.
@@ -144,7 +148,7 @@ pub struct StageEnd<'a> {
 /// What is known when a run resumes an operation.
 pub(crate) struct Resumption<'a> {
     pub operation: &'a Operation,
-    pub state: &'a State,
+    pub state: &'a mut State,
     pub seen: &'a Observation,
     /// The user has run `apply`, and may not know of the operation.
     pub is_by_apply: bool,
@@ -168,6 +172,7 @@ impl<'a> From<Planning<'a>> for Rules<'a> {
             planning,
             restart: None,
             spreads_server_token: false,
+            changes_ssh_key: false,
             pending_token: None,
             replaced_logins: None,
             deletes_unknown_nodes: false,
@@ -198,7 +203,7 @@ impl<'a> StagePlan<'a> {
 
     /// Ends the last stage of an operation.
     pub fn complete(&mut self) {
-        self.advance_to("record that the operation is complete");
+        self.advance_to(Action::COMPLETION);
     }
 
     /// Has one server rotate a secret that etcd's data depends on, after a snapshot to go back to.

@@ -3,6 +3,7 @@
 use std::fmt::{self, Display};
 
 use crate::cloud::{AddonResource, Key, Resource, Spec};
+use crate::kubernetes::{ObjectId, ObjectRef};
 use crate::node::{IdempotencyKey, NodeName, Script, Task};
 use crate::ops::restore::SnapshotChoice;
 use crate::render::FileChange;
@@ -92,9 +93,19 @@ pub enum Action {
     ThroughApi(Task),
     /// Waits until these nodes are Ready, and healthy in etcd if they are servers.
     AwaitReady(Vec<NodeName>),
-    /// Waits until RKE2 has applied the user's manifests.
-    AwaitManifests,
-    /// Empties manifests that are no longer wanted, upon which RKE2 deletes their objects.
+    /// Applies these objects of the user's manifests, each with its digest. It leaves those that the API cannot take
+    /// yet to `AwaitManifests`.
+    ApplyObjects(Vec<(ObjectId, String)>),
+    /// Waits until the API has taken the objects of `ApplyObjects`, and the Helm jobs of these charts have completed.
+    AwaitManifests {
+        objects: Vec<ObjectId>,
+        charts: Vec<ObjectId>,
+    },
+    /// Deletes the objects that have left the manifests.
+    DeleteObjects(Vec<ObjectRef>),
+    /// Deletes the records through which RKE2 applied the manifests of release 0.1.0.
+    ForgetAddons(Vec<String>),
+    /// Empties the files of add-ons that are no longer wanted, upon which RKE2 deletes their objects.
     Withdraw {
         node: NodeName,
         files: Vec<FileChange>,
@@ -146,6 +157,9 @@ impl SnapshotPurpose {
 }
 
 impl Action {
+    /// The text of the step that ends an operation. A plan does not list that step, as it is only bookkeeping.
+    pub const COMPLETION: &str = "record that the operation is complete";
+
     /// The `action` of a step in JSON.
     pub fn verb(&self) -> &'static str {
         match self {
@@ -175,7 +189,10 @@ impl Action {
             Self::Snapshot(_) => "snapshot",
             Self::OnNode { task, .. } | Self::ThroughApi(task) => words(task).0,
             Self::AwaitReady(_) => "await-ready",
-            Self::AwaitManifests => "await-manifests",
+            Self::ApplyObjects(_) => "apply-objects",
+            Self::AwaitManifests { .. } => "await-manifests",
+            Self::DeleteObjects(_) => "delete-objects",
+            Self::ForgetAddons(_) => "forget-addons",
             Self::Withdraw { .. } => "withdraw",
             Self::Advance(_) => "advance",
             Self::WriteKubeconfig => "write-kubeconfig",
@@ -215,7 +232,10 @@ impl Action {
 
     /// Whether the action changes nothing in the cloud or on a node: it only waits, or writes on this computer.
     pub fn is_passive(&self) -> bool {
-        matches!(self, Self::AwaitReady(_) | Self::AwaitManifests | Self::AwaitEndpoint(_) | Self::WriteKubeconfig)
+        matches!(
+            self,
+            Self::AwaitReady(_) | Self::AwaitManifests { .. } | Self::AwaitEndpoint(_) | Self::WriteKubeconfig
+        )
     }
 
     /// The sentence that describes this action. `targets` may name several nodes or resources that get the same action.
@@ -236,7 +256,7 @@ impl Action {
             }
             Self::InPlaceChange { how: InPlaceChange::GrowBootVolume(_), .. } => "grow the boot volume of {}",
             Self::FindSshRoute => "look for a server that answers over SSH",
-            Self::Reach(_) => "connect to {} over SSH and pin its host key",
+            Self::Reach(_) => "connect to {} over SSH",
             Self::Prepare(_) => "wait for cloud-init on {}",
             Self::Bootstrap(_) => "bootstrap the cluster on {}",
             Self::AwaitEndpoint(ControlPlaneEndpoint::Vip) => "wait for kube-vip to hold the VIP",
@@ -259,8 +279,12 @@ impl Action {
             Self::OnNode { task, .. } | Self::ThroughApi(task) => words(task).1,
             Self::AwaitReady(nodes) if nodes.len() == 1 => "wait until {} is Ready",
             Self::AwaitReady(_) => "wait until etcd is healthy and every node is Ready",
-            Self::AwaitManifests => "wait until the manifests are applied",
-            Self::Withdraw { .. } => "delete the objects of removed manifests, through {}",
+            Self::ApplyObjects(_) => "apply the manifests",
+            Self::AwaitManifests { charts, .. } if charts.is_empty() => "wait until the manifests are applied",
+            Self::AwaitManifests { .. } => "wait until the manifests are applied and their charts are installed",
+            Self::DeleteObjects(_) => "delete the objects that have left the manifests",
+            Self::ForgetAddons(_) => "delete RKE2's records of the manifests",
+            Self::Withdraw { .. } => "delete the objects of removed add-ons, through {}",
             Self::Advance(next) => next,
             Self::WriteKubeconfig => "write the kubeconfig",
         };
@@ -290,6 +314,7 @@ fn words(task: &Task) -> (&'static str, &'static str) {
         Task::Once(script, _) => (script.name, script.sentence),
         Task::RotateToken(_) => ("rotate-token", "encrypt the cluster's keys with a new token, on {}"),
         Task::SaveSnapshot { .. } => ("snapshot", "save a snapshot on {}"),
+        Task::RemoveUsersManifests => ("remove-manifest-files", "take the manifests out of RKE2's folder on {}"),
         Task::DeleteSnapshots(_) => ("delete-snapshots", "delete snapshots on {}"),
         Task::Drain { .. } => ("drain", "drain {}"),
         Task::Uncordon(_) => ("uncordon", "uncordon {}"),

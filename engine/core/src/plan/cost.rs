@@ -28,6 +28,11 @@ impl Money {
     pub fn rounded(self) -> f64 {
         self.cents() as f64 / 100.0
     }
+
+    /// The change from this amount to `later`, with its sign.
+    pub fn change_to(self, later: Self) -> f64 {
+        (later.cents() as f64 - self.cents() as f64) / 100.0
+    }
 }
 
 impl Display for Money {
@@ -53,7 +58,9 @@ pub fn items(blueprint: &Blueprint) -> Vec<Item> {
         add(name, disk.size_gib.into(), price);
     }
     // An address of the user's own is billed as well.
-    for key in wanted::resources(blueprint, &Inventory::default(), blueprint.servers().next()).keys().rev() {
+    for key in
+        wanted::resources(blueprint, &Inventory::default(), blueprint.servers().next().map(|it| &it.name)).keys().rev()
+    {
         let (name, price) = match key.kind {
             Kind::Address => ("floating IP", prices.and_then(|prices| prices.address)),
             Kind::LoadBalancer => ("load balancer", prices.and_then(|prices| prices.load_balancer)),

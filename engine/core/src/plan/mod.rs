@@ -5,7 +5,10 @@ mod action;
 mod checks;
 mod context;
 pub mod cost;
+mod digest;
 mod effects;
+mod forecast;
+mod manifests;
 pub(crate) mod nodes;
 mod observation;
 mod options;
@@ -13,13 +16,17 @@ pub(crate) mod resources;
 pub mod safety;
 mod step;
 #[cfg(test)]
-mod tests;
+pub(crate) mod tests;
 
 pub use self::action::{Action, InPlaceChange, SnapshotPurpose};
 pub use self::checks::staleness;
-use self::checks::{certificates, lockout, new_machines, quota, storage, versions};
+use self::checks::{certificates, edits, lockout, new_machines, protection, quota, storage, versions};
 pub(crate) use self::context::{PlanContext, PlanInputs};
-pub use self::effects::{Impact, NodeEffect};
+pub use self::effects::{
+    Change, DataLoss, Effects, Impact, NodeEffect, ObjectEffect, ResourceEffect, lost_local_volumes,
+};
+use self::manifests::ObjectChanges;
+pub use self::manifests::{objects, reaches_manifests};
 use self::nodes::changes::NodeChanges;
 use self::nodes::joined::JoinedNodes;
 pub use self::observation::{Inspections, Observation};
@@ -30,13 +37,15 @@ pub use self::resources::wanted::address as address_spec;
 pub use self::resources::{allow_from, teardown};
 pub use self::step::{Step, StepId, Steps};
 use crate::blueprint::{Account, Blueprint};
-use crate::cloud::{Chart, Kind, Profile};
-use crate::node::Digest;
+use crate::cloud::{Chart, Kind, Profile, Role};
+use crate::manifests::ObjectRecord;
+use crate::node::NodeName;
 use crate::ops::{Operation, Planning, StagePlan};
 use crate::problem::{Findings, Problem, ProblemKind};
 use crate::render::Renderer;
-use crate::spec::{Cluster, Origin};
-use crate::state::{Pins, State};
+use crate::secret::Secret;
+use crate::spec::Cluster;
+use crate::state::{Configuration, Pins, State};
 
 /// When RKE2 starts, it renews the certificates that have less than this time left. It renews none while it runs.
 pub const CERTIFICATE_NOTICE: jiff::SignedDuration = jiff::SignedDuration::from_hours(120 * 24);
@@ -50,15 +59,21 @@ pub struct Plan {
     pub steps: Steps,
     /// No server answers over SSH, so the steps only regain access. The real plan comes after them.
     pub only_regains_access: bool,
-    /// Another plan follows, once this one has run.
+    /// The steps do only a part of the stage or of the `apply`, so it is planned again once they have run.
     pub continues: bool,
     /// The command that this plan is a stage of.
     pub operation: Option<String>,
-    pub effects: Vec<NodeEffect>,
+    /// The effects of the steps, and of the plans that follow in the same run.
+    pub effects: Effects,
+    /// The state's inventory of the user's objects from now on. None if the plan leaves the manifests alone.
+    pub object_inventory: Option<Vec<ObjectRecord>>,
+    /// The cluster is not bootstrapped yet.
+    pub is_new_cluster: bool,
     pub charts: Vec<Chart>,
     /// Snapshots go to a bucket that rke2w makes.
     pub uses_bucket: bool,
     pub warnings: Vec<Problem>,
+    digest_key: Option<Secret>,
 }
 
 impl Plan {
@@ -67,47 +82,79 @@ impl Plan {
         self.steps.iter().all(|step| step.action.is_passive())
     }
 
-    /// Whether the plan deletes a node, a volume or a manifest's objects.
-    pub fn destroys(&self) -> bool {
-        let destroys = |step: &Step| match &step.action {
-            Action::Delete { resource, .. } => matches!(resource.key().kind, Kind::Machine | Kind::Volume),
-            action => matches!(action, Action::Withdraw { .. }),
-        };
-        self.effects.iter().any(|effect| effect.impact >= Impact::Replace) || self.steps.iter().any(destroys)
-    }
-
-    /// A hash of the steps and of the settings that they carry out. It is stable only within one version of rke2w.
-    pub fn digest(&self) -> String {
-        let cluster = Cluster { origin: Origin::default(), ..self.blueprint.cluster.clone() };
-        let Digest(digest) = Digest::of(format!("{:?} {cluster:?}", self.steps));
-        format!("{digest:.16}")
+    /// Whether its own steps remove a node, or give it a new machine or root disk.
+    pub fn replaces(&self, node: &NodeName) -> bool {
+        self.steps.iter().any(|step| match &step.action {
+            Action::Retire(it) | Action::InPlaceChange { node: it, how: InPlaceChange::Rebuild(_) } => it == node,
+            Action::Create { key, .. } => *key == Kind::Machine.key(node),
+            _ => false,
+        })
     }
 }
 
-/// Plans a run. `findings` holds what reading `cluster.yaml` found.
-pub fn plan(
+/// What a plan is made from.
+#[derive(Clone, Copy)]
+pub struct Inputs<'a> {
+    pub cluster: &'a Cluster,
+    pub provider: &'a dyn Profile,
+    /// None offline.
+    pub account: Option<&'a Account>,
+    pub state: Option<&'a State>,
+    pub seen: &'a Observation,
+    pub options: &'a PlanOptions,
+    /// What reading `cluster.yaml` found.
+    pub findings: &'a Findings,
+}
+
+/// Plans a new cluster in an empty project. With no account, this is the offline plan.
+pub fn first_plan(
     cluster: &Cluster,
     provider: &dyn Profile,
-    account: Option<Account>,
-    state: Option<&State>,
-    seen: &Observation,
-    options: &PlanOptions,
-    mut findings: Findings,
+    account: Option<&Account>,
+    findings: &Findings,
 ) -> Result<Plan, Findings> {
-    let cluster = at_restored_version(cluster, state, &mut findings);
-    let blueprint = Blueprint::settle(&cluster, provider, account, state, &mut findings)?;
-    let inputs = PlanInputs { state, seen, options, joined: &JoinedNodes::of(state, seen) };
+    let (seen, options) = (&Observation::default(), &PlanOptions::default());
+    plan(Inputs { cluster, provider, account, state: None, seen, options, findings })
+}
+
+/// Plans the next steps of a run, with the effects of the whole run.
+pub fn plan(inputs: Inputs) -> Result<Plan, Findings> {
+    let (mut plan, mut findings) = draft(inputs, false)?;
+    forecast::add_later_effects(inputs, &mut plan);
+    add_edits(inputs, &mut plan);
+    protection::check(&plan, inputs.state, inputs.options).unwrap_or_else(|problem| findings.error(problem));
+    findings.checkpoint()?;
+    Ok(Plan { warnings: findings.warnings, ..plan })
+}
+
+/// One plan with its own effects, and with all that speaks against it.
+fn draft(given: Inputs, is_forecast: bool) -> Result<(Plan, Findings), Problem> {
+    let Inputs { provider, state, seen, options, .. } = given;
+    let inputs = PlanInputs { state, seen, options, joined: &JoinedNodes::of(state, seen), is_forecast };
+    let mut findings = given.findings.clone();
+    let cluster = at_pinned_version(given.cluster, &inputs, &mut findings);
+    let blueprint = Blueprint::settle(&cluster, provider, given.account.cloned(), state, &mut findings)?;
     // The successor of a replaced node is created first, if the quota has room for both nodes. If neither order fits
     // the quota, the user gets the errors of both.
-    match plan_with(&blueprint, provider, &inputs, Surge::Allowed, findings.clone()) {
-        Err(shortfall) if shortfall.has_error_of_kind(ProblemKind::OverQuota) => {
-            plan_with(&blueprint, provider, &inputs, Surge::None, findings).map_err(|mut failure| {
-                shortfall.errors.into_iter().for_each(|problem| failure.error(problem));
-                failure
-            })
-        }
-        result => result,
+    let (plan, shortfall) = plan_with(&blueprint, provider, &inputs, Surge::Allowed, findings.clone())?;
+    if !shortfall.has_error_of_kind(ProblemKind::OverQuota) {
+        return Ok((plan, shortfall));
     }
+    let (plan, mut findings) = plan_with(&blueprint, provider, &inputs, Surge::None, findings)?;
+    if !findings.errors.is_empty() {
+        shortfall.errors.into_iter().for_each(|problem| findings.error(problem));
+    }
+    Ok((plan, findings))
+}
+
+/// Adds the edits that an `apply` carries out, and what the cluster cost before them.
+fn add_edits(Inputs { cluster, provider, account, state, options, .. }: Inputs, plan: &mut Plan) {
+    let applied = state.filter(|state| state.ca().is_some() && !options.leaves_edits).and_then(State::last_applied);
+    let Some((applied, account)) = applied.zip(account).filter(|_| !plan.is_passive()) else { return };
+    let written = Configuration { cluster: cluster.clone(), secrets: account.secrets.clone() };
+    plan.effects.settings = written.edits_since(&applied);
+    let before = Blueprint::settle(&applied.cluster, provider, Some(account.clone()), state, &mut Findings::default());
+    plan.effects.cost_before = before.ok().and_then(|blueprint| cost::total(&cost::items(&blueprint)));
 }
 
 /// Whether an agent's successor may be created before the agent is removed.
@@ -148,15 +195,27 @@ fn plan_with(
     inputs: &PlanInputs,
     surge: Surge,
     mut findings: Findings,
-) -> Result<Plan, Findings> {
-    let (&PlanInputs { state, seen, options, joined }, goal) = (inputs, Goal::of(inputs));
+) -> Result<(Plan, Findings), Problem> {
+    let (&PlanInputs { state, seen, options, joined, is_forecast }, goal) = (inputs, Goal::of(inputs));
+    // A bad day must not need a clean file.
+    let leaves_edits = options.leaves_edits && inputs.keeps_nodes();
+    let of_file = if leaves_edits { std::mem::take(&mut findings.errors) } else { Vec::new() };
     let (nodes, node_changes) = match goal {
         Goal::RegainAccess | Goal::Reconcile => NodeChanges::decide(written, inputs, surge, &mut findings),
         Goal::RecreateServers => NodeChanges::recreating_servers(written, inputs),
         Goal::RunStage => NodeChanges::none(written, inputs, &mut findings),
     };
-    let blueprint = written.with_nodes(nodes);
-    let context = PlanContext { blueprint: &blueprint, state, seen, options, joined, node_changes: &node_changes };
+    let (blueprint, objects) = (written.with_nodes(nodes), &ObjectChanges::default());
+    let context = PlanContext {
+        blueprint: &blueprint,
+        state,
+        seen,
+        options,
+        joined,
+        node_changes: &node_changes,
+        objects,
+        is_forecast,
+    };
     certificates::refuse_foreign_kubeconfig(&context, &mut findings);
     lockout::check(&context, &mut findings);
     if options.scope == Scope::Cluster {
@@ -169,37 +228,47 @@ fn plan_with(
         Goal::RunStage => CloudPlan::unchanged(&seen.inventory),
         _ => resources::plan(&context, goal == Goal::RegainAccess, &mut steps, &mut findings),
     };
+    let context = PlanContext { objects: &ObjectChanges::of(&context, &cloud.kept, &mut findings), ..context };
     let renderer = Renderer::new(&blueprint, provider, state, &cloud.kept)?;
-    if goal != Goal::RunStage {
-        renderer.check_overrides(&mut findings);
+    match leaves_edits {
+        true => edits::check(&context, &renderer, &steps, of_file, &mut findings)?,
+        false => renderer.check_overrides(&mut findings),
     }
-    if options.scope == Scope::Cluster {
-        plan_nodes(goal, &context, &cloud, &renderer, &mut steps, &mut findings)?;
+    let repeats_stage =
+        options.scope == Scope::Cluster && plan_nodes(goal, &context, &cloud, &renderer, &mut steps, &mut findings)?;
+    let (everything, continues) =
+        (Vec::from_iter(steps.ids()), goal == Goal::RegainAccess || node_changes.postpones || repeats_stage);
+    for (key, spec) in cloud.closing.clone().into_iter().filter(|_| !continues) {
+        steps.add(Action::Update { key, spec, change: "close SSH to this computer".to_owned() }, everything.clone());
     }
 
     new_machines::check(&context, provider, &renderer, &steps, &mut findings)?;
     quota::check(&context, &steps, &mut findings);
-    effects::check_protection(&context, &steps, &mut findings);
-    let operation = state.and_then(|state| state.operation.as_ref());
-    let reaches_servers = options.is_for_all() && goal == Goal::Reconcile && operation.is_none();
+    let reaches_servers = reaches_manifests(state, options) && goal == Goal::Reconcile;
     let storage_classes = storage::settle(&context, renderer.storage_classes(), reaches_servers, &mut findings);
-    findings.checkpoint()?;
-
-    Ok(Plan {
-        pins: Pins { addon_versions: renderer.addon_versions(), storage_classes, ..blueprint.pins.clone() },
-        effects: effects::of(&context, &steps),
+    let mut pins = Pins { addon_versions: renderer.addon_versions(), storage_classes, ..blueprint.pins.clone() };
+    if let Some(state) = state.filter(|_| context.is_limited()) {
+        (pins.ssh_entry, pins.layout) = (state.pins.ssh_entry.clone(), state.pins.layout.clone());
+    }
+    let plan = Plan {
+        pins,
+        effects: Effects::of(&context, &steps),
+        object_inventory: reaches_servers.then(|| context.objects.inventory(&context)),
+        is_new_cluster: !context.is_bootstrapped(),
         charts: renderer.charts().to_vec(),
         uses_bucket: blueprint.uses_bucket(state),
         only_regains_access: goal == Goal::RegainAccess,
-        continues: goal == Goal::RegainAccess || node_changes.postpones,
-        operation: operation.map(Operation::command),
-        warnings: findings.warnings,
+        continues,
+        operation: state.and_then(|state| state.operation.as_ref()).map(Operation::command),
+        warnings: Vec::new(),
+        digest_key: state.map(|state| state.node_secret.clone()),
         blueprint,
         steps,
-    })
+    };
+    Ok((plan, findings))
 }
 
-/// Adds the steps that use SSH.
+/// Adds the steps that use SSH. Returns whether the operation's stage has to be planned again after them.
 fn plan_nodes(
     goal: Goal,
     context: &PlanContext,
@@ -207,39 +276,47 @@ fn plan_nodes(
     renderer: &Renderer,
     steps: &mut Steps,
     findings: &mut Findings,
-) -> Result<(), Problem> {
-    let add_stage = |after: Vec<StepId>, steps: &mut Steps, findings: &mut Findings| {
-        let Some(state @ State { operation: Some(operation), .. }) = context.state else { return };
-        let mut plan = StagePlan { operation, state, context, cloud, renderer, steps, findings, after };
-        operation.stage.behaviour().add_steps(&mut plan);
-    };
-    match goal {
-        // The search runs even if an earlier step fails: one machine may not start while another server answers.
-        Goal::RegainAccess => _ = steps.add_behind(Action::FindSshRoute, [], steps.ids().collect()),
-        Goal::RecreateServers | Goal::RunStage => add_stage(Vec::new(), steps, findings),
+) -> Result<bool, Problem> {
+    let after = match goal {
+        Goal::RegainAccess => {
+            // The search runs even if an earlier step fails: one machine may not start while another server answers.
+            steps.add_behind(Action::FindSshRoute, [], steps.ids().collect());
+            return Ok(false);
+        }
+        Goal::RecreateServers | Goal::RunStage => Vec::new(),
         Goal::Reconcile => {
             versions::check(context, findings);
-            let reconciled = nodes::plan(context, cloud, renderer, steps, findings)?;
-            // A stage's own steps wait for a plan that postpones no node to a later plan.
-            if !context.node_changes.postpones {
-                add_stage(reconciled, steps, findings);
-            }
+            nodes::plan(context, cloud, renderer, steps, findings)?
         }
-    }
-    Ok(())
+    };
+    // A stage's own steps wait for a plan that postpones no node to a later plan.
+    let Some(state @ State { operation: Some(operation), .. }) =
+        context.state.filter(|_| !context.node_changes.postpones)
+    else {
+        return Ok(false);
+    };
+    let mut plan = StagePlan { operation, state, context, cloud, renderer, steps, findings, after, repeats: false };
+    operation.stage.behaviour().add_steps(&mut plan);
+    Ok(plan.repeats)
 }
 
-/// The cluster with the RKE2 version of the snapshot that is being restored, whatever `cluster.yaml` says.
-fn at_restored_version(cluster: &Cluster, state: Option<&State>, findings: &mut Findings) -> Cluster {
+/// For a plan that keeps the cluster's nodes, the cluster at the version that the state has pinned, or at that of the
+/// snapshot which is being restored.
+fn at_pinned_version(cluster: &Cluster, inputs: &PlanInputs, findings: &mut Findings) -> Cluster {
     let mut cluster = cluster.clone();
-    let Some(restored) = state.and_then(|state| state.operation.as_ref()?.version) else { return cluster };
-    for pool in &mut cluster.pools {
-        if let Some(written) = pool.rke2_version.filter(|written| *written > restored) {
-            let problem = Problem::new(format!("the restored cluster runs {restored}, and its file says {written}"));
+    let Some(state) = inputs.state.filter(|_| inputs.keeps_nodes()) else { return cluster };
+    let restored = state.operation.as_ref().and_then(|operation| operation.version);
+    let pinned = restored.unwrap_or(state.pins.rke2_version);
+    for pool in cluster.pools.iter_mut().filter(|pool| pool.role == Role::Server) {
+        if let Some((written, restored)) =
+            pool.rke2_version.zip(restored).filter(|(written, restored)| written > restored)
+        {
+            let problem =
+                Problem::new(format!("the restored cluster runs {restored}, and `rke2_version` is {written}"));
             findings.warn(problem.hint("set `rke2_version` back, or the next `apply` upgrades it again"));
         }
-        let older = pool.rke2_version.filter(|written| pool.role == crate::cloud::Role::Agent && *written < restored);
-        pool.rke2_version = older.or(Some(restored));
+        pool.rke2_version = Some(pinned);
     }
+    cluster.pools.iter_mut().for_each(|pool| pool.rke2_version = pool.rke2_version.map(|written| written.min(pinned)));
     cluster
 }

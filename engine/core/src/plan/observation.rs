@@ -1,9 +1,12 @@
 //! What a run has seen of the cloud and the nodes.
 
 use std::collections::BTreeMap;
+use std::net::IpAddr;
 
 use crate::cloud::Inventory;
-use crate::node::{ClusterFacts, NodeError, NodeFacts, NodeName};
+use crate::kubernetes::Workloads;
+use crate::manifests::ObservedObjects;
+use crate::node::{ClusterFacts, EtcdData, NodeError, NodeFacts, NodeName};
 use crate::problem::Problem;
 use crate::render::kubeconfig::Destination;
 
@@ -22,6 +25,14 @@ pub struct Observation {
     pub cluster: Option<ClusterFacts>,
     /// The kubeconfig beside `cluster.yaml`.
     pub kubeconfig: Option<Destination>,
+    /// The user's objects. None if the run leaves them alone, or the API does not answer.
+    pub objects: Option<ObservedObjects>,
+    /// Read only for a plan that drains a node or deletes something.
+    pub workloads: Option<Workloads>,
+    /// This computer's address, as sshd sees it. It is read only for a plan that changes something.
+    pub client_address: Option<IpAddr>,
+    /// The servers' databases. They are read only for `restore --quorum`.
+    pub etcd_data: BTreeMap<NodeName, EtcdData>,
 }
 
 impl Observation {

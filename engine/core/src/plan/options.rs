@@ -19,6 +19,14 @@ pub struct PlanOptions {
     pub scope: Scope,
     /// The only pool whose nodes may change.
     pub pool: Option<String>,
+    /// The run is not an `apply`. It works on the nodes that exist, and leaves the manifests alone.
+    pub leaves_edits: bool,
+    /// The run may delete the data that its plan lists.
+    pub deletes_data: bool,
+    /// A drain may delete the pods that no controller would make again.
+    pub deletes_unmanaged_pods: bool,
+    /// The run may close SSH to this computer, as its last step.
+    pub accepts_lockout: bool,
     /// A drain may override a disruption budget.
     pub accepts_downtime: bool,
     /// A restore may go on though the snapshot that would undo it cannot be saved.

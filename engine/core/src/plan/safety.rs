@@ -51,7 +51,8 @@ impl From<Refusal> for Problem {
                 "bring the other servers back first: apply without the change, or `rke2w replace` the one that is down"
             }
             Refusal::QuorumLost { lost, members } if lost < members => {
-                "`rke2w restore --quorum` goes on from a server that is left, and `rke2w restore SNAPSHOT` from a snapshot"
+                "`rke2w restore --quorum` goes on from a server that is left, and `rke2w restore SNAPSHOT` from a \
+                 snapshot; either loses the writes that its source lacks"
             }
             Refusal::QuorumLost { .. } => "`rke2w snapshot list` shows what `rke2w restore SNAPSHOT` can bring back",
             Refusal::OnlyCopy => GROW_FIRST,
@@ -63,7 +64,8 @@ impl From<Refusal> for Problem {
                 "set `rke2_version` to v1.36.2+rke2r1 or a later release of 1.36, apply, and go on from there"
             }
             Refusal::Downgrade { .. } => {
-                "to go back, restore the snapshot from before the upgrade, which reinstalls its version"
+                "set `rke2_version` back; restoring the snapshot from before the upgrade reinstalls the old version, \
+                 and loses all that Kubernetes has stored since"
             }
             Refusal::Skew { .. } => "agents may be up to three minors older than every server, and never newer",
         };

@@ -2,6 +2,7 @@
 
 use super::Action;
 use crate::cloud::{Key, Spec};
+use crate::node::NodeName;
 
 /// A step's position in its plan.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize)]
@@ -53,6 +54,11 @@ impl Steps {
 
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
+    }
+
+    /// The nodes that are drained.
+    pub fn drained(&self) -> impl Iterator<Item = &NodeName> {
+        self.iter().filter_map(|step| if let Action::Drain(node) = &step.action { Some(node) } else { None })
     }
 
     pub fn created(&self) -> impl Iterator<Item = (&Key, &Spec<Key>)> {

@@ -1,6 +1,7 @@
 //! Who may reach a node: one list, from which both the security groups and the host firewall come.
 
 use std::collections::BTreeSet;
+use std::net::IpAddr;
 
 use ipnet::{IpNet, Ipv4Net};
 use itertools::Itertools;
@@ -99,6 +100,26 @@ pub fn ssh_source_ranges(blueprint: &Blueprint, role: Role) -> Vec<IpNet> {
         _ => role == Role::Server,
     };
     if is_jump_server { blueprint.cluster.access.ssh.clone() } else { Vec::new() }
+}
+
+/// Whether the cluster's rules let an address reach the machines at which SSH enters.
+pub fn admits_ssh_from(blueprint: &Blueprint, address: IpAddr) -> bool {
+    let admits = |Admission { traffic, from, .. }| match from {
+        Peers::Operators(ranges) | Peers::Networks(ranges) => {
+            is_ssh(&traffic) && ranges.iter().any(|it| it.contains(&address))
+        }
+        _ => false,
+    };
+    let is_open = |role| admissions(blueprint, role).any(admits);
+    match blueprint.topology.ssh_route {
+        SshRoute::Bastion { .. } => blueprint.cluster.access.ssh.iter().any(|range| range.contains(&address)),
+        SshRoute::Direct | SshRoute::UsersBastion(_) => Role::ALL.into_iter().all(is_open),
+        SshRoute::ExposedServers | SshRoute::Moving(_) => is_open(Role::Server),
+    }
+}
+
+pub fn is_ssh(traffic: &Traffic) -> bool {
+    matches!(traffic, Traffic::Tcp(ports) if (ports.first..=ports.last).contains(&SSH_PORT))
 }
 
 fn from_outside(blueprint: &Blueprint, role: Role) -> Vec<Admission> {

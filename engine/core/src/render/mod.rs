@@ -21,12 +21,12 @@ use std::collections::BTreeMap;
 use itertools::Itertools;
 use serde::Serialize;
 
-pub use self::addons::{KUBE_VIP_POD, addon_name};
+pub use self::addons::{KUBE_VIP_POD, MANIFESTS, data_of_addon};
 pub use self::egress::{AWAITING_EGRESS, files_to_prepare};
 use self::first_boot::{FirstBoot, PrivateLink};
 use self::placeholders::Placeholders;
-pub use self::rke2_config::SERVER_CONFIG;
-use crate::blueprint::{Blueprint, Node, choose_from, keys};
+pub use self::rke2_config::{JOIN_CONFIG, SERVER_CONFIG, is_chart_disabled};
+use crate::blueprint::{Blueprint, NetworkShape, Node, choose_from, keys};
 use crate::cloud::{ADDON_FOLDER, AddonSecret, Addons, Chart, Detail, Inventory, Profile, Role, StorageClass};
 use crate::node::{Digest, NodeFacts, NodeFile};
 use crate::problem::{Findings, Problem};
@@ -113,8 +113,7 @@ impl ManagedFile {
 pub struct Changes {
     pub files: Vec<ManagedFile>,
     pub firewall: bool,
-    /// Empty files for the manifests that are no longer wanted. They delete objects, so they are written only after the
-    /// other manifests have taken over the objects that merely moved between files.
+    /// Empty files for the add-ons that are no longer wanted. They delete objects, so they are written last.
     pub withdrawals: Vec<ManagedFile>,
 }
 
@@ -244,32 +243,12 @@ impl<'a> Renderer<'a> {
     /// Every file that rke2w pushes to a node.
     pub fn files(&self, node: &Node) -> Result<Rendered<Vec<ManagedFile>>, Problem> {
         let mut placeholders = self.placeholders.clone();
-        let user =
-            self.state.and_then(|state| state.nodes.get(&node.name)).map_or(&node.template.user, |record| &record.user);
-        let keys = self.authorized_keys(node, &mut placeholders).iter().map(|key| format!("{key}\n")).join("");
-        let mut keys = ManagedFile::private(
-            "ssh.authorized_keys",
-            format!("/home/{user}/.ssh/authorized_keys"),
-            keys,
-            TakesEffect::Live,
-        );
-        keys.file.owner = Some(user.clone());
-
-        let rules = self.host_rules(node, &mut placeholders);
-        let mut value =
-            vec![keys, ManagedFile::private("access", first_boot::FIREWALL_RULES, rules, TakesEffect::Live)];
+        let mut value = vec![self.keys_file(node, &mut placeholders), self.firewall_file(node, &mut placeholders)];
         value.extend(rke2_config::files(self, node, &mut placeholders)?);
         value.extend(registries::files(self.blueprint, &mut placeholders)?);
         value.extend(host::files(&node.template.pool)?);
         value.extend(egress::files(self, node, &mut placeholders)?);
-        for file in self.addons.files.iter().filter(|file| file.role == node.role()) {
-            value.push(ManagedFile::private(
-                "the cloud credential",
-                format!("{ADDON_FOLDER}/{}", file.name),
-                file.contents.clone(),
-                TakesEffect::Live,
-            ));
-        }
+        value.extend(self.credential_files(node));
         if node.role() == Role::Server {
             value.extend(addons::files(self, &mut placeholders)?);
             value.extend(rotation_marker::files(self.state, &mut placeholders));
@@ -277,14 +256,75 @@ impl<'a> Renderer<'a> {
         Ok(Rendered { value, placeholders })
     }
 
+    /// The files of a node that keeps its settings: those that let rke2w and the node log in, and say where its peers
+    /// are. Its token is in the file that it joins with, which overrides the one beside the servers' settings.
+    fn files_without_settings(&self, node: &Node, facts: &NodeFacts) -> Result<Rendered<Vec<ManagedFile>>, Problem> {
+        let (mut placeholders, rules) = (Placeholders::default(), self.state.and_then(State::rules));
+        let mut value = vec![self.keys_file(node, &mut placeholders)];
+        let mut join = rke2_config::join_file(self, node, &mut placeholders)?;
+        if node.role() == Role::Server && rules.is_some_and(|rules| rules.spreads_server_token) {
+            join.effect = TakesEffect::Restart;
+        }
+        value.push(join);
+        if self.blueprint.topology.shape == NetworkShape::Public {
+            value.push(self.firewall_file(node, &mut placeholders));
+        }
+        let has_new_logins = rules.is_some_and(|rules| rules.replaced_logins.is_some());
+        value.extend(self.credential_files(node).filter(|_| has_new_logins));
+        if node.role() == Role::Server {
+            let is_due = |it: &ManagedFile| match it.file.path.as_str() {
+                // A server gives up kube-vip's pod while it restarts.
+                KUBE_VIP_POD => !facts.files.contains_key(KUBE_VIP_POD),
+                _ => has_new_logins && it.cause == addons::OF_CLOUD,
+            };
+            value.extend(addons::files(self, &mut placeholders)?.into_iter().filter(is_due));
+            value.extend(rotation_marker::files(self.state, &mut placeholders));
+            if has_new_logins {
+                value.extend(snapshots::files(self, &mut placeholders)?);
+            }
+        }
+        Ok(Rendered { value, placeholders })
+    }
+
+    fn keys_file(&self, node: &Node, placeholders: &mut Placeholders) -> ManagedFile {
+        let user =
+            self.state.and_then(|state| state.nodes.get(&node.name)).map_or(&node.template.user, |record| &record.user);
+        let keys = self.authorized_keys(node, placeholders).iter().map(|key| format!("{key}\n")).join("");
+        let path = format!("/home/{user}/.ssh/authorized_keys");
+        let mut keys = ManagedFile::private("SSH keys", path, keys, TakesEffect::Live);
+        keys.file.owner = Some(user.clone());
+        keys
+    }
+
+    fn firewall_file(&self, node: &Node, placeholders: &mut Placeholders) -> ManagedFile {
+        let rules = self.host_rules(node, placeholders);
+        ManagedFile::private("firewall rules", first_boot::FIREWALL_RULES, rules, TakesEffect::Live)
+    }
+
+    fn credential_files(&self, node: &Node) -> impl Iterator<Item = ManagedFile> {
+        self.addons.files.iter().filter(move |file| file.role == node.role()).map(|file| {
+            let path = format!("{ADDON_FOLDER}/{}", file.name);
+            ManagedFile::private("the cloud credential", path, file.contents.clone(), TakesEffect::Live)
+        })
+    }
+
     /// What a node lacks, going by what it reports.
     pub fn changes(&self, node: &Node, facts: &NodeFacts) -> Result<Rendered<Changes>, Problem> {
+        let is_outdated =
+            |ManagedFile { file, .. }: &ManagedFile| facts.files.get(&file.path) != Some(&Digest::of(&file.contents));
+        if node.keeps_settings && facts.files.contains_key(JOIN_CONFIG) {
+            let Rendered { value: mut files, placeholders } = self.files_without_settings(node, facts)?;
+            let rules = files.iter().find(|it| it.file.path == first_boot::FIREWALL_RULES);
+            let firewall = rules.is_some_and(|it| facts.firewall != Some(Digest::of(&it.file.contents)));
+            files.retain(is_outdated);
+            return Ok(Rendered { value: Changes { files, firewall, withdrawals: Vec::new() }, placeholders });
+        }
         let Rendered { value: mut files, placeholders } = self.files(node)?;
         let unwanted = facts.files.keys().filter(|path| files.iter().all(|wanted| wanted.file.path != **path));
         let mut withdrawals = unwanted.clone().filter_map(|path| addons::withdrawal(path)).collect_vec();
         files.extend(unwanted.filter_map(|path| host::neutral(path, node.role())).collect_vec());
         for files in [&mut files, &mut withdrawals] {
-            files.retain(|ManagedFile { file, .. }| facts.files.get(&file.path) != Some(&Digest::of(&file.contents)));
+            files.retain(is_outdated);
         }
         let firewall = facts.firewall != Some(Digest::of(self.host_rules(node, &mut Placeholders::default())));
         Ok(Rendered { value: Changes { files, firewall, withdrawals }, placeholders })
@@ -319,7 +359,9 @@ impl<'a> Renderer<'a> {
             Some(state) => state.client_keys().map(ToString::to_string).collect(),
             None => vec![placeholders.leave("rke2w's own public key")],
         };
-        own.into_iter().chain(node.template.authorized_keys.iter().map(ToString::to_string)).collect()
+        let record = self.state.and_then(|state| state.nodes.get(&node.name)).filter(|_| node.keeps_settings);
+        let users = record.map_or(&node.template.authorized_keys, |record| &record.authorized_keys);
+        own.into_iter().chain(users.iter().map(ToString::to_string)).collect()
     }
 }
 

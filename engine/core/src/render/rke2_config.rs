@@ -10,17 +10,20 @@ use crate::cloud::{Detail, Role};
 use crate::node::Digest;
 use crate::problem::Problem;
 use crate::secret::{Secret, mask};
-use crate::spec::{Pool, Rke2Value};
+use crate::spec::{Cluster, Pool, Rke2Value};
 use crate::state::State;
 
 const FOLDER: &str = "/etc/rancher/rke2/config.yaml.d";
 /// The drop-in that holds the server token.
 pub const SERVER_CONFIG: &str = "/etc/rancher/rke2/config.yaml.d/20-server.yaml";
+/// The drop-in with the address and the token that a node joins with.
+pub const JOIN_CONFIG: &str = "/etc/rancher/rke2/config.yaml.d/30-join.yaml";
 const PASSWORD: &str = "/etc/rancher/node/password";
 
 /// The charts that are always disabled: telemetry and RuntimeClasses. A version that lacks a chart ignores its name.
 const UNWANTED: [&str; 2] = ["rke2-security-responder", "rke2-runtimeclasses"];
 const INGRESS: [&str; 3] = ["rke2-ingress-nginx", "rke2-traefik", "rke2-traefik-crd"];
+const GATEWAY_API: &str = "rke2-gateway-api-crd";
 const INGRESS_KEY: &str = "ingress-controller";
 
 pub(super) fn files(
@@ -60,14 +63,35 @@ pub(super) fn files(
     }
     // The first server starts without this file, and gets it once the cluster is bootstrapped and has a CA.
     if renderer.state.is_none_or(|state| state.ca().is_some()) {
-        files.push(drop_in(
-            "the address or token to join with",
-            "30-join",
-            &join_config(renderer, node, placeholders),
-            TakesEffect::Live,
-        )?);
+        files.push(join_file(renderer, node, placeholders)?);
     }
     Ok(files)
+}
+
+pub(super) fn join_file(
+    renderer: &Renderer,
+    node: &Node,
+    placeholders: &mut Placeholders,
+) -> Result<ManagedFile, Problem> {
+    drop_in(
+        "the address or token to join with",
+        "30-join",
+        &join_config(renderer, node, placeholders),
+        TakesEffect::Live,
+    )
+}
+
+/// Whether a server's settings disable one of RKE2's own charts. RKE2 then uninstalls it.
+pub fn is_chart_disabled(cluster: &Cluster, servers: &Pool, chart: &str) -> bool {
+    let listed = |key| match servers.rke2_config.get(key) {
+        Some(Rke2Value::List(items)) => items.as_slice(),
+        Some(Rke2Value::Text(item)) => std::slice::from_ref(item),
+        _ => &[],
+    };
+    let is_chosen_ingress = listed(INGRESS_KEY).iter().any(|name| chart.starts_with(&format!("rke2-{name}")));
+    listed("disable").iter().flat_map(|names| names.split(',')).any(|name| name.trim() == chart)
+        || (INGRESS.contains(&chart) && !is_chosen_ingress)
+        || (chart == GATEWAY_API && !cluster.addons.gateway_api_crd)
 }
 
 pub(super) fn drop_in(
@@ -118,7 +142,7 @@ fn node_config(renderer: &Renderer, node: &Node, placeholders: &mut Placeholders
 fn server_config(renderer: &Renderer, node: &Node, placeholders: &mut Placeholders) -> Value {
     let network = &renderer.blueprint.cluster.network;
     let addons = &renderer.blueprint.cluster.addons;
-    let gateway_api = (!addons.gateway_api_crd).then_some(&"rke2-gateway-api-crd");
+    let gateway_api = (!addons.gateway_api_crd).then_some(&GATEWAY_API);
     let wants_ingress = node.template.pool.rke2_config.contains_key(INGRESS_KEY);
     let topology = &renderer.blueprint.topology;
     let mut names = Vec::from_iter(topology.endpoint_key().map(|_| renderer.endpoint(placeholders)));

@@ -3,6 +3,7 @@
 //! RKE2 could read the S3 settings from a Secret, with no restart. But it cannot restore with those,
 //! and not every release takes the retention from there.
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
 use url::{Position, Url};
 
@@ -11,7 +12,7 @@ use super::{ManagedFile, Renderer, TakesEffect, rke2_config};
 use crate::blueprint::Blueprint;
 use crate::cloud::{BucketAccess, Defaults, S3Service, Trust};
 use crate::problem::Problem;
-use crate::spec::{SnapshotStore, UsersBucket, merged};
+use crate::spec::{SnapshotStore, Tree, UsersBucket, merged};
 use crate::state::{CloudAccess, State};
 
 const CA_FILE: &str = "/etc/rke2w/s3-ca.pem";
@@ -66,7 +67,7 @@ fn s3(renderer: &Renderer, bucket: &Bucket, placeholders: &mut Placeholders) -> 
         ("-endpoint-ca", bucket.trust.ca_certificates.as_ref().map(|_| CA_FILE).into()),
         ("-region", bucket.region.clone().into()),
         ("-bucket", bucket.name.clone().into()),
-        ("-bucket-lookup-type", bucket.path_style.map(|by_path| if by_path { "path" } else { "dns" }).into()),
+        ("-bucket-lookup-type", bucket.path_style.map(lookup_type).into()),
         ("-folder", folder(cluster.snapshots.folder.as_ref(), &cluster.name, &cluster_id).into()),
         ("-access-key", placeholders.fill(id, "S3 access key").into()),
         ("-secret-key", placeholders.fill(secret, "S3 secret key").into()),
@@ -130,4 +131,27 @@ pub fn clouds_bucket(
         path_style: Some(true),
         trust: access.map(|access| access.trust.clone()).unwrap_or_default(),
     })
+}
+
+/// RKE2's keys that make one restore read from another bucket than the server's own. Each key is set, so that none of
+/// the server's own shows through.
+pub fn location(bucket: &Bucket, folder: &str) -> Tree {
+    let endpoint = bucket.endpoint.as_ref();
+    let keys: [(&str, Value); 9] = [
+        ("", true.into()),
+        ("-endpoint", endpoint.map(|url| &url[Position::BeforeHost..Position::AfterPort]).into()),
+        ("-insecure", endpoint.is_some_and(|url| url.scheme() == "http").into()),
+        ("-skip-ssl-verify", bucket.trust.insecure.into()),
+        // RKE2 takes the certificates in base64 too, in place of a path.
+        ("-endpoint-ca", BASE64_STANDARD.encode(bucket.trust.ca_certificates.as_deref().unwrap_or_default()).into()),
+        ("-region", bucket.region.as_deref().unwrap_or("us-east-1").into()),
+        ("-bucket", bucket.name.clone().into()),
+        ("-bucket-lookup-type", bucket.path_style.map_or("auto", lookup_type).into()),
+        ("-folder", folder.into()),
+    ];
+    keys.into_iter().map(|(key, value)| (format!("etcd-s3{key}"), value)).collect()
+}
+
+fn lookup_type(is_path_style: bool) -> &'static str {
+    if is_path_style { "path" } else { "dns" }
 }

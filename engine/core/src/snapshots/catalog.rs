@@ -19,6 +19,8 @@ pub struct Snapshot {
     /// In bytes.
     pub size: u64,
     pub in_bucket: bool,
+    /// Its bucket is one that `cluster.yaml` names, and the servers do not have.
+    pub in_edited_bucket: bool,
     pub on_servers: Vec<NodeName>,
 }
 
@@ -30,7 +32,7 @@ impl Snapshot {
             Some((node_in(front, cluster).map(NodeName::from), time))
         });
         let (node, taken) = parts.unwrap_or((None, written));
-        Self { name, node, taken, size, in_bucket: false, on_servers: Vec::new() }
+        Self { name, node, taken, size, in_bucket: false, in_edited_bucket: false, on_servers: Vec::new() }
     }
 
     /// The name that it was saved under: `etcd-snapshot` for a scheduled snapshot, or else a task's idempotency key.

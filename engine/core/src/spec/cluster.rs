@@ -45,6 +45,7 @@ pub struct Cluster {
     /// The pools of servers come first. Each pool already includes the top-level settings that it inherits.
     pub pools: Vec<Pool>,
     pub origin: Origin,
+    pub inputs: std::sync::Arc<super::Inputs>,
 }
 
 /// A credential of the user's own. Its secret is read only by commands that log in, so that
@@ -58,19 +59,19 @@ pub struct SuppliedCredential {
 /// One of the user's manifest files. It may hold Secrets.
 #[derive(Clone, PartialEq, Eq)]
 pub struct Manifest {
-    /// Unique, and from `a-z0-9-`, as RKE2 names an AddOn after it.
-    pub name: String,
+    /// Its path as `cluster.yaml` names it, which is the same in any folder.
+    pub file: String,
+    pub path: std::path::PathBuf,
     /// YAML, in one or more documents.
-    pub contents: String,
+    pub contents: std::sync::Arc<str>,
     /// The values that the manifest refers to as `${NAME}`. If unset, the manifest is not treated as a template.
     pub values: Option<super::rke2::template::Values>,
 }
 
-/// Shows a digest in place of the contents, which may be secret. A plan's digest must still change with them.
+/// Leaves out the contents, which may be secret.
 impl fmt::Debug for Manifest {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let digest = crate::node::Digest::of(format!("{}{:?}", self.contents, self.values));
-        f.debug_tuple("Manifest").field(&self.name).field(&digest).finish()
+        f.debug_tuple("Manifest").field(&self.file).finish()
     }
 }
 

@@ -1,6 +1,7 @@
 //! The files and variables that a cluster's file refers to.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
 use std::io;
 use std::path::{Component, Path, PathBuf};
 
@@ -60,16 +61,28 @@ pub struct Files<'a> {
     folder: &'a Path,
     depth: Depth,
     bytes_read: Cell<usize>,
+    /// Each file that was read, by its path.
+    texts: RefCell<BTreeMap<String, String>>,
 }
 
 impl<'a> Files<'a> {
     pub fn beside(file: &'a Path, depth: Depth, environment: &'a dyn Environment) -> Self {
-        Self { environment, depth, folder: file.parent().unwrap_or(Path::new("")), bytes_read: Cell::new(0) }
+        let folder = file.parent().unwrap_or(Path::new(""));
+        Self { environment, depth, folder, bytes_read: Cell::new(0), texts: RefCell::default() }
+    }
+
+    pub fn reads_manifests(&self) -> bool {
+        self.depth == Depth::Whole
+    }
+
+    pub fn into_texts(self) -> BTreeMap<String, String> {
+        self.texts.into_inner()
     }
 
     pub fn read(&self, path: &Path, limit: u64) -> Read<String> {
         self.count(BYTES_PER_FILE)?;
         let text = read_text(self.environment, path, limit)?;
+        self.texts.borrow_mut().insert(path.display().to_string(), text.clone());
         self.count(text.len()).map(|()| text)
     }
 
@@ -89,7 +102,7 @@ impl<'a> Files<'a> {
 
     /// Wraps the reader of a key that names files. At [`Depth::FileOnly`] the key is skipped and gets its default.
     pub fn follow<T: Default>(&self, reader: impl Fn(&Field, &Self) -> Read<T>) -> impl Fn(&Field) -> Read<T> {
-        move |field| if self.depth == Depth::Whole { reader(field, self) } else { Ok(T::default()) }
+        move |field| if self.depth == Depth::FileOnly { Ok(T::default()) } else { reader(field, self) }
     }
 
     pub fn resolve(&self, written: &Path) -> Read<PathBuf> {

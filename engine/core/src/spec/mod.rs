@@ -6,6 +6,7 @@
 
 mod cluster;
 pub(crate) mod environment;
+mod inputs;
 pub(crate) mod machines;
 pub(crate) mod networking;
 pub(crate) mod reading;
@@ -22,6 +23,7 @@ use std::path::Path;
 pub use self::cluster::*;
 use self::environment::Files;
 pub use self::environment::{Environment, InMemory};
+pub use self::inputs::Inputs;
 pub use self::machines::cloud_config::append;
 pub use self::machines::disks::DataVolume;
 pub use self::machines::host::HostSettings;
@@ -62,6 +64,8 @@ const MAX_FILE_BYTES: u64 = 1 << 20;
 pub enum Depth {
     /// `cluster.yaml`, and the keys, manifests and other files that it names.
     Whole,
+    /// All but the manifests, for a command that leaves them alone.
+    WithoutManifests,
     /// Only `cluster.yaml`, so that a missing file never keeps a user from reaching or destroying a cluster.
     FileOnly,
 }
@@ -74,10 +78,9 @@ pub fn load(file: &Path, depth: Depth, environment: &dyn Environment, findings: 
     for mistake in &stream.mistakes {
         report.error(mistake.at, Problem::new(&mistake.cause).hint(&mistake.hint));
     }
-    let mut documents = stream.documents.iter();
-    let cluster = documents.next().and_then(|root| {
-        Field::root(root, &report).read(|field| schema::cluster(field, &Files::beside(file, depth, environment)))
-    });
+    let (mut documents, files) = (stream.documents.iter(), Files::beside(file, depth, environment));
+    let root = documents.next()?;
+    let cluster = Field::root(root, &report).read(|field| schema::cluster(field, &files));
     if let Some(second) = documents.next() {
         let problem = Problem::new("a second YAML document starts here");
         report.error(second.at, problem.hint("a file describes one cluster: remove the `---`, or split the file"));
@@ -89,7 +92,8 @@ pub fn load(file: &Path, depth: Depth, environment: &dyn Environment, findings: 
         report.error(mistake.at, mistake.into());
     }
     let origin = report.finish(file, &text, &stream.scalars, findings)?;
-    Some(Cluster { origin, ..cluster? })
+    let inputs = Inputs::new(file, text, root, files.into_texts(), environment.home()).into();
+    Some(Cluster { origin, inputs, ..cluster? })
 }
 
 fn parse(file: &Path, environment: &dyn Environment) -> Result<(String, yaml::Stream), Problem> {

@@ -51,7 +51,7 @@ fn check_ingress(cluster: &Cluster, agents: &[&Pool], report: &Report) {
     let Some(ingress) = &cluster.load_balancers.ingress else {
         let users = cluster.manifests.iter().filter(|it| it.uses(BuiltIn::IngressAddress));
         for manifest in users.filter(|_| report.is_read("load_balancers.ingress")) {
-            let problem = Problem::new(format!("{} asks for the ingress's address, and there is none", manifest.name));
+            let problem = Problem::new(format!("{} asks for the ingress's address, and there is none", manifest.file));
             report.refuse("manifests", problem.hint("set `load_balancers.ingress`"));
         }
         return;

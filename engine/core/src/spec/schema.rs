@@ -57,7 +57,10 @@ pub fn cluster(field: &Field, files: &Files) -> Read<Cluster> {
             state: table.or_default("state", |field| super::state::read(field, files)),
             cloud_credential: table.or_default("cloud_credential", |field| credential(field, files)),
             allow_hosts: table.or_default("allow_hosts", list_of(network::host)),
-            manifests: table.or_default("manifests", files.follow(manifests::read)),
+            manifests: table.or_default("manifests", |field| match files.reads_manifests() {
+                true => manifests::read(field, files),
+                false => Ok(Vec::new()),
+            }),
             registries: table.or_default("registries", files.follow(registries::read)),
             egress: super::Egress::read(table, files),
             addons: addons::read(table),
@@ -70,6 +73,7 @@ pub fn cluster(field: &Field, files: &Files) -> Read<Cluster> {
             protect: table.or_default("protect", flag),
             pools: [servers, agents].into_iter().flatten().flatten().collect(),
             origin: Origin::default(),
+            inputs: Default::default(),
         }
     })
 }

@@ -2,10 +2,10 @@
 
 use std::path::PathBuf;
 
-use super::Cluster;
 use super::environment::{Environment, Files, read_text};
 use super::reading::reader::{Field, Read};
 use super::reading::yaml::Value;
+use super::{Cluster, Manifest};
 use crate::problem::{Findings, Problem};
 use crate::secret::Secret;
 
@@ -17,17 +17,31 @@ pub struct Secrets(Vec<(SecretSource, Secret)>);
 
 impl Secrets {
     pub fn read(cluster: &Cluster, environment: &dyn Environment) -> Result<Self, Findings> {
-        let sources = cluster.cloud_credential.iter().map(|it| &it.secret).chain(cluster.registries.secrets());
-        let sources = sources.chain(cluster.snapshots.secrets());
-        let sources =
-            sources.chain(cluster.egress.secrets()).chain(cluster.manifests.iter().flat_map(|it| it.secrets()));
         let mut findings = Findings::default();
-        let read = |source: &SecretSource| {
-            Some((source.clone(), source.read(environment).map_err(|it| findings.error(it)).ok()?))
-        };
-        let secrets = Self(sources.filter_map(read).collect());
-        cluster.egress.check(&secrets).unwrap_or_else(|problem| findings.error(problem));
+        let secrets = Self::available(cluster, environment, &mut findings);
         findings.checkpoint().map(|()| secrets)
+    }
+
+    /// The secrets that can be read. Each of the others is an error in `findings`.
+    pub fn available(cluster: &Cluster, environment: &dyn Environment, findings: &mut Findings) -> Self {
+        let of_nodes = cluster.secrets_of_nodes().map(|source| (source, None));
+        let of_manifests = cluster.manifests.iter().flat_map(|it| it.secrets().map(move |source| (source, Some(it))));
+        let read = |(source, manifest): (&SecretSource, Option<&Manifest>)| {
+            let with_user = |problem: Problem| match (manifest, source) {
+                (Some(manifest), _) => problem.during(&manifest.file).at(cluster.origin.place("manifests")),
+                (None, SecretSource::Env(name)) => problem.at(cluster.inputs.place_of(name)),
+                (None, _) => problem,
+            };
+            Some((source.clone(), source.read(environment).map_err(|it| findings.error(with_user(it))).ok()?))
+        };
+        let secrets = Self(of_nodes.chain(of_manifests).filter_map(read).collect());
+        cluster.egress.check(&secrets).unwrap_or_else(|problem| findings.error(problem));
+        secrets
+    }
+
+    /// Adds a value, unless its source has one already.
+    pub(crate) fn add(&mut self, source: SecretSource, secret: Secret) {
+        self.0.push((source, secret));
     }
 
     /// Adds those S3 keys of the snapshot bucket that can be read, including the key for restores.
@@ -42,6 +56,14 @@ impl Secrets {
     }
 }
 
+impl Cluster {
+    /// The secrets that go into the nodes' files. Those of the manifests, the state and a restore are not among them.
+    pub(crate) fn secrets_of_nodes(&self) -> impl Iterator<Item = &SecretSource> {
+        let credential = self.cloud_credential.iter().map(|it| &it.secret);
+        credential.chain(self.registries.secrets()).chain(self.snapshots.secrets()).chain(self.egress.secrets())
+    }
+}
+
 /// A secret, or where to find it once it is needed.
 #[derive(Clone, PartialEq, Eq)]
 pub enum SecretSource {
@@ -50,13 +72,13 @@ pub enum SecretSource {
     File(PathBuf),
 }
 
-/// This output goes into a plan's digest, which must not depend on the current folder. So a file shows only its name.
+/// Names the source in a plan, which must not depend on the current folder. So a file shows only its name.
 impl std::fmt::Debug for SecretSource {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         match self {
             Self::Literal(secret) => secret.fmt(f),
             Self::Env(name) => write!(f, "${name}"),
-            Self::File(path) => path.file_name().fmt(f),
+            Self::File(path) => write!(f, "{}", path.file_name().unwrap_or_default().display()),
         }
     }
 }

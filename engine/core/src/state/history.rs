@@ -42,6 +42,10 @@ impl History {
         self.0.iter().map(|epoch| &epoch.token)
     }
 
+    pub fn oldest(&self) -> Option<&TokenEpoch> {
+        self.0.first()
+    }
+
     pub fn current(&self) -> Option<&TokenEpoch> {
         self.0.last()
     }

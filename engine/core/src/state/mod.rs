@@ -1,6 +1,7 @@
 //! The state: what rke2w must remember because it cannot observe it. The cloud is the record of which resources exist,
 //! and the nodes are the record of what they run.
 
+mod applied;
 mod format;
 mod history;
 mod pins;
@@ -12,11 +13,13 @@ use std::fmt::{self, Display};
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
+pub use self::applied::{Applied, Configuration};
 pub use self::format::{FORMAT, damaged};
 pub use self::history::History;
 pub use self::pins::{CloudAccess, ControlPlaneEndpoint, EverManaged, FixedClass, Pins, SshEntry};
 pub use self::store::{CloudLock, Lock, Store};
 use crate::cloud::{BucketAccess, Credential, Id, InterfaceSpec, Owner, Role};
+use crate::manifests::ObjectRecord;
 use crate::node::{Digest, KeyPair, Login, NodeId, NodeName, PublicKey};
 use crate::ops::{Operation, Rules};
 use crate::problem::Problem;
@@ -56,6 +59,11 @@ pub struct State {
     /// The nodes' interfaces by name, on a cloud that has no resource for them.
     #[serde(default)]
     pub interfaces: BTreeMap<String, InterfaceSpec>,
+    #[serde(default)]
+    pub applied: Option<Applied>,
+    /// The inventory of the user's objects. An object is entered before it is applied, and left out once it is deleted.
+    #[serde(default)]
+    pub objects: Vec<ObjectRecord>,
 }
 
 /// A key that can decrypt the state.
@@ -183,11 +191,14 @@ pub struct NodeRecord {
     /// The keys of the labels, and the taints, that rke2w gave its Node.
     pub labels: BTreeSet<String>,
     pub taints: BTreeSet<String>,
-    /// rke2w began to drain the node, and must finish that or uncordon it.
+    /// rke2w has cordoned the node, and must uncordon it. A cordon that somebody else set before a drain stays.
     pub cordoned: bool,
     /// The node's removal has begun and cannot be undone: its etcd member, its machine and its Node are deleted, and
     /// then this record.
     pub retired: bool,
+    /// The node of another name that a run has begun to make in its place.
+    #[serde(default)]
+    pub successor: Option<NodeName>,
     /// The idempotency key of a rebuild that is under way.
     pub rebuild: Option<String>,
     /// The ranges from which the firewall in its user-data admits SSH.
@@ -229,6 +240,8 @@ impl State {
             bootstrap: Bootstrap::NotStarted,
             nodes: BTreeMap::new(),
             interfaces: BTreeMap::new(),
+            applied: None,
+            objects: Vec::new(),
         })
     }
 

@@ -25,6 +25,8 @@ pub trait Store: Send + Sync {
     fn encrypt(&self, state: &State) -> Result<Vec<u8>, Problem>;
     /// The reverse of [`Self::encrypt`]. `whence` says where the bytes came from, for error messages.
     fn decrypt(&self, encrypted: &[u8], whence: &str) -> Result<State, Problem>;
+    /// Who holds the lock, and since when. This takes no lock.
+    fn lock_holder(&self) -> Result<Option<String>, Problem>;
     /// Keeps out other runs on this computer. `warn` is told of a lock that is weak, or cannot be released.
     fn lock(self: Arc<Self>, warn: fn(Problem)) -> Result<Box<dyn Lock>, Problem>;
 }

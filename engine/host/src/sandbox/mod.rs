@@ -10,6 +10,7 @@ use rke2w_core::cloud::CloudError;
 use rke2w_core::problem::Problem;
 use rke2w_core::secret::mask;
 use rke2w_system::folders;
+use rustix::process::{Resource, getrlimit};
 use wasmtime::component::{Component, HasSelf, Instance, InstancePre, Linker};
 use wasmtime::{Cache, CacheConfig, Config, Engine, Store, StoreLimits, StoreLimitsBuilder, UpdateDeadline, ensure};
 
@@ -21,6 +22,7 @@ use crate::manifest::Manifest;
 use crate::{interface, private_folder};
 
 const MEMORY_BYTES: usize = 256 << 20;
+const GROWTH_BYTES: u64 = 16 << 20;
 const TICK: Duration = Duration::from_millis(100);
 const BUSY_SECONDS: u32 = 10;
 const BUSY_TICKS: u32 = BUSY_SECONDS * 10;
@@ -33,7 +35,12 @@ const PROFILE_ANSWER_BYTES: usize = 256 << 10;
 const DRIVER_ANSWER_BYTES: usize = 16 << 20;
 
 static ENGINE: LazyLock<wasmtime::Result<Engine>> = LazyLock::new(|| {
-    let engine = Engine::new(Config::new().epoch_interruption(true).cache(disk_cache()))?;
+    let mut config = Config::new();
+    // By default each instance reserves 4 GiB of addresses, which spares it bounds checks, and does not fit `ulimit -v`.
+    if getrlimit(Resource::As).current.is_some() {
+        config.memory_reservation(0).memory_reservation_for_growth(GROWTH_BYTES).memory_guard_size(0);
+    }
+    let engine = Engine::new(config.epoch_interruption(true).cache(disk_cache()))?;
     let ticking = engine.clone();
     std::thread::Builder::new().name("provider deadlines".into()).spawn(move || {
         loop {

@@ -6,7 +6,7 @@ use std::sync::LazyLock;
 use itertools::Itertools;
 use rke2w_core::blueprint::{Blueprint, CredentialSource};
 use rke2w_core::cloud::{Credential, Inventory};
-use rke2w_core::plan::{Observation, Plan, PlanOptions, plan};
+use rke2w_core::plan::{Plan, first_plan};
 use rke2w_core::problem::Findings;
 use rke2w_core::render::Renderer;
 use rke2w_core::secret::Secret;
@@ -26,8 +26,7 @@ agents:
 ";
 
 fn plan_offline(more: &str) -> Result<Plan, Findings> {
-    let (cluster, nothing) = (sample_cluster(&format!("{FILE}{more}")), Observation::default());
-    plan(&cluster, &*INFOMANIAK, None, None, &nothing, &PlanOptions::default(), Findings::default())
+    first_plan(&sample_cluster(&format!("{FILE}{more}")), &*INFOMANIAK, None, &Findings::default())
 }
 
 fn refusals(more: &str) -> Vec<String> {

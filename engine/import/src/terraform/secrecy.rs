@@ -1,11 +1,10 @@
 //! What counts as a secret. It is concealed where it enters, so nothing that is computed from it can be read.
 
 use std::cell::RefCell;
-use std::cmp::Reverse;
 use std::collections::BTreeSet;
 use std::rc::Rc;
 
-use itertools::Itertools;
+use aho_corasick::{AhoCorasick, MatchKind};
 
 use super::value::{Gap, Value};
 
@@ -16,10 +15,15 @@ const ENDINGS: &str =
 const LAST_WORDS: [&str; 2] = ["pass", "pw"];
 /// A shorter secret is not searched for in other text, as it is too likely to be a part of ordinary words.
 const SHORTEST_SOUGHT: usize = 6;
+const MASK: &str = "***";
 
 /// The secrets seen so far. They are masked everywhere, as the same text may also be written out elsewhere.
 #[derive(Default)]
-pub struct Secrecy(RefCell<BTreeSet<Rc<str>>>);
+pub struct Secrecy {
+    secrets: RefCell<BTreeSet<Rc<str>>>,
+    /// Finds all of `secrets` in one pass. It is built when text is first masked after a new secret.
+    searcher: RefCell<Option<AhoCorasick>>,
+}
 
 impl Secrecy {
     /// Conceals all text and numbers in `value`. Its shape stays, so that it can still be taken apart.
@@ -31,12 +35,18 @@ impl Secrecy {
             _ if value.is_unset() => value.clone(),
             _ => match value.text() {
                 Ok(text) => {
-                    self.0.borrow_mut().insert(text.trim().into());
+                    self.remember(text.trim());
                     Value::Secret(text)
                 }
                 Err(Gap::Draft { .. }) => Value::Gap(Gap::secret()),
                 Err(gap) => Value::Gap(gap),
             },
+        }
+    }
+
+    fn remember(&self, secret: &str) {
+        if secret.len() >= SHORTEST_SOUGHT && self.secrets.borrow_mut().insert(secret.into()) {
+            self.searcher.take();
         }
     }
 
@@ -69,12 +79,20 @@ impl Secrecy {
     }
 
     pub fn mask(&self, text: &str) -> String {
-        let secrets = self.0.borrow();
-        let sought = secrets.iter().filter(|secret| secret.len() >= SHORTEST_SOUGHT && text.contains(&***secret));
-        // The longest first: masking a secret inside a longer one would leave the rest of the longer one readable.
-        sought
-            .sorted_by_key(|secret| Reverse(secret.len()))
-            .fold(text.to_owned(), |text, secret| text.replace(&**secret, "***"))
+        let mut searcher = self.searcher.borrow_mut();
+        if searcher.is_none() {
+            // The longest wins: masking a secret inside a longer one would leave the rest of the longer one readable.
+            let secrets = self.secrets.borrow();
+            let secrets = secrets.iter().map(|secret| secret.as_bytes());
+            *searcher = AhoCorasick::builder().match_kind(MatchKind::LeftmostLongest).build(secrets).ok();
+        }
+        let Some(searcher) = &*searcher else { return MASK.to_owned() };
+        let mut masked = String::new();
+        searcher.replace_all_with(text, &mut masked, |_, _, masked| {
+            masked.push_str(MASK);
+            true
+        });
+        masked
     }
 }
 
@@ -91,8 +109,10 @@ mod tests {
 
     #[test]
     fn a_secret_that_contains_another_is_masked_whole() {
-        let secrets = ["hunter22", "admin-hunter22-x", "hunter22-more"].map(Rc::from);
-        let secrecy = Secrecy(RefCell::new(secrets.into()));
+        let secrecy = Secrecy::default();
+        secrecy.remember("hunter22");
+        assert_eq!(secrecy.mask("hunter22-more"), "***-more");
+        ["admin-hunter22-x", "hunter22-more"].into_iter().for_each(|secret| secrecy.remember(secret));
         assert_eq!(secrecy.mask("admin-hunter22-x hunter22-more hunter22"), "*** *** ***");
     }
 }

@@ -75,14 +75,21 @@ impl<'a> Trial<'a> {
             found.insert(reference.key, matches);
         }
         let account = Some(Account { identity, catalog, quotas, external: found, secrets: Secrets::default() });
-        let plan =
-            plan::plan(&cluster, provider, account, None, &seen, &Scope::MachinesOnly.into(), Findings::default())
-                .map_err(|Findings { errors, .. }| {
-                    // The problem's place would be in a generated file, which the user never wrote.
-                    let errors =
-                        errors.into_iter().map(|problem| problem.at(None).during("cannot plan the trial")).collect();
-                    Findings { errors, warnings: Vec::new() }
-                })?;
+        let (account, options, findings) = (account.as_ref(), &Scope::MachinesOnly.into(), &Findings::default());
+        let plan = plan::plan(plan::Inputs {
+            cluster: &cluster,
+            provider,
+            account,
+            state: None,
+            seen: &seen,
+            options,
+            findings,
+        })
+        .map_err(|Findings { errors, .. }| {
+            // The problem's place would be in a generated file, which the user never wrote.
+            let errors = errors.into_iter().map(|problem| problem.at(None).during("cannot plan the trial")).collect();
+            Findings { errors, warnings: Vec::new() }
+        })?;
         preflight(cloud, &plan, &seen.inventory).await?;
         Ok(Self { cloud, owner: SystemRandom.owner(CLUSTER_NAME)?, plan, external: seen.inventory })
     }

@@ -4,7 +4,7 @@ use itertools::Itertools;
 use rke2w_core::cloud::{
     CheckRequest, Description, Disk, Flavor, FlavorAccess, Offer, Options, PoolRequest, Profile, Role, Severity,
 };
-use rke2w_core::plan::{self, Observation, Plan, Scope};
+use rke2w_core::plan::{self, Plan};
 use rke2w_core::problem::{Findings, Problem};
 use serde_json::json;
 use url::Url;
@@ -204,7 +204,6 @@ impl Subject<'_> {
     }
 
     fn plan(&self, sample: &Sample) -> Result<Plan, Findings> {
-        let (cluster, nothing) = (sample.read()?, Observation::default());
-        plan::plan(&cluster, self.provider, None, None, &nothing, &Scope::Cluster.into(), Findings::default())
+        plan::first_plan(&sample.read()?, self.provider, None, &Findings::default())
     }
 }

@@ -8,7 +8,7 @@ use itertools::Itertools;
 use rke2w_core::blueprint::{Blueprint, external};
 use rke2w_core::cloud::{AddonResource, Resource};
 use rke2w_core::ops::destroy::{Destroy, Remains, Target};
-use rke2w_core::plan::{Observation, Steps};
+use rke2w_core::plan::{Effects, Observation, Steps};
 use rke2w_core::problem::{Findings, Problem};
 use rke2w_core::state::State;
 use tokio::time::{Instant, sleep_until};
@@ -70,7 +70,9 @@ pub(crate) async fn execute(
         Blueprint::settle(&engine.cluster, &*engine.provider, None, Some(&state), &mut Findings::default())?;
     let state_writer = StateWriter::in_memory(State { operation: None, ..state.clone() });
     let seen = Observation { inventory: remains.own, ..Observation::default() };
-    Run::new(engine, &blueprint, &blueprint.pins, state_writer, seen)?.execute(&steps, progress).await?;
+    Run::new(engine, &blueprint, &blueprint.pins, &Effects::default(), state_writer, seen)?
+        .execute(&steps, progress)
+        .await?;
 
     // On a cloud with no resource for ports, the interfaces exist only in the state.
     state.interfaces.clear();

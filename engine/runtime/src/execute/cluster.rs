@@ -7,8 +7,8 @@ use rke2w_core::blueprint::SshRoute;
 use rke2w_core::cloud::{Key, Kind, Role};
 use rke2w_core::node::{Log, NodeName, Target};
 use rke2w_core::plan::address_spec;
-use rke2w_core::problem::Problem;
-use rke2w_core::render::{addon_name, kubeconfig};
+use rke2w_core::problem::{Problem, ProblemKind};
+use rke2w_core::render::kubeconfig;
 use rke2w_system::private_file::{cannot_write, write_private};
 
 use super::{Run, probe, provision};
@@ -39,8 +39,12 @@ pub(super) async fn find_ssh_route(run: &Run<'_>, progress: StepProgress<'_>) ->
     let origin = run.inventory().destination(address);
 
     let Err(mut problem) = answer(turn).await else { return Ok(()) };
+    let is_interrupted = |problem: &Problem| problem.kind == ProblemKind::Interrupted;
     let others = probe::live_servers(run).into_iter().map(|name| Kind::Interface.key(&name));
     for interface in others.filter(|interface| Some(interface) != origin.as_ref()) {
+        if is_interrupted(&problem) {
+            break;
+        }
         point_at(interface).await?;
         let Err(latest) = answer(turn).await else { return Ok(()) };
         problem = latest;
@@ -103,18 +107,6 @@ pub(super) async fn await_ready(run: &Run<'_>, names: &[NodeName], progress: Ste
         Some(node) => probe::with_log(run, result, &node.name, Log::Rke2(node.role())).await,
         None => result,
     }
-}
-
-pub(super) async fn await_manifests(run: &Run<'_>, progress: StepProgress<'_>) -> Result<(), Problem> {
-    retry_until(run.timeouts.ready, progress, async || {
-        let cluster = probe::inspect_cluster(run).await?;
-        let waiting = run.render(|renderer| renderer.unapplied(&cluster))?;
-        let Some(first) = waiting.first() else { return Ok(()) };
-        let problem = Problem::new(format!("RKE2 has not applied {}", waiting.join(", ")))
-            .hint(format!("`kubectl -n kube-system describe addon {}` says why", addon_name(first)));
-        Err(AttemptError::Retryable { problem, pause: None })
-    })
-    .await
 }
 
 pub(super) async fn write_kubeconfig(run: &Run<'_>, progress: StepProgress<'_>) -> Result<(), Problem> {

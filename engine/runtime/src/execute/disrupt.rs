@@ -1,16 +1,17 @@
 //! The steps that take a working node down. Each asks its safety rule again just before it acts.
 
+use std::cell::Cell;
 use std::time::Duration;
 
 use rke2w_core::blueprint::Node;
 use rke2w_core::cloud::Role;
 use rke2w_core::node::{IdempotencyKey, NodeFacts, NodeName, Task};
 use rke2w_core::plan::safety::{Refusal, SafetyRules};
-use rke2w_core::problem::Problem;
+use rke2w_core::problem::{Problem, ProblemKind};
 use rke2w_core::render::KUBE_VIP_POD;
 use rke2w_core::state::ControlPlaneEndpoint;
 
-use super::{Run, cluster, join, probe, tasks};
+use super::{Run, cluster, join, losses, probe, tasks};
 use crate::progress::StepProgress;
 use crate::retry::{AttemptError, retry_until};
 
@@ -114,14 +115,17 @@ async fn restore_kube_vip(
 }
 
 pub(super) async fn drain(run: &Run<'_>, node: &NodeName, progress: StepProgress<'_>) -> Result<(), Problem> {
+    let was_cordoned = Cell::new(false);
     await_safety(run, progress, async || {
         let cluster = probe::inspect_cluster(run).await?;
+        was_cordoned.set(cluster.nodes.get(node).is_some_and(|it| it.cordoned));
         let is_agent = |name: &str| run.state().nodes.get(name).is_some_and(|record| record.role == Role::Agent);
         let serving = cluster.nodes.iter().filter(|(name, it)| is_agent(name) && it.takes_workloads());
         Ok(run.engine.options.safety.may_drain(node, &serving.map(|(name, _)| name.as_str()).collect::<Vec<_>>()))
     })
     .await?;
-    run.state_writer.save_record(node, |record| record.cordoned = true).await?;
+    losses::check_pods(run, node, progress).await?;
+    run.state_writer.save_record(node, |record| record.cordoned |= !was_cordoned.get()).await?;
 
     let evict = async |timeout, overrides_budgets| {
         tasks::through_api_within(run, timeout, &Task::Drain { node: node.to_owned(), overrides_budgets }, progress)
@@ -133,8 +137,12 @@ pub(super) async fn drain(run: &Run<'_>, node: &NodeName, progress: StepProgress
     };
     let Err(problem) = result else { return Ok(()) };
     tasks::through_api(run, &Task::Uncordon(node.to_owned()), progress).await?;
+    if problem.kind == ProblemKind::Interrupted {
+        return Err(problem);
+    }
     Err(problem.hint(
-        "it is uncordoned again; make room for those pods, raise `agent_removal_timeout`, or pass --accept-downtime",
+        "rke2w has taken its cordon off again; make room for those pods, raise `agent_removal_timeout`, or pass \
+         --accept-downtime",
     ))
 }
 
@@ -151,6 +159,9 @@ pub(super) async fn retire(run: &Run<'_>, node: &str, progress: StepProgress<'_>
         if probe::inspect(run, node).await.is_ok() {
             yield_vip(run, node, progress).await?;
         }
+    }
+    if run.state().nodes.get(node).is_some_and(|record| !record.retired) {
+        losses::check_disks(run, node, progress).await?;
     }
     run.state_writer.save(|state| {
         state.nodes.get_mut(node).into_iter().for_each(|record| record.retired = true);

@@ -5,7 +5,7 @@ use std::time::Duration;
 use rke2w_core::blueprint::Node;
 use rke2w_core::node::{Log, Preparation};
 use rke2w_core::ops::Planning;
-use rke2w_core::problem::Problem;
+use rke2w_core::problem::{Problem, ProblemKind};
 use rke2w_core::render::files_to_prepare;
 use rke2w_core::state::HostKey;
 use tokio::time::Instant;
@@ -30,12 +30,15 @@ pub(super) async fn connect(run: &Run<'_>, node: &Node, progress: StepProgress<'
         }
         result => result,
     });
-    let Err(mut problem) = result.await else { return Ok(()) };
+    let mut problem = match result.await {
+        Err(problem) if problem.kind != ProblemKind::Interrupted => problem,
+        result => return result,
+    };
     if let Some(hint) = problem.hint.as_mut().filter(|_| run.state().is_enrolled(&node.name)) {
         *hint += &match run.state().rules().map(|rules| rules.planning) {
             // The server could come back with its old data as a second cluster, so a restore cannot skip it.
             Some(Planning::AfterRecreatingServers { .. }) => {
-                "; if it is dead, delete its machine in the cloud, and run the same command again".to_owned()
+                "; if it is dead, delete its machine in the cloud, which loses its root disk, and run the same command again".to_owned()
             }
             _ => format!("; if it is dead, run `rke2w replace {}`", node.name),
         };

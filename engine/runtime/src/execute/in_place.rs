@@ -7,7 +7,7 @@ use rke2w_core::problem::Problem;
 use rke2w_core::random::Random;
 use rke2w_system::SystemRandom;
 
-use super::{Run, provision};
+use super::{Run, losses, provision};
 use crate::progress::StepProgress;
 use crate::retry::retry_until;
 
@@ -52,6 +52,7 @@ pub(super) async fn discard_user_data(run: &Run<'_>, node: &Node, progress: Step
 }
 
 async fn rebuild(run: &Run<'_>, node: &Node, spec: &Spec<Key>, progress: StepProgress<'_>) -> Result<(), Problem> {
+    losses::check_disks_of_rebuilt_server(run, &node.name).await?;
     let begun =
         run.state().nodes.get(&node.name).filter(|it| it.built_with == node.build()).and_then(|it| it.rebuild.clone());
     let idempotency_key = begun.map_or_else(|| SystemRandom.idempotency_key("rebuild"), Ok)?;

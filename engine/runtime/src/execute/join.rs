@@ -20,12 +20,14 @@ pub(super) async fn configure(run: &Run<'_>, node: &Node, progress: StepProgress
     in_place::discard_user_data(run, node, progress).await?;
     run.state_writer
         .save_record(&node.name, |record| {
-            if record.enrolled_with.replace(run.blueprint.enrolment(node)).is_none() {
+            if record.enrolled_with.is_none() {
+                record.enrolled_with = Some(run.blueprint.enrolment(node));
                 record_labels(run, node, record);
             }
         })
         .await?;
-    let guard = if run.blueprint.pins.security_groups { Guard::Unneeded } else { Guard::Revert };
+    let is_unguarded = run.blueprint.pins.security_groups || run.engine.options.accepts_lockout;
+    let guard = if is_unguarded { Guard::Unneeded } else { Guard::Revert };
     retry_until(run.timeouts.ssh, progress, async || {
         let target = run.target(&node.name)?;
         let facts = run.nodes.inspect(&target).await?;
@@ -41,6 +43,9 @@ pub(super) async fn configure(run: &Run<'_>, node: &Node, progress: StepProgress
         Ok(())
     })
     .await?;
+    if node.keeps_settings {
+        return Ok(());
+    }
     run.state_writer
         .save_record(&node.name, |record| record.authorized_keys.clone_from(&node.template.authorized_keys))
         .await

@@ -8,6 +8,8 @@ mod first_boot;
 mod in_place;
 mod join;
 mod logins;
+mod losses;
+mod manifests;
 mod probe;
 mod provision;
 mod reset;
@@ -23,7 +25,7 @@ use std::sync::Arc;
 use rke2w_core::blueprint::{Blueprint, Node};
 use rke2w_core::cloud::{Inventory, Key, Resource};
 use rke2w_core::node::{NodeError, NodeName, Nodes, Target, Task};
-use rke2w_core::plan::{Action, Observation, Steps};
+use rke2w_core::plan::{Action, Effects, Observation, Steps};
 use rke2w_core::problem::{Findings, Problem};
 use rke2w_core::render::Renderer;
 use rke2w_core::spec::Timeouts;
@@ -31,6 +33,7 @@ use rke2w_core::state::{Pins, State};
 
 pub(crate) use self::state_writer::StateWriter;
 use crate::Engine;
+use crate::kubernetes::Api;
 use crate::live::route::Routes;
 use crate::progress::{Progress, StepProgress};
 use crate::resources::Resources;
@@ -42,6 +45,8 @@ pub(crate) struct Run<'a> {
     blueprint: &'a Blueprint,
     /// What the state is to pin, once the run is past its point of no return.
     pins: &'a Pins,
+    /// What the user has agreed to.
+    approved: &'a Effects,
     timeouts: Timeouts,
     resources: Resources<'a>,
     state_writer: StateWriter<'a>,
@@ -54,6 +59,7 @@ pub(crate) struct Run<'a> {
     /// A server that answered when the plan was made.
     answering: Option<NodeName>,
     inventory: RefCell<Inventory>,
+    manifests: manifests::Rollout,
 }
 
 impl<'a> Run<'a> {
@@ -61,6 +67,7 @@ impl<'a> Run<'a> {
         engine: &'a Engine,
         blueprint: &'a Blueprint,
         pins: &'a Pins,
+        approved: &'a Effects,
         state_writer: StateWriter<'a>,
         seen: Observation,
     ) -> Result<Self, Problem> {
@@ -70,6 +77,7 @@ impl<'a> Run<'a> {
             engine,
             blueprint,
             pins,
+            approved,
             timeouts,
             nodes: (engine.connect_to_nodes)(&state.client_key)?,
             resources: Resources::new(&*engine.cloud, state.owner, timeouts.cloud),
@@ -79,6 +87,7 @@ impl<'a> Run<'a> {
             had_quorum: seen.has_quorum(),
             answering,
             inventory: seen.inventory.into(),
+            manifests: manifests::Rollout::default(),
         })
     }
 
@@ -135,6 +144,11 @@ impl<'a> Run<'a> {
         self.blueprint.topology.api(Some(&self.state()), &self.inventory())
     }
 
+    fn kubernetes(&self) -> Api<'_> {
+        let servers = probe::live_servers(self).iter().filter_map(|server| self.target(server).ok()).collect();
+        Api { nodes: &*self.nodes, servers }
+    }
+
     fn node(&self, name: &str) -> Result<&'a Node, Problem> {
         self.blueprint
             .node(name)
@@ -147,7 +161,12 @@ async fn perform(run: &Run<'_>, action: &Action, progress: StepProgress<'_>) -> 
         Action::Create { key, spec } => provision::create(run, key, spec, progress).await,
         Action::Update { key, spec, .. } => provision::update(run, key, spec, progress).await,
         Action::Await { key, spec } => provision::settle(run, run.existing(key)?, spec, progress).await,
-        Action::Delete { resource, .. } => provision::delete(run, resource, progress).await,
+        Action::Delete { resource, .. } => {
+            if resource.spec.kind() == rke2w_core::cloud::Kind::Machine {
+                losses::check_disks_of_rebuilt_server(run, &resource.name).await?;
+            }
+            provision::delete(run, resource, progress).await
+        }
         Action::DeleteIfEmpty(bucket) => provision::delete_if_empty(run, bucket, progress).await,
         Action::DeleteAddonResource(resource) => provision::delete_addon_resource(run, resource, progress).await,
         Action::Detach(address) => provision::detach(run, address, progress).await,
@@ -180,10 +199,14 @@ async fn perform(run: &Run<'_>, action: &Action, progress: StepProgress<'_>) -> 
         Action::ThroughApi(task) => tasks::through_api(run, task, progress).await,
         Action::Advance(_) => tasks::advance(run, progress).await,
 
+        Action::ApplyObjects(objects) => manifests::apply(run, objects, progress).await,
+        Action::AwaitManifests { objects, charts } => manifests::await_all(run, objects, charts, progress).await,
+        Action::DeleteObjects(objects) => manifests::delete(run, objects, progress).await,
+        Action::ForgetAddons(addons) => manifests::forget_addons(run, addons, progress).await,
+
         Action::FindSshRoute => cluster::find_ssh_route(run, progress).await,
         Action::AwaitEndpoint(_) => cluster::await_endpoint(run, progress).await,
         Action::AwaitReady(nodes) => cluster::await_ready(run, nodes, progress).await,
-        Action::AwaitManifests => cluster::await_manifests(run, progress).await,
         Action::WriteKubeconfig => cluster::write_kubeconfig(run, progress).await,
     }
 }

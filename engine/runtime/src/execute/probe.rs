@@ -4,7 +4,7 @@ use futures::future::join_all;
 use rke2w_core::cloud::Kind;
 use rke2w_core::node::{ClusterFacts, Log, NodeError, NodeFacts, NodeName, Target};
 use rke2w_core::plan::safety::EtcdHealth;
-use rke2w_core::problem::Problem;
+use rke2w_core::problem::{Problem, ProblemKind};
 
 use super::Run;
 use crate::progress::StepProgress;
@@ -63,7 +63,9 @@ pub(super) async fn inspect(run: &Run<'_>, node: &str) -> Result<NodeFacts, Node
 pub(super) async fn with_log<T>(run: &Run<'_>, result: Result<T, Problem>, node: &str, log: Log) -> Result<T, Problem> {
     let read = async || run.nodes.read_log(&run.target(node)?, log).await;
     match result {
-        Err(problem) if problem.evidence.is_none() => Err(problem.evidence(read().await.unwrap_or_default())),
+        Err(problem) if problem.evidence.is_none() && problem.kind != ProblemKind::Interrupted => {
+            Err(problem.evidence(read().await.unwrap_or_default()))
+        }
         result => result,
     }
 }

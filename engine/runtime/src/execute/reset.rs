@@ -1,14 +1,15 @@
 //! The step of a restore that makes one server the only member of etcd.
 
 use rke2w_core::blueprint::Node;
-use rke2w_core::cloud::{Credential, Detail};
-use rke2w_core::node::{IdempotencyKey, SnapshotSource, Task};
+use rke2w_core::cloud::Detail;
+use rke2w_core::node::{IdempotencyKey, Task};
 use rke2w_core::ops::restore::SnapshotChoice;
 use rke2w_core::problem::Problem;
 
 use super::{Run, join, probe, tasks};
 use crate::progress::StepProgress;
 use crate::retry::retry_until;
+use crate::snapshots;
 
 pub(super) async fn reset_etcd(
     run: &Run<'_>,
@@ -23,20 +24,11 @@ pub(super) async fn reset_etcd(
         return Err(problem.hint("name another server with --on, or restore a snapshot"));
     }
     join::configure(run, node, progress).await?;
-    let from = from.map(|SnapshotChoice { name, in_bucket }| match in_bucket {
-        true => SnapshotSource::Bucket { name, key: restore_key(run) },
-        false => SnapshotSource::Local(name),
-    });
+    let from = from.map(|choice| snapshots::source(run.engine, &run.state(), &run.inventory(), choice)).transpose()?;
     let token = run.state().server_token.clone();
     tasks::on_node(run, &node.name, &Task::Reset { idempotency_key, token, from }, progress).await?;
     join::start(run, node, progress).await?;
     register_again(run, node, progress).await
-}
-
-fn restore_key(run: &Run) -> Option<Credential> {
-    let key = run.blueprint.cluster.snapshots.restore_key.as_ref()?;
-    let (id, secret) = run.blueprint.secret(&key.id).zip(run.blueprint.secret(&key.secret))?;
-    Some(Credential { id: id.expose().to_owned(), secret: secret.clone() })
 }
 
 /// Registers the only server again if its Node belongs to an earlier machine. Otherwise the cloud controller would

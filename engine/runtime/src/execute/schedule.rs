@@ -5,7 +5,7 @@ use std::collections::{HashMap, HashSet, VecDeque};
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
 use rke2w_core::plan::{Action, Step, StepId, Steps};
-use rke2w_core::problem::{Findings, Problem};
+use rke2w_core::problem::{Findings, Problem, ProblemKind};
 
 use crate::progress::{Outcome, Progress, StepProgress, interrupted};
 
@@ -61,5 +61,11 @@ async fn attempt(
     progress.started(step);
     let result = perform(&step.action, StepProgress(Some((progress, step)))).await;
     progress.ended(step, result.as_ref().map_or_else(Outcome::Failed, |()| Outcome::Done));
-    (step.id, result.map_err(|problem| problem.during(format!("cannot {}", step.action))))
+    (
+        step.id,
+        result.map_err(|problem| match problem.kind {
+            ProblemKind::Interrupted => interrupted(),
+            _ => problem.during(format!("cannot {}", step.action)),
+        }),
+    )
 }

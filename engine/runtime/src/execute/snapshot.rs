@@ -2,7 +2,7 @@
 
 use rke2w_core::node::Task;
 use rke2w_core::plan::SnapshotPurpose;
-use rke2w_core::problem::Problem;
+use rke2w_core::problem::{Problem, ProblemKind};
 use rke2w_core::random::Random;
 use rke2w_core::spec::SnapshotStore;
 use rke2w_system::SystemRandom;
@@ -43,7 +43,7 @@ pub(super) async fn save(run: &Run<'_>, purpose: SnapshotPurpose, progress: Step
 /// reason for the restore, so the user can choose to go on without it.
 async fn snapshot_before_restore(run: &Run<'_>, progress: StepProgress<'_>) -> Result<(), Problem> {
     let Err(problem) = save_current_data(run, progress).await else { return Ok(()) };
-    if run.engine.options.accepts_no_undo {
+    if run.engine.options.accepts_no_undo && problem.kind != ProblemKind::Interrupted {
         run.warnings.borrow_mut().push(problem.during("no snapshot was saved before the restore"));
         return Ok(());
     }

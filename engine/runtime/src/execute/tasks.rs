@@ -44,6 +44,10 @@ async fn commit(run: &Run<'_>) -> Result<(), Problem> {
 
 /// Does a task through the API.
 pub(super) async fn through_api(run: &Run<'_>, task: &Task, progress: StepProgress<'_>) -> Result<(), Problem> {
+    // A cordon that rke2w has not set stays.
+    if matches!(task, Task::Uncordon(node) if run.state().nodes.get(node).is_none_or(|record| !record.cordoned)) {
+        return Ok(());
+    }
     let result = through_api_within(run, timeout_for(run, task), task, progress).await;
     match task {
         Task::RemoveMember(_) => result.map_err(|problem| {

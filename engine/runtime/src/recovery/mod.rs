@@ -125,7 +125,7 @@ fn warn_of_strays<'a>(engine: &Engine, state: &State, machines: impl Iterator<It
     let strays = machines.filter(|name| !state.nodes.contains_key(*name) && *name != bastion).join(", ");
     (!strays.is_empty()).then(|| {
         Problem::new(format!("the copy is older than these machines, so it has no host key for them: {strays}"))
-            .hint("drain them, and delete them in the cloud; `rke2w apply` then creates them again")
+            .hint("drain them, and delete them in the cloud, which loses their root disks; `rke2w apply` then creates them again")
     })
 }
 

@@ -1,7 +1,8 @@
 //! The recovery copy on each server, which only root can read.
 //!
 //! The copy is not encrypted: root on a server controls the whole cluster already, and the state's key may be lost too.
-//! It leaves out the one thing that would give root more: the tokens from before the last rotation.
+//! It leaves out what would give root more: the tokens from before the last rotation, and the applied settings, which
+//! may hold the keys of the state's bucket and for restores.
 
 use std::net::SocketAddr;
 
@@ -9,8 +10,9 @@ use futures::future::join_all;
 use itertools::Itertools;
 use rke2w_core::blueprint::{Node, SshRoute};
 use rke2w_core::node::{Digest, Jump, Login, NodeFacts, NodeFile, NodeName, PublicKey, Target, UserSsh};
+use rke2w_core::plan;
 use rke2w_core::problem::Problem;
-use rke2w_core::render::SERVER_CONFIG;
+use rke2w_core::render::JOIN_CONFIG;
 use rke2w_core::secret::Secret;
 use rke2w_core::state::{BastionRecord, History, HostKey, State};
 use serde::Deserialize;
@@ -31,10 +33,11 @@ pub struct TrustOnFirstUse<'a> {
 
 pub(crate) async fn write_copies(inspected: &InspectedNodes<'_>) -> Vec<Problem> {
     let state = &inspected.live.state;
-    let contents = match (State { history: state.history.since_last_rotation(), ..state.clone() }).to_json() {
-        Ok(contents) => contents,
-        Err(problem) => return vec![problem],
-    };
+    let contents =
+        match (State { history: state.history.since_last_rotation(), applied: None, ..state.clone() }).to_json() {
+            Ok(contents) => contents,
+            Err(problem) => return vec![problem],
+        };
     let (digest, file) =
         (Digest::of(&contents), [NodeFile { path: COPY.to_owned(), contents, mode: 0o600, owner: None }]);
     let is_outdated = |(name, facts): &(&NodeName, &NodeFacts)| {
@@ -63,9 +66,11 @@ pub(crate) async fn read_copy(
         }
         Err(failure)
     };
-    allow_from::set_open(engine, &discovered.state, true).await?;
+    let mut ranges = engine.options.allow_from.clone();
+    let were_there = allow_from::set_open(engine, &discovered.state, &ranges, true).await?;
     let state = fetch.await;
-    allow_from::set_open(engine, &discovered.state, false).await.and(state)
+    ranges.retain(|range| !(were_there.contains(range) && plan::allow_from::is_written(&engine.cluster, range)));
+    allow_from::set_open(engine, &discovered.state, &ranges, false).await.and(state)
 }
 
 async fn fetch_from(engine: &Engine, server: Target, first_use: &TrustOnFirstUse<'_>) -> Result<State, Problem> {
@@ -78,7 +83,7 @@ async fn fetch_from(engine: &Engine, server: Target, first_use: &TrustOnFirstUse
 
     // A rotation that was killed has left no new copy. When its token took effect is unknown, so no earlier snapshot
     // counts as restorable.
-    let in_use = ssh.read(&server, SERVER_CONFIG).await?.as_ref().and_then(token_in);
+    let in_use = ssh.read(&server, JOIN_CONFIG).await?.as_ref().and_then(token_in);
     if let Some(token) = in_use.filter(|token| state.operation.is_none() && *token != state.server_token) {
         let now = (engine.connect_to_nodes)(&state.client_key)?.inspect(&server).await?.now;
         let version = state.history.current().map_or(state.pins.rke2_version, |epoch| epoch.version);
@@ -132,10 +137,13 @@ impl TrustOnFirstUse<'_> {
     }
 }
 
+/// The token that a server joins with has the CA's hash and a user in front of the secret.
 fn token_in(config: &Secret) -> Option<Secret> {
     #[derive(Deserialize)]
     struct Config {
         token: Secret,
     }
-    serde_saphyr::from_str::<Config>(config.expose()).ok().map(|config| config.token)
+    serde_saphyr::from_str::<Config>(config.expose())
+        .ok()
+        .and_then(|config| config.token.expose().rsplit(':').next().map(Secret::new))
 }

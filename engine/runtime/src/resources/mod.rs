@@ -17,7 +17,7 @@ use tokio::time::{Instant, sleep, sleep_until};
 use self::bulk::Bulk;
 use self::slots::RequestSlots;
 use crate::progress::StepProgress;
-use crate::retry::{AttemptError, retry_until};
+use crate::retry::{AttemptError, retry_change, retry_until};
 
 /// A request that keeps failing for this long is not going to succeed.
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(90);
@@ -84,7 +84,7 @@ impl<'a> Resources<'a> {
     ) -> Result<Result<Resource, CloudError>, Problem> {
         let mut looks: &[Duration] = &[];
         let mut turn = self.slots.to_create(key.kind).await;
-        retry_until(self.request_timeout(), progress, async || {
+        retry_change(self.request_timeout(), progress, async || {
             let _turn = turn.take();
             // A search that fails stays in `looks`, so the create is never sent again before the search has succeeded.
             while let [pause, later @ ..] = looks {
@@ -120,7 +120,7 @@ impl<'a> Resources<'a> {
         progress: StepProgress<'_>,
     ) -> Result<Resource, Problem> {
         let mut turn = self.slots.to_change(current.spec.kind()).await;
-        retry_until(self.request_timeout(), progress, async || {
+        retry_change(self.request_timeout(), progress, async || {
             let _turn = turn.take();
             // The resource is read again: others may have added to it since the plan, and so may a failed attempt.
             let current = self.refresh(current, &mut Instant::now()).await?;
@@ -141,7 +141,7 @@ impl<'a> Resources<'a> {
         spec: &Spec,
         progress: StepProgress<'_>,
     ) -> Result<Resource, Problem> {
-        retry_until(self.request_timeout(), progress, async || {
+        retry_change(self.request_timeout(), progress, async || {
             Ok(self.cloud.update(&self.owner, address, spec).await?)
         })
         .await
@@ -205,7 +205,7 @@ impl<'a> Resources<'a> {
     pub async fn delete(&self, resource: &Resource, progress: StepProgress<'_>) -> Result<(), Problem> {
         let mut may_be_gone = false;
         let mut turn = self.slots.to_change(resource.spec.kind()).await;
-        let deletion = retry_until(self.request_timeout(), progress, async || {
+        let deletion = retry_change(self.request_timeout(), progress, async || {
             let _turn = turn.take();
             match self.cloud.delete(&self.owner, resource).await {
                 Err(CloudError { kind: ErrorKind::NotFound, .. }) => Ok(Deletion::Done),

@@ -1,6 +1,8 @@
 //! Whole lifecycles of the real planner and executor, on the simulator and in virtual time.
 
 mod apply;
+mod consent;
+mod contract;
 mod failures;
 mod operations;
 mod recovery;
@@ -24,7 +26,7 @@ use rke2w_core::ops::reboot::Reboot;
 use rke2w_core::ops::restore::{Restore, TakenSnapshot};
 use rke2w_core::plan::{PlanOptions, Scope};
 use rke2w_core::problem::{Findings, Problem};
-use rke2w_core::spec::{Manifest, Secrets};
+use rke2w_core::spec::Secrets;
 use rke2w_core::state::Bootstrap;
 use rke2w_testkit::full_or_sampled;
 use rke2w_testkit::sim::{self, Simulator};

@@ -1,5 +1,6 @@
 //! `reboot`, `rotate` and `restore`.
 
+use rke2w_core::node::EtcdData;
 use rke2w_core::ops::restore::SnapshotChoice;
 
 use super::apply::upgrades_and_replacements::at;
@@ -7,12 +8,6 @@ use super::*;
 
 async fn run(simulator: &Arc<Simulator>, yaml: &str, request: Request) -> Result<(), Findings> {
     reconcile(simulator, yaml, PlanOptions::default(), request).await
-}
-
-pub(crate) fn restore(simulator: &Simulator, index: usize) -> Request {
-    let snapshot = &simulator.world().snapshots[index];
-    let choice = SnapshotChoice { name: snapshot.name.clone(), in_bucket: true };
-    Restore { snapshot: Some(TakenSnapshot { choice, taken: snapshot.taken, on_servers: Vec::new() }), on: None }.into()
 }
 
 #[tokio::test(start_paused = true)]
@@ -87,6 +82,21 @@ async fn lost_quorum_is_refused_by_apply_and_fixed_by_restore() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn lost_quorum_is_restored_from_the_survivor_with_the_newest_data() {
+    let yaml = file(5, 1);
+    // The fifth server's data is on the volume that its machine leaves behind.
+    for newest in ["demo-server-2", "demo-server-5"] {
+        let simulator = built(&yaml).await;
+        for (_, stale) in simulator.world().machines.iter_mut().filter(|(name, _)| *name != newest) {
+            stale.database.iter_mut().for_each(|database| database.missed_writes = 9);
+        }
+        (3..=5).for_each(|number| simulator.world().lose(&format!("demo-server-{number}")));
+        run(&simulator, &yaml, restore_quorum()).await.unwrap();
+        assert_eq!(changes(&simulator, "reset"), [format!("reset {newest}")]);
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_snapshot_comes_back_with_its_version_and_ends_on_the_current_token() {
     let (old, new) =
         (at("v1.36.4", &file(3, 1)), at("v1.37.1", &file(3, 1)).replace("a2-ram4-disk0", "a4-ram16-disk0"));
@@ -107,10 +117,13 @@ async fn a_snapshot_comes_back_with_its_version_and_ends_on_the_current_token() 
 #[tokio::test(start_paused = true)]
 async fn a_snapshot_from_before_the_cluster_is_refused_before_anything_stops() {
     let simulator = built(&file(1, 1)).await;
-    let choice = SnapshotChoice { name: "old".into(), in_bucket: true };
-    let snapshot = Some(TakenSnapshot { choice, taken: jiff::Timestamp::UNIX_EPOCH, on_servers: Vec::new() });
+    let choice = SnapshotChoice { name: "old".into(), in_bucket: true, in_edited_bucket: false };
+    let (taken, data) =
+        (jiff::Timestamp::UNIX_EPOCH, EtcdData { index: 0, token_hashes: ["0123456789ab".to_owned()].into() });
+    let snapshot = Some(TakenSnapshot { choice, taken, on_servers: Vec::new(), data });
     let refusal = run(&simulator, &file(1, 1), Restore { snapshot, on: None }.into()).await.unwrap_err();
     assert!(
-        refusal.errors[0].message.contains("token that opens it is unknown") && simulator.world().changes.is_empty()
+        refusal.errors[0].message.contains("old cannot be restored: no token that the state has opens it")
+            && simulator.world().changes.is_empty()
     );
 }

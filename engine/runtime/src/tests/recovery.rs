@@ -63,7 +63,9 @@ async fn either_copy_gives_the_complete_state_over_any_ssh_route() {
             let recovery = recover(simulator, &yaml, &lost.owner.cluster_id, Some(origin), true).await.unwrap();
             assert_eq!((recovery.closed_snapshots, recovery.warnings), (Vec::new(), Vec::new()));
             let recovered = simulator.world().state.clone().unwrap();
-            assert_eq!(recovered, State { recipients: recovered.recipients.clone(), ..lost });
+            // The servers' copy has no applied settings.
+            let applied = lost.applied.clone().filter(|_| origin == Origin::Bucket);
+            assert_eq!(recovered, State { recipients: recovered.recipients.clone(), applied, ..lost });
             assert_eq!(steps(simulator, &yaml).await, [""; 0]);
             assert_eq!(simulator.world().resources(Kind::BucketKey).count(), 1);
         }
@@ -108,7 +110,7 @@ async fn the_bucket_alone_brings_back_a_cluster_with_no_server() {
 
     let recovery = recover(simulator, &yaml, &lost.owner.cluster_id, Some(Origin::Bucket), false).await.unwrap();
     assert_eq!(recovery.closed_snapshots, []);
-    reconcile(simulator, &yaml, PlanOptions::default(), operations::restore(simulator, 0)).await.unwrap();
+    reconcile(simulator, &yaml, PlanOptions::default(), restore(simulator, 0)).await.unwrap();
     assert_complete(simulator, &yaml, 1).await;
 }
 
@@ -142,7 +144,7 @@ async fn no_token_is_lost_to_a_stale_state_an_old_copy_or_a_missing_key() {
     simulator.world().state.clone_from(&newest);
     assert!(recover(simulator, &yaml, id, None, true).await.unwrap_err().hint.unwrap().contains("--from servers"));
     recover(simulator, &yaml, id, Some(Origin::Servers), true).await.unwrap();
-    assert_eq!(simulator.world().state, newest);
+    assert_eq!(simulator.world().state, newest.map(|state| State { applied: None, ..state }));
 }
 
 #[tokio::test(start_paused = true)]

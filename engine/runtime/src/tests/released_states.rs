@@ -115,7 +115,8 @@ fn a_stored_cluster_keeps_its_machines_and_its_version_whatever_the_defaults_are
 /// Each case of each enum that a state holds.
 fn unfinished(built: &State) -> Vec<(&'static str, State)> {
     let (on, token) = (|| NodeName::from("demo-server-1"), || built.agent_token.clone());
-    let from = Some(SnapshotChoice { name: "etcd-snapshot-demo-server-1-1".into(), in_bucket: true });
+    let from =
+        Some(SnapshotChoice { name: "etcd-snapshot-demo-server-1-1".into(), in_bucket: true, in_edited_bucket: false });
     let stages: [(_, Stage); _] = [
         ("reboot", ops::reboot::Stage::Reboot { nodes: vec![on()] }.into()),
         ("rotate-token", ops::rotate_token::Stage::RotateToken { on: on(), token: token() }.into()),
@@ -131,7 +132,7 @@ fn unfinished(built: &State) -> Vec<(&'static str, State)> {
         ("spread-encryption-key", ops::rotate_encryption_key::Stage::SpreadEncryptionKey { first: on() }.into()),
         ("add-ssh-key", ops::rotate_ssh_key::Stage::AddSshKey.into()),
         ("drop-ssh-key", ops::rotate_ssh_key::Stage::DropSshKey.into()),
-        ("reset", ops::restore::Stage::Reset { on: on(), from, token: token() }.into()),
+        ("reset", ops::restore::Stage::Reset { on: on(), from, token: token(), takes_newest: false }.into()),
         ("rejoin", ops::restore::Stage::Rejoin { on: on(), token: token() }.into()),
     ];
     let mut fronts = [ControlPlaneEndpoint::Vip, ControlPlaneEndpoint::Balancer, ControlPlaneEndpoint::FirstServer]

@@ -141,14 +141,14 @@ async fn only_creates_and_deletes_grow_with_the_cluster() {
         let bulk = [posts("/ports"), posts("/security-group-rules")];
         counts.push((create.len(), bulk, nothing_to_do.len(), simulation.take_requests().len()));
     }
-    assert_eq!(counts, [(58, [1, 2], 20, 92), (115, [4, 2], 20, 173)]);
+    assert_eq!(counts, [(59, [1, 2], 20, 92), (116, [4, 2], 20, 173)]);
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_node_gets_the_same_few_commands_for_any_number_of_files_and_none_when_it_has_them() {
     for count in [0, 100] {
         let simulation = Simulation::new("openstack", None, 4);
-        let manifest = |number| Manifest { name: format!("m{number}"), contents: "kind: A\n".into(), values: None };
+        let manifest = |number| manifest(&format!("{number}.yaml"), &config_map(&format!("m{number}"), "a"));
         let apply = async || {
             let mut engine = simulation.simulator.log_in(&simulation.yaml).await;
             engine.cluster.manifests = (0..count).map(manifest).collect();
@@ -160,7 +160,12 @@ async fn a_node_gets_the_same_few_commands_for_any_number_of_files_and_none_when
 
         let ((), tally, _) = simulation.simulator.record(apply()).await;
         assert_eq!(simulation.simulator.world().changes, [""; 0]);
-        assert_eq!(tally.node_calls, 4 + 1, "a look at each node, and one at the cluster");
+        let for_objects = if count == 0 { 0 } else { 2 };
+        assert_eq!(
+            tally.node_calls,
+            4 + 1 + for_objects,
+            "a look at each node, at the cluster, and at kinds and objects"
+        );
     }
 }
 

@@ -28,7 +28,7 @@ async fn nothing_changes_without_consent_for_that_very_plan() {
         session.reconcile(Request::Apply, &consent, &Unattended).await.unwrap_err();
         assert_eq!(simulator.world().changes, [""; 0]);
     }
-    let digest = session.plan().await.unwrap().digest();
+    let digest = session.plan().await.unwrap().digest().unwrap();
     session.reconcile(Request::Apply, &Consent::ForDigest(digest), &Unattended).await.unwrap();
     assert_converged(&simulator, &file(1, 1), 1).await;
 }

@@ -7,8 +7,6 @@ use std::collections::btree_map::Entry;
 
 use proptest::prelude::*;
 use proptest::sample::{Index, select};
-use proptest::strategy::ValueTree;
-use proptest::test_runner::{RngAlgorithm, TestRng, TestRunner};
 use rke2w_core::plan::safety::{Refusal, SafetyRules};
 use rke2w_core::problem::ProblemKind;
 
@@ -131,14 +129,9 @@ struct Ending {
     result: Result<(), Findings>,
 }
 
-fn sequence(seed: u32) -> (Shape, Vec<Event>) {
-    let random = TestRng::from_seed(RngAlgorithm::ChaCha, &seed.to_le_bytes().repeat(8));
-    sequences().new_tree(&mut TestRunner::new_with_rng(ProptestConfig::default(), random)).unwrap().current()
-}
-
 /// Plays one sequence, with an `apply` at its end.
 async fn play(seed: u32, beginnings: &mut Beginnings) -> Ending {
-    let (mut shape, events) = sequence(seed);
+    let (mut shape, events) = seeded(seed, sequences());
     let mut story = format!("seed {seed}, from {shape:?}");
     if let Entry::Vacant(entry) = beginnings.entry(shape) {
         entry.insert(built(&shape.yaml()).await);
@@ -200,10 +193,19 @@ fn end_outages(simulator: &Simulator) -> bool {
 }
 
 async fn attempt(simulator: &Arc<Simulator>, shape: Shape, options: PlanOptions) -> Result<(), Findings> {
+    request(simulator, shape, options, Request::Apply).await
+}
+
+async fn request(
+    simulator: &Arc<Simulator>,
+    shape: Shape,
+    options: PlanOptions,
+    request: Request,
+) -> Result<(), Findings> {
     simulator.world().wanted_data_volumes = if shape.has_volumes { shape.agents as usize } else { 0 };
-    let options = PlanOptions { safety: SafetyRules::waiving(WAIVED.get()), ..options };
+    let options = PlanOptions { safety: SafetyRules::waiving(WAIVED.get()), deletes_data: true, ..options };
     let engine = Engine { options, ..simulator.engine(&shape.yaml(), Scope::Cluster) };
-    fulfil(&engine, Request::Apply).await.map(drop)
+    fulfil(&engine, request).await.map(drop)
 }
 
 /// Returns the event in words.
@@ -233,10 +235,12 @@ async fn happen(event: &Event, shape: &mut Shape, simulator: &Arc<Simulator>) ->
         Event::Budget(_) => simulator.world().budgeted.push(node.to_owned()),
         Event::Apply => _ = attempt(simulator, *shape, PlanOptions::default()).await,
         Event::ApplyToAgents => {
+            // As in a state of release 0.1.0, so that the file's version counts for the servers too.
+            simulator.world().state.iter_mut().for_each(|state| state.applied = None);
             _ = attempt(simulator, *shape, PlanOptions { pool: Some("pool".into()), ..PlanOptions::default() }).await
         }
         Event::Replace(_) => {
-            _ = attempt(simulator, *shape, PlanOptions { replace: Some(node.into()), ..PlanOptions::default() }).await
+            _ = request(simulator, *shape, PlanOptions::default(), Request::Replace(node.into())).await
         }
         Event::Kill(moment) => {
             simulator.world().moments_left = Some(moment);
@@ -277,7 +281,7 @@ macro_rules! each_rule_is_missed {
             WAIVED.set(|refusal| matches!(refusal, $rule));
             let mut beginnings = Beginnings::new();
             let has_words = |text: String| $words.iter().all(|word| text.contains(word));
-            for seed in (0..SEQUENCES).filter(|seed| has_words(format!("{:?}", sequence(*seed)))) {
+            for seed in (0..SEQUENCES).filter(|seed| has_words(format!("{:?}", seeded(*seed, sequences())))) {
                 let Ending { story, simulator, .. } = play(seed, &mut beginnings).await;
                 if let Some(violation) = simulator.world().violations.iter().find(|it| it.starts_with($harm)) {
                     return println!("{violation} ({story})");

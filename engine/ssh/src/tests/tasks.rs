@@ -60,7 +60,7 @@ async fn secrets_travel_on_standard_input() {
     assert_eq!(sent(Task::RotateToken(token.clone())).await, (vec![], "the-token\n".to_owned()));
 
     let key = Some(Credential { id: "id".into(), secret: Secret::new("$ # \" ' \\ `") });
-    let from = Some(SnapshotSource::Bucket { name: "a b".into(), key });
+    let from = Some(SnapshotSource::Bucket { name: "a b".into(), key, location: Default::default() });
     let (arguments, input) = sent(Task::Reset { idempotency_key: "m".into(), token, from }).await;
     assert_eq!(arguments, ["m", "bucket", "a b"]);
     let expected =

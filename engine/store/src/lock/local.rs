@@ -39,6 +39,13 @@ impl LocalLock {
         Ok(lock)
     }
 
+    /// Who holds the lock now. Trying the lock could make a run fail that starts at that moment, so it is tried only if
+    /// a holder has left its record.
+    pub fn holder(path: &Path) -> Option<String> {
+        let claim = Claim::read(&fs::read(path).ok()?).filter(|claim| !claim.has_ended)?;
+        matches!(File::open(path).ok()?.try_lock_shared(), Err(TryLockError::WouldBlock)).then(|| claim.to_string())
+    }
+
     fn write_claim(&self) -> io::Result<()> {
         let line = self.claim.to_line();
         self.file.write_all_at(line.as_bytes(), 0)?;
@@ -67,6 +74,9 @@ mod tests {
         let path = folder.path().join("demo.lock");
         let held = LocalLock::take(&path).unwrap();
         assert_eq!(LocalLock::take(&path).err().unwrap().message, format!("the cluster is locked by {}", held.claim));
+        assert_eq!(LocalLock::holder(&path), Some(held.claim.to_string()));
+        drop(held);
+        assert_eq!(LocalLock::holder(&path), None, "a run that was killed holds nothing");
     }
 
     #[test]

@@ -11,10 +11,12 @@ use async_trait::async_trait;
 use rke2w_core::problem::Problem;
 use rke2w_core::state::{CloudLock, Lock};
 
+use self::claim::Claim;
 use self::local::LocalLock;
 pub use self::remote::Holding;
 use self::remote::RemoteLock;
 use crate::SealedStore;
+use crate::backend::Backend;
 
 /// Logs in to the cloud for its lock. Only a bucket that has no exclusive create needs this.
 pub trait ConnectCloudLock: AsyncFn() -> Result<Arc<dyn CloudLock>, Problem> {}
@@ -77,6 +79,14 @@ impl StateLock {
     ) -> Result<Option<Holding>, Problem> {
         let Some(remote) = RemoteLock::of(store, &self.local.claim) else { return Ok(None) };
         remote.find_holder(cloud_lock).await
+    }
+}
+
+/// Who holds a store's lock, on this computer or in its bucket. A run that was killed still holds one in a bucket.
+pub(crate) fn holder(store: &SealedStore) -> Result<Option<String>, Problem> {
+    match (LocalLock::holder(&store.folder.0.join(&store.names.lock)), &store.bucket) {
+        (None, Some(bucket)) => Ok(bucket.read(&store.names.lock)?.map(|text| Claim::describe(&text))),
+        (holder, _) => Ok(holder),
     }
 }
 

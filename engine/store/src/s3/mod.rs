@@ -7,7 +7,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use object_store::aws::{AmazonS3, AmazonS3Builder};
 pub use object_store::path::Path;
-use object_store::{BackoffConfig, ObjectStore, ObjectStoreExt, PutMode, RetryConfig};
+use object_store::{BackoffConfig, GetOptions, ObjectStore, ObjectStoreExt, PutMode, RetryConfig};
 use rke2w_core::cloud::{Credential, Trust};
 use rke2w_core::problem::Problem;
 use rke2w_system::http;
@@ -100,6 +100,17 @@ impl Client {
             Err(object_store::Error::NotFound { .. }) => Ok(None),
             Err(error) => Err(self.explain(&error)),
         }
+    }
+
+    /// The part of an object from `start` on, and the object's whole size.
+    pub async fn get_part(&self, path: &Path, start: u64, length: u64) -> Result<(Vec<u8>, u64), Problem> {
+        let options = GetOptions { range: Some((start..start + length).into()), ..GetOptions::default() };
+        let get = async {
+            let part = self.store.get_opts(path, options).await?;
+            let size = part.meta.size;
+            Ok((part.bytes().await?.into(), size))
+        };
+        get.await.map_err(|error| self.explain(&error))
     }
 
     pub async fn put(&self, path: &Path, contents: Vec<u8>) -> Result<(), Problem> {

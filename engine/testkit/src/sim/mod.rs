@@ -1,6 +1,7 @@
 //! The simulator: a stand-in for a cloud and its nodes, in memory and on tokio's clock, behind the same traits as the
 //! real ones. It refuses what they refuse, and fails the test on what must never happen.
 
+mod api;
 mod cloud;
 pub mod drivers;
 mod invariants;
@@ -26,6 +27,7 @@ use rke2w_host::Provider;
 use tokio::sync::Notify;
 use tokio::time::Instant;
 
+pub use self::api::{Kubernetes, ObjectKey};
 use self::cloud::Object;
 use self::drivers::Hosting;
 pub use self::machine::Machine;
@@ -51,6 +53,7 @@ pub struct World {
     pub state: Option<State>,
     /// The Nodes that the API lists. They outlive their machines.
     pub registered: BTreeMap<String, KubeNode>,
+    pub kubernetes: Kubernetes,
     /// The data on volumes whose machines are gone.
     pub shelved: BTreeMap<Id, Database>,
     pub snapshots: Vec<Snapshot>,
@@ -263,6 +266,10 @@ impl Store for Simulator {
             return Err(Problem::new("another run holds the lock").of_kind(ProblemKind::Locked));
         }
         Ok(Box::new(HeldLock(self)))
+    }
+
+    fn lock_holder(&self) -> Result<Option<String>, Problem> {
+        Ok(self.world().is_locked.then(|| "a test".to_owned()))
     }
 
     fn other_cluster_names(&self) -> Vec<String> {

@@ -1,10 +1,11 @@
 //! The simulator's nodes, as the engine reaches them.
 
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 
 use async_trait::async_trait;
 use base64::prelude::*;
 use rke2w_core::cloud::{Credential, Kind, Role};
+use rke2w_core::kubernetes::{Request, Response, Verb};
 use rke2w_core::node::*;
 use rke2w_core::problem::Problem;
 use rke2w_core::random::Random;
@@ -15,12 +16,22 @@ use rke2w_core::snapshots::Buckets;
 use rke2w_system::SystemRandom;
 use tokio::time::Instant;
 
-use super::{Machine, ROUND_TRIP, Simulator, Snapshot, World};
+use super::{Etcd, Machine, ROUND_TRIP, Simulator, Snapshot, World};
 
 impl World {
     fn ca(&self, name: &str) -> Option<&str> {
         Some(&self.clusters[self.machines[name].database?.cluster].ca)
     }
+}
+
+impl Snapshot {
+    pub fn data(&self) -> EtcdData {
+        etcd_data(&self.etcd)
+    }
+}
+
+fn etcd_data(etcd: &Etcd) -> EtcdData {
+    EtcdData { index: 0, token_hashes: [EtcdData::hash_of(&Secret::new(&etcd.server_token))].into() }
 }
 
 impl Simulator {
@@ -41,6 +52,10 @@ impl Buckets for Simulator {
     async fn list(&self, _: &Bucket, _: &str, _: &Credential) -> Result<Vec<SnapshotFile>, Problem> {
         let file = |it: &Snapshot| SnapshotFile { name: it.name.clone(), size: 1, written: it.taken };
         Ok(self.world().snapshots.iter().map(file).collect())
+    }
+
+    async fn inspect(&self, _: &Bucket, _: &str, name: &str, _: &Credential) -> Result<EtcdData, Problem> {
+        Ok(self.world().snapshots.iter().find(|snapshot| snapshot.name == name).unwrap().data())
     }
 
     async fn get(&self, _: &Bucket, name: &str, key: &Credential) -> Result<Option<Vec<u8>>, Problem> {
@@ -103,14 +118,9 @@ impl Nodes for Simulator {
                     let voter = is_member && !world.learners.contains(name) && world.is_active(name);
                     (name.clone(), KubeNode { ready: world.is_active(name), voter, ..node.clone() })
                 };
-                let applied = |(path, text): (&String, &String)| {
-                    let name = path.strip_prefix("/var/lib/rancher/rke2/server/manifests/")?.strip_suffix(".yaml")?;
-                    (name.starts_with("user-") && !text.contains("kind: Unknown"))
-                        .then(|| (name.to_owned(), Digest::of(text)))
-                };
                 ClusterFacts {
                     nodes: world.registered.iter().map(node).map(|(name, node)| (name.into(), node)).collect(),
-                    manifests: world.machines[server.name.as_str()].files.iter().filter_map(applied).collect(),
+                    manifests: world.kubernetes.addons(),
                     endpoint_ca: world.server_at(endpoint.ip()).and_then(|holder| world.ca(holder)).map(Digest::of),
                 }
             }))
@@ -128,6 +138,42 @@ impl Nodes for Simulator {
         self.change(format!("{what} {subject}"), |world| {
             world.connect(node)?;
             world.perform(&node.name, task)
+        })
+        .await
+    }
+
+    async fn call_api(&self, server: &Target, requests: &[Request]) -> Result<Option<Vec<Response>>, NodeError> {
+        self.knock(server).await?;
+        let answer = |world: &mut World, requests: &[Request]| {
+            world.connect(server)?;
+            Ok(world
+                .is_active(&server.name)
+                .then(|| requests.iter().map(|it| world.kubernetes.answer(it)).collect::<Vec<_>>()))
+        };
+        let is_read = |it: &Request| {
+            matches!(it.verb, Verb::Get | Verb::GetMetadata | Verb::ListMetadata) || it.path.contains("dryRun")
+        };
+        if requests.iter().all(is_read) {
+            return self.look(|world| answer(world, requests)).await;
+        }
+        // A run can be killed between any two writes.
+        let mut responses = Vec::new();
+        for request in requests.chunks(1) {
+            let what = format!("write {}", request[0].path.split('?').next().unwrap());
+            let Some(response) = self.change(what, |world| answer(world, request)).await? else { return Ok(None) };
+            responses.extend(response);
+        }
+        Ok(Some(responses))
+    }
+
+    async fn client_address(&self, node: &Target) -> Result<IpAddr, NodeError> {
+        self.look(|world| world.connect(node).map(drop).map(|()| world.home_address().into())).await
+    }
+
+    async fn inspect_etcd_data(&self, server: &Target, _: Option<&str>) -> Result<EtcdData, NodeError> {
+        self.look(|world| {
+            let database = world.connect(server)?.database.unwrap();
+            Ok(EtcdData { index: 1000 - database.missed_writes, ..etcd_data(&world.clusters[database.cluster]) })
         })
         .await
     }

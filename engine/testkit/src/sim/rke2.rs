@@ -9,7 +9,7 @@ use rke2w_core::render::KUBE_VIP_POD;
 use rke2w_core::spec::Rke2Version;
 use serde_yaml::Value;
 
-use super::{JOIN, Machine, World};
+use super::{JOIN, Kubernetes, Machine, World};
 
 /// An etcd cluster. A cluster reset makes a new one, with the same CA.
 #[derive(Clone, PartialEq)]
@@ -24,6 +24,8 @@ pub struct Etcd {
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct Database {
     pub cluster: usize,
+    /// How many changes it has missed since its machine last ran in a cluster with quorum.
+    pub missed_writes: u64,
 }
 
 #[derive(Clone, PartialEq)]
@@ -33,6 +35,7 @@ pub struct Snapshot {
     pub version: Rke2Version,
     pub etcd: Etcd,
     pub nodes: BTreeMap<String, KubeNode>,
+    pub kubernetes: Kubernetes,
 }
 
 impl Machine {
@@ -79,7 +82,10 @@ impl World {
             let machine = self.machines.get_mut(&name).unwrap();
             match outcome {
                 Ok(cluster) => {
-                    (machine.database, machine.has_arrived) = (Some(Database { cluster }), true);
+                    (machine.database, machine.has_arrived) = (
+                        Some(Database { cluster, missed_writes: machine.database.map_or(0, |it| it.missed_writes) }),
+                        true,
+                    );
                     machine.admitted_token = Some(self.clusters[cluster].server_token.clone());
                     (machine.has_notified, machine.has_rotated_token, machine.lacks_encryption_key) =
                         (false, false, false);
@@ -92,7 +98,10 @@ impl World {
         }
         let is_notifying = |(name, machine): &(&String, &Machine)| !machine.has_notified && self.is_active(name);
         for name in self.machines.iter().filter(is_notifying).map(|(name, _)| name.clone()).collect::<Vec<_>>() {
-            self.machines.get_mut(&name).unwrap().has_notified = true;
+            let machine = self.machines.get_mut(&name).unwrap();
+            machine.has_notified = true;
+            machine.database.iter_mut().for_each(|database| database.missed_writes = 0);
+            self.deploy_manifests(&name);
         }
         for machine in self.machines.values_mut() {
             if !machine.is_up() {
@@ -106,7 +115,7 @@ impl World {
     /// The outcome for a unit that has just started, or `None` while it must wait.
     fn arrive(&mut self, name: &str) -> Option<Result<usize, &'static str>> {
         let machine = &self.machines[name];
-        if let Some(Database { cluster }) = machine.database.filter(|_| machine.is_server()) {
+        if let Some(Database { cluster, .. }) = machine.database.filter(|_| machine.is_server()) {
             let has_token = machine.text_setting("token")?.ends_with(&self.clusters[cluster].server_token);
             return Some(if has_token { Ok(cluster) } else { Err("encrypted with different token") });
         }
@@ -164,7 +173,7 @@ impl World {
             return false;
         };
         match machine.database {
-            Some(Database { cluster }) if machine.is_server() => {
+            Some(Database { cluster, .. }) if machine.is_server() => {
                 self.clusters[cluster].members.iter().any(|member| member == name) && self.has_quorum(cluster)
             }
             _ => self.has_quorum(self.clusters.len() - 1),

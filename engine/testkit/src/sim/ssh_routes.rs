@@ -46,10 +46,14 @@ impl World {
         members.map(|it| it.name.as_str()).find(|name| self.is_active(name))
     }
 
+    pub(super) fn home_address(&self) -> Ipv4Addr {
+        self.home.unwrap_or(Ipv4Addr::new(198, 51, 100, 1))
+    }
+
     /// If `from` is `None`, the connection comes from the user's own computer.
     fn admits_ssh(&self, to: &Machine, from: Option<&Machine>) -> bool {
         let port = |machine: &Machine| self.interface_at(machine.address.into()).map(|(_, spec)| spec);
-        let origin = from.map_or(self.home.unwrap_or(Ipv4Addr::new(198, 51, 100, 1)), |machine| machine.address);
+        let origin = from.map_or(self.home_address(), |machine| machine.address);
         let admits = |rule: &Rule| {
             matches!(rule.traffic, Traffic::Tcp(ports) if (ports.first..=ports.last).contains(&SSH))
                 && match &rule.source {

@@ -90,8 +90,15 @@ impl Stop {
 
     fn has_same_nodes(&self, world: &World) -> bool {
         let own = &self.world;
-        (&own.machines, &own.clusters, &own.registered, &own.snapshots, &self.phases)
-            == (&world.machines, &world.clusters, &world.registered, &world.snapshots, &world.phases())
+        (&own.machines, &own.clusters, &own.registered, &own.snapshots, &own.kubernetes, &self.phases)
+            == (
+                &world.machines,
+                &world.clusters,
+                &world.registered,
+                &world.snapshots,
+                &world.kubernetes,
+                &world.phases(),
+            )
     }
 }
 

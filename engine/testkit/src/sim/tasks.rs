@@ -1,6 +1,7 @@
 //! How the simulator's nodes carry out day-two tasks, and what they refuse.
 
 use rke2w_core::cloud::Kind;
+use rke2w_core::manifests::takeover;
 use rke2w_core::node::{NodeError, Script, SnapshotSource, Task, TaskState};
 use rke2w_core::render::KUBE_VIP_POD;
 use tokio::time::Instant;
@@ -22,6 +23,7 @@ impl World {
             Task::Install(version) if machine.staged != Some(*version) => return fail("it is not staged"),
             Task::Install(version) => (machine.version, machine.needs_restart) = (*version, machine.unit.is_some()),
             Task::GrowFileSystems(_) => {}
+            Task::RemoveUsersManifests => machine.files.retain(|path, _| !takeover::is_users_file(path)),
             Task::Reboot(idempotency_key) if machine.finished_tasks.insert(idempotency_key.clone()) => {
                 (machine.powered_on, machine.has_arrived, machine.needs_restart) = (Some(Instant::now()), false, false);
                 return Ok(TaskState::Waiting("rebooting".into()));
@@ -88,14 +90,18 @@ impl World {
             }
             Task::SaveSnapshot { idempotency_key, .. } => {
                 machine.finished_tasks.insert(idempotency_key.clone());
-                let (name, version) =
-                    (format!("{idempotency_key}-{name}-{}", now.as_second()), machine.running_version);
-                let etcd = self.clusters[machine.database.unwrap().cluster].clone();
-                self.snapshots.push(Snapshot { name, taken: now, version, etcd, nodes: self.registered.clone() });
+                self.save_snapshot(format!("{idempotency_key}-{name}-{}", now.as_second()), name);
             }
             _ => return Ok(self.through_api(self.machines[name].database.unwrap().cluster, task)),
         }
         Ok(TaskState::Done)
+    }
+
+    pub fn save_snapshot(&mut self, name: String, server: &str) {
+        let machine = &self.machines[server];
+        let (version, etcd) = (machine.running_version, self.clusters[machine.database.unwrap().cluster].clone());
+        let (nodes, kubernetes) = (self.registered.clone(), self.kubernetes.clone());
+        self.snapshots.push(Snapshot { name, taken: self.now(), version, etcd, nodes, kubernetes });
     }
 
     fn through_api(&mut self, cluster: usize, task: &Task) -> TaskState {
@@ -105,6 +111,7 @@ impl World {
                 if self.budgeted.contains(&node.into()) && !overrides_budgets {
                     return TaskState::Waiting("the pod shop/db-0 is held by the budget db".into());
                 }
+                self.kubernetes.objects.retain(|_, pod| pod["spec"]["nodeName"] != node.as_str());
             }
             Task::Uncordon(node) => _ = self.registered.entry(node.into()).and_modify(|it| it.cordoned = false),
             Task::AwaitKubelet { node, .. }
@@ -168,6 +175,7 @@ impl World {
                 if machine.version.minor() < snapshot.version.minor() {
                     return fail("the snapshot is of a newer minor");
                 }
+                self.kubernetes = snapshot.kubernetes.clone();
                 (snapshot.etcd.clone(), snapshot.nodes.clone())
             }
         };
@@ -175,7 +183,7 @@ impl World {
         (etcd.members, self.registered) = (vec![name.to_owned()], nodes);
         self.clusters.push(etcd);
         let machine = self.machines.get_mut(name).unwrap();
-        machine.database = Some(Database { cluster: self.clusters.len() - 1 });
+        machine.database = Some(Database { cluster: self.clusters.len() - 1, missed_writes: 0 });
         // RKE2 finds a wrong token only once it has replaced the data.
         if !has_token {
             return fail("bootstrap data already found and encrypted with different token");

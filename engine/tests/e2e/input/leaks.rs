@@ -50,7 +50,7 @@ impl Search {
     pub fn plant(mut user: User, login_secret: &str) -> Self {
         user.set("REGISTRY_PASSWORD", secret("password"));
         user.write("registry-token", &secret("token"));
-        user.write("app.yaml", "apiVersion: v1\nkind: Secret\nstringData: { a: '${A}' }\n");
+        user.write("app.yaml", "apiVersion: v1\nkind: Secret\nmetadata: { name: app }\nstringData: { a: '${A}' }\n");
         user.edit(|cluster| {
             cluster["proxy"] = json!({ "url": format!("http://me:{MARK}-proxy@proxy.example:3128") });
             cluster["manifests"] = json!([{ "path": "app.yaml", "values": { "A": { "env": "REGISTRY_PASSWORD" } } }]);
@@ -91,7 +91,9 @@ impl Search {
         AFTER_APPLY.iter().for_each(|command| drop(self.run(command, 0)));
 
         let state = read_state(&self.user);
-        assert!(!self.secrets.iter().any(|it| state.to_string().contains(it)), "the state has a secret of the user's");
+        // The applied settings have the secrets that nodes get.
+        let is_stored = |secret: &String| state.to_string().contains(secret);
+        assert!(!self.secrets.iter().filter(|it| *it != MARK).any(is_stored), "the state has the user's login");
         let own = secrets_in(&state);
         assert!(own.len() >= 4, "the state has two tokens, the nodes' secret and an SSH key");
         self.look_for(own);

@@ -43,7 +43,7 @@ fn nodes_get_the_same_files() {
         let files = [
             ("cluster.yaml", CLUSTER),
             ("mes clés/zoë.pub", KEY),
-            ("app.yaml", "apiVersion: v1\nkind: ConfigMap\ndata:\n  city: |\n    Zürich\n"),
+            ("app.yaml", "apiVersion: v1\nkind: ConfigMap\nmetadata: { name: app }\ndata:\n  city: |\n    Zürich\n"),
             ("rke2.yaml", "kubelet-arg:\n  - max-pods=200\n"),
             ("containerd.tmpl", "{{ template \"base\" . }}\n# ours\n"),
             ("ca.pem", &authority),
@@ -54,7 +54,7 @@ fn nodes_get_the_same_files() {
         files_under(&user.folder().join("out"))
     };
     let clean = rendered(|text| text.into());
-    for expected in [KEY, "    Zürich\n", "max-pods=200", "# ours\n", &authority] {
+    for expected in [KEY, "Zürich", "max-pods=200", "# ours\n", &authority] {
         assert!(clean.values().any(|file| String::from_utf8_lossy(file).contains(expected)), "{expected}");
     }
     assert!(rendered(NOTEPAD) == clean && rendered(POWERSHELL) == clean);

@@ -200,3 +200,11 @@ fn user_data_over_the_limit_points_at_cloud_config() {
         refusal.says("the cloud allows").says("shorten `cloud_config`");
     }
 }
+
+#[test]
+fn a_login_with_no_role_for_load_balancers_is_told_what_that_means() {
+    let (cloud, _, user) = scene();
+    user.plan().succeeds().never_says("stay pending");
+    cloud.inject(Fault::refuse("GET", "/lbaas/", 403).always());
+    user.plan().succeeds().says("this login may use no load balancers, so `LoadBalancer` Services stay pending");
+}

@@ -1,16 +1,81 @@
-//! Refuses a change of the SSH route that would lock rke2w out. With no security groups, a node gets new firewall rules
-//! only over SSH, so the route can change only to one that the nodes admit already.
+//! Refuses a change that would lock rke2w out: of `access.ssh`, or of the SSH route. With no security groups, a node
+//! gets new firewall rules only over SSH, so the route can change only to one that the nodes admit already.
+
+use std::net::IpAddr;
 
 use itertools::Itertools;
 
 use crate::blueprint::{NetworkShape, SshRoute};
-use crate::cloud::{Kind, Role};
+use crate::cloud::{Kind, Role, Rule, Source, Spec};
 use crate::node::NodeName;
 use crate::plan::PlanContext;
-use crate::problem::{Findings, Problem};
+use crate::plan::resources::wanted::Wanted;
+use crate::problem::{Findings, Problem, ProblemKind};
+use crate::render::firewall;
 use crate::state::SshEntry;
 
 pub(crate) fn check(context: &PlanContext, findings: &mut Findings) {
+    if context.is_limited() {
+        return;
+    }
+    check_route(context, findings);
+    let Some(address) = shut_out(context) else { return };
+    let problem = Problem::new(format!("this would lock out this computer, which sshd sees as {address}")).at(context
+        .blueprint
+        .cluster
+        .origin
+        .place("access.ssh"));
+    match context.options.accepts_lockout {
+        true => findings.warn(problem.hint("later commands from here need --allow-from")),
+        false => findings.error(
+            problem
+                .hint(format!("add {address} to `access.ssh`; if you mean to close SSH to it, pass --accept-lockout"))
+                .of_kind(ProblemKind::Unsafe),
+        ),
+    }
+}
+
+/// This computer's address, if a rule of the cluster admits it now and none would afterwards. One that gets in by
+/// another way, such as a security group of the user's own, loses nothing.
+fn shut_out(context: &PlanContext) -> Option<IpAddr> {
+    let PlanContext { blueprint, state, seen, options, .. } = *context;
+    let (address, state) = (seen.client_address.filter(|_| !context.is_limited())?, state?);
+    let is_admitted = match blueprint.pins.security_groups {
+        true => seen
+            .inventory
+            .iter()
+            .any(|it| matches!(&it.spec, Spec::RuleSet(set) if set.rules.iter().any(|it| admits(it, address)))),
+        false => {
+            let applied = state.last_applied().into_iter().flat_map(|applied| applied.cluster.access.ssh);
+            applied.chain(state.nodes.values().flat_map(|it| it.first_admits.clone())).any(|it| it.contains(&address))
+        }
+    };
+    let stays_admitted = firewall::admits_ssh_from(blueprint, address)
+        || options.allow_from.iter().any(|range| range.contains(&address));
+    (is_admitted && !stays_admitted).then_some(address)
+}
+
+fn admits<Link>(rule: &Rule<Link>, address: IpAddr) -> bool {
+    firewall::is_ssh(&rule.traffic) && matches!(&rule.source, Source::Cidr(range) if range.contains(&address))
+}
+
+/// Keeps the rules that admit this computer in `wanted`, and returns the rule sets without them, for the end of the run.
+pub(crate) fn keep_admitting(context: &PlanContext, wanted: &mut Wanted) -> Wanted {
+    let (mut closing, Some(address)) = (Wanted::new(), shut_out(context)) else { return Wanted::new() };
+    for (key, spec) in wanted {
+        let (closed, actual) = (spec.clone(), context.seen.inventory.get(key).map(|it| &it.spec));
+        let (Spec::RuleSet(set), Some(Spec::RuleSet(actual))) = (spec, actual) else { continue };
+        for rule in actual.rules.iter().filter(|rule| admits(rule, address)) {
+            let Source::Cidr(range) = rule.source else { continue };
+            if set.rules.insert(Rule { traffic: rule.traffic.clone(), source: Source::Cidr(range) }) {
+                closing.insert(key.clone(), closed.clone());
+            }
+        }
+    }
+    closing
+}
+
+fn check_route(context: &PlanContext, findings: &mut Findings) {
     let PlanContext { blueprint, state, .. } = *context;
     let Some(old) = state.map(|state| &state.pins.ssh_entry) else { return };
     let new = &blueprint.pins.ssh_entry;

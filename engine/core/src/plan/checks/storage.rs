@@ -20,6 +20,9 @@ pub(crate) fn settle(
     if !context.is_bootstrapped() {
         return classes;
     }
+    if context.options.leaves_edits {
+        return context.blueprint.pins.storage_classes.clone();
+    }
     let problem = |message| Problem::new(message).at(context.blueprint.cluster.origin.place("storage_classes"));
     for (name, pinned) in &context.blueprint.pins.storage_classes {
         match classes.get(name) {

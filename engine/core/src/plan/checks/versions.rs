@@ -8,8 +8,8 @@ use crate::problem::{Findings, Problem};
 
 pub(crate) fn check(context: &PlanContext, findings: &mut Findings) {
     let PlanContext { blueprint, node_changes, joined, .. } = context;
-    // A restore installs the version of its snapshot, so the rules for upgrades do not apply.
-    if context.state.and_then(|state| state.operation.as_ref()?.version).is_some() {
+    // Such a plan changes no version, except that a restore installs that of its snapshot.
+    if context.keeps_nodes() {
         return;
     }
     let wanted = |name: &str, current| match blueprint.node(name) {

@@ -4,13 +4,14 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use itertools::Itertools;
 
-use super::{difference, numbering};
+use super::{difference, existing, numbering};
 use crate::blueprint::{Blueprint, MachineSetting, NetworkShape, Node, SingleServerChange, choose_from, keys};
-use crate::cloud::{Kind, Role, Status};
+use crate::cloud::{Kind, Resource, Role, Status};
 use crate::node::{NodeId, NodeName};
 use crate::plan::{PlanInputs, Scope, Surge, safety};
 use crate::problem::{Findings, Problem};
 use crate::state::NodeRecord;
+use crate::text::counted;
 
 #[derive(Default)]
 pub(crate) struct NodeChanges {
@@ -67,23 +68,30 @@ impl NodeChanges {
         surge: Surge,
         findings: &mut Findings,
     ) -> (Vec<Node>, Self) {
-        let (wanted, joined) = (written.with_nodes(numbering::keeping_existing(written, inputs)), inputs.joined);
+        let wanted = match inputs.keeps_nodes() {
+            true => existing::nodes(written, inputs)
+                .into_iter()
+                .filter(|it| !has_joined_successor(&it.name, inputs))
+                .collect(),
+            false => numbering::keeping_existing(written, inputs),
+        };
+        let (wanted, joined) = (written.with_nodes(wanted), inputs.joined);
         check_pool(&wanted, inputs, findings);
-        let is_in_scope = |id: &NodeId| inputs.options.pool.as_ref().is_none_or(|pool| *pool == id.pool);
 
-        let mut changes = Self::default();
+        let untouched = all_names(&wanted, inputs).filter(|name| !is_in_scope(name, &wanted, inputs)).collect();
+        let mut changes = Self { untouched, ..Self::default() };
         for (&name, &record) in joined.records.iter().sorted_by_key(|(_, record)| record.role) {
-            if is_in_scope(&record.id) {
-                changes.review(&wanted, inputs, (name, record), findings);
-                continue;
-            }
-            changes.untouched.insert(name.clone());
-            if let Some(damage) = joined.lost.get(name).filter(|_| record.role == Role::Server) {
-                let problem = Problem::new(format!("the server {name} must be repaired first ({damage})"));
-                findings.error(problem.hint("run `rke2w apply` without --pool"));
+            match (changes.untouched.contains(name), joined.lost.get(name), record.role) {
+                (false, ..) => changes.review(&wanted, inputs, (name, record), findings),
+                (true, Some(damage), Role::Server) => {
+                    let problem = Problem::new(format!("the server {name} must be repaired first ({damage})"));
+                    findings
+                        .error(problem.hint(format!("run `rke2w replace {name}`, or `rke2w apply` without --pool")));
+                }
+                (true, Some(damage), Role::Agent) if inputs.keeps_nodes() => findings.warn(left_out(name, damage)),
+                (true, ..) => {}
             }
         }
-        changes.untouched.extend(wanted.nodes.iter().filter(|it| !is_in_scope(&it.id)).map(|it| it.name.clone()));
         changes.hold_back(inputs, findings);
         changes.finish_shrinking(&wanted, inputs);
 
@@ -95,12 +103,15 @@ impl NodeChanges {
             .filter(|it| is_intact(it) || !changes.untouched.contains(&it.name))
             .cloned()
             .collect_vec();
+        // Its peers' addresses may change all the same.
+        nodes.iter_mut().for_each(|node| node.keeps_settings |= changes.untouched.contains(&node.name));
         // Replacements come before removals, so that the cluster has as many nodes as possible meanwhile.
         changes.leaving.sort_by_key(|removal| (removal.role, removal.successor.is_none()));
         for removal in changes.leaving.iter_mut().filter(|_| surge == Surge::Allowed) {
             let Some(index) = nodes.iter().position(|node| node.name == removal.name) else { continue };
             if may_change_name(&nodes[index], &nodes, written, inputs) {
                 nodes[index] = numbering::successor(&written.cluster.name, &nodes[index], &nodes, inputs);
+                changes.untouched.remove(&nodes[index].name);
                 removal.successor = Some(nodes[index].name.clone());
             }
         }
@@ -110,47 +121,24 @@ impl NodeChanges {
     /// For a restore: every server keeps its name, port and volumes, and gets a machine if it has none. No other
     /// node is touched before there is a cluster again.
     pub fn recreating_servers(written: &Blueprint, inputs: &PlanInputs) -> (Vec<Node>, Self) {
-        let is_restored = |name: &NodeName| inputs.joined.servers().contains(&name) && written.node(name).is_some();
-        let recorded = inputs.state.into_iter().flat_map(|state| state.nodes.keys());
-        let names = recorded.chain(written.nodes.iter().map(|node| &node.name));
+        let has_port = |node: &Node| inputs.seen.inventory.get(&node.interface()).is_some();
+        let mut nodes = existing::nodes(written, inputs);
+        nodes.retain(|node| inputs.joined.contains(&node.name) && (node.role() == Role::Server || has_port(node)));
+        let is_restored = |name: &NodeName| nodes.iter().any(|node| node.role() == Role::Server && node.name == *name);
         let rebuilds = inputs.joined.lost.iter().filter(|(name, _)| is_restored(name)).map(|(&name, reason)| {
             (name.clone(), SingleServerRebuild { strategy: RebuildStrategy::NewMachine, reason: reason.clone() })
         });
-        let untouched = names.filter(|name| !is_restored(name)).cloned().collect();
-        let is_existing_agent =
-            |node: &Node| node.role() == Role::Agent && inputs.seen.inventory.get(&node.interface()).is_some();
-        let nodes = written.nodes.iter().filter(|node| is_restored(&node.name) || is_existing_agent(node));
-        (nodes.cloned().collect(), Self { rebuilds: rebuilds.collect(), untouched, ..Self::default() })
+        let untouched = all_names(written, inputs).filter(|name| !is_restored(name)).collect();
+        let changes = Self { rebuilds: rebuilds.collect(), untouched, ..Self::default() };
+        (nodes, changes)
     }
 
-    /// For a stage that works on the nodes as they are, whatever edits `cluster.yaml` has.
+    /// For a stage that works on the nodes as they are, and repairs none.
     pub fn none(written: &Blueprint, inputs: &PlanInputs, findings: &mut Findings) -> (Vec<Node>, Self) {
-        let position = |id: &NodeId| written.cluster.pools.iter().position(|pool| pool.name == id.pool);
-        let records = inputs.joined.records.iter().sorted_by_key(|(_, it)| (it.role, position(&it.id), it.id.number));
-        let mut nodes = Vec::new();
-        for (&name, record) in records {
-            if let Some(damage) = inputs.joined.lost.get(name) {
-                let problem = Problem::new(format!("{name} is left out ({damage})"));
-                findings.warn(problem.hint("run `rke2w apply` afterwards, which replaces or removes it"));
-                continue;
-            }
-            // If a node's pool is gone from `cluster.yaml`, another pool of its role stands in. That is safe because
-            // such a stage changes no setting.
-            let of_role = || written.nodes.iter().filter(|node| node.role() == record.role);
-            match of_role().find(|node| node.id.pool == record.id.pool).or(of_role().next()) {
-                Some(like) => nodes.push(Node {
-                    id: record.id.clone(),
-                    name: name.clone(),
-                    zone: record.zone.clone(),
-                    ..like.clone()
-                }),
-                None => findings.warn(
-                    Problem::new(format!("{name} is left out, as the cluster's file has no {}s", record.role))
-                        .hint("put its pool back into the file, or remove the node with `rke2w apply`"),
-                ),
-            }
-        }
-        (nodes, Self::default())
+        inputs.joined.lost.iter().for_each(|(name, damage)| findings.warn(left_out(name, damage)));
+        let is_intact =
+            |node: &Node| inputs.joined.contains(&node.name) && !inputs.joined.lost.contains_key(&node.name);
+        (existing::nodes(written, inputs).into_iter().filter(is_intact).collect(), Self::default())
     }
 
     pub fn removals(&self) -> impl Iterator<Item = &Removal> {
@@ -187,11 +175,15 @@ impl NodeChanges {
             Some(_) if record.rebuild.is_some() && damage.is_none() => {
                 Some("an earlier run began to rebuild it".to_owned())
             }
-            Some(node) => damage.clone().or_else(|| difference::reason_to_replace(node, record, inputs.options)),
-            None if blueprint.cluster.pools.iter().any(|pool| pool.name == record.id.pool) => {
-                Some("its pool has more nodes than its `count`".to_owned())
-            }
-            None => Some("its pool is no longer in the cluster's file".to_owned()),
+            Some(node) => damage.clone().or_else(|| difference::reason_to_replace(node, record, inputs.into())),
+            None if inputs.keeps_nodes() => damage.clone().or(Some("an earlier run has made its successor".to_owned())),
+            None => Some(match blueprint.cluster.pools.iter().find(|pool| pool.name == record.id.pool) {
+                Some(pool) => {
+                    let members = inputs.joined.records.values().filter(|it| it.id.pool == pool.name).count();
+                    format!("its pool has {}, and `count` is {}", counted(members, "node"), pool.count)
+                }
+                None => "its pool is no longer in the cluster's file".to_owned(),
+            }),
         };
         let Some(reason) = reason else { return };
 
@@ -239,7 +231,7 @@ impl NodeChanges {
                 inputs.options.safety.may_remove(&it.name, &health).is_ok()
                     && BTreeMap::remove(&mut health, &*it.name).is_some()
             });
-        if self.removals().next().is_none() || can_clear {
+        if self.removals().next().is_none() || can_clear || inputs.is_forecast {
             return;
         }
         let (members, lost) =
@@ -261,7 +253,8 @@ impl NodeChanges {
         let members = inputs.joined.servers().filter(|name| !self.is_dead(name)).collect_vec();
         let are_healthy = members.iter().all(|name| inputs.seen.has_healthy_etcd(name));
         let Ok(last) = self.leaving.iter().filter(|it| it.role == Role::Server).cloned().exactly_one() else { return };
-        if members.len() == 2 && are_healthy && last.successor.is_none() && blueprint.servers().count() == 1 {
+        let is_last = members.len() == 2 && last.successor.is_none() && blueprint.servers().count() == 1;
+        if is_last && are_healthy && !inputs.is_forecast {
             let others =
                 self.leaving.drain(..).map(|it| it.name).chain(blueprint.nodes.iter().map(|it| it.name.clone()));
             self.untouched
@@ -269,6 +262,46 @@ impl NodeChanges {
             (self.leaving, self.postpones) = (vec![last], true);
         }
     }
+}
+
+/// The nodes that are wanted, that the state records, or of which the cloud has any part.
+fn all_names<'a>(wanted: &'a Blueprint, inputs: &'a PlanInputs) -> impl Iterator<Item = NodeName> + 'a {
+    let in_cloud = inputs
+        .seen
+        .inventory
+        .iter()
+        .filter_map(|it| keys::node_of(&wanted.cluster.name, &it.key()).map(NodeName::from));
+    let recorded = inputs.state.into_iter().flat_map(|state| state.nodes.keys().cloned());
+    wanted.nodes.iter().map(|node| node.name.clone()).chain(recorded).chain(in_cloud)
+}
+
+/// Whether the run may change a node.
+fn is_in_scope(name: &NodeName, wanted: &Blueprint, inputs: &PlanInputs) -> bool {
+    let PlanInputs { state, options, joined, .. } = *inputs;
+    let is_server = || joined.servers().contains(&name) || wanted.servers().any(|server| server.name == *name);
+    match &options.pool {
+        // No run can go on before a server answers, which may take starting one.
+        _ if is_server() && !joined.lost.contains_key(name) && inputs.is_shut_out() => true,
+        Some(pool) => NodeId::from_name(&wanted.cluster.name, name).is_some_and(|id| id.pool == *pool),
+        None if !inputs.keeps_nodes() || options.replace.as_ref() == Some(name) => true,
+        // An operation needs all servers, so it repairs a damaged one. A damaged agent waits for `apply`.
+        None if state.is_some_and(|state| state.operation.is_some()) => {
+            is_server() || (joined.contains(name) && !joined.lost.contains_key(name))
+        }
+        None => false,
+    }
+}
+
+/// Whether this is the node to replace, and an earlier run has got as far as joining its successor.
+fn has_joined_successor(name: &NodeName, inputs: &PlanInputs) -> bool {
+    let successor = inputs.joined.records.get(name).and_then(|record| record.successor.as_ref());
+    let is_intact = |it: &NodeName| inputs.joined.contains(it) && !inputs.joined.lost.contains_key(it);
+    inputs.options.replace.as_ref() == Some(name) && successor.is_some_and(is_intact)
+}
+
+fn left_out(name: &NodeName, damage: &str) -> Problem {
+    Problem::new(format!("{name} is left out ({damage})"))
+        .hint("run `rke2w apply` afterwards, which replaces or removes it")
 }
 
 fn check_pool(blueprint: &Blueprint, inputs: &PlanInputs, findings: &mut Findings) {
@@ -291,7 +324,12 @@ fn may_change_name(node: &Node, all: &[Node], blueprint: &Blueprint, inputs: &Pl
     let pool = &node.template.pool;
     let others_take_workloads = all.iter().any(|it| it.name != node.name && it.template.pool.takes_workloads());
     let exists = |volume: &str| inputs.seen.inventory.get(&keys::volume(&node.name, volume)).is_some();
-    let has_data = pool.host.data_volumes.iter().any(|volume| exists(&volume.name));
+    let is_own_data =
+        |it: &Resource| keys::is_data_volume(&it.key()) && keys::machine_of(&it.key()) == Some(&node.name);
+    let has_data = match inputs.keeps_nodes() {
+        true => inputs.seen.inventory.of_kind(Kind::Volume).any(is_own_data),
+        false => pool.host.data_volumes.iter().any(|volume| exists(&volume.name)),
+    };
     let has_public_address = pool.machine.floating_ips || blueprint.topology.shape == NetworkShape::Public;
     node.role() == Role::Agent && !has_data && !(others_take_workloads && has_public_address)
 }
@@ -300,7 +338,7 @@ fn may_change_name(node: &Node, all: &[Node], blueprint: &Blueprint, inputs: &Pl
 fn rebuild_strategy(node: &Node, record: &NodeRecord, inputs: &PlanInputs) -> Result<RebuildStrategy, Problem> {
     let inventory = &inputs.seen.inventory;
     let works = |key| inventory.is_sound(&key);
-    let changes = difference::outdated(node, record, inputs.options).into_iter().map(MachineSetting::on_single_server);
+    let changes = difference::outdated(node, record, inputs.into()).into_iter().map(MachineSetting::on_single_server);
     let changes = changes.collect_vec();
     let resizes = changes.contains(&SingleServerChange::Resize);
     let rebuilds =

@@ -2,8 +2,11 @@
 
 use std::collections::BTreeSet;
 
+use itertools::Itertools;
+
 use crate::blueprint::{MachineSetting, Node, keys};
-use crate::plan::PlanOptions;
+use crate::diff::FieldChange;
+use crate::plan::{PlanContext, PlanInputs, PlanOptions};
 use crate::state::{NodeRecord, Settings};
 
 pub(crate) struct Change<'a> {
@@ -20,8 +23,29 @@ pub(crate) fn between<'a>(before: &'a Settings, now: &'a Settings) -> Vec<Change
     changes.filter(|change| change.from != change.to).collect()
 }
 
+/// What a run asks of the nodes' machines.
+#[derive(Clone, Copy)]
+pub(crate) struct Demands<'a> {
+    pub options: &'a PlanOptions,
+    /// No setting replaces a node.
+    pub keeps_nodes: bool,
+}
+
+impl<'a> From<&PlanInputs<'a>> for Demands<'a> {
+    fn from(inputs: &PlanInputs<'a>) -> Self {
+        Self { options: inputs.options, keeps_nodes: inputs.keeps_nodes() }
+    }
+}
+
+impl<'a> From<&PlanContext<'a>> for Demands<'a> {
+    fn from(context: &PlanContext<'a>) -> Self {
+        Self { options: context.options, keeps_nodes: context.keeps_nodes() }
+    }
+}
+
 /// The settings for which a node needs a new machine.
-pub(crate) fn outdated(node: &Node, record: &NodeRecord, options: &PlanOptions) -> BTreeSet<MachineSetting> {
+pub(crate) fn outdated(node: &Node, record: &NodeRecord, demands: Demands) -> BTreeSet<MachineSetting> {
+    let Demands { options, keeps_nodes: false } = demands else { return BTreeSet::new() };
     let stored = |setting: MachineSetting| record.built_with.get(setting.key()).map_or("", String::as_str);
     let mut settings: BTreeSet<_> = MachineSetting::ALL
         .iter()
@@ -44,10 +68,23 @@ pub(crate) fn outdated(node: &Node, record: &NodeRecord, options: &PlanOptions) 
 }
 
 /// Why a node is to be replaced, if it is.
-pub(crate) fn reason_to_replace(node: &Node, record: &NodeRecord, options: &PlanOptions) -> Option<String> {
-    let changed = outdated(node, record, options).iter().map(|setting| format!("`{setting}`")).collect::<Vec<_>>();
-    match changed.as_slice() {
-        [] => (options.replace.as_ref() == Some(&node.name)).then(|| "you asked for it".to_owned()),
-        settings => Some(format!("{} changed", settings.join(" and "))),
-    }
+pub(crate) fn reason_to_replace(node: &Node, record: &NodeRecord, demands: Demands) -> Option<String> {
+    let changes = outdated(node, record, demands).into_iter().map(|setting| describe(setting, node, record)).join(", ");
+    let is_asked_for = demands.options.replace.as_ref() == Some(&node.name);
+    Some(changes).filter(|it| !it.is_empty()).or(is_asked_for.then(|| "you asked for it".to_owned()))
+}
+
+/// A setting with its old and its new value.
+fn describe(setting: MachineSetting, node: &Node, record: &NodeRecord) -> String {
+    let (old, new) = (record.built_with.get(setting.key()), setting.value(&node.template));
+    let size = |name| [record.sizes.get(name), node.sizes().get(name)].map(|gib| gib.map(|gib| format!("{gib} GiB")));
+    let [old, new] = match setting {
+        // The state has only a hash of it.
+        MachineSetting::CloudConfig => return FieldChange::secret(setting.key()).to_string(),
+        MachineSetting::Image if old == Some(&new) => return format!("a newer build of the image {new}"),
+        MachineSetting::BootVolume if old == Some(&new) => size(keys::BOOT_VOLUME),
+        MachineSetting::Rke2Volume if old == Some(&new) => size(keys::RKE2_VOLUME),
+        _ => [old.cloned(), Some(new).filter(|it| !it.is_empty())],
+    };
+    FieldChange::new(setting.key(), old, new).to_string()
 }

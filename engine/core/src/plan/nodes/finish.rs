@@ -1,15 +1,13 @@
 //! The last steps of a plan. Those that make the cluster usable depend on its servers alone, so a
 //! broken agent holds none of them back.
 
-use std::collections::BTreeSet;
-
 use super::need::Needs;
 use super::roll::{self, Roll};
 use crate::blueprint::{NetworkShape, Node, keys};
 use crate::cloud::Role;
 use crate::node::NodeName;
 use crate::plan::resources::{CloudPlan, logins, wanted};
-use crate::plan::{Action, CERTIFICATE_NOTICE, PlanContext, Step, StepId, Steps};
+use crate::plan::{Action, CERTIFICATE_NOTICE, PlanContext, Step, StepId, Steps, manifests};
 use crate::problem::{Findings, Problem};
 use crate::render::kubeconfig::{self, Destination};
 use crate::render::{ManagedFile, Renderer};
@@ -62,11 +60,10 @@ pub(crate) fn plan(
     let ready = (!everything.is_empty() || !nodes().all(is_ready))
         .then(|| steps.add(Action::AwaitReady(nodes().map(|node| node.name.clone()).collect()), everything));
 
-    let are_applied = !needs.iter().any(Needs::is_server)
-        || renderer.unapplied(seen.cluster.as_ref().unwrap_or(&Default::default()))?.is_empty();
-    let applied =
-        (!are_applied).then(|| steps.add_behind(Action::AwaitManifests, servers.clone(), Vec::from_iter(ready)));
-    withdraw(context, renderer, &[servers.as_slice(), applied.as_slice()].concat(), steps, findings)?;
+    manifests::plan(context, cloud, &servers, ready, steps, findings);
+    if !context.keeps_nodes() {
+        withdraw(context, renderer, &servers, steps)?;
+    }
 
     // A working node is removed only after all earlier steps have succeeded, when the cluster is healthy.
     let upgrading = needs.iter().filter(|it| it.upgrades && !it.is_server()).map(|it| it.node).collect::<Vec<_>>();
@@ -97,28 +94,16 @@ fn can_be_prolonged(kubeconfig: &Destination, context: &PlanContext) -> bool {
     ends.is_some_and(|(own, (theirs, now))| own < theirs && own.duration_since(now) < CERTIFICATE_NOTICE)
 }
 
-fn withdraw(
-    context: &PlanContext,
-    renderer: &Renderer,
-    after: &[StepId],
-    steps: &mut Steps,
-    findings: &mut Findings,
-) -> Result<(), Problem> {
-    let mut all = BTreeSet::new();
+/// Deletes the add-ons that are no longer wanted.
+fn withdraw(context: &PlanContext, renderer: &Renderer, after: &[StepId], steps: &mut Steps) -> Result<(), Problem> {
     let is_kept = |name: &str| !context.node_changes.untouched.contains(name) && !context.node_changes.is_dead(name);
     for server in context.blueprint.servers().filter(|server| is_kept(&server.name)) {
         let Some(facts) = context.seen.facts(&server.name) else { continue };
         let withdrawals = renderer.changes(server, facts)?.with_placeholders().withdrawals;
         let files = withdrawals.iter().map(ManagedFile::change).collect::<Vec<_>>();
-        all.extend(files.iter().filter_map(|file| file.path.rsplit('/').next()).map(str::to_owned));
         if !files.is_empty() {
             steps.add(Action::Withdraw { node: server.name.clone(), files }, after.iter().copied());
         }
-    }
-    for name in all {
-        let problem =
-            Problem::new(format!("the manifest {name} was removed: its objects and their data will be deleted"));
-        findings.warn(problem.hint("objects that have moved to another manifest stay"));
     }
     Ok(())
 }

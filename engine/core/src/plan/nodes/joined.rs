@@ -25,6 +25,8 @@ impl<'a> JoinedNodes<'a> {
             _ if record.retired => true,
             // Until the cluster is bootstrapped, a first server whose machine is gone leaves nothing behind.
             Role::Server => state.ca().is_some() || seen.inventory.get(&Kind::Machine.key(*name)).is_some(),
+            // A snapshot has no Node for an agent that joined after it, and that agent registers again when it restarts.
+            Role::Agent if state.operation.is_some() => true,
             // Only the Kubernetes API can show that an agent never joined, or was removed.
             Role::Agent => seen.cluster.as_ref().is_none_or(|cluster| cluster.nodes.contains_key(*name)),
         };
@@ -47,7 +49,7 @@ impl<'a> JoinedNodes<'a> {
         self.records.contains_key(node)
     }
 
-    pub fn servers(&self) -> impl Iterator<Item = &'a NodeName> {
+    pub fn servers(&self) -> impl Iterator<Item = &'a NodeName> + Clone {
         self.records.iter().filter(|(_, record)| record.role == Role::Server).map(|(name, _)| *name)
     }
 

@@ -2,6 +2,7 @@
 
 pub(crate) mod changes;
 pub(crate) mod difference;
+pub(crate) mod existing;
 pub(crate) mod finish;
 pub(crate) mod joined;
 pub(crate) mod need;
@@ -19,12 +20,11 @@ use crate::node::{NodeError, NodeName, Preparation, Task};
 use crate::plan::SnapshotPurpose;
 use crate::problem::{Findings, Problem};
 use crate::render::Renderer;
-use crate::spec::BuiltIn;
 use crate::state::{HostKey, State};
 
 pub(crate) struct Planner<'a> {
     context: &'a PlanContext<'a>,
-    cloud: &'a CloudPlan<'a>,
+    cloud: &'a CloudPlan,
     pub steps: &'a mut Steps,
     /// For each node, the steps that must succeed before the next step on that node.
     prepared: BTreeMap<&'a NodeName, Vec<StepId>>,
@@ -93,7 +93,7 @@ pub(crate) fn report_failed_probes(context: &PlanContext, findings: &mut Finding
 /// colleague's run would remove the first user's key.
 fn name_removed_keys(context: &PlanContext, findings: &mut Findings) {
     let PlanContext { blueprint, state, .. } = context;
-    for node in &blueprint.nodes {
+    for node in blueprint.nodes.iter().filter(|node| !node.keeps_settings) {
         let given = state.and_then(|state| state.nodes.get(&node.name)).map(|record| &record.authorized_keys);
         let is_removed = |key: &&_| !node.template.authorized_keys.iter().any(|wanted| wanted.is_same_as(key));
         for key in given.into_iter().flatten().filter(is_removed) {
@@ -104,13 +104,13 @@ fn name_removed_keys(context: &PlanContext, findings: &mut Findings) {
 }
 
 impl<'a> Planner<'a> {
-    pub fn new(context: &'a PlanContext<'a>, cloud: &'a CloudPlan<'a>, steps: &'a mut Steps) -> Self {
+    pub fn new(context: &'a PlanContext<'a>, cloud: &'a CloudPlan, steps: &'a mut Steps) -> Self {
         Self { context, cloud, steps, prepared: BTreeMap::new() }
     }
 
     pub fn prepare_all(&mut self, nodes: &[&'a Node]) {
         let (jump, others): (Vec<_>, Vec<_>) =
-            nodes.iter().copied().partition(|node| self.cloud.jump_host.is_some_and(|it| it.name == node.name));
+            nodes.iter().copied().partition(|node| self.cloud.jump_host.as_ref() == Some(&node.name));
         let mut ssh_route = self.ssh_route();
         for node in jump {
             ssh_route = self.reach(node, &ssh_route);
@@ -131,11 +131,6 @@ impl<'a> Planner<'a> {
         named.extend(
             [Kind::Credential, Kind::BucketKey, Kind::Bucket].into_iter().flat_map(|kind| self.cloud.after_all(kind)),
         );
-        if blueprint.cluster.manifests.iter().any(|manifest| manifest.uses(BuiltIn::IngressAddress)) {
-            named.extend(
-                self.cloud.after(topology.ingress_address.clone().into_iter().chain([keys::ingress_balancer()])),
-            );
-        }
         if blueprint.topology.shape == NetworkShape::Public {
             named.extend(self.cloud.after_all(Kind::Interface).chain(self.cloud.cleared.values().copied()));
         }
@@ -237,7 +232,9 @@ impl<'a> Planner<'a> {
             [quorum, &dead.filter_map(|it| self.cloud.cleared.get(&it.name).copied()).collect::<Vec<_>>()].concat();
         let epoch = state.and_then(|state| state.history.current());
         let purpose = match epoch.filter(|epoch| epoch.version != blueprint.pins.rke2_version) {
-            Some(_) if all.iter().any(Needs::is_server) => Some(SnapshotPurpose::BeforeUpgrade),
+            Some(_) if all.iter().any(Needs::is_server) && !self.context.keeps_nodes() => {
+                Some(SnapshotPurpose::BeforeUpgrade)
+            }
             _ => {
                 node_changes.leaving.iter().any(|it| it.role == Role::Server).then_some(SnapshotPurpose::BeforeRemoval)
             }
@@ -271,7 +268,25 @@ impl<'a> Planner<'a> {
                 &[],
             ));
         }
+        let PlanContext { blueprint, node_changes, seen, .. } = *self.context;
+        let has_new_peers = admits_joiners || self.admits_successors();
+        let peers = blueprint
+            .nodes
+            .iter()
+            .filter(|it| node_changes.untouched.contains(&it.name) && seen.facts(&it.name).is_some());
+        for peer in peers.filter(|_| has_new_peers) {
+            let (push, ports) =
+                (Action::Push { node: peer.name.clone(), files: Vec::new() }, self.cloud.after_all(Kind::Interface));
+            pushes.push(self.steps.add(push, ports));
+        }
         if come_first { pushes } else { Vec::new() }
+    }
+
+    /// Whether a node with a new public address is going to join, during the rolling replacement.
+    fn admits_successors(&self) -> bool {
+        let has_new_name = |it: &changes::Removal| it.successor.is_some() && !it.keeps_name();
+        self.context.blueprint.topology.shape == NetworkShape::Public
+            && self.context.node_changes.leaving.iter().any(has_new_name)
     }
 
     /// Joins servers one at a time, as etcd takes only one learner. Returns the steps after which all are members.

@@ -8,7 +8,7 @@ use crate::node::{NodeFacts, Preparation, Relabelling, Task, Unit};
 use crate::plan::resources::CloudPlan;
 use crate::plan::{Action, PlanContext, safety};
 use crate::problem::{Findings, Problem, ProblemKind};
-use crate::render::{FileChange, ManagedFile, Renderer, SERVER_CONFIG, TakesEffect};
+use crate::render::{FileChange, JOIN_CONFIG, ManagedFile, Renderer, SERVER_CONFIG, TakesEffect};
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) enum Need {
@@ -161,6 +161,10 @@ fn touches(node: &Node, context: &PlanContext) -> Vec<Action> {
     else {
         return Vec::new();
     };
+    let uncordon = record.cordoned.then(|| Action::ThroughApi(Task::Uncordon(name())));
+    if context.keeps_nodes() {
+        return Vec::from_iter(uncordon);
+    }
     let mut actions = Vec::new();
     // A fixed disk gets its size with a new machine.
     let sizes = node.sizes().into_iter().filter(|_| !node.template.has_fixed_disks);
@@ -191,7 +195,7 @@ fn touches(node: &Node, context: &PlanContext) -> Vec<Action> {
         (relabelling != Relabelling { node: name(), ..Default::default() })
             .then_some(Action::ThroughApi(Task::Relabel(relabelling))),
     );
-    actions.extend(record.cordoned.then(|| Action::ThroughApi(Task::Uncordon(name()))));
+    actions.extend(uncordon);
     actions
 }
 
@@ -219,14 +223,18 @@ pub(crate) fn refuse_unsafe(all: &[Needs], context: &PlanContext, cloud: &CloudP
 fn refuse_edits_beside_new_token(all: &[Needs], findings: &mut Findings) {
     let (joining, members): (Vec<_>, Vec<_>) =
         all.iter().filter(|it| it.is_server()).partition(|it| it.need == Need::Join);
-    let is_edit = |file: &FileChange| file.effect == TakesEffect::Restart && file.path != SERVER_CONFIG;
+    let is_edit = |file: &FileChange| {
+        file.effect == TakesEffect::Restart && ![SERVER_CONFIG, JOIN_CONFIG].contains(&file.path.as_str())
+    };
     let has_edit =
         |needs: &&Needs| needs.upgrades || matches!(&needs.need, Need::Restart(files) if files.iter().any(is_edit));
     if members.len() == 2 && !joining.is_empty() && members.iter().any(has_edit) {
         let problem =
             Problem::new("etcd has only two members until the token's rotation ends, and an edit would restart them");
-        findings.error(problem.of_kind(ProblemKind::Unsafe).hint(
-            "take the edit out of the cluster's file, finish with `rke2w rotate token`, and apply the edit afterwards",
-        ));
+        findings.error(
+            problem
+                .of_kind(ProblemKind::Unsafe)
+                .hint("finish with `rke2w rotate token`, which leaves the edit alone, and apply it afterwards"),
+        );
     }
 }

@@ -30,7 +30,11 @@ pub(crate) fn keeping_existing(written: &Blueprint, inputs: &PlanInputs) -> Vec<
 pub(crate) fn successor(cluster: &str, node: &Node, wanted: &[Node], inputs: &PlanInputs) -> Node {
     let mut taken = numbers_in_use(cluster, &node.id.pool, inputs);
     taken.extend(wanted.iter().filter(|it| it.id.pool == node.id.pool).map(|it| it.id.number));
-    let number = (1..).find(|number| !taken.contains(number)).unwrap_or_default();
+    // An `apply` counts a half-made successor among the pool's nodes, and `replace` finds it in the old node's record.
+    let begun = inputs.joined.records.get(&node.name).and_then(|record| record.successor.as_ref());
+    let begun = begun.filter(|name| inputs.keeps_nodes() && !inputs.joined.contains(name));
+    let begun = begun.and_then(|name| NodeId::from_name(cluster, name)).map(|id| id.number);
+    let number = begun.or((1..).find(|number| !taken.contains(number))).unwrap_or_default();
     Node { zone: node.zone.clone(), ..Node::numbered(cluster, &node.template, number) }
 }
 
@@ -50,8 +54,7 @@ fn rank(node: &Node, inputs: &PlanInputs) -> u8 {
         return 0;
     }
     let record = inputs.state.and_then(|state| state.nodes.get(&node.name));
-    let is_outdated =
-        record.is_some_and(|record| difference::reason_to_replace(node, record, inputs.options).is_some());
+    let is_outdated = record.is_some_and(|record| difference::reason_to_replace(node, record, inputs.into()).is_some());
     match (inputs.joined.contains(&node.name), is_outdated) {
         _ if inputs.joined.lost.contains_key(node.name.as_str()) => 5,
         (true, false) => 1,

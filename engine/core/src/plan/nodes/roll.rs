@@ -8,9 +8,9 @@ use super::changes::Removal;
 use crate::blueprint::{NetworkShape, Node, SshRoute, keys};
 use crate::cloud::{Key, Kind, Resource, Role, Spec};
 use crate::node::{NodeName, Task};
-use crate::plan::resources::{CloudPlan, teardown, wanted};
+use crate::plan::resources::{self, CloudPlan, teardown, wanted};
 use crate::plan::{Action, PlanContext, SnapshotPurpose, StepId, Steps};
-use crate::problem::Findings;
+use crate::problem::{Findings, Problem};
 
 /// Removes a joined node from the cluster and the cloud, in the order that etcd and node passwords require. Returns the
 /// last step, and the resources that are deleted.
@@ -27,6 +27,7 @@ pub(crate) fn clear(
     let heir = context.blueprint.node(name).filter(|_| removal.keeps_name());
     let goes = |part: &&Resource| match (heir, part.key()) {
         (_, key) if keys::machine_of(&key) != Some(name) => false,
+        (_, key) if context.keeps_nodes() && keys::is_data_volume(&key) => false,
         (Some(_), Key { kind: Kind::Interface | Kind::Address, .. }) => false,
         // The RKE2 volume holds the data of a node that has left the cluster. The user's data volumes stay.
         (Some(heir), key @ Key { kind: Kind::Volume, .. }) => {
@@ -41,10 +42,31 @@ pub(crate) fn clear(
     (forgotten, deletions.into_keys().collect())
 }
 
+/// Whether somebody other than rke2w has cordoned a node. That cordon stays.
+pub(crate) fn has_users_cordon(context: &PlanContext, node: &str) -> bool {
+    let is_own = context.joined.records.get(node).is_some_and(|record| record.cordoned);
+    context.registered(node).is_some_and(|it| it.cordoned) && !is_own && !context.node_changes.is_dead(node)
+}
+
+/// The agents that any pod can move to.
+fn serving_agents<'a>(context: &'a PlanContext) -> impl Iterator<Item = &'a Node> {
+    // A node that keeps its settings may have other taints than its template.
+    let is_untainted = |node: &Node| match context.registered(&node.name).filter(|_| node.keeps_settings) {
+        Some(it) => node.role() == Role::Agent && !it.taints.iter().any(|taint| is_users_taint(taint)),
+        None => node.template.pool.takes_workloads(),
+    };
+    context.blueprint.nodes.iter().filter(move |node| is_untainted(node) && !has_users_cordon(context, &node.name))
+}
+
+/// Whether a taint keeps pods away, and is not one that Kubernetes sets for a while.
+fn is_users_taint(taint: &str) -> bool {
+    !taint.ends_with(":PreferNoSchedule") && !taint.starts_with("node.kubernetes.io/")
+}
+
 /// Whether a node's pods are evicted before it is down for a while.
 pub(crate) fn is_drained(context: &PlanContext, node: &Node) -> bool {
     let blueprint = context.blueprint;
-    let has_stand_in = blueprint.nodes.iter().any(|it| it.name != node.name && it.template.pool.takes_workloads());
+    let has_stand_in = serving_agents(context).any(|it| it.name != node.name);
     let is_ready = context.registered(&node.name).is_none_or(|it| it.ready);
     is_ready && has_stand_in && (node.role() == Role::Agent || blueprint.cluster.workloads_on_servers)
 }
@@ -54,6 +76,10 @@ pub(crate) fn out_of_service(context: &PlanContext, node: &Node, work: Action) -
     let name = || node.name.clone();
     let (drain, uncordon) =
         is_drained(context, node).then(|| (Action::Drain(name()), Action::ThroughApi(Task::Uncordon(name())))).unzip();
+    let uncordon = uncordon.filter(|_| !has_users_cordon(context, &node.name));
+    // An interrupted run may have left a cordon on a node that is not drained this time.
+    let is_left = context.keeps_nodes() && context.joined.records.get(&node.name).is_some_and(|record| record.cordoned);
+    let uncordon = uncordon.or(is_left.then(|| Action::ThroughApi(Task::Uncordon(name()))));
     drain.into_iter().chain([work, Action::AwaitReady(vec![name()])]).chain(uncordon).collect()
 }
 
@@ -64,8 +90,7 @@ pub(crate) fn upgrade_agents(
     mut turn: Vec<StepId>,
     steps: &mut Steps,
 ) -> Vec<StepId> {
-    let untainted = context.blueprint.nodes.iter().filter(|node| node.template.pool.takes_workloads());
-    let untainted = untainted.count();
+    let untainted = serving_agents(context).count();
     let batch = (context.blueprint.cluster.max_unavailable as usize).min(untainted.saturating_sub(1)).max(1);
     for batch in agents.chunks(batch) {
         let upgrade = |node: &&Node| out_of_service(context, node, Action::Upgrade(node.name.clone()));
@@ -76,7 +101,7 @@ pub(crate) fn upgrade_agents(
 
 pub(crate) struct Roll<'a> {
     context: &'a PlanContext<'a>,
-    cloud: &'a CloudPlan<'a>,
+    cloud: &'a CloudPlan,
     steps: &'a mut Steps,
     /// The steps that the next step must wait for.
     turn: Vec<StepId>,
@@ -100,7 +125,7 @@ impl<'a> Roll<'a> {
         let leaving_servers =
             node_changes.leaving.iter().filter(|it| it.role == Role::Server).map(|it| it.name.clone());
         let servers = blueprint.servers().map(|it| it.name.clone()).chain(leaving_servers).unique().collect();
-        let ssh_entry = cloud.jump_host.filter(|_| !cloud.moves_to_vip(blueprint)).map(|server| server.name.clone());
+        let ssh_entry = cloud.jump_host.clone().filter(|_| !cloud.moves_to_vip(blueprint));
         let mut roll = Roll { context, cloud, steps, turn: after, ports: cloud.ports.clone(), ssh_entry, servers };
 
         for removal in &node_changes.leaving {
@@ -123,13 +148,25 @@ impl<'a> Roll<'a> {
     }
 
     fn refuse_last_agent(&self, removal: &Removal, findings: &mut Findings) {
-        let untainted = self.context.blueprint.nodes.iter().filter(|node| node.template.pool.takes_workloads());
-        let serving = untainted.map(|node| node.name.as_str()).chain([removal.name.as_str()]).unique().collect_vec();
-        if let (Role::Agent, Err(refusal)) =
-            (removal.role, self.context.options.safety.may_drain(&removal.name, &serving))
-        {
-            findings.error(refusal.into());
+        let context = self.context;
+        // Draining a node that is cordoned already leaves no fewer places for pods.
+        if removal.role == Role::Server || has_users_cordon(context, &removal.name) {
+            return;
         }
+        let serving = serving_agents(context)
+            .map(|node| node.name.as_str())
+            .chain([removal.name.as_str()])
+            .unique()
+            .collect_vec();
+        let Err(refusal) = context.options.safety.may_drain(&removal.name, &serving) else { return };
+        let agents = context.blueprint.nodes.iter().filter(|node| node.template.pool.takes_workloads());
+        let problem = Problem::from(refusal);
+        findings.error(match agents.map(|node| &node.name).find(|name| has_users_cordon(context, name)) {
+            Some(other) => {
+                problem.hint(format!("{other} is cordoned: run `kubectl uncordon {other}`, or add another agent"))
+            }
+            None => problem,
+        });
     }
 
     fn take_out(&mut self, removal: &Removal) -> Vec<Key> {
@@ -158,10 +195,9 @@ impl<'a> Roll<'a> {
         let blueprint = self.context.blueprint;
         let SshRoute::Moving(key) = &blueprint.topology.ssh_route else { return };
         let must_move = self.ssh_entry.as_ref().map_or(self.servers.len() == 2, |ssh_entry| ssh_entry == leaving);
-        let Some(ssh_entry) = self.servers.iter().find(|server| *server != leaving).filter(|_| must_move).cloned()
-        else {
-            return;
-        };
+        let others = self.servers.iter().filter(|server| *server != leaving);
+        let best = others.min_by_key(|server| resources::unfitness_as_jump_host(self.context, server));
+        let Some(ssh_entry) = best.filter(|_| must_move).cloned() else { return };
         let spec = wanted::address(blueprint, Kind::Interface.key(&ssh_entry));
         self.then([Action::Update { key: key.clone(), spec, change: format!("move it to {ssh_entry}") }]);
         self.ssh_entry = Some(ssh_entry);
@@ -218,7 +254,9 @@ impl<'a> Roll<'a> {
         }
         // On a public network each node names the others, in its firewall and as the server to join through.
         let push = |node: &Node| Action::Push { node: node.name.clone(), files: Vec::new() };
-        let nodes = blueprint.nodes.iter().filter(|node| !self.context.node_changes.untouched.contains(&node.name));
+        let is_silent =
+            |name: &str| self.context.node_changes.untouched.contains(name) && self.context.seen.facts(name).is_none();
+        let nodes = blueprint.nodes.iter().filter(|node| !is_silent(&node.name));
         self.turn = nodes.map(|node| self.steps.add(push(node), self.turn.clone())).collect();
     }
 }

@@ -29,15 +29,13 @@ pub fn rule_sets(ssh_route: &SshRoute, has_security_groups: bool) -> Result<Vec<
     Ok(firewalls.iter().map(keys::rule_set).collect())
 }
 
-/// The rules to add for `ranges`. A rule that `cluster.yaml` has too is left out, as it must outlast the run.
-pub fn rules<Link>(cluster: &Cluster, ranges: &[IpNet]) -> Vec<Rule<Link>> {
-    let is_written = |range: &IpNet| {
-        let mut own = cluster.access.rules.iter().filter(|rule| rule.traffic == SSH);
-        cluster.access.ssh.contains(range) || own.any(|rule| rule.from.contains(&Peer::Range(*range)))
-    };
-    ranges
-        .iter()
-        .filter(|range| !is_written(range))
-        .map(|range| Rule { traffic: SSH, source: Source::Cidr(*range) })
-        .collect()
+/// Whether a cluster's settings have the rule for a range too.
+pub fn is_written(cluster: &Cluster, range: &IpNet) -> bool {
+    let mut own = cluster.access.rules.iter().filter(|rule| rule.traffic == SSH);
+    cluster.access.ssh.contains(range) || own.any(|rule| rule.from.contains(&Peer::Range(*range)))
+}
+
+/// The rule for each of `ranges`.
+pub fn rules<Link>(ranges: &[IpNet]) -> Vec<Rule<Link>> {
+    ranges.iter().map(|range| Rule { traffic: SSH, source: Source::Cidr(*range) }).collect()
 }

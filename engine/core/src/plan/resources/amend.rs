@@ -20,6 +20,14 @@ pub(crate) fn amend(
     mut spec: Spec<Key>,
 ) -> Result<Option<Action>, Problem> {
     let (key, blueprint) = (current.key(), context.blueprint);
+    if super::limits::is_left_alone(context, current) {
+        return Ok(None);
+    }
+    if let (Spec::Machine(wanted), Spec::Machine(actual), Status::Stopped) = (&mut spec, &current.spec, &current.status)
+        && context.keeps_nodes()
+    {
+        (wanted.tags, wanted.metadata) = (actual.tags.clone(), actual.metadata.clone());
+    }
     match kept.is_external(&key) {
         true => refuse_foreign_target(&context.seen.inventory, &key)?,
         false => refuse_fixed_settings(context, &current.spec, &spec)?,
@@ -118,7 +126,9 @@ fn describe_change(actual: &Spec, target: &Spec, planned: &Spec<Key>) -> String 
                 (target.rules.difference(&actual.rules).count(), actual.rules.difference(&target.rules).count());
             format!("rules: {added} to add, {removed} to remove")
         }
-        (Spec::Volume(_), Spec::Volume(target)) => format!("grow it to {} GiB", target.disk.size_gib),
+        (Spec::Volume(actual), Spec::Volume(target)) => {
+            format!("size {} GiB → {} GiB", actual.disk.size_gib, target.disk.size_gib)
+        }
         (Spec::Network(_), _) => "set its DNS servers".to_owned(),
         (Spec::Interface(_), _) => "set its security groups and allowed addresses".to_owned(),
         (Spec::LoadBalancer(_), _) => "set its listeners and members".to_owned(),
@@ -160,5 +170,5 @@ fn refuse_fixed_settings(context: &PlanContext, actual: &Spec, wanted: &Spec<Key
     };
     Err(Problem::new(format!("`{setting}` cannot change once the cluster's network exists"))
         .at(context.blueprint.cluster.origin.place(setting))
-        .hint(format!("set it back to {now}, or destroy the cluster and create it again")))
+        .hint(format!("set it back to {now}, or destroy the cluster with its data and create it again")))
 }

@@ -22,18 +22,26 @@ pub(crate) fn to_delete(
     for (key, duplicates) in inventory.duplicates() {
         let ids = duplicates.iter().map(|duplicate| &duplicate.id).join(", ");
         let problem = Problem::new(format!("the cloud has more than one {key} of this cluster: {ids}"));
-        findings
-            .error(problem.hint("delete the one that is not in use, or run `rke2w destroy`, which removes them all"));
+        findings.error(problem.hint(
+            "delete the one that is not in use; `rke2w destroy` removes them all, with the whole cluster and its data",
+        ));
     }
 
     let mut to_delete = BTreeMap::new();
-    for node in &context.blueprint.nodes {
+    let is_reviewed = |node: &&Node| {
+        !context.node_changes.untouched.contains(&node.name)
+            && !(context.keeps_nodes() && context.joined.contains(&node.name))
+    };
+    for node in context.blueprint.nodes.iter().filter(is_reviewed) {
         to_delete.extend(review_node(context, node, findings));
     }
     to_delete.extend(review_bastion(context));
     // A failed load balancer is replaced: it holds no data, and the cloud does not repair it.
     to_delete.extend(inventory.of_kind(Kind::LoadBalancer).filter_map(|it| Some((it.key(), failure(it)?))));
 
+    if context.keeps_nodes() {
+        return to_delete;
+    }
     // A login that is no longer wanted may still be in use, and a bucket holds snapshots.
     let goes_with_cluster = |key: &Key| key.kind == Kind::Credential || key.kind.is_for_snapshots();
     let is_unwanted = |key: &Key| !wanted.contains_key(key) && !context.joined.protects(key) && !goes_with_cluster(key);
@@ -54,7 +62,7 @@ fn review_bastion(context: &PlanContext) -> Option<(Key, String)> {
 }
 
 fn first_change(before: &Settings, now: &Settings) -> Option<String> {
-    difference::between(before, now).first().map(|change| format!("`{}` changed", change.setting))
+    difference::between(before, now).first().map(|change| format!("{} changes", change.setting))
 }
 
 /// The parts of one node that must be recreated. Those of a joined node are deleted when it is replaced, not here.
@@ -75,7 +83,7 @@ fn review_node(context: &PlanContext, node: &Node, findings: &mut Findings) -> V
         };
         let problem = Problem::new(format!("the {} holds data, so it cannot {change}", volume.key()));
         let place = context.blueprint.cluster.origin.place(&format!("{}.data_volumes", node.template.pool.path));
-        findings.error(problem.at(place).hint("set it back; a volume of another name can have other settings"));
+        findings.error(problem.at(place).hint("set it back; for other settings add a second volume and copy the data, as renaming a volume deletes its data"));
     }
     let mut parts = [node.machine(), node.interface()].into_iter().chain(node.volumes().map(|(key, _)| key));
     let missing = parts.find(|part| inventory.get(part).is_none());
@@ -98,10 +106,11 @@ fn review_node(context: &PlanContext, node: &Node, findings: &mut Findings) -> V
         (Some(record), Some(machine)) => failure(machine)
             .or_else(|| spare.iter().find_map(|(volume, _)| failure(volume)))
             .or_else(|| missing.map(|part| format!("its {} is gone", part.kind)))
-            .or_else(|| difference::reason_to_replace(node, record, context.options))
+            .or_else(|| difference::reason_to_replace(node, record, context.into()))
             .or_else(|| (record.sizes != node.sizes()).then(|| "a volume's size changed".to_owned()))
             .or_else(|| {
-                (record.rke2_version != node.template.rke2_version).then(|| "`rke2_version` changed".to_owned())
+                (record.rke2_version != node.template.rke2_version)
+                    .then(|| format!("rke2_version {} → {}", record.rke2_version, node.template.rke2_version))
             })
             .or_else(|| {
                 shuts_us_out(context, node, record).then(|| "`access` changed before the first SSH login".to_owned())

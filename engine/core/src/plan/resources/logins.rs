@@ -63,7 +63,7 @@ pub(crate) fn revoke_unused(context: &PlanContext, after: &[StepId], steps: &mut
     let PlanContext { blueprint, state, seen, options, node_changes, .. } = *context;
     let Some(state) = state else { return };
     let is_used = matches!(blueprint.cluster.snapshots.store, SnapshotStore::Cloud { key: None, .. });
-    if is_used || !options.is_for_all() || node_changes.postpones || state.operation.is_some() {
+    if is_used || !options.is_for_all() || node_changes.postpones || context.keeps_nodes() {
         return;
     }
     for key in seen.inventory.of_kind(Kind::BucketKey) {

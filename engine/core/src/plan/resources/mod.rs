@@ -3,6 +3,7 @@
 pub mod allow_from;
 pub(crate) mod amend;
 pub(crate) mod disposal;
+mod limits;
 pub(crate) mod logins;
 pub mod teardown;
 pub(crate) mod wanted;
@@ -11,6 +12,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use self::amend::amend;
 use self::wanted::Wanted;
+use super::checks::lockout;
 use super::nodes::changes::{RebuildStrategy, SingleServerRebuild};
 use super::nodes::roll;
 use super::{Action, InPlaceChange, PlanContext, StepId, Steps, safety};
@@ -23,13 +25,13 @@ use crate::problem::Findings;
 
 /// The cloud's part of a plan, which the steps on nodes depend on.
 #[derive(Default)]
-pub(crate) struct CloudPlan<'a> {
+pub(crate) struct CloudPlan {
     /// The resources that exist, without those that the plan deletes.
     pub kept: Inventory,
     /// For each resource that changes, the step after which it is as wanted.
     pub ready_after: BTreeMap<Key, StepId>,
     /// The server that the moving floating IP will point at. With none, the floating IP stays on the VIP.
-    pub jump_host: Option<&'a Node>,
+    pub jump_host: Option<NodeName>,
     /// For each dead node, the step after which it is gone.
     pub cleared: BTreeMap<NodeName, StepId>,
     /// The resources that are created during the rolling replacement, and the load balancers with every member that
@@ -39,11 +41,13 @@ pub(crate) struct CloudPlan<'a> {
     pub ports: BTreeSet<Key>,
     /// The placement groups that only leaving machines are in.
     pub spent_groups: Vec<Key>,
+    /// The rule sets that shut this computer out. They keep admitting it until the plan's last steps.
+    pub closing: Wanted,
     /// The machines that are changed in place.
     booting: BTreeSet<NodeName>,
 }
 
-impl CloudPlan<'_> {
+impl CloudPlan {
     /// For a plan with no step on the cloud's resources.
     pub fn unchanged(inventory: &Inventory) -> Self {
         Self { kept: inventory.clone(), ..Self::default() }
@@ -70,24 +74,30 @@ impl CloudPlan<'_> {
     }
 }
 
-pub(crate) fn plan<'a>(
-    context: &PlanContext<'a>,
+pub(crate) fn plan(
+    context: &PlanContext,
     only_regain_access: bool,
     steps: &mut Steps,
     findings: &mut Findings,
-) -> CloudPlan<'a> {
+) -> CloudPlan {
     let (blueprint, inventory) = (context.blueprint, &context.seen.inventory);
     let jump_host = jump_host(context);
-    let mut wanted = wanted::resources(blueprint, inventory, jump_host);
+    let mut wanted = wanted::resources(blueprint, inventory, jump_host.as_ref());
     admit_allow_from(context, &mut wanted, findings);
     let mut to_delete = disposal::to_delete(context, &wanted, findings);
-    let mut cloud = CloudPlan { jump_host, ..CloudPlan::unchanged(inventory) };
+    if context.is_limited() {
+        limits::keep_to_own_nodes(context, &mut wanted, &mut to_delete);
+    }
+    let closing = lockout::keep_admitting(context, &mut wanted);
+    let mut cloud = CloudPlan { jump_host, closing, ..CloudPlan::unchanged(inventory) };
     cloud.defer(context, &mut wanted, &mut to_delete);
     let mut rebuilding = Vec::new();
     if only_regain_access {
         keep_only_ssh_route(context, &mut wanted, &mut to_delete);
     } else {
-        logins::add_with_bucket(context, &mut wanted, &mut to_delete, findings);
+        if limits::reaches_logins(context) {
+            logins::add_with_bucket(context, &mut wanted, &mut to_delete, findings);
+        }
         cloud.remove_dead_nodes(context, steps);
         rebuilding = cloud.rebuild_single_server(context, &mut wanted, steps);
     }
@@ -135,7 +145,7 @@ pub(crate) fn plan<'a>(
     cloud
 }
 
-impl CloudPlan<'_> {
+impl CloudPlan {
     /// Sets aside the resources of untouched nodes, and those that wait for the rolling replacement.
     fn defer(&mut self, context: &PlanContext, wanted: &mut Wanted, to_delete: &mut BTreeMap<Key, String>) {
         let (node_changes, inventory) = (context.node_changes, &context.seen.inventory);
@@ -220,8 +230,8 @@ fn admit_allow_from(
     wanted: &mut Wanted,
     findings: &mut Findings,
 ) {
-    let rules = allow_from::rules(&blueprint.cluster, &options.allow_from);
-    if rules.is_empty() {
+    let rules = allow_from::rules(&options.allow_from);
+    if options.allow_from.iter().all(|range| allow_from::is_written(&blueprint.cluster, range)) {
         return;
     }
     let rule_sets = allow_from::rule_sets(&blueprint.topology.ssh_route, blueprint.pins.security_groups);
@@ -291,20 +301,33 @@ fn takes_place_of(new: &Key, gone: &Key) -> bool {
 }
 
 /// The server that the moving floating IP is to point at. The floating IP stays where it is, if SSH can enter there.
-fn jump_host<'a>(context: &PlanContext<'a>) -> Option<&'a Node> {
+fn jump_host(context: &PlanContext) -> Option<NodeName> {
     let (blueprint, inventory) = (context.blueprint, &context.seen.inventory);
     let SshRoute::Moving(address) = &blueprint.topology.ssh_route else { return None };
     if let Some(Planning::AfterRecreatingServers { ssh_through }) = context.rules().map(|rules| rules.planning) {
-        return blueprint.node(ssh_through);
+        return Some(ssh_through.clone());
     }
     let destination = inventory.destination(address);
     // Nothing holds the VIP while the only server is rebuilt.
     if context.is_bootstrapped() && destination == Some(keys::vip()) && context.node_changes.rebuilds.is_empty() {
         return None;
     }
-    let living = || blueprint.servers().filter(|server| !context.node_changes.is_dead(&server.name));
-    let current = living().find(|server| destination == Some(server.interface()));
-    let member = || living().find(|server| context.is_bootstrapped() && context.joined.contains(&server.name));
-    let answering = || living().find(|it| context.seen.has_healthy_etcd(&it.name));
-    current.or_else(answering).or_else(member).or_else(|| safety::first_server(blueprint, context.state, inventory))
+    // The only servers that work may be ones that `cluster.yaml` no longer has.
+    let members = context.joined.servers().filter(|_| context.is_bootstrapped());
+    let living =
+        || blueprint.servers().map(|it| &it.name).chain(members.clone()).filter(|it| !context.node_changes.is_dead(it));
+    let current = living().find(|server| destination == Some(Kind::Interface.key(*server)));
+    let best = || {
+        living()
+            .filter(|it| context.is_bootstrapped() && context.joined.contains(it))
+            .min_by_key(|it| unfitness_as_jump_host(context, it))
+    };
+    let first = || safety::first_server(blueprint, context.state, inventory).map(|server| &server.name);
+    current.or_else(best).or_else(first).cloned()
+}
+
+/// Sorts servers from the best jump host to the worst. One that this plan makes has joined before any server leaves.
+pub(crate) fn unfitness_as_jump_host(context: &PlanContext, server: &NodeName) -> (bool, bool) {
+    let is_new = !context.joined.contains(server) || context.node_changes.is_dead(server);
+    (!is_new && !context.seen.has_healthy_etcd(server), context.node_changes.is_leaving(server))
 }

@@ -9,6 +9,7 @@ use crate::cloud::{
     AddressSpec, Id, InterfaceSpec, Inventory, Key, Kind, Listener, LoadBalancerSpec, MachineSpec, NetworkSpec, Probe,
     PublicSide, Role, RouterSpec, RuleSetSpec, Spec, UserData, VolumeSpec,
 };
+use crate::node::NodeName;
 use crate::render::{API_PORT, SUPERVISOR_PORT, firewall};
 use crate::spec::{Lan, Tuning, first_dynamic_address};
 use crate::state::ControlPlaneEndpoint;
@@ -18,7 +19,7 @@ pub(crate) type Wanted = BTreeMap<Key, Spec<Key>>;
 
 /// Every wanted resource but the credential and the bucket, which depend on who is logged in. A moving floating IP
 /// points at `jump_host`, or with none at the VIP.
-pub(crate) fn resources(blueprint: &Blueprint, inventory: &Inventory, jump_host: Option<&Node>) -> Wanted {
+pub(crate) fn resources(blueprint: &Blueprint, inventory: &Inventory, jump_host: Option<&NodeName>) -> Wanted {
     let mut wanted = Wanted::new();
     wanted.extend(network(blueprint));
     if blueprint.pins.security_groups {
@@ -147,13 +148,15 @@ fn listener<'a>(
     }
 }
 
-fn addresses(blueprint: &Blueprint, jump_host: Option<&Node>) -> Wanted {
+fn addresses(blueprint: &Blueprint, jump_host: Option<&NodeName>) -> Wanted {
     let topology = &blueprint.topology;
     let mut targets = BTreeMap::from_iter(topology.api_address.clone().zip(topology.endpoint_key()));
     targets.extend(topology.ingress_address.clone().map(|address| (address, keys::ingress_balancer())));
     targets.extend(blueprint.nodes.iter().filter_map(|node| Some((node.address()?, node.interface()))));
     match &topology.ssh_route {
-        SshRoute::Moving(address) => targets.extend(jump_host.map(|server| (address.clone(), server.interface()))),
+        SshRoute::Moving(address) => {
+            targets.extend(jump_host.map(|server| (address.clone(), Kind::Interface.key(server))))
+        }
         SshRoute::Bastion { name, address } if address.kind == Kind::Address => {
             targets.insert(address.clone(), Kind::Interface.key(name));
         }

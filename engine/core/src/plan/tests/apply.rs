@@ -30,7 +30,7 @@ fn a_cluster_that_is_as_its_file_says_needs_no_step() {
 fn a_change_of_a_file_names_the_setting_behind_it() {
     let plan = plan_edit(&file(WEB), &file("{ name: web, count: 2, flavor: small, rke2_config: { debug: true } }"));
     assert_eq!(impacts(&plan), [("demo-web-1", Impact::Restart), ("demo-web-2", Impact::Restart)]);
-    assert!(plan.effects.iter().all(|effect| effect.cause == "rke2_config"));
+    assert!(plan.effects.nodes.iter().all(|effect| effect.cause == "rke2_config"));
 }
 
 #[test]
@@ -75,7 +75,8 @@ fn protect_refuses_to_replace_a_server() {
     let (cluster, edited) =
         (RunningCluster::built_from(&file(WEB)), file(WEB).replace("small", "large") + "protect: true");
     assert!(cluster.plan(&edited, &PlanOptions::default()).unwrap_err().has_error_of_kind(ProblemKind::Protected));
-    assert!(cluster.plan(&edited, &PlanOptions { unprotects: true, ..PlanOptions::default() }).unwrap().destroys());
+    let plan = cluster.plan(&edited, &PlanOptions { unprotects: true, ..PlanOptions::default() }).unwrap();
+    assert!(plan.replaces(&"demo-server-1".into()));
 }
 
 #[test]

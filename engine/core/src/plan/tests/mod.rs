@@ -33,5 +33,5 @@ fn steps_with(plan: &Plan, words: &[&str]) -> Vec<String> {
 }
 
 fn impacts(plan: &Plan) -> Vec<(&str, Impact)> {
-    plan.effects.iter().map(|effect| (effect.node.as_str(), effect.impact)).collect_vec()
+    plan.effects.nodes.iter().map(|effect| (effect.node.as_str(), effect.impact)).collect_vec()
 }

@@ -1,6 +1,7 @@
 //! What the stages of the operations plan.
 
 use super::*;
+use crate::node::EtcdData;
 use crate::ops::reboot::Reboot;
 use crate::ops::restore::{Restore, SnapshotChoice, TakenSnapshot};
 use crate::ops::rotate_certificates::RotateCertificates;
@@ -9,7 +10,6 @@ use crate::ops::rotate_ssh_key::RotateSshKey;
 use crate::ops::rotate_token::RotateToken;
 use crate::ops::{self, Request, Start};
 use crate::plan::Action;
-use crate::problem::ProblemKind;
 
 /// Another flavor, a newer version and fewer agents, under another pool's name.
 fn with_edits() -> String {
@@ -17,9 +17,11 @@ fn with_edits() -> String {
 }
 
 fn restore() -> Restore {
-    let choice = SnapshotChoice { name: "nightly".into(), in_bucket: true };
+    let choice = SnapshotChoice { name: "nightly".into(), in_bucket: true, in_edited_bucket: false };
     let taken = jiff::Timestamp::from_second(60).unwrap();
-    Restore { snapshot: Some(TakenSnapshot { choice, taken, on_servers: Vec::new() }), on: None }
+    let token = RunningCluster::built_from(&file(WEB)).state.server_token;
+    let data = EtcdData { index: 0, token_hashes: [EtcdData::hash_of(&token)].into() };
+    Restore { snapshot: Some(TakenSnapshot { choice, taken, on_servers: Vec::new(), data }), on: None }
 }
 
 /// The plan of each stage. Nothing runs between them, so only the state changes.
@@ -27,7 +29,7 @@ fn stages(yaml: &str, request: impl Into<Request>) -> Vec<Plan> {
     let (mut cluster, mut plans) = (RunningCluster::built_from(&file(WEB)), Vec::new());
     cluster.begin(yaml, request);
     while cluster.state.operation.is_some() {
-        let plan = cluster.plan(yaml, &PlanOptions::default()).unwrap();
+        let plan = cluster.plan_without_edits(yaml).unwrap();
         ops::advance(&mut cluster.state, jiff::Timestamp::from_second(120).unwrap(), &plan.blueprint);
         plans.push(plan);
     }
@@ -55,7 +57,7 @@ fn a_reboot_takes_the_nodes_that_exist_whatever_the_file_says_now() {
     let plans = stages(&with_edits(), Reboot { node: None });
     let nodes = ["server-1", "server-2", "server-3", "web-1", "web-2"];
     assert_eq!(steps_with(&plans[0], &["reboot"]), nodes.map(|node| format!("reboot demo-{node}")));
-    assert!(plans[0].effects.iter().all(|effect| effect.impact == Impact::Reboot));
+    assert!(plans[0].effects.nodes.iter().all(|effect| effect.impact == Impact::Reboot));
 }
 
 #[test]
@@ -96,18 +98,17 @@ fn the_server_that_made_a_new_encryption_key_restarts_first() {
 }
 
 #[test]
-fn two_members_restart_for_a_new_token_but_not_for_an_edit_beside_it() {
+fn two_members_restart_for_a_new_token_and_an_edit_beside_it_is_left_alone() {
     let mut cluster = RunningCluster::built_from(&file(WEB));
     cluster.begin(&file(WEB), RotateToken);
     let rotated = cluster.plan(&file(WEB), &PlanOptions::default()).unwrap();
     ops::advance(&mut cluster.state, jiff::Timestamp::UNIX_EPOCH, &rotated.blueprint);
     cluster.lose("demo-server-3");
 
-    let plan = cluster.plan(&file(WEB), &PlanOptions::default()).unwrap();
+    let plan = cluster.plan_without_edits(&file(WEB)).unwrap();
     assert_eq!(plan.steps.iter().filter(|step| step.action.verb() == "restart").count(), 2);
     for edit in ["rke2_config: { etcd-arg: [quota-backend-bytes=1] }", "rke2_version: v1.37.1+rke2r1"] {
-        let refusal = cluster.plan(&(file(WEB) + edit), &PlanOptions::default()).unwrap_err();
-        assert!(refusal.has_error_of_kind(ProblemKind::Unsafe), "{edit}: {refusal:?}");
+        assert_eq!(cluster.plan_without_edits(&(file(WEB) + edit)).unwrap().effects, plan.effects, "{edit}");
     }
 }
 

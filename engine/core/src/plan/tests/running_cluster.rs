@@ -6,12 +6,13 @@ use crate::blueprint::{Account, Blueprint, Node};
 use crate::cloud::*;
 use crate::node::{ClusterFacts, Digest, KubeNode, NodeFacts, Preparation, Unit};
 use crate::ops::Request;
-use crate::plan::{Observation, Plan, PlanOptions, plan};
+use crate::plan::{self, Inputs, Observation, Plan, PlanOptions};
 use crate::problem::Findings;
 use crate::render::kubeconfig::{self, Destination};
 use crate::render::{Renderer, first_boot};
+use crate::spec::Cluster;
 use crate::spec::tests::from_text;
-use crate::state::{Bootstrap, HostKey, Site, State};
+use crate::state::{Applied, Bootstrap, Configuration, HostKey, Site, State};
 use crate::test_support::{Counter, IMAGE, SampleProfile, flavor};
 
 pub struct RunningCluster {
@@ -28,6 +29,7 @@ impl RunningCluster {
         let mut state = State::generate("demo", site, first.pins.clone(), &Counter::default()).unwrap();
         let (blueprint, ca) = (&first.blueprint, Digest::of("ca"));
         state.bootstrap = Bootstrap::Done { ca: ca.clone(), first_server: blueprint.nodes[0].name.clone() };
+        state.applied = Some(Applied::new(&from_text(yaml), &Default::default()));
         state.history.note(jiff::Timestamp::UNIX_EPOCH, &state.server_token, first.pins.rke2_version);
         for node in &blueprint.nodes {
             let mut record = blueprint.new_record(node, HostKey::Own(state.client_key.public.clone()));
@@ -47,14 +49,26 @@ impl RunningCluster {
             cluster: Some(ClusterFacts { nodes: registered, endpoint_ca: Some(ca.clone()), ..ClusterFacts::default() }),
             kubeconfig: Some(Destination { server, ca, expires: None }),
             inventory,
-            object_store_failure: None,
+            ..Observation::default()
         };
         Self { state, seen, account: account() }
     }
 
     pub fn plan(&self, yaml: &str, options: &PlanOptions) -> Result<Plan, Findings> {
-        let (cluster, account) = (from_text(yaml), Some(self.account.clone()));
-        plan(&cluster, &SampleProfile, account, Some(&self.state), &self.seen, options, Findings::default())
+        self.plan_for(&from_text(yaml), options)
+    }
+
+    /// The plan of any command but `apply`.
+    pub fn plan_without_edits(&self, yaml: &str) -> Result<Plan, Findings> {
+        let written = Configuration { cluster: from_text(yaml), secrets: Default::default() };
+        let options = PlanOptions { leaves_edits: true, ..PlanOptions::default() };
+        self.plan_for(&written.without_edits(&self.state).cluster, &options)
+    }
+
+    fn plan_for(&self, cluster: &Cluster, options: &PlanOptions) -> Result<Plan, Findings> {
+        let (account, state, seen, findings) =
+            (Some(&self.account), Some(&self.state), &self.seen, &Findings::default());
+        plan::plan(Inputs { cluster, provider: &SampleProfile, account, state, seen, options, findings })
     }
 
     /// Begins an operation, as the session does before it plans.
@@ -74,8 +88,7 @@ impl RunningCluster {
 }
 
 pub fn first_plan(yaml: &str) -> Result<Plan, Findings> {
-    let (nothing, options) = (Observation::default(), PlanOptions::default());
-    plan(&from_text(yaml), &SampleProfile, Some(account()), None, &nothing, &options, Findings::default())
+    plan::first_plan(&from_text(yaml), &SampleProfile, Some(&account()), &Findings::default())
 }
 
 fn account() -> Account {

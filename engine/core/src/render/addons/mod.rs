@@ -1,9 +1,8 @@
-//! What servers put into the cluster: kube-vip, Cilium's settings, the cloud's charts, and the
-//! user's manifests. Every server gets the same, as a stale copy would win at its next start.
+//! What servers put into the cluster: kube-vip, Cilium's settings and the cloud's charts.
+//! Every server gets the same, as a stale copy would win at its next start.
 
 mod bundled;
 mod context;
-mod documents;
 mod kube_vip;
 
 use itertools::Itertools;
@@ -14,14 +13,15 @@ pub(super) use self::kube_vip::version as kube_vip_version;
 use super::placeholders::Placeholders;
 use super::{ManagedFile, Renderer, TakesEffect, yaml};
 use crate::cloud::{AddonSecret, Chart};
-use crate::node::{ClusterFacts, Digest};
+use crate::manifests::takeover;
 use crate::problem::Problem;
-use crate::secret::Secret;
-use crate::spec::{BuiltIn, Filling, Manifest, Mirrors, Pool, Rke2Version};
+use crate::spec::{Mirrors, Pool, Rke2Version};
 use crate::state::ControlPlaneEndpoint;
 
-const MANIFESTS: &str = "/var/lib/rancher/rke2/server/manifests";
+/// The folder whose files RKE2 applies.
+pub const MANIFESTS: &str = "/var/lib/rancher/rke2/server/manifests";
 const ADDONS: &str = "the add-ons";
+pub(super) const OF_CLOUD: &str = "the cloud credential or load_balancer_settings";
 const HELM: &str = "helm.cattle.io/v1";
 pub const KUBE_VIP_POD: &str = "/var/lib/rancher/rke2/agent/pod-manifests/kube-vip.yaml";
 const UNIT_DROP_IN: &str = "/etc/systemd/system/rke2-server.service.d/rke2w-helm-charts.conf";
@@ -35,8 +35,7 @@ pub(super) fn files(renderer: &Renderer, placeholders: &mut Placeholders) -> Res
         let cause = if name == "cilium" { "cilium_values" } else { ADDONS };
         objects.push((cause, name.to_owned(), system_object(HELM, "HelmChartConfig", &format!("rke2-{name}"), spec)));
     }
-    let of_cloud = "the cloud credential or load_balancer_settings";
-    objects.extend(addons.secrets.iter().map(|it| (of_cloud, format!("secret-{}", it.name), secret(it))));
+    objects.extend(addons.secrets.iter().map(|it| (OF_CLOUD, format!("secret-{}", it.name), secret(it))));
     objects.extend(renderer.proxy.iter().map(|it| ("proxy", "proxy".to_owned(), secret(it))));
     for it in &addons.charts {
         objects.push((ADDONS, format!("chart-{}", it.release), chart(it, &cluster.egress.mirror, version)?));
@@ -57,52 +56,22 @@ pub(super) fn files(renderer: &Renderer, placeholders: &mut Placeholders) -> Res
     files.extend(
         addons.manifests.iter().map(|it| manifest(ADDONS, &format!("rke2w-cloud-{}", it.name), it.contents.clone())),
     );
-    for it in &cluster.manifests {
-        files.push(manifest("manifests", &addon_name(&it.name), filled(renderer, it, placeholders)?));
-    }
     Ok(files)
 }
 
-impl Renderer<'_> {
-    /// The names of the user's manifests that the cluster has not applied as they are now.
-    pub fn unapplied(&self, cluster: &ClusterFacts) -> Result<Vec<String>, Problem> {
-        let mut names = Vec::new();
-        for manifest in &self.blueprint.cluster.manifests {
-            let wanted = Digest::of(filled(self, manifest, &mut Placeholders::default())?);
-            if cluster.manifests.get(&addon_name(&manifest.name)) != Some(&wanted) {
-                names.push(manifest.name.clone());
-            }
-        }
-        Ok(names)
-    }
-}
-
-pub fn addon_name(manifest: &str) -> String {
-    format!("user-{manifest}")
-}
-
-fn filled(renderer: &Renderer, manifest: &Manifest, placeholders: &mut Placeholders) -> Result<String, Problem> {
-    let Some(values) = &manifest.values else { return Ok(documents::readable_by_rke2(&manifest.contents)) };
-    let Renderer { blueprint, state, inventory, .. } = *renderer;
-    let filled = values.fill(&manifest.contents, |filling| match filling {
-        Filling::Text(text) => text.clone(),
-        Filling::Secret(source) => placeholders.fill(blueprint.secret(source).map(Secret::expose), "manifest secret"),
-        Filling::BuiltIn(BuiltIn::ClusterName) => blueprint.cluster.name.clone(),
-        Filling::BuiltIn(BuiltIn::ApiAddress) => {
-            placeholders.fill(blueprint.topology.api(state, inventory), "API address")
-        }
-        Filling::BuiltIn(BuiltIn::IngressAddress) => {
-            placeholders.fill(blueprint.topology.ingress(inventory), "ingress address")
-        }
-    });
-    filled.map_err(|problem| problem.during(format!("the manifest {}", manifest.name)))
-}
-
-/// The empty file that replaces a manifest which is no longer wanted. RKE2 deletes the objects that are removed from a
+/// The empty file that replaces an add-on which is no longer wanted. RKE2 deletes the objects that are removed from a
 /// file, but deletes none when the file itself is removed.
 pub(super) fn withdrawal(path: &str) -> Option<ManagedFile> {
     let contents = "# No longer in cluster.yaml. RKE2 deletes the objects that were here.\n";
-    path.starts_with(MANIFESTS).then(|| ManagedFile::private("manifests", path, contents.to_owned(), TakesEffect::Live))
+    let is_addon = path.starts_with(MANIFESTS) && !takeover::is_users_file(path);
+    is_addon.then(|| ManagedFile::private(ADDONS, path, contents.to_owned(), TakesEffect::Live))
+}
+
+/// What is deleted with an add-on's file, if that is data.
+pub fn data_of_addon(path: &str) -> Option<String> {
+    let name = path.strip_prefix(MANIFESTS)?.strip_prefix("/rke2w-")?.strip_suffix(".yaml")?;
+    let chart = name.strip_prefix("chart-").map(|release| format!("the Helm release {release}"));
+    chart.or(name.strip_prefix("cloud-").map(|name| format!("the objects of the provider's manifest {name}")))
 }
 
 /// RKE2 names an AddOn after its file, up to the first dot.

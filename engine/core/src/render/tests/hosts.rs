@@ -1,4 +1,4 @@
-//! The proxy, the mirrors and manifests with values.
+//! The proxy, the mirrors and partitions.
 
 use super::*;
 
@@ -11,13 +11,6 @@ fn files_beside(more: &str, beside: &[(&str, &str)], node: &str) -> BTreeMap<Str
     let files = Renderer::new(&blueprint, &SampleProfile, None, &nothing).unwrap().files(blueprint.node(node).unwrap());
     let by_name = |ManagedFile { file, .. }| (file.path.rsplit('/').next().unwrap().to_owned(), file.contents);
     files.unwrap().with_placeholders().into_iter().map(by_name).collect()
-}
-
-fn filled(body: &str, values: &str) -> String {
-    let more = format!("manifests: [{{ path: app.yaml, values: {values} }}]");
-    let manifest = format!("apiVersion: v1\nkind: ConfigMap\n{body}");
-    let files = files_beside(&more, &[("site/app.yaml", &manifest)], "demo-server-1");
-    files.into_iter().find(|(name, _)| name.starts_with("user-app")).unwrap().1
 }
 
 #[test]
@@ -63,56 +56,4 @@ fn partitions_must_fit_the_boot_disk() {
     };
     blueprint(&pool(19));
     assert_eq!(refusals(&pool(20)), ["the partitions need 21 GiB, and the boot disk has 20"]);
-}
-
-#[test]
-fn a_document_in_flow_style_does_not_start_with_its_brace() {
-    let pushed = |manifest: &str| {
-        let files = files_beside("manifests: app.yaml", &[("site/app.yaml", manifest)], "demo-server-1");
-        files.into_iter().find(|(name, _)| name.starts_with("user-app")).unwrap().1
-    };
-    let (flow, json) = ("{apiVersion: v1, kind: List}\n", "{\"apiVersion\": \"v1\", \"kind\": \"List\"}\n");
-    for readable in [json.to_owned(), format!("---\n{flow}---\n{json}"), format!("# mine\n{flow}")] {
-        assert_eq!(pushed(&readable), readable);
-    }
-    let comment = "# This line makes RKE2 read the document as YAML.\n";
-    assert_eq!(pushed(&format!("{flow}---\n\n {flow}")), format!("{comment}{flow}---\n{comment}\n {flow}"));
-}
-
-#[test]
-fn values_are_filled_in_and_all_else_keeps_its_type() {
-    let body = "data:\n  ${N}: ${N}\n  a: $${N} $$ ${CLUSTER_NAME}\n  b: ${S} at ${API_ADDRESS}\n\
-                rest: [0644, '0644', yes, 1.10, ~, --, {}, [[]], a b]\n---\n---\n{ apiVersion: v1, kind: List }";
-    let text = filled(body, "{ N: 3, S: { env: UNSET } }").replace("\n  ", " ");
-    assert_eq!(
-        text,
-        r#"---
-"apiVersion": v1
-"kind": ConfigMap
-"data": "3": "3" "a": "${N} $$ demo" "b": "<manifest secret> at <API address>"
-"rest": - 0644 - "0644" - yes - 1.10 - null - "--" - {} -   - [] - "a b"
----
-"apiVersion": v1
-"kind": List
-"#
-    );
-}
-
-#[test]
-fn a_manifest_without_values_is_untouched() {
-    let manifest = "apiVersion: v1 # ${NOT_OURS}\nkind: '$${X}'\n";
-    let files = files_beside("manifests: [{ path: app.yaml }]", &[("site/app.yaml", manifest)], "demo-server-1");
-    assert!(files.values().any(|text| text == manifest));
-}
-
-proptest! {
-    #![proptest_config(Config { cases: 32, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() })]
-
-    #[test]
-    fn any_value_stays_text(value in r#"(\$\{V\}|\n---\n|[ -~\t\n\r\x7f\u{85}\u{2028}é😀]){0,24}"#) {
-        let written = value.chars().map(|c| format!("\\U{:08x}", u32::from(c))).join("");
-        let text = filled("data:\n  a: ${V}\n  b: |\n    x ${V}\n", &format!("{{ V: \"{written}\" }}"));
-        let data = &read(&text)["data"];
-        prop_assert_eq!([&data["a"], &data["b"]], [&Value::from(value.as_str()), &Value::from(format!("x {value}\n"))]);
-    }
 }

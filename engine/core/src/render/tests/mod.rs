@@ -6,7 +6,6 @@ mod text;
 use std::collections::BTreeMap;
 
 use proptest::prelude::*;
-use proptest::test_runner::{Config, RngSeed};
 use serde_yaml::Value;
 
 use super::*;
@@ -118,16 +117,7 @@ fn chart_values(files: &BTreeMap<String, String>, name: &str) -> Value {
 
 fn refusals(more: &str) -> Vec<String> {
     let cluster = spec::tests::from_text(&format!("{FILE}{more}"));
-    let nothing = crate::plan::Observation::default();
-    let plan = crate::plan::plan(
-        &cluster,
-        &SampleProfile,
-        None,
-        None,
-        &nothing,
-        &crate::plan::PlanOptions::default(),
-        Findings::default(),
-    );
+    let plan = crate::plan::first_plan(&cluster, &SampleProfile, None, &Findings::default());
     plan.unwrap_err().errors.into_iter().map(|problem| problem.message).collect()
 }
 

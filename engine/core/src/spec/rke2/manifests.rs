@@ -6,13 +6,13 @@ use std::rc::Rc;
 
 use itertools::Itertools;
 
-use super::template::{BuiltIn, Values};
-use crate::node::Digest;
-use crate::problem::Problem;
+use super::template::{BuiltIn, Filler, Filling, Values};
+use crate::manifests::tree::Filled;
+use crate::problem::{Place, Problem};
 use crate::spec::environment::{Files, read_text, tidy, unreadable};
 use crate::spec::reading::reader::{Field, Read};
 use crate::spec::reading::values::text;
-use crate::spec::reading::yaml::{self, Mistake, Value};
+use crate::spec::reading::yaml::{self, Mistake, Node, Position, Value};
 use crate::spec::{COREDNS, METRICS_SERVER, Manifest, SecretSource};
 
 const EXTENSIONS: [&str; 3] = ["yaml", "yml", "json"];
@@ -22,13 +22,11 @@ const MAX_TOTAL_BYTES: usize = 32 << 20;
 /// The limits on depth and on entries also end a walk through symbolic links that form a loop.
 const MAX_FOLDER_DEPTH: usize = 16;
 const MAX_FOLDER_ENTRIES: usize = 20_000;
-/// Leaves room for a hash and a prefix within the 63 characters of a name.
-const MAX_STEM_LENGTH: usize = 40;
 
 /// A file that has been read, and not yet parsed.
 struct Source<'a> {
     entry: Field<'a>,
-    name: String,
+    file: String,
     path: PathBuf,
     contents: String,
     values: Option<Rc<Values>>,
@@ -36,12 +34,12 @@ struct Source<'a> {
 
 pub fn read(field: &Field, files: &Files) -> Read<Vec<Manifest>> {
     let (mut manifests, mut bytes) = (Vec::new(), 0);
-    for Source { entry, name, path, contents, values } in sources(field, files) {
-        mistakes(&contents).into_iter().for_each(|mistake| entry.refuse(yaml::in_file(mistake, &path)));
-        match values.map(|values| values.used_in(&contents)).transpose().map(Option::unzip) {
-            Ok((values, filled_bytes)) => {
-                bytes += filled_bytes.unwrap_or(contents.len());
-                manifests.push(Manifest { name, contents, values });
+    for Source { entry, file, path, contents, values } in sources(field, files) {
+        match check(&entry, &path, &contents, values.as_deref()) {
+            Ok(filled_bytes) => {
+                bytes += filled_bytes.max(contents.len());
+                let values = values.map(|values| values.used_in(&contents));
+                manifests.push(Manifest { file, path, contents: contents.into(), values });
             }
             Err(mistake) => entry.refuse(yaml::in_file(mistake, &path)),
         }
@@ -79,8 +77,8 @@ fn sources<'a>(field: &Field<'a>, files: &Files) -> Vec<Source<'a>> {
             match read_text(files.environment, &path, MAX_FILE_BYTES) {
                 Ok(contents) => {
                     bytes += contents.len();
-                    let (entry, name, values) = (item.clone(), name_of(&written), values.clone());
-                    sources.push(Source { entry, name, path, contents, values });
+                    let (entry, file, values) = (item.clone(), written.display().to_string(), values.clone());
+                    sources.push(Source { entry, file, path, contents, values });
                 }
                 Err(problem) => item.refuse(problem),
             }
@@ -106,7 +104,20 @@ impl Manifest {
     /// The line that describes the manifest in a plan.
     pub fn summary(&self) -> String {
         let names = self.values.iter().flat_map(Values::names).join(", ");
-        if names.is_empty() { self.name.clone() } else { format!("{}, with {names}", self.name) }
+        if names.is_empty() { self.file.clone() } else { format!("{}, with {names}", self.file) }
+    }
+
+    /// The manifest's objects, with each value as `text_of` gives it.
+    pub(crate) fn fill(&self, text_of: &dyn Fn(&Filling) -> Option<String>) -> Result<Vec<Filled>, Problem> {
+        let mut filler = Filler::new(self.values.as_ref(), &self.contents, text_of);
+        let filled = yaml::parse(&self.contents, yaml::MAX_IN_MANIFEST).and_then(|stream| {
+            stream.documents.iter().flat_map(|it| objects_in(it)).map(|it| filler.document(it)).collect()
+        });
+        filled.map_err(|mistake| yaml::in_file(mistake, &self.path))
+    }
+
+    pub(crate) fn place(&self, Position { line, column }: Position) -> Place {
+        Place { file: self.path.display().to_string(), line, column, text: None }
     }
 
     pub fn uses(&self, built_in: BuiltIn) -> bool {
@@ -153,31 +164,76 @@ impl Search<'_> {
     }
 }
 
-/// A file with no document is fine: emptying a manifest is how its objects are removed.
-fn mistakes(contents: &str) -> Vec<Mistake> {
-    let documents = match yaml::parse(contents, yaml::MAX_IN_MANIFEST) {
-        Ok(stream) => stream.documents,
-        Err(mistake) => return vec![mistake],
-    };
-    let hint = "each document must be a Kubernetes object; move other files out, or start their names with a dot";
-    let check = |document: &Rc<yaml::Node>| {
-        let has = |key: &str| matches!(&document.value, Value::Map(map) if map.get(key).is_some_and(|entry| !entry.node.is_blank()));
-        let lacking = ["apiVersion", "kind"].into_iter().filter(|key| !has(key)).join("` or `");
-        (!lacking.is_empty()).then(|| Mistake::new(document.at, format!("this document has no `{lacking}`"), hint))
-    };
-    documents.iter().filter_map(|document| check(document).or_else(|| chart_config_conflict(document))).collect()
+/// Reports a manifest's mistakes, and returns its size with the values that are written in place. A file with no
+/// document is fine.
+fn check(entry: &Field, path: &Path, contents: &str, values: Option<&Values>) -> Result<usize, Mistake> {
+    let stream = yaml::parse(contents, yaml::MAX_IN_MANIFEST)?;
+    for mistake in stream.mistakes {
+        match mistake.is_repeated_key {
+            true => entry.warn(yaml::in_file(mistake, path).hint("the later value counts: keep one of the two")),
+            false => entry.refuse(yaml::in_file(mistake, path)),
+        }
+    }
+    let in_place = |filling: &Filling| if let Filling::Text(text) = filling { Some(text.clone()) } else { None };
+    let mut filler = Filler::new(values, contents, &in_place);
+    for object in stream.documents.iter().flat_map(|document| objects_in(document)) {
+        if let Some(mistake) = incompleteness(object).or_else(|| chart_config_conflict(object)) {
+            entry.refuse(yaml::in_file(mistake, path));
+        }
+        if values.is_some() {
+            filler.document(object)?;
+        } else if text_at(object, &["spec", "valuesContent"]).is_some_and(|text| text.contains("${")) {
+            let hint = "to fill it in, list the manifest as `{ path: …, values: … }`";
+            entry.warn(yaml::in_file(
+                Mistake::new(object.at, "this chart gets its `${…}` as it is written", hint),
+                path,
+            ));
+        }
+    }
+    Ok(filler.bytes)
+}
+
+/// The document itself, or the items of a list such as `kubectl get -o yaml` prints.
+fn objects_in(document: &Node) -> Vec<&Node> {
+    let is_list = text_at(document, &["kind"]).is_some_and(|kind| kind.ends_with("List"));
+    match node_at(document, &["items"]).map(|items| &items.value) {
+        Some(Value::List(items)) if is_list => items.iter().flat_map(|item| objects_in(item)).collect(),
+        _ => vec![document],
+    }
+}
+
+fn node_at<'a>(root: &'a Node, path: &[&str]) -> Option<&'a Node> {
+    path.iter().try_fold(root, |node, key| Some(&*node.entries()?.get(*key)?.node))
+}
+
+fn text_at<'a>(root: &'a Node, path: &[&str]) -> Option<&'a str> {
+    match &node_at(root, path).filter(|node| !node.is_blank())?.value {
+        Value::Scalar { text, .. } => Some(text),
+        _ => None,
+    }
+}
+
+fn incompleteness(object: &Node) -> Option<Mistake> {
+    let lacking = ["apiVersion", "kind"].into_iter().filter(|key| text_at(object, &[key]).is_none()).join("` or `");
+    if !lacking.is_empty() {
+        let hint = "each document must be a Kubernetes object; move other files out, or start their names with a dot";
+        return Some(Mistake::new(object.at, format!("this document has no `{lacking}`"), hint));
+    }
+    if text_at(object, &["metadata", "name"]).is_none() {
+        let hint = "give it one; rke2w could not find an object with `generateName` again, and runs no Kustomization";
+        return Some(Mistake::new(object.at, "this object has no `metadata.name`", hint));
+    }
+    let is_no_map = |node: &&Node| node.entries().is_none() && !node.is_null();
+    let misshapen = [&["metadata", "annotations"][..], &["stringData"]]
+        .into_iter()
+        .find_map(|it| node_at(object, it).filter(is_no_map));
+    misshapen.map(|node| Mistake::new(node.at, "expected keys with values", "write each as `key: value`, with no dash"))
 }
 
 /// Refuses a HelmChartConfig that rke2w writes itself. A chart has only one, so the user's would replace the values
 /// that the cluster needs.
-fn chart_config_conflict(document: &yaml::Node) -> Option<Mistake> {
-    let text = |path: &[&str]| {
-        let member = |node, key: &&str| Some(&*yaml::Node::entries(node)?.get(*key)?.node);
-        match &path.iter().try_fold(document, member)?.value {
-            Value::Scalar { text, .. } => Some(text.as_str()),
-            _ => None,
-        }
-    };
+fn chart_config_conflict(document: &Node) -> Option<Mistake> {
+    let text = |path: &[&str]| text_at(document, path);
     let name = text(&["metadata", "name"]).filter(|_| text(&["kind"]) == Some("HelmChartConfig"))?;
     let setting = match name.strip_prefix("rke2-")? {
         "cilium" => "cilium_values".to_owned(),
@@ -186,14 +242,4 @@ fn chart_config_conflict(document: &yaml::Node) -> Option<Mistake> {
     };
     let hint = format!("put these values under `{setting}` in the cluster's file");
     Some(Mistake::new(document.at, format!("rke2w writes the HelmChartConfig {name} itself"), &hint))
-}
-
-/// The manifest's name, which depends on its path alone. RKE2 tracks objects by this name, so it must not change when
-/// another file is added or removed, or with the folder that rke2w runs in.
-fn name_of(written: &Path) -> String {
-    let stem = written.file_stem().unwrap_or_default().to_string_lossy().to_lowercase();
-    let stem: String = stem.chars().take(MAX_STEM_LENGTH).collect();
-    let Digest(mut hash) = Digest::of(written.iter().map(|part| part.to_string_lossy()).join("/"));
-    hash.truncate(10);
-    stem.split(|c: char| !c.is_ascii_alphanumeric()).filter(|word| !word.is_empty()).chain([hash.as_str()]).join("-")
 }

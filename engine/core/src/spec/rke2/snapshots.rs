@@ -80,6 +80,17 @@ impl Snapshots {
         }
     }
 
+    /// Whether both settings keep their snapshots in the same place.
+    pub fn has_bucket_of(&self, other: &Self) -> bool {
+        let is_same_store = match (&self.store, &other.store) {
+            (SnapshotStore::Users(own), SnapshotStore::Users(its)) => {
+                (&own.endpoint, &own.name) == (&its.endpoint, &its.name)
+            }
+            (own, its) => std::mem::discriminant(own) == std::mem::discriminant(its),
+        };
+        is_same_store && self.folder == other.folder
+    }
+
     /// The secrets that every run needs. The key for restores is not among them, as only a restore needs it.
     pub(crate) fn secrets(&self) -> impl Iterator<Item = &SecretSource> {
         self.supplied_key().into_iter().flat_map(|key| [&key.id, &key.secret])

@@ -8,7 +8,7 @@ use serde_json::json;
 
 use super::{BASE, FakeComputer, KEY};
 use crate::cloud::Inventory;
-use crate::plan::{Observation, PlanOptions, plan};
+use crate::plan::first_plan;
 use crate::problem::Findings;
 use crate::render::Renderer;
 use crate::secret::Secret;
@@ -50,9 +50,7 @@ fn loaded(yaml: &str, files: &[(&str, &str)]) -> Option<Cluster> {
 
 fn rendered(yaml: &str) -> Option<()> {
     let (cluster, nothing) = (loaded(yaml, &[])?, Inventory::default());
-    let (observation, options) = (Observation::default(), PlanOptions::default());
-    let blueprint =
-        plan(&cluster, &SampleProfile, None, None, &observation, &options, Findings::default()).ok()?.blueprint;
+    let blueprint = first_plan(&cluster, &SampleProfile, None, &Findings::default()).ok()?.blueprint;
     let renderer = Renderer::new(&blueprint, &SampleProfile, None, &nothing).unwrap();
     for node in [blueprint.nodes.first()?, blueprint.nodes.last()?] {
         serde_yaml::from_str::<serde_yaml::Value>(&renderer.user_data(node).unwrap().with_placeholders()).unwrap();
@@ -134,14 +132,13 @@ fn proxies() {
 #[test]
 fn templates() {
     let yaml = format!("{BASE}manifests: [{{ path: a.yaml, values: {{ V: v }} }}]");
-    let manifest = "apiVersion: v1\nkind: ConfigMap\ndata: &a\n  ${V}: $${V} 0644\n  b: |\n    ${CLUSTER_NAME}\n\
-                    rest: [*a, 1.10, '', {}]\n---\n{ apiVersion: v1, kind: \"L\\u00efst\" }\n";
+    let manifest = "apiVersion: v1\nkind: ConfigMap\nmetadata: { name: a }\ndata: &a\n  ${V}: $${V} 0644\n  b: |\n    ${CLUSTER_NAME}\n\
+                    rest: [*a, 1.10, '', {}]\n---\n{ apiVersion: v1, kind: \"L\\u00efst\", metadata: { name: b } }\n";
     assert!(loaded(&yaml, &[("site/a.yaml", manifest)]).is_some());
     rke2w_fuzz::run(&[manifest], |text| {
         for manifest in loaded(&yaml, &[("site/a.yaml", text)]).into_iter().flat_map(|cluster| cluster.manifests) {
-            let filled = manifest.values.unwrap().fill(&manifest.contents, |_| "\"a\": b\n".into()).unwrap();
-            for document in serde_yaml::Deserializer::from_str(&filled) {
-                <serde::de::IgnoredAny as serde::Deserialize>::deserialize(document).unwrap();
+            for filled in manifest.fill(&|_| Some("\"a\": b\n".into())).into_iter().flatten() {
+                serde_yaml::from_str::<serde::de::IgnoredAny>(&filled.tree.to_string()).unwrap();
             }
         }
     });

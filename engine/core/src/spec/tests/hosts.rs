@@ -4,7 +4,7 @@ use super::*;
 use crate::secret::Secret;
 use crate::spec::{BuiltIn, proxy_url};
 
-const HEAD: &str = "apiVersion: v1\nkind: ConfigMap\n";
+const HEAD: &str = "apiVersion: v1\nkind: ConfigMap\nmetadata: { name: a }\n";
 
 fn findings(more: &str, files: &[(&str, &str)]) -> String {
     FakeComputer::with(&format!("{BASE}{more}"), files).findings()

@@ -156,18 +156,21 @@ fn secrets_are_read_only_on_demand() {
 
 #[test]
 fn manifests_are_sorted_normalised_and_keep_their_names() {
-    let object = "apiVersion: v1\nkind: Namespace\n";
+    let object = "apiVersion: v1\nkind: Namespace\nmetadata: { name: a }\n";
     let files = [
-        ("site/m/My_App.v2.yaml", "\u{feff}apiVersion: v1\r\nkind: Namespace\r\n"),
-        ("site/m/a.json", "{\n\t\"apiVersion\": \"v1\",\n\t\"kind\": \"Namespace\"\n}"),
+        ("site/m/My_App.v2.yaml", "\u{feff}apiVersion: v1\r\nkind: Namespace\r\nmetadata: { name: a }\r\n"),
+        (
+            "site/m/a.json",
+            "{\n\t\"apiVersion\": \"v1\",\n\t\"kind\": \"Namespace\",\n\t\"metadata\": {\"name\": \"b\"}\n}",
+        ),
         ("site/m/sub/a.yml", "# emptied\n---\n"),
         ("site/m/.hidden.yaml", "["),
         ("site/m/README.md", "["),
     ];
     let load = |list: &str| FakeComputer::with(&format!("{BASE}manifests: {list}"), &files).cluster().manifests;
     let all = load("[./m/, m/a.json]");
-    assert_eq!(all.iter().map(|manifest| &manifest.name).join(" "), "my-app-v2-d380deca4c a-358d56d31d a-bbc4e6cf3d");
-    assert_eq!(all[0].contents, object);
+    assert_eq!(all.iter().map(|manifest| &manifest.file).join(" "), "m/My_App.v2.yaml m/a.json m/sub/a.yml");
+    assert_eq!(&*all[0].contents, object);
     assert_eq!(load("m/sub/a.yml"), all[2..]);
 }
 

@@ -90,28 +90,6 @@ async fn an_agent_that_was_taken_out_of_the_cluster_can_go() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_removed_manifests_objects_are_deleted_only_once_the_others_are_applied() {
-    let simulator = built(&file(1, 1)).await;
-    let apply_with = async |name: &str, kind: &str| {
-        let mut engine = simulator.engine(&file(1, 1), Scope::Cluster);
-        engine.cluster.manifests =
-            vec![Manifest { name: name.into(), contents: format!("kind: {kind}"), values: None }];
-        crate::reconcile::apply(&engine, propose(&engine).await?, &Unattended).await
-    };
-    let old = || {
-        simulator.world().machines["demo-server-1"].files["/var/lib/rancher/rke2/server/manifests/user-old.yaml"]
-            .clone()
-    };
-    apply_with("old", "Namespace").await.unwrap();
-
-    let errors = apply_with("new", "Unknown").await.unwrap_err().errors;
-    assert!(errors[0].message.ends_with("RKE2 has not applied new"), "{errors:?}");
-    assert_eq!(old(), "kind: Namespace");
-    apply_with("new", "Namespace").await.unwrap();
-    assert!(old().starts_with('#'));
-}
-
-#[tokio::test(start_paused = true)]
 async fn only_the_creators_login_changes_how_addons_reach_the_cloud() {
     let simulator = built(&file(1, 1)).await;
     let creator = simulator.world().state.as_ref().unwrap().pins.cloud_access.clone().unwrap();

@@ -62,7 +62,7 @@ async fn a_containerd_template_and_a_profile_can_be_taken_back() {
 #[tokio::test(start_paused = true)]
 async fn a_manifest_counts_as_applied_with_its_values() {
     let simulator = Simulator::new();
-    let manifest = "apiVersion: v1\nkind: ConfigMap\ndata:\n  api: https://${API_ADDRESS}";
+    let manifest = "apiVersion: v1\nkind: ConfigMap\nmetadata: { name: a }\ndata:\n  api: https://${API_ADDRESS}";
     let mut engine = simulator.engine(&file(1, 1), Scope::Cluster);
     engine.cluster = rke2w_testkit::sample_cluster_with(
         &(file(1, 1) + "manifests: [{ path: a.yaml, values: {} }]"),
@@ -70,7 +70,8 @@ async fn a_manifest_counts_as_applied_with_its_values() {
     );
     let outcome = crate::reconcile::apply(&engine, propose(&engine).await.unwrap(), &Unattended).await;
     assert!(outcome.is_ok() && propose(&engine).await.unwrap().plan.steps.is_empty());
-    assert_eq!(holders(&simulator, "\"api\": \"https://203.0.113.").len(), 1);
+    let object = simulator.world().kubernetes.get("ConfigMap", "default", "a").cloned().unwrap();
+    assert!(object["data"]["api"].as_str().unwrap().starts_with("https://203.0.113."));
 }
 
 #[tokio::test(start_paused = true)]

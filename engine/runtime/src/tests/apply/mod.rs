@@ -5,6 +5,7 @@ pub mod drift;
 pub mod edits;
 pub mod egress;
 pub mod etcd_members;
-pub mod networks;
+pub mod manifests;
+mod networks;
 pub mod snapshot_buckets;
 pub mod upgrades_and_replacements;

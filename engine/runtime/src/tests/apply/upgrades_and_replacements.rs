@@ -29,7 +29,7 @@ pub(crate) fn assert_order(simulator: &Simulator, expected: &[&str]) {
 
 async fn effects(simulator: &Arc<Simulator>, yaml: &str) -> Vec<String> {
     let plan = propose(&simulator.engine(yaml, Scope::Cluster)).await.unwrap().plan;
-    plan.effects.iter().map(|it| format!("{} {:?}: {}", it.node, it.impact, it.cause)).collect()
+    plan.effects.nodes.iter().map(|it| format!("{} {:?}: {}", it.node, it.impact, it.cause)).collect()
 }
 
 #[tokio::test(start_paused = true)]
@@ -57,7 +57,10 @@ async fn a_removed_agent_is_drained_and_a_disruption_budget_stops_the_removal() 
 async fn a_new_flavor_replaces_each_node_and_successors_come_first() {
     let simulator = built(&file(3, 1)).await;
     let yaml = file(3, 1).replace("a2-ram4-disk0", BIGGER);
-    assert_eq!(effects(&simulator, &yaml).await[0], "demo-pool-1 Replace: `flavor` changed; demo-pool-2 joins first");
+    assert_eq!(
+        effects(&simulator, &yaml).await[0],
+        "demo-pool-1 Replace: flavor a2-ram4-disk0 → a4-ram16-disk0; demo-pool-2 joins first"
+    );
     apply(&simulator, &yaml).await.unwrap();
     assert_converged(&simulator, &yaml, 3).await;
     assert_eq!(nodes(&simulator), ["pool-2", "server-1", "server-2", "server-3"]);
@@ -180,7 +183,7 @@ async fn a_skipped_minor_a_downgrade_and_agents_ahead_are_refused() {
     assert!(failure(&new, &at("v1.36.4", &file(1, 1))).await.message.contains("cannot go back a minor"));
     let agents_only = PlanOptions { pool: Some("pool".into()), ..PlanOptions::default() };
     let refusal = reconcile(&old, &at("v1.36.4", &file(1, 1)), agents_only, Request::Apply).await.unwrap_err();
-    assert!(refusal.errors[0].message.contains("cannot work with a server at v1.35.7"));
+    assert!(refusal.errors[0].message.contains("cannot work with servers at v1.35.7"));
 
     apply(&old, &at("v1.36.4", &file(1, 1))).await.unwrap();
     assert_eq!(changes(&old, "drain"), [""; 0], "a lone agent has nowhere to drain to");
@@ -234,7 +237,10 @@ async fn labels_taints_and_a_larger_volume_disturb_nothing() {
     let simulator = built(&on_pool(&file(1, 1), "pool", "labels: { a: b }")).await;
     let yaml =
         on_pool(&file(1, 1), "pool", "labels: { c: d }, taints: ['e:PreferNoSchedule']").replace("size: 8", "size: 9");
-    assert_eq!(effects(&simulator, &yaml).await[0], "demo-pool-1 Live: labels or taints, a volume grows");
+    assert_eq!(
+        effects(&simulator, &yaml).await[0],
+        "demo-pool-1 Live: labels or taints, a volume grows, + label c=d, - label a, + taint e:PreferNoSchedule"
+    );
     apply(&simulator, &yaml).await.unwrap();
     assert_converged(&simulator, &yaml, 1).await;
     assert_order(&simulator, &["update volume demo-pool-1-rke2", "grow-file-systems demo-pool-1"]);

@@ -35,10 +35,7 @@ async fn a_silent_machine_ends_at_the_deadline_with_its_console() {
     let simulator = booted(&yaml).await;
     simulator.world().machines.get_mut("demo-pool-1").unwrap().powered_on = None;
     let problem = failure(&simulator, &yaml).await;
-    assert_eq!(
-        problem.message,
-        "cannot connect to demo-pool-1 over SSH and pin its host key: gave up after 3m: timed out"
-    );
+    assert_eq!(problem.message, "cannot connect to demo-pool-1 over SSH: gave up after 3m: timed out");
     assert!(problem.evidence.unwrap().starts_with("console of"));
 }
 

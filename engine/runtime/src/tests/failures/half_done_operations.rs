@@ -1,7 +1,6 @@
 //! Operations that fail half-way, and what the next command does about them.
 
 use crate::tests::apply::upgrades_and_replacements::{assert_order, at};
-use crate::tests::operations::restore;
 use crate::tests::*;
 
 async fn run(simulator: &Arc<Simulator>, yaml: &str, request: Request) -> Result<(), Findings> {
@@ -67,6 +66,8 @@ async fn a_restore_says_what_is_lost_and_can_be_undone() {
     run(&simulator, &yaml, restore(&simulator, 0)).await.unwrap();
     let undo = simulator.world().snapshots.iter().position(|it| it.name.starts_with("before-restore")).unwrap();
     run(&simulator, &yaml, restore(&simulator, undo)).await.unwrap();
+    // A restore upgrades no agent.
+    apply(&simulator, &yaml).await.unwrap();
     assert_converged(&simulator, &yaml, 3).await;
 }
 
@@ -122,6 +123,10 @@ async fn the_simulator_notices_an_agent_whose_pods_outlive_a_restore() {
     assert!(simulator.world().violations[0].starts_with("pods that outlived a restore"));
 }
 
+fn power_off_servers(simulator: &Simulator) {
+    (1..=3).for_each(|number| simulator.world().power_off(&format!("demo-server-{number}")));
+}
+
 fn undo_snapshots(simulator: &Simulator) -> usize {
     simulator.world().snapshots.iter().filter(|snapshot| snapshot.name.starts_with("before-restore")).count()
 }
@@ -157,8 +162,8 @@ async fn the_undo_snapshot_needs_no_bucket() {
 #[tokio::test(start_paused = true)]
 async fn a_cluster_that_was_only_out_of_reach_gets_its_undo_snapshot() {
     let (simulator, yaml) = with_snapshot().await;
-    simulator.world().home = Some([203, 0, 113, 7].into());
-    run(&simulator, &yaml.replace("198.51.100.0", "203.0.113.0"), restore(&simulator, 0)).await.unwrap();
+    power_off_servers(&simulator);
+    run(&simulator, &yaml, restore(&simulator, 0)).await.unwrap();
     assert_eq!(undo_snapshots(&simulator), 1);
 }
 
@@ -180,8 +185,8 @@ async fn without_quorum_a_restore_warns_that_it_cannot_be_undone_and_needs_no_fl
 #[tokio::test(start_paused = true)]
 async fn a_cluster_that_was_only_out_of_reach_is_not_reset() {
     let simulator = built(&file(3, 1)).await;
-    simulator.world().home = Some([203, 0, 113, 7].into());
-    let yaml = file(3, 1).replace("198.51.100.0", "203.0.113.0");
+    power_off_servers(&simulator);
+    let yaml = file(3, 1);
     let refusal = run(&simulator, &yaml, restore_quorum()).await.unwrap_err();
     assert!(refusal.errors[0].message.ends_with("etcd has quorum"), "{refusal:?}");
     assert_eq!(changes(&simulator, "halt"), [""; 0]);

@@ -165,6 +165,10 @@ impl User for Hasty {
         Ok(())
     }
 
+    fn confirm_data_loss(&self, _: &str) -> Option<Result<(), Problem>> {
+        None
+    }
+
     fn progress(&self, _: &Steps) -> Box<dyn Progress> {
         Box::new(Self::default())
     }

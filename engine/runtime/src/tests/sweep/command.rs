@@ -89,8 +89,8 @@ impl Command {
 
 fn first_snapshot(simulator: &Simulator) -> TakenSnapshot {
     let snapshot = &simulator.world().snapshots[0];
-    let choice = SnapshotChoice { name: snapshot.name.clone(), in_bucket: false };
-    TakenSnapshot { choice, taken: snapshot.taken, on_servers: vec!["demo-server-1".into()] }
+    let choice = SnapshotChoice { name: snapshot.name.clone(), in_bucket: false, in_edited_bucket: false };
+    TakenSnapshot { choice, taken: snapshot.taken, on_servers: vec!["demo-server-1".into()], data: snapshot.data() }
 }
 
 /// Deletes machines, as somebody at the cloud's console would.

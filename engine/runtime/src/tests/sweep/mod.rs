@@ -7,7 +7,7 @@ pub(crate) mod resume;
 use std::sync::Arc;
 
 use rke2w_core::ops::destroy::Retention;
-use rke2w_testkit::sim::{Simulator, Snapshot};
+use rke2w_testkit::sim::Simulator;
 
 use self::command::{Command, Shape, lose};
 use self::resume::{Origin, sweep};
@@ -111,15 +111,7 @@ async fn fill_bucket(simulator: &Arc<Simulator>) {
     simulator.world().double().fill_buckets();
 }
 
-/// As RKE2's schedule would, on the first server's disk.
+/// As RKE2's schedule would.
 fn take_snapshot(simulator: &Simulator) {
-    let mut world = simulator.world();
-    let snapshot = Snapshot {
-        name: "scheduled".into(),
-        taken: world.now(),
-        version: world.machines["demo-server-1"].running_version,
-        etcd: world.clusters[0].clone(),
-        nodes: world.registered.clone(),
-    };
-    world.snapshots.push(snapshot);
+    simulator.world().save_snapshot("scheduled".into(), "demo-server-1");
 }

@@ -13,7 +13,7 @@ use crate::harness::{Outcome, User, scene};
 
 const APPLY: &str = "apply --machines-only --yes";
 const DESTROY: &str = "destroy --machines-only --yes";
-const ACKNOWLEDGED: &str = "Letting the running steps end";
+const ACKNOWLEDGED: &str = "Stopping in a few seconds";
 
 struct Running {
     arguments: &'static str,
@@ -73,25 +73,25 @@ impl Drop for Running {
 }
 
 #[test]
-fn the_first_lets_running_steps_end_and_starts_no_other() {
+fn the_first_ends_each_wait_and_starts_no_other_step() {
     let (cloud, api, user) = scene();
     let before = api.inventory();
     let interrupt = |command, (method, path), signal| {
         cloud.inject(Fault::refuse(method, path, 429).always());
         let running = Running::start(&user, command, Stdio::null()).once_it_says("answered 429");
-        let running = running.send(signal).once_it_says(ACKNOWLEDGED);
+        let outcome = running.send(signal).end().fails().says(ACKNOWLEDGED).never_says("gave up");
+        outcome.says("error: interrupted").says("run the same command again");
         cloud.heal();
-        running.end().fails().says("error: interrupted").says("run the same command again");
         let made = api.inventory().since(&before);
         ["subnets", "routers", "servers"].map(|kind| made[kind].len())
     };
 
-    assert_eq!(interrupt(APPLY, ("POST", "/networks"), Signal::INT), [1, 0, 0]);
+    assert_eq!(interrupt(APPLY, ("POST", "/networks"), Signal::INT), [0, 0, 0]);
     user.apply().succeeds();
     assert_exactly_one_cluster(&api.inventory().since(&before));
 
     let [subnets, _, servers] = interrupt(DESTROY, ("DELETE", "/servers/"), Signal::TERM);
-    assert_eq!((subnets, servers), (1, 0));
+    assert_eq!((subnets, servers), (1, 2));
     user.destroy().succeeds();
     api.inventory().assert_same_as(&before);
 }
@@ -100,9 +100,10 @@ fn the_first_lets_running_steps_end_and_starts_no_other() {
 fn the_second_exits_with_a_step_still_running() {
     let (cloud, api, user) = scene();
     let before = api.inventory();
-    cloud.inject(Fault::refuse("POST", "/networks", 429).always());
+    // The request may have taken effect, so the first signal lets the cloud's listing catch up.
+    cloud.inject(Fault::refuse("POST", "/networks", 504).always());
 
-    let running = Running::start(&user, APPLY, Stdio::null()).once_it_says("answered 429");
+    let running = Running::start(&user, APPLY, Stdio::null()).once_it_says("answered 504");
     let outcome = running.send(Signal::INT).once_it_says(ACKNOWLEDGED).send(Signal::INT).end();
     outcome.fails().says("Run the same command again").never_says("gave up");
     user.destroy().succeeds();

@@ -1,15 +1,12 @@
-//! What a plan means for each node, and whether `protect` allows it.
+//! What a plan means for each node.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use itertools::Itertools;
 
-use super::nodes::changes::RebuildStrategy;
-use super::{Action, InPlaceChange, PlanContext, Steps};
-use crate::blueprint::keys;
-use crate::cloud::Kind;
-use crate::node::{NodeName, Task};
-use crate::problem::{Findings, Problem, ProblemKind};
+use crate::node::{NodeName, Relabelling, Task};
+use crate::plan::nodes::changes::RebuildStrategy;
+use crate::plan::{Action, InPlaceChange, PlanContext, Steps};
 use crate::render::FileChange;
 
 /// How much a plan disrupts a node, from the least to the most.
@@ -29,9 +26,11 @@ pub struct NodeEffect {
     pub node: NodeName,
     pub impact: Impact,
     pub cause: String,
+    /// The node of another name that takes its place.
+    pub successor: Option<NodeName>,
 }
 
-pub(crate) fn of(context: &PlanContext, steps: &Steps) -> Vec<NodeEffect> {
+pub(super) fn of(context: &PlanContext, steps: &Steps) -> Vec<NodeEffect> {
     let mut all = BTreeMap::<&NodeName, Vec<(Impact, String)>>::new();
     for removal in context.node_changes.removals() {
         let effect = match &removal.successor {
@@ -47,12 +46,12 @@ pub(crate) fn of(context: &PlanContext, steps: &Steps) -> Vec<NodeEffect> {
         } else {
             Impact::Replace
         };
-        all.insert(
-            name,
-            vec![(impact, format!("{}; it keeps its data, and the API is down meanwhile", rebuild_strategy.reason))],
-        );
+        all.insert(name, vec![(impact, format!("{}; it keeps its address and volumes", rebuild_strategy.reason))]);
     }
-    let decided = all.keys().copied().collect_vec();
+    let decided: BTreeSet<_> = all.keys().copied().collect();
+    let restarts = |all: &BTreeMap<&NodeName, Vec<(Impact, String)>>, node: &NodeName| {
+        all.get(node).is_some_and(|effects| effects.iter().any(|(impact, _)| *impact >= Impact::Restart))
+    };
 
     for action in steps.iter().map(|step| &step.action) {
         let Some(node) = action.node().filter(|it| context.joined.contains(it) && !decided.contains(it)) else {
@@ -66,16 +65,30 @@ pub(crate) fn of(context: &PlanContext, steps: &Steps) -> Vec<NodeEffect> {
             Action::Push { files, .. } => {
                 (Impact::Live, causes(files, "its files depend on other changes in this plan"))
             }
-            Action::Withdraw { .. } => (Impact::Live, causes(&[], "a manifest was removed")),
-            Action::ThroughApi(Task::Relabel(_)) => (Impact::Live, causes(&[], "labels or taints")),
+            Action::Withdraw { .. } => (Impact::Live, causes(&[], "an add-on is removed")),
+            Action::OnNode { task: Task::RemoveUsersManifests, .. } => {
+                (Impact::Live, causes(&[], "rke2w applies the manifests in RKE2's place"))
+            }
+            Action::ThroughApi(Task::Relabel(change)) => (Impact::Live, relabelling(change)),
+            Action::ThroughApi(Task::Uncordon(_)) if context.joined.records.get(node).is_some_and(|it| it.cordoned) => {
+                (Impact::Live, causes(&[], "an earlier run left it cordoned"))
+            }
+            Action::Resume(_) | Action::Join(_) => (Impact::Restart, causes(&[], "RKE2 is not known to run there")),
             Action::OnNode { task: Task::GrowFileSystems(_), .. }
             | Action::InPlaceChange { how: InPlaceChange::GrowBootVolume(_), .. } => {
                 (Impact::Live, causes(&[], "a volume grows"))
             }
-            Action::Restart { files, .. } => {
-                (Impact::Restart, causes(files, "its configuration has changed since RKE2 started"))
-            }
+            Action::Restart { files, .. } if files.is_empty() && restarts(&all, node) => continue,
+            Action::Restart { files, .. } => (Impact::Restart, causes(files, "to load its new configuration")),
             Action::OnNode { task: Task::Halt(_), .. } => (Impact::Restart, causes(&[], "the restore stops its pods")),
+            Action::OnNode { task: Task::MarkNeedsRestart(_), .. } if !restarts(&all, node) => {
+                (Impact::Restart, causes(&[], "to load the new key"))
+            }
+            Action::OnNode { task: Task::Install(version), .. }
+                if context.joined.records.get(node).is_some_and(|it| it.rke2_version != *version) =>
+            {
+                (Impact::Restart, vec![version_change(context, node)])
+            }
             Action::Upgrade(_) => (Impact::Restart, vec![version_change(context, node)]),
             Action::RestartAround { script, .. } => (Impact::Restart, causes(&[], &format!("to {}", script.action))),
             Action::Reboot { .. } => (Impact::Reboot, causes(&[], "you asked for it")),
@@ -89,6 +102,11 @@ pub(crate) fn of(context: &PlanContext, steps: &Steps) -> Vec<NodeEffect> {
             node: node.to_owned(),
             impact,
             cause: effects.into_iter().map(|(_, cause)| cause).unique().join(", "),
+            successor: context
+                .node_changes
+                .removals()
+                .find(|it| it.name == *node && !it.keeps_name())
+                .and_then(|it| it.successor.clone()),
         })
     };
     all.into_iter().filter_map(effect).collect()
@@ -99,35 +117,15 @@ fn version_change(context: &PlanContext, node: &str) -> String {
     let installed = context.joined.records.get(node).map(|record| record.rke2_version);
     let wanted = context.blueprint.node(node).map(|node| node.template.rke2_version);
     match installed.zip(wanted) {
-        Some((from, to)) if from < to => format!("upgrade from {from} to {to}"),
-        Some((from, to)) if from > to => format!("downgrade from {from} to {to}"),
+        Some((from, to)) if from < to => format!("upgrade {from} → {to}"),
+        Some((from, to)) if from > to => format!("downgrade {from} → {to}"),
         _ => "an earlier run began to change its RKE2 version".to_owned(),
     }
 }
 
-pub(crate) fn check_protection(context: &PlanContext, steps: &Steps, findings: &mut Findings) {
-    if !context.blueprint.cluster.protect || context.options.unprotects {
-        return;
-    }
-    let is_server = |name: &str| context.joined.servers().any(|server| server == name);
-    let precious = steps.iter().filter_map(|step| match &step.action {
-        Action::InPlaceChange { node, how: InPlaceChange::Rebuild(_) } => Some(format!("the root disk of {node}")),
-        Action::Delete { resource, .. } => {
-            let key = resource.key();
-            let node = keys::machine_of(&key).filter(|_| matches!(key.kind, Kind::Machine | Kind::Volume))?;
-            let is_data = key.kind == Kind::Volume && key != keys::volume(node, keys::RKE2_VOLUME);
-            (is_server(node) || is_data).then(|| format!("the {key}"))
-        }
-        _ => None,
-    });
-    let precious = precious.collect_vec();
-    if !precious.is_empty() {
-        let problem = Problem::new(format!("the cluster is protected, and the plan deletes {}", precious.join(", ")));
-        findings.error(
-            problem
-                .at(context.blueprint.cluster.origin.place("protect"))
-                .hint("pass --unprotect to go ahead")
-                .of_kind(ProblemKind::Protected),
-        );
-    }
+fn relabelling(Relabelling { set_labels, remove_labels, set_taints, remove_taints, .. }: &Relabelling) -> Vec<String> {
+    let labels = set_labels.iter().map(|(key, value)| format!("+ label {key}={value}"));
+    let labels = labels.chain(remove_labels.iter().map(|key| format!("- label {key}")));
+    let taints = set_taints.iter().map(|taint| format!("+ taint {taint}"));
+    labels.chain(taints).chain(remove_taints.iter().map(|taint| format!("- taint {taint}"))).collect()
 }

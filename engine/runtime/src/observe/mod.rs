@@ -1,6 +1,10 @@
 //! Looking at the cloud and the nodes. Nothing here changes anything.
 
+mod objects;
+mod stakes;
+
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures::future::{join_all, try_join_all};
@@ -8,14 +12,17 @@ use itertools::Itertools;
 use rke2w_core::blueprint::external::{self, ExternalResources};
 use rke2w_core::blueprint::{self, Account, Inquiry, Topology};
 use rke2w_core::cloud::{AddonResource, CloudError, Detail, Inventory, Key, Kind, Owner, Reference, Resource};
-use rke2w_core::node::{NodeError, Unit};
+use rke2w_core::node::{NodeError, NodeName, Nodes, Target, Unit};
 use rke2w_core::plan::{Observation, Scope};
 use rke2w_core::problem::Problem;
 use rke2w_core::render::kubeconfig::{self, Destination};
 use rke2w_core::state::State;
 use rke2w_system::text_file;
 
+pub(crate) use self::objects::objects;
+pub(crate) use self::stakes::{etcd_data, stakes};
 use crate::Engine;
+use crate::kubernetes::Api;
 use crate::live::route::Routes;
 use crate::progress::StepProgress;
 use crate::resources::LISTING_LAG;
@@ -165,6 +172,34 @@ pub(crate) async fn cluster(
     }
     nodes.disconnect().await;
     Ok(seen)
+}
+
+/// The connections and routes for a second look at the nodes of an observation.
+struct SecondLook<'a> {
+    nodes: Arc<dyn Nodes>,
+    topology: Topology,
+    state: &'a State,
+    seen: &'a Observation,
+}
+
+impl<'a> SecondLook<'a> {
+    fn new(engine: &Engine, state: &'a State, seen: &'a Observation) -> Result<Self, Problem> {
+        let (nodes, topology) =
+            ((engine.connect_to_nodes)(&state.client_key)?, Topology::pinned(&engine.cluster, &state.pins));
+        Ok(Self { nodes, topology, state, seen })
+    }
+
+    fn target(&self, node: &str) -> Result<Target, NodeError> {
+        let Self { topology, state, seen, .. } = self;
+        Routes { topology, state, inventory: &seen.inventory, answering: None }.knowing(&seen.nodes).target(node)
+    }
+
+    /// The API, if it has answered.
+    fn api(&self) -> Option<Api<'_>> {
+        let works = |name: &&NodeName| self.seen.has_healthy_etcd(name) && self.seen.cluster.is_some();
+        let servers = self.state.servers().filter(works).filter_map(|server| self.target(server).ok()).collect_vec();
+        (!servers.is_empty()).then(|| Api { nodes: &*self.nodes, servers })
+    }
 }
 
 pub(crate) async fn read<T>(
