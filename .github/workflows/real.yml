@@ -14,7 +14,7 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        tests: [test_cluster or test_real, test_story, test_kills, contract]
+        tests: [example or test_real, test_manifests or test_consent or test_restores, test_story, test_kills, contract]
     runs-on: ubuntu-24.04
     timeout-minutes: 240
     # The lab needs Debian 12, and boots its nodes in cgroups and on loop devices of the host's.

@@ -38,6 +38,14 @@ def cluster(tmp_path, demo):
         yield cluster
 
 
+@pytest.fixture(scope="module")
+def shared(tmp_path_factory, demo):
+    """One cluster for all tests of a file, not yet applied."""
+    demo.log_in()
+    with disposable(tmp_path_factory.mktemp("shared"), demo) as cluster:
+        yield cluster
+
+
 @pytest.fixture
 def small(cluster):
     cluster.shrink()

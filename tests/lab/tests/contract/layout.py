@@ -1,5 +1,6 @@
 """The contract's cluster: two servers and an agent, configured much as rke2w would."""
 
+import hashlib
 import json
 import os
 
@@ -92,6 +93,10 @@ def equip(node, token=SERVER_TOKEN, machine=1, **overrides):
 
 def secure_token(user, password, ca_hash=None):
     return f"K10{ca_hash or FIRST.ca_hash()}::{user}:{password}"
+
+
+def token_hash(password):
+    return hashlib.sha256(password.encode()).hexdigest()[:12]
 
 
 def point_at_cluster(node, password):

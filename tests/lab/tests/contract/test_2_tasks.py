@@ -1,6 +1,9 @@
 """The inspections, the manifests, and the tasks that leave the servers running."""
 
+import base64
+import gzip
 import hashlib
+import json
 import time
 
 import pytest
@@ -109,6 +112,39 @@ def test_a_manifest_prunes_what_it_drops_unless_another_has_taken_it_over():
     FIRST.sh(f"rm {MANIFESTS}/heir.yaml")
     deploy("maps", config_maps())
     assert present_config_maps() == {"moved"}
+
+
+def test_an_object_has_the_marks_by_which_rke2w_takes_it_over():
+    addon, prefix = "user-marked-0123456789", "objectset.rio.cattle.io"
+    budget = GUARDED_POD.partition("---")[2].replace("{name: guarded}", "{name: marked}")
+    deploy(addon, f"{config_maps('marked')}data: {{a: b}}\n---{budget}")
+    kinds = FIRST.get(f"addon {addon}")["metadata"]["annotations"]["addon.k3s.cattle.io/gvks"]
+    assert sorted(kinds.split(";")) == [
+        "/v1, Kind=ConfigMap",
+        "policy/v1, Kind=PodDisruptionBudget",
+    ]
+
+    metadata = FIRST.get("configmap marked -n default --show-managed-fields")["metadata"]
+    packed = metadata["annotations"].pop(f"{prefix}/applied")
+    owner = {
+        f"{prefix}/id": "",
+        f"{prefix}/owner-gvk": "k3s.cattle.io/v1, Kind=Addon",
+        f"{prefix}/owner-name": addon,
+        f"{prefix}/owner-namespace": "kube-system",
+    }
+    digest = hashlib.sha1("".join(owner.values()).encode()).hexdigest()
+    assert (metadata["annotations"], metadata["labels"]) == (owner, {f"{prefix}/hash": digest})
+    assert not packed.endswith("=")
+    assert json.loads(gzip.decompress(base64.b64decode(f"{packed}==")))["data"] == {"a": "b"}
+    (entry,) = metadata["managedFields"]
+    assert (entry["manager"], entry["operation"]) == (f"deploy@{FIRST.name}", "Update")
+
+    FIRST.perform("remove-users-manifests")
+    assert "user-" not in FIRST.sh(f"ls {MANIFESTS}")
+    FIRST.kubectl(f"delete addon {addon}")
+    # Once RKE2 has applied a later file, it has also seen that this one is gone.
+    deploy("maps", config_maps("kept"))
+    FIRST.kubectl("-n default delete configmap/marked pdb/marked")
 
 
 def test_a_manifest_that_fails_keeps_its_old_checksum():

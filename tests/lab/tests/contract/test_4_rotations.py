@@ -10,8 +10,9 @@ from contract.layout import (
     point_at_cluster,
     record,
     record_journal,
+    token_hash,
 )
-from helpers.bare_nodes import CONFIG, DATA, eventually
+from helpers.bare_nodes import CONFIG, DATA, eventually, facts
 
 pytestmark = [pytest.mark.soak, pytest.mark.real]
 
@@ -35,6 +36,7 @@ def test_the_token_is_rotated_and_a_running_server_still_admits_only_the_old_one
     FIRST.perform("rotate-token", stdin=f"{ROTATED_TOKEN}\n")
     assert ROTATED_TOKEN not in FIRST.sh("journalctl --output cat")
     assert FIRST.sh(f"cat {DATA}/server/token").endswith(f"::server:{ROTATED_TOKEN}")
+    assert token_hash(ROTATED_TOKEN) in facts(FIRST.script("inspect-etcd-data"), "token")
     assert "not authorized" in FIRST.refusal("rke2 etcd-snapshot ls")
     equip(FIRST, ROTATED_TOKEN)
     point_at_cluster(FIRST, ROTATED_TOKEN)

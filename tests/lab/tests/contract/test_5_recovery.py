@@ -1,5 +1,6 @@
 """Lost quorum, the removal of a member, expired certificates, a full etcd and a restore."""
 
+import json
 import time
 
 import pytest
@@ -26,6 +27,19 @@ pytestmark = [pytest.mark.soak, pytest.mark.real]
 
 HEALTH = "curl --silent --max-time 20 http://127.0.0.1:2381/health?exclude=NOSPACE"
 TLS = f"{DATA}/server/tls"
+
+
+def test_a_databases_file_has_its_raft_index():
+    def index_of_etcd():
+        (member,) = json.loads(FIRST.etcdctl("endpoint status --write-out json"))
+        return member["Status"]["raftIndex"]
+
+    def index_on_disk():
+        return max(map(int, facts(FIRST.script("inspect-etcd-data"), "index")))
+
+    earlier = index_of_etcd()
+    eventually(lambda: index_on_disk() >= earlier, 60)
+    assert index_on_disk() <= index_of_etcd()
 
 
 def test_without_quorum_there_is_no_vip_and_the_tasks_wait():

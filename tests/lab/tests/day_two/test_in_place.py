@@ -5,17 +5,13 @@ import time
 import pytest
 
 from helpers.bare_nodes import can_grow_mounted_ext4
-from helpers.cluster import AGENT, DATA, NEW_IMAGE, OLD_IMAGE, SERVER, assert_healthy
+from helpers.cluster import AGENT, DATA, NEW_IMAGE, OLD_IMAGE, SERVER, assert_healthy, boot_id
 from helpers.harness import on_node
 from rke2w_lab.cloud import wait_for
 
 pytestmark = pytest.mark.soak
 
 NODES = (SERVER, AGENT)
-
-
-def boot_id(node):
-    return on_node(node, "cat /proc/sys/kernel/random/boot_id").stdout
 
 
 def test_a_single_server_is_resized_and_rebuilt_with_its_data(small, demo):

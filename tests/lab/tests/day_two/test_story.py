@@ -282,7 +282,7 @@ def test_shrink_past_a_disruption_budget(story):
             workload.create(cluster, "policy/v1", "PodDisruptionBudget", name, budget)
             workload.await_pods(cluster, name, count=1)
         before = story.machines()
-        refused = cluster.rke2w("apply", "--yes", check=False)
+        refused = cluster.rke2w("apply", "--yes", "--delete-unmanaged-pods", check=False)
         assert refused.returncode != 0
         assert "guarded-" in refused.stderr
         assert (story.machines(), story.cordoned()) == (before, [])
@@ -292,9 +292,8 @@ def test_shrink_past_a_disruption_budget(story):
     with cluster.edited() as spec:
         spec["agent_removal_timeout"] = "30s"
         spec["agents"][0]["count"] = 1
-    story.step(
-        "Shrink a pool past a budget", "apply", "--accept-downtime", after=be_refused, agents=1
-    )
+    flags = ("--accept-downtime", "--delete-unmanaged-pods")
+    story.step("Shrink a pool past a budget", "apply", *flags, after=be_refused, agents=1)
 
 
 def test_destroy(story, demo):

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import pty
 import shutil
 import signal
 import subprocess
@@ -42,6 +43,16 @@ class Cluster:
         yield spec
         self.file.write_text(yaml.safe_dump(spec))
 
+    @contextlib.contextmanager
+    def drafted(self, **settings):
+        """Sets top-level keys of the file for the length of a block."""
+        text = self.file.read_text()
+        self.file.write_text(yaml.safe_dump(yaml.safe_load(text) | settings))
+        try:
+            yield
+        finally:
+            self.file.write_text(text)
+
     def shrink(self, servers=1):
         """Sets the number of servers, and admits only the client."""
         with self.edited() as spec:
@@ -53,6 +64,23 @@ class Cluster:
         result = run(*command, check=check, timeout=APPLY_SECONDS, **self._process_options())
         self.output += result.stdout + result.stderr
         return result
+
+    def refusal(self, *arguments):
+        """Runs a command that must fail, and returns its error on one line."""
+        result = self.rke2w(*arguments, check=False)
+        assert result.returncode == 1, result.stdout + result.stderr
+        return " ".join(result.stderr[result.stderr.index("error") :].split())
+
+    def on_terminal(self, *arguments, typed):
+        """Runs rke2w on a terminal, with one line typed. A second question gets an empty line."""
+        keyboard, terminal = pty.openpty()
+        try:
+            os.write(keyboard, f"{typed}\n\n".encode())
+            options = self._process_options() | {"stdin": terminal}
+            return run(*self._command(*arguments), check=False, timeout=APPLY_SECONDS, **options)
+        finally:
+            os.close(terminal)
+            os.close(keyboard)
 
     def start(self, *arguments: str) -> subprocess.Popen[str]:
         """Starts rke2w in the background, with its progress on a pipe."""
@@ -98,6 +126,24 @@ class Cluster:
     def objects(self, kind):
         return json.loads(self.kubectl("get", kind, "-A", "-o", "json").stdout)["items"]
 
+    def get(self, *what):
+        """The object, or an empty one if it does not exist or is being deleted."""
+        found = json.loads(
+            self.kubectl("get", "--ignore-not-found", "-ojson", *what).stdout or "{}"
+        )
+        return {} if "deletionTimestamp" in found.get("metadata", {}) else found
+
+    def uids(self, *objects):
+        """The UID of each of these objects, by kind and name. None may be gone or going."""
+        listed = {"apiVersion": "v1", "kind": "List", "items": objects}
+        found = json.loads(self.kubectl("get", "-ojson", "-f-", input=json.dumps(listed)).stdout)
+        items = found.get("items", [found])
+        assert not any("deletionTimestamp" in it["metadata"] for it in items)
+        return {(it["kind"], it["metadata"]["name"]): it["metadata"]["uid"] for it in items}
+
+    def save_snapshot(self):
+        return json.loads(self.rke2w("snapshot", "save", "--json").stdout)["name"]
+
     def ready_nodes(self):
         return sorted(
             node["metadata"]["name"]
@@ -137,6 +183,10 @@ def assert_healthy(cluster, servers):
     assert cluster.ready_nodes() == [AGENT, *names]
     assert etcd_voters(names[0]) == names
     assert cluster.plan()["steps"] == []
+
+
+def boot_id(node):
+    return on_node(node, "cat /proc/sys/kernel/random/boot_id").stdout
 
 
 def server_names(count):

@@ -14,6 +14,7 @@ from helpers.cluster import DATA, Cluster
 from helpers.harness import CHECKOUT, LAB, STATE, on_node, run
 
 KUBECTL = f"{DATA}/bin/kubectl --kubeconfig /etc/rancher/rke2/rke2.yaml"
+USERS_OBJECTS = "/manifests.yaml"
 
 
 class Judge:
@@ -115,6 +116,9 @@ def rendered(request, tmp_path_factory):
     for path in sorted(folder.glob("out/*/user-data.yaml")):
         user_data, root = path.read_text(), path.with_name("files")
         pushed = {f"/{p.relative_to(root)}": p.read_text() for p in root.rglob("*") if p.is_file()}
+        # rke2w applies the user's objects itself, and the same checks hold for them.
+        for objects in folder.glob("out/manifests.yaml"):
+            pushed[USERS_OBJECTS] = objects.read_text()
         nodes[path.parent.name] = (user_data, written_files(user_data) | pushed)
     assert len(nodes) >= 2
     return nodes
@@ -145,7 +149,7 @@ def test_systemd_accepts_the_units(judge, rendered):
 
 
 def test_the_api_server_accepts_the_manifests_and_static_pods(judge, rendered, request):
-    folders = (f"{DATA}/server/manifests/", f"{DATA}/agent/pod-manifests/")
+    folders = (f"{DATA}/server/manifests/", f"{DATA}/agent/pod-manifests/", USERS_OBJECTS)
     manifests = distinct_files(rendered, lambda path, _: path.startswith(folders))
     assert any("kind: HelmChart" in text for text in manifests)
     has_vip = request.node.callspec.params["rendered"] != "load-balancers"

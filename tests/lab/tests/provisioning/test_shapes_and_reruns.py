@@ -1,7 +1,5 @@
 """Other cluster layouts, and interrupted runs. The fixture `cluster` checks each destroy."""
 
-import json
-
 import pytest
 import yaml
 
@@ -9,7 +7,6 @@ from bridge.network import CLIENT, STRANGER
 from helpers.cluster import AGENT, DATA, assert_healthy, server_names
 from helpers.harness import LAB, on_node, run, settle
 from helpers.probes import answers
-from rke2w_lab.cloud import wait_for
 
 pytestmark = pytest.mark.soak
 
@@ -83,10 +80,6 @@ def test_destroy_removes_a_half_built_cluster(cluster, demo, kind):
 
 
 def test_edits_take_effect_on_a_live_cluster(cluster, demo):
-    def namespace():
-        found = cluster.kubectl("get", "namespace", "data", "-o", "json", check=False)
-        return json.loads(found.stdout or "{}").get("metadata", {})
-
     manifests = cluster.folder / "manifests"
     manifests.mkdir()
     (manifests / "a.yaml").write_text("{apiVersion: v1, kind: Namespace, metadata: {name: data}}")
@@ -96,7 +89,7 @@ def test_edits_take_effect_on_a_live_cluster(cluster, demo):
         spec["rke2_config"] = {"profile": "cis"}
         spec["system_user"] = "operator1"
     cluster.apply()
-    first = namespace()["uid"]
+    first = cluster.get("namespace", "data")["metadata"]["uid"]
     assert "Ready" in on_node("demo-server-1", "su - operator1 -c 'kubectl get nodes'").stdout
 
     (manifests / "a.yaml").rename(manifests / "z.yaml")
@@ -114,15 +107,11 @@ def test_edits_take_effect_on_a_live_cluster(cluster, demo):
     written = yaml.safe_load(on_node(AGENT, "cat /etc/rancher/rke2/registries.yaml").stdout)
     (registry,) = written["configs"].values()
     assert registry["auth"]["password"] == cluster.environment["PULL"] not in cluster.output
-
-    # Once a later manifest is applied, RKE2 has also seen the withdrawn one.
-    (manifests / "b.yaml").write_text("{apiVersion: v1, kind: Namespace, metadata: {name: more}}")
-    cluster.apply()
-    assert (namespace()["uid"], namespace().get("deletionTimestamp")) == (first, None)
+    assert cluster.get("namespace", "data")["metadata"]["uid"] == first
 
     (manifests / "z.yaml").unlink()
-    assert "its objects and their data will be deleted" in cluster.apply().stdout
-    wait_for("the namespace to go", lambda: not namespace() or "deletionTimestamp" in namespace())
+    assert "Namespace data, with all that is in it" in cluster.apply("--delete-data").stdout
+    assert not cluster.get("namespace", "data")
 
     demo.lose(AGENT)
     cluster.apply()

@@ -3,20 +3,19 @@
 import json
 import os
 import re
-from contextlib import suppress
 from hashlib import sha256
 from pathlib import Path
 
 import yaml
 
 from ..common.config import Config
-from ..common.host import DATA, KUBECONFIG, TOOLS, VERSION, Json, log, now, run, write
+from ..common.host import DATA, VERSION, Json, log, now, write
 from ..common.web import Client
+from .objectset import Kind, ObjectSet, kind_of
 
 FOLDER = DATA / "server/manifests"
 ADDONS = "/apis/k3s.cattle.io/v1/namespaces/kube-system/addons"
-APPLIED = "standin.rke2w/objects"
-OWNER = "standin.rke2w/addon"
+KINDS = "addon.k3s.cattle.io/gvks"
 INJECT = "rke2.cattle.io/inject-cluster-config"
 MINOR = int(VERSION.split(".")[1])
 
@@ -89,58 +88,36 @@ def inject_cluster_config(config: Config) -> None:
             log("info", f"Updated manifest {path} to set cluster configuration values")
 
 
-def kubectl(*arguments: str, stdin: str) -> str:
-    options = (f"--kubeconfig={KUBECONFIG}", "--request-timeout=30s", "--filename=-")
-    return run(TOOLS / "kubectl", *arguments, *options, stdin=stdin)
-
-
-def objects_in(printed: str) -> list[Json]:
-    """kubectl prints nothing, an object, or a list, which may be of one."""
-    found = json.loads(printed or '{"kind": "List", "items": []}')
-    return list(found["items"]) if found["kind"] == "List" else [found]
-
-
-def check_syntax(text: str) -> None:
+def parse(text: str) -> list[Json]:
     """Unlike kubectl, RKE2 parses a document that starts with a brace only as JSON."""
+    objects = []
     for document in re.split(r"\n---.*\n", text):
-        if document.lstrip().startswith("{"):
-            try:
-                json.loads(document)
-            except ValueError as error:
-                raise OSError(f"invalid character in JSON: {error}") from error
+        is_json = document.lstrip().startswith("{")
+        try:
+            found = [json.loads(document)] if is_json else yaml.load_all(document, yaml.CSafeLoader)
+            # JSON has no dates.
+            for thing in json.loads(json.dumps(list(filter(None, found)), default=str)):
+                objects += thing["items"] if thing["kind"].endswith("List") else [thing]
+        except (ValueError, KeyError, TypeError, yaml.YAMLError) as error:
+            raise OSError(f"invalid character or object: {error}") from error
+    return objects
 
 
-def identify(*arguments: str, text: str) -> list[Json]:
-    """Runs kubectl on a manifest, and returns enough of each object to delete it."""
-    try:
-        printed = kubectl(*arguments, "--validate=false", "--output=json", stdin=text)
-    except OSError as error:
-        if str(error).startswith("error: no objects passed to"):
-            return []
-        raise
-    return [
-        {
-            "apiVersion": thing["apiVersion"],
-            "kind": thing["kind"],
-            "metadata": {key: thing["metadata"].get(key, "") for key in ("name", "namespace")},
-        }
-        for thing in objects_in(printed)
-    ]
+def kinds_of(addon: Json) -> list[Kind]:
+    listed = addon["metadata"].get("annotations", {}).get(KINDS, "")
+    return re.findall(r"/?([^;]+), Kind=([^;]+)", listed)
 
 
-def prune(addon: Json, keep: list[Json]) -> None:
-    for thing in json.loads(addon["metadata"].get("annotations", {}).get(APPLIED, "[]")):
-        if not any(all(thing[key] == kept[key] for key in ("kind", "metadata")) for kept in keep):
-            # An object belongs to the file that applied it last.
-            found = kubectl("get", "--ignore-not-found", "--output=json", stdin=json.dumps(thing))
-            owners = [it["metadata"].get("annotations", {}).get(OWNER) for it in objects_in(found)]
-            if owners == [addon["metadata"]["name"]]:
-                kubectl("delete", "--ignore-not-found", "--wait=false", stdin=json.dumps(thing))
+def kinds_annotation(objects: list[Json]) -> Json:
+    kinds = dict.fromkeys(map(kind_of, objects))
+    names = (f"{'' if '/' in version else '/'}{version}, Kind={kind}" for version, kind in kinds)
+    return {KINDS: ";".join(names)}
 
 
 class Deployer:
     def __init__(self, api: Client, config: Config) -> None:
         self.api = api
+        self.node = config.node_name
         self.disabled = config.items("disable")
         # This is empty at each start, so a restart applies this server's copies again, even stale
         # ones.
@@ -164,7 +141,7 @@ class Deployer:
 
     def disable(self, name: str, path: Path) -> None:
         if addon := self.api.find(f"{ADDONS}/{name}"):
-            prune(addon, [])
+            ObjectSet(self.api, self.node, name).apply([], kinds_of(addon))
             self.api.call("DELETE", f"{ADDONS}/{name}")
         path.unlink()
 
@@ -177,36 +154,16 @@ class Deployer:
             "POST", ADDONS, blank | {"spec": {"source": str(path)}}
         )
         try:
-            text = content.decode()
-            check_syntax(text)
-            self.apply(addon, text)
+            objects = parse(content.decode())
+            ObjectSet(self.api, self.node, name).apply(objects, kinds_of(addon))
         except (OSError, UnicodeError) as error:
             self.warn(addon, f"{path} was not applied: {error}")
             raise OSError(error) from error
         spec = {"source": str(path), "checksum": sha256(content).hexdigest()}
-        self.api.call("PATCH", f"{ADDONS}/{name}", {"spec": spec})
+        metadata = {"annotations": kinds_annotation(objects)}
+        self.api.call("PATCH", f"{ADDONS}/{name}", {"metadata": metadata, "spec": spec})
         self.applied[path] = content
         log("info", f'Applied manifest at "{path}"')
-
-    def apply(self, addon: Json, text: str) -> None:
-        """An object that is refused stops neither the others nor the pruning."""
-        try:
-            objects = identify("apply", "--server-side", "--force-conflicts", text=text)
-        except OSError:
-            with suppress(OSError):
-                self.own(addon, identify("apply", "--dry-run=client", text=text))
-            raise
-        self.own(addon, objects)
-
-    def own(self, addon: Json, objects: list[Json]) -> None:
-        """Makes these objects the AddOn's only ones."""
-        name = addon["metadata"]["name"]
-        prune(addon, objects)
-        annotations = {APPLIED: json.dumps(objects)}
-        self.api.call("PATCH", f"{ADDONS}/{name}", {"metadata": {"annotations": annotations}})
-        if objects:
-            listed = json.dumps({"apiVersion": "v1", "kind": "List", "items": objects})
-            kubectl("annotate", "--overwrite", f"{OWNER}={name}", stdin=listed)
 
     def warn(self, addon: Json, message: str) -> None:
         about = {key: addon["metadata"][key] for key in ("name", "namespace", "uid")}

@@ -1,4 +1,4 @@
-"""Builds, checks and destroys the unedited Infomaniak example. The tests run in order."""
+"""The unedited example, as `apply` leaves it."""
 
 import base64
 import gzip
@@ -11,29 +11,15 @@ import stat
 import pytest
 import yaml
 
-from helpers.cluster import AGENT, DATA, Cluster, etcd_voters, server_names
-from helpers.harness import Project, node_states, on_node, settle
-from rke2w_lab.cloud import Cloud, wait_for
+from helpers.cluster import AGENT, DATA, etcd_voters, server_names
+from helpers.harness import Project, on_node
+from helpers.leaks import leaked, spellings
+from rke2w_lab.cloud import Cloud
 
 pytestmark = pytest.mark.real
 
 SERVERS = server_names(3)
 NODES = sorted([*SERVERS, AGENT])
-
-
-@pytest.fixture(scope="module")
-def before(demo):
-    return demo.inventory()
-
-
-@pytest.fixture(scope="module")
-def built(before, tmp_path_factory):
-    cluster = Cluster(tmp_path_factory.mktemp("demo"))
-    try:
-        cluster.apply()
-        yield cluster
-    finally:
-        cluster.destroy("--delete-snapshots")
 
 
 @pytest.fixture(scope="module")
@@ -58,16 +44,6 @@ def secrets(built, demo):
         "cloud credential": credential["secret"],
         "user's password": os.environ["OS_PASSWORD"],
     }
-
-
-def spellings(secret):
-    """The secret, and what it looks like inside base64 at each of the three alignments."""
-    encoded = (base64.b64encode(bytes(shift) + secret.encode()).decode() for shift in range(3))
-    return [secret, *(text[4:-4] for text in encoded)]
-
-
-def leaked(secrets, text):
-    return [name for name, secret in secrets.items() if any(s in text for s in spellings(secret))]
 
 
 def places_holding(secret, node):
@@ -156,35 +132,3 @@ def test_a_snapshot_arrives_in_swift(built, demo):
     stored = demo.swift.request("GET", f"/{folder}/{name}")
     local = on_node(SERVERS[1], f"sha256sum {DATA}/server/db/snapshots/{name}").stdout
     assert hashlib.sha256(stored.content).hexdigest() == local.split()[0]
-
-
-def test_the_api_answers_again_after_the_vips_holder_loses_power(built, demo):
-    (floating,) = demo.neutron.get("/floatingips")["floatingips"]
-    vip = floating["fixed_ip_address"]
-    assert vip == "192.168.42.4"
-
-    def holders(servers):
-        return [name for name in servers if on_node(name, f"ip address show to {vip}").stdout]
-
-    (holder,) = holders(SERVERS)
-    demo.act(demo.servers()[holder]["id"], "os-stop", until="SHUTOFF")
-    wait_for("the API", lambda: built.kubectl("get", "nodes", check=False).returncode == 0)
-    assert len(holders(set(SERVERS) - {holder})) == 1
-
-
-def test_destroy_leaves_only_the_snapshots(built, before, demo):
-    (bucket,) = set(demo.stored()) - set(before["buckets"])
-    snapshots = demo.stored(bucket)
-    destroyed = built.destroy()
-    assert demo.inventory() == before | {"buckets": sorted([*before["buckets"], bucket])}
-    assert demo.stored(bucket) == snapshots != []
-    assert bucket in destroyed.stdout + destroyed.stderr
-    settle()
-    assert not node_states().keys() & set(NODES)
-
-
-def test_a_later_destroy_deletes_the_snapshots_when_told_to(built, before, demo):
-    assert demo.inventory() != before
-    [kept] = built.folder.glob(".rke2w/*.destroyed/*.age")
-    built.destroy(f"--delete-snapshots={kept.stem}")
-    assert demo.inventory() == before
