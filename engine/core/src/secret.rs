@@ -66,7 +66,8 @@ fn quoted(text: &str) -> String {
 /// Makes somebody else's text safe to print: no known secret, and no terminal escape.
 pub fn mask(text: &str) -> String {
     let known = KNOWN.lock().unwrap_or_else(PoisonError::into_inner);
-    let masked = known.iter().fold(text.to_owned(), |text, (_, secret)| text.replace(secret, "<secret>"));
+    let quoted = known.range((Reverse(text.len()), String::new())..).filter(|(_, secret)| text.contains(secret));
+    let masked = quoted.fold(text.to_owned(), |text, (_, secret)| text.replace(secret, "<secret>"));
     console::strip_ansi_codes(&masked).replace(|c: char| c.is_control() && !matches!(c, '\n' | '\t'), "")
 }
 

@@ -159,6 +159,11 @@ pub(crate) fn plan(
         after.push(steps.add(removal, servers.iter().copied()));
     }
 
+    if context.is_bootstrapped() && observed.is_none() && context.state.is_some_and(|state| state.applied.is_none()) {
+        let problem = Problem::new("the API is down, so this plan cannot tell which objects have left the manifests");
+        findings.warn(problem.hint("they stay until the next `rke2w apply`"));
+    }
+
     let applied = outdated.iter().map(|object| (object.id().clone(), object.digest.clone())).collect_vec();
     let objects = applied.iter().map(|(id, _)| id.clone()).collect_vec();
     let unfinished = observed.into_iter().flat_map(|it| &it.unfinished_charts);

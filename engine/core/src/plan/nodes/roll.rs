@@ -68,7 +68,9 @@ pub(crate) fn is_drained(context: &PlanContext, node: &Node) -> bool {
     let blueprint = context.blueprint;
     let has_stand_in = serving_agents(context).any(|it| it.name != node.name);
     let is_ready = context.registered(&node.name).is_none_or(|it| it.ready);
-    is_ready && has_stand_in && (node.role() == Role::Agent || blueprint.cluster.workloads_on_servers)
+    // A restore kills all containers anyway, and its plan cannot know which pods the snapshot has.
+    let is_restore = context.state.and_then(|state| state.operation.as_ref()).is_some_and(|it| it.restores.is_some());
+    is_ready && has_stand_in && !is_restore && (node.role() == Role::Agent || blueprint.cluster.workloads_on_servers)
 }
 
 /// `work`, with a drain before it and an uncordon after it if the node's pods can move elsewhere.

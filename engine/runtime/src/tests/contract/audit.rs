@@ -48,6 +48,13 @@ fn is_part_of(name: &str, node: &str) -> bool {
     name.strip_prefix(node).is_some_and(|rest| rest.is_empty() || rest.starts_with('-'))
 }
 
+/// Whether only the API could tell which objects RKE2 has applied for a released state, and it is down. The plan warns
+/// that the next `apply` deletes those that have left the manifests.
+pub fn cannot_finish_takeover(world: &World) -> bool {
+    let is_released = world.state.as_ref().is_some_and(|state| state.applied.is_none());
+    is_released && !world.machines.keys().any(|name| name.contains("server") && world.is_active(name))
+}
+
 impl Audit<'_> {
     /// `result` is none if the run was killed.
     pub fn breaches(&self, result: Option<&Result<(), Findings>>) -> Vec<String> {
@@ -282,7 +289,9 @@ impl Audit<'_> {
             };
             working(name).len() == pool.count as usize && working(name).iter().all(is_current)
         };
-        require(new.operation.is_none(), "the end of the operation");
+        // An `apply` with nothing to do saves nothing, so an operation that never began may stay in the state.
+        let is_apply = matches!(self.command, Command::Apply | Command::ApplyPool(_));
+        require(new.operation.as_ref().is_none_or(|it| is_apply && !it.is_committed), "the end of the operation");
         match self.command {
             Command::Apply => {
                 let all = files.pools.iter().map(|pool| pool.count).sum::<u32>() + files.servers;
@@ -295,14 +304,19 @@ impl Audit<'_> {
                 let live =
                     OBJECTS.iter().filter_map(|[_, kind, namespace, name]| after.kubernetes.get(kind, namespace, name));
                 let summary = |it: &Value| (it["kind"].clone(), it["spec"]["revision"].clone());
-                require(live.map(summary).eq(files.objects().map(|(_, it)| summary(&it))), "the objects");
+                let (live, wanted) = (live.map(summary).collect_vec(), files.objects().map(|(_, it)| summary(&it)));
+                let wanted = wanted.collect_vec();
+                let may_have_more = cannot_finish_takeover(self.before);
+                require(live == wanted || (may_have_more && wanted.iter().all(|it| live.contains(it))), "the objects");
             }
             Command::ApplyPool(pool) => {
                 require(files.pools.iter().all(|it| it.name != *pool) || is_as_written(pool), "the pool")
             }
             Command::Replace(node) => {
                 let both = self.before.machines.get(node).zip(after.machines.get(node));
-                require(both.is_none_or(|(old, new)| !has_same_root_disk(old, new)), "a new machine");
+                let record = self.before.state.as_ref().and_then(|state| state.nodes.get(node.as_str()));
+                let is_resumed = record.is_some_and(|it| it.rebuild.is_some()) && after.is_active(node);
+                require(is_resumed || both.is_none_or(|(old, new)| !has_same_root_disk(old, new)), "a new machine");
             }
             Command::Reboot(only) => {
                 let is_due = |name: &&String| {

@@ -14,7 +14,7 @@ use rke2w_core::plan::{Effects, Plan, Steps};
 use rke2w_core::render::MANIFESTS;
 use rke2w_testkit::sim::World;
 
-use self::audit::Audit;
+use self::audit::{Audit, cannot_finish_takeover};
 use self::files::{Edit, Files};
 use super::*;
 use crate::{Progress, User};
@@ -273,7 +273,8 @@ impl Sequence {
             let plan = propose(&engine(&simulator, &self.files))
                 .await
                 .map(|it| it.plan.steps.iter().map(|it| it.action.to_string()).join("; "));
-            breaches.extend((plan.as_deref().ok() != Some("")).then(|| format!("undone: the next plan is {plan:?}")));
+            let is_settled = plan.as_deref().is_ok_and(|steps| steps.is_empty() || cannot_finish_takeover(&before));
+            breaches.extend((!is_settled).then(|| format!("undone: the next plan is {plan:?}")));
         }
         self.cordoned.retain(|node| after.registered.get(node).is_some_and(|it| it.cordoned));
         self.story +=
