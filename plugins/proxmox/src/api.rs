@@ -8,18 +8,37 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use crate::perl;
+use crate::version::Version;
+
+pub const JSON_PATH: &str = "/api2/json";
+/// The same API as the web interface uses it. It answers a refusal with 200, and the real status and reason in the body.
+const EXTJS_PATH: &str = "/api2/extjs";
 const SERVICE: &str = "api";
+const LONGEST_QUOTE: usize = 300;
 const OWN_AUTHORITY: &str = "set PROXMOX_VE_CA_FILE to a copy of a host's /etc/pve/pve-root-ca.pem, or \
                              PROXMOX_VE_FINGERPRINT to the certificate's SHA-256";
 
 /// What the engine keeps for the driver between calls.
 #[derive(Serialize, Deserialize)]
 pub struct Access {
-    /// The API's URL, ending in `/api2/json`.
+    /// The API's URL, ending in `JSON_PATH` or `EXTJS_PATH`.
     pub url: String,
     /// The user's name, without the name of a token.
     pub user: String,
     pub headers: Vec<(String, String)>,
+    pub version: Version,
+}
+
+impl Access {
+    /// An older Proxmox gives a refusal's reason only in the status line, which a driver does not see, unless it is
+    /// asked in the web interface's format.
+    pub fn adapt_to(&mut self, version: Version) {
+        self.version = version;
+        if !version.explains_in_json() {
+            self.url = format!("{}{EXTJS_PATH}", self.url.trim_end_matches(JSON_PATH));
+        }
+    }
 }
 
 pub struct Api<'a> {
@@ -79,21 +98,25 @@ impl<'a> Api<'a> {
     }
 
     pub fn exchange<T: DeserializeOwned>(&self, request: Request) -> Result<T> {
-        T::deserialize(&self.data(&request)?).map_err(|error| {
-            Error::new(
-                repeat(&request).when_in_doubt(),
-                format!("{}: its answer is unexpected: {error}", self.attempt(&request)),
-            )
+        perl::decode(&self.data(&request)?).map_err(|error| {
+            // A read would get the same answer again, but a change may have taken effect.
+            let kind = if request.method == "GET" { ErrorKind::Invalid } else { repeat(&request).when_in_doubt() };
+            Error::new(kind, format!("{}: its answer is unexpected: {error}", self.attempt(&request)))
+                .with_hint("report this as a bug of rke2w, with the output of `pveversion -v`")
         })
     }
 
     fn data(&self, request: &Request) -> Result<Value> {
         let attempt = self.attempt(request);
-        let response = self.transport.send(request).map_err(|error| {
+        let mut response = self.transport.send(request).map_err(|error| {
             let hint = matches!(error, HttpError::Untrusted(_)).then(|| OWN_AUTHORITY.to_owned());
             Error { hint, ..error.classify(&attempt, repeat(request)) }
         })?;
         let mut body: Value = serde_json::from_slice(&response.body).unwrap_or_default();
+        if body["success"] == 0 {
+            response.status =
+                perl::decode::<u32>(&body["status"]).ok().and_then(|it| it.try_into().ok()).unwrap_or(500);
+        }
         match body.get_mut("data") {
             Some(data) if response.is_success() => Ok(data.take()),
             None if response.is_success() => Err(Error::invalid(format!("{attempt}: that is not Proxmox's API"))
@@ -112,11 +135,11 @@ fn repeat(request: &Request) -> Repeat {
 }
 
 fn failure(attempt: &str, response: &Response, body: &Value, repeat: Repeat) -> Error {
-    let details = BTreeMap::<String, String>::deserialize(&body["errors"]).unwrap_or_default();
+    let details: BTreeMap<String, String> = perl::decode(&body["errors"]).unwrap_or_default();
     let details = details.iter().map(|(name, flaw)| format!("; {name}: {}", flaw.trim())).collect::<String>();
     let words = body["message"].as_str().map(|message| format!("{}{details}", message.trim()));
-    let message =
-        format!("{attempt}: Proxmox answered {}: {}", response.status, words.as_deref().unwrap_or("no reason"));
+    let reason = words.clone().unwrap_or_else(|| format!("{}{details}", servers_reason(response)));
+    let message = format!("{attempt}: Proxmox answered {}: {reason}", response.status);
     match (response.status, words) {
         (400 | 500, Some(words)) if may_pass(&words) => Error::new(ErrorKind::InUse, message),
         // Proxmox answers 500 for anything that a handler refuses. A VM's path never gives `NotFound`, because the VM
@@ -126,6 +149,16 @@ fn failure(attempt: &str, response: &Response, body: &Value, repeat: Repeat) -> 
         (403, _) => response.classify(message, repeat).with_hint("grant that to the user, and to its token too"),
         _ => response.classify(message, repeat),
     }
+}
+
+/// The reason for a failure that comes from the HTTP server, and not from a handler: one line of text, or no body.
+fn servers_reason(response: &Response) -> &str {
+    let is_line = |text: &&str| (1..=LONGEST_QUOTE).contains(&text.len()) && !text.contains(['\n', '<', '{']);
+    str::from_utf8(&response.body).ok().map(str::trim).filter(is_line).unwrap_or(match response.status {
+        595 => "it cannot connect to the host that the request is for",
+        596 => "the host that the request is for did not answer in time",
+        _ => "no reason",
+    })
 }
 
 /// Whether a refusal, or a task's failure, is temporary because it comes from concurrent activity.
@@ -154,22 +187,34 @@ pub fn unpack<T: DeserializeOwned>(data: &[u8]) -> Result<T> {
     unpacked.map_err(|_| Error::invalid("the login was not made by this driver"))
 }
 
-/// Proxmox writes a boolean as a number.
-pub fn flag<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<bool, D::Error> {
-    Value::deserialize(deserializer).map(|value| value == 1 || value == "1" || value == true)
-}
-
 #[cfg(test)]
 mod tests {
     use rke2w_sdk::testing::Script;
     use serde_json::json;
 
     use super::*;
+    use crate::testing::{URL, api, script};
 
     fn outcome(status: u16, body: impl ToString) -> Error {
-        let script = Script::at("https://pve.test").on("POST /x", status, body);
-        let access = Access { url: "https://pve.test".into(), user: String::new(), headers: Vec::new() };
-        Api { transport: &script, access }.post::<()>("/x", Form::new()).unwrap_err()
+        api(&Script::at(URL).on("POST /x", status, body)).post::<()>("/x", Form::new()).unwrap_err()
+    }
+
+    #[test]
+    fn a_reason_is_found_in_each_form_of_reply() {
+        let error = outcome(200, json!({ "data": null, "success": 0, "status": 500, "message": "no space\n" }));
+        assert_eq!(
+            (error.kind, &*error.message),
+            (ErrorKind::Invalid, "cannot POST /x: Proxmox answered 500: no space")
+        );
+        assert_eq!(outcome(200, json!({ "data": null, "success": 0, "status": "403" })).kind, ErrorKind::Forbidden);
+        assert!(outcome(501, "for data too large").message.ends_with("501: for data too large"));
+        assert!(outcome(595, "").message.contains("cannot connect to the host"));
+    }
+
+    #[test]
+    fn an_unreadable_answer_is_not_asked_for_again() {
+        let error = api(&script([("GET /x", json!("text"))])).get::<u64>("/x").unwrap_err();
+        assert_eq!(error.kind, ErrorKind::Invalid);
     }
 
     #[test]

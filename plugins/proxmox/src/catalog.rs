@@ -15,7 +15,8 @@ use crate::{flavor, image};
 #[derive(Deserialize)]
 pub struct Bridge {
     iface: String,
-    #[serde(rename = "type")]
+    /// Empty for a bridge that the login may not use, which Proxmox still lists if it has alternative names.
+    #[serde(rename = "type", default)]
     pub kind: String,
 }
 
@@ -44,7 +45,7 @@ pub fn read(api: &Api, query: &CatalogQuery) -> Result<Catalog> {
 
 pub fn bridge(api: &Api, host: &str, name: &str) -> Result<Option<Bridge>> {
     let bridges: Vec<Bridge> = api.get(&format!("/nodes/{host}/network?type=any_bridge"))?;
-    Ok(bridges.into_iter().find(|bridge| bridge.iface == name))
+    Ok(bridges.into_iter().find(|bridge| bridge.iface == name && !bridge.kind.is_empty()))
 }
 
 /// Proxmox does not know the subnet behind a bridge, so the subnet is returned as the user wrote it.
@@ -57,4 +58,22 @@ pub fn find_bridge(api: &Api, NetworkReference { network, subnet }: NetworkRefer
         }
     }
     Ok(Vec::new())
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::testing::{api, script};
+
+    #[test]
+    fn a_bridge_with_no_type_is_forbidden_and_hides_no_other() {
+        let listed = json!([{ "iface": "vmbr1", "altnames": ["lan"] }, { "iface": "vmbr0", "type": "bridge" }]);
+        let is_usable = |name| {
+            let script = script([("GET /nodes/h/network?type=any_bridge", listed.clone())]);
+            bridge(&api(&script), "h", name).unwrap().is_some()
+        };
+        assert_eq!(["vmbr0", "vmbr1"].map(is_usable), [true, false]);
+    }
 }

@@ -31,11 +31,18 @@ pub fn list(api: &Api, datacenter: &Datacenter, wanted: &[String]) -> Result<Vec
         images.push(image(name, name, template.maxdisk));
     }
     for (_, file) in datacenter.items(api, "import", "")? {
-        if FORMATS.iter().any(|format| file.volid.ends_with(format)) {
+        if is_file(&file.volid) {
             images.push(image(&file.volid, file.volid.rsplit('/').next().unwrap_or_default(), file.size));
         }
     }
+    if wanted.iter().any(|name| is_file(name) && images.iter().all(|it| it.id != *name && it.name != *name)) {
+        api.access.version.require_cloud_images()?;
+    }
     Ok(images)
+}
+
+fn is_file(name: &str) -> bool {
+    FORMATS.iter().any(|format| name.ends_with(format))
 }
 
 fn templates(datacenter: &Datacenter) -> impl Iterator<Item = &Guest> {

@@ -11,11 +11,15 @@ mod login;
 mod machine;
 mod marks;
 mod options;
+mod perl;
 mod preflight;
 mod privileges;
 mod profile;
 mod seed;
 mod task;
+#[cfg(test)]
+mod testing;
+mod version;
 mod volume;
 
 use rke2w_sdk::driver::{Catalog, CatalogQuery, Change, Deletion, Login, LoginError, LoginSources, Session};
@@ -89,9 +93,9 @@ impl Driver for Proxmox {
 
     fn delete(session: Vec<u8>, owner: Owner, current: Resource) -> Result<Deletion> {
         let api = Api::resume(&Host, &session)?;
-        match current.spec {
-            Spec::Machine(_) => machine::delete(&api, &owner, &current.key),
-            Spec::Volume(_) => volume::delete(&api, &owner, &current.key),
+        match &current.spec {
+            Spec::Machine(_) => machine::delete(&api, &owner, &current),
+            Spec::Volume(spec) => volume::delete(&api, &owner, &current.key, spec),
             _ => Err(Error::unsupported(OTHER_KINDS)),
         }
     }

@@ -5,8 +5,9 @@ use rke2w_sdk::http::Transport;
 use rke2w_sdk::{Error, Result};
 use serde::{Deserialize, Serialize};
 
-use crate::api::{Access, Api, Form, pack, unpack};
+use crate::api::{Access, Api, Form, JSON_PATH, pack, unpack};
 use crate::privileges;
+use crate::version::Version;
 
 const ENDPOINT: &str = "PROXMOX_VE_ENDPOINT";
 const TOKEN: &str = "PROXMOX_VE_API_TOKEN";
@@ -16,7 +17,6 @@ const TICKET: &str = "PROXMOX_VE_AUTH_TICKET";
 const CSRF_TOKEN: &str = "PROXMOX_VE_CSRF_PREVENTION_TOKEN";
 const INSECURE: &str = "PROXMOX_VE_INSECURE";
 
-const API_PATH: &str = "/api2/json";
 const TICKET_SECONDS: u64 = 2 * 3600;
 
 #[derive(Serialize, Deserialize)]
@@ -54,7 +54,7 @@ pub fn select(sources: &LoginSources) -> Result<Login, LoginError> {
     let verbatim = |name| sources.variables.iter().find(|(it, _)| it == name).map(|(_, value)| value.as_str());
     let variable = |name| verbatim(name).map(str::trim).filter(|value| !value.is_empty());
     let endpoint = variable(ENDPOINT).ok_or_else(|| refuse(format!("{ENDPOINT} is not set"), &how))?;
-    let url = format!("{}{API_PATH}", endpoint.trim_end_matches('/').trim_end_matches(API_PATH));
+    let url = format!("{}{JSON_PATH}", endpoint.trim_end_matches('/').trim_end_matches(JSON_PATH));
 
     let (origin, user, headers, secret, password) = match (variable(TOKEN), variable(TICKET), variable(USERNAME)) {
         (Some(token), ..) => {
@@ -91,8 +91,8 @@ pub fn select(sources: &LoginSources) -> Result<Login, LoginError> {
         Some("1" | "t" | "true") => true,
         Some(_) => return Err(refuse(format!("{INSECURE} is neither true nor false"), "write one of those")),
     };
-    let choice =
-        Choice { access: Access { url, user: user.into(), headers }, password, region: sources.region.clone() };
+    let access = Access { url, user: user.into(), headers, version: Version::default() };
+    let choice = Choice { access, password, region: sources.region.clone() };
     Ok(Login {
         origin: format!("the login of {user} in {origin}"),
         endpoint: endpoint.into(),
@@ -123,6 +123,8 @@ pub fn authenticate(transport: &dyn Transport, login: &[u8], now: u64) -> Result
         }
         api.access.headers = ticket_headers(&ticket, &csrf_token);
     }
+    let (endpoint, version) = (api.access.url.clone(), Version::read(&api)?);
+    api.access.adapt_to(version);
     privileges::require_sight(&api)?;
 
     // A host that is in no Proxmox cluster is identified by its own name.
@@ -139,7 +141,7 @@ pub fn authenticate(transport: &dyn Transport, login: &[u8], now: u64) -> Result
         project_id: name.clone(),
         project_name: name.clone(),
         region: name,
-        endpoint: api.access.url.clone(),
+        endpoint,
         delegation: Delegation::Unneeded,
         services: Services { volumes: true, load_balancers: false, buckets: false },
     };
@@ -185,6 +187,15 @@ mod tests {
         }
         let no_password = select_from(&[(ENDPOINT, "https://pve.test"), (USERNAME, "root@pam")]);
         assert!(matches!(no_password, Err(LoginError::NeedsSecret(_))));
+    }
+
+    #[test]
+    fn an_older_proxmox_is_asked_in_the_format_that_has_reasons() {
+        let login = select_from(&[(ENDPOINT, "https://pve.test"), (TOKEN, "a@pve!b=c")]).unwrap();
+        let script = Script::at("https://pve.test/api2")
+            .on("GET /json/version", 200, json!({ "data": { "version": "8.2.4" } }))
+            .on("GET /extjs/access/permissions", 200, json!({ "success": 0, "status": 500, "message": "why" }));
+        assert!(authenticate(&script, &login.data, 0).unwrap_err().message.ends_with("500: why"));
     }
 
     #[test]

@@ -30,6 +30,7 @@ const ON_VMS: [&str; 10] = [
 #[derive(Deserialize)]
 struct Mapping {
     id: String,
+    #[serde(default)]
     map: Vec<String>,
 }
 
@@ -65,6 +66,9 @@ struct Preflight<'a> {
 }
 
 pub fn check(api: &Api, changes: &[Change]) -> Result<Vec<Error>> {
+    if let Err(too_old) = api.access.version.require_machines() {
+        return Ok(vec![too_old]);
+    }
     let datacenter = &Datacenter::read(api)?;
     let (privileges, rooms, seen, obstacles) = Default::default();
     let mut it = Preflight { api, datacenter, privileges, rooms, seen, obstacles };

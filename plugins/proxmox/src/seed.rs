@@ -8,6 +8,7 @@ use serde_json::json;
 use sha2::{Digest, Sha256};
 
 use crate::api::Api;
+use crate::config::{Config, Drive};
 use crate::datacenter::{Datacenter, Storage};
 use crate::marks::{self, Name, hex};
 use crate::{iso, task};
@@ -37,6 +38,11 @@ pub fn list(api: &Api, datacenter: &Datacenter, cluster: &str) -> Result<Vec<See
 
 pub fn name_in(volid: &str) -> Option<Name<'_>> {
     Name::of_id(volid.split_once(":iso/")?.1.strip_prefix(marks::PREFIX)?.strip_suffix(".iso")?)
+}
+
+/// The drive in which a VM has its seed.
+pub fn drive(config: &Config) -> Option<Drive<'_>> {
+    config.drives().find(|drive| name_in(drive.volid()).is_some())
 }
 
 /// A node keeps its MAC address on a new machine, as it does its IP address, so no neighbour has to learn a new one.

@@ -19,7 +19,7 @@ pub struct Task {
     /// The ID of the VM that the task is about. A clone's task has the template's ID.
     #[serde(default)]
     pub id: String,
-    pub user: String,
+    user: String,
     pub starttime: u64,
     endtime: Option<u64>,
     status: Option<String>,
@@ -33,6 +33,11 @@ struct Progress {
 }
 
 impl Task {
+    /// While a token's task runs, it is listed as `USER!TOKEN`, and afterwards as `USER`.
+    pub fn is_by(&self, user: &str) -> bool {
+        self.user.strip_prefix(user).is_some_and(|rest| rest.is_empty() || rest.starts_with('!'))
+    }
+
     pub fn is_running(&self) -> bool {
         self.endtime.is_none()
     }
@@ -61,13 +66,18 @@ pub fn recent(api: &Api, datacenter: &Datacenter) -> Result<Vec<Task>> {
 /// Polls a short task for a few seconds, and returns whether it has finished. Only the task can say why it failed, and
 /// its ID is forgotten after this call.
 pub fn watch(api: &Api, upid: &str) -> Result<bool> {
+    Ok(follow(api, upid)?.is_some())
+}
+
+/// The last words of a task that has succeeded, or `None` if it still runs.
+fn follow(api: &Api, upid: &str) -> Result<Option<String>> {
     let host = upid.split(':').nth(1).unwrap_or_default();
     let request = api.request("GET", &format!("/nodes/{host}/tasks/{}/status", escape(upid)));
     for _ in 0..LOOKS {
         let Progress { kind, exitstatus } = api.exchange(Request { service: SERVICE.into(), ..request.clone() })?;
         match exitstatus {
             None => {}
-            Some(words) if is_success(&words) => return Ok(true),
+            Some(words) if is_success(&words) => return Ok(Some(words)),
             Some(words) => {
                 let class = if may_pass(&words) { ErrorKind::InUse } else { ErrorKind::Invalid };
                 let error = Error::new(class, format!("the task {kind} on {host} failed: {words}"));
@@ -75,13 +85,19 @@ pub fn watch(api: &Api, upid: &str) -> Result<bool> {
             }
         }
     }
-    Ok(false)
+    Ok(None)
 }
 
 /// Deletes what is at `path`, by a task or at once.
 pub fn delete(api: &Api, path: &str) -> Result<Deletion> {
-    let is_over = api.delete::<Option<String>>(path)?.map_or(Ok(true), |upid| watch(api, &upid))?;
-    Ok(if is_over { Deletion::Done } else { Deletion::Pending })
+    let Some(upid) = api.delete::<Option<String>>(path)? else { return Ok(Deletion::Done) };
+    match follow(api, &upid)?.as_deref() {
+        None => Ok(Deletion::Pending),
+        Some("OK") => Ok(Deletion::Done),
+        // A disk that could not be deleted with its VM is only a warning to Proxmox.
+        Some(words) => Err(Error::invalid(format!("DELETE {path} ended with {words}, and may have left a disk"))
+            .with_hint(format!("delete what `pvenode task log {upid}` names, and run the command again"))),
+    }
 }
 
 /// An error that makes the engine call again.

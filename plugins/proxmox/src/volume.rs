@@ -9,6 +9,7 @@ use crate::api::{Api, Form};
 use crate::config::Config;
 use crate::datacenter::{Datacenter, Guest, Item, Storage, gibibytes};
 use crate::marks::{self, Name, hex};
+use crate::privileges;
 use crate::task::{self, not_yet};
 
 /// The highest ID that a VM can have.
@@ -31,7 +32,22 @@ fn resource(id: String, name: Name, spec: VolumeSpec) -> Resource {
 }
 
 fn disks<'a>(api: &Api, datacenter: &'a Datacenter) -> Result<Vec<(&'a Storage, Item)>> {
-    datacenter.items(api, "images", &format!("&vmid={HOLDER}"))
+    datacenter.items(api, "images", &only_volumes())
+}
+
+fn only_volumes() -> String {
+    format!("&vmid={HOLDER}")
+}
+
+/// Fails unless the storage lists a volume, or is sure not to have it.
+pub fn require_visible(api: &Api, storage: &Storage, volid: &str) -> Result<()> {
+    let is_listed = storage.items(api, "images", &only_volumes())?.iter().any(|disk| disk.volid == volid);
+    if is_listed { Ok(()) } else { require_full_listing(api, storage) }
+}
+
+/// Proxmox silently leaves the disks that a login may not use out of a listing.
+fn require_full_listing(api: &Api, storage: &Storage) -> Result<()> {
+    privileges::shortfall(api, &[format!("/storage/{}", storage.name)], &["Datastore.Allocate"])?.map_or(Ok(()), Err)
 }
 
 /// The keys of the volumes that the cluster's VMs have, each with its VM.
@@ -108,18 +124,63 @@ pub fn resize(api: &Api, guest: &Guest, slot: &str, size_gib: u32) -> Result<boo
     task::watch(api, &api.put::<String>(&format!("{}/resize", guest.path()), form)?)
 }
 
-pub fn delete(api: &Api, owner: &Owner, key: &str) -> Result<Deletion> {
+/// A volume that is not found counts as deleted only if the storage in `spec` would have shown it.
+pub fn delete(api: &Api, owner: &Owner, key: &str, spec: &VolumeSpec) -> Result<Deletion> {
     let datacenter = Datacenter::read(api)?;
     // Proxmox would delete a disk's file even while a running VM uses it.
     if let Some((_, guest)) = attachments(&datacenter, owner).find(|(attached, _)| *attached == key) {
         return Err(not_yet(format!("the volume is still attached to the VM {}", guest.vmid)));
     }
+    let home = spec.volume_type.as_ref().map(|name| datacenter.require(spec.zone.as_deref(), name, "images"));
+    let (home, mut found) = (home.transpose()?, disks(api, &datacenter)?);
+    found.retain(|(_, disk)| name_in(&disk.volid).is_some_and(|it| it.cluster == owner.cluster_id && it.key == key));
+    if found.is_empty() {
+        home.map_or_else(|| datacenter.require_all(None, "images"), |storage| require_full_listing(api, storage))?;
+    }
     let mut deletion = Deletion::Done;
-    for (storage, disk) in disks(api, &datacenter)? {
-        let is_it = name_in(&disk.volid).is_some_and(|name| name.cluster == owner.cluster_id && name.key == key);
-        if is_it && task::delete(api, &storage.item_path(&disk.volid))? == Deletion::Pending {
+    for (storage, disk) in found {
+        if task::delete(api, &storage.item_path(&disk.volid))? == Deletion::Pending {
             deletion = Deletion::Pending;
         }
     }
     Ok(deletion)
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+    use crate::testing::{api, inventory, owner, script};
+
+    const CONTENT: &str = "GET /nodes/h/storage/up/content?content=images&vmid=999999999";
+
+    fn storages() -> (&'static str, Value) {
+        inventory(&[("up", "images", true), ("down", "images", false)], &[])
+    }
+
+    #[test]
+    fn a_volume_on_lvm_is_listed() {
+        let disk = json!({ "volid": "up:vm-999999999-rke2w-abc-data", "size": 1u64 << 31, "ctime": "1767225600" });
+        let volumes = list(&api(&script([storages(), (CONTENT, json!([disk]))])), &owner()).unwrap();
+        let spec = VolumeSpec { size_gib: 2, volume_type: Some("up".into()), zone: Some("h".into()) };
+        assert_eq!((&*volumes[0].key, &volumes[0].spec), ("data", &Spec::Volume(spec)));
+    }
+
+    #[test]
+    fn a_volume_is_gone_only_if_its_storage_would_show_it() {
+        let outcome = |storage: Option<&str>, exchanges: &[(&str, Value)]| {
+            let spec = VolumeSpec { size_gib: 1, volume_type: storage.map(Into::into), zone: Some("h".into()) };
+            let script = script([storages()].into_iter().chain(exchanges.to_vec()));
+            delete(&api(&script), &owner(), "data", &spec).map_err(|error| error.message)
+        };
+        let empty = || (CONTENT, json!([]));
+        let holds = |privileges| ("GET /access/permissions?path=%2Fstorage%2Fup", json!({ "/storage/up": privileges }));
+        assert_eq!(outcome(Some("up"), &[empty(), holds(json!({ "Datastore.Allocate": 1 }))]), Ok(Deletion::Done));
+        let blind = outcome(Some("up"), &[empty(), holds(json!({ "Datastore.Allocate": null }))]);
+        assert!(blind.unwrap_err().contains("lacks Datastore.Allocate"));
+        for unknown in [outcome(Some("down"), &[]), outcome(None, &[empty()])] {
+            assert!(unknown.unwrap_err().contains("`down` of h is not available"));
+        }
+    }
 }

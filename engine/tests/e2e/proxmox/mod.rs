@@ -3,7 +3,9 @@
 mod faults;
 mod lifecycle;
 mod logins;
+mod outages;
 mod refusals;
+mod versions;
 
 use std::collections::BTreeSet;
 use std::fs;

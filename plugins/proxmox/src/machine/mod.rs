@@ -6,21 +6,23 @@
 mod build;
 mod notes;
 mod refit;
+mod removal;
 mod survey;
+#[cfg(test)]
+mod tests;
 
-use rke2w_sdk::driver::Deletion;
 use rke2w_sdk::resources::{MachineSpec, Owner, Resource, Spec, Status};
 use rke2w_sdk::{Error, Result};
 
 pub use self::refit::refit;
+pub use self::removal::delete;
 use self::survey::{Machine, Survey, Vm};
 use crate::api::{Api, Form};
 use crate::config::Config;
 use crate::datacenter::Datacenter;
 use crate::marks::{self, Name};
 use crate::options::Options;
-use crate::task::{self, not_yet};
-use crate::{seed, volume};
+use crate::{seed, task, volume};
 
 /// How long a guest has to shut down before its power is cut.
 const SHUTDOWN_SECONDS: u32 = 30;
@@ -101,45 +103,4 @@ fn start(api: &Api, vm: &Vm) -> Result<()> {
 fn shut_down(api: &Api, vm: &Vm) -> Result<()> {
     let form = Form::new().with("timeout", SHUTDOWN_SECONDS).with("forceStop", 1);
     api.post::<String>(&format!("{}/status/shutdown", vm.guest.path()), form).map(drop)
-}
-
-/// Deletes only what carries the machine's mark now, on whichever host it is. A VM is never deleted by its ID, which
-/// may have been reused.
-pub fn delete(api: &Api, owner: &Owner, key: &str) -> Result<Deletion> {
-    let survey = Survey::of_machine(api, Name { cluster: &owner.cluster_id, key })?;
-    let mut deletion = Deletion::Done;
-    for machine in &survey.machines {
-        if let Status::Pending(what) = &machine.status {
-            return Err(not_yet(format!("Proxmox reports {what}")));
-        }
-        if let Some(vm) = &machine.vm {
-            let is_protected = vm.config()?.get("protection") == Some("1");
-            if is_protected && !vm.is_set_up && machine.seed.is_some() {
-                // The VM inherited this protection from its template.
-                api.put::<()>(&format!("{}/config", vm.guest.path()), Form::new().with("protection", 0))?;
-            } else if is_protected {
-                let error = Error::invalid(format!("the VM {} is protected", vm.guest.vmid));
-                return Err(error.with_hint("to delete it, turn off Protection under the VM's options"));
-            }
-            if vm.is_running() {
-                if !vm.is_busy {
-                    shut_down(api, vm)?;
-                }
-                return Err(not_yet(format!("the VM {} is shutting down", vm.guest.vmid)));
-            }
-        }
-        // The seed is deleted first, because a seed without a VM would look like a machine that is still to be created.
-        if let Some(seed) = &machine.seed
-            && task::delete(api, &seed.path)? == Deletion::Pending
-        {
-            return Err(not_yet("its cloud-init image is being deleted"));
-        }
-        // `purge` removes the VM from HA and from backup jobs.
-        if let Some(vm) = &machine.vm
-            && task::delete(api, &format!("{}?purge=1", vm.guest.path()))? == Deletion::Pending
-        {
-            deletion = Deletion::Pending;
-        }
-    }
-    Ok(deletion)
 }

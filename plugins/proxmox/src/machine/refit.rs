@@ -35,8 +35,10 @@ pub fn refit(api: &Api, id: &str, refit: &Refit) -> Result<bool> {
             None => Ok(true),
         },
         Refit::DiscardUserData => {
-            // A drive cannot be unplugged from a running VM, but it can be emptied.
-            if config.drives().any(|drive| seed::name_in(drive.volid()).is_some()) {
+            if let Some(drive) = seed::drive(config) {
+                // The drive is the only record of a seed whose storage is unavailable.
+                survey.datacenter.require(Some(&vm.guest.host), drive.storage(), "iso")?;
+                // A drive cannot be unplugged from a running VM, but it can be emptied.
                 api.put::<()>(&format!("{}/config", vm.guest.path()), Form::new().with(SEED_SLOT, "none,media=cdrom"))?;
             }
             machine.seed.as_ref().map_or(Ok(true), |seed| Ok(task::delete(api, &seed.path)? == Deletion::Done))

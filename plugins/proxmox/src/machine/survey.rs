@@ -5,7 +5,7 @@ use rke2w_sdk::{Error, Result};
 use serde::Deserialize;
 
 use super::notes;
-use crate::api::{Api, flag};
+use crate::api::Api;
 use crate::config::Config;
 use crate::datacenter::{Datacenter, Guest, gibibytes};
 use crate::flavor;
@@ -38,17 +38,20 @@ pub struct Vm {
     /// Whether the VM has its ownership tag, which is set together with all of its settings.
     pub is_set_up: bool,
     pub is_busy: bool,
+    /// Whether the VM's drive names a seed on a storage that is unavailable.
+    has_hidden_seed: bool,
 }
 
 #[derive(Deserialize)]
 struct Power {
     status: String,
+    #[serde(default)]
     ha: Ha,
 }
 
-#[derive(Deserialize)]
+#[derive(Default, Deserialize)]
 struct Ha {
-    #[serde(default, deserialize_with = "flag")]
+    #[serde(default)]
     managed: bool,
 }
 
@@ -87,7 +90,11 @@ impl Survey {
             let id = guest.vmid.to_string();
             let own: Vec<_> = tasks.iter().filter(|task| task.id == id && CHANGING.contains(&&*task.kind)).collect();
             let is_busy = own.iter().any(|task| task.is_running());
-            let vm = Vm { guest: guest.clone(), live: config.zip(power), is_set_up: tagged.is_some(), is_busy };
+            let seed_drive = config.as_ref().and_then(seed::drive);
+            let has_hidden_seed =
+                seed_drive.is_some_and(|drive| earlier.require(Some(&guest.host), drive.storage(), "iso").is_err());
+            let (live, is_set_up) = (config.zip(power), tagged.is_some());
+            let vm = Vm { guest: guest.clone(), live, is_set_up, is_busy, has_hidden_seed };
             let seed = seeds.iter().position(|seed| seed.key == key).map(|place| seeds.remove(place));
             machines.push(Machine { status: vm.status(seed.as_ref(), &own), key, seed, vm: Some(vm) });
         }
@@ -110,7 +117,7 @@ impl Survey {
 
 /// A clone's task does not name the VM that it creates, so any such task of this user may belong to this machine.
 fn status_without_vm(seed: &Seed, tasks: &[Task], user: &str) -> Status {
-    let making = || tasks.iter().filter(|task| task.user == user && MAKING.contains(&&*task.kind));
+    let making = || tasks.iter().filter(|task| task.is_by(user) && MAKING.contains(&&*task.kind));
     if let Some(task) = making().find(|task| task.is_running()) {
         return Status::Pending(format!("a task {}", task.kind));
     }
@@ -138,16 +145,16 @@ impl Vm {
         let Some((config, _)) = &self.live else {
             return Status::Pending(format!("that its host {} is down", self.guest.host));
         };
-        let awaits_seed = config.drives().any(|drive| seed::name_in(drive.volid()).is_some());
         match (seed, config.get("lock")) {
             _ if self.is_running() => Status::Ready,
             (_, Some(lock)) if lock != "suspended" => Status::Pending(format!("a lock for `{lock}`")),
             _ if self.is_busy => Status::Pending("a task at work on it".into()),
+            _ if self.has_hidden_seed => Status::Pending("that its cloud-init image's storage is unavailable".into()),
             (Some(seed), _) => {
                 let last = tasks.first().filter(|task| task.starttime >= seed.since);
                 last.and_then(|task| task.fault()).map_or(Status::Incomplete, Status::Failed)
             }
-            (None, _) if awaits_seed => Status::Failed("its cloud-init image is gone".into()),
+            (None, _) if seed::drive(config).is_some() => Status::Failed("its cloud-init image is gone".into()),
             (None, _) => Status::Stopped,
         }
     }
@@ -176,12 +183,13 @@ impl Machine {
             addressing: None,
             public_side: None,
         };
+        let has_seed = self.seed.is_some() || self.vm.as_ref().is_some_and(|vm| vm.has_hidden_seed);
         Resource {
             id: Name { cluster, key: &self.key }.id(),
             key: self.key.clone(),
             spec: Spec::Machine(spec),
             status: self.status.clone(),
-            detail: if self.seed.is_some() { Detail::HoldsUserData } else { Detail::None },
+            detail: if has_seed { Detail::HoldsUserData } else { Detail::None },
         }
     }
 }

@@ -9,9 +9,12 @@ use crate::doubles::openstack::{Reply, Request};
 
 pub type Answer = Result<Value, Refusal>;
 
+/// The API in the format of the web interface.
+pub const EXTJS: &str = "/api2/extjs/";
+
 #[derive(Default)]
 pub struct Call {
-    /// The path's segments below `/api2/json`.
+    /// The path's segments below `/api2/json` or `/api2/extjs`.
     pub path: Vec<String>,
     pub parameters: BTreeMap<String, String>,
     pub upload: Vec<u8>,
@@ -22,6 +25,8 @@ pub struct Refusal {
     pub status: u16,
     pub message: Option<String>,
     errors: Option<Value>,
+    /// Whether the reason is left out of the format `json`, as it is before version 8.4.
+    pub is_terse: bool,
 }
 
 /// Fails with a 500, as Proxmox's handlers do for nearly everything, including a missing object.
@@ -31,12 +36,12 @@ pub fn die<T>(message: impl Into<String>) -> Result<T, Refusal> {
 
 impl Refusal {
     pub fn new(status: u16, message: impl Into<String>) -> Self {
-        Self { status, message: Some(message.into()), errors: None }
+        Self { status, message: Some(message.into()), ..Self::bare(status) }
     }
 
     /// A refusal whose reason is only in the status line.
     pub fn bare(status: u16) -> Self {
-        Self { status, message: None, errors: None }
+        Self { status, message: None, errors: None, is_terse: false }
     }
 
     pub fn parameter(name: &str, flaw: &str) -> Self {
@@ -47,11 +52,18 @@ impl Refusal {
         Self::new(501, "Method not implemented")
     }
 
-    pub fn reply(self) -> Reply {
+    pub fn reply(self, is_extjs: bool) -> Reply {
         let Some(message) = self.message else { return Reply::html(self.status, String::new()) };
-        let mut body = json!({ "data": null, "message": format!("{message}\n") });
+        let mut body = json!({ "data": null });
+        if is_extjs || !self.is_terse {
+            body["message"] = format!("{message}\n").into();
+        }
         self.errors.into_iter().for_each(|errors| body["errors"] = errors);
-        Reply::json(self.status, &body)
+        if is_extjs {
+            body["success"] = 0.into();
+            body["status"] = self.status.into();
+        }
+        Reply::json(if is_extjs { 200 } else { self.status }, &body)
     }
 }
 
@@ -61,7 +73,8 @@ impl Call {
         if request.header("transfer-encoding").is_some() || (has_body && matches!(&*request.method, "GET" | "DELETE")) {
             return Err(Refusal::new(501, "chunked transfer encoding or unexpected content"));
         }
-        let path = request.path().strip_prefix("/api2/json/").ok_or_else(Refusal::no_route)?;
+        let path = ["/api2/json/", EXTJS].into_iter().find_map(|format| request.path().strip_prefix(format));
+        let path = path.ok_or_else(Refusal::no_route)?;
         let decode =
             |segment: &str| form_urlencoded::parse(segment.as_bytes()).map(|(text, _)| text).collect::<String>();
         let (path, parameters) = (path.split('/').map(decode).collect(), request.query().into_iter().collect());

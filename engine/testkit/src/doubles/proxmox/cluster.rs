@@ -12,9 +12,15 @@ pub const GPU: (&str, &str) = ("a100", "pve3");
 pub const VNET: &str = "vnet7";
 /// Most of a VM's entry comes from statistics, which are gathered only now and then.
 const STATISTICS_LAG: u64 = 100;
+/// A storage that has failed is shown as available until its last statistics expire.
+const STATISTICS_LIFE: u64 = 300;
 
 pub fn answer(world: &mut World, method: &str, path: &[&str], call: &Call) -> Answer {
     match (method, path) {
+        ("GET", ["version"]) => {
+            let release = format!("{}.{}", world.version.0, world.version.1);
+            Ok(json!({ "version": format!("{release}.3"), "release": release, "repoid": "0123456789abcdef" }))
+        }
         ("GET", ["cluster", "resources"]) => Ok(resources(world)),
         ("GET", ["cluster", "status"]) => {
             world.check("/", "Sys.Audit")?;
@@ -87,6 +93,8 @@ fn resources(world: &World) -> Value {
             json!({ "status": "online", "maxcpu": 16, "maxmem": host.memory_gib * GIB, "mem": used }),
         );
         for (storage, kind, content, shared) in STORAGES {
+            let content = if world.version < (8, 3) { content.replace("import,", "") } else { content.to_owned() };
+            let seems_up = world.outages.get(storage).is_none_or(|since| world.now < since + STATISTICS_LIFE);
             let own = world
                 .items
                 .iter()
@@ -98,7 +106,7 @@ fn resources(world: &World) -> Value {
             let (size, used) =
                 (if kind == "lvmthin" { 500 } else { 200 } * GIB, own.map(|(_, item)| item.size).sum::<u64>());
             if world.may(&format!("/storage/{storage}"), "Datastore.Audit") {
-                add(entry, host.is_online, json!({ "status": "available", "maxdisk": size, "disk": used }));
+                add(entry, host.is_online && seems_up, json!({ "status": "available", "maxdisk": size, "disk": used }));
             }
         }
     }

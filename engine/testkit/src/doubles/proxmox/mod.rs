@@ -19,7 +19,7 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use serde_json::json;
 
 pub use self::access::{CSRF_TOKEN, PASSWORD, SECRET, TOKEN, USER};
-use self::call::{Answer, Call, Refusal};
+use self::call::{Answer, Call, EXTJS, Refusal};
 use self::description::Description;
 pub use self::world::{CLOUD_IMAGE, Vm, World};
 use super::lab::Scene;
@@ -142,11 +142,13 @@ impl State {
 }
 
 pub fn reply(request: &Request, answer: Answer, unknown_routes: &mut Vec<String>) -> Reply {
+    let is_extjs = request.path().starts_with(EXTJS);
     match answer {
+        Ok(data) if is_extjs => Reply::json(200, &json!({ "data": data, "success": 1 })),
         Ok(data) => Reply::json(200, &json!({ "data": data })),
         Err(refusal) => {
             unknown_routes.extend((refusal.status == 501).then(|| format!("{}: {refusal:?}", request.line())));
-            refusal.reply()
+            refusal.reply(is_extjs)
         }
     }
 }
@@ -155,6 +157,13 @@ impl World {
     /// Answers a request directly, with no socket and no injected fault.
     pub fn answer(&mut self, request: &Request) -> Answer {
         self.pass(1);
+        self.route(request).map_err(|mut refusal| {
+            refusal.is_terse = self.version < (8, 4);
+            refusal
+        })
+    }
+
+    fn route(&mut self, request: &Request) -> Answer {
         let (world, method, call) = (self, request.method.as_str(), &Call::read(request)?);
         let path: Vec<_> = call.path.iter().map(String::as_str).collect();
         if path == ["access", "ticket"] {

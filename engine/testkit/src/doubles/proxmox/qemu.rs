@@ -165,10 +165,16 @@ fn destroy(world: &mut World, id: u32, vm: Vm, call: &Call) -> Answer {
         return die(format!("VM {id} is running - destroy failed"));
     }
     world.fork((vm.host.clone().as_str(), "qmdestroy", id), None, move |world| {
+        let mut left = 0;
         for (_, volid, _) in vm.drives().filter(|(_, volid, _)| owner(volid) == Some(id)) {
-            world.items.remove(&place(&vm.host, volid));
+            if world.outages.contains_key(volid.split(':').next().unwrap()) {
+                left += 1;
+            } else {
+                world.items.remove(&place(&vm.host, volid));
+            }
         }
         world.vms.remove(&id);
-        Ok(())
+        // A disk that cannot be deleted does not keep its VM, and is only warned of.
+        if left == 0 { Ok(()) } else { die(format!("WARNINGS: {left}")) }
     })
 }

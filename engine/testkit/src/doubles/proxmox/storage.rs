@@ -1,6 +1,6 @@
 //! What is on a storage.
 
-use serde_json::json;
+use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
 use super::call::{Answer, Call, Refusal, die};
@@ -8,12 +8,15 @@ use super::world::{GIB, Item, STORAGES, World, owner, place};
 
 pub fn answer(world: &mut World, method: &str, (host, name): (&str, &str), path: &[&str], call: &Call) -> Answer {
     let object = format!("/storage/{name}");
+    if world.outages.contains_key(name) {
+        return die(format!("storage '{name}' is not online"));
+    }
     match (method, path) {
         ("GET", ["content"]) => {
             world.check(&object, "Datastore.Audit")?;
             let is_wanted = |volid: &str| {
                 let content = volid.split([':', '/']).nth(1).filter(|_| owner(volid).is_none()).unwrap_or("images");
-                let is_visible = owner(volid).is_none_or(|id| world.vms.contains_key(&id))
+                let is_visible = owner(volid).is_none_or(|id| world.may(&format!("/vms/{id}"), "VM.Config.Disk"))
                     || world.may(&object, "Datastore.Allocate");
                 volid.starts_with(&format!("{name}:"))
                     && call.get("content").is_none_or(|wanted| wanted == content)
@@ -21,9 +24,7 @@ pub fn answer(world: &mut World, method: &str, (host, name): (&str, &str), path:
                     && is_visible
             };
             let items = world.items.iter().filter(|(at, _)| **at == place(host, &at.1) && is_wanted(&at.1));
-            let format = |volid: &str| ["iso", "qcow2"].into_iter().find(|it| volid.ends_with(it)).unwrap_or("raw");
-            let entry = |id: &str, Item { size, ctime, .. }: &Item| json!({ "volid": id, "format": format(id), "size": size, "ctime": ctime });
-            Ok(items.map(|((_, id), item)| entry(id, item)).collect())
+            Ok(items.map(|((_, volid), item)| entry(name, volid, item)).collect())
         }
         ("POST", ["content"]) => {
             let size = call.require("size")?.strip_suffix('G').and_then(|size| size.parse::<u64>().ok());
@@ -57,6 +58,22 @@ pub fn answer(world: &mut World, method: &str, (host, name): (&str, &str), path:
         }
         _ => Err(Refusal::no_route()),
     }
+}
+
+/// Each type of storage writes its entries in its own way.
+fn entry(storage: &str, volid: &str, item: &Item) -> Value {
+    let format = ["iso", "qcow2"].into_iter().find(|it| volid.ends_with(it)).unwrap_or("raw");
+    let mut entry = json!({ "volid": volid, "format": format, "size": item.size });
+    if let Some(vmid) = owner(volid) {
+        entry["vmid"] = vmid.into();
+    }
+    match STORAGES.iter().find(|(name, ..)| *name == storage).map(|(_, kind, ..)| *kind) {
+        // The time is passed on as the text that `lvs` printed.
+        Some("lvm" | "lvmthin") => entry["ctime"] = item.ctime.to_string().into(),
+        Some("rbd") => {}
+        _ => entry["ctime"] = item.ctime.into(),
+    }
+    entry
 }
 
 /// Checks that a storage supports `content`, and returns the storage's type.

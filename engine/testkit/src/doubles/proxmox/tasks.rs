@@ -93,7 +93,11 @@ impl World {
         let entry = |task: &Task| {
             let mut entry = task.json();
             entry["status"] = task.outcome.as_deref().unwrap_or("RUNNING").into();
-            task.outcome.iter().for_each(|_| entry["endtime"] = task.ends.into());
+            match task.outcome {
+                Some(_) => entry["endtime"] = task.ends.into(),
+                // A token's name is split from its user's only once the task is archived.
+                None => entry["user"] = TOKEN.into(),
+            }
             entry
         };
         let all = active.chain(newest_first().filter(|task| task.outcome.is_some()));

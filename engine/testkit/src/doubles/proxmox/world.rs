@@ -17,6 +17,7 @@ pub const STORAGES: [(&str, &str, &str, bool); 4] = [
 
 #[derive(Clone, Default)]
 pub struct World {
+    pub version: (u32, u32),
     pub hosts: BTreeMap<String, Host>,
     pub vms: BTreeMap<u32, Vm>,
     /// The items by host and volume ID. The host is `None` for a shared storage.
@@ -27,6 +28,8 @@ pub struct World {
     pub doomed_tasks: Vec<(&'static str, &'static str)>,
     /// Somebody else takes this many more IDs, each just after it was found free.
     pub rivals: u32,
+    /// When each storage that is down failed, on all hosts.
+    pub(super) outages: BTreeMap<&'static str, u64>,
     pub tickets: BTreeSet<String>,
     pub tasks: Vec<Task>,
     /// A second passes with each request, so that no test depends on its speed.
@@ -105,7 +108,7 @@ pub fn owner(volid: &str) -> Option<u32> {
 
 impl World {
     pub fn seeded() -> Self {
-        let mut world = Self { now: 1_790_000_000, ..Self::default() };
+        let mut world = Self { version: (9, 1), now: 1_790_000_000, ..Self::default() };
         let mut add =
             |host, volid: &str, size| world.items.insert(place(host, volid), Item { size, ..Item::default() });
         for host in ["pve1", "pve2", "pve3"] {
@@ -137,6 +140,14 @@ impl World {
             (9001, Vm::new("pve1", local)),
         ]);
         world
+    }
+
+    pub fn fail_storage(&mut self, name: &'static str) {
+        self.outages.insert(name, self.now);
+    }
+
+    pub fn repair_storages(&mut self) {
+        self.outages.clear();
     }
 
     /// The VM with this name that rke2w created.
