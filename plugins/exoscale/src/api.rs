@@ -12,6 +12,8 @@ use crate::signature::Signed;
 pub const OPERATIONS: &str = "operations";
 const SIGNATURE_SECONDS: u64 = 600;
 const OPERATION_SECONDS: u64 = 90;
+/// As many polls in a row may fail as in Exoscale's own client.
+const FAILED_POLLS: usize = 5;
 const LONGEST_QUOTE: usize = 300;
 
 #[derive(Serialize, Deserialize)]
@@ -23,6 +25,8 @@ pub struct Access {
     pub secret: String,
     /// The account's name in the user's configuration file.
     pub account: Option<String>,
+    /// Why the user may mean another zone than `zone`, as a clause.
+    pub other_zone: Option<String>,
 }
 
 pub struct Api<'a> {
@@ -31,7 +35,7 @@ pub struct Api<'a> {
     pub access: Access,
 }
 
-#[derive(Deserialize)]
+#[derive(Default, Deserialize)]
 pub struct Ref {
     #[serde(default)]
     pub id: String,
@@ -54,7 +58,7 @@ impl Api<'_> {
     /// Reads the array that a listing has under `field`. Exoscale's listings have no pages.
     pub fn list<T: DeserializeOwned>(&self, path: &str, field: &str) -> Result<Vec<T>> {
         let mut answer: Value = self.get(path)?;
-        read(&format!("GET {path}"), Repeat::Harmless, &answer.get_mut(field).map(Value::take).unwrap_or_default())
+        read(&format!("GET {path}"), Repeat::Harmless, answer.get_mut(field).map(Value::take).unwrap_or_default())
     }
 
     /// Makes a change and polls its operation until it ends, because only the operation reports a failure. Returns the
@@ -64,7 +68,7 @@ impl Api<'_> {
         let mut operation: Operation = self.call(method, path, body)?;
         let deadline = (self.clock)() + OPERATION_SECONDS;
         while operation.state == "pending" && (self.clock)() < deadline {
-            operation = self.get(&format!("/operation/{}", escape(&operation.id))).map_err(|error| Error {
+            operation = self.poll(&operation.id).map_err(|error| Error {
                 kind: doubt,
                 message: format!("{attempt}: {}", error.message),
                 ..error
@@ -81,6 +85,20 @@ impl Api<'_> {
         };
         let words = [Some(state), reason, message].into_iter().flatten().collect::<Vec<_>>().join(": ");
         Err(Error { request_id: Some(id), ..explained(Error::new(kind, format!("{attempt}: {words}"))) })
+    }
+
+    /// Giving up on an operation that still runs would have the engine create its resource a second time.
+    fn poll(&self, id: &str) -> Result<Operation> {
+        let poll = || self.get(&format!("/operation/{}", escape(id)));
+        (1..FAILED_POLLS).fold(poll(), |outcome, _| outcome.or_else(|_| poll()))
+    }
+
+    /// Creates a resource, and returns its ID.
+    pub fn create(&self, collection: &str, body: Value) -> Result<String> {
+        let id = Some(self.change("POST", collection, Some(body))?).filter(|id| !id.is_empty());
+        id.ok_or_else(|| {
+            Error::new(ErrorKind::OutcomeUnknown, format!("POST {collection}: the operation names nothing"))
+        })
     }
 
     /// A resource that is already gone counts as deleted.
@@ -113,7 +131,7 @@ impl Api<'_> {
             let message = format!("{attempt}: {} (HTTP {})", complaint(&response), response.status);
             return Err(explained(response.classify(message, repeat)));
         }
-        read(&attempt, repeat, &serde_json::from_slice(&response.body).unwrap_or_default())
+        read(&attempt, repeat, serde_json::from_slice(&response.body).unwrap_or_default())
     }
 }
 
@@ -128,11 +146,25 @@ fn repeat_of(method: &str) -> Repeat {
     if method == "POST" { Repeat::MakesTwin } else { Repeat::Harmless }
 }
 
-/// The parser's own message could quote a secret, so it is left out.
-fn read<T: DeserializeOwned>(attempt: &str, repeat: Repeat, answer: &Value) -> Result<T> {
-    T::deserialize(answer).map_err(|_| {
-        Error::new(repeat.when_in_doubt(), format!("{attempt}: the answer is not what Exoscale's API gives"))
+/// A null field counts as absent, as it does for Exoscale's own clients. The parser's message could quote a secret, so
+/// it is shown only for a field that is missing.
+fn read<T: DeserializeOwned>(attempt: &str, repeat: Repeat, mut answer: Value) -> Result<T> {
+    drop_nulls(&mut answer);
+    T::deserialize(&answer).map_err(|error| {
+        let cause = Some(format!(": {error}")).filter(|it| it.starts_with(": missing field")).unwrap_or_default();
+        Error::new(repeat.when_in_doubt(), format!("{attempt}: the answer is not what Exoscale's API gives{cause}"))
     })
+}
+
+fn drop_nulls(value: &mut Value) {
+    match value {
+        Value::Object(fields) => {
+            fields.retain(|_, field| !field.is_null());
+            fields.values_mut().for_each(drop_nulls);
+        }
+        Value::Array(items) => items.iter_mut().for_each(drop_nulls),
+        _ => {}
+    }
 }
 
 /// The message in an error's body, which comes in several forms.
@@ -172,14 +204,27 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-
-    fn api(script: &Script) -> Api<'_> {
-        let [origin, zone, key, secret] = ["https://exo.test", "ch-gva-2", "EXO1", "secret"].map(String::from);
-        Api { transport: script, clock: || 0, access: Access { origin, zone, key, secret, account: None } }
-    }
+    use crate::testing::api;
 
     fn begun() -> Script {
         Script::at("https://exo.test/v2").on("POST /instance", 200, json!({ "id": "op", "state": "pending" }))
+    }
+
+    fn failing_polls(count: usize) -> Script {
+        (0..count).fold(begun(), |script, _| script.on("GET /operation/op", 500, ""))
+    }
+
+    #[test]
+    fn an_operation_is_followed_past_failed_polls() {
+        let done = json!({ "id": "op", "state": "success", "reference": { "id": "new" } });
+        let script = failing_polls(FAILED_POLLS - 1).on("GET /operation/op", 200, done);
+        assert_eq!(api(&script).create("/instance", json!({})).unwrap(), "new");
+    }
+
+    #[test]
+    fn a_create_that_names_nothing_has_an_unknown_outcome() {
+        let script = begun().on("GET /operation/op", 200, json!({ "id": "op", "state": "success" }));
+        assert_eq!(api(&script).create("/instance", json!({})).unwrap_err().kind, ErrorKind::OutcomeUnknown);
     }
 
     #[test]
@@ -215,7 +260,7 @@ mod tests {
 
     #[test]
     fn a_create_whose_operation_is_lost_or_slow_has_an_unknown_outcome() {
-        let script = begun().on("GET /operation/op", 404, "");
+        let script = failing_polls(FAILED_POLLS);
         assert_eq!(api(&script).change("POST", "/instance", None).unwrap_err().kind, ErrorKind::OutcomeUnknown);
 
         static TIME: AtomicU64 = AtomicU64::new(0);

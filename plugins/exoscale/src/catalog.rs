@@ -8,7 +8,8 @@ use serde::Deserialize;
 use crate::api::{Api, unless_gone};
 use crate::profile::DEFAULT_DISK_GIB;
 
-#[derive(Deserialize)]
+#[derive(Default, Deserialize)]
+#[serde(default)]
 pub struct InstanceType {
     pub id: String,
     family: String,
@@ -18,7 +19,6 @@ pub struct InstanceType {
     memory: u64,
     gpus: Option<u32>,
     authorized: bool,
-    #[serde(default)]
     zones: Vec<String>,
 }
 
@@ -36,6 +36,7 @@ impl InstanceType {
 #[serde(rename_all = "kebab-case")]
 struct Template {
     id: String,
+    #[serde(default)]
     name: String,
     #[serde(default)]
     created_at: String,
@@ -90,9 +91,11 @@ fn is_uuid(text: &str) -> bool {
 pub fn quotas(api: &Api) -> Result<Vec<Quota>> {
     #[derive(Deserialize)]
     struct Limit {
+        #[serde(default)]
         resource: String,
+        #[serde(default)]
         usage: u64,
-        limit: i64,
+        limit: Option<i64>,
     }
     let quota = |Limit { resource, usage, limit }| {
         let measure = match resource.as_str() {
@@ -105,10 +108,34 @@ pub fn quotas(api: &Api) -> Result<Vec<Quota>> {
             _ => return None,
         };
         // A negative limit means unlimited.
-        Some(Quota { measure, label: resource, in_use: usage, limit: limit.try_into().ok()? })
+        Some(Quota { measure, label: resource, in_use: usage, limit: limit?.try_into().ok()? })
     };
     // The API does not report this limit. The number comes from Exoscale's provider for Karpenter.
     let label = "instances in an anti-affinity group".to_owned();
     let members = Quota { measure: Measure::PlacementGroupMembers, label, in_use: 0, limit: 8 };
     Ok(api.list("/quota", "quotas")?.into_iter().filter_map(quota).chain([members]).collect())
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::testing::{api, script};
+
+    #[test]
+    fn an_entry_with_few_fields_hides_no_other() {
+        let small = json!({ "id": "1", "family": "a", "size": "b", "authorized": true, "zones": ["ch-gva-2"] });
+        let limits = json!([{ "resource": "elastic-ip" }, { "resource": "instance", "limit": 20 }]);
+        let script = script([
+            ("GET /instance-type", json!({ "instance-types": [{ "id": "0", "zones": null }, small] })),
+            ("GET /quota", json!({ "quotas": limits })),
+        ]);
+        let (images, flavors) = (Vec::new(), Vec::new());
+        let query = CatalogQuery { images, flavors, key_pairs: false, external_networks: false, volume_types: false };
+        let flavors = read(&api(&script), &query).unwrap().flavors;
+        assert_eq!(flavors.iter().map(|it| &it.flavor.name).collect::<Vec<_>>(), ["a.b"]);
+        let first = quotas(&api(&script)).unwrap().remove(0);
+        assert_eq!((first.measure, first.in_use, first.limit), (Measure::Machines, 0, 20));
+    }
 }

@@ -8,6 +8,8 @@ mod profile;
 mod resources;
 mod session;
 mod signature;
+#[cfg(test)]
+mod testing;
 
 use rke2w_sdk::driver::{
     AddonContext, Addons, Catalog, CatalogQuery, Change, Deletion, Login, LoginError, LoginSources, Quota, Session,
@@ -41,8 +43,8 @@ impl Driver for Exoscale {
         catalog::quotas(&resume(&session)?)
     }
 
-    fn preflight(_session: Vec<u8>, changes: Vec<Change>) -> Result<Vec<Error>> {
-        Ok(resources::objections(&changes))
+    fn preflight(session: Vec<u8>, changes: Vec<Change>) -> Result<Vec<Error>> {
+        Ok(resources::objections(&resume(&session)?.access, &changes))
     }
 
     fn list_resources(session: Vec<u8>, owner: Owner, kind: Kind) -> Result<Vec<Resource>> {

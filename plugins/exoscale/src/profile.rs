@@ -48,6 +48,11 @@ pub fn origin(zone: &str) -> String {
     format!("https://api-{zone}.exoscale.com")
 }
 
+/// The zone that a URL of the public API belongs to.
+pub fn zone_of(url: &str) -> Option<&str> {
+    url.strip_prefix("https://api-")?.split('/').next()?.strip_suffix(".exoscale.com")
+}
+
 impl Profile for Exoscale {
     fn describe(region: Option<String>) -> Description {
         Description {

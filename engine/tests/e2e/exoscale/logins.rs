@@ -30,6 +30,23 @@ fn each_file_logs_in_as_windows_saves_it() {
 }
 
 #[test]
+fn the_variables_of_exo_log_in_and_its_zone_is_not_passed_over() {
+    let (cloud, mut user) = scene(1);
+    user.unset("EXOSCALE_API_KEY");
+    user.unset("EXOSCALE_API_SECRET");
+    user.set("EXOSCALE_KEY", KEY);
+    user.set("EXOSCALE_SECRET_KEY", SECRET);
+    user.set("EXOSCALE_ZONE", "de-fra-1");
+    user.apply().fails().says("EXOSCALE_ZONE points to de-fra-1").never_says(SECRET);
+    assert_eq!(cloud.take_writes(), [""; 0]);
+
+    user.set("EXOSCALE_ZONE", ZONE);
+    user.apply().succeeds();
+    user.set("EXOSCALE_ZONE", "de-fra-1");
+    user.has_nothing_to_do();
+}
+
+#[test]
 fn a_wrong_secret_fails_at_once() {
     let (_cloud, mut user) = scene(1);
     user.set("EXOSCALE_API_SECRET", "not-the-secret-of-this-key");

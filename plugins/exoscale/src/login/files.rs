@@ -11,6 +11,7 @@ pub struct Account {
     /// Absent for an account with a `secretCommand`, because a driver cannot run programs.
     pub secret: Option<String>,
     pub zone: Option<String>,
+    pub endpoint: Option<String>,
 }
 
 /// The accounts, and the name of the default one.
@@ -25,6 +26,7 @@ pub fn toml(file: &LoginFile) -> Result<(Vec<Account>, Option<String>)> {
         key: text(it, "key").unwrap_or_default(),
         secret: text(it, "secret"),
         zone: text(it, "defaultZone"),
+        endpoint: text(it, "endpoint"),
     });
     Ok((accounts.collect(), text(&config, "defaultAccount")))
 }

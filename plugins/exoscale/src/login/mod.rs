@@ -14,19 +14,55 @@ use crate::profile;
 const KEY: &str = "EXOSCALE_API_KEY";
 const SECRET: &str = "EXOSCALE_API_SECRET";
 const ENDPOINT: &str = "EXOSCALE_API_ENDPOINT";
+const ACCOUNT: &str = "EXOSCALE_ACCOUNT";
+const ZONE: &str = "EXOSCALE_ZONE";
+/// The names under which `exo` looks for the key and for the secret, in its order.
+const KEYS: [&str; 4] = [KEY, "EXOSCALE_KEY", "CLOUDSTACK_KEY", "CLOUDSTACK_API_KEY"];
+const SECRETS: [&str; 5] =
+    [SECRET, "EXOSCALE_SECRET", "EXOSCALE_SECRET_KEY", "CLOUDSTACK_SECRET", "CLOUDSTACK_SECRET_KEY"];
 
 pub fn select(sources: &LoginSources) -> Result<Login, LoginError> {
     let (origin, account) = choose(sources).map_err(LoginError::Invalid)?;
-    let Account { name, key, secret, zone } = account;
+    let Account { name, key, secret, zone, endpoint } = account;
+    refuse_foreign_endpoint(sources, &origin, endpoint.as_deref()).map_err(LoginError::Invalid)?;
     // The variable carries the answer to the prompt, but its secret must not be paired with a different key.
-    let is_for_another = variable(sources, KEY).is_some_and(|other| other != key);
-    let secret =
-        secret.or(variable(sources, SECRET).filter(|_| !is_for_another).map(str::to_owned)).ok_or_else(|| {
-            LoginError::NeedsSecret(MissingSecret { variable: SECRET.into(), prompt: format!("Secret of {origin}") })
-        })?;
+    let is_for_another = first_set(sources, &KEYS).is_some_and(|(_, other)| other != key);
+    let given = first_set(sources, &SECRETS).filter(|_| !is_for_another).map(|(_, secret)| secret.to_owned());
+    let secret = secret.or(given).ok_or_else(|| {
+        LoginError::NeedsSecret(MissingSecret { variable: SECRET.into(), prompt: format!("Secret of {origin}") })
+    })?;
     let zone = sources.region.clone().or(zone).unwrap_or_else(|| profile::DEFAULT_ZONE.into());
-    login(origin, sources, Access { origin: profile::origin(&zone), zone, key, secret, account: name })
+    let other_zone = other_zone(sources, &zone);
+    login(origin, sources, Access { origin: profile::origin(&zone), zone, key, secret, account: name, other_zone })
         .map_err(LoginError::Invalid)
+}
+
+/// `exo` sends an account's requests to its `endpoint`. One of the public cloud's own only leads to the list of zones.
+fn refuse_foreign_endpoint(sources: &LoginSources, origin: &str, endpoint: Option<&str>) -> Result<()> {
+    let is_public = |url: &str| {
+        let host = url.trim_start_matches("https://").split('/').next();
+        profile::zone_of(url).is_some() || matches!(host, Some("api.exoscale.com" | "api.exoscale.ch"))
+    };
+    if endpoint.is_none_or(is_public) || variable(sources, ENDPOINT).is_some() {
+        return Ok(());
+    }
+    Err(Error::invalid(format!("the `endpoint` of {origin} is not Exoscale's public API"))
+        .with_hint(format!("set {ENDPOINT} to the zone's URL there, or remove that line")))
+}
+
+/// What points to another zone than the chosen one. It cannot decide, because a cluster with no `region` would then
+/// seem to vanish when a variable changes.
+fn other_zone(sources: &LoginSources, chosen: &str) -> Option<String> {
+    let of_endpoint = variable(sources, ENDPOINT).and_then(profile::zone_of).map(|zone| (ENDPOINT.into(), zone.into()));
+    // With a key from the variables, `exo` still takes the zone of its file's account.
+    let of_file = || {
+        let is_used = file(sources, "explicit").is_none();
+        let (origin, account) = from_file(sources, file(sources, "exoscale").filter(|_| is_used)?).ok()?;
+        Some((format!("the `defaultZone` of {origin}"), account.zone?))
+    };
+    let of_exo = variable(sources, ZONE).map(|zone| (ZONE.to_owned(), zone.to_owned())).or_else(of_file);
+    let mut signs = of_endpoint.into_iter().chain(of_exo.filter(|_| sources.region.is_none()));
+    signs.find(|(_, zone)| zone != chosen).map(|(place, zone)| format!("{place} points to {zone}"))
 }
 
 fn login(origin: String, sources: &LoginSources, mut access: Access) -> Result<Login> {
@@ -58,14 +94,24 @@ fn variable<'a>(sources: &'a LoginSources, wanted: &str) -> Option<&'a str> {
     Some(value.trim()).filter(|value| !value.is_empty())
 }
 
+/// The first of these variables that is set, with its value. As for `exo`, one that is empty hides the later ones.
+fn first_set<'a>(sources: &'a LoginSources, names: &[&'static str]) -> Option<(&'static str, &'a str)> {
+    let name = names.iter().find(|name| sources.variables.iter().any(|(it, _)| it == *name))?;
+    Some((name, variable(sources, name)?))
+}
+
+fn file<'a>(sources: &'a LoginSources, name: &str) -> Option<&'a LoginFile> {
+    sources.files.iter().find(|file| file.name == name)
+}
+
 /// The account, and where it came from.
 fn choose(sources: &LoginSources) -> Result<(String, Account)> {
-    let file = |name: &str| sources.files.iter().find(|file| file.name == name);
+    let file = |name| file(sources, name);
     if let Some(file) = file("explicit") {
         return from_file(sources, file);
     }
-    if let Some(key) = variable(sources, KEY).filter(|_| sources.cloud.is_none()) {
-        return Ok((format!("the key in {KEY}"), Account { key: key.into(), ..Account::default() }));
+    if let Some((name, key)) = first_set(sources, &KEYS).filter(|_| sources.cloud.is_none()) {
+        return Ok((format!("the key in {name}"), Account { key: key.into(), ..Account::default() }));
     }
     // A file that a variable names, as with `sops exec-file`, wins over a file that is only found in a usual place.
     let is_ini_named =
@@ -75,16 +121,21 @@ fn choose(sources: &LoginSources) -> Result<(String, Account)> {
             "set {KEY} and {SECRET}, run `exo config`, or name a cloudstack.ini in CLOUDSTACK_CONFIG"
         ))
     })?;
+    if file.name == "cloudstack" && !is_ini_named && sources.cloud.is_none() && variable(sources, ACCOUNT).is_some() {
+        return Err(Error::invalid(format!("{ACCOUNT} names an account, and there is no exoscale.toml"))
+            .with_hint(format!("name that file in EXOSCALE_CONFIG, or unset {ACCOUNT} to use {}", file.path)));
+    }
     from_file(sources, file)
 }
 
 fn from_file(sources: &LoginSources, file: &LoginFile) -> Result<(String, Account)> {
     let is_toml = file.contents.lines().any(|line| line.trim_start().starts_with("[[")) || file.name == "exoscale";
     let (accounts, default, chooser) = match is_toml {
-        true => files::toml(file).map(|(accounts, default)| (accounts, default, "EXOSCALE_ACCOUNT"))?,
+        true => files::toml(file).map(|(accounts, default)| (accounts, default, ACCOUNT))?,
         false => (files::ini(file)?, Some("cloudstack".to_owned()), "CLOUDSTACK_REGION"),
     };
-    let asked = sources.cloud.as_deref().or(variable(sources, chooser));
+    // A `defaultAccount` that names none of the accounts is an error even if there is only one.
+    let asked = sources.cloud.as_deref().or(variable(sources, chooser)).or(default.as_deref().filter(|_| is_toml));
     let named = |name: &str| accounts.iter().find(|account| account.name.as_deref() == Some(name));
     let account = match (asked, accounts.as_slice()) {
         (Some(name), _) => named(name),

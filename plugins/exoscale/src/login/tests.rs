@@ -56,6 +56,47 @@ fn the_most_deliberate_source_wins() {
 }
 
 #[test]
+fn the_variables_have_all_the_names_that_exo_knows() {
+    let with = |variables: &[(&str, &str)]| picked(&sources(&[("exoscale", TOML)], variables));
+    for (key, secret) in KEYS.into_iter().cycle().zip(SECRETS) {
+        assert!(with(&[(key, "EXOenv"), (secret, "s")]).starts_with("EXOenv s "), "{key} {secret}");
+        assert!([key, secret].iter().all(|name| include_str!("../../plugin.toml").contains(&format!("\"{name}\""))));
+    }
+    assert!(
+        with(&[("CLOUDSTACK_KEY", "EXOlast"), ("EXOSCALE_KEY", "EXOfirst"), (SECRET, "s")]).starts_with("EXOfirst")
+    );
+    assert!(with(&[(KEY, ""), ("EXOSCALE_KEY", "EXOhidden"), (SECRET, "s")]).starts_with("EXOwork "));
+}
+
+#[test]
+fn no_account_stands_in_for_the_one_that_is_named() {
+    let only = "[[accounts]]\nname = 'home'\nkey = 'EXOhome'\nsecret = 's'\n";
+    let of_toml = |text: String| picked(&sources(&[("exoscale", &text)], &[]));
+    assert_eq!(of_toml(format!("defaultAccount = 'work'\n{only}")), "exoscale has no account `work`");
+    assert!(picked(&sources(&[("cloudstack", INI)], &[(ACCOUNT, "work")])).contains("there is no exoscale.toml"));
+
+    let at = |url: &str| of_toml(format!("{only}endpoint = '{url}'"));
+    assert!(at("https://ppapi-ch-gva-2.exoscale.com/v2").starts_with("the `endpoint` of account \"home\" in exoscale"));
+    for public in ["https://api.exoscale.com/v1", "https://api-de-fra-1.exoscale.com/v2"] {
+        assert!(at(public).starts_with("EXOhome "), "{public}");
+    }
+}
+
+#[test]
+fn a_zone_that_exo_would_take_is_noticed() {
+    let doubt = |region: Option<&str>, variables: &[(&str, &str)]| {
+        let sources = LoginSources { region: region.map(Into::into), ..sources(&[("exoscale", TOML)], variables) };
+        serde_json::from_slice::<Access>(&select(&sources).unwrap().data).unwrap().other_zone.unwrap_or_default()
+    };
+    assert_eq!(doubt(None, &[]), "");
+    assert_eq!(doubt(None, &[(ZONE, "at-vie-1")]), "EXOSCALE_ZONE points to at-vie-1");
+    assert_eq!(doubt(Some("ch-dk-2"), &[(ZONE, "at-vie-1")]), "");
+    assert!(doubt(None, &[(KEY, "EXOenv"), (SECRET, "s")]).ends_with("\"work\" in exoscale points to de-fra-1"));
+    let endpoint = [(ENDPOINT, "https://api-ch-gva-2.exoscale.com/v2")];
+    assert_eq!(doubt(Some("ch-dk-2"), &endpoint), "EXOSCALE_API_ENDPOINT points to ch-gva-2");
+}
+
+#[test]
 fn line_ends_and_trailing_blanks_change_nothing() {
     for text in [TOML, INI] {
         let pick = |text: &str| picked(&sources(&[("explicit", text)], &[]));

@@ -14,6 +14,7 @@ pub const PATH: &str = "/elastic-ip";
 #[derive(Deserialize)]
 struct ElasticIp {
     id: String,
+    #[serde(default)]
     ip: String,
     #[serde(default)]
     labels: Labels,

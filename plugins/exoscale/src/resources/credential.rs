@@ -3,21 +3,23 @@
 use rke2w_sdk::resources::{Detail, Resource, Spec, Status};
 use rke2w_sdk::{Error, ErrorKind, Result};
 use serde::Deserialize;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::labels::{self, Labels};
 use super::{Cluster, path};
+use crate::api::Access;
+use crate::profile;
 
 const ROLES: &str = "/iam-role";
 const KEYS: &str = "/api-key";
-const ALLOWED: [&str; 14] = [
+/// The operations that the CSI driver calls. Changing labels is not among them, so its key cannot forge an owner.
+const ALLOWED: [&str; 13] = [
     "list-zones",
     "list-quotas",
     "list-block-storage-volumes",
     "get-block-storage-volume",
     "create-block-storage-volume",
     "resize-block-storage-volume",
-    "update-block-storage-volume-labels",
     "delete-block-storage-volume",
     "attach-block-storage-volume-to-instance",
     "detach-block-storage-volume",
@@ -71,15 +73,28 @@ pub fn list(cluster: &Cluster) -> Result<Vec<Resource>> {
     }
 }
 
+/// The first rule that is true decides. One that does not apply to a request, such as a rule about a volume when the
+/// request names none, is skipped.
+fn policy(access: &Access) -> Value {
+    let zone = profile::zone_of(&access.origin).unwrap_or(&access.zone);
+    let rules = [
+        ("deny", format!("operation != 'list-zones' && zone != '{zone}'")),
+        // The volumes that rke2w makes hold etcd, and the key is on every agent.
+        ("deny", format!("'{}' in resources.block_storage_volume.labels", labels::CLUSTER)),
+        ("allow", format!("operation in ['{}']", ALLOWED.join("', '"))),
+    ];
+    let rules = rules.map(|(action, expression)| json!({ "action": action, "expression": expression }));
+    json!({ "default-service-strategy": "deny", "services": { "compute": { "type": "rules", "rules": rules } } })
+}
+
 pub fn create(cluster: &Cluster, key: &str) -> Result<Resource> {
-    let rule = json!({ "action": "allow", "expression": format!("operation in ['{}']", ALLOWED.join("', '")) });
     let role = json!({
         "name": cluster.name(key),
         "labels": labels::marks(&cluster.owner, key),
         "editable": false,
-        "policy": { "default-service-strategy": "deny", "services": { "compute": { "type": "rules", "rules": [rule] } } },
+        "policy": policy(&cluster.api.access),
     });
-    let role = cluster.api.change("POST", ROLES, Some(role))?;
+    let role = cluster.api.create(ROLES, role)?;
     let made: ApiKey = cluster.api.call("POST", KEYS, Some(json!({ "name": cluster.name(key), "role-id": role })))?;
     Ok(Resource {
         detail: made.secret.map_or(Detail::None, Detail::Secret),

@@ -14,6 +14,7 @@ pub const PATH: &str = "/security-group";
 #[derive(Deserialize)]
 pub struct Group {
     pub id: String,
+    #[serde(default)]
     pub name: String,
     #[serde(default)]
     description: String,
@@ -42,5 +43,5 @@ pub fn find(api: &Api, name: &str) -> Result<Vec<Resource>> {
 
 pub fn create(cluster: &Cluster, key: &str) -> Result<Resource> {
     let body = json!({ "name": cluster.name(key), "description": labels::description(&cluster.owner, key) });
-    Ok(Resource::ready(cluster.api.change("POST", PATH, Some(body))?, key, Spec::Firewall))
+    Ok(Resource::ready(cluster.api.create(PATH, body)?, key, Spec::Firewall))
 }

@@ -8,7 +8,7 @@ use rke2w_sdk::{Error, Result};
 pub type Labels = BTreeMap<String, String>;
 
 const OURS: &str = "rke2w-";
-const CLUSTER: &str = "rke2w-cluster";
+pub const CLUSTER: &str = "rke2w-cluster";
 const NAME: &str = "rke2w-cluster-name";
 const KEY: &str = "rke2w-key";
 /// An instance has this label until it has all its parts and has been started.

@@ -19,7 +19,9 @@ pub const PATH: &str = "/instance";
 pub struct Instance {
     pub id: String,
     pub state: String,
+    #[serde(default)]
     pub instance_type: Ref,
+    #[serde(default)]
     template: Ref,
     public_ip: Option<String>,
     disk_size: Option<u32>,
@@ -190,7 +192,11 @@ pub fn delete(api: &Api, id: &str) -> Result<()> {
         api.change("PUT", &format!("{instance}:stop"), None)?;
     }
     for volume in volumes {
-        unless_gone(api.change("PUT", &format!("{}:detach", path(volume::PATH, &volume)), None))?;
+        match unless_gone(api.change("PUT", &format!("{}:detach", path(volume::PATH, &volume)), None)) {
+            // The CSI driver may have detached it meanwhile.
+            Err(error) if error.message.contains("Volume not attached") => {}
+            outcome => _ = outcome?,
+        }
     }
     api.delete(&instance)
 }

@@ -9,6 +9,8 @@ mod network;
 mod placement_group;
 mod refit;
 mod rule_set;
+#[cfg(test)]
+mod tests;
 mod volume;
 
 use rke2w_sdk::driver::Change;
@@ -19,7 +21,7 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 pub use self::refit::refit;
-use crate::api::Api;
+use crate::api::{Access, Api};
 
 pub struct Cluster<'a> {
     pub api: Api<'a>,
@@ -90,15 +92,20 @@ impl Cluster<'_> {
 
     /// Creates a resource, and reads it back.
     fn make<T: DeserializeOwned>(&self, collection: &str, body: Value) -> Result<T> {
-        let id = self.api.change("POST", collection, Some(body))?;
+        let id = self.api.create(collection, body)?;
         self.api.get(&path(collection, &id)).map_err(|error| Error { kind: ErrorKind::OutcomeUnknown, ..error })
     }
 }
 
 /// The errors that creating these resources would fail with.
-pub fn objections(changes: &[Change]) -> Vec<Error> {
+pub fn objections(access: &Access, changes: &[Change]) -> Vec<Error> {
     let objection = |change: &Change| match change {
         Change::Create(Resource { spec: Spec::Address(spec), .. }) => address::healthcheck(spec).err(),
+        // Only a new cluster gets a network. One that exists is in the zone that it was made in.
+        Change::Create(Resource { spec: Spec::Network(_), .. }) => access.other_zone.as_ref().map(|reason| {
+            Error::invalid(format!("the cluster's region would be {}, but {reason}", access.zone))
+                .with_hint("set `region` to the zone that you mean, and unset EXOSCALE_API_ENDPOINT if it is set")
+        }),
         _ => None,
     };
     changes.iter().filter_map(objection).collect()

@@ -1,7 +1,5 @@
 //! A managed private network.
 
-use std::net::Ipv4Addr;
-
 use ipnet::Ipv4Net;
 use rke2w_sdk::resources::{NetworkReference, NetworkSpec, Resource, Spec};
 use rke2w_sdk::{Error, Result};
@@ -18,11 +16,14 @@ pub const PATH: &str = "/private-network";
 #[serde(rename_all = "kebab-case")]
 struct Network {
     id: String,
+    #[serde(default)]
     name: String,
     #[serde(default)]
     labels: Labels,
-    start_ip: Option<Ipv4Addr>,
-    netmask: Option<Ipv4Addr>,
+    #[serde(default)]
+    start_ip: String,
+    #[serde(default)]
+    netmask: String,
     #[serde(default)]
     options: Options,
 }
@@ -37,13 +38,13 @@ struct Options {
 impl Network {
     /// The network's CIDR. An unmanaged network has none.
     fn cidr(&self) -> Option<String> {
-        Some(Ipv4Net::with_netmask(self.start_ip?, self.netmask?).ok()?.trunc().to_string())
+        Some(Ipv4Net::with_netmask(self.start_ip.parse().ok()?, self.netmask.parse().ok()?).ok()?.trunc().to_string())
     }
 
     fn into_resource(self, key: &str) -> Resource {
         let spec = NetworkSpec {
             cidr: self.cidr().unwrap_or_default(),
-            first_dynamic_address: self.start_ip.map(|ip| ip.to_string()).unwrap_or_default(),
+            first_dynamic_address: self.start_ip,
             dns_servers: self.options.dns_servers,
             mtu: None,
         };

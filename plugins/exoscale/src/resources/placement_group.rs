@@ -30,5 +30,5 @@ pub fn create(cluster: &Cluster, key: &str, placement: Placement) -> Result<Reso
     let known = PLACEMENTS.into_iter().find(|(known, _)| *known == placement);
     let (_, word) = known.ok_or_else(|| Error::unsupported("keeping machines on one host"))?;
     let body = json!({ "name": cluster.name(key), "description": labels::description(&cluster.owner, &format!("{key} {word}")) });
-    Ok(Resource::ready(cluster.api.change("POST", PATH, Some(body))?, key, Spec::PlacementGroup(placement)))
+    Ok(Resource::ready(cluster.api.create(PATH, body)?, key, Spec::PlacementGroup(placement)))
 }

@@ -16,7 +16,9 @@ const PROBES: &str = "public-nlb-healthcheck-sources";
 #[serde(rename_all = "kebab-case")]
 pub struct GroupRule {
     id: String,
+    #[serde(default)]
     flow_direction: String,
+    #[serde(default)]
     protocol: String,
     start_port: Option<u16>,
     end_port: Option<u16>,

@@ -15,7 +15,9 @@ pub const PATH: &str = "/block-storage";
 pub struct Volume {
     pub id: String,
     pub instance: Option<Ref>,
+    #[serde(default)]
     size: u32,
+    #[serde(default)]
     state: String,
     #[serde(default)]
     labels: Labels,

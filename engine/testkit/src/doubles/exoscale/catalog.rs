@@ -37,6 +37,8 @@ pub fn world() -> World {
         }
         world.add("instance-type", it);
     }
+    // The description requires no field of a reply, and Exoscale's clients do without any.
+    world.add("instance-type", json!({ "family": "storage", "size": "jumbo" }));
     for (name, user) in [("Linux Ubuntu 24.04 LTS 64-bit", "ubuntu"), ("Linux Debian 13 (Trixie) 64-bit", "debian")] {
         let template = json!({
             "name": name, "default-user": user, "size": 10_u64 << 30, "visibility": "public",

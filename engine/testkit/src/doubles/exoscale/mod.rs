@@ -1,7 +1,8 @@
 //! A stateful stand-in for one zone of Exoscale, on loopback.
 //!
 //! Its requests and replies are validated against Exoscale's own description of the API. Its behaviour follows
-//! Exoscale's documents and clients, and has never been compared with the real cloud. Its error messages are invented.
+//! Exoscale's documents and clients, and has never been compared with the real cloud. Its error messages are invented,
+//! except those that a client looks for.
 
 mod catalog;
 mod description;

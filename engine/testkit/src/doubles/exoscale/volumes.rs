@@ -41,7 +41,7 @@ pub fn answer(world: &mut World, call: Call) -> Answer {
             world.update(VOLUME, id, json!({ "state": "attached", "instance": { "id": instance.id() } }))
         }
         ("PUT", "detach") => {
-            ensure(is_attached, "the volume is not attached")?;
+            ensure(is_attached, "Volume not attached")?;
             world.change("detach-block-storage", VOLUME, id, detach)
         }
         ("DELETE", "") => {
