@@ -59,6 +59,12 @@ def cases() -> Iterator[Case]:
     yield Case("aliases", "aliases expand", bomb)
     yield Case("values", "keys and values", "x-a: [" + "a," * 500_000 + "]")
     yield Case("nodes", "Kubernetes supports", pools.replace("large", "large, count: 5000"))
+    public = "network: { public: outside, pod_cidr: 10.128.0.0/9 }"
+    crowd = pools.replace("large", "large, count: 24") + public
+    yield Case("nodes on a public network", "names every machine", crowd)
+    key = "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIAECAwQFBgcICQoLDA0ODxAREhMUFRYXGBkaGxwdHh8g {n}"
+    keys = "ssh: { authorized_keys: [" + "a," * 30 + "] }"
+    yield Case("SSH keys", "more than 1000 keys", keys, {"a": lines(key, 2_000)})
     yield Case("pools", "more than 200 pools", "  - {}\n" * 45_000)
     yield Case("inherited settings", "copies of", f"{pools}kubelet_config: {{ a: {dense} }}")
     yield Case("unknown keys", "more", lines("unknown{n}: a", 24_000))

@@ -165,7 +165,11 @@ impl<'a> Builder<'a> {
             return Err(Mistake::new(at, message, "move some of them to another file"));
         }
         self.rest = span.end.byte_offset().and_then(|end| self.text.get(end..)).unwrap_or_default();
-        if event.tag().is_some_and(|tag| !tag.is_yaml_core_schema()) {
+        if event.tag().is_some_and(|tag| tag.suffix() == "binary") {
+            let hint = "remove the tag and keep the base64; a file of cloud-init then needs `encoding: b64`, or \
+                        `gz+b64` in place of `gzip`";
+            self.note(at, "the YAML tag `!!binary` is not supported", hint);
+        } else if event.tag().is_some_and(|tag| !tag.is_yaml_core_schema()) {
             self.note(at, "YAML tags such as `!name` are not supported", "quote a value that starts with `!`");
         }
         let value = match &event {

@@ -2,6 +2,8 @@
 //! inventory of them. An object is known by its group, kind, namespace and name, and never by its file.
 
 pub mod charts;
+pub(crate) mod document;
+pub(crate) mod foreign;
 mod live;
 pub mod refusal;
 pub mod takeover;

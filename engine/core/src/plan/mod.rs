@@ -20,7 +20,7 @@ pub(crate) mod tests;
 
 pub use self::action::{Action, InPlaceChange, SnapshotPurpose};
 pub use self::checks::staleness;
-use self::checks::{certificates, edits, lockout, new_machines, protection, quota, storage, versions};
+use self::checks::{certificates, edits, lockout, new_machines, protection, quota, settings, storage, user_data, versions};
 pub(crate) use self::context::{PlanContext, PlanInputs};
 pub use self::effects::{
     Change, DataLoss, Effects, Impact, NodeEffect, ObjectEffect, ResourceEffect, lost_local_volumes,
@@ -134,6 +134,7 @@ fn draft(given: Inputs, is_forecast: bool) -> Result<(Plan, Findings), Problem> 
     let mut findings = given.findings.clone();
     let cluster = at_pinned_version(given.cluster, &inputs, &mut findings);
     let blueprint = Blueprint::settle(&cluster, provider, given.account.cloned(), state, &mut findings)?;
+    user_data::check_early(&blueprint, provider, &inputs)?;
     // The successor of a replaced node is created first, if the quota has room for both nodes. If neither order fits
     // the quota, the user gets the errors of both.
     let (plan, shortfall) = plan_with(&blueprint, provider, &inputs, Surge::Allowed, findings.clone())?;
@@ -234,6 +235,7 @@ fn plan_with(
         true => edits::check(&context, &renderer, &steps, of_file, &mut findings)?,
         false => renderer.check_overrides(&mut findings),
     }
+    settings::check(&context, &renderer, &mut findings)?;
     let repeats_stage =
         options.scope == Scope::Cluster && plan_nodes(goal, &context, &cloud, &renderer, &mut steps, &mut findings)?;
     let (everything, continues) =
@@ -242,7 +244,7 @@ fn plan_with(
         steps.add(Action::Update { key, spec, change: "close SSH to this computer".to_owned() }, everything.clone());
     }
 
-    new_machines::check(&context, provider, &renderer, &steps, &mut findings)?;
+    new_machines::check(&context, provider, &steps, &mut findings)?;
     quota::check(&context, &steps, &mut findings);
     let reaches_servers = reaches_manifests(state, options) && goal == Goal::Reconcile;
     let storage_classes = storage::settle(&context, renderer.storage_classes(), reaches_servers, &mut findings);

@@ -5,7 +5,7 @@ use serde_json::Value;
 use super::{ManagedFile, TakesEffect, yaml};
 use crate::cloud::Role;
 use crate::problem::Problem;
-use crate::spec::{KUBELET_HEAD, Pool, Rke2Value, merged};
+use crate::spec::{KUBELET_HEAD, Pool, merged};
 
 const KUBELET: &str = "/var/lib/rancher/rke2/agent/etc/kubelet.conf.d/50-rke2w.conf";
 /// Overwrites Ubuntu's file, which limits a shutdown delay to 30 s. A kubelet that wants more then gets no delay at
@@ -54,9 +54,7 @@ pub(super) fn files(pool: &Pool) -> Result<Vec<ManagedFile>, Problem> {
             TakesEffect::Restart,
         ));
     }
-    if let Some(Rke2Value::Text(profile)) = pool.rke2_config.get("profile") {
-        files.extend(hardening(profile, pool.role));
-    }
+    files.extend(hardening(pool));
     Ok(files)
 }
 
@@ -83,23 +81,24 @@ fn profile_drop_in(role: Role) -> String {
     format!("/etc/systemd/system/rke2-{role}.service.d/rke2w-profile.conf")
 }
 
-/// The host settings that RKE2's `profile` requires. RKE2 exits if they are missing, but does not make them itself.
-fn hardening(profile: &str, role: Role) -> Vec<ManagedFile> {
+/// The host settings that RKE2's `profile` and the kubelet's `protect-kernel-defaults` require. Both exit if these are
+/// missing, but do not make them.
+fn hardening(pool: &Pool) -> Vec<ManagedFile> {
+    let has_profile = pool.rke2_text("profile").is_some();
+    let cause = if has_profile { "rke2_config.profile" } else { "protect-kernel-defaults" };
+    let file = |path: &str, contents: &str| ManagedFile::public(cause, path, contents, TakesEffect::Restart);
     let (mut files, mut unit) = (Vec::new(), "[Service]\n".to_owned());
-    if profile == "cis" {
+    if pool.protects_kernel_defaults() {
         let sysctls = "vm.overcommit_memory=1\nvm.panic_on_oom=0\nkernel.panic=10\nkernel.panic_on_oops=1\n";
-        files.push(ManagedFile::public("rke2_config.profile", CIS_SYSCTLS, sysctls, TakesEffect::Restart));
+        files.push(file(CIS_SYSCTLS, sysctls));
         unit += &format!("ExecStartPre=/usr/lib/systemd/systemd-sysctl {CIS_SYSCTLS}\n");
     }
-    if role == Role::Server {
-        files.push(ManagedFile::public(
-            "rke2_config.profile",
-            ETCD_USER,
-            "u etcd - \"etcd of RKE2\"\n",
-            TakesEffect::Restart,
-        ));
+    if has_profile && pool.role == Role::Server {
+        files.push(file(ETCD_USER, "u etcd - \"etcd of RKE2\"\n"));
         unit += &format!("ExecStartPre=systemd-sysusers {ETCD_USER}\n");
     }
-    files.push(ManagedFile::public("rke2_config.profile", profile_drop_in(role), &unit, TakesEffect::Restart));
+    if has_profile || !files.is_empty() {
+        files.push(file(&profile_drop_in(pool.role), &unit));
+    }
     files
 }

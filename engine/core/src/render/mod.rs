@@ -3,6 +3,7 @@
 //! The same code renders offline, where a value that only the cloud or the state knows becomes a visible placeholder.
 
 mod addons;
+mod cilium_ports;
 mod egress;
 pub mod firewall;
 pub mod first_boot;

@@ -23,6 +23,7 @@ pub(super) fn files(blueprint: &Blueprint, placeholders: &mut Placeholders) -> R
             Auth::Password { username, password } => {
                 Some(json!({ "username": username, "password": secret(password) }))
             }
+            Auth::Encoded(login) => Some(json!({ "auth": secret(login) })),
             Auth::Token(token) => Some(json!({ "identity_token": secret(token) })),
         };
         let (certificate, key) = tls.client.as_ref().map(|(pem, key)| (pem.clone(), secret(key) + "\n")).unzip();

@@ -22,6 +22,8 @@ const PASSWORD: &str = "/etc/rancher/node/password";
 
 /// The charts that are always disabled: telemetry and RuntimeClasses. A version that lacks a chart ignores its name.
 const UNWANTED: [&str; 2] = ["rke2-security-responder", "rke2-runtimeclasses"];
+/// The charts that RKE2 disables with `cni: cilium`.
+const OTHER_NETWORKS: [&str; 5] = ["rke2-calico", "rke2-calico-crd", "rke2-canal", "rke2-flannel", "rke2-multus"];
 const INGRESS: [&str; 3] = ["rke2-ingress-nginx", "rke2-traefik", "rke2-traefik-crd"];
 const GATEWAY_API: &str = "rke2-gateway-api-crd";
 const INGRESS_KEY: &str = "ingress-controller";
@@ -83,15 +85,18 @@ pub(super) fn join_file(
 
 /// Whether a server's settings disable one of RKE2's own charts. RKE2 then uninstalls it.
 pub fn is_chart_disabled(cluster: &Cluster, servers: &Pool, chart: &str) -> bool {
-    let listed = |key| match servers.rke2_config.get(key) {
-        Some(Rke2Value::List(items)) => items.as_slice(),
-        Some(Rke2Value::Text(item)) => std::slice::from_ref(item),
-        _ => &[],
-    };
-    let is_chosen_ingress = listed(INGRESS_KEY).iter().any(|name| chart.starts_with(&format!("rke2-{name}")));
-    listed("disable").iter().flat_map(|names| names.split(',')).any(|name| name.trim() == chart)
+    let is_chosen_ingress = servers.rke2_words(INGRESS_KEY).any(|name| chart.starts_with(&format!("rke2-{name}")));
+    servers.rke2_words("disable").any(|name| name == chart)
         || (INGRESS.contains(&chart) && !is_chosen_ingress)
         || (chart == GATEWAY_API && !cluster.addons.gateway_api_crd)
+}
+
+/// Whether the cluster runs one of the charts that come with RKE2.
+pub(super) fn runs_bundled_chart(cluster: &Cluster, chart: &str) -> bool {
+    let mut servers = cluster.pools.iter().filter(|pool| pool.role == Role::Server);
+    !UNWANTED.contains(&chart)
+        && !OTHER_NETWORKS.contains(&chart)
+        && servers.any(|servers| !is_chart_disabled(cluster, servers, chart))
 }
 
 pub(super) fn drop_in(

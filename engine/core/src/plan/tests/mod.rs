@@ -2,7 +2,7 @@
 
 mod apply;
 mod operations;
-mod running_cluster;
+pub(super) mod running_cluster;
 
 use itertools::Itertools;
 

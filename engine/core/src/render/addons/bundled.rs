@@ -50,6 +50,11 @@ fn cilium(renderer: &Renderer) -> Value {
     if let Some(mtu) = mtu {
         values["MTU"] = mtu.into();
     }
+    let cluster = &blueprint.cluster;
+    let moves_node_ports = cluster.pools.iter().any(|pool| pool.rke2_text("service-node-port-range").is_some());
+    if let Some(range) = cluster.node_ports_for_cilium().filter(|_| moves_node_ports && !cluster.addons.kube_proxy) {
+        values["nodePort"] = json!({ "range": range });
+    }
     values
 }
 

@@ -4,6 +4,7 @@
 mod bundled;
 mod context;
 mod kube_vip;
+mod objects;
 
 use itertools::Itertools;
 use serde_json::{Map, Value, json};

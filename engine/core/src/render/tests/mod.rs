@@ -1,6 +1,7 @@
 //! What nodes are given, read back with a second YAML parser.
 
 mod hosts;
+mod needs;
 mod text;
 
 use std::collections::BTreeMap;

@@ -1,8 +1,10 @@
 //! `cloud_config`: the user's own settings for cloud-init.
 
 use std::fmt;
+use std::path::{Path, PathBuf};
 
-use serde_json::Value as Json;
+use itertools::Itertools;
+use serde_json::{Value as Json, json};
 
 use crate::node::Digest;
 use crate::problem::Problem;
@@ -29,7 +31,7 @@ const OWNED_KEYS: [(&[&str], &str); 6] = [
 const OWNED_FOLDERS: [&str; 3] = ["/etc/rke2w", "/usr/local/lib/rke2w", "/var/lib/rke2w"];
 const SIGNS_OF_A_SECRET: [&str; 5] = ["private key", "password", "passwd:", "secret", "token"];
 
-/// `packages` and `runcmd` are not passed to cloud-init. rke2w's preparation script handles them, as it has the proxy,
+/// apt's `packages` and `runcmd` are not passed to cloud-init. rke2w's preparation script handles them, as it has the proxy,
 /// the volumes and a deadline, and can report which of them failed.
 #[derive(Clone, Default, PartialEq, Eq)]
 pub struct CloudConfig {
@@ -51,7 +53,25 @@ impl CloudConfig {
     pub fn keys(&self) -> impl Iterator<Item = &str> {
         let lifted = [("packages", &self.packages), ("runcmd", &self.commands)];
         let lifted = lifted.into_iter().filter(|(_, list)| !list.is_empty()).map(|(key, _)| key);
-        lifted.chain(self.rest.keys().map(String::as_str))
+        lifted.chain(self.rest.keys().map(String::as_str)).unique()
+    }
+
+    /// The entries of `write_files`, each with its absolute path.
+    pub fn files(&self) -> impl Iterator<Item = (PathBuf, &Tree)> {
+        let files = self.rest.get("write_files").and_then(Json::as_array).into_iter().flatten();
+        files.filter_map(|file| Some((Path::new("/").join(file["path"].as_str()?), file.as_object()?)))
+    }
+
+    /// Whether a file is written at or below this path, or a command names the path.
+    pub fn may_make(&self, path: &str) -> bool {
+        self.files().any(|(written, _)| written.starts_with(path))
+            || self.commands.iter().any(|command| command.contains(path))
+            || self.rest.get("bootcmd").is_some_and(|commands| commands.to_string().contains(path))
+    }
+
+    /// The commands and cloud-init's settings, to search or to measure.
+    pub fn text(&self) -> String {
+        format!("{}{}", self.commands.concat(), Json::from(self.rest.clone()))
     }
 
     /// A digest of the settings, or an empty string if there are none. It does not depend on the order of keys, nor on
@@ -83,23 +103,27 @@ pub fn append(base: &mut Tree, later: Tree) {
 }
 
 pub(crate) fn read(field: &Field) -> Read<CloudConfig> {
-    let lifted = |key: &str, reader: fn(&Field) -> Read<String>| {
-        let lists = field.map(|name, field| (name == key).then(|| list_of(reader)(field)).transpose())?;
-        Ok::<_, Problem>(lists.into_values().flatten().collect())
-    };
-    let config = CloudConfig {
-        packages: lifted("packages", package)?,
-        commands: lifted("runcmd", command)?,
+    let (packages, snaps): (Vec<_>, Vec<_>) = items_of(field, "packages", packages)?.into_iter().unzip();
+    let mut config = CloudConfig {
+        packages: packages.concat(),
+        commands: items_of(field, "runcmd", command)?,
         rest: field.map(setting)?.into_iter().collect(),
     };
-    let text =
-        format!("{}{}", config.commands.concat(), Json::from(config.rest.clone())).to_lowercase().replace('"', "");
+    if let snaps @ [_, ..] = snaps.concat().as_slice() {
+        config.rest.insert("packages".to_owned(), json!([{ "snap": snaps }]));
+    }
+    let text = config.text().to_lowercase().replace('"', "");
     if SIGNS_OF_A_SECRET.iter().any(|sign| text.replace("lock_passwd", "").contains(sign)) {
         let problem =
             Problem::new("this seems to hold a secret, and the cloud and the node's processes can read user-data");
         field.warn(problem.hint("keep secrets under `manifests`, `registries` or `proxy`, which travel over SSH"));
     }
     Ok(config)
+}
+
+fn items_of<T>(config: &Field, key: &str, reader: fn(&Field) -> Read<T>) -> Read<Vec<T>> {
+    let lists = config.map(|name, field| Ok((name == key).then(|| field.list(reader))))?;
+    Ok(lists.into_values().flatten().collect())
 }
 
 fn setting(key: &str, field: &Field) -> Read<Option<Json>> {
@@ -120,10 +144,18 @@ fn file(field: &Field) -> Read<Json> {
     let file = branch(field)?;
     let path = file.get("path").and_then(Json::as_str);
     let path = path.ok_or_else(|| Problem::new("`path` is missing").hint("write `{ path: PATH, content: TEXT }`"))?;
-    match OWNED_FOLDERS.iter().find(|folder| std::path::Path::new(path).starts_with(folder)) {
+    match OWNED_FOLDERS.iter().find(|folder| Path::new(path).starts_with(folder)) {
         Some(folder) => Err(Problem::new(format!("rke2w manages {folder}")).hint("choose another folder")),
         None => Ok(file),
     }
+}
+
+/// Reads an item of `packages` into apt's packages, and the snaps, which are left to cloud-init.
+fn packages(field: &Field) -> Read<(Vec<String>, Vec<Json>)> {
+    if field.node.entries().is_none() {
+        return Ok((vec![package(field)?], Vec::new()));
+    }
+    field.table(|table| (table.or_default("apt", list_of(package)), table.or_default("snap", list_of(branch))))
 }
 
 fn package(field: &Field) -> Read<String> {

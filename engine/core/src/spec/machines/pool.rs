@@ -5,9 +5,10 @@ use crate::cloud::{Disk, Options, Role};
 use crate::problem::Problem;
 use crate::spec::reading::form::Form;
 use crate::spec::reading::reader::{Field, Read, Table, list_of};
-use crate::spec::reading::tree::{Tree, tree};
+use crate::spec::reading::tree::Tree;
 use crate::spec::reading::values::{flag, gibibytes, name, not_a, provider_options, text};
 use crate::spec::reading::yaml::Value;
+use crate::spec::rke2::kubelet::kubelet_config;
 use crate::spec::rke2::{labels, rke2_config};
 use crate::spec::rules::MAX_NODES;
 use crate::spec::{Gpu, Package, Pool, Rke2Version, Zones};
@@ -19,8 +20,6 @@ const MAX_INHERITED_BYTES: usize = 8 << 20;
 pub const GPU_DRIVER: &str = "nvidia-driver-580";
 const GPU_TOOLKIT: &str = "nvidia-container-toolkit";
 const GPU_RUNTIME_CLASS: &str = "nvidia";
-pub const KUBELET_HEAD: [(&str, &str); 2] =
-    [("apiVersion", "kubelet.config.k8s.io/v1beta1"), ("kind", "KubeletConfiguration")];
 
 /// The top-level settings that every pool starts from.
 pub struct Shared<'a> {
@@ -117,25 +116,6 @@ pub fn system_user(field: &Field) -> Read<String> {
         "root" => Err(Problem::new("nodes admit no login as root").hint("name a user; it gets `sudo`")),
         _ if is_valid => Ok(text.to_owned()),
         _ => Err(not_a("a user's name", text).hint("use at most 32 lower-case letters, digits, `-` and `_`")),
-    }
-}
-
-pub fn kubelet_config(field: &Field) -> Read<Tree> {
-    let mut config = tree(field)?;
-    // Users often paste a complete KubeletConfiguration here, with its `apiVersion` and `kind`.
-    for (key, ours) in KUBELET_HEAD {
-        if config.remove(key).is_some_and(|written| written != ours) {
-            return Err(Problem::new(format!("the kubelet reads only `{key}: {ours}`")).hint(format!("remove `{key}`")));
-        }
-    }
-    if config.contains_key("providerID") {
-        return Err(Problem::new("`providerID` is managed by rke2w").hint("remove it: each node gets its machine's ID"));
-    }
-    // The kubelet skips a key that it does not know, and its own are all in camel case.
-    match config.keys().find(|key| key.contains(['-', '_'])) {
-        Some(key) => Err(not_a("a key of a KubeletConfiguration", key)
-            .hint("write `maxPods: 200`; the kubelet's flags go under `rke2_config.kubelet-arg`")),
-        None => Ok(config),
     }
 }
 

@@ -10,15 +10,31 @@ use crate::spec::environment::Files;
 use crate::spec::reading::reader::{Field, Read};
 
 const MAX_FILE_BYTES: u64 = 256 << 10;
+/// About as many as fit into a machine's user-data.
+const MAX_KEYS: usize = 1_000;
 const KEY_TYPES: [&str; 3] = ["ssh-", "ecdsa-", "sk-"];
 /// What PEM, OpenSSH's own format and PuTTY put at the start of a private key.
 const PRIVATE_MARKS: [&str; 2] = ["PRIVATE KEY--", "PuTTY-User-Key-File"];
 /// The headers of public keys that PuTTYgen and OpenSSL save, each with `ssh-keygen`'s name for the format.
 const OTHER_FORMATS: [(&str, &str); 3] =
     [("BEGIN SSH2 PUBLIC KEY", "RFC4716"), ("BEGIN PUBLIC KEY", "PKCS8"), ("BEGIN RSA PUBLIC KEY", "PEM")];
+const TRUST_A_CA: &str = "to trust a CA, use `cloud_config.write_files` for its key, and for a file in \
+                          /etc/ssh/sshd_config.d that names it as `TrustedUserCAKeys`";
 
 pub fn authorized_keys(field: &Field, files: &Files) -> Read<Vec<PublicKey>> {
-    Ok(field.list(|item| inline_or_file(item, files)).into_iter().flatten().unique_by(PublicKey::to_string).collect())
+    let mut keys = Vec::new();
+    field.list(|item| {
+        if keys.len() <= MAX_KEYS {
+            keys.extend(inline_or_file(item, files)?);
+        }
+        Ok(())
+    });
+    if keys.len() > MAX_KEYS {
+        return Err(
+            Problem::new(format!("there are more than {MAX_KEYS} keys")).hint(format!("list fewer; {TRUST_A_CA}"))
+        );
+    }
+    Ok(keys.into_iter().unique_by(PublicKey::to_string).collect())
 }
 
 fn inline_or_file(field: &Field, files: &Files) -> Read<Vec<PublicKey>> {
@@ -53,7 +69,14 @@ pub fn public_keys(text: &str, source: &str) -> Read<Vec<PublicKey>> {
         line.split_whitespace().join(" ").parse().map_err(|_| {
             let place =
                 if text.trim().contains('\n') { format!("line {number} of {source}") } else { source.to_owned() };
-            Problem::new(format!("{place} is not an SSH public key")).hint(hint)
+            match line.split_whitespace().next().unwrap_or_default() {
+                kind if kind.ends_with("-cert-v01@openssh.com") => Problem::new(format!("{place} is a certificate"))
+                    .hint(format!("list the plain key, from the file without `-cert` in its name; {TRUST_A_CA}")),
+                options if options.contains("cert-authority") => {
+                    Problem::new(format!("{place} names a CA, and only plain keys go here")).hint(TRUST_A_CA)
+                }
+                _ => Problem::new(format!("{place} is not an SSH public key")).hint(hint),
+            }
         })
     });
     let keys = keys.collect::<Read<Vec<_>>>()?;

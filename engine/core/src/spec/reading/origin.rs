@@ -7,8 +7,8 @@ use super::yaml::Position;
 use crate::problem::Place;
 
 /// The settings that a pool takes from the top level.
-const INHERITED: [&str; 7] =
-    ["image", "rke2_version", "rke2_config", "provider_options", "key_pair", "tags", "metadata"];
+const INHERITED: [&str; 8] =
+    ["cloud_config", "image", "rke2_version", "rke2_config", "provider_options", "key_pair", "tags", "metadata"];
 
 /// Maps paths such as `agents[0].boot_volume.type` to places.
 #[derive(Debug, Clone, Default)]

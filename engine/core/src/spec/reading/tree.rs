@@ -36,6 +36,13 @@ pub fn branch(field: &Field) -> Read<Json> {
     }
 }
 
+/// The value at the end of these keys, which are joined by dots. It is null if there is none.
+pub fn value_at<'a>(tree: &'a Tree, path: &str) -> &'a Json {
+    let mut keys = path.split('.');
+    let first = keys.next().and_then(|key| tree.get(key)).unwrap_or(&Json::Null);
+    keys.fold(first, |value, key| &value[key])
+}
+
 /// Merges `over` into `base` as Helm does: maps merge, and any other value replaces the old one.
 pub fn merged(base: Json, over: &Tree) -> Json {
     let Json::Object(mut base) = base else { return over.clone().into() };

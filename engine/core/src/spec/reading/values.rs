@@ -15,6 +15,8 @@ use crate::problem::Problem;
 
 pub const FLAGS: [(&str, bool); 6] =
     [("true", true), ("yes", true), ("on", true), ("false", false), ("no", false), ("off", false)];
+/// The suffixes of Kubernetes quantities, longest first.
+const UNITS: [&str; 9] = ["Ki", "Mi", "Gi", "Ti", "m", "k", "M", "G", "T"];
 const VOLUME_GIB: RangeInclusive<u32> = 1..=65_536;
 const TIMEOUTS: RangeInclusive<Duration> = Duration::from_secs(1)..=Duration::from_hours(24);
 
@@ -83,6 +85,28 @@ pub fn timeout(field: &Field) -> Read<Duration> {
     duration.filter(|duration| TIMEOUTS.contains(duration)).ok_or_else(|| {
         not_a("a time from 1s to 24h", text).hint("write it with its unit, such as `90s`, `15m` or `1h30m`")
     })
+}
+
+pub fn is_go_duration(text: &str) -> bool {
+    let mut units = text.split(|c: char| c.is_ascii_digit() || c == '.').filter(|unit| !unit.is_empty());
+    text == "0"
+        || (text.starts_with(|c: char| c.is_ascii_digit())
+            && text.ends_with(char::is_alphabetic)
+            && units.all(|unit| matches!(unit, "ns" | "us" | "ms" | "s" | "m" | "h")))
+}
+
+pub fn is_quantity(text: &str) -> bool {
+    let number = UNITS.iter().find_map(|unit| text.strip_suffix(unit)).unwrap_or(text);
+    number.chars().all(|c| c.is_ascii_digit() || c == '.') && number.parse::<f64>().is_ok()
+}
+
+/// The key of another program that `name` is, or is a misspelling of. Many real keys differ by one word, and a key of a
+/// newer release must not be taken for a misspelling. So this is stricter than [`crate::problem::nearest`].
+pub fn misspelling_of<'a>(name: &str, known: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
+    let (name, tolerance) = (name.to_lowercase(), (name.len() / 4).min(2));
+    let candidates = known.into_iter().filter(|known| known.len().abs_diff(name.len()) <= tolerance);
+    let (distance, known) = candidates.map(|it| (strsim::osa_distance(&name, &it.to_lowercase()), it)).min()?;
+    (distance <= tolerance).then_some(known)
 }
 
 /// Whether `text` is one part of a host's name, by RFC 1123, in lower case.

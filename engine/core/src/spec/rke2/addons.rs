@@ -1,20 +1,45 @@
 //! The top-level keys about what runs in the cluster: Cilium, the add-ons and storage.
 
 use std::collections::BTreeMap;
+use std::sync::LazyLock;
 
 use itertools::Itertools;
 use serde_json::{Value, json};
 
 use super::labels;
-use crate::cloud::{StorageClass, Toleration};
+use crate::cloud::{PortRange, StorageClass, Toleration};
 use crate::problem::Problem;
+use crate::spec::Cluster;
+use crate::spec::reading::fields::Fields;
 use crate::spec::reading::reader::{Field, Read, Table, list_of};
-use crate::spec::reading::tree::{Tree, tree};
+use crate::spec::reading::tree::{Tree, tree, value_at};
 use crate::spec::reading::values::{choice, flag, name, not_a, text};
 
 pub const KUBE_VIP: &str = "kube-vip";
 pub const COREDNS: &str = "coredns";
 pub const METRICS_SERVER: &str = "metrics-server";
+/// The charts that come with RKE2, whether a cluster runs them or not.
+pub const BUNDLED_CHARTS: [&str; 17] = [
+    "rke2-calico",
+    "rke2-calico-crd",
+    "rke2-canal",
+    "rke2-cilium",
+    "rke2-coredns",
+    "rke2-flannel",
+    "rke2-gateway-api-crd",
+    "rke2-ingress-nginx",
+    "rke2-metrics-server",
+    "rke2-multus",
+    "rke2-runtimeclasses",
+    "rke2-security-responder",
+    "rke2-snapshot-controller",
+    "rke2-snapshot-controller-crd",
+    "rke2-snapshot-validation-webhook",
+    "rke2-traefik",
+    "rke2-traefik-crd",
+];
+
+pub static CILIUM_FIELDS: LazyLock<Fields> = LazyLock::new(|| Fields::parse(include_str!("cilium-values.txt")));
 
 /// The values of Cilium's chart that only rke2w may set, each with what decides it.
 pub const OUR_CILIUM_VALUES: [(&str, &str); 6] = [
@@ -47,9 +72,23 @@ pub struct AddonOverride {
 }
 
 impl AddonSettings {
-    /// Whether a part of Cilium, such as `hubble`, is switched on.
+    /// One of `cilium_values`, by its keys joined with dots. It is null if the user has not set it.
+    pub fn cilium(&self, path: &str) -> &Value {
+        value_at(&self.cilium_values, path)
+    }
+
+    /// Whether the user has switched on a part of Cilium, such as `hubble.relay`.
     pub fn cilium_has(&self, part: &str) -> bool {
-        self.cilium_values.get(part).and_then(|part| part.get("enabled")) == Some(&Value::Bool(true))
+        self.cilium(part)["enabled"] == true
+    }
+}
+
+impl Cluster {
+    /// The range of node ports as Cilium takes it, if that is safe. Cilium serves no host port within the range, and
+    /// keeps the range from the kernel's ports for outgoing connections, which start at 32768.
+    pub fn node_ports_for_cilium(&self) -> Option<String> {
+        let PortRange { first, last } = self.node_ports();
+        (first >= 1024 && last < 32768).then(|| format!("{first},{last}"))
     }
 }
 
@@ -67,7 +106,9 @@ pub fn read(table: &mut Table) -> AddonSettings {
 }
 
 fn cilium_values(field: &Field) -> Read<Tree> {
-    let mut values = Value::Object(tree(field)?);
+    let mut values = tree(field)?;
+    CILIUM_FIELDS.conform(&mut values);
+    let mut values = Value::Object(values);
     let refuse = |path: &str, problem| field.report.refuse(&format!("{}.{path}", field.path), problem);
     for (path, reason) in OUR_CILIUM_VALUES {
         // A value that is no map, such as `cni: null`, would erase the keys under it too.

@@ -7,13 +7,11 @@ use crate::spec::environment::Files;
 use crate::spec::networking::network::host;
 use crate::spec::reading::reader::{Field, Read, Table, list_of};
 use crate::spec::reading::report::Report;
-use crate::spec::reading::values::not_a;
+use crate::spec::reading::values::{is_quantity, not_a};
 use crate::spec::reading::yaml;
 use crate::spec::{MAX_FILE_BYTES, Rke2Value};
 
 const COMPONENTS: [&str; 4] = ["kube-apiserver", "kube-controller-manager", "kube-scheduler", "etcd"];
-/// The suffixes of Kubernetes quantities, longest first.
-const UNITS: [&str; 9] = ["Ki", "Mi", "Gi", "Ti", "m", "k", "M", "G", "T"];
 
 /// Merges all top-level sources of RKE2's configuration. `rke2_config` itself comes last, and so wins.
 pub fn shared_config(table: &mut Table, files: &Files) -> Config {
@@ -71,9 +69,9 @@ fn amounts(field: &Field, component: &str) -> Read<Vec<String>> {
 
 fn quantity(field: &Field) -> Read<String> {
     let text = field.text()?;
-    let number = UNITS.iter().find_map(|unit| text.strip_suffix(unit)).unwrap_or(text);
-    let is_valid = number.chars().all(|c| c.is_ascii_digit() || c == '.') && number.parse::<f64>().is_ok();
-    is_valid.then(|| text.to_owned()).ok_or_else(|| not_a("a quantity", text).hint("write it as `500m`, `2` or `1Gi`"))
+    is_quantity(text)
+        .then(|| text.to_owned())
+        .ok_or_else(|| not_a("a quantity", text).hint("write it as `500m`, `2` or `1Gi`"))
 }
 
 fn lists<const N: usize>(lists: [(&str, Vec<String>); N]) -> Config {

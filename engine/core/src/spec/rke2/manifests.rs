@@ -1,18 +1,20 @@
 //! `manifests`: the user's own Kubernetes objects, from files and folders.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 use itertools::Itertools;
 
 use super::template::{BuiltIn, Filler, Filling, Values};
+use crate::manifests::document::{node_at, objects_in, text_at};
+use crate::manifests::foreign;
 use crate::manifests::tree::Filled;
 use crate::problem::{Place, Problem};
 use crate::spec::environment::{Files, read_text, tidy, unreadable};
 use crate::spec::reading::reader::{Field, Read};
 use crate::spec::reading::values::text;
-use crate::spec::reading::yaml::{self, Mistake, Node, Position, Value};
+use crate::spec::reading::yaml::{self, Mistake, Node, Position};
 use crate::spec::{COREDNS, METRICS_SERVER, Manifest, SecretSource};
 
 const EXTENSIONS: [&str; 3] = ["yaml", "yml", "json"];
@@ -34,7 +36,7 @@ struct Source<'a> {
 
 pub fn read(field: &Field, files: &Files) -> Read<Vec<Manifest>> {
     let (mut manifests, mut bytes) = (Vec::new(), 0);
-    for Source { entry, file, path, contents, values } in sources(field, files) {
+    for Source { entry, file, path, contents, values } in without_parts_of_projects(sources(field, files)) {
         match check(&entry, &path, &contents, values.as_deref()) {
             Ok(filled_bytes) => {
                 bytes += filled_bytes.max(contents.len());
@@ -86,6 +88,17 @@ fn sources<'a>(field: &Field<'a>, files: &Files) -> Vec<Source<'a>> {
         check_totals(seen.len(), bytes).map(|()| sources)
     });
     lists.into_iter().flatten().filter(|_| check_totals(seen.len(), bytes).is_ok()).collect()
+}
+
+/// Leaves out the files beside and below a Kustomization or a chart's own file. That file is refused, and the errors of
+/// its patches or templates would only bury that.
+fn without_parts_of_projects(sources: Vec<Source>) -> Vec<Source> {
+    let (mut projects, mut others): (Vec<_>, Vec<_>) =
+        sources.into_iter().partition(|source| foreign::claims_folder(&source.path, &source.contents));
+    let folders: HashSet<_> = projects.iter().filter_map(|project| project.path.parent()).collect();
+    others.retain(|source| !source.path.ancestors().any(|folder| folders.contains(folder)));
+    projects.extend(others);
+    projects
 }
 
 /// Reads a path, or a table with `path` and `values`. `None` means that an error has been reported.
@@ -177,7 +190,8 @@ fn check(entry: &Field, path: &Path, contents: &str, values: Option<&Values>) ->
     let in_place = |filling: &Filling| if let Filling::Text(text) = filling { Some(text.clone()) } else { None };
     let mut filler = Filler::new(values, contents, &in_place);
     for object in stream.documents.iter().flat_map(|document| objects_in(document)) {
-        if let Some(mistake) = incompleteness(object).or_else(|| chart_config_conflict(object)) {
+        let mistake = foreign::mistake(path, object).or_else(|| incompleteness(object));
+        if let Some(mistake) = mistake.or_else(|| chart_config_conflict(object)) {
             entry.refuse(yaml::in_file(mistake, path));
         }
         if values.is_some() {
@@ -193,26 +207,6 @@ fn check(entry: &Field, path: &Path, contents: &str, values: Option<&Values>) ->
     Ok(filler.bytes)
 }
 
-/// The document itself, or the items of a list such as `kubectl get -o yaml` prints.
-fn objects_in(document: &Node) -> Vec<&Node> {
-    let is_list = text_at(document, &["kind"]).is_some_and(|kind| kind.ends_with("List"));
-    match node_at(document, &["items"]).map(|items| &items.value) {
-        Some(Value::List(items)) if is_list => items.iter().flat_map(|item| objects_in(item)).collect(),
-        _ => vec![document],
-    }
-}
-
-fn node_at<'a>(root: &'a Node, path: &[&str]) -> Option<&'a Node> {
-    path.iter().try_fold(root, |node, key| Some(&*node.entries()?.get(*key)?.node))
-}
-
-fn text_at<'a>(root: &'a Node, path: &[&str]) -> Option<&'a str> {
-    match &node_at(root, path).filter(|node| !node.is_blank())?.value {
-        Value::Scalar { text, .. } => Some(text),
-        _ => None,
-    }
-}
-
 fn incompleteness(object: &Node) -> Option<Mistake> {
     let lacking = ["apiVersion", "kind"].into_iter().filter(|key| text_at(object, &[key]).is_none()).join("` or `");
     if !lacking.is_empty() {
@@ -220,7 +214,7 @@ fn incompleteness(object: &Node) -> Option<Mistake> {
         return Some(Mistake::new(object.at, format!("this document has no `{lacking}`"), hint));
     }
     if text_at(object, &["metadata", "name"]).is_none() {
-        let hint = "give it one; rke2w could not find an object with `generateName` again, and runs no Kustomization";
+        let hint = "give it one; rke2w could not find an object with `generateName` again";
         return Some(Mistake::new(object.at, "this object has no `metadata.name`", hint));
     }
     let is_no_map = |node: &&Node| node.entries().is_none() && !node.is_null();

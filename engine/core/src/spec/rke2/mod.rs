@@ -2,6 +2,7 @@
 
 pub mod addons;
 pub mod control_plane;
+pub mod kubelet;
 pub mod labels;
 pub mod manifests;
 pub mod registries;

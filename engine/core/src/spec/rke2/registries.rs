@@ -40,6 +40,8 @@ pub enum Auth {
         username: String,
         password: SecretSource,
     },
+    /// `USER:PASSWORD` in base64, as Docker's `config.json` has it.
+    Encoded(SecretSource),
     Token(SecretSource),
 }
 
@@ -57,7 +59,7 @@ impl Registries {
         self.configs.values().flat_map(|Registry { auth, tls }| {
             let login = match auth {
                 Auth::Anonymous => None,
-                Auth::Password { password: secret, .. } | Auth::Token(secret) => Some(secret),
+                Auth::Password { password: secret, .. } | Auth::Encoded(secret) | Auth::Token(secret) => Some(secret),
             };
             login.into_iter().chain(tls.client.as_ref().map(|(_, key)| key))
         })
@@ -91,7 +93,10 @@ fn mirror(field: &Field) -> Read<Mirror> {
 
 /// Reads a mirror's URL. A bad one is not quoted, as it may hold a password.
 fn endpoint(field: &Field) -> Read<String> {
-    match Url::parse(field.private_text()?.trim()) {
+    let written = field.private_text()?.trim();
+    // RKE2 gives a bare host its scheme.
+    let url = if written.contains(":/") { written.to_owned() } else { format!("https://{written}") };
+    match Url::parse(&url) {
         Ok(url) if matches!(url.scheme(), "http" | "https") && !url.authority().contains('@') => text(field),
         _ => Err(Problem::new("this is not a mirror's URL")
             .hint("write it as `https://mirror.example.com`; its login goes under `configs`")),
@@ -107,15 +112,21 @@ fn registry(field: &Field, files: &Files) -> Read<Registry> {
 
 fn auth(field: &Field, files: &Files) -> Read<Auth> {
     let secret = |field: &Field| SecretSource::from_field(field, files);
-    let given = field.table(|table| {
-        (table.optional("username", text), table.optional("password", secret), table.optional("token", secret))
-    });
-    match given? {
-        (Some(username), Some(password), None) => Ok(Auth::Password { username, password }),
-        (None, None, Some(token)) => Ok(Auth::Token(token)),
-        _ => {
-            Err(Problem::new("expected exactly one complete login").hint("give `username` and `password`, or `token`"))
-        }
+    let (username, password, whole_logins) = field.table(|table| {
+        let (username, password) = (table.optional("username", text), table.optional("password", secret));
+        let whole_logins = [
+            table.optional("auth", secret).map(Auth::Encoded),
+            table.optional("identity_token", secret).map(Auth::Token),
+            table.optional("token", secret).map(Auth::Token),
+        ];
+        (username, password, whole_logins)
+    })?;
+    let mut whole_logins = whole_logins.into_iter().flatten();
+    match (username, password, whole_logins.next(), whole_logins.next()) {
+        (Some(username), Some(password), None, _) => Ok(Auth::Password { username, password }),
+        (None, None, Some(login), None) => Ok(login),
+        _ => Err(Problem::new("expected exactly one complete login")
+            .hint("give `username` and `password`, or `auth`, or `identity_token`")),
     }
 }
 

@@ -10,7 +10,7 @@ use crate::secret::Secret;
 use crate::spec::reading::form::Form;
 use crate::spec::reading::reader::{Field, Read};
 use crate::spec::reading::report::Report;
-use crate::spec::reading::values::{choice, flag, not_a, private_text, untyped};
+use crate::spec::reading::values::{choice, flag, is_go_duration, misspelling_of, not_a, private_text, untyped};
 use crate::spec::{Pool, Rke2Value};
 
 pub type Config = BTreeMap<String, Rke2Value>;
@@ -87,9 +87,15 @@ pub fn refusal_of_rke2_key(key: &str, role: Role) -> Option<String> {
     owned.or_else(|| (!applies(key, role)).then(|| "only servers take this key".to_owned()))
 }
 
-fn refuse_owned_argument(key: &str, argument: &str) -> Read<()> {
+/// The name and the value of one of a component's flags. A flag with no value has an empty one.
+pub fn split_argument(argument: &str) -> (String, &str) {
+    let (name, value) = argument.split_once('=').unwrap_or((argument, ""));
     // RKE2 takes leading dashes, and `+=` or `-=` to add to its own value.
-    let name = argument.split('=').next().unwrap_or_default().trim().trim_matches(['-', '+']).replace('_', "-");
+    (name.trim().trim_matches(['-', '+']).replace('_', "-"), value)
+}
+
+fn refuse_owned_argument(key: &str, argument: &str) -> Read<()> {
+    let (name, _) = split_argument(argument);
     let owned = OWNED_ARGUMENTS.iter().find(|(list, flag, _)| (*list, *flag) == (key, name.as_str()));
     match owned.and_then(|(.., like)| instead_of(like)) {
         Some(hint) => Err(Problem::new(format!("`{name}` is managed by rke2w")).hint(hint)),
@@ -149,11 +155,7 @@ impl Key {
 }
 
 pub(crate) fn go_duration(text: &str) -> Read<String> {
-    let mut units = text.split(|c: char| c.is_ascii_digit() || c == '.').filter(|unit| !unit.is_empty());
-    let is_valid = text.starts_with(|c: char| c.is_ascii_digit())
-        && text.ends_with(char::is_alphabetic)
-        && units.all(|unit| matches!(unit, "ns" | "us" | "ms" | "s" | "m" | "h"));
-    (is_valid || text == "0")
+    is_go_duration(text)
         .then(|| text.to_owned())
         .ok_or_else(|| not_a("a duration", text).hint("write it with its unit, such as `30s`, `5m` or `1h30m`"))
 }
@@ -178,14 +180,9 @@ pub fn read(field: &Field, role: Role) -> Read<Config> {
     })
 }
 
-/// The known key that `name` is, or is a typo of. Many real keys differ by one word, and a key of a newer RKE2 must not
-/// be taken for a typo. So this is stricter than [`crate::problem::nearest`].
+/// The known key that `name` is, or is a typo of.
 fn closest(name: &str) -> Option<&'static str> {
-    let name = name.trim_matches(['-', '+']).to_lowercase().replace('_', "-");
-    let tolerance = (name.len() / 4).min(2);
-    let candidates = KEYS.keys().filter(|known| known.len().abs_diff(name.len()) <= tolerance);
-    let (distance, known) = candidates.map(|known| (strsim::osa_distance(&name, known), *known)).min()?;
-    (distance <= tolerance).then_some(known)
+    misspelling_of(&name.trim_matches(['-', '+']).replace('_', "-"), KEYS.keys().copied())
 }
 
 fn unknown(name: &str, field: &Field) -> Read<Option<Rke2Value>> {
@@ -253,6 +250,35 @@ pub fn compare_servers(first: &Pool, other: &Pool, report: &Report) {
         } else if key.is("alike") {
             report.caution(&path, problem("should agree on it"));
         }
+    }
+}
+
+impl Pool {
+    pub fn rke2_flag(&self, key: &str) -> Option<bool> {
+        if let Some(Rke2Value::Flag(flag)) = self.rke2_config.get(key) { Some(*flag) } else { None }
+    }
+
+    /// RKE2 takes an empty text as none.
+    pub fn rke2_text(&self, key: &str) -> Option<&str> {
+        match self.rke2_config.get(key) {
+            Some(Rke2Value::Text(text)) if !text.is_empty() => Some(text),
+            _ => None,
+        }
+    }
+
+    pub fn rke2_items<'a>(&'a self, key: &str) -> impl Iterator<Item = &'a str> + use<'a> {
+        let items = if let Some(Rke2Value::List(items)) = self.rke2_config.get(key) { &items[..] } else { &[] };
+        items.iter().map(String::as_str)
+    }
+
+    /// The items of a list that RKE2 also splits at each comma.
+    pub fn rke2_words<'a>(&'a self, key: &str) -> impl Iterator<Item = &'a str> + use<'a> {
+        self.rke2_items(key).flat_map(|item| item.split(',')).map(str::trim)
+    }
+
+    /// The value of a flag in a list such as `kubelet-arg`. The last one counts.
+    pub fn argument(&self, list: &str, flag: &str) -> Option<&str> {
+        self.rke2_items(list).map(split_argument).filter(|(name, _)| name == flag).map(|(_, value)| value).last()
     }
 }
 

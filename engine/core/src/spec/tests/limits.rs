@@ -101,3 +101,9 @@ fn a_message_stays_short_on_a_long_line_and_under_long_keys() {
     assert_eq!(problem.message, "cilium_values: `no` could be a boolean or a string");
     assert_eq!(problem.place.map(|place| (place.line, place.column, place.text)), Some((9, 99_414, None)));
 }
+
+#[test]
+fn ssh_keys_are_held_to_their_number() {
+    let keys = lines(600, |n| format!("{} {n}", super::KEY));
+    assert_refused("ssh: { authorized_keys: [a, a, gone] }", &[("site/a", &keys)], "more than 1000 keys");
+}

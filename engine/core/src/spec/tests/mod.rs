@@ -2,8 +2,9 @@ mod fuzz;
 mod hosts;
 mod json_schema;
 mod limits;
-mod mistakes;
+pub(crate) mod mistakes;
 mod networks;
+mod other_tools;
 mod reference;
 mod released;
 mod values;
@@ -20,7 +21,7 @@ use crate::problem::{Findings, Problem};
 const KEY: &str = "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIAECAwQFBgcICQoLDA0ODxAREhMUFRYXGBkaGxwdHh8g me@laptop";
 
 /// Eight lines. Text added to it is a top-level key or, indented by four, one of the agents' pool.
-const BASE: &str = "\
+pub(crate) const BASE: &str = "\
 name: demo
 access: { ssh: [198.51.100.0/24] }
 servers:
