@@ -2,7 +2,7 @@
 
 use serde_json::{Value as Json, json};
 
-use super::{name, pools, ssh_keys};
+use super::{ask_where_snapshots_go, name, pools, ssh_keys};
 use crate::calls::Calls;
 use crate::input::{Input, Table};
 use crate::terraform::{Gap, Value};
@@ -20,7 +20,7 @@ pub fn translate(Calls { main, .. }: Calls) -> Json {
             "region": variables.take("zone").required().json(),
             "access": {
                 "ssh": variables.take("ssh_whitelist").required().json(),
-                "api": variables.take("api_server_whitelist").json(),
+                "api": variables.take("api_server_whitelist").required().json(),
                 "nodeports": variables.take("nodeport_whitelist").json(),
             },
             "ssh": ssh_keys(variables.take("ssh_public_keys").or_else(variables.take("ssh_pub_key"))),
@@ -37,6 +37,7 @@ pub fn translate(Calls { main, .. }: Calls) -> Json {
         cluster["servers"] = pools::gather(masters, &machines, "master").into();
         cluster["agents"] = pools::gather(workers, &machines, "worker").into();
         pools::ensure_agent(&mut cluster, &machines);
+        ask_where_snapshots_go(&mut cluster);
         cluster
     })
 }

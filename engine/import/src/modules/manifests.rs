@@ -34,7 +34,7 @@ fn files_in(folder: Input) -> Vec<Json> {
             Ok(listing) => listing,
             Err(gap) => return vec![folder.blank(gap)],
         };
-    let files: Vec<_> = names.iter().filter(|name| name.ends_with(".yaml") || name.ends_with(".yml")).collect();
+    let files: Vec<_> = names.iter().filter(|name| is_yaml(name)).collect();
     if files.is_empty() {
         folder.skip(format!("{path} has no YAML file"));
         Vec::new()
@@ -43,6 +43,27 @@ fn files_in(folder: Input) -> Vec<Json> {
     } else {
         files.iter().map(|name| context.path(&format!("{path}/{name}"))).collect()
     }
+}
+
+fn is_yaml(name: &str) -> bool {
+    name.ends_with(".yaml") || name.ends_with(".yml")
+}
+
+/// Whether any of the manifests that can be read has this word.
+pub fn mention(folder: &Input, texts: &Input, word: &str) -> bool {
+    fn has(text: &Value, word: &str) -> bool {
+        match text {
+            Value::Encoded(inner) => has(inner, word),
+            _ => text.text().is_ok_and(|text| text.contains(word)),
+        }
+    }
+    let evaluator = folder.context.evaluator;
+    let is_in_folder = |path: Rc<str>| {
+        let mut names = evaluator.names_in(&path).unwrap_or_default().into_iter().filter(|name| is_yaml(name));
+        names.any(|name| evaluator.file(&format!("{path}/{name}").into()).is_ok_and(|file| has(&file, word)))
+    };
+    texts.value.map().is_ok_and(|texts| texts.values().any(|text| has(text, word)))
+        || (folder.is_set() && folder.value.text().is_ok_and(is_in_folder))
 }
 
 fn is_built_in(name: &str, text: &Value) -> bool {

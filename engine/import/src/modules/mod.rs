@@ -10,14 +10,14 @@ mod remche;
 mod rke2_config;
 mod zifeo;
 
-use rke2w_core::spec::merged;
+use rke2w_core::spec::{blank, merged};
 use serde_json::{Value as Json, json};
 
 use crate::calls::{Calls, Family};
 use crate::input::Input;
 use crate::terraform::Value;
 
-const WORLD: &str = "0.0.0.0/0";
+const OWN_ADDRESS: &str = "put the addresses that you connect from here, such as 198.51.100.7/32";
 const API_CLOSED: &str = "nobody outside may reach the API, so `access.api` is empty: add your address for kubectl";
 /// The order of the file's first keys, and of its last.
 const FIRST: [&str; 8] = ["name", "provider", "region", "image", "system_user", "rke2_version", "access", "network"];
@@ -50,6 +50,9 @@ fn add(settings: &mut Json, mut more: Json) {
 /// A cluster's name or a pool's, in the characters that a node's name may have.
 fn name(input: Input) -> Json {
     input.clone().required().text(|written| {
+        if !written.is_ascii() {
+            return input.blank("write it with only a to z, digits and hyphens");
+        }
         let words = written.split(|c: char| !c.is_ascii_alphanumeric()).filter(|word| !word.is_empty());
         let name = words.collect::<Vec<_>>().join("-").to_lowercase();
         if name != written {
@@ -57,6 +60,15 @@ fn name(input: Input) -> Json {
         }
         name.into()
     })
+}
+
+/// On a cloud with no object store, only the user can accept that the snapshots stay on the servers.
+fn ask_where_snapshots_go(cluster: &mut Json) {
+    if cluster["etcd_snapshots"]["s3"].is_null() {
+        let reason = "the provider has no object store: write `false` to keep etcd's snapshots only on the servers, or \
+                      replace this key with an `s3` of your own";
+        add(cluster, json!({ "etcd_snapshots": { "object_store": blank::mark(reason) } }));
+    }
 }
 
 /// Translates a list whose items are public keys, or paths of key files.

@@ -5,7 +5,7 @@ use rke2w_core::cloud::Role;
 use rke2w_core::spec::blank;
 use serde_json::{Value as Json, json};
 
-use super::{WORLD, add, name, pools, remche, rke2_config, texts};
+use super::{OWN_ADDRESS, add, ask_where_snapshots_go, name, pools, remche, rke2_config, texts};
 use crate::calls::Calls;
 use crate::input::{Input, Table};
 
@@ -22,13 +22,12 @@ pub fn translate(Calls { main, agents, login, .. }: Calls) -> Json {
         Json::Null
     });
     main.table(|module| {
-        module.whole.note("it has no firewall, so `access.ssh` admits the world: narrow that");
         let gateway = module.take("ipv4_gateway").required();
         let mut cluster = json!({
             "name": name(module.take("cluster_name").or("osug-rke")),
             "provider": "proxmox",
             "system_user": module.take("system_user").or("ubuntu").json(),
-            "access": { "ssh": [WORLD] },
+            "access": { "ssh": [blank::mark(&format!("the module has no firewall: {OWN_ADDRESS}"))] },
             "network": {
                 "existing": {
                     "network": module.take("network_bridge").or("vmbr0").json(),
@@ -52,9 +51,14 @@ pub fn translate(Calls { main, agents, login, .. }: Calls) -> Json {
             addresses: Vec::new(),
         };
         let servers = pool(module, Role::Server, &mut shared, &mut cluster);
+        if agents.is_empty() {
+            let reason = "the agent that import has added needs an address: put a free one of the subnet here";
+            shared.addresses.push(blank::mark(reason).into());
+        }
         let agents = agents.into_iter().map(|it| it.table(|it| pool(it, Role::Agent, &mut shared, &mut cluster))).collect();
         remche::finish(module, servers, agents, &mut cluster);
         add(&mut cluster, json!({ "network": { "addresses": shared.addresses } }));
+        ask_where_snapshots_go(&mut cluster);
         cluster
     })
 }

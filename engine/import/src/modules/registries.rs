@@ -26,10 +26,22 @@ fn mirror(mirror: Input) -> Json {
 
 fn auth(host: &str, auth: Input) -> Json {
     auth.table(|auth| {
+        let secret = |input: Input, name: &str| input.secret(&format!("REGISTRY_{host}_{name}"));
+        let (username, password, encoded) = (auth.take("username"), auth.take("password"), auth.take("auth"));
+        let token = auth.take("identity_token").or_else(auth.take("token"));
+        // Docker's own files have the same login in both forms.
+        let encoded = if password.is_set() && encoded.is_set() {
+            encoded.context.evaluator.secrecy.conceal(&encoded.value);
+            encoded.skip("`username` and `password` take its place");
+            Json::Null
+        } else {
+            secret(encoded, "AUTH")
+        };
         json!({
-            "username": auth.take("username").json(),
-            "password": auth.take("password").secret(&format!("REGISTRY_{host}_PASSWORD")),
-            "token": auth.take("token").secret(&format!("REGISTRY_{host}_TOKEN")),
+            "username": username.json(),
+            "password": secret(password, "PASSWORD"),
+            "auth": encoded,
+            "token": secret(token, "TOKEN"),
         })
     })
 }

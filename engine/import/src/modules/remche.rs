@@ -1,9 +1,10 @@
 //! `remche/rke2/openstack`, with its module of agents.
 
 use rke2w_core::cloud::Role;
+use rke2w_core::spec::blank;
 use serde_json::{Value as Json, json};
 
-use super::{API_CLOSED, WORLD, add, manifests, name, openstack, pools, registries, rke2_config, rule, ssh_keys};
+use super::{API_CLOSED, OWN_ADDRESS, add, manifests, name, openstack, pools, registries, rke2_config, rule, ssh_keys};
 use crate::calls::Calls;
 use crate::input::{Input, Table};
 use crate::terraform::Value;
@@ -56,15 +57,27 @@ pub fn finish(module: &mut Table, servers: Json, agents: Json, cluster: &mut Jso
          or set `ingress-controller: traefik` under `rke2_config`",
     );
     module.whole.note("its nodes admit each other on every port: list those that yours need under `access.rules`");
+    let (folder, texts) = (module.take("manifests_path"), module.take("manifests_gzb64"));
     let settings = json!({
+        "rke2_config": { "ingress-controller": ingress_controller(&servers, &folder, &texts) },
         "workloads_on_servers": (!rke2_config::repels_workloads(&servers)).then_some(true),
         "additional_san": module.take("additional_san").json(),
         "registries": registries::translate(module.take("registries_conf")),
-        "manifests": manifests::translate(module.take("manifests_path"), module.take("manifests_gzb64")),
+        "manifests": manifests::translate(folder, texts),
     });
     add(cluster, settings);
     (cluster["servers"], cluster["agents"]) = (json!([servers]), agents);
     pools::ensure_agent(cluster, &module.whole);
+}
+
+/// A root that configures RKE2's ingress-nginx relies on it, and rke2w runs it only when asked.
+fn ingress_controller(servers: &Json, folder: &Input, texts: &Input) -> Json {
+    const CHART: &str = "rke2-ingress-nginx";
+    let config = &servers["rke2_config"];
+    let has_chosen = !config["ingress-controller"].is_null() || config["disable"].to_string().contains(CHART);
+    let reason = "a manifest configures RKE2's ingress-nginx, which is off: write `ingress-nginx` to keep it until RKE2 \
+                  1.36, or write `traefik` or `none` and remove that manifest";
+    (!has_chosen && manifests::mention(folder, texts, CHART)).then(|| blank::mark(reason)).into()
 }
 
 pub fn pool_name(module: &mut Table, role: Role) -> Json {
@@ -112,9 +125,10 @@ fn pool(module: &mut Table, role: Role, zones: &Json, cluster: &mut Json) -> Jso
 
 fn access(rules: Input) -> Json {
     if !rules.is_set() {
-        rules.note("by default it opens SSH, the API, 80 and 443 to the world, and so does `access`: narrow that");
-        let web = [80, 443].map(|port| json!({ "to": "all", "from": [WORLD], "ports": port }));
-        return json!({ "ssh": [WORLD], "api": [WORLD], "rules": web });
+        rules.note(
+            "by default it also opens 80 and 443 to the world: list the ports that you serve under `access.rules`",
+        );
+        return json!({ "ssh": [rules.blank(format!("by default it opens SSH and the API to the world: {OWN_ADDRESS}"))] });
     }
     let (mut ssh, mut api) = (Vec::new(), Vec::new());
     let others = rules.clone().list(|entry| {

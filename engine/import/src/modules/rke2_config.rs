@@ -33,10 +33,19 @@ pub fn translate(config: Input, role: Role, pool: &mut Json, cluster: &mut Json)
                 input.skip(refusal);
                 None
             }
-            None => Some((key, input.json())),
+            None => {
+                let value = file_placeholder(&key, &input, role).unwrap_or_else(|| input.json());
+                Some((key, value))
+            }
         });
         kept.collect()
     });
+}
+
+/// The module put a file on the nodes for this key, or its user did. In the new cluster nothing does.
+fn file_placeholder(key: &str, input: &Input, role: Role) -> Option<Json> {
+    let path = input.value.text().ok().filter(|path| spec::needs_users_file(key, path, role))?;
+    Some(input.blank(format!("add {path} under `cloud_config.write_files`, and then put its absolute path here")))
 }
 
 fn share(config: &mut Table, cluster: &mut Json) {

@@ -157,3 +157,85 @@ fn rke2s_own_configuration_adds_to_the_inputs_or_says_what_it_replaces() {
     assert_eq!(draft.cluster["agents"][0]["labels"], json!({ "c": "3" }));
     assert!(draft.all_text().contains("`etcd_snapshots.retention` 3 for the whole cluster, in place of 20"));
 }
+
+/// The least of remche's module for OpenStack, with these inputs.
+fn remche(inputs: &str) -> String {
+    format!(
+        "module \"k8s\" {{\n source = \"remche/rke2/openstack\"\n public_net_name = \"a\"\n flavor_name = \"b\"\n {inputs}\n}}"
+    )
+}
+
+const SSH_RULE: &str = r#"secgroup_rules = [{ source = "0.0.0.0/0", protocol = "tcp", port = 22 }]"#;
+
+fn blanks(files: &[(&str, &str)]) -> Vec<String> {
+    imported(files).blanks().into_iter().map(|(key, _)| key).collect()
+}
+
+#[test]
+fn only_what_the_root_itself_opens_to_the_world_is_open() {
+    let by_default = imported(&[("main.tf", &remche(""))]);
+    assert!(!by_default.cluster.to_string().contains("0.0.0.0"));
+    assert_eq!(by_default.blanks()[0].0, "access.ssh[0]");
+    assert_eq!(
+        imported(&[("main.tf", &remche(SSH_RULE))]).cluster["access"],
+        json!({ "ssh": ["0.0.0.0/0"], "api": [] })
+    );
+
+    let (name, kubespray) = ROOTS[4];
+    assert!(blanks(&[(name, &kubespray.replace("api_server_whitelist", "#"))]).contains(&"access.api".to_owned()));
+}
+
+#[test]
+fn a_proxmox_root_lacks_addresses_and_a_place_for_snapshots() {
+    let servers_alone = ROOTS[3].1.split("module \"workers\"").next().unwrap();
+    assert_eq!(
+        blanks(&[("main.tf", servers_alone)]),
+        ["access.ssh[0]", "network.vip", "network.addresses[3]", "etcd_snapshots.object_store"]
+    );
+    let with_bucket = ROOTS[3].1.replace("write_kubeconfig   = true", "rke2_config_file = \"s3.yaml\"");
+    let s3 = "{ etcd-s3: true, etcd-s3-bucket: a, etcd-s3-access-key: b, etcd-s3-secret-key: c }";
+    assert_eq!(blanks(&[("main.tf", &with_bucket), ("s3.yaml", s3)]), ["access.ssh[0]", "network.vip"]);
+    assert_eq!(blanks(&[ROOTS[4]]), ["etcd_snapshots.object_store"]);
+}
+
+#[test]
+fn a_name_with_accents_is_a_placeholder_however_it_is_encoded() {
+    for name in ["Z\u{fc}rich", "Zu\u{308}rich"] {
+        assert_eq!(blanks(&[("main.tf", &zifeo("").replace("shop", name))]), ["name"]);
+    }
+}
+
+#[test]
+fn a_file_that_the_new_nodes_would_lack_is_a_placeholder() {
+    let config = "audit-policy-file: /etc/rancher/rke2/audit.yaml\nresolv-conf: /etc/resolv.conf";
+    let root = remche(&format!("{SSH_RULE}\nrke2_config = file(\"rke2.yaml\")"));
+    assert_eq!(blanks(&[("main.tf", &root), ("rke2.yaml", config)]), ["servers[0].rke2_config.audit-policy-file"]);
+}
+
+#[test]
+fn a_root_that_configures_ingress_nginx_has_to_choose_a_controller() {
+    let with = |inputs: &str, chart: &str| {
+        let manifest = format!("kind: HelmChartConfig\nmetadata: {{ name: {chart} }}");
+        blanks(&[("main.tf", &remche(&format!("{SSH_RULE}\n{inputs}"))), ("m/a.yaml", &manifest)])
+    };
+    let folder = r#"manifests_path = "./m""#;
+    for inputs in [folder, r#"manifests_gzb64 = { a = base64gzip(file("m/a.yaml")) }"#] {
+        assert_eq!(with(inputs, "rke2-ingress-nginx"), ["rke2_config.ingress-controller"]);
+    }
+    assert_eq!(with(folder, "other"), [""; 0]);
+    assert_eq!(with(&format!("{folder}\nrke2_config = \"ingress-controller: none\""), "rke2-ingress-nginx"), [""; 0]);
+}
+
+#[test]
+fn each_form_of_a_registrys_login_is_kept_and_never_printed() {
+    let configs = r#"a = { auth = { auth = "never-printed" } }, b = { auth = { identity_token = "never-printed" } }"#;
+    let draft = imported(&[("main.tf", &zifeo(&format!("registries = {{ configs = {{ {configs} }} }}")))]);
+    assert_eq!(
+        draft.cluster["registries"]["configs"],
+        json!({
+            "a": { "auth": { "auth": { "env": "REGISTRY_A_AUTH" } } },
+            "b": { "auth": { "token": { "env": "REGISTRY_B_TOKEN" } } },
+        })
+    );
+    assert!(!draft.all_text().contains("never-printed"));
+}

@@ -33,7 +33,7 @@ fn import(user: &User) -> Outcome {
 
 #[test]
 fn a_file_with_no_placeholder_is_valid_and_plans() {
-    for root in ["zifeo-v5", "zifeo-v6", "remche", "kubespray"] {
+    for root in ["zifeo-v5", "zifeo-v6", "remche"] {
         let user = user_of(root);
         let outcome = import(&user).never_says("fill in");
         insta::assert_snapshot!(root, outcome.stdout);
@@ -46,17 +46,26 @@ fn a_file_with_no_placeholder_is_valid_and_plans() {
 }
 
 #[test]
-fn validate_points_to_a_placeholder_until_it_is_filled_in() {
-    let user = user_of("proxmox");
-    let file = import(&user).says("1 placeholder to fill in").stdout;
-    insta::assert_snapshot!("proxmox", file);
-    let (index, line) = file.lines().enumerate().find(|(_, line)| line.starts_with("  vip:")).unwrap();
-    user.run("validate")
-        .fails()
-        .says("network.vip: this is still to fill in")
-        .says(&format!("cluster.yaml:{}:", index + 1));
-    user.write("cluster.yaml", &file.replace(line, "  vip: 192.0.2.20"));
-    user.run("plan --offline").succeeds();
+fn validate_points_to_each_placeholder_until_it_is_filled_in() {
+    let snapshots = ("etcd_snapshots.object_store", "false");
+    for (root, blanks) in [
+        ("proxmox", vec![("access.ssh[0]", "198.51.100.7"), ("network.vip", "192.0.2.20"), snapshots]),
+        ("kubespray", vec![snapshots]),
+    ] {
+        let user = user_of(root);
+        let mut file = import(&user).says(&format!("{} placeholder", blanks.len())).stdout;
+        insta::assert_snapshot!(root, file);
+        for (key, value) in blanks {
+            let (index, line) = file.lines().enumerate().find(|(_, line)| line.contains("\"<fill in:")).unwrap();
+            user.run("validate")
+                .fails()
+                .says(&format!("{key}: this is still to fill in"))
+                .says(&format!("cluster.yaml:{}:", index + 1));
+            file = file.replace(&line[line.find('"').unwrap()..], value);
+            user.write("cluster.yaml", &file);
+        }
+        user.run("plan --offline").succeeds();
+    }
 }
 
 #[test]
