@@ -65,7 +65,7 @@ pub fn read(api: &Api, query: &CatalogQuery) -> Result<Catalog> {
         flavors: flavors(api)?,
         images: images(api, &query.images)?,
         external_networks: if query.external_networks { external_networks(api)? } else { Vec::new() },
-        zones: zones(api)?,
+        zones: zones(api, Service::Compute)?,
         volume_types,
         default_volume_type,
         key_pairs: if query.key_pairs { key_pairs(api)? } else { Vec::new() },
@@ -150,8 +150,9 @@ fn external_networks(api: &Api) -> Result<Vec<ExternalNetwork>> {
     Ok(networks.into_iter().map(convert).collect())
 }
 
-fn zones(api: &Api) -> Result<Vec<String>> {
-    let call = api.call(Service::Compute, "list availability zones");
+/// The available zones of Nova or Cinder.
+pub fn zones(api: &Api, service: Service) -> Result<Vec<String>> {
+    let call = api.call(service, "list availability zones");
     let zones: Vec<Zone> = call.list("/os-availability-zone", "availabilityZoneInfo")?;
     let available = zones.into_iter().filter(|zone| zone.zone_state.available);
     Ok(available.map(|zone| zone.zone_name).collect())

@@ -8,15 +8,18 @@ mod lock;
 mod login;
 mod profile;
 mod quotas;
+mod region;
 mod resources;
+mod roles;
 #[cfg(test)]
 mod script;
 
 use rke2w_sdk::driver::{
-    AddonContext, Addons, Catalog, CatalogQuery, Deletion, Lock, Locking, Login, LoginError, LoginSources, Quota,
-    Session,
+    AddonContext, Addons, Catalog, CatalogQuery, Change, Deletion, Lock, Locking, Login, LoginError, LoginSources,
+    Quota, Session,
 };
 use rke2w_sdk::http::Host;
+use rke2w_sdk::inspection::RegionSetup;
 use rke2w_sdk::resources::{Kind, Leftover, Owner, Reference, Refit, Resource, Spec};
 use rke2w_sdk::{Driver, Error, Result, host};
 use serde::Serialize;
@@ -46,6 +49,10 @@ impl Driver for OpenStack {
 
     fn read_quotas(session: Vec<u8>) -> Result<Vec<Quota>> {
         quotas::read(&resume(&session)?)
+    }
+
+    fn preflight(session: Vec<u8>, changes: Vec<Change>) -> Result<Vec<Error>> {
+        Ok(resources::preflight(&unpack(&session)?, &changes))
     }
 
     fn list_resources(session: Vec<u8>, owner: Owner, kind: Kind) -> Result<Vec<Resource>> {
@@ -110,6 +117,26 @@ impl Driver for OpenStack {
 
     fn supply_addons(context: AddonContext) -> Result<Addons> {
         addons::supply(&context)
+    }
+
+    fn inspect_region(session: Vec<u8>) -> Result<RegionSetup> {
+        region::inspect(&resume(&session)?)
+    }
+
+    fn inspect_credential(session: Vec<u8>, id: String) -> Result<Option<String>> {
+        resources::inspect_credential(&resume(&session)?, &id)
+    }
+
+    fn lists_volumes() -> bool {
+        true
+    }
+
+    fn keep_address_annotation() -> Option<String> {
+        Some("loadbalancer.openstack.org/keep-floatingip".into())
+    }
+
+    fn keep_address_annotation() -> Option<String> {
+        Some("loadbalancer.openstack.org/keep-floatingip".into())
     }
 }
 

@@ -54,7 +54,8 @@ pub fn read(api: &Api) -> Result<Vec<Quota>> {
             quotas.extend(quota(measure, name, &detail["limit"], &taken));
         }
     }
-    quotas.extend(load_balancers(api)?);
+    // Most clusters have no load balancer of their own, and must not depend on Octavia.
+    quotas.extend(load_balancers(api).unwrap_or_default());
     Ok(quotas)
 }
 
@@ -64,9 +65,9 @@ fn load_balancers(api: &Api) -> Result<Option<Quota>> {
     let Some(limit) = limits["load_balancer"].as_u64().or(limits["loadbalancer"].as_u64()) else {
         return Ok(None);
     };
-    let count = unless(UNAVAILABLE, count_load_balancers(api))?;
+    let in_use = count_load_balancers(api)? as u64;
     let label = "load balancers".to_owned();
-    Ok(count.map(|count| Quota { measure: Measure::LoadBalancers, label, in_use: count as u64, limit }))
+    Ok(Some(Quota { measure: Measure::LoadBalancers, label, in_use, limit }))
 }
 
 fn fetch(api: &Api, service: Service, path: &str, member: &str) -> Result<Value> {
@@ -147,6 +148,16 @@ mod tests {
                 (Measure::LoadBalancers, 1, 2),
             ]
         );
+    }
+
+    #[test]
+    fn no_failure_of_octavia_hides_the_other_quotas() {
+        for status in [400, 403, 500, 503] {
+            let script = compute().on("GET /octavia/lbaas/quotas/project", status, json!(""));
+            let mut api = script.api();
+            (api.session.network, api.session.volume) = (None, None);
+            assert_eq!(read(&api).unwrap().len(), 1);
+        }
     }
 
     #[test]

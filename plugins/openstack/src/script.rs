@@ -4,9 +4,15 @@ use rke2w_sdk::http::{HttpError, Request, Response, Transport};
 use rke2w_sdk::testing;
 use serde_json::Value;
 
-use crate::api::{Api, Session};
+use crate::api::{AddonsView, Api, Session};
+use crate::roles::Role;
 
 pub const ORIGIN: &str = "https://cloud.test";
+
+/// The roles with these names, which spaces separate.
+pub fn roles(names: &str) -> Vec<Role> {
+    names.split(' ').map(|name| Role { id: format!("id-of-{name}"), name: name.into() }).collect()
+}
 
 pub struct Script(testing::Script);
 
@@ -31,7 +37,8 @@ impl Script {
             user_id: "user".into(),
             project_id: "project".into(),
             region: "dc3-a".into(),
-            is_application_credential: false,
+            roles: roles("member reader"),
+            credential_id: None,
             identity: format!("{ORIGIN}/identity"),
             compute: url("compute"),
             network: url("network"),
@@ -39,6 +46,7 @@ impl Script {
             image: url("image"),
             load_balancer: url("octavia"),
             object_store: url("swift/v1/AUTH_project"),
+            addons: AddonsView { interface: "public".into(), has_load_balancers: true },
         };
         Api::new(self, session)
     }

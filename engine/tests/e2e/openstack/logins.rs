@@ -4,7 +4,7 @@ use rke2w_testkit::doubles::openstack::Double;
 use rke2w_testkit::json::Fields;
 use serde_json::{Value, json};
 
-use crate::harness::{Api, Login, Outcome, User, cluster, repository};
+use crate::harness::{Api, Login, Outcome, User, cluster, repository, scene};
 
 const FIXTURES: &str = "plugins/openstack/fixtures";
 
@@ -109,7 +109,16 @@ fn a_project_id_wins_over_the_name_beside_it() {
 
 #[test]
 fn infomaniaks_yaml_has_an_entry_for_each_region() {
-    let (_cloud, mut user) = user_with("infomaniak-clouds.yaml");
+    let (cloud, mut user) = user_with("infomaniak-clouds.yaml");
+    plan_with(&user, "--provider infomaniak").succeeds();
+
+    // The provider's default region does not choose between two projects.
+    let file = fixture(&cloud, "infomaniak-clouds.yaml");
+    let (first, second) = file.split_once("demo-dc4-a").unwrap();
+    user.write(
+        "clouds.yaml",
+        &format!("{first}demo-dc4-a{}", second.replace("project_name: demo", "project_name: shop")),
+    );
     plan_with(&user, "--provider infomaniak").fails().says("demo-dc3-a").says("demo-dc4-a");
     plan_with(&user, "--provider infomaniak --cloud demo-dc3-a").succeeds();
 
@@ -139,12 +148,12 @@ fn secure_yaml_is_merged_and_a_wrong_password_is_tried_once() {
     only_login(&cloud, 201);
 }
 
-/// The double has no route behind the `internal` interface, which the region's values override.
+/// They override the interface `internal`.
 #[test]
 fn the_first_region_brings_its_values() {
     let (cloud, user) = user_with("regions-clouds.yaml");
     user.plan().succeeds();
-    only_login(&cloud, 201);
+    assert!(cloud.take_requests().iter().all(|request| !request.path().starts_with("/internal")));
 
     user.edit(|cluster| cluster["region"] = "dc9-z".into());
     user.plan().fails().says("dc9-z").says("dc3-a").says("dc4-a");
@@ -196,4 +205,64 @@ fn a_file_saved_on_windows_is_found_in_the_home_folder() {
 
     user.plan().succeeds();
     only_login(&cloud, 201);
+}
+
+#[test]
+fn an_rc_file_whose_project_depends_on_a_condition_is_refused_at_that_line() {
+    let (cloud, mut user) = user_with("ovh-openrc.sh");
+    let file = fixture(&cloud, "ovh-openrc.sh");
+    user.write("openrc.sh", &format!("{file}case $STAGE in test) export OS_TENANT_NAME=tight ;; esac\n"));
+    user.set("OS_PASSWORD", "demo-password");
+
+    let place = format!("openrc.sh:{}: only running the file", file.lines().count() + 1);
+    plan_with(&user, "--credentials openrc.sh").fails().says(&place);
+    assert!(cloud.take_requests().is_empty());
+}
+
+#[test]
+fn one_service_may_be_elsewhere_than_the_others() {
+    let (cloud, _, mut user) = scene();
+    user.set("OS_COMPUTE_ENDPOINT_OVERRIDE", format!("{}/internal/compute", cloud.url));
+    user.set("OS_IMAGE_INTERFACE", "internal");
+    user.plan().succeeds();
+
+    let requests = cloud.take_requests();
+    let asked = |start: &str| requests.iter().any(|request| request.path().starts_with(start));
+    assert!(asked("/internal/compute/v2.1/") && asked("/internal/image/") && asked("/network/"));
+    assert!(!asked("/compute") && !asked("/image") && !asked("/internal/network"));
+}
+
+#[test]
+fn a_second_factor_is_named_with_the_way_on() {
+    let (cloud, _, user) = scene();
+    cloud.operate(|world| world.needs_second_factor = true);
+    user.plan().fails().says("needs a second factor (totp)").says("application credential").never_says("receipt");
+    only_login(&cloud, 401);
+}
+
+#[test]
+fn a_project_in_the_environment_is_not_passed_over_for_a_file_that_lies_around() {
+    let (_cloud, mut user) = user_with("anchors-clouds.yaml");
+    user.set("OS_PROJECT_NAME", "tight");
+    user.plan().fails().says("OS_PROJECT_NAME").says("\"tight\"");
+    plan_with(&user, "--cloud demo").succeeds();
+}
+
+#[test]
+fn an_administrators_rights_reach_no_server() {
+    let (cloud, api, user) = scene();
+    let give = |roles: &[&str]| cloud.operate(|world| world.set_roles("demo", roles));
+    give(&["admin", "manager", "member", "reader", "load-balancer_member", "SwiftOperator"]);
+    user.apply().fails().says("S3 key").says("the roles admin, manager");
+    user.edit(|cluster| cluster["etcd_snapshots"] = json!({ "object_store": false }));
+    give(&["admin"]);
+    user.apply().fails().says("only the role admin").says("`member`");
+    assert_eq!(cloud.take_writes(), [""; 0]);
+
+    give(&["admin", "manager", "member", "reader", "load-balancer_member", "SwiftOperator"]);
+    user.apply().succeeds();
+    let made = api.inventory();
+    let mut roles: Vec<_> = made["application_credentials"][0].list("roles").iter().map(|it| it.text("name")).collect();
+    roles.sort_unstable();
+    assert_eq!(roles, ["load-balancer_member", "member", "reader"]);
 }

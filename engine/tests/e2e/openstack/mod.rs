@@ -8,6 +8,7 @@ pub mod faults;
 pub mod lifecycle;
 pub mod logins;
 pub mod preflight;
+pub mod regions;
 pub mod secrets;
 pub mod snapshots;
 pub mod stateless;

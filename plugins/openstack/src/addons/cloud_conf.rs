@@ -3,12 +3,18 @@
 use rke2w_sdk::driver::AddonContext;
 use rke2w_sdk::{Error, Result};
 
-use crate::resources::NetworkId;
+use crate::resources::{NetworkId, OVN};
 
 /// Where both charts mount their settings.
 pub const FOLDER: &str = "/etc/config";
 pub const FILE: &str = "cloud.conf";
 pub const CA_FILE: &str = "ca.pem";
+
+/// Among the load balancers' settings: the interface of the catalog that both add-ons use.
+pub const ENDPOINT_TYPE: &str = "os-endpoint-type";
+/// Among those too: `lb-provider: ovn` brings the settings that it needs. A cluster that was created without this keeps
+/// the settings that it has.
+pub const OVN_DEFAULTS: &str = "ovn-defaults";
 
 /// The keys of `[LoadBalancer]`. The controller would silently ignore any other key.
 const BALANCER_KEYS: &str = "availability-zone cascade-delete container-store create-monitor \
@@ -22,11 +28,17 @@ pub fn login(context: &AddonContext) -> Result<String> {
     let credential =
         (context.credential.as_ref()).ok_or_else(|| Error::invalid("OpenStack's add-ons need a credential"))?;
     let ca_file = format!("{FOLDER}/{CA_FILE}");
+    let endpoint_type = setting(context, ENDPOINT_TYPE);
+    if endpoint_type.is_some_and(|it| !["public", "internal", "admin"].contains(&it)) {
+        return Err(Error::invalid(format!("load_balancer_settings: `{ENDPOINT_TYPE}` is not an interface"))
+            .with_hint("use public, internal or admin"));
+    }
     section(
         "Global",
         &[
             ("auth-url", Some(&context.endpoint)),
             ("region", Some(&context.region)),
+            (ENDPOINT_TYPE, endpoint_type),
             ("application-credential-id", Some(&credential.id)),
             ("application-credential-secret", Some(&credential.secret)),
             ("ca-file", context.ca_certificates.as_ref().map(|_| &*ca_file)),
@@ -49,6 +61,7 @@ pub fn load_balancer(context: &AddonContext) -> Result<String> {
     let (true, Some((network, subnet))) = (context.services.load_balancers, network) else {
         return section("LoadBalancer", &[("enabled", Some("false"))]);
     };
+    let is_ovn = setting(context, "lb-provider") == Some(OVN) && setting(context, OVN_DEFAULTS) == Some("true");
     let mut settings = vec![
         ("network-id", Some(network)),
         ("subnet-id", Some(subnet)),
@@ -57,10 +70,14 @@ pub fn load_balancer(context: &AddonContext) -> Result<String> {
         ("internal-lb", context.external_network.is_none().then_some("true")),
         // Without a monitor, a balancer keeps sending to a node that is down.
         ("create-monitor", Some("true")),
-        // The cluster's own rules already allow traffic from load balancers in the subnet.
-        ("manage-security-groups", Some("false")),
+        // The cluster's own rules allow traffic from load balancers in the subnet. But OVN keeps the client's address,
+        // so the controller must admit each Service's clients to its node ports.
+        ("manage-security-groups", Some(if is_ovn { "true" } else { "false" })),
+        // OVN refuses the controller's default, round robin.
+        ("lb-method", is_ovn.then_some("SOURCE_IP_PORT")),
     ];
-    for (key, value) in &context.load_balancer_settings {
+    let given = context.load_balancer_settings.iter();
+    for (key, value) in given.filter(|(key, _)| key != ENDPOINT_TYPE && key != OVN_DEFAULTS) {
         if !BALANCER_KEYS.split(' ').any(|known| known == key) {
             return Err(Error::invalid(format!("load_balancer_settings: the cloud controller has no setting `{key}`"))
                 .with_hint(format!("it has: {}", BALANCER_KEYS.replace(' ', ", "))));
@@ -76,6 +93,10 @@ pub fn block_storage(context: &AddonContext) -> Result<String> {
         "BlockStorage",
         &[("ignore-volume-az", (!context.zonal_volumes).then_some("true")), ("rescan-on-resize", Some("true"))],
     )
+}
+
+fn setting<'a>(context: &'a AddonContext, key: &str) -> Option<&'a str> {
+    context.load_balancer_settings.iter().rfind(|(name, _)| name == key).map(|(_, value)| value.as_str())
 }
 
 fn section(name: &str, settings: &[(&str, Option<&str>)]) -> Result<String> {

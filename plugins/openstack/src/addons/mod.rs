@@ -9,6 +9,7 @@ use rke2w_sdk::types::Role;
 use rke2w_sdk::{Error, Result};
 use serde_json::{Value, json};
 
+pub use self::cloud_conf::{ENDPOINT_TYPE, OVN_DEFAULTS};
 use crate::resources::unique_name;
 
 const REPOSITORY: &str = "https://kubernetes.github.io/cloud-provider-openstack";

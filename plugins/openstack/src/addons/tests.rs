@@ -187,3 +187,37 @@ fn both_controllers_take_the_proxy_from_its_secret() {
     }
     assert!(values(&context()).iter().all(|values| !values.to_string().contains("PROXY")));
 }
+
+fn with_settings(settings: &[(&str, &str)]) -> AddonContext {
+    let load_balancer_settings = settings.iter().map(|&(key, value)| (key.into(), value.into())).collect();
+    AddonContext { load_balancer_settings, ..context() }
+}
+
+#[test]
+fn both_addons_get_the_interface_even_with_no_load_balancers() {
+    for load_balancers in [true, false] {
+        let services = Services { volumes: true, load_balancers, buckets: false };
+        let addons = supply(&AddonContext { services, ..with_settings(&[(ENDPOINT_TYPE, "internal")]) }).unwrap();
+        for conf in [&addons.secrets[0].entries[0].1, &addons.files[1].contents] {
+            let (global, rest) = conf.split_once("[Metadata]").unwrap();
+            assert!(global.contains("os-endpoint-type = \"internal\"\n") && !rest.contains(ENDPOINT_TYPE), "{conf}");
+        }
+    }
+    assert!(supply(&with_settings(&[(ENDPOINT_TYPE, "inside")])).err().unwrap().message.contains("not an interface"));
+}
+
+#[test]
+fn ovn_brings_its_method_and_admits_the_clients_only_in_a_cluster_that_was_created_so() {
+    let ending = |settings: &[(&str, &str)]| {
+        let conf = cloud_conf::load_balancer(&with_settings(settings)).unwrap();
+        conf.split_once("create-monitor = \"true\"\n").unwrap().1.replace('"', "").replace('\n', "; ")
+    };
+    let (ovn, defaults) = (("lb-provider", "ovn"), (OVN_DEFAULTS, "true"));
+    assert_eq!(
+        ending(&[ovn, defaults]),
+        "manage-security-groups = true; lb-method = SOURCE_IP_PORT; lb-provider = ovn; "
+    );
+    assert!(ending(&[ovn, defaults, ("lb-method", "SOURCE_IP")]).ends_with("ovn; lb-method = SOURCE_IP; "));
+    assert_eq!(ending(&[ovn]), "manage-security-groups = false; lb-provider = ovn; ");
+    assert_eq!(ending(&[defaults]), ending(&[]));
+}

@@ -15,6 +15,9 @@ const MAX_WORD_BYTES: usize = 128;
 impl Reply<'_> {
     pub(super) fn failure(&self) -> Error {
         let (service, status) = (self.call.service, self.response.status);
+        if let Some(error) = self.second_factor() {
+            return error;
+        }
         let (code, words) = self.fault();
         let kind = self.classify(code, &words.to_ascii_lowercase());
 
@@ -29,6 +32,9 @@ impl Reply<'_> {
             (ErrorKind::OverQuota, ..) => Some("free some of the quota, or ask the cloud for more"),
             (ErrorKind::Forbidden, Service::LoadBalancer, _) => {
                 Some("check the login's roles: before OpenStack 2025.1, Octavia asks for `load-balancer_member`")
+            }
+            (ErrorKind::Forbidden, Service::ObjectStore, _) => {
+                Some("check the login's roles: the object store may ask for one of its own, such as `SwiftOperator`")
             }
             (ErrorKind::Forbidden, ..) => Some("check the roles that the login has in the project"),
             (_, Service::Network, 404) if code == NO_ROUTER => Some(
@@ -54,6 +60,22 @@ impl Reply<'_> {
         }
     }
 
+    /// Keystone answers a right secret that is not enough with a receipt, and with the user's rules. Each rule is a set
+    /// of methods that would do together.
+    fn second_factor(&self) -> Option<Error> {
+        let given = self.body["receipt"]["methods"].as_array()?;
+        let rules = self.body["required_auth_methods"].as_array()?.iter().filter_map(Value::as_array);
+        let lacking = |rule: &Vec<Value>| {
+            rule.iter().filter(|method| !given.contains(method)).map(text).collect::<Vec<_>>().join(" and ")
+        };
+        let factors = self.scrub(&rules.map(lacking).collect::<Vec<_>>().join(", or "));
+        let message = format!("{}: this account needs a second factor ({factors})", self.call.attempt);
+        Some(Error { request_id: self.request_id(), ..Error::invalid(message) }.with_hint(
+            "make an unrestricted application credential in the cloud's dashboard, and log in with that; \
+             the account's MFA rules must let the method `application_credential` stand alone",
+        ))
+    }
+
     /// Neutron's name for the fault, if any, and the cloud's message.
     fn fault(&self) -> (&str, String) {
         if let Some(words) = self.body["faultstring"].as_str() {
@@ -73,6 +95,9 @@ impl Reply<'_> {
         use Service::{Compute, LoadBalancer, Network, ObjectStore, Volume};
         let says = |phrase| words.contains(phrase);
         match (self.call.service, self.response.status) {
+            // Ceph's gateway answers so to a login that has none of the roles that it accepts. Any service does to a
+            // credential whose access rules leave it out.
+            (ObjectStore | LoadBalancer, 401) if self.call.api.has_valid_token() => ErrorKind::Forbidden,
             (_, 401) => ErrorKind::Unauthorized,
             (_, 429) | (ObjectStore, 498) => ErrorKind::Throttled,
             (Compute, 403) if says("quota") || says("exceeded") => ErrorKind::OverQuota,

@@ -12,13 +12,14 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 pub use self::paging::Named;
+use crate::roles::Role;
 
 /// The oldest microversion that can give a boot volume a type. Stein, of 2019, has it.
 const COMPUTE_MICROVERSION: &str = "compute 2.67";
 const OWN_AUTHORITY: &str =
     "if the cloud has its own authority, name that file with `cacert` in clouds.yaml or with OS_CACERT";
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
 pub enum Service {
     Identity,
     Compute,
@@ -44,7 +45,7 @@ impl Service {
     }
 
     /// The service's name in messages.
-    fn title(self) -> &'static str {
+    pub fn title(self) -> &'static str {
         match self {
             Self::Identity => "Keystone",
             Self::Compute => "Nova",
@@ -64,7 +65,9 @@ pub struct Session {
     pub user_id: String,
     pub project_id: String,
     pub region: String,
-    pub is_application_credential: bool,
+    pub roles: Vec<Role>,
+    /// The application credential that the token was made from.
+    pub credential_id: Option<String>,
     pub identity: String,
     pub compute: Option<String>,
     pub network: Option<String>,
@@ -73,6 +76,14 @@ pub struct Session {
     pub load_balancer: Option<String>,
     /// The URL of the project's Swift account.
     pub object_store: Option<String>,
+    pub addons: AddonsView,
+}
+
+/// What the add-ons will find in the catalog.
+#[derive(Default, Deserialize, Serialize)]
+pub struct AddonsView {
+    pub interface: String,
+    pub has_load_balancers: bool,
 }
 
 pub struct Api<'a> {
@@ -101,6 +112,15 @@ impl<'a> Api<'a> {
             microversion: (service == Service::Compute).then_some(COMPUTE_MICROVERSION),
             base: self.url(service).map(String::as_str),
         }
+    }
+
+    /// Whether Keystone still accepts the token. It checks that before its policy, so a 403 is a yes too.
+    fn has_valid_token(&self) -> bool {
+        let call = self.call(Service::Identity, "check the token");
+        let answer = call
+            .request("GET", "/auth/tokens?nocatalog", None)
+            .and_then(|request| call.exchange(&request.with_header("x-subject-token", &self.session.token)).map(drop));
+        unless(&[ErrorKind::Forbidden], answer).is_ok()
     }
 
     fn url(&self, service: Service) -> Option<&String> {
@@ -147,12 +167,6 @@ impl<'a> Call<'a> {
         self
     }
 
-    /// Sends the requests to `base` instead of the service's URL in the catalog.
-    pub fn below(mut self, base: &'a str) -> Self {
-        self.base = Some(base);
-        self
-    }
-
     pub fn get(&self, path: &str) -> Result<Reply<'_>> {
         self.send("GET", path, None)
     }
@@ -165,9 +179,9 @@ impl<'a> Call<'a> {
         self.send("PUT", path, Some(body))
     }
 
-    /// A PUT with no body, as Swift takes it.
+    /// A PUT with an empty body, as Swift takes it. Some front ends answer 411 to one that does not give its length.
     pub fn put_headers(&self, path: &str, headers: &[(&str, &str)]) -> Result<Reply<'_>> {
-        let request = self.request("PUT", path, None)?;
+        let request = Request { body: Some(Vec::new()), ..self.request("PUT", path, None)? };
         self.exchange(&headers.iter().fold(request, |request, (name, value)| request.with_header(name, value)))
     }
 
@@ -276,6 +290,13 @@ impl Reply<'_> {
         let id = (self.header("x-openstack-request-id")).or(self.header("x-compute-request-id"));
         id.map(str::to_owned)
     }
+}
+
+/// The host of a URL, without its port.
+pub fn host_of(url: &str) -> &str {
+    // Split at `/`, a URL starts with the scheme, an empty part, and the host.
+    let authority = url.split('/').nth(2).unwrap_or_default();
+    authority.rsplit_once(':').filter(|(_, port)| !port.ends_with(']')).map_or(authority, |(host, _)| host)
 }
 
 /// The kinds of error from a part of the API that a cloud lacks, or does not let its users call.

@@ -12,7 +12,7 @@ const MAX_PAGES: usize = 1000;
 /// Swift refuses a limit above its own and never lowers one, so a page shorter than this is the last.
 const SWIFT_PAGE: usize = 1000;
 
-/// An entry of one of Swift's listings.
+/// An entry of a listing, of which only the name is needed.
 #[derive(Deserialize)]
 pub struct Named {
     pub name: String,

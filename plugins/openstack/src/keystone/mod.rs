@@ -1,4 +1,6 @@
-//! Logs in, and finds the region's services in the token's catalog.
+//! Logs in, and makes a session of the token.
+
+mod endpoints;
 
 use rke2w_sdk::driver::{self, Credential, Delegation, Identity, Services};
 use rke2w_sdk::http::{Repeat, Transport};
@@ -6,7 +8,10 @@ use rke2w_sdk::{Error, ErrorKind, Result};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
+use self::endpoints::Catalog;
+pub use self::endpoints::Choice;
 use crate::api::{Api, Service, Session};
+use crate::roles::Role;
 
 /// The login data that `select-login` passes to `authenticate`.
 #[derive(Deserialize, Serialize)]
@@ -17,9 +22,20 @@ pub struct Account {
     pub auth: Value,
     /// The secret in `auth`.
     pub secret: String,
-    pub interface: String,
+    /// The interfaces to look for in the catalog, the preferred one first.
+    pub interfaces: Vec<String>,
+    pub choices: Vec<(Service, Choice)>,
     pub region: Option<String>,
     pub default_region: Option<String>,
+    pub expected_projects: Vec<ExpectedProject>,
+}
+
+/// A project that the user has named, but that the token request does not ask for.
+#[derive(Deserialize, Serialize)]
+pub struct ExpectedProject {
+    pub id_or_name: String,
+    /// Where it is named.
+    pub place: String,
 }
 
 #[derive(Deserialize)]
@@ -27,7 +43,9 @@ struct Token {
     user: Named,
     project: Option<Named>,
     #[serde(default)]
-    catalog: Vec<CatalogEntry>,
+    catalog: Catalog,
+    #[serde(default)]
+    roles: Vec<Role>,
     application_credential: Option<UsedCredential>,
     issued_at: Option<String>,
     expires_at: Option<String>,
@@ -45,49 +63,32 @@ struct UsedCredential {
     restricted: bool,
 }
 
-#[derive(Deserialize)]
-struct CatalogEntry {
-    r#type: String,
-    endpoints: Vec<Endpoint>,
-}
-
-#[derive(Deserialize)]
-struct Endpoint {
-    interface: String,
-    region_id: Option<String>,
-    region: Option<String>,
-    url: String,
-}
-
 pub fn authenticate(transport: &dyn Transport, account: &Account, now: u64) -> Result<driver::Session> {
     let (id, token) = request_token(transport, account)?;
     let Some(project) = &token.project else {
         return Err(Error::invalid(format!("{}: there is no project", account.origin))
             .with_hint("set project_name or project_id (OS_PROJECT_NAME, OS_PROJECT_ID)"));
     };
-    let region = token.pick_region(account)?;
-    let url_in = |region: &str, types: &[&str]| {
-        let mut endpoints = (types.iter()).flat_map(|name| token.endpoints(name, account));
-        let endpoint = endpoints.find(|endpoint| endpoint.region() == region)?;
-        Some(endpoint.url.trim_end_matches('/'))
-    };
-    let url = |types: &[&str]| url_in(region, types);
-    // At OVHcloud the regions `GRA7` and `GRA11` share the Swift of `GRA`.
-    let site = region.trim_end_matches(|it: char| it.is_ascii_digit());
-    let volume_version = format!("v3/{}", project.id);
+    account.expected_projects.iter().try_for_each(|expected| expected.check(project, &account.origin))?;
+    let region = token.catalog.pick_region(account)?;
+    let url = |service| token.catalog.url(service, account, region, &project.id, &token.user.id);
+    let mut used_by_addons = vec![Service::Compute, Service::Network, Service::Volume, Service::LoadBalancer];
+    used_by_addons.retain(|&service| url(service).is_some());
     let session = Session {
         token: id,
         user_id: token.user.id.clone(),
         project_id: project.id.clone(),
         region: region.to_owned(),
-        is_application_credential: token.application_credential.is_some(),
-        identity: account.endpoint.clone(),
-        compute: url(&["compute"]).map(|url| versioned(url, "v2.1")),
-        network: url(&["network"]).map(|url| versioned(url, "v2.0")),
-        image: url(&["image"]).map(|url| versioned(url, "v2")),
-        volume: url(&["volumev3", "block-storage", "block-store", "volume"]).map(|url| versioned(url, &volume_version)),
-        load_balancer: url(&["load-balancer"]).map(|url| versioned(url, "v2")),
-        object_store: url(&["object-store"]).or_else(|| url_in(site, &["object-store"])).map(str::to_owned),
+        roles: token.roles.clone(),
+        credential_id: token.application_credential.as_ref().map(|used| used.id.clone()),
+        identity: url(Service::Identity).unwrap_or_else(|| account.endpoint.clone()),
+        compute: url(Service::Compute),
+        network: url(Service::Network),
+        image: url(Service::Image),
+        volume: url(Service::Volume),
+        load_balancer: url(Service::LoadBalancer),
+        object_store: url(Service::ObjectStore),
+        addons: token.catalog.addons_view(account, region, &used_by_addons),
     };
     Ok(driver::Session {
         identity: Identity {
@@ -129,49 +130,22 @@ fn request_token(transport: &dyn Transport, account: &Account) -> Result<(String
     Ok((id.to_owned(), reply.field("token")?))
 }
 
-impl Endpoint {
-    fn region(&self) -> &str {
-        let region = self.region_id.as_ref().or(self.region.as_ref());
-        region.map_or("", String::as_str)
+impl ExpectedProject {
+    fn check(&self, project: &Named, origin: &str) -> Result<()> {
+        let Self { id_or_name, place } = self;
+        // Keystone's databases compare names without regard to case.
+        if *id_or_name == project.id || id_or_name.to_lowercase() == project.name.to_lowercase() {
+            return Ok(());
+        }
+        let actual = &project.name;
+        Err(Error::invalid(format!(
+            "{place}: this names the project \"{id_or_name}\", but {origin} leads to \"{actual}\""
+        ))
+        .with_hint("use a login for the project that you mean, or remove that setting"))
     }
 }
 
 impl Token {
-    fn endpoints(&self, service_type: &str, account: &Account) -> Vec<&Endpoint> {
-        (self.catalog.iter())
-            .filter(|entry| entry.r#type == service_type)
-            .flat_map(|entry| &entry.endpoints)
-            .filter(|endpoint| endpoint.interface == account.interface)
-            .collect()
-    }
-
-    fn pick_region(&self, account: &Account) -> Result<&str> {
-        let mut regions = Vec::new();
-        for endpoint in self.endpoints("compute", account) {
-            if !regions.contains(&endpoint.region()) {
-                regions.push(endpoint.region());
-            }
-        }
-        let wanted = account.region.as_ref().or(account.default_region.as_ref());
-        let found = (regions.iter()).find(|&&region| wanted.is_some_and(|it| it == region));
-        let names = regions.join(", ");
-        let message = match (found, &account.region, &*regions) {
-            (Some(region), ..) | (None, None, [region]) => return Ok(region),
-            (None, _, []) => {
-                return Err(Error::invalid(format!(
-                    "the project's catalog has no {} endpoint for compute",
-                    account.interface
-                ))
-                .with_hint("check the login's `interface`, and that the project has a region"));
-            }
-            (None, Some(wanted), _) => {
-                format!("the region \"{wanted}\" has no compute service; the catalog has: {names}")
-            }
-            (None, None, _) => format!("the project has several regions: {names}"),
-        };
-        Err(Error::invalid(message).with_hint("set `region` in the cluster's file to one of them"))
-    }
-
     fn delegation(&self, account: &Account) -> Delegation {
         // A token made from a restricted application credential is restricted too, but the credential's secret is not
         // available then.
@@ -190,16 +164,6 @@ impl Token {
         let lifetime = parse(&self.expires_at)?.duration_since(parse(&self.issued_at)?);
         Some(now + lifetime.ok()?.as_secs())
     }
-}
-
-/// Adds the API's version to a catalog's URL that has none.
-fn versioned(url: &str, version: &str) -> String {
-    let is_version = |segment: &str| {
-        (segment.strip_prefix('v'))
-            .is_some_and(|number| !number.is_empty() && number.bytes().all(|it| it.is_ascii_digit() || it == b'.'))
-    };
-    // Split at `/`, a URL starts with the scheme, an empty part, and the host.
-    if url.split('/').skip(3).any(is_version) { url.to_owned() } else { format!("{url}/{version}") }
 }
 
 #[cfg(test)]

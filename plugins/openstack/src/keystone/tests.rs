@@ -7,9 +7,11 @@ fn account(region: Option<&str>) -> Account {
         endpoint: format!("{ORIGIN}/v3"),
         auth: json!({"identity": {"application_credential": {"id": "app", "secret": "s3cret"}}}),
         secret: "s3cret".into(),
-        interface: "public".into(),
+        interfaces: vec!["public".into()],
+        choices: Vec::new(),
         region: region.map(str::to_owned),
         default_region: None,
+        expected_projects: Vec::new(),
     }
 }
 
@@ -30,6 +32,7 @@ fn token() -> Value {
             {"type": "volumev2", "endpoints": [at("public", "A", "https://a/v2/p")]},
             {"type": "block-storage", "endpoints": [at("public", "A", "https://a/volume")]},
             {"type": "object-store", "endpoints": [at("public", "C", "https://c/v1")]},
+            {"type": null},
         ],
     })
 }
@@ -72,7 +75,7 @@ fn a_region_is_never_guessed() {
     let mut account = account(None);
     account.default_region = Some("B".into());
     assert_eq!(log_in(&account, token()).unwrap().identity.region, "B");
-    account.interface = "internal".into();
+    account.interfaces = vec!["internal".into()];
     assert_eq!(log_in(&account, token()).unwrap().identity.region, "A");
 }
 
@@ -95,4 +98,42 @@ fn a_failed_login_is_classified() {
         let script = Script::new().on("POST /v3/auth/tokens", status, json!("<p>Hello</p>"));
         assert_eq!(authenticate(&script, &account(None), 0).unwrap_err().kind, kind);
     }
+}
+
+#[test]
+fn a_second_factor_is_named() {
+    let rules = json!([["password", "totp"], ["password", "mapped"]]);
+    let receipt = json!({"receipt": {"methods": ["password"]}, "required_auth_methods": rules});
+    let error = authenticate(&Script::new().on("POST /v3/auth/tokens", 401, receipt), &account(None), 0).unwrap_err();
+    assert_eq!(error.message, "cannot log in with the test: this account needs a second factor (totp, or mapped)");
+    assert!(error.hint.unwrap().contains("application credential"));
+}
+
+#[test]
+fn a_login_that_leads_to_another_project_than_was_named_is_refused() {
+    let expecting = |name: &str| {
+        let expected_projects = vec![ExpectedProject { id_or_name: name.into(), place: "OS_PROJECT_NAME".into() }];
+        log_in(&Account { expected_projects, ..account(Some("A")) }, token())
+    };
+    assert!(expecting("p").is_ok() && expecting("0123").is_ok());
+    let message = expecting("shop").unwrap_err().message;
+    assert_eq!(message, "OS_PROJECT_NAME: this names the project \"shop\", but the test leads to \"0123\"");
+}
+
+#[test]
+fn the_addons_get_an_interface_that_has_all_their_services() {
+    let view = |interfaces: &[&str], choices, token| {
+        let account =
+            Account { interfaces: interfaces.iter().map(|&it| it.into()).collect(), choices, ..account(Some("A")) };
+        let Session { addons, .. } = crate::unpack(&log_in(&account, token).unwrap().data).unwrap();
+        (addons.interface, addons.has_load_balancers)
+    };
+    assert_eq!(view(&["internal"], Vec::new(), token()), ("internal".into(), false));
+    assert_eq!(view(&["internal", "public"], Vec::new(), token()), ("public".into(), false));
+
+    let overridden = vec![(Service::LoadBalancer, Choice { url: Some("https://lb".into()), ..Choice::default() })];
+    assert_eq!(view(&["public"], overridden.clone(), token()), ("public".into(), false));
+    let mut listed = token();
+    listed["catalog"][5] = json!({"type": "load-balancer", "endpoints": listed["catalog"][1]["endpoints"]});
+    assert_eq!(view(&["public"], overridden, listed), ("public".into(), true));
 }

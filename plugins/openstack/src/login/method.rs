@@ -9,22 +9,66 @@ use super::settings::Settings;
 
 const CREDENTIAL_KEYS: [&str; 2] = ["application_credential_id", "application_credential_name"];
 
-/// The `auth` object, and the secret in it.
-pub fn auth(chosen: &Chosen) -> Result<(Value, &str), LoginError> {
-    let Chosen { origin, settings } = chosen;
-    match settings.get("auth_type") {
-        Some("password" | "v3password") => password(chosen),
-        Some("token" | "v3token") => token(chosen),
-        Some("v3applicationcredential" | "applicationcredential") => credential(chosen),
-        Some(other) => Err(LoginError::Invalid(
-            Error::invalid(format!("{origin}: the auth type \"{other}\" is not supported")).with_hint(
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Method {
+    Password,
+    Token,
+    Credential,
+}
+
+impl Method {
+    pub fn of(settings: &Settings) -> Result<Self> {
+        let Some(auth_type) = settings.find("auth_type") else {
+            // A password is openstacksdk's default, whatever else is set.
+            return Ok(match (settings.has_any(&["password"]), settings.has_any(&CREDENTIAL_KEYS)) {
+                (true, _) if settings.has_any(&["username", "user_id"]) => Self::Password,
+                (_, true) => Self::Credential,
+                (false, false) if settings.has_any(&["token"]) => Self::Token,
+                _ => Self::Password,
+            });
+        };
+        match auth_type.value.as_str() {
+            "password" | "v3password" => Ok(Self::Password),
+            "token" | "v3token" => Ok(Self::Token),
+            "v3applicationcredential" | "applicationcredential" => Ok(Self::Credential),
+            other => Err(auth_type.refuse(
+                &format!("the auth type \"{other}\" is not supported"),
                 "use password, token or v3applicationcredential: \
-                     `openstack application credential create rke2w` makes a credential",
-            ),
-        )),
-        None if settings.has_any(&CREDENTIAL_KEYS) => credential(chosen),
-        None if settings.has_any(&["token"]) && !settings.has_any(&["password"]) => token(chosen),
-        None => password(chosen),
+                 `openstack application credential create --unrestricted rke2w` makes a credential",
+            )),
+        }
+    }
+
+    /// The `auth` object, and the secret in it.
+    pub fn auth(self, chosen: &Chosen) -> Result<(Value, &str), LoginError> {
+        if self != Self::Credential {
+            check_scope(&chosen.settings).map_err(LoginError::Invalid)?;
+        }
+        match self {
+            Self::Password => password(chosen),
+            Self::Token => token(chosen),
+            Self::Credential => credential(chosen),
+        }
+    }
+}
+
+/// Refuses a login that is meant for something else than the project that Keystone would give it.
+fn check_scope(settings: &Settings) -> Result<()> {
+    let hint = "name the cluster's project with project_name or project_id (OS_PROJECT_NAME, OS_PROJECT_ID)";
+    let has_project = settings.has_any(&["project_id", "project_name"]);
+    let domain = settings.find("domain_id").or(settings.find("domain_name")).filter(|_| !has_project);
+    let others =
+        [(settings.find("trust_id"), "a trust"), (settings.find("system_scope"), "the system"), (domain, "a domain")];
+    if let Some((setting, scope)) = others.into_iter().find_map(|(setting, scope)| Some((setting?, scope))) {
+        let cause = format!("this login is scoped to {scope}, which is not supported");
+        return Err(setting.refuse(&cause, &format!("{hint} in its place")));
+    }
+    match &settings.stray {
+        Some(place) if !has_project => {
+            Err(Error::invalid(format!("{place}: this key is unknown or empty, and no other names a project"))
+                .with_hint(hint))
+        }
+        _ => Ok(()),
     }
 }
 
@@ -80,12 +124,15 @@ fn scoped(identity: Value, settings: &Settings) -> Value {
     json!({"identity": identity, "scope": {"project": project}})
 }
 
-/// The domain of the user or the project. It is the first that is set of: its own domain, the common domain, and the
-/// domain of the other of the two.
+/// The domain of the user or the project. As in openstacksdk, any ID that applies to it wins over any name. Where
+/// openstacksdk would have no domain, it is that of the other of the two.
 fn domain(settings: &Settings, whose: &str) -> Value {
-    for prefix in [whose, "", "default_", "user_", "project_"] {
+    // Only the auth types with no version in their names know a default domain.
+    let is_versioned = settings.get("auth_type").is_some_and(|name| name.starts_with("v3"));
+    let applying: &[&str] = if is_versioned { &[whose, ""] } else { &[whose, "", "default_"] };
+    for prefixes in [applying, &["default_"], &["user_"], &["project_"]] {
         for field in ["id", "name"] {
-            if let Some(value) = settings.get(&format!("{prefix}domain_{field}")) {
+            if let Some(value) = prefixes.iter().find_map(|prefix| settings.get(&format!("{prefix}domain_{field}"))) {
                 return json!({field: value});
             }
         }

@@ -4,21 +4,39 @@ use std::collections::BTreeMap;
 
 use rke2w_yaml::{MAX_IN_SETTINGS, Value, pasted};
 
-pub type Map = BTreeMap<String, Node>;
+pub type Map<'a> = BTreeMap<String, Field<'a>>;
 
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub enum Node {
+#[derive(Clone, Debug, Default)]
+pub enum Node<'a> {
     #[default]
     Null,
     Text(String),
-    List(Vec<Node>),
-    Map(Map),
+    List(Vec<Node<'a>>),
+    Map(Map<'a>),
 }
 
-impl Node {
+/// The value of a key, and where it was written.
+#[derive(Clone, Debug)]
+pub struct Field<'a> {
+    pub node: Node<'a>,
+    path: &'a str,
+    line: usize,
+}
+
+impl Field<'_> {
+    pub fn place(&self) -> String {
+        format!("{}:{}", self.path, self.line)
+    }
+}
+
+impl<'a> Node<'a> {
     /// The value of a key, or null.
     pub fn get(&self, key: &str) -> &Self {
-        self.as_map().and_then(|map| map.get(key)).unwrap_or(&Self::Null)
+        self.as_map().and_then(|map| map.get(key)).map_or(&Self::Null, |field| &field.node)
+    }
+
+    pub fn is_null(&self) -> bool {
+        matches!(self, Self::Null)
     }
 
     pub fn as_text(&self) -> Option<&str> {
@@ -28,10 +46,16 @@ impl Node {
         }
     }
 
-    pub fn as_map(&self) -> Option<&Map> {
+    pub fn as_map(&self) -> Option<&Map<'a>> {
         match self {
             Self::Map(map) => Some(map),
             _ => None,
+        }
+    }
+
+    pub fn remove(&mut self, key: &str) {
+        if let Self::Map(map) = self {
+            map.remove(key);
         }
     }
 
@@ -40,8 +64,12 @@ impl Node {
         match (self, upper) {
             (_, Self::Null) => {}
             (Self::Map(lower), Self::Map(upper)) => {
-                for (key, value) in upper {
-                    lower.entry(key.clone()).or_default().overlay(value);
+                for (key, field) in upper {
+                    let below = lower.entry(key.clone()).or_insert(Field { node: Self::Null, ..*field });
+                    if !field.node.is_null() {
+                        (below.path, below.line) = (field.path, field.line);
+                    }
+                    below.node.overlay(&field.node);
                 }
             }
             (lower, upper) => *lower = upper.clone(),
@@ -63,28 +91,30 @@ impl From<rke2w_yaml::Mistake> for Mistake {
 }
 
 /// Reads a file's only document.
-pub fn parse(text: &str) -> Result<Node, Mistake> {
+pub fn parse<'a>(path: &'a str, text: &str) -> Result<Node<'a>, Mistake> {
     // YAML would read what a web page has left in the text as a part of a key or a value.
     pasted::first_mistake(text).map_or(Ok(()), Err)?;
     let stream = rke2w_yaml::parse(text, MAX_IN_SETTINGS)?;
     stream.mistakes.into_iter().next().map_or(Ok(()), Err)?;
     match stream.documents.as_slice() {
         [] => Ok(Node::Null),
-        [document] => settings(document),
+        [document] => settings(path, document),
         [_, second, ..] => Err(Mistake { line: second.at.line, cause: "there is more than one document".into() }),
     }
 }
 
-fn settings(node: &rke2w_yaml::Node) -> Result<Node, Mistake> {
+fn settings<'a>(path: &'a str, node: &rke2w_yaml::Node) -> Result<Node<'a>, Mistake> {
     Ok(match &node.value {
         _ if node.is_null() => Node::Null,
         Value::Scalar { text, quoted: false } if pasted::has_curled_quotes(text) => {
             return Err(Mistake { line: node.at.line, cause: "this value is in typographic quotes".into() });
         }
         Value::Scalar { text, .. } => Node::Text(text.clone()),
-        Value::List(items) => Node::List(items.iter().map(|item| settings(item)).collect::<Result<_, _>>()?),
+        Value::List(items) => Node::List(items.iter().map(|item| settings(path, item)).collect::<Result<_, _>>()?),
         Value::Map(entries) => {
-            let entries = entries.iter().map(|(key, entry)| Ok((key.clone(), settings(&entry.node)?)));
+            let entries = entries.iter().map(|(key, entry)| {
+                Ok((key.clone(), Field { node: settings(path, &entry.node)?, path, line: entry.key_at.line }))
+            });
             Node::Map(entries.collect::<Result<_, Mistake>>()?)
         }
     })
@@ -94,20 +124,25 @@ fn settings(node: &rke2w_yaml::Node) -> Result<Node, Mistake> {
 mod tests {
     use super::*;
 
+    fn parse(text: &str) -> Result<Node<'static>, Mistake> {
+        super::parse("file", text)
+    }
+
     #[test]
     fn scalars_stay_as_typed() {
         for text in ["0123", "1234567890123456789012", "1e3", "1.10", "no", "0x1F"] {
             let document = parse(&format!("key: {text}")).unwrap();
             assert_eq!(document.get("key").as_text(), Some(text));
         }
-        assert_eq!(parse("key:").unwrap().get("key"), &Node::Null);
+        assert!(parse("key:").unwrap().get("key").is_null());
         assert_eq!(parse("key: '~'").unwrap().get("key").as_text(), Some("~"));
     }
 
     #[test]
     fn a_written_key_wins_and_then_the_earlier_base() {
         let text = "a: &a {x: a, y: a}\nb: &b {x: b, y: b, z: b}\nc: {x: c, <<: [*a, *b]}";
-        assert_eq!(parse(text).unwrap().get("c"), &parse("{x: c, y: a, z: b}").unwrap());
+        let document = parse(text).unwrap();
+        assert_eq!(["x", "y", "z"].map(|key| document.get("c").get(key).as_text().unwrap()), ["c", "a", "b"]);
     }
 
     #[test]

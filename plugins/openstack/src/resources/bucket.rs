@@ -4,7 +4,6 @@ use rke2w_sdk::driver::Deletion;
 use rke2w_sdk::http::escape;
 use rke2w_sdk::resources::{BucketAccess, Detail, Resource, Spec};
 use rke2w_sdk::{Error, ErrorKind, Result};
-use serde_json::Value;
 
 use super::{Cluster, ready};
 use crate::api::{Api, Call, Named, Service, unless};
@@ -43,34 +42,15 @@ fn read(Cluster { api, marks }: &Cluster, name: &str) -> Result<Option<Resource>
     Ok(Some(Resource { detail: Detail::Bucket(access), ..ready(name.into(), key, Spec::Bucket) }))
 }
 
+/// Whether the container can be reached over S3 is not asked here, because the engine tries that.
 pub fn create(cluster: &Cluster, key: &str) -> Result<Resource> {
     let name = cluster.marks.bucket_name(key)?;
     let attempt = format!("create the container {name}");
-    if lacks_s3(&cluster.api)? {
-        let message = format!("cannot {attempt}: this Swift has no s3api, so no S3 client could use it");
-        return Err(Error::new(ErrorKind::Forbidden, message).with_hint("use another S3 service"));
-    }
     let call = cluster.api.call(Service::ObjectStore, &attempt);
     call.put_headers(&format!("/{name}"), &cluster.marks.headers(key))?;
     // The container may have existed before this request, and may hold objects.
     let unseen = || Error::new(ErrorKind::Transient, format!("cannot {attempt}: Swift does not show it yet"));
     read(cluster, &name)?.ok_or_else(unseen)
-}
-
-/// Whether Swift's own list of features proves that it has no S3 API. A cloud need not publish that list.
-fn lacks_s3(api: &Api) -> Result<bool> {
-    let Some((root, _account)) = api.session.object_store.as_ref().and_then(|url| url.rsplit_once("/v1")) else {
-        return Ok(false);
-    };
-    let call = api.call(Service::ObjectStore, "read the object store's features").below(root);
-    let info: Value = match call.get("/info") {
-        Ok(reply) => reply.whole()?,
-        Err(error) if matches!(error.kind, ErrorKind::Transient | ErrorKind::Throttled) => return Err(error),
-        Err(_) => return Ok(false),
-    };
-    // Ceph speaks both Swift and S3, but lists only Swift. Unlike real Swift, it has no `account_autocreate`.
-    let is_swift = info["swift"].get("account_autocreate").is_some();
-    Ok(is_swift && info.get("s3api").or(info.get("swift3")).is_none())
 }
 
 pub fn delete(cluster: &Cluster, current: &Resource) -> Result<Deletion> {

@@ -1,13 +1,14 @@
 //! Keystone's EC2 credentials. `/credentials` takes an access key ID, where `OS-EC2` would pick one.
 
-use rke2w_sdk::Result;
 use rke2w_sdk::driver::Deletion;
 use rke2w_sdk::resources::{BucketKeySpec, Resource, Spec};
+use rke2w_sdk::{Error, ErrorKind, Result};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{Cluster, ready};
-use crate::api::{Api, Service};
+use crate::api::{Api, Service, Session};
+use crate::roles;
 
 const PATH: &str = "/credentials";
 
@@ -42,8 +43,17 @@ pub fn list(Cluster { api, marks }: &Cluster) -> Result<Vec<Resource>> {
     Ok(all(api)?.iter().filter_map(own).collect())
 }
 
+/// Keystone trades an S3 key for a token with all of its user's roles. Tying the key to an application credential does
+/// not prevent that: an older Keystone trades such a token for one that is not tied.
+pub fn check_roles(session: &Session) -> Result<()> {
+    let Some(roles) = roles::administrative(&session.roles, session) else { return Ok(()) };
+    let message = format!("cannot create an S3 key: this login has {roles}, which the key would bring to the servers");
+    Err(Error::new(ErrorKind::Forbidden, message).with_hint("log in as a user who is only a member of the project"))
+}
+
 pub fn create(cluster: &Cluster, key: &str, spec: &BucketKeySpec) -> Result<Resource> {
     let session = &cluster.api.session;
+    check_roles(session)?;
     let access = cluster.marks.access_key(key, &session.user_id);
     let body = json!({"credential": {
         "type": "ec2",

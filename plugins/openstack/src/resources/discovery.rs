@@ -3,15 +3,9 @@
 use std::collections::BTreeSet;
 
 use rke2w_sdk::Result;
-use serde::Deserialize;
 
-use super::{address, firewall, interface, marks, network};
+use super::{Object, address, firewall, interface, marks, network};
 use crate::api::{Api, Service};
-
-#[derive(Deserialize)]
-struct Object {
-    description: Option<String>,
-}
 
 /// Servers need not be listed: every machine has a port, and is deleted before that port.
 pub fn list(api: &Api, name: &str) -> Result<Vec<String>> {

@@ -8,18 +8,19 @@ use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
 use super::{Cluster, Collection, Described, NetworkId, network, ready};
-use crate::api::{Reply, Service};
+use crate::api::{Api, Reply, Service};
 
 pub const PORTS: Collection = Collection { path: "/ports", member: "ports", noun: "port" };
 /// Ends the description of a port on a public network, whose ID names no subnet.
 const ANY_SUBNET: &str = " subnet=any";
+const DISTRIBUTED_ROUTER: &str = "network:router_interface_distributed";
 
 #[derive(Deserialize)]
 pub struct Port {
     pub id: String,
     name: String,
     description: Option<String>,
-    network_id: String,
+    pub network_id: String,
     device_owner: String,
     #[serde(default)]
     device_id: String,
@@ -67,10 +68,17 @@ impl Port {
     pub fn is_router_interface(&self) -> bool {
         matches!(
             self.device_owner.as_str(),
-            "network:router_interface"
-                | "network:router_interface_distributed"
-                | "network:ha_router_replicated_interface"
+            "network:router_interface" | DISTRIBUTED_ROUTER | "network:ha_router_replicated_interface"
         )
+    }
+
+    pub fn is_in_machine(&self) -> bool {
+        self.device_owner.starts_with("compute:") && !self.device_id.is_empty()
+    }
+
+    /// Whether Octavia, or its OVN provider, made the port to hold a load balancer's address.
+    pub fn is_of_load_balancer(&self) -> bool {
+        self.device_id.starts_with("lb-") || ["octavia-lb-", "ovn-lb-vip-"].iter().any(|it| self.name.starts_with(it))
     }
 
     /// Whether the port serves DHCP or metadata, so that Neutron deletes it with its network.
@@ -80,7 +88,7 @@ impl Port {
 
     /// Always ready: a port stays `DOWN` while no machine uses it.
     fn into_resource(self, key: &str) -> Resource {
-        let pairs = self.allowed_address_pairs.iter();
+        let (is_in_machine, pairs) = (self.is_in_machine(), self.allowed_address_pairs.iter());
         let spec = InterfaceSpec {
             network: self.network(),
             address: self.address().map(str::to_owned),
@@ -88,7 +96,6 @@ impl Port {
             shared_addresses: pairs.map(|pair| pair.ip_address.clone()).collect(),
             firewalls: self.security_groups,
         };
-        let is_in_machine = self.device_owner.starts_with("compute:") && !self.device_id.is_empty();
         let detail = if is_in_machine { Detail::AttachedTo(self.device_id) } else { Detail::None };
         Resource { detail, ..ready(self.id, key, Spec::Interface(spec)) }
     }
@@ -110,6 +117,13 @@ impl fmt::Display for Port {
 /// The ports of any owner that have `id` in `field`.
 pub fn ports_with(cluster: &Cluster, field: &str, id: &str) -> Result<Vec<Port>> {
     PORTS.having(&cluster.api, &[(field, id)])
+}
+
+/// Whether one of the project's routers is distributed in the way of ML2/OVS. Only its ports tell a member: the router's
+/// own flag is for administrators, and the extension `dvr` is on by default in clouds that do not use it.
+pub fn has_distributed_router(api: &Api) -> Result<bool> {
+    let filters = [("project_id", &*api.session.project_id), ("device_owner", DISTRIBUTED_ROUTER)];
+    Ok(PORTS.having::<Port>(api, &filters)?.iter().any(|port| port.device_owner == DISTRIBUTED_ROUTER))
 }
 
 pub fn list(cluster: &Cluster) -> Result<Vec<Resource>> {

@@ -21,23 +21,25 @@ mod rule_set;
 mod tests;
 mod volume;
 
-use rke2w_sdk::driver::Deletion;
+use rke2w_sdk::driver::{Change, Deletion};
 use rke2w_sdk::http::escape;
 use rke2w_sdk::resources::{Detail, Kind, Owner, Reference, Resource, Spec, Status};
 use rke2w_sdk::{Error, ErrorKind, Result};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
+pub use self::credential::inspect as inspect_credential;
 pub use self::discovery::list as list_clusters;
+pub use self::interface::has_distributed_router;
 pub use self::labels::check as check_tags;
 pub use self::leftovers::{delete as delete_leftover, list as list_leftovers};
-pub use self::load_balancer::count as count_load_balancers;
+pub use self::load_balancer::{OVN, Providers, count as count_load_balancers};
 pub use self::machine::read_console;
 use self::marks::Marks;
 pub use self::marks::unique_name;
 pub use self::network::NetworkId;
 pub use self::refit::advance as refit_machine;
-use crate::api::{Api, Call, Service};
+use crate::api::{Api, Call, Service, Session};
 
 /// One cluster's part of a project.
 pub struct Cluster<'a> {
@@ -157,6 +159,27 @@ impl<'a> Cluster<'a> {
     }
 }
 
+/// What the login's roles rule out, so that a plan can say so before anything is made.
+pub fn preflight(session: &Session, changes: &[Change]) -> Vec<Error> {
+    let creates = |is_meant: fn(&Spec) -> bool| {
+        changes.iter().any(|change| matches!(change, Change::Create(resource) if is_meant(&resource.spec)))
+    };
+    let mut obstacles = Vec::new();
+    if creates(|spec| *spec == Spec::Credential) {
+        obstacles.extend(credential::roles_to_give(session).err());
+    }
+    // A key that only replaces another is no obstacle, because the engine can go on with the old one.
+    if creates(|spec| matches!(spec, Spec::BucketKey(_))) && creates(|spec| *spec == Spec::Bucket) {
+        obstacles.extend(bucket_key::check_roles(session).err().map(|error| {
+            let hint = error.hint.as_deref().unwrap_or_default();
+            let hint =
+                format!("{hint}; or give keys under `etcd_snapshots.s3`; or set `etcd_snapshots.object_store: false`");
+            error.with_hint(hint)
+        }));
+    }
+    obstacles
+}
+
 /// Looks up an external resource, which is one of the user's own.
 pub fn find(api: &Api, reference: &Reference) -> Result<Vec<Resource>> {
     match reference {
@@ -197,6 +220,13 @@ impl Collection {
 /// A Neutron object, which carries its owner in its description.
 trait Described: DeserializeOwned {
     fn description(&self) -> Option<&str>;
+}
+
+/// Any of Neutron's objects.
+#[derive(Deserialize)]
+struct Object {
+    id: String,
+    description: Option<String>,
 }
 
 /// An answer of which only the ID is needed.

@@ -31,7 +31,9 @@ pub fn answer(world: &mut World, request: &Request, path: &[&str]) -> Answer {
             .with_links(&world.url, "volume_types"),
         ("GET", ["types", "default"]) => reply(200, json!({ "volume_type": world.rows("volume_types")[0] })),
         ("GET", ["os-availability-zone"]) => {
-            reply(200, json!({ "availabilityZoneInfo": [{ "zoneName": "nova", "zoneState": { "available": true } }] }))
+            let zones =
+                world.volume_zones.iter().map(|name| json!({ "zoneName": name, "zoneState": { "available": true } }));
+            reply(200, json!({ "availabilityZoneInfo": zones.collect::<Value>() }))
         }
         ("GET", ["limits"]) => limits(world, project),
         ("GET", ["os-quota-sets", id]) if id == project => quotas(world, project, request.parameter("usage").is_some()),
@@ -131,7 +133,8 @@ pub fn create(world: &mut World, project: &str, wanted: &Value) -> Result<Value,
     if world.find("volume_types", "name", volume_type).is_none() {
         return refuse(404, "itemNotFound", format!("Volume type with name {volume_type} could not be found."));
     }
-    if let Some(zone) = wanted["availability_zone"].as_str().filter(|zone| *zone != "nova") {
+    let zone = wanted["availability_zone"].as_str().unwrap_or(world.volume_zones[0]);
+    if world.volume_zones.iter().all(|known| *known != zone) {
         return refuse(400, "badRequest", format!("Availability zone '{zone}' is invalid."));
     }
     check_gigabytes(world, project, size)?;
@@ -142,7 +145,7 @@ pub fn create(world: &mut World, project: &str, wanted: &Value) -> Result<Value,
         return refuse(413, "overLimit", format!("VolumeLimitExceeded: {message}"));
     }
     let volume = json!({
-        "status": "creating", "size": size, "availability_zone": "nova", "volume_type": volume_type,
+        "status": "creating", "size": size, "availability_zone": zone, "volume_type": volume_type,
         "name": wanted["name"], "description": wanted["description"],
         "metadata": wanted["metadata"].as_object().cloned().unwrap_or_default(),
         "bootable": "false", "multiattach": false, "attachments": [], "created_at": "2026-06-01T08:00:00.000000",

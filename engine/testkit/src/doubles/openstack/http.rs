@@ -68,9 +68,10 @@ impl Request {
     }
 
     /// The service, and the segments of the path below it. A doubled slash leaves an empty segment,
-    /// which no route has.
+    /// which no route has. The interface `internal` leads to the same services, and `admin` nowhere.
     pub(super) fn route(&self) -> (Service, Vec<&str>) {
-        let path: Vec<_> = self.uri.path().split_terminator('/').skip(1).collect();
+        let path = self.uri.path().strip_prefix("/internal").unwrap_or(self.uri.path());
+        let path: Vec<_> = path.split_terminator('/').skip(1).collect();
         let service = match path.first() {
             Some(&"compute") => Service::Nova,
             Some(&"network") => Service::Neutron,

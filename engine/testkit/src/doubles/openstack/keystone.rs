@@ -16,14 +16,21 @@ pub struct Caller {
     pub user: String,
     pub project: String,
     restricted: bool,
+    roles: Vec<Value>,
+}
+
+impl Caller {
+    pub fn has_role(&self, name: &str) -> bool {
+        self.roles.iter().any(|role| role["name"] == name)
+    }
 }
 
 pub fn caller(world: &World, request: &Request) -> Result<Caller, Refusal> {
     let Some(token) = world.find("tokens", "id", request.header("x-auth-token").unwrap_or_default()) else {
         return unauthorized();
     };
-    let restricted = token["restricted"] == true;
-    Ok(Caller { user: token.text("user").into(), project: token.text("project").into(), restricted })
+    let (restricted, roles) = (token["restricted"] == true, token.list("roles").to_vec());
+    Ok(Caller { user: token.text("user").into(), project: token.text("project").into(), restricted, roles })
 }
 
 pub fn answer(world: &mut World, request: &Request, path: &[&str]) -> Answer {
@@ -33,6 +40,7 @@ pub fn answer(world: &mut World, request: &Request, path: &[&str]) -> Answer {
         ("GET", []) => reply(300, json!({ "versions": { "values": [version] } })),
         ("GET", ["v3"]) => reply(200, json!({ "version": version })),
         ("POST", ["v3", "auth", "tokens"]) => log_in(world, &request.body["auth"]),
+        ("GET", ["v3", "auth", "tokens"]) => validate(world, request),
         ("GET", ["v3", "projects"]) => forbidden("identity:list_projects"),
         (_, ["v3", "credentials", rest @ ..]) => ec2::answer(world, request, &caller(world, request)?, rest),
         (_, ["v3", "users", user, CREDENTIALS, rest @ ..]) => {
@@ -43,6 +51,18 @@ pub fn answer(world: &mut World, request: &Request, path: &[&str]) -> Answer {
             credentials(world, request, &caller, rest)
         }
         _ => Err(Refusal::unknown_route()),
+    }
+}
+
+/// A member may validate only their own tokens.
+fn validate(world: &World, request: &Request) -> Answer {
+    let caller = caller(world, request)?;
+    match world.find("tokens", "id", request.header("x-subject-token").unwrap_or_default()) {
+        Some(token) if token["user"] == caller.user => {
+            reply(200, json!({ "token": { "user": { "id": caller.user }, "roles": token["roles"] } }))
+        }
+        Some(_) => forbidden("identity:validate_token"),
+        None => refuse(404, "Not Found", "Failed to validate token"),
     }
 }
 
@@ -68,6 +88,10 @@ fn log_in(world: &mut World, auth: &Value) -> Answer {
         _ => None,
     };
     let Some(user) = user else { return unauthorized() };
+    if world.needs_second_factor && method == "password" {
+        let receipt = json!({ "methods": [method], "user": shown(user) });
+        return reply(401, json!({ "receipt": receipt, "required_auth_methods": [["password", "totp"]] }));
+    }
 
     let project = match (&credential, auth["scope"].get("project")) {
         (Some(credential), _) => world.find("projects", "id", credential.text("project_id")),
@@ -114,13 +138,14 @@ fn check_credential(world: &World, proof: &Value, scope: Option<&Value>) -> Resu
 fn issue_token(world: &mut World, method: &str, user: Value, project: Option<Value>, by: Option<Value>) -> Reply {
     let stamp = |time: Timestamp| time.strftime("%Y-%m-%dT%H:%M:%S.000000Z").to_string();
     let now = Timestamp::now();
+    let roles = by.as_ref().map_or(&user["_roles"], |credential| &credential["roles"]).clone();
     let mut token = json!({
         "methods": [method], "user": shown(user),
         "issued_at": stamp(now), "expires_at": stamp(now + SignedDuration::from_hours(1)),
     });
     if let Some(project) = project {
         token["catalog"] = catalog(world, project.id());
-        token["roles"] = json!([{ "id": "1", "name": "member" }, { "id": "2", "name": "reader" }]);
+        token["roles"] = roles;
         token["project"] = shown(project);
     }
     if let Some(credential) = by {
@@ -132,7 +157,7 @@ fn issue_token(world: &mut World, method: &str, user: Value, project: Option<Val
     let credential = &token["application_credential"];
     let row = json!({
         "id": id, "user": token["user"]["id"], "project": token["project"]["id"],
-        "credential": credential["id"], "restricted": credential["restricted"],
+        "credential": credential["id"], "restricted": credential["restricted"], "roles": token["roles"],
     });
     world.insert("tokens", row);
     let mut reply = Reply::json(201, &json!({ "token": token }));
@@ -152,7 +177,6 @@ fn catalog(world: &World, project: &str) -> Value {
         ("swift", "object-store", format!("/object/v1/AUTH_{project}")),
     ];
     let entry = |(name, kind, path): (&str, &str, String)| {
-        // As on a public cloud, only the public interface leads anywhere.
         let endpoints = [("admin", "/admin"), ("internal", "/internal"), ("public", "")].map(|(interface, prefix)| {
             json!({
                 "id": format!("{name}-{interface}"), "interface": interface, "region": REGION, "region_id": REGION,
@@ -199,10 +223,19 @@ fn create_credential(world: &mut World, caller: &Caller, wanted: &Value, own: &[
         let cause = "Conflict occurred attempting to store application_credential";
         return refuse(409, "Conflict", format!("{cause} - Duplicate entry found with name {name}."));
     }
+    // With no roles named, it gets all. As in the lab, it does not get those that the named ones imply.
+    let is_same = |named: &Value, held: &Value| named["id"] == held["id"] || named["name"] == held["name"];
+    let named = wanted.list("roles");
+    if !named.iter().all(|role| caller.roles.iter().any(|held| is_same(role, held))) {
+        return refuse(400, "Bad Request", "Cannot create an application credential with unassigned role");
+    }
+    let mut roles = caller.roles.clone();
+    roles.retain(|held| named.is_empty() || named.iter().any(|role| is_same(role, held)));
     let secret = wanted["secret"].as_str().map_or_else(|| world.new_hex(), String::from);
     let row = json!({
         "id": world.new_hex(), "name": name, "description": wanted["description"], "expires_at": wanted["expires_at"],
         "unrestricted": wanted["unrestricted"], "user_id": caller.user, "project_id": caller.project, "_secret": secret,
+        "roles": roles,
     });
     let credential = merged(shown(world.insert(CREDENTIALS, row)), &json!({ "secret": secret }));
     reply(201, json!({ "application_credential": credential }))

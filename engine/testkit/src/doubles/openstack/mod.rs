@@ -1,7 +1,7 @@
 //! A stateful stand-in for OpenStack on loopback, seeded like the lab and answering as the lab does. The `lifecycle`
 //! test runs against both, which keeps the double faithful.
 //!
-//! One listener serves everything: Keystone at the root, the other services under path prefixes.
+//! One listener serves everything: Keystone and S3 at the root, the other services under path prefixes.
 
 mod cinder;
 mod ec2;
@@ -11,6 +11,7 @@ mod keystone;
 mod neutron;
 mod nova;
 mod octavia;
+mod s3;
 mod seed;
 mod swift;
 mod world;
@@ -139,7 +140,10 @@ impl World {
     pub fn answer(&mut self, request: &Request, unknown_routes: &mut Vec<String>) -> Reply {
         let (world, (service, path)) = (self, request.route());
         let answer = match service {
-            Service::Keystone => keystone::answer(world, request, &path),
+            Service::Keystone => match s3::signed_for(request) {
+                Some(signed_for) => s3::answer(world, request, &signed_for),
+                None => keystone::answer(world, request, &path),
+            },
             Service::Nova => nova::answer(world, request, &path),
             Service::Neutron => neutron::answer(world, request, &path),
             Service::Cinder => cinder::answer(world, request, &path),

@@ -96,6 +96,7 @@ fn add_account(world: &mut World, name: &str, quotas: Value) {
         "users",
         json!({ "id": user, "name": name, "domain": domain, "_password": password, "_project": project }),
     );
+    world.set_roles(name, &["member", "reader", "load-balancer_member"]);
     neutron::add_default_group(world, &project);
 }
 
@@ -113,6 +114,13 @@ impl World {
     pub fn add_external_network(&mut self, name: &str) {
         let network = self.insert("networks", operators_network(name, "router:external"));
         self.insert("subnets", json!({ "network_id": network.id(), "cidr": "203.0.113.0/24" }));
+    }
+
+    /// The user's roles in their project, with those that they imply. Tokens that exist keep theirs.
+    pub fn set_roles(&mut self, user_name: &str, names: &[&str]) {
+        let user = self.find("users", "name", user_name).unwrap();
+        let roles: Value = names.iter().map(|name| json!({ "id": format!("role-{name}"), "name": name })).collect();
+        self.update("users", user.id(), json!({ "_roles": roles }));
     }
 
     pub fn set_password(&mut self, user_name: &str, password: &str) {

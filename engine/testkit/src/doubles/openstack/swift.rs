@@ -1,4 +1,4 @@
-//! Object storage v1. Objects have names and no contents, and there is no S3 API.
+//! Object storage v1, as Swift or Ceph's gateway serves it. Objects are written and read only through S3.
 
 use serde_json::{Value, json};
 use url::form_urlencoded;
@@ -9,20 +9,19 @@ use super::world::World;
 use crate::json::{Fields, merged};
 
 const CONTAINERS: &str = "containers";
-const OBJECTS: &str = "objects";
+pub const OBJECTS: &str = "objects";
 const METADATA: &str = "x-container-meta-";
 const LISTING_LIMIT: usize = 10_000;
 
 pub fn answer(world: &mut World, request: &Request, path: &[&str]) -> Answer {
-    let (account, path) = match path {
-        ["info"] => {
-            let swift = json!({ "swift": { "account_autocreate": true, "container_listing_limit": LISTING_LIMIT } });
-            return reply(200, merged(swift, &if world.has_s3api { json!({ "s3api": {} }) } else { json!({}) }));
-        }
-        ["v1", account, path @ ..] => (account, path),
-        _ => return Err(Refusal::unknown_route()),
-    };
+    let ["v1", account, path @ ..] = path else { return Err(Refusal::unknown_route()) };
+    if world.is_ceph && request.method == "PUT" && request.header("content-length").is_none() {
+        return refuse(411, "Length Required", "Content-Length is required.");
+    }
     let project = &keystone::caller(world, request)?.project;
+    if world.swift_forbidden && world.is_ceph {
+        return reply(401, json!({ "Code": "AccessDenied" }));
+    }
     if world.swift_forbidden || *account != format!("AUTH_{project}") {
         return refuse(403, "Forbidden", "Access was denied to this resource.");
     }
@@ -35,7 +34,7 @@ pub fn answer(world: &mut World, request: &Request, path: &[&str]) -> Answer {
             Err(Refusal::unknown_route())
         };
     };
-    let container = world.owned(CONTAINERS, project).into_iter().find(|row| row["name"] == *name);
+    let container = container(world, project, name);
     if (method, object) == ("PUT", &[]) {
         return put_container(world, request, project, name, container);
     }
@@ -60,6 +59,14 @@ pub fn answer(world: &mut World, request: &Request, path: &[&str]) -> Answer {
         _ => return Err(Refusal::unknown_route()),
     }
     no_body(204)
+}
+
+pub fn container(world: &World, project: &str, name: &str) -> Option<Value> {
+    world.owned(CONTAINERS, project).into_iter().find(|row| row["name"] == name)
+}
+
+pub fn object_id(container: &Value, name: &str) -> String {
+    format!("{}/{name}", container.id())
 }
 
 /// A second PUT adds to the metadata.
@@ -89,7 +96,7 @@ fn list(world: &World, request: &Request, mut rows: Vec<Value>) -> Answer {
 }
 
 /// Decodes a path segment. `+` and `&` are special only in a query, not in a path.
-fn decoded(step: &str) -> String {
+pub fn decoded(step: &str) -> String {
     let query = format!("={}", step.replace('+', "%2B").replace('&', "%26"));
     form_urlencoded::parse(query.as_bytes()).map(|(_, value)| value).collect()
 }
@@ -107,7 +114,7 @@ impl World {
     /// Stores an object, as RKE2 would through S3.
     pub fn put_object(&mut self, container: &str, name: &str) {
         let container = self.find(CONTAINERS, "name", container).expect("there is no such container");
-        let id = format!("{}/{name}", container.id());
+        let id = object_id(&container, name);
         self.remove(OBJECTS, "id", &id);
         self.insert(OBJECTS, json!({ "id": id, "name": name, "_container": container["id"] }));
     }

@@ -40,10 +40,22 @@ pub struct World {
     pub credentials_forbidden: bool,
     /// Making an EC2 credential is a 403, as Infomaniak answers a restricted application credential.
     pub s3_keys_forbidden: bool,
-    /// Swift answers 403, as to a user with no role for it.
+    /// The object store refuses everything, as to a user with no role for it.
     pub swift_forbidden: bool,
-    /// Swift lists `s3api` among its features.
+    /// The object store takes S3 requests with Keystone's keys.
     pub has_s3api: bool,
+    /// The object store is Ceph's gateway, which refuses with 401, behind a front end that wants each PUT's length.
+    pub is_ceph: bool,
+    /// Every user's MFA rules ask for a one-time password beside the password.
+    pub needs_second_factor: bool,
+    /// Cinder's zones. The first is its default.
+    pub volume_zones: Vec<&'static str>,
+    /// Nova attaches a volume to a server in another zone.
+    pub cross_az_attach: bool,
+    /// New routers are distributed, as ML2/OVS has them.
+    pub distributes_routers: bool,
+    /// Octavia's providers. The first is its default.
+    pub balancer_providers: Vec<&'static str>,
     /// The types of service that the catalog leaves out, such as `load-balancer` or `object-store`.
     pub missing_services: Vec<&'static str>,
     pub tables: BTreeMap<String, Vec<Value>>,
@@ -68,6 +80,12 @@ impl World {
             s3_keys_forbidden: false,
             swift_forbidden: false,
             has_s3api: true,
+            is_ceph: false,
+            needs_second_factor: false,
+            volume_zones: vec!["nova"],
+            cross_az_attach: true,
+            distributes_routers: false,
+            balancer_providers: vec!["amphora", "octavia"],
             missing_services: Vec::new(),
             tables: BTreeMap::new(),
             ids_issued: 0,

@@ -2,6 +2,7 @@
 
 mod change;
 mod graph;
+mod providers;
 #[cfg(test)]
 mod tests;
 
@@ -14,8 +15,9 @@ use serde_json::{Value, json};
 
 use self::change::{Change, Members};
 use self::graph::Graph;
+pub use self::providers::{OVN, Providers};
 use super::{Cluster, NetworkId, deletion};
-use crate::api::{Api, Call, Service};
+use crate::api::{Api, Call, Service, unless};
 
 const PATH: &str = "/lbaas/loadbalancers";
 
@@ -96,6 +98,11 @@ pub fn create(cluster: &Cluster, key: &str, mut spec: LoadBalancerSpec) -> Resul
     });
     if let Some(address) = &spec.address {
         fields["vip_address"] = address.as_str().into();
+    }
+    // An operator may hide the providers, and a listing that is not found is `Invalid`.
+    let providers = unless(&[ErrorKind::Forbidden, ErrorKind::Invalid], Providers::read(&cluster.api))?;
+    if let Some(provider) = providers.as_ref().and_then(Providers::for_own) {
+        fields["provider"] = provider.into();
     }
     let call = cluster.call(Service::LoadBalancer, "create the load balancer", key);
     let balancer: Balancer = call.post(PATH, json!({"loadbalancer": fields}))?.field("loadbalancer")?;

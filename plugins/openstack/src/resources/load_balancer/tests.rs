@@ -82,10 +82,23 @@ fn update(objects: &Value, spec: LoadBalancerSpec, request: &str) -> Script {
     script
 }
 
+fn before_create(providers: &[&str]) -> Script {
+    let providers: Value = providers.iter().map(|name| json!({"name": name})).collect();
+    with_ports(Script::new()).on("GET /octavia/lbaas/providers", 200, json!({"providers": providers}))
+}
+
+#[test]
+fn amphora_is_named_where_the_default_could_be_ovn() {
+    let created = json!({"loadbalancer": balancer("PENDING_CREATE")});
+    let script = before_create(&["ovn", "octavia", "amphora"]).on("POST /octavia/lbaas/loadbalancers", 201, created);
+    cluster(&script).create("api", Spec::LoadBalancer(spec())).unwrap();
+    assert_eq!(script.body(2)["loadbalancer"]["provider"], "amphora");
+}
+
 #[test]
 fn one_request_makes_and_marks_all_of_it() {
     let created = json!({"loadbalancer": balancer("PENDING_CREATE")});
-    let script = with_ports(Script::new()).on("POST /octavia/lbaas/loadbalancers", 201, created);
+    let script = before_create(&["amphora"]).on("POST /octavia/lbaas/loadbalancers", 201, created);
     let created = cluster(&script).create("api", Spec::LoadBalancer(spec())).unwrap();
     assert_eq!(created, Resource { status: Status::Pending("PENDING_CREATE".into()), ..listed() });
     let listener = json!({
@@ -99,7 +112,7 @@ fn one_request_makes_and_marks_all_of_it() {
         },
     });
     assert_eq!(
-        script.body(1)["loadbalancer"],
+        script.body(2)["loadbalancer"],
         json!({"name": "demo-api", "description": MARK, "vip_subnet_id": "sub", "vip_address": "10.0.0.4", "listeners": [listener]})
     );
 }
@@ -159,7 +172,7 @@ fn an_allow_list_is_named_only_to_set_or_to_clear_it() {
 fn octavias_refusals_are_told_apart() {
     let refusal = |status, words: &str| {
         let script =
-            with_ports(Script::new()).on("POST /octavia/lbaas/loadbalancers", status, json!({"faultstring": words}));
+            before_create(&["amphora"]).on("POST /octavia/lbaas/loadbalancers", status, json!({"faultstring": words}));
         cluster(&script).create("api", Spec::LoadBalancer(spec())).unwrap_err()
     };
     let too_old = refusal(400, "Unknown attribute for argument load_balancer.loadbalancer.listeners: allowed_cidrs");

@@ -44,19 +44,30 @@ fn the_copy_of_the_state_is_no_snapshot() {
 }
 
 #[test]
-fn a_container_is_made_unless_swift_says_that_it_has_no_s3() {
-    let swift = json!({"account_autocreate": true});
-    let ceph = json!({"swift": {"version": "18.2"}});
-    for (status, info) in [(200, json!({"swift": swift, "s3api": {}})), (200, ceph), (403, json!(""))] {
-        let script =
-            Script::new().on("GET /swift/info", status, info).on(&format!("PUT {ACCOUNT}/{NAME}"), 201, json!(""));
-        let script = with_container(script, &[]);
-        assert_eq!(cluster(&script).create("snapshots", Spec::Bucket).unwrap(), bucket(false));
-        assert!(script.request(1).headers.contains(&("x-container-meta-rke2w-cluster".into(), "aaaaaaaaaaaa".into())));
+fn a_container_is_made_with_its_mark_and_an_empty_body() {
+    let script = with_container(Script::new().on(&format!("PUT {ACCOUNT}/{NAME}"), 201, json!("")), &[]);
+    assert_eq!(cluster(&script).create("snapshots", Spec::Bucket).unwrap(), bucket(false));
+    assert!(script.request(0).headers.contains(&("x-container-meta-rke2w-cluster".into(), "aaaaaaaaaaaa".into())));
+    assert_eq!(script.request(0).body, Some(Vec::new()));
+}
+
+#[test]
+fn a_401_is_a_refusal_while_keystone_accepts_the_token() {
+    use ErrorKind::{Forbidden, Unauthorized};
+    for (keystones, kind) in [(200, Forbidden), (403, Forbidden), (401, Unauthorized), (503, Unauthorized)] {
+        let refusing = |script: Script, request: String| {
+            script.on(&request, 401, json!("AccessDenied")).on(
+                "GET /identity/auth/tokens?nocatalog",
+                keystones,
+                json!({}),
+            )
+        };
+        let script = refusing(Script::new(), format!("GET {ACCOUNT}?format=json&limit=1000"));
+        let script = refusing(script, format!("PUT {ACCOUNT}/{NAME}"));
+        assert_eq!(cluster(&script).list(Kind::Bucket).unwrap_err().kind, kind);
+        assert_eq!(cluster(&script).create("snapshots", Spec::Bucket).unwrap_err().kind, kind);
+        assert!(script.request(1).headers.contains(&("x-subject-token".into(), "session-token".into())));
     }
-    let script = Script::new().on("GET /swift/info", 200, json!({"swift": swift}));
-    let error = cluster(&script).create("snapshots", Spec::Bucket).unwrap_err();
-    assert!(error.kind == ErrorKind::Forbidden && error.message.contains("no s3api"), "{error:?}");
 }
 
 #[test]

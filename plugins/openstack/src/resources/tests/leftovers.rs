@@ -30,15 +30,64 @@ fn volume(cluster: &str) -> Value {
     }})
 }
 
-fn listed(balancers: &[Value], addresses: &[Value], groups: &[Value], volumes: &[Value]) -> Vec<String> {
+fn with_groups_and_volumes(script: Script, groups: &[Value], volumes: &[Value]) -> Script {
     let filter = format!("%7B%22cinder.csi.openstack.org%2Fcluster%22%3A%22{OURS}%22%7D");
+    let script = script.on("GET /network/security-groups?project_id=project", 200, json!({"security_groups": groups}));
+    script.on(&format!("GET /volume/volumes/detail?metadata={filter}"), 200, json!({"volumes": volumes}))
+}
+
+fn listed(balancers: &[Value], addresses: &[Value], groups: &[Value], volumes: &[Value]) -> Vec<String> {
     let script = Script::new()
         .on("GET /octavia/lbaas/loadbalancers?project_id=project", 200, json!({"loadbalancers": balancers}))
-        .on("GET /network/floatingips?project_id=project", 200, json!({"floatingips": addresses}))
-        .on("GET /network/security-groups?project_id=project", 200, json!({"security_groups": groups}))
-        .on(&format!("GET /volume/volumes/detail?metadata={filter}"), 200, json!({"volumes": volumes}));
+        .on("GET /network/floatingips?project_id=project", 200, json!({"floatingips": addresses}));
+    let script = with_groups_and_volumes(script, groups, volumes);
     let leftovers = list_leftovers(&script.api(), &cluster(&script).marks.0).unwrap();
     leftovers.iter().map(|it| format!("{} {}", it.id, it.name)).collect()
+}
+
+/// Lists the leftovers while Octavia answers with `status`. The cluster has made `net`, and has a port on `joined`.
+fn without_octavia(status: u16, ports: &[Value], addresses: &[Value], is_blocked: bool) -> Result<Vec<Leftover>> {
+    let node = json!({"id": "node", "name": "", "network_id": "joined", "device_owner": "", "fixed_ips": [], "description": MARK});
+    let networks = json!({"networks": [{"id": "net", "description": MARK}, {"id": "other", "description": ""}]});
+    let mut script = Script::new()
+        .on("GET /octavia/lbaas/loadbalancers?project_id=project", status, json!(""))
+        .on("GET /network/floatingips?project_id=project", 200, json!({"floatingips": addresses}))
+        .on("GET /network/ports?project_id=project", 200, json!({"ports": ([ports, &[node]].concat())}))
+        .on("GET /network/networks?project_id=project", 200, networks);
+    if !is_blocked {
+        script = with_groups_and_volumes(script, &[], &[volume(OURS)]);
+    }
+    list_leftovers(&script.api(), &cluster(&script).marks.0)
+}
+
+fn balancers_port(name: &str, network: &str) -> Value {
+    json!({"id": "port-of-lb", "name": name, "network_id": network, "device_owner": "", "fixed_ips": []})
+}
+
+#[test]
+fn an_octavia_that_holds_nothing_of_the_cluster_may_be_closed_or_down() {
+    let (kept, neighbours) = (address("a", "shop/web", OURS, None), address("b", "shop/web", OTHERS[0], Some("lb")));
+    for (status, port, address) in [
+        (403, balancers_port("octavia-lb-1", "other"), kept.clone()),
+        (503, balancers_port("a-strangers", "net"), kept),
+        (404, balancers_port("octavia-lb-1", "joined"), neighbours),
+    ] {
+        let leftovers = without_octavia(status, &[port], &[address], false).unwrap();
+        assert_eq!(leftovers.iter().map(|it| &*it.name).collect::<Vec<_>>(), ["shop/db"]);
+    }
+}
+
+#[test]
+fn an_octavia_that_may_hold_a_balancer_of_the_cluster_must_answer() {
+    let own = [address("a", "shop/web", OURS, Some("lb"))];
+    for (status, kind, port, addresses) in [
+        (403, ErrorKind::Forbidden, balancers_port("octavia-lb-1", "net"), &[][..]),
+        (503, ErrorKind::Transient, balancers_port("ovn-lb-vip-1", "joined"), &[]),
+        (403, ErrorKind::Forbidden, balancers_port("the-users", "other"), &own),
+    ] {
+        let error = without_octavia(status, &[port], addresses, true).unwrap_err();
+        assert!(error.kind == kind && error.message.contains("port port-of-lb") && error.hint.is_some(), "{error:?}");
+    }
 }
 
 #[test]

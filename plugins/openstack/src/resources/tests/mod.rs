@@ -1,4 +1,5 @@
 mod buckets;
+mod credentials;
 mod leftovers;
 mod references;
 mod refits;
@@ -212,7 +213,7 @@ fn only_an_application_credential_may_fail_to_list_credentials() {
     for is_application_credential in [true, false] {
         let script = Script::new().on("GET /identity/users/user/application_credentials", 403, json!({}));
         let mut cluster = cluster(&script);
-        cluster.api.session.is_application_credential = is_application_credential;
+        cluster.api.session.credential_id = is_application_credential.then(|| "app".into());
         assert_eq!(cluster.list(Kind::Credential).is_ok(), is_application_credential);
     }
 }

@@ -137,8 +137,9 @@ fn check_filtering(world: &World, project: &str, mut port: Value) -> Outcome<Val
 }
 
 fn release(world: &mut World, port: &Value) -> Outcome {
-    if port["device_owner"] == routers::INTERFACE {
-        let cause = format!("cannot be deleted directly via the port API: has device owner {}.", routers::INTERFACE);
+    let owner = port.text("device_owner");
+    if owner.starts_with(routers::INTERFACE) {
+        let cause = format!("cannot be deleted directly via the port API: has device owner {owner}.");
         return refuse(409, "ServicePortInUse", format!("Port {} {cause}", port.id()));
     }
     for address in world.select("floatingips", "port_id", port.id()) {

@@ -11,6 +11,7 @@ use crate::doubles::openstack::http::{Answer, refuse, reply};
 use crate::json::{Fields, merged};
 
 pub const INTERFACE: &str = "network:router_interface";
+const DISTRIBUTED_INTERFACE: &str = "network:router_interface_distributed";
 const GATEWAY: &str = "external_gateway_info";
 
 pub const ROUTERS: Collection = Collection {
@@ -38,6 +39,8 @@ pub const FLOATING_IPS: Collection = Collection {
 fn create_router(world: &mut World, project: &str, wanted: &Value) -> Outcome<Value> {
     let defaults = json!({ "name": "", "admin_state_up": true, "status": "ACTIVE", "routes": [] });
     let mut router = merged(defaults, wanted);
+    // Only an administrator is shown this flag.
+    router["_distributed"] = world.distributes_routers.into();
     router[GATEWAY] = gateway(world, project, &wanted[GATEWAY])?;
     Ok(store(world, "routers", project, &router))
 }
@@ -92,9 +95,10 @@ pub fn add_interface(world: &mut World, router: &Value, wanted: &Value) -> Answe
         return refuse(400, "BadRequest", message);
     }
     check_quota(world, project, "port", 1)?;
+    let owner = if router["_distributed"] == true { DISTRIBUTED_INTERFACE } else { INTERFACE };
     let port = json!({
         "network_id": subnet["network_id"], "fixed_ips": [{ "ip_address": subnet["gateway_ip"] }], "status": "ACTIVE",
-        "device_id": router["id"], "device_owner": INTERFACE, "port_security_enabled": false,
+        "device_id": router["id"], "device_owner": owner, "port_security_enabled": false,
     });
     describe_interface(&ports::create(world, project, &port)?)
 }

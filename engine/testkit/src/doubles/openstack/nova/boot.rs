@@ -147,6 +147,10 @@ fn check_disks(world: &World, project: &str, wanted: &Value, flavor: &Value) -> 
             if volume["status"] != "available" {
                 return bad_request(format!("Invalid volume: Volume {id} status must be available to reserve."));
             }
+            let zone = wanted["availability_zone"].as_str().filter(|_| !world.cross_az_attach);
+            if zone.is_some_and(|zone| volume["availability_zone"] != zone) {
+                return bad_request("Server and volumes are not in the same availability zone.");
+            }
         }
         if let Some(name) = device["volume_type"].as_str()
             && world.find("volume_types", "name", name).is_none()

@@ -1,4 +1,4 @@
-//! Load balancing v2, with the amphora provider. Any change makes its balancer busy for a while.
+//! Load balancing v2, with the policy from before OpenStack 2025.1. Any change makes its balancer busy for a while.
 
 mod parts;
 
@@ -17,7 +17,11 @@ type Outcome<T = ()> = Result<T, Refusal>;
 
 pub fn answer(world: &mut World, request: &Request, path: &[&str]) -> Answer {
     let ["v2" | "v2.0", "lbaas", path @ ..] = path else { return Err(Refusal::unknown_route()) };
-    let project = &keystone::caller(world, request)?.project;
+    let caller = keystone::caller(world, request)?;
+    if !caller.has_role("load-balancer_member") && !caller.has_role("admin") {
+        return refuse(403, "Client", "Policy does not allow this request to be performed.");
+    }
+    let project = &caller.project;
     let (method, body) = (request.method.as_str(), &request.body);
     if method == "GET" && path.first() == Some(&BALANCERS) {
         poll(world);
@@ -25,6 +29,10 @@ pub fn answer(world: &mut World, request: &Request, path: &[&str]) -> Answer {
     match (method, path) {
         ("GET", ["quotas", id]) if id == project => {
             reply(200, json!({ "quota": { "load_balancer": world.limit(project, "load_balancer") } }))
+        }
+        ("GET", ["providers"]) => {
+            let providers = world.balancer_providers.iter().map(|name| json!({ "name": name, "description": "" }));
+            reply(200, json!({ "providers": providers.collect::<Value>() }))
         }
         ("GET", [BALANCERS]) => list(world, request, BALANCERS, world.owned(BALANCERS, project)),
         ("GET", [BALANCERS, id]) => reply(200, json!({ "loadbalancer": shown(get(world, BALANCERS, project, id)?) })),
@@ -69,7 +77,16 @@ fn list(world: &World, request: &Request, table: &str, mut rows: Vec<Value>) -> 
 }
 
 fn create(world: &mut World, project: &str, wanted: &Value) -> Outcome<Value> {
-    check_keys(wanted, "name description tags admin_state_up vip_subnet_id vip_address listeners")?;
+    check_keys(wanted, "name description tags admin_state_up vip_subnet_id vip_address listeners provider")?;
+    let provider = wanted["provider"].as_str().unwrap_or(world.balancer_providers[0]);
+    if world.balancer_providers.iter().all(|enabled| *enabled != provider) {
+        return invalid(format!("Provider '{provider}' is not enabled."));
+    }
+    if provider == "ovn"
+        && wanted.list("listeners").iter().any(|it| it["default_pool"]["lb_algorithm"] == "ROUND_ROBIN")
+    {
+        return refuse(501, "Server", "Provider 'ovn' does not support a requested option: ROUND_ROBIN algorithm");
+    }
     let Some(subnet) = neutron::find_subnet(world, project, wanted.text("vip_subnet_id")) else {
         return invalid(format!("Validation failure: Subnet {} not found.", wanted["vip_subnet_id"]));
     };
@@ -77,7 +94,7 @@ fn create(world: &mut World, project: &str, wanted: &Value) -> Outcome<Value> {
         return refuse(403, "Client", "Quota has been met for resources: Load Balancer");
     }
     let defaults = json!({
-        "name": "", "description": "", "tags": [], "admin_state_up": true, "provider": "amphora",
+        "name": "", "description": "", "tags": [], "admin_state_up": true, "provider": provider,
         STATUS: "PENDING_CREATE", "operating_status": "OFFLINE", "vip_network_id": subnet["network_id"],
         "project_id": project, "_project": project, "_polls": POLLS,
     });
