@@ -113,7 +113,7 @@ impl<'a> Project<'a> {
         if let Some(keyring) = self.keyring.get() {
             return Ok(keyring.clone());
         }
-        let prompts = Prompts { on_new_key: announce_key, unlock: ask_passphrase };
+        let prompts = Prompts { on_new_key: announce_key, on_ssh_recipient: announce_ssh_key, unlock: ask_passphrase };
         let keyring = Keyring::of_user()?.with_ssh_key(self.source.identity.clone()).with_prompts(prompts);
         Ok(self.keyring.get_or_init(|| keyring.into()).clone())
     }
@@ -272,6 +272,10 @@ fn announce_key(key: &Path) {
         "The state is encrypted with a new key:\n  {}\nKeep a copy away from this computer. If the computer is lost, the key and a\nlogin bring the cluster back.\n\n",
         key.display()
     ));
+}
+
+fn announce_ssh_key(key: &Path) {
+    terminal::tell(&format!("Your SSH key {} opens the state too.\n\n", key.display()));
 }
 
 fn ask_passphrase(key: &Path) -> Result<Secret, Problem> {

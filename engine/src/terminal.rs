@@ -66,9 +66,14 @@ pub fn confirm(question: &str) -> Result<(), Problem> {
 
 /// Asks for a word that no habit types. None means that there is no terminal.
 pub fn confirm_by_typing(question: &str, word: &str) -> Option<Result<(), Problem>> {
+    ask(question).map(|answer| if answer == word { Ok(()) } else { Err(cancelled()) })
+}
+
+/// None means that there is no terminal.
+pub fn ask(question: &str) -> Option<String> {
     io::stdin().is_terminal().then(|| {
         tell(&format!("\n{question} "));
-        if read_line().trim() == word { Ok(()) } else { Err(cancelled()) }
+        read_line().trim().to_owned()
     })
 }
 

@@ -13,9 +13,9 @@ bastion:
   user: ops
 
 access:
-  # Open to everyone who has a route to the network. Put the bastion's address here, as the nodes
-  # see it.
-  ssh: [0.0.0.0/0]
+  # Put the bastion's address here, as the nodes see it.
+  ssh: [YOUR_ADDRESS]
+  trust_subnet: false         # the other machines on this network may not reach the nodes
   client_groups: [admin]      # for a CI runner in the same project
 
 proxy:

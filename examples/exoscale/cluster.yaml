@@ -4,9 +4,13 @@ provider: exoscale
 region: ch-gva-2
 
 access:
-  # Open to the world, so that this file works as it is. Put your own address here, such as
-  # 198.51.100.7. The Kubernetes API admits the same ranges, unless `api` gives others.
-  ssh: [0.0.0.0/0]
+  # Put the public address or the range that you connect from here. The Kubernetes API admits the
+  # same, unless `api` gives others.
+  ssh: [YOUR_ADDRESS]
+
+# rke2w makes no bucket on Exoscale, so these snapshots are lost with the servers. For production,
+# name a bucket under `s3` instead: docs/guides/snapshots.md says how.
+etcd_snapshots: { object_store: false }
 
 # Ports 80 and 443 of the agents, for an ingress controller that listens there.
 load_balancers:

@@ -36,6 +36,8 @@ jobs:
 
       - name: Plan or apply
         env:
+          # This login stays off the servers: create the cluster with a password, or give it its own
+          # `cloud_credential` and `etcd_snapshots.s3` keys in cluster.yaml.
           OS_APPLICATION_CREDENTIAL_ID: ${{ secrets.OS_APPLICATION_CREDENTIAL_ID }}
           OS_APPLICATION_CREDENTIAL_SECRET: ${{ secrets.OS_APPLICATION_CREDENTIAL_SECRET }}
           RKE2W_STATE_KEY: ${{ secrets.RKE2W_STATE_KEY }}

@@ -4,9 +4,9 @@ name: demo
 provider: infomaniak
 
 access:
-  # Open to the world, so that this file works as it is. Put your own address here, such as
-  # 198.51.100.7. The Kubernetes API admits the same ranges, unless `api` gives others.
-  ssh: [0.0.0.0/0]
+  # Put the public address or the range that you connect from here. The Kubernetes API admits the
+  # same, unless `api` gives others.
+  ssh: [YOUR_ADDRESS]
 
 rke2_config:
   profile: cis

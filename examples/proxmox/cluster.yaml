@@ -13,7 +13,11 @@ network:
   dns_servers: [192.0.2.129]
 
 access:
-  ssh: [198.51.100.0/24]                    # your own network
+  ssh: [YOUR_ADDRESS]                       # or your own network's range
+
+# Proxmox has no object store, so these snapshots are lost with the servers. For production, name a
+# bucket under `s3` instead: docs/guides/snapshots.md says how.
+etcd_snapshots: { object_store: false }
 
 provider_options:
   vm_ids: 8000-8099

@@ -86,7 +86,7 @@ def draw(lines: list[Line], name: str) -> None:
 def main(folder: Path) -> None:
     os.environ |= {"TERM": "xterm", "LANG": "C.UTF-8", "XDG_CONFIG_HOME": str(folder / ".config")}
     file = Path(shutil.copy(CHECKOUT / "examples/infomaniak/cluster.yaml", folder))
-    file.write_text(file.read_text().replace("0.0.0.0/0", CLIENT))
+    file.write_text(file.read_text().replace("YOUR_ADDRESS", CLIENT))
 
     draw(typed("rke2w plan --offline", folder), "plan.svg")
     try:

@@ -143,6 +143,7 @@ impl<'a> Checker<'a> {
             Action::DeleteObjects(objects) => objects.iter().map(|it| Touch::Object(&it.id, Change::Delete)).collect(),
 
             Action::Await { .. }
+            | Action::CheckBucket
             | Action::FindSshRoute
             | Action::Reach(_)
             | Action::Prepare(_)

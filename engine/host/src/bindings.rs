@@ -1,8 +1,8 @@
-//! The Rust bindings of `wit/`. The profile's world is a subset of the driver's, so one set of bindings serves both.
+//! The Rust bindings of `wit/`. The other worlds are subsets of this one, so one set of bindings serves all.
 
 wasmtime::component::bindgen!({
     path: "wit",
-    world: "driver-provider",
+    world: "inspecting-provider",
     imports: { "rke2w:provider/host.send": async },
     exports: { default: async },
 });
@@ -14,6 +14,9 @@ pub mod wit {
         Guest as Driver, GuestIndices as DriverIndices, Image, LiveFlavor, Lock, Locking, Login, LoginError, LoginFile,
         LoginSources, Manifest, Measure, MissingSecret, NodeFile, Quota, Secret, Services, Session, StorageClass, Tls,
         Toleration,
+    };
+    pub use super::exports::rke2w::provider::inspection::{
+        Guest as Inspection, GuestIndices as InspectionIndices, RegionSetup,
     };
     pub use super::exports::rke2w::provider::profile::{
         Capabilities, Defaults, Description, Finding, Guest as Profile, GuestIndices as ProfileIndices, Limits, Offer,

@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use rke2w_core::cloud::{
-    AddonResource, Catalog, CatalogQuery, Change, Cloud, CloudError, Deletion, ErrorKind, Id, Identity, InPlaceChange,
-    Kind, Locking, Owner, Quota, Reference, Resource, Spec,
+    AddonResource, AddonResourceRules, Catalog, CatalogQuery, Change, Cloud, CloudError, Deletion, ErrorKind, Id,
+    Identity, InPlaceChange, Kind, Locking, Owner, Quota, Reference, RegionSetup, Resource, Spec,
 };
 use rke2w_core::problem::Problem;
 use tokio::sync::Semaphore;
@@ -18,7 +18,7 @@ use crate::convert::{self, Lift, Lower};
 use crate::gate::Gate;
 use crate::login::Login;
 use crate::login::session::{Grant, Session, unix_time};
-use crate::sandbox::{Fault, Host, Line, Part};
+use crate::sandbox::{DriverExports, Fault, Host, Line, Part};
 
 const CALLS_AT_ONCE: usize = 48;
 const LOGIN_PAUSES: [Duration; 3] = [Duration::from_millis(500), Duration::from_secs(1), Duration::from_secs(2)];
@@ -31,7 +31,7 @@ pub struct Connection {
 }
 
 struct Driver {
-    part: Part<wit::Driver>,
+    part: Part<DriverExports>,
     gate: Arc<Gate>,
     login: Vec<u8>,
     slots: Semaphore,
@@ -50,7 +50,7 @@ enum Effect {
 type Answer<T> = wasmtime::Result<Result<T, wit::Error>>;
 
 impl Connection {
-    pub(crate) async fn open(part: Part<wit::Driver>, login: Login) -> Result<Self, Problem> {
+    pub(crate) async fn open(part: Part<DriverExports>, login: Login) -> Result<Self, Problem> {
         let Login { data, trust, gate } = login;
         let driver = Driver { part, gate: Arc::new(gate), login: data, slots: Semaphore::new(CALLS_AT_ONCE) };
         let (identity, grant) = driver.log_in().await?;
@@ -62,7 +62,7 @@ impl Connection {
         &self,
         function: &str,
         effect: Effect,
-        call: impl Fn(wit::Driver, Store<Host>, Arc<[u8]>) -> F,
+        call: impl Fn(DriverExports, Store<Host>, Arc<[u8]>) -> F,
     ) -> Result<T, CloudError>
     where
         T: Lift<Wit>,
@@ -99,7 +99,7 @@ impl Driver {
         let mut pauses = LOGIN_PAUSES.into_iter();
         loop {
             let authenticate =
-                |driver: wit::Driver, store| async move { driver.call_authenticate(store, &self.login).await };
+                |driver: DriverExports, store| async move { driver.call_authenticate(store, &self.login).await };
             let mut error = match self.attempt("authenticate", Effect::Reads, &self.line(), authenticate).await {
                 Ok(accepted) => return Ok(accepted),
                 Err(error) => error,
@@ -121,7 +121,7 @@ impl Driver {
         function: &str,
         effect: Effect,
         line: &Arc<Line>,
-        call: impl FnOnce(wit::Driver, Store<Host>) -> F,
+        call: impl FnOnce(DriverExports, Store<Host>) -> F,
     ) -> Result<T, CloudError>
     where
         T: Lift<Wit>,
@@ -169,6 +169,32 @@ impl Cloud for Connection {
             driver.call_read_quotas(store, &session).await
         })
         .await
+    }
+
+    async fn inspect_region(&self) -> Result<RegionSetup, CloudError> {
+        let setup = self.call("inspect-region", Effect::Reads, |driver, store, session| async move {
+            let Some(inspection) = driver.inspection else { return Ok(Ok(None)) };
+            Ok(inspection.call_inspect_region(store, &session).await?.map(Some))
+        });
+        setup.await.map(Option::unwrap_or_default)
+    }
+
+    async fn inspect_credential(&self, id: &str) -> Result<Option<String>, CloudError> {
+        self.call("inspect-credential", Effect::Reads, |driver, store, session| async move {
+            let Some(inspection) = driver.inspection else { return Ok(Ok(None)) };
+            inspection.call_inspect_credential(store, &session, id).await
+        })
+        .await
+    }
+
+    fn addon_resource_rules(&self) -> Result<AddonResourceRules, Problem> {
+        self.driver.part.ask("lists-volumes", |driver, mut store| async move {
+            let Some(inspection) = driver.inspection else { return Ok(AddonResourceRules::default()) };
+            Ok(AddonResourceRules {
+                lists_volumes: inspection.call_lists_volumes(&mut store).await?,
+                keep_address_annotation: inspection.call_keep_address_annotation(&mut store).await?,
+            })
+        })
     }
 
     async fn preflight(&self, changes: &[Change]) -> Result<Vec<CloudError>, CloudError> {

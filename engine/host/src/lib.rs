@@ -34,7 +34,7 @@ pub use self::manifest::{LONGEST_NAME, Manifest};
 pub use self::package::{Checksum, Package, built_in_names};
 use self::plugins::Consent;
 pub use self::plugins::{Claim, Claims, Listed, Plugins, Review};
-use self::sandbox::{Compiled, Fault, Part};
+use self::sandbox::{Compiled, DriverExports, Fault, Part};
 
 /// The archive that `rke2w plugin new` unpacks: the templates and the SDK.
 pub const KIT: &[u8] = include_bytes!("../builtin/kit.tar");
@@ -52,7 +52,7 @@ pub struct Provider {
     /// Set at the login. From then on, the profile may name only hosts and images that the user accepted.
     has_credential: AtomicBool,
     profile: Part<wit::Profile>,
-    driver: Part<wit::Driver>,
+    driver: Part<DriverExports>,
     /// The last answers of `supply-addons`, which is a pure function. A run asks the same for each node's files.
     recent_addons: Mutex<VecDeque<(AddonContext, Addons)>>,
 }

@@ -58,7 +58,7 @@ impl Package {
         // Check the version first: a later interface may have manifest keys that this rke2w does not know.
         let interface = interface::needed_by(&bytes)?;
         let (manifest, sha256) = (Manifest::embedded_in(&bytes)?, Checksum(Sha256::digest(&bytes).into()));
-        manifest.check_driver(interface::exports_a_driver(&bytes)?)?;
+        manifest.check_driver(interface::exports(&bytes, "driver")?)?;
         Ok(Self { bytes, manifest, interface, sha256, source })
     }
 

@@ -51,7 +51,7 @@ pub async fn check(engine: &Engine, live: &LiveCluster) -> Result<Health, Proble
 }
 
 fn credential_owner(engine: &Engine, live: &LiveCluster) -> CredentialOwner {
-    let stored = match (&engine.cluster.cloud_credential, &live.state.credential) {
+    let stored = match (engine.cluster.cloud_credential.supplied(), &live.state.credential) {
         (Some(_), _) => return CredentialOwner::File,
         (None, None) => return CredentialOwner::Nobody,
         (None, Some(stored)) => stored,

@@ -23,7 +23,7 @@ pub async fn preflight(cloud: &dyn Cloud, plan: &Plan, inventory: &Inventory) ->
 /// A login can lack the role for load balancers, though the cloud has them. The cluster's add-ons get no more rights.
 pub async fn warn_of_forbidden_balancers(cloud: &dyn Cloud, plan: &Plan) -> Option<Problem> {
     let blueprint = &plan.blueprint;
-    if !blueprint.profile.capabilities.load_balancers || blueprint.cluster.cloud_credential.is_some() {
+    if !blueprint.profile.capabilities.load_balancers || blueprint.cluster.cloud_credential.supplied().is_some() {
         return None;
     }
     let nobody = Owner { cluster_id: "0".into(), cluster_name: blueprint.cluster.name.clone() };

@@ -6,10 +6,10 @@ use rke2w_core::blueprint::CredentialSource;
 use rke2w_core::check::check;
 use rke2w_core::cloud::Inventory;
 use rke2w_core::ops::{Request, restore};
-use rke2w_core::plan::{Action, Observation, Plan, PlanOptions};
+use rke2w_core::plan::{Action, Observation, Plan, PlanOptions, Scope};
 use rke2w_core::problem::{Findings, Problem};
 use rke2w_core::state::{Pins, State, StoredCredential};
-use rke2w_system::SystemRandom;
+use rke2w_system::{SystemRandom, gitignore};
 
 use crate::consent::{Consent, User};
 use crate::execute::{Run, StateWriter};
@@ -53,6 +53,7 @@ pub(crate) async fn run(
                 user.show(plan)?;
                 check(plan, state, &permit, &plan.effects)?;
                 consent.obtain(plan, &options, user)?;
+                options.is_approved = true;
             }
             Some(earlier) if earlier.only_regains_access && plan.only_regains_access => {
                 let problem = Problem::new("a server answered over SSH, and then none did");
@@ -112,6 +113,7 @@ fn refuse_unfinished(last: &Plan, options: &PlanOptions) -> Result<(), Problem> 
 /// Executes one plan.
 pub(crate) async fn apply(engine: &Engine, proposal: Proposal, progress: &dyn Progress) -> Result<Applied, Findings> {
     let Proposal { plan, state, seen } = proposal;
+    keep_kubeconfig_out_of_git(engine, &plan)?;
     if plan.steps.is_empty() {
         let api = plan.blueprint.topology.api(state.as_ref(), &seen.inventory);
         state.into_iter().try_for_each(|state| save_what_holds_already(engine, &plan, state))?;
@@ -129,6 +131,16 @@ pub(crate) async fn apply(engine: &Engine, proposal: Proposal, progress: &dyn Pr
     let (api, warnings, inventory) = (run.api(), run.take_warnings(), run.inventory().clone());
     drop(run);
     Ok(Applied { plan, api, warnings, inventory })
+}
+
+fn keep_kubeconfig_out_of_git(engine: &Engine, plan: &Plan) -> Result<(), Problem> {
+    let ignore = || gitignore::add(&engine.kubeconfig.with_file_name(".gitignore"), &[gitignore::KUBECONFIG]);
+    match plan.is_new_cluster && plan.steps.iter().any(|step| step.action == Action::WriteKubeconfig) {
+        true => ignore(),
+        // A folder that is not writable must not hold up the repair of a cluster.
+        false if engine.options.scope == Scope::Cluster && !engine.options.skips_kubeconfig => ignore().or(Ok(())),
+        false => Ok(()),
+    }
 }
 
 /// Pins the SSH route and the storage classes after an empty plan. Such a plan shows that the nodes already have these

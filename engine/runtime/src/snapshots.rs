@@ -131,12 +131,12 @@ async fn in_bucket(engine: &Engine, live: &LiveCluster) -> Result<Vec<SnapshotFi
     listing.await.map_err(|problem| problem.during(format!("cannot list the bucket {}", bucket.name)))
 }
 
-fn folder(engine: &Engine, State { owner, .. }: &State) -> String {
+pub(crate) fn folder(engine: &Engine, State { owner, .. }: &State) -> String {
     snapshots::folder(engine.cluster.snapshots.folder.as_ref(), &owner.cluster_name, &owner.cluster_id)
 }
 
 /// The servers' own key may be one that only writes.
-fn key_to_read(engine: &Engine, state: &State) -> Result<Credential, Problem> {
+pub(crate) fn key_to_read(engine: &Engine, state: &State) -> Result<Credential, Problem> {
     bucket_key(engine, state, engine.cluster.snapshots.restore_key.as_ref())
 }
 

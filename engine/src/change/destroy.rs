@@ -1,7 +1,7 @@
 //! `rke2w destroy`
 
 use itertools::Itertools;
-use rke2w_core::ops::destroy::{Destroy, KeptVolume, Retention, Target};
+use rke2w_core::ops::destroy::{Destroy, KeptVolume, Remains, Retention, Target};
 use rke2w_core::plan::{PlanOptions, Steps};
 use rke2w_core::problem::{Findings, Problem};
 use rke2w_runtime::destroy::RetainedSnapshots;
@@ -27,6 +27,12 @@ pub struct Args {
     /// Also delete the cloud volumes of the cluster's PersistentVolumes, with their data
     #[arg(long)]
     delete_volumes: bool,
+    /// Also release the public addresses that Services ask to keep, or that the cluster cannot be asked about
+    #[arg(long)]
+    delete_addresses: bool,
+    /// Finish even though this login cannot revoke the cluster's credential or S3 key, which then stay valid
+    #[arg(long)]
+    keep_credentials: bool,
     /// Go ahead even though cluster.yaml has `protect: true`
     #[arg(long)]
     unprotect: bool,
@@ -50,6 +56,8 @@ impl Args {
             target,
             snapshots: retention(self.delete_snapshots.is_some()),
             volumes: retention(self.delete_volumes),
+            addresses: retention(self.delete_addresses),
+            leaves_credentials: self.keep_credentials,
         })
     }
 }
@@ -74,7 +82,7 @@ pub async fn run(args: &Args, common: &Common) -> Result<(), Findings> {
             });
             let warnings = kept.chain(engine.hint_at_renaming()).collect::<Vec<_>>();
             terminal::warn(warnings.clone());
-            (view::json::destroy_plan(name, &Steps::default(), &[], &warnings), summary)
+            (view::json::destroy_plan(name, &Steps::default(), &Remains { warnings, ..Remains::default() }), summary)
         }
         Some(destroy_plan) => {
             let title = match (earlier, &args.cluster_id) {
@@ -98,13 +106,9 @@ pub async fn run(args: &Args, common: &Common) -> Result<(), Findings> {
                     }
                 })?;
             }
-            let mut result = view::json::destroy_plan(
-                name,
-                &destroy_plan.steps,
-                &destroy_plan.remains.kept_volumes,
-                &destroy_plan.remains.warnings,
-            );
+            let mut result = view::json::destroy_plan(name, &destroy_plan.steps, &destroy_plan.remains);
             let volumes = kept_volumes(&destroy_plan.remains.kept_volumes);
+            let addresses = kept_addresses(&destroy_plan.remains.kept_addresses);
             let display = Display::new(&destroy_plan.steps, common.verbose);
             let retained_snapshots = session.destroy(destroy_plan, &display).await?;
             let outcome = match earlier {
@@ -118,7 +122,7 @@ pub async fn run(args: &Args, common: &Common) -> Result<(), Findings> {
             };
             result["kept_snapshots"] = view::json::retained_snapshots(retained_snapshots.as_ref());
             let snapshots = retained_snapshots.as_ref().map(kept).unwrap_or_default();
-            (result, format!("\n{outcome}\n{volumes}{snapshots}"))
+            (result, format!("\n{outcome}\n{volumes}{addresses}{snapshots}"))
         }
     };
     Ok(if common.json { terminal::print_json(&result) } else { terminal::print(&summary) }?)
@@ -142,5 +146,15 @@ fn kept_volumes(volumes: &[KeptVolume]) -> String {
     match volumes.iter().map(|volume| &volume.id).join(" ") {
         ids if ids.is_empty() => ids,
         ids => format!("Its PersistentVolumes stay until you delete them in the cloud: {ids}\n"),
+    }
+}
+
+fn kept_addresses(addresses: &[String]) -> String {
+    match addresses {
+        [] => String::new(),
+        _ => format!(
+            "These addresses of its Services stay until you release them in the cloud: {}\n",
+            addresses.join(" ")
+        ),
     }
 }

@@ -1,7 +1,7 @@
 //! `rke2w init`
 
-use std::fs::{self, File};
-use std::io::{self, Write};
+use std::fs::File;
+use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use itertools::Itertools;
@@ -10,7 +10,7 @@ use rke2w_core::node::PublicKey;
 use rke2w_core::plan::Scope;
 use rke2w_core::problem::{Findings, Problem};
 use rke2w_core::spec::public_keys;
-use rke2w_system::text_file;
+use rke2w_system::{gitignore, text_file};
 use serde_json::json;
 
 use crate::project::Project;
@@ -25,8 +25,8 @@ const MAX_FILE_BYTES: u64 = 1 << 20;
 const SERVER_SIZE: (u32, u64) = (2, 4);
 const AGENT_SIZE: (u32, u64) = (4, 8);
 
-const IGNORED: [(&str, &str); 4] = [
-    ("*.rke2.yaml", "The admin kubeconfig."),
+pub const IGNORED: [gitignore::Entry; 4] = [
+    gitignore::KUBECONFIG,
     (".rke2w/", "The encrypted state, with which rke2w reaches the cluster."),
     ("*openrc*", "Logins to the cloud."),
     ("clouds.yaml", ""),
@@ -40,7 +40,7 @@ pub struct Args {
     /// The cloud's region [default: from the login, else the provider]
     #[arg(long, value_name = "NAME")]
     region: Option<String>,
-    /// An address or range that may reach SSH and the API; can be repeated [default: all]
+    /// An address or range that may reach SSH and the API; can be repeated [default: ask]
     #[arg(long, value_name = "RANGE")]
     access: Vec<String>,
     /// Your SSH public key [default: the one in ~/.ssh]
@@ -61,7 +61,7 @@ pub fn run(args: &Args, common: &Common) -> Result<(), Findings> {
         name: &args.name,
         provider: &provider_name,
         region: args.region.as_deref(),
-        allowed: &args.access,
+        allowed: &allowed(args)?,
         key: public_key(args.ssh_key.as_deref())?,
         server: cheapest(&offers, SERVER_SIZE),
         agent: cheapest(&offers, AGENT_SIZE),
@@ -78,7 +78,7 @@ pub fn run(args: &Args, common: &Common) -> Result<(), Findings> {
 
     let gitignore = file.with_file_name(".gitignore");
     // The .gitignore is written first, so that there is never a `cluster.yaml` whose secrets git would commit.
-    ignore(&gitignore).map_err(|error| files::cannot_write(&gitignore, &error))?;
+    gitignore::add(&gitignore, &IGNORED)?;
     File::create_new(file)
         .and_then(|mut new| new.write_all(text.as_bytes()))
         .map_err(|error| files::cannot_write(file, &error))?;
@@ -124,19 +124,15 @@ fn public_key(named: Option<&Path>) -> Result<Option<PublicKey>, Problem> {
     key.map(Some).map_err(|_| Problem::new(format!("{} holds several keys", path.display())).hint(hint))
 }
 
-/// Appends the patterns that a `.gitignore` lacks.
-pub fn ignore(path: &Path) -> io::Result<()> {
-    path.parent().map_or(Ok(()), fs::create_dir_all)?;
-    let mut file = File::options().read(true).append(true).create(true).open(path)?;
-    // Read it as UTF-8 only, like git, which does not recognize a pattern in UTF-16.
-    let present = io::read_to_string(&file)?;
-    let lacking = IGNORED.iter().filter(|(pattern, _)| !present.lines().any(|line| line.trim_end() == *pattern));
-    let lines = lacking.map(|(pattern, why)| match *why {
-        "" => format!("{pattern}\n"),
-        why => format!("# {why}\n{pattern}\n"),
-    });
-    match lines.collect::<String>() {
-        lines if lines.is_empty() || present.is_empty() => file.write_all(lines.as_bytes()),
-        lines => write!(file, "\n{lines}"),
+/// Nothing is open to the world unless the user types that, and rke2w asks no other host for this computer's address.
+fn allowed(args: &Args) -> Result<Vec<String>, Problem> {
+    if !args.access.is_empty() {
+        return Ok(args.access.clone());
     }
+    let answer = terminal::ask("Which public addresses or ranges may reach SSH and the Kubernetes API?");
+    let ranges = answer.iter().flat_map(|line| line.split([' ', ','])).filter(|range| !range.is_empty());
+    Some(ranges.map(str::to_owned).collect_vec()).filter(|ranges| !ranges.is_empty()).ok_or_else(|| {
+        Problem::new("no address may reach the cluster, so nothing was written")
+            .hint("pass --access with the public address or the range that you connect from")
+    })
 }

@@ -50,7 +50,7 @@ pub fn run(args: &Args, common: &Common) -> Result<(), Findings> {
     }
     // The author will keep cloud logins in this folder and later publish it, so git must ignore them.
     let gitignore = folder.join(".gitignore");
-    init::ignore(&gitignore).map_err(|error| files::cannot_write(&gitignore, &error))?;
+    rke2w_system::gitignore::add(&gitignore, &init::IGNORED)?;
     Ok(match common.json {
         true => terminal::print_json(&json!({ "name": name, "files": written })),
         false => terminal::print(&format!(

@@ -3,7 +3,7 @@
 use itertools::Itertools;
 use rke2w_core::blueprint::Node;
 use rke2w_core::diff::{FieldChange, Shown};
-use rke2w_core::ops::destroy::KeptVolume;
+use rke2w_core::ops::destroy::{KeptVolume, Remains};
 use rke2w_core::plan::{Action, DataLoss, ObjectEffect, Plan, ResourceEffect, Step, Steps, cost};
 use rke2w_core::problem::{Findings, Problem};
 use rke2w_core::secret::mask;
@@ -62,13 +62,14 @@ fn loss(DataLoss { subject, contents, cause }: &DataLoss) -> Value {
     json!({ "subject": mask(subject), "contents": contents.as_deref().map(mask), "cause": mask(cause) })
 }
 
-pub fn destroy_plan(cluster: &str, steps: &Steps, volumes: &[KeptVolume], warnings: &[Problem]) -> Value {
+pub fn destroy_plan(cluster: &str, steps: &Steps, remains: &Remains) -> Value {
     json!({
         "cluster": cluster,
         "steps": list(steps.iter(), step),
-        "warnings": list(warnings, problem),
+        "warnings": list(&remains.warnings, problem),
         "kept_snapshots": null,
-        "kept_volumes": list(volumes, kept_volume),
+        "kept_volumes": list(&remains.kept_volumes, kept_volume),
+        "kept_addresses": remains.kept_addresses,
     })
 }
 

@@ -81,13 +81,15 @@ pub fn markdown(of: &Plan, options: &PlanOptions) -> String {
 
 pub fn destroy_plan(name: &str, identity: &Identity, destroy_plan: &DestroyPlan) -> Page {
     let deleted = destroy_plan.steps.iter().filter(|step| step.action.verb() == "delete").count();
+    let addresses = destroy_plan.remains.kept_addresses.iter().map(|address| [address.clone()]);
     Page {
         title: format!("Cluster {name} in project {}, region {}", identity.project_name, identity.region),
         lead: Vec::new(),
         sections: vec![
             Section::new("Resources", resources(&destroy_plan.steps)),
             kept_volumes(&destroy_plan.remains.kept_volumes),
-            warnings(&destroy_plan.remains.warnings),
+            Section::new("Addresses of Services that stay", Body::table([("Address", Left)], addresses)),
+            warnings(&[&*destroy_plan.remains.warnings, &destroy_plan.remains.unrevoked].concat()),
         ],
         summary: Some(match destroy_plan.remains.kept_buckets.join(" and ").as_str() {
             "" => format!("Plan: {deleted} to delete, and then the state."),

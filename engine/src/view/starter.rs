@@ -20,6 +20,17 @@ network:
   gateway: 192.0.2.1
   dns_servers: [192.0.2.1]
 ";
+const NO_OBJECT_STORE: &str = "
+# This cloud has no object store for etcd's snapshots, so choose one of these.
+# Snapshots that stay on the servers are lost with them.
+# etcd_snapshots:
+#   s3:
+#     endpoint: https://s3.example.com
+#     bucket: NAME
+#     access_key: { env: SNAPSHOT_KEY }
+#     access_secret: { env: SNAPSHOT_SECRET }
+# etcd_snapshots: { object_store: false }
+";
 
 pub struct Starter<'a> {
     pub name: &'a str,
@@ -51,17 +62,13 @@ impl Starter<'_> {
                 "# A guess: `rke2w plan` lists the cloud's images if it has no such one.\nimage: {GUESSED_IMAGE}"
             ),
         };
-        let allowed = match self.allowed {
-            [] => {
-                "  # Open to the world. Put your own address here, such as 198.51.100.7.\n  ssh: [0.0.0.0/0]".to_owned()
-            }
-            ranges => format!("  ssh:\n{}", ranges.iter().map(|range| format!("    - {}", scalar(range))).join("\n")),
-        };
+        let allowed = self.allowed.iter().map(|range| format!("    - {}", scalar(range))).join("\n");
         let key = match &self.key {
             Some(key) => format!("ssh:\n  authorized_keys:\n    - {}", scalar(&key.to_string())),
             None => "# ssh:\n#   authorized_keys: [./keys/me.pub]".to_owned(),
         };
         let network = if self.profile.capabilities.needs_static_addresses() { GUESSED_NETWORK } else { "" };
+        let snapshots = if self.profile.capabilities.buckets { "" } else { NO_OBJECT_STORE };
         let zones = if self.profile.zones.len() > 1 { "    zones: all\n" } else { "" };
         let (server, agent) = (self.machine(self.server.as_ref()), self.machine(self.agent.as_ref()));
         format!(
@@ -81,8 +88,9 @@ provider: {provider}
 {network}
 # Who may reach SSH. The Kubernetes API admits the same, unless `api` is set.
 access:
+  ssh:
 {allowed}
-
+{snapshots}
 # Public keys for plain SSH. `rke2w ssh` uses a key of rke2w's own.
 {key}
 

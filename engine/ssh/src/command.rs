@@ -78,7 +78,7 @@ impl Command {
     }
 
     /// Runs the script without sudo, which drops the variables that sshd sets.
-    pub fn as_login_user(self) -> Self {
+    pub fn without_sudo(self) -> Self {
         Self { is_root: false, ..self }
     }
 

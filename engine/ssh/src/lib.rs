@@ -126,7 +126,7 @@ impl Nodes for Ssh {
     }
 
     async fn client_address(&self, node: &Target) -> Result<IpAddr, NodeError> {
-        let command = Command::new("read this computer's address", r#"echo "client $SSH_CONNECTION""#).as_login_user();
+        let command = Command::new("read this computer's address", r#"echo "client $SSH_CONNECTION""#).without_sudo();
         let output = self.pool.run_at_entry(node, &command).await?;
         report::client_address(&output).ok_or_else(|| command.failure(&output))
     }

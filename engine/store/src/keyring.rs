@@ -10,11 +10,12 @@ use age::{DecryptError, Decryptor, Encryptor, Identity, scrypt, ssh, x25519};
 use age_core::format::{FileKey, Stanza};
 use rke2w_core::problem::Problem;
 use rke2w_core::secret::Secret;
+use rke2w_core::spec::Environment;
 use rke2w_core::state::{Recipient, State, damaged};
-use rke2w_system::text_file;
+use rke2w_system::SystemEnvironment;
 
 use crate::recipient::{self, AgeRecipient, LOCKED_KEY};
-use crate::{key, user_at_host};
+use crate::{key, ssh_key, user_at_host};
 
 const KEY_VARIABLE: &str = "RKE2W_STATE_KEY";
 const PASSPHRASE_VARIABLE: &str = "RKE2W_STATE_PASSPHRASE";
@@ -30,6 +31,8 @@ pub struct Keyring {
     given_key: Option<x25519::Identity>,
     passphrase: Option<Secret>,
     ssh_key: Option<PathBuf>,
+    /// Where the user's own SSH keys would be.
+    usual_ssh_keys: Vec<PathBuf>,
     prompts: Option<Prompts>,
     /// The keys that were unlocked with a passphrase, cached so that a run unlocks each only once.
     unlocked: Mutex<Vec<Key>>,
@@ -40,16 +43,19 @@ pub struct Keyring {
 pub struct Prompts {
     /// Called with the key's path when a new key is created.
     pub on_new_key: fn(&Path),
+    /// Called with the path of the SSH key that a new state is encrypted to as well.
+    pub on_ssh_recipient: fn(&Path),
     /// Asks for the passphrase of an SSH key.
     pub unlock: fn(&Path) -> Result<Secret, Problem>,
 }
 
 impl Keyring {
-    /// The user's key file, and the key and the passphrase in the environment.
+    /// The user's key file and SSH keys, and the key and the passphrase in the environment.
     pub fn of_user() -> Result<Self, Problem> {
         let given_key = variable(KEY_VARIABLE)?.map(|text| key::parse(text.expose(), KEY_VARIABLE)).transpose()?;
         let passphrase = variable(PASSPHRASE_VARIABLE)?;
-        Ok(Self { key_file: key::default_path(), given_key, passphrase, ..Self::default() })
+        let usual_ssh_keys = SystemEnvironment.home().map(|home| ssh_key::usual_paths(&home)).unwrap_or_default();
+        Ok(Self { key_file: key::default_path(), given_key, passphrase, usual_ssh_keys, ..Self::default() })
     }
 
     /// A keyring with a new key that is in no file.
@@ -120,7 +126,7 @@ impl Keyring {
     }
 
     /// The recipients of a new state: the key and the passphrase in the environment, or else the user's key file, which
-    /// is created if it is missing.
+    /// is created if it is missing, and their SSH key.
     fn first_recipients(&self) -> Result<&[Recipient], Problem> {
         if let Some(settled) = self.first_recipients.get() {
             return Ok(settled);
@@ -131,6 +137,10 @@ impl Keyring {
         }
         if first.is_empty() {
             first.push(recipient::of_key(&self.own_key()?, user_at_host()));
+            if let Some((path, own)) = self.usual_ssh_keys.iter().find_map(|it| Some((it, ssh_key::recipient(it)?))) {
+                self.prompts.iter().for_each(|prompts| (prompts.on_ssh_recipient)(path));
+                first.push(own);
+            }
         }
         Ok(self.first_recipients.get_or_init(|| first))
     }
@@ -149,16 +159,20 @@ impl Keyring {
     /// Tries the cheap keys first, and then those that need scrypt or a prompt.
     fn decrypt(&self, sealed: &[u8], source: &str) -> Result<Vec<u8>, Problem> {
         let own_key = self.key_file.as_deref().map(key::read).transpose()?.flatten();
-        let locked_keys = LockedKeys::default();
+        let header = Header::default();
         let mut unlocked = self.unlocked();
         let at_hand = self.given_key.iter().chain(&own_key).map(|key| key as &dyn Identity);
-        let at_hand = at_hand.chain(unlocked.iter().map(|key| &**key as _)).chain([&locked_keys as _]);
+        let at_hand = at_hand.chain(unlocked.iter().map(|key| &**key as _)).chain([&header as _]);
         if let Some(plaintext) = decrypt(sealed, at_hand, source)? {
             return Ok(plaintext);
         }
 
-        let of_passphrase = locked_keys.0.take().into_iter().filter_map(|locked| self.unlock(&locked)).map(Ok);
-        for key in of_passphrase.chain(self.ssh_key.iter().map(|path| self.read_ssh_key(path))) {
+        let header = header.0.take();
+        let of_passphrase =
+            header.iter().filter(|it| it.tag == LOCKED_KEY).filter_map(|it| self.unlock(&it.body)).map(Ok);
+        let ssh_keys =
+            self.ssh_key.iter().chain(self.usual_ssh_keys.iter().filter(|it| ssh_key::is_named_in(it, &header)));
+        for key in of_passphrase.chain(ssh_keys.map(|path| self.read_ssh_key(path))) {
             let key = key?;
             if let Some(plaintext) = decrypt(sealed, [&*key as _], source)? {
                 unlocked.push(key);
@@ -180,9 +194,7 @@ impl Keyring {
             Problem::new(format!("{} cannot open a state: {cause}", path.display()))
                 .hint("give --identity a private Ed25519 or RSA key, in OpenSSH's format")
         };
-        let key = text_file::read(path, text_file::LARGEST_KEY)
-            .and_then(|text| ssh::Identity::from_buffer(text.as_bytes(), None));
-        match (key.map_err(|error| useless(&error))?, &self.prompts) {
+        match (ssh_key::read(path).map_err(|error| useless(&error))?, &self.prompts) {
             (key @ ssh::Identity::Unencrypted(_), _) => Ok(Box::new(key)),
             (ssh::Identity::Encrypted(key), Some(prompts)) => {
                 let key = key.decrypt((prompts.unlock)(path)?.expose().into()).map_err(|_| {
@@ -218,13 +230,13 @@ impl Keyring {
     }
 }
 
-/// An identity that decrypts nothing. It collects the passphrase-locked keys in a file's header.
+/// An identity that decrypts nothing. It collects the stanzas of a file's header.
 #[derive(Default)]
-struct LockedKeys(RefCell<Vec<Vec<u8>>>);
+struct Header(RefCell<Vec<Stanza>>);
 
-impl Identity for LockedKeys {
-    fn unwrap_stanza(&self, stanza: &Stanza) -> Option<Result<FileKey, DecryptError>> {
-        self.0.borrow_mut().extend((stanza.tag == LOCKED_KEY).then(|| stanza.body.clone()));
+impl Identity for Header {
+    fn unwrap_stanza(&self, Stanza { tag, args, body }: &Stanza) -> Option<Result<FileKey, DecryptError>> {
+        self.0.borrow_mut().push(Stanza { tag: tag.clone(), args: args.clone(), body: body.clone() });
         None
     }
 }
@@ -280,6 +292,27 @@ mod tests {
         assert_eq!(keyring.open(&sealed, "it").unwrap_err().message, "the key that opens it is missing");
         key::create(&path).unwrap();
         assert!(keyring.open(&sealed, "it").unwrap_err().message.contains("another key"));
+    }
+
+    #[test]
+    fn the_users_ssh_key_opens_a_new_state_once_the_key_file_is_lost() {
+        let home = tempfile::tempdir().unwrap();
+        let (key_file, usual_ssh_keys) = (home.path().join("key.txt"), ssh_key::usual_paths(home.path()));
+        let write_new_key = || {
+            fs::create_dir_all(home.path().join(".ssh")).unwrap();
+            fs::write(&usual_ssh_keys[0], SystemRandom.key_pair().unwrap().private.expose()).unwrap();
+        };
+        let keyring = || Keyring {
+            key_file: Some(key_file.clone()),
+            usual_ssh_keys: usual_ssh_keys.clone(),
+            ..Keyring::default()
+        };
+        write_new_key();
+        let sealed = keyring().seal(&sample_state()).unwrap();
+        fs::remove_file(&key_file).unwrap();
+        assert_eq!(keyring().open(&sealed, "it").unwrap().recipients.len(), 2);
+        write_new_key();
+        assert_eq!(keyring().open(&sealed, "it").unwrap_err().message, "the key that opens it is missing");
     }
 
     #[test]

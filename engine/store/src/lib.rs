@@ -11,6 +11,7 @@ mod relocation;
 mod s3;
 mod sealed_store;
 mod snapshot_bucket;
+mod ssh_key;
 
 pub use self::bucket::Bucket;
 pub use self::keyring::{Keyring, Prompts};

@@ -29,6 +29,10 @@ impl Buckets for S3 {
         with_client(bucket, key, async |client| client.put(&name.into(), contents).await).await
     }
 
+    async fn delete(&self, bucket: &Bucket, name: &str, key: &Credential) -> Result<(), Problem> {
+        with_client(bucket, key, async |client| client.delete(&name.into()).await).await
+    }
+
     async fn inspect(&self, bucket: &Bucket, folder: &str, name: &str, key: &Credential) -> Result<EtcdData, Problem> {
         let scan = async |client: &Client| {
             let (path, mut scanner, mut start) = (client.folder(&format!("{folder}/{name}"))?, Scanner::of(name), 0);

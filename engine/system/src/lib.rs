@@ -2,10 +2,12 @@
 
 mod environment;
 pub mod folders;
+pub mod gitignore;
 pub mod http;
 pub mod private_file;
 mod random;
 pub mod text_file;
+pub mod tls;
 
 pub use self::environment::SystemEnvironment;
 pub use self::random::SystemRandom;

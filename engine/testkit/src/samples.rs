@@ -43,6 +43,8 @@ pub fn sample_state() -> State {
         layout: Default::default(),
         ever_managed: Default::default(),
         security_groups: true,
+        trusts_subnet: true,
+        region_setup: Some(Default::default()),
         cloud_access: None,
         addon_versions: Default::default(),
     };

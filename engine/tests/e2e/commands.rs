@@ -42,7 +42,7 @@ fn init_writes_a_valid_file_for_each_provider() {
 fn init_gives_volumes_to_a_flavor_with_too_small_a_disk() {
     for (provider, sizes) in [("infomaniak", json!([10, 20])), ("ovh", json!([null, null]))] {
         let user = User::new();
-        user.run(&format!("init --provider {provider}")).succeeds();
+        user.run(&format!("init --provider {provider} --access 198.51.100.7")).succeeds();
         let written: Value = serde_yaml::from_str(&read(&user, "cluster.yaml")).unwrap();
         for pool in [&written["servers"][0], &written["agents"][0]] {
             assert_eq!(json!([pool["boot_volume"]["size"], pool["rke2_volume"]["size"]]), sizes, "{provider}");
@@ -54,7 +54,7 @@ fn init_gives_volumes_to_a_flavor_with_too_small_a_disk() {
 fn init_loses_nothing() {
     let user = User::new();
     user.write(".gitignore", "target\r\n.rke2w/");
-    user.run("init --provider ovh").succeeds().says("open to the world").says("no public key");
+    user.run("init --provider ovh --access 0.0.0.0/0").succeeds().says("open to the world").says("no public key");
     let ignored = read(&user, ".gitignore");
     assert!(ignored.starts_with("target\r\n.rke2w/\n") && ignored.matches(".rke2w/").count() == 1, "{ignored}");
 
@@ -62,9 +62,9 @@ fn init_loses_nothing() {
     user.run("init --provider infomaniak").fails().says("cluster.yaml exists already");
     assert!(files_under(&user.folder()) == before);
 
-    user.run("init --provider ovh -f second.yaml").succeeds();
+    user.run("init --provider ovh --access 198.51.100.7 -f second.yaml").succeeds();
     assert_eq!(read(&user, ".gitignore"), ignored);
-    user.run("init --provider ovh -f new/cluster.yaml --region GRA11").succeeds();
+    user.run("init --provider ovh --access 198.51.100.7 -f new/cluster.yaml --region GRA11").succeeds();
     user.run("plan --offline -f new/cluster.yaml").succeeds().says("region GRA11");
 }
 
@@ -74,10 +74,11 @@ fn init_writes_nothing_from_bad_input() {
     fs::write(user.home().join("id"), "-----BEGIN OPENSSH PRIVATE KEY-----\nhunter2\n").unwrap();
     for (arguments, cause) in [
         ("", "--provider"),
-        ("Demo --provider ovh", "not a valid name"),
+        ("--provider ovh", "--access"),
+        ("Demo --provider ovh --access 198.51.100.7", "not a valid name"),
         ("--provider ovh --access home", "`home`"),
-        ("--provider ovh --ssh-key ../home/id", "is a private key"),
-        ("--provider ovh --ssh-key missing.pub", "missing.pub"),
+        ("--provider ovh --access 198.51.100.7 --ssh-key ../home/id", "is a private key"),
+        ("--provider ovh --access 198.51.100.7 --ssh-key missing.pub", "missing.pub"),
     ] {
         user.run(&format!("init {arguments}")).fails().says(cause).never_says("hunter2");
         assert!(files_under(&user.folder()).is_empty(), "{arguments}");

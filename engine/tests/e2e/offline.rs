@@ -181,7 +181,7 @@ fn a_usage_error_exits_one() {
 
 #[test]
 fn the_version_names_the_interface_and_the_states_format() {
-    let expected = format!("rke2w {} (provider interface 0.1.0, state format 1)\n", env!("CARGO_PKG_VERSION"));
+    let expected = format!("rke2w {} (provider interface 0.1.1, state format 1)\n", env!("CARGO_PKG_VERSION"));
     assert_eq!(User::new().run("--version").succeeds().stdout, expected);
 }
 

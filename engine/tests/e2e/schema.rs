@@ -50,7 +50,7 @@ fn the_schema_admits_the_examples_and_what_init_writes() {
     examples.values().for_each(|text| editor.admits(&parse(str::from_utf8(text).unwrap())));
 
     let user = User::new();
-    user.run("init --provider ovh").succeeds();
+    user.run("init --provider ovh --access 198.51.100.7").succeeds();
     let written = std::fs::read_to_string(user.folder().join("cluster.yaml")).unwrap();
     editor.admits(&parse(&written));
     assert!(written.contains("rke2w schema >") && !written.contains("# yaml-language-server"), "{written}");

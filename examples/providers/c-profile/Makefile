@@ -15,4 +15,4 @@ build/module.wasm: profile.c build/provider.c
 
 build/provider.c: $(wildcard $(WIT)/*.wit)
 	wit-bindgen c $(WIT) --world profile-provider --out-dir build --rename-world provider \
-	  --rename rke2w:provider/profile@0.1.0=profile --rename rke2w:provider/types@0.1.0=types
+	  --rename rke2w:provider/profile@0.1.1=profile --rename rke2w:provider/types@0.1.1=types

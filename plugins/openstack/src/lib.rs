@@ -134,10 +134,6 @@ impl Driver for OpenStack {
     fn keep_address_annotation() -> Option<String> {
         Some("loadbalancer.openstack.org/keep-floatingip".into())
     }
-
-    fn keep_address_annotation() -> Option<String> {
-        Some("loadbalancer.openstack.org/keep-floatingip".into())
-    }
 }
 
 fn resume(session: &[u8]) -> Result<Api<'static>> {

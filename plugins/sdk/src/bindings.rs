@@ -1,4 +1,4 @@
-//! The generated bindings. A driver exports both halves, which together make `driver-provider`,
+//! The generated bindings. A driver exports both halves, which together make `inspecting-provider`,
 //! so that one `Profile` trait and one set of types serve both worlds.
 
 #![allow(unsafe_code, missing_docs)]
@@ -20,12 +20,13 @@ pub mod driver {
         inline: "
             package rke2w:sdk;
             world driver-half {
-                import rke2w:provider/host@0.1.0;
-                export rke2w:provider/driver@0.1.0;
+                import rke2w:provider/host@0.1.1;
+                export rke2w:provider/driver@0.1.1;
+                export rke2w:provider/inspection@0.1.1;
             }
         ",
         world: "rke2w:sdk/driver-half",
-        with: { "rke2w:provider/types@0.1.0": crate::types },
+        with: { "rke2w:provider/types@0.1.1": crate::types },
         generate_all,
         additional_derives: [PartialEq, Eq],
         pub_export_macro: true,

@@ -1,13 +1,14 @@
-//! The WIT's `driver`, with defaults for what a cloud may lack.
+//! The WIT's `driver` and `inspection`, with defaults for what a cloud may lack.
 
 use crate::driver::{
-    AddonContext, Addons, Catalog, CatalogQuery, Change, Deletion, Guest, Lock, Locking, Login, LoginError,
-    LoginSources, Quota, Session,
+    AddonContext, Addons, Catalog, CatalogQuery, Change, Deletion, Lock, Locking, Login, LoginError, LoginSources,
+    Quota, Session,
 };
+use crate::inspection::RegionSetup;
 use crate::resources::{Kind, Leftover, Owner, Reference, Refit, Resource, Spec};
 use crate::{Error, Result};
 
-/// The calls that drive a cloud's API. `wit/driver.wit` has the full contract of each function.
+/// The calls that drive a cloud's API. `wit/driver.wit` and `wit/inspection.wit` have each function's full contract.
 ///
 /// A call makes its requests and returns. The engine takes care of ordering, waiting and retries. Each call runs in a
 /// fresh instance, so whatever a later call needs must go into the `data` of the login or the session.
@@ -117,11 +118,37 @@ pub trait Driver {
             manifests: Vec::new(),
         })
     }
+
+    /// Finds out how the region is set up. By default there is nothing to report.
+    fn inspect_region(_session: Vec<u8>) -> Result<RegionSetup> {
+        Ok(RegionSetup {
+            zonal_volumes: false,
+            virtual_ip_risk: None,
+            load_balancer_obstacle: None,
+            addon_settings: Vec::new(),
+        })
+    }
+
+    /// Names the administrator's rights that a credential has. By default none are known.
+    fn inspect_credential(_session: Vec<u8>, _id: String) -> Result<Option<String>> {
+        Ok(None)
+    }
+
+    /// Whether `list_leftovers` finds the volume of every PersistentVolume. By default it does not, and
+    /// `destroy --delete-volumes` is refused unless `list_leftovers` finds a volume.
+    fn lists_volumes() -> bool {
+        false
+    }
+
+    /// The annotation with which a Service asks that its address be kept. By default there is none.
+    fn keep_address_annotation() -> Option<String> {
+        None
+    }
 }
 
 macro_rules! forward {
-    ($($function:ident($($argument:ident: $type:ty),*) -> $answer:ty;)*) => {
-        impl<T: Driver> Guest for T {
+    ($interface:ident: $($function:ident($($argument:ident: $type:ty),*) -> $answer:ty;)*) => {
+        impl<T: Driver> crate::$interface::Guest for T {
             $(fn $function($($argument: $type),*) -> $answer {
                 <T as Driver>::$function($($argument),*)
             })*
@@ -130,6 +157,7 @@ macro_rules! forward {
 }
 
 forward! {
+    driver:
     select_login(sources: LoginSources) -> Result<Login, LoginError>;
     authenticate(login: Vec<u8>) -> Result<Session>;
     read_catalog(session: Vec<u8>, query: CatalogQuery) -> Result<Catalog>;
@@ -151,4 +179,12 @@ forward! {
     read_console(session: Vec<u8>, machine: String) -> Result<Option<String>>;
     check_tags(tags: Vec<String>, metadata: Vec<(String, String)>) -> Result<()>;
     supply_addons(context: AddonContext) -> Result<Addons>;
+}
+
+forward! {
+    inspection:
+    inspect_region(session: Vec<u8>) -> Result<RegionSetup>;
+    inspect_credential(session: Vec<u8>, id: String) -> Result<Option<String>>;
+    lists_volumes() -> bool;
+    keep_address_annotation() -> Option<String>;
 }

@@ -23,7 +23,7 @@ pub mod table;
 #[cfg(not(target_arch = "wasm32"))]
 pub mod testing;
 
-pub use bindings::driver::exports::rke2w::provider::driver;
+pub use bindings::driver::exports::rke2w::provider::{driver, inspection};
 pub use bindings::driver::rke2w::provider::{host, resources};
 pub use bindings::profile::exports::rke2w::provider::profile::{self, Guest as Profile};
 pub use bindings::profile::rke2w::provider::types::{self, Error, ErrorKind};

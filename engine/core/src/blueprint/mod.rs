@@ -3,6 +3,7 @@
 
 mod addons;
 mod addressing;
+mod credential;
 pub mod external;
 pub mod keys;
 mod machine;
@@ -20,12 +21,13 @@ use ipnet::{IpNet, Ipv4Net};
 use itertools::Itertools;
 
 pub use self::addressing::kept_interface;
+pub use self::credential::{CredentialSource, credential_to_inspect};
 pub use self::machine::Template;
 pub use self::machine_setting::{MachineSetting, SingleServerChange};
 pub use self::node::Node;
-pub use self::site::{CredentialSource, snapshots_stay_on_servers};
+pub use self::site::snapshots_stay_on_servers;
 pub use self::topology::{NetworkShape, SshRoute, Topology};
-use crate::cloud::{Catalog, CatalogQuery, Description, Identity, Kind, Profile, Quota, Role};
+use crate::cloud::{Catalog, CatalogQuery, Description, Identity, Kind, Profile, Quota, RegionSetup, Role};
 use crate::node::NodeId;
 use crate::problem::{Findings, Problem};
 use crate::secret::Secret;
@@ -40,9 +42,28 @@ pub struct Account {
     pub identity: Identity,
     pub catalog: Catalog,
     pub quotas: Vec<Quota>,
+    /// Read only for a new cluster.
+    pub region_setup: Option<RegionSetup>,
+    /// The administrator's rights that the [`credential_to_inspect`] has.
+    pub credential_rights: Option<String>,
     pub external: external::ExternalResources,
     /// The secrets that `cluster.yaml` names.
     pub secrets: Secrets,
+}
+
+impl Account {
+    /// An account with no quota, no external resource and no secret.
+    pub fn new(identity: Identity, catalog: Catalog) -> Self {
+        Self {
+            identity,
+            catalog,
+            quotas: Vec::new(),
+            region_setup: None,
+            credential_rights: None,
+            external: external::ExternalResources::default(),
+            secrets: Secrets::default(),
+        }
+    }
 }
 
 /// The cluster as it should be. A blueprint is immutable: the planner derives another with [`Self::with_nodes`].
@@ -70,6 +91,7 @@ struct Sources<'a> {
     profile: &'a Description,
     account: Option<&'a Account>,
     state: Option<&'a State>,
+    region_setup: Option<&'a RegionSetup>,
 }
 
 impl Sources<'_> {
@@ -79,6 +101,16 @@ impl Sources<'_> {
 
     fn pins(&self) -> Option<&Pins> {
         self.state.map(|state| &state.pins)
+    }
+
+    /// Reports a default that is not safe, and that only the user may accept. It stops a new cluster. A cluster that
+    /// runs is only warned, and so is an offline plan, which cannot tell the two apart.
+    fn object(&self, problem: Problem, findings: &mut Findings) {
+        if self.account.is_some() && self.state.is_none_or(State::is_new) {
+            findings.error(problem);
+        } else {
+            findings.warn(problem);
+        }
     }
 
     /// A problem with the setting at `path`.
@@ -104,13 +136,17 @@ impl Blueprint {
             profile.capabilities.load_balancers = services.load_balancers;
             profile.capabilities.buckets &= services.buckets;
         }
-        let sources = Sources { cluster, provider, profile: &profile, account: account.as_ref(), state };
+        let inspected = account.as_ref().and_then(|account| account.region_setup.as_ref());
+        let region_setup = inspected.or(state.and_then(|state| state.pins.region_setup.as_ref()));
+        profile.capabilities.zonal_volumes |= region_setup.is_some_and(|setup| setup.zonal_volumes);
+        let sources = Sources { cluster, provider, profile: &profile, account: account.as_ref(), state, region_setup };
 
         let topology = Topology::of(
             cluster,
             network::endpoint(&sources),
             NetworkShape::of(&cluster.network, profile.capabilities.public_machines),
         );
+        let security_groups = site::security_groups(&sources, findings);
         let mut pins = Pins {
             rke2_version: servers_version(&sources),
             default_image: default_image(&profile, state),
@@ -123,7 +159,9 @@ impl Blueprint {
             public_machines: topology.shape == NetworkShape::PublicMachines,
             layout: network::layout(&sources, topology.endpoint, findings),
             ever_managed: ever_managed(&sources, topology.endpoint),
-            security_groups: site::security_groups(&sources, findings),
+            security_groups,
+            trusts_subnet: site::trusts_subnet(&sources, &topology, security_groups, findings),
+            region_setup: region_setup.cloned().map(|setup| RegionSetup { load_balancer_obstacle: None, ..setup }),
             cloud_access: site::cloud_access(&sources, findings),
             addon_versions: sources.pins().map(|pins| pins.addon_versions.clone()).unwrap_or_default(),
             storage_classes: sources.pins().map(|pins| pins.storage_classes.clone()).unwrap_or_default(),
@@ -138,7 +176,9 @@ impl Blueprint {
         external::check(&sources, findings);
         addressing::check(&sources, findings);
         network::check(&sources, &topology, pins.security_groups, findings);
+        site::check_access(&sources, findings);
         site::check_snapshots(&sources, findings);
+        site::check_recipients(&sources, findings);
         let subnet = network::subnet(&sources, findings);
         review::review(&sources, subnet, pins.security_groups, findings)?;
 
@@ -166,7 +206,7 @@ impl Blueprint {
             _ => None,
         };
 
-        let credential = site::credential(&sources, findings);
+        let credential = credential::settle(&sources, findings);
         Ok(Self { cluster: cluster.clone(), profile, account, pins, credential, topology, subnet, nodes, bastion })
     }
 

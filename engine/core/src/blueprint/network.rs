@@ -13,7 +13,11 @@ use crate::state::{ControlPlaneEndpoint, Settings};
 pub(super) fn endpoint(sources: &Sources) -> ControlPlaneEndpoint {
     let (cluster, profile) = (sources.cluster, sources.profile);
     let pinned = sources.pins().map(|pins| pins.endpoint == ControlPlaneEndpoint::Balancer);
-    let usual = profile.defaults.api_load_balancer && profile.capabilities.load_balancers && cluster.server_count() > 1;
+    let avoids_vip =
+        sources.region_setup.is_some_and(|it| it.virtual_ip_risk.is_some() && it.load_balancer_obstacle.is_none());
+    let usual = (profile.defaults.api_load_balancer || avoids_vip)
+        && profile.capabilities.load_balancers
+        && cluster.server_count() > 1;
     match cluster.load_balancers.api.or(pinned).unwrap_or(usual) {
         _ if cluster.network.is_public() => ControlPlaneEndpoint::FirstServer,
         true => ControlPlaneEndpoint::Balancer,
@@ -109,8 +113,11 @@ pub(super) fn check(sources: &Sources, topology: &Topology, has_groups: bool, fi
         check_without_groups(sources, topology, findings);
     }
     let cluster = sources.cluster;
-    if sources.profile.defaults.api_load_balancer && has_floating_vip(cluster, topology) {
-        let message = format!("a floating IP may not follow a VIP on {}", sources.profile.title);
+    check_balancers(sources, topology, findings);
+    let risk = sources.region_setup.and_then(|setup| setup.virtual_ip_risk.as_ref()).map(|risk| format!(", as {risk}"));
+    if (sources.profile.defaults.api_load_balancer || risk.is_some()) && has_floating_vip(cluster, topology) {
+        let message =
+            format!("a floating IP may not follow a VIP on {}{}", sources.profile.title, risk.unwrap_or_default());
         findings.warn(sources.problem("load_balancers.api", message).hint("a new cluster is safer with `api: true`"));
     }
     if topology.api_address.is_none() && topology.endpoint_key().is_some() && topology.exposed_servers.is_empty() {
@@ -124,6 +131,18 @@ pub(super) fn check(sources: &Sources, topology: &Topology, has_groups: bool, fi
             "if that server is lost, `apply` writes a new one; a copy that must outlive it needs as its `server` a DNS name \
              that you keep pointed at all servers, and list under `additional_san`",
         ));
+    }
+}
+
+fn check_balancers(sources: &Sources, topology: &Topology, findings: &mut Findings) {
+    let Some(obstacle) = sources.region_setup.and_then(|setup| setup.load_balancer_obstacle.as_ref()) else { return };
+    let balancers = [
+        (topology.endpoint == ControlPlaneEndpoint::Balancer, "api", "set `load_balancers.api: false` for a VIP"),
+        (sources.cluster.load_balancers.ingress.is_some(), "ingress", "remove it, and use a `LoadBalancer` Service"),
+    ];
+    for (_, key, hint) in balancers.into_iter().filter(|(is_wanted, ..)| *is_wanted) {
+        let message = format!("rke2w can make no load balancer here, as {obstacle}");
+        findings.error(sources.problem(&format!("load_balancers.{key}"), message).hint(hint));
     }
 }
 
@@ -191,9 +210,14 @@ fn check_without_groups(sources: &Sources, topology: &Topology, findings: &mut F
         let problem = sources.problem(&path, "the cluster uses no security groups, so this can have no effect");
         findings.error(problem.hint("admit those machines by their addresses, under `access.rules`"));
     }
-    if cluster.network.is_public() || cluster.pools.iter().any(|pool| pool.machine.floating_ips) {
+    let has_address_at_server = matches!(topology.ssh_route, SshRoute::Moving(_));
+    if cluster.network.is_public() || has_address_at_server || cluster.pools.iter().any(|it| it.machine.floating_ips) {
         let message = "nodes have public addresses and no security groups, so node ports are probably open to anybody";
-        findings.warn(sources.problem("security_groups", message).hint("create no Service that has node ports"));
+        let problem = sources.problem("security_groups", message);
+        match cluster.security_groups {
+            Some(_) => findings.warn(problem.hint("create no Service that has node ports")),
+            None => sources.object(problem.hint("accept this with `security_groups: false`"), findings),
+        }
     }
     if has_floating_vip(cluster, topology) {
         let message = "with no port security, the floating IP may not follow the VIP from server to server";

@@ -1,58 +1,13 @@
-//! The choices that hold for the whole cluster: its filtering, its credential and where its snapshots go.
+//! The choices that hold for the whole cluster: its filtering, how it reaches the cloud, and where its snapshots go.
 
-use super::Sources;
-use crate::cloud::{Credential, Delegation, Measure};
+use super::{NetworkShape, Sources, Topology};
+use crate::cloud::Measure;
 use crate::problem::{Findings, Problem};
-use crate::secret::Secret;
-use crate::spec::SnapshotStore;
-use crate::state::{CloudAccess, StoredCredential};
+use crate::spec::{PLACEHOLDER, SnapshotStore};
+use crate::state::CloudAccess;
 
 /// How many security groups a cluster needs: one for the servers and one for the agents.
 const SECURITY_GROUPS: u64 = 2;
-
-/// Where the add-ons' credential comes from.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub enum CredentialSource {
-    /// rke2w makes one, and keeps it in the state.
-    Issued,
-    /// The user's `cloud_credential`.
-    Supplied(Credential),
-    /// The login that created the cluster.
-    Login(Credential),
-    Unneeded,
-}
-
-pub(super) fn credential(sources: &Sources, findings: &mut Findings) -> CredentialSource {
-    if !sources.profile.capabilities.credentials {
-        if sources.cluster.cloud_credential.is_some() {
-            let message = format!("no add-on logs in to {}, so this can have no effect", sources.profile.title);
-            findings.error(sources.problem("cloud_credential", message).hint("remove `cloud_credential`"));
-        }
-        return CredentialSource::Unneeded;
-    }
-    if let Some(written) = &sources.cluster.cloud_credential {
-        let secret = sources.account.and_then(|account| account.secrets.get(&written.secret).cloned());
-        let secret = secret.unwrap_or_else(|| Secret::placeholder("cloud credential"));
-        return CredentialSource::Supplied(Credential { id: written.id.clone(), secret });
-    }
-    // The state comes first, so that a run under a colleague's login plans no change.
-    let stored = sources.state.and_then(|state| state.credential.as_ref());
-    let login = match (stored, sources.account.map(|account| &account.identity.delegation)) {
-        (Some(StoredCredential { credential, issued_to: None }), _) | (None, Some(Delegation::Reuse(credential))) => {
-            credential
-        }
-        (None, Some(Delegation::Unneeded)) => return CredentialSource::Unneeded,
-        _ => return CredentialSource::Issued,
-    };
-    findings.warn(
-        Problem::new(format!(
-            "the login is a restricted application credential ({}), which cannot make another, so the servers get it as it is",
-            login.id
-        ))
-        .hint("rke2w never revokes it, and the cluster needs it to stay valid; set `cloud_credential` to use another"),
-    );
-    CredentialSource::Login(login.clone())
-}
 
 /// The cloud endpoint and CA that the add-ons use. They follow the login of the cluster's creator, as a cloud may move
 /// or renew its CA. A colleague's login, or a run with the certificate check off, does not change them.
@@ -75,7 +30,7 @@ pub(super) fn security_groups(sources: &Sources, findings: &mut Findings) -> boo
     let problem = |message: String| sources.problem("security_groups", message);
     let written = sources.cluster.security_groups;
     let offered = sources.profile.capabilities.firewalls;
-    // Only the quota's limit counts. A quota that is used up is reported as a shortfall, and never turns groups off.
+    // A quota that is only used up is reported as a shortfall.
     let quota_forbids = sources
         .account
         .into_iter()
@@ -97,7 +52,16 @@ pub(super) fn security_groups(sources: &Sources, findings: &mut Findings) -> boo
         (Some(wanted), _) => (wanted, "`security_groups` is false"),
         (None, Some(pins)) => (pins.security_groups, "the cluster was created without them"),
         (None, None) if !offered => (false, "the provider has none"),
-        (None, None) => (!quota_forbids, "the project's quota allows too few"),
+        (None, None) => {
+            if quota_forbids {
+                let message = format!("the project's quota allows fewer than {SECURITY_GROUPS} security groups");
+                findings.error(problem(message).hint(
+                    "ask for a higher quota, or write `security_groups: false`, which turns port security off: the \
+                     host firewall alone then filters, and node ports may be open to anybody",
+                ));
+            }
+            return true;
+        }
     };
     if !used {
         findings.warn(problem(format!("no security groups, as {reason}: the host firewall alone filters")).hint(
@@ -105,6 +69,45 @@ pub(super) fn security_groups(sources: &Sources, findings: &mut Findings) -> boo
         ));
     }
     used
+}
+
+/// A rule that names a group works only while each hypervisor keeps up with the group's members, and clusters have
+/// been cut off when one did not. A rule that names the subnet needs no such upkeep, but admits all that is on it.
+pub(super) fn trusts_subnet(sources: &Sources, topology: &Topology, has_groups: bool, findings: &mut Findings) -> bool {
+    let (cluster, problem) = (sources.cluster, |message| sources.problem("access.trust_subnet", message));
+    if !has_groups || topology.shape != NetworkShape::Private {
+        if cluster.access.trusts_subnet == Some(true) {
+            let problem = problem("no security group filters a private network here, so this can have no effect");
+            findings.error(problem.hint("remove `trust_subnet`"));
+        }
+        return false;
+    }
+    cluster.access.trusts_subnet.unwrap_or_else(|| {
+        let trusts = sources.pins().map_or(cluster.network.own_subnet().is_some(), |pins| pins.trusts_subnet);
+        if !trusts {
+            let message = "the nodes admit each other by remote group, which fails when the cloud's network agents lag";
+            findings.warn(problem(message).hint(
+                "set `access.trust_subnet: true` if all machines on the nodes' subnet may reach them, or else `false`",
+            ));
+        }
+        trusts
+    })
+}
+
+pub(super) fn check_access(sources: &Sources, findings: &mut Findings) {
+    let Some(path) = sources.cluster.access.unfilled() else { return };
+    let problem = sources.problem(path, format!("{PLACEHOLDER} is a placeholder, so this file can only plan offline"));
+    let problem = problem.hint("replace it with the public address or the range that you connect from");
+    if sources.account.is_some() { findings.error(problem) } else { findings.warn(problem) }
+}
+
+/// Release 0.1.0 encrypted a state to one key file.
+pub(super) fn check_recipients(sources: &Sources, findings: &mut Findings) {
+    let released = sources.state.filter(|state| state.pins.region_setup.is_none());
+    if released.is_some_and(|state| matches!(&*state.recipients, [only] if !only.is_passphrase())) {
+        let problem = Problem::new("only one key opens the state, so the cluster cannot be managed once that is lost");
+        findings.warn(problem.hint("add your SSH key: `rke2w state recipients add ~/.ssh/id_ed25519.pub`"));
+    }
 }
 
 pub(super) fn check_snapshots(sources: &Sources, findings: &mut Findings) {
@@ -121,18 +124,20 @@ pub(super) fn check_snapshots(sources: &Sources, findings: &mut Findings) {
             problem("whether etcd's snapshots get a bucket depends on the region")
                 .hint("set `region`, or run `rke2w plan` with your login"),
         ),
-        (false, _) => findings.warn(
-            problem("etcd's snapshots stay on the servers, as the cloud has no object store here that rke2w can use")
-                .hint(format!("{own_store}, or accept this with `object_store: false`")),
+        (false, _) => sources.object(
+            problem("the cloud has no object store here that rke2w can use, so etcd's snapshots go with the servers")
+                .hint(format!("{own_store}, or accept this with `etcd_snapshots: {{ object_store: false }}`")),
+            findings,
         ),
-        (true, Some(refusal)) if !is_required => findings.warn(snapshots_stay_on_servers(refusal)),
+        (true, Some(refusal)) if !is_required => sources.object(snapshots_stay_on_servers(refusal), findings),
         (true, _) => {}
     }
 }
 
 pub fn snapshots_stay_on_servers(refusal: &str) -> Problem {
     Problem::new(format!("etcd's snapshots stay on the servers, as the cloud refused: {refusal}")).hint(
-        "supply keys as `etcd_snapshots.s3.access_key` and `access_secret`, or try another login with `etcd_snapshots.object_store: true`",
+        "supply keys as `etcd_snapshots.s3.access_key` and `access_secret`, try another login with \
+         `etcd_snapshots.object_store: true`, or accept this with `false`",
     )
 }
 

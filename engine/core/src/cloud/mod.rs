@@ -6,6 +6,7 @@ mod balancer;
 mod catalog;
 mod error;
 pub(crate) mod in_place;
+mod inspection;
 mod inventory;
 mod profile;
 mod resource;
@@ -20,6 +21,7 @@ pub use self::balancer::*;
 pub use self::catalog::*;
 pub use self::error::*;
 pub use self::in_place::*;
+pub use self::inspection::*;
 pub use self::inventory::Inventory;
 pub use self::profile::*;
 pub use self::resource::*;
@@ -48,6 +50,16 @@ pub trait Cloud: Send + Sync {
     fn identity(&self) -> &Identity;
     async fn read_catalog(&self, query: &CatalogQuery) -> Result<Catalog, CloudError>;
     async fn read_quotas(&self) -> Result<Vec<Quota>, CloudError>;
+    async fn inspect_region(&self) -> Result<RegionSetup, CloudError> {
+        Ok(RegionSetup::default())
+    }
+    /// The administrator's rights that a credential has, if it has any.
+    async fn inspect_credential(&self, _id: &str) -> Result<Option<String>, CloudError> {
+        Ok(None)
+    }
+    fn addon_resource_rules(&self) -> Result<AddonResourceRules, Problem> {
+        Ok(AddonResourceRules::default())
+    }
     /// The errors that these changes would run into, found without making them.
     async fn preflight(&self, _changes: &[Change]) -> Result<Vec<CloudError>, CloudError> {
         Ok(Vec::new())

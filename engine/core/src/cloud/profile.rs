@@ -167,7 +167,7 @@ pub struct Offer {
 }
 
 /// The size and type of a volume.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct Disk {
     pub size_gib: u32,
     pub volume_type: Option<String>,

@@ -242,7 +242,7 @@ pub struct PublicSide<Link = Id> {
     pub addresses: BTreeSet<Link>,
 }
 
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct VolumeSpec {
     pub disk: Disk,
     pub zone: Option<String>,

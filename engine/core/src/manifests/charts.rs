@@ -65,9 +65,11 @@ pub fn failure_log_request(pod: &Value) -> Option<Request> {
 /// Helm's reason in a failed job's log, and what could cure it.
 pub fn failure(log: &str) -> (String, Cure) {
     let start = log.rfind("\nError:").map_or(0, |at| at + 1);
-    let lines = log[start..].lines().filter(|line| !line.starts_with('+') && !line.trim().is_empty());
+    let mut lines = log[start..].lines().filter(|line| !line.starts_with('+') && !line.trim().is_empty());
     let reason = match start {
-        0 if !log.starts_with("Error:") => lines.last().unwrap_or("Helm has failed, and printed nothing").to_owned(),
+        0 if !log.starts_with("Error:") => {
+            lines.next_back().unwrap_or("Helm has failed, and printed nothing").to_owned()
+        }
         _ => lines.take(3).collect::<Vec<_>>().join(" "),
     };
     let has = |words: &[&str]| words.iter().any(|it| log[start..].contains(it));

@@ -1,14 +1,19 @@
 //! `rke2w destroy`: deletes all that the cluster owns, whatever `cluster.yaml` says now. By default the volumes of
-//! its PersistentVolumes stay, and so do its snapshots with the tokens that open them.
+//! its PersistentVolumes stay, and so do its snapshots with the tokens that open them, and the addresses that its
+//! Services ask to keep.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 
 use itertools::Itertools;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
 use crate::blueprint::keys;
 use crate::cloud::{
-    AddonResource, AddonResourceKind, Delegation, Disk, Id, Identity, Inventory, Kind, Prices, Resource,
+    AddonResource, AddonResourceKind, AddonResourceRules, Delegation, Disk, Id, Identity, Inventory, Kind, Prices,
+    Resource,
 };
+use crate::kubernetes::{items_at, text_at};
 use crate::plan::cost::{self, Money};
 use crate::plan::resources::teardown;
 use crate::plan::{Action, Observation, PlanOptions, Step, StepId, Steps};
@@ -23,6 +28,10 @@ pub struct Destroy {
     pub snapshots: Retention,
     /// The cloud volumes behind the cluster's PersistentVolumes.
     pub volumes: Retention,
+    /// The public addresses of Services that ask to keep theirs, or cannot be asked.
+    pub addresses: Retention,
+    /// The credential and the S3 key may stay valid, if this login cannot revoke them.
+    pub leaves_credentials: bool,
 }
 
 /// Which of the clusters with the name in `cluster.yaml` is meant.
@@ -38,7 +47,8 @@ pub enum Target {
     DestroyedEarlier(String),
 }
 
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Retention {
     #[default]
     Keep,
@@ -65,6 +75,10 @@ pub struct Remains {
     /// The buckets whose snapshots stay.
     pub kept_buckets: Vec<String>,
     pub kept_volumes: Vec<KeptVolume>,
+    /// The public addresses of Services that stay.
+    pub kept_addresses: Vec<String>,
+    /// The credential or S3 key that this login cannot revoke. The cluster is not destroyed while there is one.
+    pub unrevoked: Vec<Problem>,
     pub warnings: Vec<Problem>,
 }
 
@@ -77,28 +91,34 @@ impl Destroy {
         Err(refusal.hint("if you mean it, add --unprotect").of_kind(ProblemKind::Protected))
     }
 
-    /// Sorts the cluster's resources. `of_addons` lists those that its add-ons made. If that listing failed, the rest
-    /// of the cluster can still be destroyed.
+    /// A driver that does not say whether it finds all volumes is believed only if it has found some.
+    pub fn refuse_unlisted_volumes(&self, listed: &[AddonResource], rules: &AddonResourceRules) -> Result<(), Problem> {
+        let has_volumes = listed.iter().any(|it| matches!(it.kind, AddonResourceKind::Volume(_)));
+        if self.volumes == Retention::Keep || rules.lists_volumes || has_volumes {
+            return Ok(());
+        }
+        Err(Problem::new("the provider cannot tell which volumes are this cluster's, so --delete-volumes cannot work").hint(
+            "to delete their data, delete the PersistentVolumeClaims while the cluster runs; then destroy it without that flag",
+        ))
+    }
+
+    /// Sorts the cluster's resources. `of_addons` lists those that its add-ons made.
     pub fn sort(
         &self,
         state: &State,
         seen: Observation,
-        of_addons: Result<Vec<AddonResource>, Problem>,
+        of_addons: Vec<AddonResource>,
         login: &Identity,
         prices: Option<&Prices>,
     ) -> Result<Remains, Problem> {
-        let mut remains = Remains { own: seen.inventory, ..Remains::default() };
-        remains.leave_logins_of_others(state, login);
-        remains.sort_snapshots(state, self.snapshots, seen.object_store_failure)?;
-        match of_addons {
-            Ok(resources) => remains.sort_addon_resources(resources, self.volumes, prices),
-            Err(failure) => remains.warnings.push(
-                failure.during("cannot list the resources that add-ons made, so they stay").hint(format!(
-                    "try later, or look by hand for load balancers, floating IPs, security groups and volumes marked with {}",
-                    state.owner.cluster_id
-                )),
-            ),
+        let Observation { inventory, object_store_failures: mut failures, .. } = seen;
+        let mut remains = Remains { own: inventory, ..Remains::default() };
+        remains.leave_logins_of_others(state, login, failures.remove(&Kind::BucketKey));
+        if self.leaves_credentials || matches!(self.target, Target::DestroyedEarlier(_)) {
+            remains.warnings.append(&mut remains.unrevoked);
         }
+        remains.sort_snapshots(state, self.snapshots, failures.remove(&Kind::Bucket))?;
+        remains.sort_addon_resources(state, of_addons, self.volumes, prices);
         Ok(remains)
     }
 
@@ -148,7 +168,7 @@ impl Destroy {
 
 impl Remains {
     /// Only its own user can revoke a credential or an S3 key, and not with a restricted login.
-    fn leave_logins_of_others(&mut self, state: &State, login: &Identity) {
+    fn leave_logins_of_others(&mut self, state: &State, login: &Identity, listing_of_keys: Option<Problem>) {
         if login.delegation != Delegation::Create {
             let credentials = self.own.of_kind(Kind::Credential).map(Resource::key).collect_vec();
             credentials.iter().for_each(|key| self.own.remove(key));
@@ -156,6 +176,9 @@ impl Remains {
         let stays_valid = |what: &str, stored: &Option<StoredCredential>, kind| {
             let holder = stored.as_ref()?.issued_to.as_ref()?;
             let would_be_listed = holder.user_id == login.user_id && login.delegation == Delegation::Create;
+            if let Some(failure) = listing_of_keys.clone().filter(|_| would_be_listed && kind == Kind::BucketKey) {
+                return Some(failure.during(format!("the cluster's S3 key {} may stay valid", holder.resource)));
+            }
             (self.own.of_kind(kind).next().is_none() && !would_be_listed).then(|| {
                 Problem::new(format!(
                     "this login cannot revoke the cluster's {what} {}, so it stays valid",
@@ -169,7 +192,7 @@ impl Remains {
         };
         let credential = stays_valid("credential", &state.credential, Kind::Credential);
         let key = stays_valid("S3 key", &state.object_store.key, Kind::BucketKey);
-        self.warnings.extend(credential.into_iter().chain(key));
+        self.unrevoked.extend(credential.into_iter().chain(key));
     }
 
     fn sort_snapshots(&mut self, state: &State, retention: Retention, failure: Option<Problem>) -> Result<(), Problem> {
@@ -203,7 +226,13 @@ impl Remains {
         Ok(())
     }
 
-    fn sort_addon_resources(&mut self, resources: Vec<AddonResource>, volumes: Retention, prices: Option<&Prices>) {
+    fn sort_addon_resources(
+        &mut self,
+        state: &State,
+        resources: Vec<AddonResource>,
+        volumes: Retention,
+        prices: Option<&Prices>,
+    ) {
         for resource in resources {
             match resource.kind {
                 AddonResourceKind::Volume(volume) if volumes == Retention::Keep => self.kept_volumes.push(KeptVolume {
@@ -212,22 +241,92 @@ impl Remains {
                     monthly: prices.and_then(|it| Some((cost::of_disk(it, &volume.disk)?, it.currency.clone()))),
                     disk: volume.disk,
                 }),
+                AddonResourceKind::Address
+                    if state.teardown.addresses.get(&resource.name) != Some(&Retention::Delete) =>
+                {
+                    self.kept_addresses.push(resource.name);
+                }
                 _ => self.of_addons.push(resource),
             }
-        }
-        let addresses = self.of_addons.iter().filter(|it| it.kind == AddonResourceKind::Address);
-        let addresses = addresses.map(|address| &address.name).join(", ");
-        if !addresses.is_empty() {
-            let message = format!(
-                "the cloud does not show if a Service asks to keep its address, so these are deleted: {addresses}"
-            );
-            self.warnings.push(
-                Problem::new(message).hint("to keep one, first detach it, or delete the Service that asks for that"),
-            );
         }
     }
 }
 
+/// Settles which of the Services' addresses are deleted. The cloud does not show that a Service asks to keep its address,
+/// and one that is released cannot be had back. So with no `services`, those that were not settled earlier stay, and
+/// the result is a warning.
+pub fn settle_addresses(
+    settled: &mut BTreeMap<String, Retention>,
+    listed: &[AddonResource],
+    annotation: Option<&str>,
+    services: Option<&[Value]>,
+) -> Option<Problem> {
+    let mut unknown = Vec::new();
+    for AddonResource { name, .. } in listed.iter().filter(|it| it.kind == AddonResourceKind::Address) {
+        let is_kept = match (annotation, services) {
+            (None, _) => false,
+            (Some(annotation), Some(services)) => {
+                services.iter().any(|it| it["metadata"]["annotations"][annotation] == "true" && has_address(it, name))
+            }
+            (Some(_), None) if settled.get(name) == Some(&Retention::Delete) => false,
+            (Some(_), None) => {
+                unknown.push(name);
+                true
+            }
+        };
+        settled.insert(name.clone(), if is_kept { Retention::Keep } else { Retention::Delete });
+    }
+    (!unknown.is_empty()).then(|| {
+        let unknown = unknown.iter().join(", ");
+        Problem::new(format!(
+            "the cluster cannot be asked whether its Services keep their addresses, so these stay: {unknown}"
+        ))
+        .hint("they are billed until you release them in the cloud; --delete-addresses deletes them with the cluster")
+    })
+}
+
+/// With the PROXY protocol, a Service's status has a host name that starts with the address.
+fn has_address(service: &Value, address: &str) -> bool {
+    let is_it = |ingress: &Value| {
+        text_at(ingress, "/ip") == address || text_at(ingress, "/hostname").starts_with(&format!("{address}."))
+    };
+    let mut annotations = service["metadata"]["annotations"].as_object().into_iter().flatten();
+    items_at(service, "/status/loadBalancer/ingress").iter().any(is_it)
+        || text_at(service, "/spec/loadBalancerIP") == address
+        || annotations.any(|(_, value)| value == address)
+}
+
 fn is_about(step: &Step, kinds: &[Kind]) -> bool {
     step.action.resource().is_some_and(|key| kinds.contains(&key.kind))
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn an_address_is_deleted_only_once_its_service_was_seen_not_to_keep_it() {
+        let listed = ["192.0.2.1", "192.0.2.10", "192.0.2.2"].map(|name| AddonResource {
+            id: Id(name.into()),
+            name: name.into(),
+            kind: AddonResourceKind::Address,
+        });
+        let service = |keep, ingress| json!({ "metadata": { "annotations": { "keep": keep } }, "status": { "loadBalancer": { "ingress": [ingress] } } });
+        let services = [
+            service("true", json!({ "hostname": "192.0.2.10.nip.io" })),
+            service("false", json!({ "ip": "192.0.2.2" })),
+        ];
+        let (mut settled, [keep, delete]) = (BTreeMap::new(), [Retention::Keep, Retention::Delete]);
+        let mut settle = |annotation, services| {
+            let warning = settle_addresses(&mut settled, &listed, annotation, services);
+            (settled.values().copied().collect_vec(), warning.is_some())
+        };
+        assert_eq!(settle(Some("keep"), None), (vec![keep; 3], true));
+        assert_eq!(settle(Some("keep"), Some(&services)), (vec![delete, keep, delete], false));
+        // An interrupted `destroy` has deleted the servers.
+        assert_eq!(settle(Some("keep"), None).0, [delete, keep, delete]);
+        assert_eq!(settle(None, None), (vec![delete; 3], false));
+    }
 }

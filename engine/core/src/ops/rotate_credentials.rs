@@ -37,7 +37,7 @@ impl Start for RotateCredentials {
 
     fn begin(&self, beginning: Beginning) -> Result<Operation, Problem> {
         let (cluster, state) = (beginning.cluster, &mut *beginning.state);
-        let credential = state.credential.take_if(|_| cluster.cloud_credential.is_none());
+        let credential = state.credential.take_if(|_| cluster.cloud_credential.supplied().is_none());
         let key = state.object_store.key.clone().filter(|_| cluster.snapshots.supplied_key().is_none());
         let old: Vec<_> = credential.into_iter().chain(key).collect();
         if old.is_empty() {

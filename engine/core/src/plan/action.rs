@@ -40,6 +40,8 @@ pub enum Action {
         node: NodeName,
         how: InPlaceChange,
     },
+    /// Writes an object to the snapshots' bucket from this computer, and reads it back.
+    CheckBucket,
     /// Waits until any server answers over SSH. A floating IP that can move is pointed at each server in turn.
     FindSshRoute,
     /// Waits for SSH, and replaces the single-use host key.
@@ -171,6 +173,7 @@ impl Action {
             Self::InPlaceChange { how: InPlaceChange::Resize, .. } => "resize",
             Self::InPlaceChange { how: InPlaceChange::Rebuild(_), .. } => "rebuild",
             Self::InPlaceChange { how: InPlaceChange::GrowBootVolume(_), .. } => "grow-boot-volume",
+            Self::CheckBucket => "check-bucket",
             Self::FindSshRoute => "find-way-in",
             Self::Reach(_) => "reach",
             Self::Prepare(_) => "prepare",
@@ -255,6 +258,7 @@ impl Action {
                 "give {} a new root disk, and keep its data and address"
             }
             Self::InPlaceChange { how: InPlaceChange::GrowBootVolume(_), .. } => "grow the boot volume of {}",
+            Self::CheckBucket => "check that the bucket takes snapshots",
             Self::FindSshRoute => "look for a server that answers over SSH",
             Self::Reach(_) => "connect to {} over SSH",
             Self::Prepare(_) => "wait for cloud-init on {}",

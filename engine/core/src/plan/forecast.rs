@@ -5,9 +5,11 @@ use jiff::Timestamp;
 
 use super::{Inputs, Plan, PlanOptions, draft};
 use crate::ops;
+use crate::state::State;
 
 pub(super) fn add_later_effects(inputs: Inputs, first: &mut Plan) {
-    let Some(state) = inputs.state.filter(|state| first.continues || state.operation.is_some()) else { return };
+    let has_later_plans = |state: &&State| first.continues || state.operation.is_some();
+    let Some(state) = inputs.state.filter(|_| !inputs.options.is_approved).filter(has_later_plans) else { return };
     let (mut state, mut options) = (state.clone(), inputs.options.clone());
     let mut later = Vec::new();
     loop {

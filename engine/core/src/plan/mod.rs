@@ -20,7 +20,9 @@ pub(crate) mod tests;
 
 pub use self::action::{Action, InPlaceChange, SnapshotPurpose};
 pub use self::checks::staleness;
-use self::checks::{certificates, edits, lockout, new_machines, protection, quota, settings, storage, user_data, versions};
+use self::checks::{
+    certificates, edits, lockout, new_machines, protection, quota, settings, storage, user_data, versions,
+};
 pub(crate) use self::context::{PlanContext, PlanInputs};
 pub use self::effects::{
     Change, DataLoss, Effects, Impact, NodeEffect, ObjectEffect, ResourceEffect, lost_local_volumes,

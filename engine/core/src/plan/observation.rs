@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::net::IpAddr;
 
-use crate::cloud::Inventory;
+use crate::cloud::{Inventory, Kind};
 use crate::kubernetes::Workloads;
 use crate::manifests::ObservedObjects;
 use crate::node::{ClusterFacts, EtcdData, NodeError, NodeFacts, NodeName};
@@ -17,9 +17,9 @@ pub type Inspections = BTreeMap<NodeName, Result<NodeFacts, NodeError>>;
 #[derive(Debug, Clone, Default)]
 pub struct Observation {
     pub inventory: Inventory,
-    /// The object store's listing is the only one that may fail, as a cluster must stay manageable while that store is
-    /// down.
-    pub object_store_failure: Option<Problem>,
+    /// The listings of buckets and S3 keys are the only ones that may fail, as a cluster must stay manageable while the
+    /// object store is down.
+    pub object_store_failures: BTreeMap<Kind, Problem>,
     /// A node that is missing here, or has an error, is unknown. It is never assumed to be gone.
     pub nodes: Inspections,
     pub cluster: Option<ClusterFacts>,

@@ -21,6 +21,9 @@ pub struct PlanOptions {
     pub pool: Option<String>,
     /// The run is not an `apply`. It works on the nodes that exist, and leaves the manifests alone.
     pub leaves_edits: bool,
+    /// The user has agreed to the run's first plan, so a later one needs no forecast of those after it. What only such a
+    /// forecast shows must not stop an operation halfway.
+    pub is_approved: bool,
     /// The run may delete the data that its plan lists.
     pub deletes_data: bool,
     /// A drain may delete the pods that no controller would make again.

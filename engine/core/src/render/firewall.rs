@@ -7,7 +7,7 @@ use ipnet::{IpNet, Ipv4Net};
 use itertools::Itertools;
 
 use super::placeholders::Placeholders;
-use super::{API_PORT, SSH_PORT, SUPERVISOR_PORT};
+use super::{API_PORT, SSH_PORT, SUPERVISOR_PORT, cilium_ports};
 use crate::blueprint::{Blueprint, NetworkShape, SshRoute, keys};
 use crate::cloud::{Inventory, Key, Kind, PortRange, Role, Rule, Source, Traffic};
 use crate::node::NodeName;
@@ -31,8 +31,8 @@ enum Peers {
     Networks(Vec<IpNet>),
     Nodes(&'static [Role]),
     Bastion,
-    /// Load balancers take addresses in the subnet, and are in none of our groups.
-    Balancers,
+    /// The nodes' private network. Load balancers take addresses in it, and are in none of our groups.
+    Subnet,
     Clients(ClientGroup),
     /// The health checks of a shared address.
     Probes,
@@ -52,20 +52,25 @@ fn admit(purpose: &'static str, traffic: Traffic, from: Peers) -> Admission {
 
 fn admissions(blueprint: &Blueprint, role: Role) -> impl Iterator<Item = Admission> {
     let cluster = &blueprint.cluster;
+    let trusts_subnet = blueprint.pins.trusts_subnet;
+    let by_subnet = move |admission: Admission| match admission.from {
+        Peers::Nodes(_) | Peers::Bastion if trusts_subnet => Admission { from: Peers::Subnet, ..admission },
+        _ => admission,
+    };
     itertools::chain!(
-        among_nodes(cluster, role),
-        from_outside(blueprint, role),
+        among_nodes(cluster, role).into_iter().chain(from_outside(blueprint, role)).map(by_subnet),
         from_balancers(blueprint, role),
         users_own(cluster, role)
     )
 }
 
 fn among_nodes(cluster: &Cluster, role: Role) -> Vec<Admission> {
+    let (tunnel, tunnel_port) = cilium_ports::tunnel(&cluster.addons);
     let mut admissions = vec![
         admit("SSH through the jump host", tcp(SSH_PORT), SERVERS),
         admit("kubelet", tcp(10250), NODES),
-        admit("Cilium's VXLAN", udp(8472), NODES),
-        admit("Cilium's health checks", tcp(4240), NODES),
+        admit(tunnel, udp(tunnel_port), NODES),
+        admit("Cilium's health checks", tcp(cilium_ports::health(&cluster.addons)), NODES),
         admit("Cilium's pings", Traffic::Icmp, NODES),
     ];
     let is_on = |key| cluster.pools.iter().any(|pool| pool.rke2_config.get(key) == Some(&Rke2Value::Flag(true)));
@@ -78,8 +83,10 @@ fn among_nodes(cluster: &Cluster, role: Role) -> Vec<Admission> {
     if cluster.addons.cilium_has("encryption") {
         admissions.push(admit("Cilium's WireGuard", udp(51871), NODES));
     }
-    if cluster.addons.cilium_has("hubble") {
-        admissions.push(admit("Hubble", tcp(4244), NODES));
+    let parts = cilium_ports::of_parts(&cluster.addons);
+    admissions.extend(parts.into_iter().map(|(purpose, port)| admit(purpose, tcp(port), NODES)));
+    if is_on("supervisor-metrics") && role == Role::Agent {
+        admissions.push(admit("RKE2's metrics", tcp(SUPERVISOR_PORT), NODES));
     }
     if role == Role::Server {
         admissions.extend([
@@ -153,7 +160,7 @@ fn from_balancers(blueprint: &Blueprint, role: Role) -> Vec<Admission> {
             node_ports(cluster).into_iter().chain(ingress.map(|(_, port)| tcp(port))).collect()
         }
     };
-    ports.into_iter().map(|traffic| admit("load balancers", traffic, Peers::Balancers)).collect()
+    ports.into_iter().map(|traffic| admit("load balancers", traffic, Peers::Subnet)).collect()
 }
 
 /// The rules for shared addresses. Packets keep their client's address, so the nodes enforce the allow-list themselves.
@@ -210,7 +217,7 @@ pub fn cloud_rules(blueprint: &Blueprint, role: Role) -> BTreeSet<Rule<Key>> {
             Peers::Probes => vec![Source::Probes],
             Peers::Nodes(roles) => roles.iter().map(|role| Source::Firewall(keys::firewall(*role))).collect(),
             Peers::Bastion => vec![Source::Firewall(keys::bastion_firewall())],
-            Peers::Balancers => blueprint.subnet.iter().map(|subnet| Source::Cidr((*subnet).into())).collect(),
+            Peers::Subnet => blueprint.subnet.iter().map(|subnet| Source::Cidr((*subnet).into())).collect(),
             Peers::Clients(group) => vec![Source::Firewall(keys::client_group(group))],
         };
         sources.into_iter().map(move |source| Rule { traffic: traffic.clone(), source })
@@ -257,7 +264,7 @@ pub(super) fn host_rules(
                 addresses_of(&mut nodes.clone().filter(|(_, role)| roles.contains(role)).map(|(name, _)| name))
             }
             Peers::Bastion => addresses_of(&mut blueprint.bastion.iter().map(|it| &it.name)),
-            Peers::Balancers => addresses_of(&mut std::iter::empty()),
+            Peers::Subnet => addresses_of(&mut std::iter::empty()),
             // Only the cloud knows the addresses of a client group's machines, or of its health checks.
             Peers::Clients(_) | Peers::Probes => anywhere(),
         };

@@ -78,4 +78,5 @@ pub trait Buckets: Send + Sync {
     /// Downloads a snapshot, and keeps nothing of it but the hashes of its tokens.
     async fn inspect(&self, bucket: &Bucket, folder: &str, name: &str, key: &Credential) -> Result<EtcdData, Problem>;
     async fn put(&self, bucket: &Bucket, name: &str, contents: Vec<u8>, key: &Credential) -> Result<(), Problem>;
+    async fn delete(&self, bucket: &Bucket, name: &str, key: &Credential) -> Result<(), Problem>;
 }

@@ -19,7 +19,7 @@ pub struct Cluster {
     pub region: Option<String>,
     pub authorized_keys: Vec<PublicKey>,
     pub access: Access,
-    /// If unset, the provider and the project's quota decide whether security groups are used.
+    /// If unset, a new cluster has security groups wherever the provider does.
     pub security_groups: Option<bool>,
     pub network: Network,
     pub bastion: Option<Bastion>,
@@ -27,8 +27,7 @@ pub struct Cluster {
     pub snapshots: Snapshots,
     /// If unset, the state is kept beside `cluster.yaml`.
     pub state: Option<super::StateBucket>,
-    /// The user's own credential for the add-ons, instead of one that rke2w makes.
-    pub cloud_credential: Option<SuppliedCredential>,
+    pub cloud_credential: CloudCredential,
     /// Further hosts that the provider may call.
     pub allow_hosts: Vec<String>,
     pub manifests: Vec<Manifest>,
@@ -54,6 +53,23 @@ pub struct Cluster {
 pub struct SuppliedCredential {
     pub id: String,
     pub secret: super::SecretSource,
+}
+
+/// Which credential the cloud's add-ons log in with.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub enum CloudCredential {
+    /// One that rke2w makes.
+    #[default]
+    Issued,
+    /// The application credential that rke2w itself logs in with.
+    Login,
+    Supplied(SuppliedCredential),
+}
+
+impl CloudCredential {
+    pub fn supplied(&self) -> Option<&SuppliedCredential> {
+        if let Self::Supplied(credential) = self { Some(credential) } else { None }
+    }
 }
 
 /// One of the user's manifest files. It may hold Secrets.

@@ -1,13 +1,15 @@
 //! `cluster.yaml`: its types, defaults and checks. `docs/guides/cluster-yaml.md` is the user's guide to it.
 //!
 //! [`yaml`] makes a tree with positions, [`schema`] reads it key by key through [`reader`], and
-//! [`rules`] checks what spans several keys. A mistake is noted and reading goes on, so that one
-//! run reports them all. [`survey`] runs the same readers to learn what [`mod@json_schema`] tells editors.
+//! [`rules`] checks what spans several keys, and [`needs`] what other programs' settings need. A mistake is noted and
+//! reading goes on, so that one run reports them all.
+//! [`survey`] runs the same readers to learn what [`mod@json_schema`] tells editors.
 
 mod cluster;
 pub(crate) mod environment;
 mod inputs;
 pub(crate) mod machines;
+mod needs;
 pub(crate) mod networking;
 pub(crate) mod reading;
 pub(crate) mod rke2;
@@ -29,9 +31,10 @@ pub use self::machines::disks::DataVolume;
 pub use self::machines::host::HostSettings;
 pub use self::machines::image::cgroup_v1_objection;
 pub use self::machines::machine::MachineSettings;
-pub use self::machines::pool::{GPU_DRIVER, KUBELET_HEAD};
+pub use self::machines::pool::GPU_DRIVER;
 pub use self::machines::ssh_keys::public_keys;
-pub use self::networking::access::{Access, AccessRule, ClientGroup, Peer};
+pub use self::needs::needs_users_file;
+pub use self::networking::access::{Access, AccessRule, ClientGroup, PLACEHOLDER, Peer};
 pub use self::networking::addresses::AddressRange;
 pub use self::networking::balancers::{Ingress, LoadBalancers, Tuning};
 pub use self::networking::bastion::Bastion;
@@ -47,7 +50,8 @@ pub use self::reading::values::is_dns_label;
 use self::reading::yaml::{self, pasted};
 #[cfg(test)]
 pub use self::rke2::addons::OUR_CILIUM_VALUES;
-pub use self::rke2::addons::{AddonSettings, COREDNS, KUBE_VIP, METRICS_SERVER};
+pub use self::rke2::addons::{AddonSettings, BUNDLED_CHARTS, COREDNS, KUBE_VIP, METRICS_SERVER};
+pub use self::rke2::kubelet::KUBELET_HEAD;
 pub use self::rke2::registries::{Auth, Registries, Registry};
 pub use self::rke2::rke2_config::refusal_of_rke2_key;
 pub use self::rke2::snapshots::{S3Key, SnapshotStore, Snapshots, UsersBucket};
@@ -87,6 +91,9 @@ pub fn load(file: &Path, depth: Depth, environment: &dyn Environment, findings: 
     }
     if let Some(cluster) = &cluster {
         rules::check(cluster, &report);
+        if depth == Depth::Whole {
+            needs::check(cluster, &report);
+        }
     }
     if let Some(mistake) = pasted::first_mistake(&text).filter(|_| report.has_errors()) {
         report.error(mistake.at, mistake.into());

@@ -3,16 +3,20 @@
 use std::time::Duration;
 
 use super::environment::Files;
-use super::machines::pool::{Shared, kubelet_config, pools, system_user};
+use super::machines::pool::{Shared, pools, system_user};
 use super::machines::{machine, ssh_keys};
 use super::networking::{access, balancers, bastion, network};
+use super::reading::form::Form;
 use super::reading::reader::{Field, Read, list_of};
 use super::reading::values::{flag, name, number, provider_options, text, timeout};
+use super::reading::yaml::Value;
+use super::rke2::kubelet::kubelet_config;
 use super::rke2::{addons, control_plane, manifests, registries, snapshots};
 use super::rules::MAX_NODES;
-use super::{Cluster, Origin, Rke2Version, SecretSource, SuppliedCredential, Timeouts};
+use super::{CloudCredential, Cluster, Origin, Rke2Version, SecretSource, SuppliedCredential, Timeouts};
 use crate::cloud::Role;
 use crate::node::PublicKey;
+use crate::problem::Problem;
 
 const TIMEOUTS: Timeouts = Timeouts {
     cloud: Duration::from_mins(10),
@@ -89,12 +93,25 @@ fn ssh(field: &Field, files: &Files) -> Read<Vec<PublicKey>> {
     field.table(|table| table.or_default("authorized_keys", |field| ssh_keys::authorized_keys(field, files)))
 }
 
-fn credential(field: &Field, files: &Files) -> Read<Option<SuppliedCredential>> {
-    field.table(|table| {
+fn credential(field: &Field, files: &Files) -> Read<CloudCredential> {
+    const LOGIN: &str = "login";
+    if field.node.entries().is_none() {
+        // Any other text may be a secret, which reading it as a choice would quote.
+        field.admits(Form::Choice(vec![LOGIN]));
+        return match &field.node.value {
+            Value::Scalar { text, .. } if text.trim().eq_ignore_ascii_case(LOGIN) => Ok(CloudCredential::Login),
+            _ => {
+                Err(Problem::new("this is not a credential")
+                    .hint("write `{ id: ID, secret: { env: NAME } }`, or `login`"))
+            }
+        };
+    }
+    let supplied = field.table(|table| {
         let id = table.required("id", "ID", text);
         let secret = table.required("secret", "{ env: NAME }", |field| SecretSource::from_field(field, files));
         Some(SuppliedCredential { id: id?, secret: secret? })
-    })
+    });
+    Ok(supplied?.map(CloudCredential::Supplied).unwrap_or_default())
 }
 
 fn timeouts(field: &Field) -> Read<Timeouts> {

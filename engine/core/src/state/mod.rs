@@ -18,9 +18,10 @@ pub use self::format::{FORMAT, damaged};
 pub use self::history::History;
 pub use self::pins::{CloudAccess, ControlPlaneEndpoint, EverManaged, FixedClass, Pins, SshEntry};
 pub use self::store::{CloudLock, Lock, Store};
-use crate::cloud::{BucketAccess, Credential, Id, InterfaceSpec, Owner, Role};
+use crate::cloud::{BucketAccess, Credential, Id, InterfaceSpec, Owner, Role, VolumeSpec};
 use crate::manifests::ObjectRecord;
 use crate::node::{Digest, KeyPair, Login, NodeId, NodeName, PublicKey};
+use crate::ops::destroy::Retention;
 use crate::ops::{Operation, Rules};
 use crate::problem::Problem;
 use crate::random::Random;
@@ -64,6 +65,17 @@ pub struct State {
     /// The inventory of the user's objects. An object is entered before it is applied, and left out once it is deleted.
     #[serde(default)]
     pub objects: Vec<ObjectRecord>,
+    #[serde(default)]
+    pub teardown: Teardown,
+}
+
+/// What `destroy` knows when it begins, and could not find out again after an interruption.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Teardown {
+    /// What becomes of each public address of a Service.
+    pub addresses: BTreeMap<String, Retention>,
+    /// The nodes' volumes, by name. A cloud may not list a volume that has no machine while its storage is down.
+    pub volumes: BTreeMap<String, (Id, VolumeSpec)>,
 }
 
 /// A key that can decrypt the state.
@@ -242,6 +254,7 @@ impl State {
             interfaces: BTreeMap::new(),
             applied: None,
             objects: Vec::new(),
+            teardown: Teardown::default(),
         })
     }
 
@@ -250,6 +263,11 @@ impl State {
             Bootstrap::Done { ca, .. } => Some(ca),
             _ => None,
         }
+    }
+
+    /// Whether no machine was asked for yet. Only then is an unsafe default refused: a cluster that runs gets a warning.
+    pub fn is_new(&self) -> bool {
+        self.nodes.is_empty() && self.ca().is_none()
     }
 
     /// The servers that may be members of etcd, without those that are being removed.

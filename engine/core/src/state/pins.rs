@@ -6,7 +6,7 @@ use std::net::Ipv4Addr;
 use serde::{Deserialize, Serialize};
 
 use super::Settings;
-use crate::cloud::{Id, Kind, Trust};
+use crate::cloud::{Id, Kind, RegionSetup, Trust};
 use crate::node::PublicKey;
 use crate::spec::Rke2Version;
 
@@ -32,6 +32,12 @@ pub struct Pins {
     #[serde(rename = "ever")]
     pub ever_managed: EverManaged,
     pub security_groups: bool,
+    /// The security groups admit the nodes by their subnet, and not as members of a group.
+    #[serde(default)]
+    pub trusts_subnet: bool,
+    /// None in an offline plan, and for a cluster that release 0.1.0 created.
+    #[serde(default)]
+    pub region_setup: Option<RegionSetup>,
     /// None in an offline plan.
     pub cloud_access: Option<CloudAccess>,
     /// The version of each add-on by its Helm release, and that of kube-vip.

@@ -22,6 +22,7 @@ convert! { lift:
         Interfaces, LoadBalancers, Addresses, Firewalls, Rules, PlacementGroups, PlacementGroupMembers,
     ]
     Quota = Quota { measure, label, in_use, limit }
+    RegionSetup = RegionSetup { zonal_volumes, virtual_ip_risk, load_balancer_obstacle, addon_settings }
     Deletion = Deletion [Done, Pending]
     Chart = Chart { release, repository, name, version, bootstrap, values }
     Addons = Addons { cloud_controller, charts, secrets, files, storage_classes, manifests }

@@ -70,6 +70,10 @@ impl Gate {
         if body.as_ref().is_some_and(|body| body.len() > LARGEST_REQUEST_MIB << 20) {
             return Err(Denied(format!("the request is larger than {LARGEST_REQUEST_MIB} MiB")));
         }
+        // Hyper leaves the length of an empty body out, and Ceph's gateway then answers 411.
+        if !method.is_safe() && method != Method::DELETE && body.as_ref().is_none_or(Vec::is_empty) {
+            headers.insert(header::CONTENT_LENGTH, 0.into());
+        }
         for _ in 0..=MOST_REDIRECTS {
             self.policy.admit(&url).map_err(|refusal| Denied(refusal.to_string()))?;
             self.pace.wait(&service).await;

@@ -127,17 +127,21 @@ async fn tells_a_request_that_never_left_from_one_that_got_no_answer() {
     assert_starts(&outcome(&gate, request("POST", &url)).await, "no reply: ");
 }
 
-#[tokio::test]
-async fn checks_certificates() {
-    let own = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap();
-    let trusting = client().tls_certs_merge([reqwest::Certificate::from_der(own.cert.der()).unwrap()]);
-    let key = PrivatePkcs8KeyDer::from(own.signing_key.serialize_der());
+/// A site with a certificate as `openssl req -x509` makes it. Returns its URL and that certificate.
+async fn self_signed_site(name: &str, last_year: i32) -> (String, String) {
+    let (mut params, key) =
+        (rcgen::CertificateParams::new([name.to_owned()]).unwrap(), rcgen::KeyPair::generate().unwrap());
+    params.is_ca = rcgen::IsCa::Ca(rcgen::BasicConstraints::Unconstrained);
+    params.not_after = rcgen::date_time_ymd(last_year, 1, 1);
+    let (certificate, key) = (params.self_signed(&key).unwrap(), PrivatePkcs8KeyDer::from(key.serialize_der()));
+    // This installs the crypto provider.
+    _ = client();
     let crypto = rustls::crypto::CryptoProvider::get_default().unwrap().clone();
     let config = rustls::ServerConfig::builder_with_provider(crypto)
         .with_safe_default_protocol_versions()
         .unwrap()
-        .with_no_client_auth()
-        .with_single_cert(vec![own.cert.der().clone()], key.into());
+        .with_no_client_auth();
+    let config = config.with_single_cert(vec![certificate.der().clone()], key.into());
     let acceptor = tokio_rustls::TlsAcceptor::from(Arc::new(config.unwrap()));
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
     let url = format!("https://{}", listener.local_addr().unwrap());
@@ -150,10 +154,29 @@ async fn checks_certificates() {
             }
         }
     });
+    (url, certificate.pem())
+}
 
+#[tokio::test]
+async fn a_self_signed_certificate_must_be_the_users_own_and_fit() {
+    let get = async |url: &str, trusted: &str| {
+        let trusting = rke2w_system::tls::trusting(client(), trusted, None).unwrap();
+        outcome(&gate_with(trusting, url, &[]), request("GET", url)).await
+    };
+    let (url, own) = self_signed_site("127.0.0.1", 4000).await;
+    assert_eq!(get(&url, &own).await, "200 ok");
+    assert_starts(&get(&url, &self_signed_site("127.0.0.1", 4000).await.1).await, "untrusted: ");
+    for (name, last_year) in [("elsewhere.test", 4000), ("127.0.0.1", 2020)] {
+        let (url, own) = self_signed_site(name, last_year).await;
+        assert_starts(&get(&url, &own).await, "untrusted: ");
+    }
+}
+
+#[tokio::test]
+async fn checks_certificates() {
+    let (url, _) = self_signed_site("127.0.0.1", 4000).await;
     let refused = outcome(&gate(&url, &[]), request("GET", &url)).await;
     assert!(refused.starts_with("untrusted: the certificate of"), "{refused}");
-    assert_eq!(outcome(&gate_with(trusting, &url, &[]), request("GET", &url)).await, "200 ok");
 
     let plain = site().await.replace("http:", "https:");
     assert!(outcome(&gate(&plain, &[]), request("GET", &plain)).await.contains("does not speak TLS"));

@@ -10,7 +10,7 @@ use crate::convert::text;
 const PACKAGE: &str = "rke2w:provider/";
 
 /// The version of the package in `wit/`.
-pub const VERSION: Version = Version::new(0, 1, 0);
+pub const VERSION: Version = Version::new(0, 1, 1);
 
 /// The interface version that `component` needs. It is an error if the component needs anything that this rke2w lacks.
 pub fn needed_by(component: &[u8]) -> Result<Version, Problem> {
@@ -33,9 +33,9 @@ pub fn needed_by(component: &[u8]) -> Result<Version, Problem> {
     })
 }
 
-pub fn exports_a_driver(component: &[u8]) -> Result<bool, Problem> {
-    let exports = Names::of(component)?.exports;
-    Ok(exports.iter().filter_map(|name| name.strip_prefix(PACKAGE)).any(|name| name.starts_with("driver@")))
+pub fn exports(component: &[u8], interface: &str) -> Result<bool, Problem> {
+    let prefix = format!("{PACKAGE}{interface}@");
+    Ok(Names::of(component)?.exports.iter().any(|name| name.starts_with(&prefix)))
 }
 
 /// Whether `ours` equals `theirs`, or is a later version that only adds to it.

@@ -5,7 +5,7 @@ pub(crate) mod off_limits;
 pub(crate) mod session;
 pub(crate) mod sources;
 
-use reqwest::{Certificate, ClientBuilder, Identity};
+use reqwest::{ClientBuilder, Identity};
 use rke2w_core::cloud::{Profile, Trust};
 use rke2w_core::pem;
 use rke2w_core::problem::Problem;
@@ -122,20 +122,25 @@ fn secure(mut client: ClientBuilder, tls: &wit::Tls, sources: &Sources) -> Resul
         }
         return Ok((client.tls_backend_preconfigured(pinning::trust_only(fingerprint)?), trust));
     }
-    if let Some(path) = &tls.ca_file {
-        let unusable = || Problem::new(format!("{path} is not a file of certificates")).hint("give them as PEM");
-        // Keep only the certificates: they go on to the driver and the nodes, and a private key in the same file must
-        // not.
-        let pem = pem::certificates(&sources.read_named(path)?).map_err(|problem| problem.during(path))?;
-        client = client.tls_certs_merge(Certificate::from_pem_bundle(pem.as_bytes()).map_err(|_| unusable())?);
-        trust.ca_certificates = Some(pem);
-    }
+    let mut identity = None;
     if let Some((certificate, key)) = &tls.client_identity {
-        let pem = [sources.read_named(certificate)?, sources.read_named(key)?].join("\n");
+        let pem = identity.insert([sources.read_named(certificate)?, sources.read_named(key)?].join("\n"));
         client = client.identity(Identity::from_pem(pem.as_bytes()).map_err(|_| {
             Problem::new(format!("{certificate} and {key} are not a client certificate and its key"))
                 .hint("give both as PEM, and the key without a passphrase")
         })?);
+    }
+    if let Some(path) = &tls.ca_file {
+        // Keep only the certificates: they go on to the driver and the nodes, and a private key in the same file must
+        // not.
+        let pem = pem::certificates(&sources.read_named(path)?).map_err(|problem| problem.during(path))?;
+        if !tls.insecure {
+            client = rke2w_system::tls::trusting(client, &pem, identity.as_deref()).map_err(|error| {
+                Problem::new(format!("cannot set up TLS with {path}: {error}"))
+                    .hint("check the login's certificate files")
+            })?;
+        }
+        trust.ca_certificates = Some(pem);
     }
     Ok((client.tls_danger_accept_invalid_certs(tls.insecure), trust))
 }

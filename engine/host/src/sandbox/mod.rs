@@ -85,6 +85,7 @@ impl From<wasmtime::Error> for Fault {
 pub struct Compiled {
     title: String,
     is_plugin: bool,
+    has_inspection: bool,
     linked: InstancePre<Host>,
 }
 
@@ -102,7 +103,7 @@ impl Compiled {
             linker.instantiate_pre(&Component::from_binary(engine, component)?)
         };
         let linked = link().map_err(|error| misfit(&title, &error))?;
-        Ok(Self { title, is_plugin, linked })
+        Ok(Self { title, is_plugin, has_inspection: interface::exports(component, "inspection")?, linked })
     }
 
     pub fn profile(self) -> Result<Part<wit::Profile>, Problem> {
@@ -110,9 +111,29 @@ impl Compiled {
         Ok(Part::new(self, PROFILE_ANSWER_BYTES, move |store, instance| indices.load(store, instance)))
     }
 
-    pub fn driver(self) -> Result<Part<wit::Driver>, Problem> {
+    pub fn driver(self) -> Result<Part<DriverExports>, Problem> {
         let indices = wit::DriverIndices::new(&self.linked).map_err(|error| misfit(&self.title, &error))?;
-        Ok(Part::new(self, DRIVER_ANSWER_BYTES, move |store, instance| indices.load(store, instance)))
+        let inspection = self.has_inspection.then(|| wit::InspectionIndices::new(&self.linked));
+        let inspection = inspection.transpose().map_err(|error| misfit(&self.title, &error))?;
+        Ok(Part::new(self, DRIVER_ANSWER_BYTES, move |store, instance| {
+            let inspection = inspection.as_ref().map(|indices| indices.load(&mut *store, instance)).transpose()?;
+            Ok(DriverExports { driver: indices.load(store, instance)?, inspection })
+        }))
+    }
+}
+
+/// The interface `driver`, and the optional one beside it.
+#[derive(Clone)]
+pub struct DriverExports {
+    driver: wit::Driver,
+    pub inspection: Option<wit::Inspection>,
+}
+
+impl std::ops::Deref for DriverExports {
+    type Target = wit::Driver;
+
+    fn deref(&self) -> &wit::Driver {
+        &self.driver
     }
 }
 

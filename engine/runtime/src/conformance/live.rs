@@ -14,7 +14,7 @@ use rke2w_core::plan::{self, Action, Observation, Plan, Scope, reconciled, teard
 use rke2w_core::problem::{Findings, Problem};
 use rke2w_core::random::Random;
 use rke2w_core::render::first_boot;
-use rke2w_core::spec::{Cluster, Secrets};
+use rke2w_core::spec::Cluster;
 use rke2w_system::SystemRandom;
 use serde_json::json;
 use tokio::sync::watch;
@@ -74,7 +74,7 @@ impl<'a> Trial<'a> {
             matches.iter().for_each(|resource| seen.inventory.add_external(&reference.key, resource));
             found.insert(reference.key, matches);
         }
-        let account = Some(Account { identity, catalog, quotas, external: found, secrets: Secrets::default() });
+        let account = Some(Account { quotas, external: found, ..Account::new(identity, catalog) });
         let (account, options, findings) = (account.as_ref(), &Scope::MachinesOnly.into(), &Findings::default());
         let plan = plan::plan(plan::Inputs {
             cluster: &cluster,

@@ -1,13 +1,14 @@
 //! `destroy`: lists what a cluster owns, executes the deletions, and forgets the cluster once a listing shows nothing.
 
 mod staleness;
+mod unlisted;
 
 use std::path::PathBuf;
 
 use itertools::Itertools;
 use rke2w_core::blueprint::{Blueprint, external};
-use rke2w_core::cloud::{AddonResource, Resource};
-use rke2w_core::ops::destroy::{Destroy, Remains, Target};
+use rke2w_core::cloud::{AddonResource, AddonResourceKind, Resource, Spec};
+use rke2w_core::ops::destroy::{Destroy, Remains, Retention, Target, settle_addresses};
 use rke2w_core::plan::{Effects, Observation, Steps};
 use rke2w_core::problem::{Findings, Problem};
 use rke2w_core::state::State;
@@ -37,7 +38,7 @@ pub struct RetainedSnapshots {
 }
 
 pub(crate) async fn plan(engine: &Engine, request: Destroy) -> Result<Option<DestroyPlan>, Problem> {
-    let (state, is_stateless) = match &request.target {
+    let (mut state, is_stateless) = match &request.target {
         Target::Current => match engine.load_state()? {
             Some(state) => (state, false),
             None => return discovery::refuse_destroy_by_name(engine).await.map(|()| None),
@@ -52,12 +53,22 @@ pub(crate) async fn plan(engine: &Engine, request: Destroy) -> Result<Option<Des
         }
         Target::DestroyedEarlier(id) => (retired_state(engine, id)?, false),
     };
-    let remains = remains(engine, &request, &state).await?;
+    let ((seen, of_addons), rules) = (list(engine, &state).await?, engine.cloud.addon_resource_rules()?);
+    request.refuse_unlisted_volumes(&of_addons, &rules)?;
+    let annotation = rules.keep_address_annotation.as_deref().filter(|_| request.addresses == Retention::Keep);
+    let has_addresses = of_addons.iter().any(|it| it.kind == AddonResourceKind::Address);
+    let services = match has_addresses && annotation.is_some() && !is_stateless {
+        true => observe::services(engine, &state, &past_external(engine, &state).await?).await,
+        false => None,
+    };
+    let unasked = settle_addresses(&mut state.teardown.addresses, &of_addons, annotation, services.as_deref());
+    let mut remains = sort(engine, &request, &state, (seen, of_addons))?;
+    remains.warnings.extend(unasked);
     staleness::refuse_stale_state(engine, &state, &remains.own).await?;
     Ok(Some(DestroyPlan { steps: request.steps(&remains), remains, request, state, is_stateless }))
 }
 
-/// Deletes the cluster. The stored state stays as it is until a listing has shown that nothing is left, so an
+/// Deletes the cluster. The stored state stays until a listing has shown that nothing is left, so an
 /// interrupted run loses none of the tokens and keys in it.
 pub(crate) async fn execute(
     engine: &Engine,
@@ -68,6 +79,16 @@ pub(crate) async fn execute(
     // The findings are dropped: a problem that would stop a new cluster must not stop a `destroy`.
     let blueprint =
         Blueprint::settle(&engine.cluster, &*engine.provider, None, Some(&state), &mut Findings::default())?;
+    let is_gone = matches!(request.target, Target::DestroyedEarlier(_));
+    let unlisted = if is_gone { Vec::new() } else { unlisted::resources(engine, &state, &remains.own) };
+    state.teardown.volumes.extend(remains.own.iter().filter_map(|it| match &it.spec {
+        Spec::Volume(spec) => Some((it.name.clone(), (it.id.clone(), spec.clone()))),
+        _ => None,
+    }));
+    let stored = engine.store.load().ok().flatten().filter(|stored| stored.owner == state.owner);
+    if let Some(stored) = stored.filter(|stored| stored.teardown != state.teardown) {
+        engine.store.save(&State { teardown: state.teardown.clone(), ..stored })?;
+    }
     let state_writer = StateWriter::in_memory(State { operation: None, ..state.clone() });
     let seen = Observation { inventory: remains.own, ..Observation::default() };
     Run::new(engine, &blueprint, &blueprint.pins, &Effects::default(), state_writer, seen)?
@@ -77,6 +98,7 @@ pub(crate) async fn execute(
     // On a cloud with no resource for ports, the interfaces exist only in the state.
     state.interfaces.clear();
     let kept_buckets = confirm_gone(engine, &request, &state).await?;
+    unlisted::prove_gone(engine, &request, &state, &unlisted).await?;
     if observe::kubeconfig(engine).is_some_and(|destination| Some(&destination.ca) == state.ca()) {
         std::fs::remove_file(&engine.kubeconfig)
             .map_err(|error| Problem::new(error).during(format!("cannot remove {}", engine.kubeconfig.display())))?;
@@ -108,14 +130,29 @@ fn retired_state(engine: &Engine, cluster_id: &str) -> Result<State, Problem> {
     })
 }
 
-async fn remains(engine: &Engine, request: &Destroy, state: &State) -> Result<Remains, Problem> {
+async fn past_external(engine: &Engine, state: &State) -> Result<external::ExternalResources, Problem> {
+    observe::find(engine, external::past_references(state).collect()).await
+}
+
+/// The resources that rke2w made, and those that the cluster's add-ons made.
+async fn list(engine: &Engine, state: &State) -> Result<(Observation, Vec<AddonResource>), Problem> {
     let own = async {
-        let external = observe::find(engine, external::past_references(state).collect()).await?;
-        let seen = observe::cloud(engine, Some(state), &external).await?;
+        let seen = observe::cloud(engine, Some(state), &past_external(engine, state).await?).await?;
         observe::refuse_unlisted_machines(engine, state, &seen.inventory, None).await.map(|()| seen)
     };
-    let (seen, of_addons) =
-        futures::try_join!(own, async { Ok(observe::addon_resources(engine, &state.owner).await) })?;
+    let of_addons = async {
+        let listed = observe::addon_resources(engine, &state.owner).await;
+        listed.map_err(|problem| problem.during("cannot list the resources that the cluster's add-ons made"))
+    };
+    futures::try_join!(own, of_addons)
+}
+
+fn sort(
+    engine: &Engine,
+    request: &Destroy,
+    state: &State,
+    (seen, of_addons): (Observation, Vec<AddonResource>),
+) -> Result<Remains, Problem> {
     request.sort(state, seen, of_addons, engine.cloud.identity(), engine.describe_region()?.prices.as_ref())
 }
 
@@ -124,9 +161,17 @@ async fn confirm_gone(engine: &Engine, request: &Destroy, state: &State) -> Resu
     let listings_are_current = Instant::now() + LISTING_LAG;
     loop {
         let may_lag = Instant::now() < listings_are_current;
-        let Remains { own, of_addons, kept_buckets, .. } = remains(engine, request, state).await?;
+        let Remains { own, of_addons, kept_buckets, unrevoked, .. } =
+            sort(engine, request, state, list(engine, state).await?)?;
         match own.iter().map(Resource::key).chain(of_addons.iter().map(AddonResource::key)).join(", ").as_str() {
-            "" => return Ok(kept_buckets),
+            "" if unrevoked.is_empty() => return Ok(kept_buckets),
+            "" => {
+                let ways = unrevoked.iter().filter_map(|it| it.hint.as_deref()).unique();
+                let ways =
+                    ways.chain(["`rke2w destroy --keep-credentials` forgets the cluster all the same"]).join("; ");
+                let causes = unrevoked.iter().map(|it| &it.message).join(", and ");
+                return Err(Problem::new(format!("all else is deleted, but {causes}")).hint(ways));
+            }
             _ if may_lag => sleep_until(listings_are_current).await,
             left => {
                 return Err(Problem::new(format!("the cloud still lists: {left}")).hint("run `rke2w destroy` again"));

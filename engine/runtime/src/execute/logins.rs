@@ -1,5 +1,6 @@
 //! The logins that rke2w makes for a cluster, and the bucket that one of them opens.
 
+use itertools::Itertools;
 use rke2w_core::blueprint::{keys, snapshots_stay_on_servers};
 use rke2w_core::cloud::{BucketKeySpec, Credential, Detail, Key, Resource, Spec};
 use rke2w_core::problem::Problem;
@@ -52,15 +53,15 @@ pub(super) async fn make_bucket(run: &Run<'_>, key: &Key, progress: StepProgress
     run.state_writer.save(|state| state.object_store.note_bucket(run.inventory().bucket()))
 }
 
-/// Creates the bucket or its key. A cluster works without the object store, so the cloud's refusal is only a warning
-/// unless `cluster.yaml` requires the store.
+/// Creates the bucket or its key. For a cluster that runs already, the cloud's refusal is only a warning unless
+/// `cluster.yaml` requires the store.
 async fn create_unless_refused(
     run: &Run<'_>,
     key: &Key,
     spec: &Spec,
     progress: StepProgress<'_>,
 ) -> Result<Option<Resource>, Problem> {
-    let ways = "supply keys under `etcd_snapshots.s3`, or set `etcd_snapshots.object_store` to false";
+    let ways = "supply keys under `etcd_snapshots.s3`, or keep snapshots on the servers with `etcd_snapshots.object_store: false`";
     let is_required = matches!(run.blueprint.cluster.snapshots.store, SnapshotStore::Cloud { is_required: true, .. });
     let refusal = match run.resources.try_create(key, spec, progress).await.map_err(|problem| problem.hint(ways))? {
         Ok(made) => return Ok(Some(made)),
@@ -69,7 +70,10 @@ async fn create_unless_refused(
             run.warnings.borrow_mut().push(problem.hint("rotate again under a login that may make S3 keys"));
             return Ok(None);
         }
-        Err(refusal) if is_required => return Err(Problem::from(refusal).hint(ways)),
+        Err(refusal) if is_required || run.state().is_new() => {
+            let hint = refusal.hint.iter().map(String::as_str).chain([ways]).join("; or ");
+            return Err(Problem::from(refusal).hint(hint));
+        }
         Err(refusal) => mask(&refusal.message),
     };
     run.warnings.borrow_mut().push(snapshots_stay_on_servers(&refusal));

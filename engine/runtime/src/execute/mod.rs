@@ -2,6 +2,7 @@
 //!
 //! [`Run`] is what the steps share. Each of the other files has the functions for one kind of step.
 
+mod bucket_check;
 mod cluster;
 mod disrupt;
 mod first_boot;
@@ -169,6 +170,7 @@ async fn perform(run: &Run<'_>, action: &Action, progress: StepProgress<'_>) -> 
         }
         Action::DeleteIfEmpty(bucket) => provision::delete_if_empty(run, bucket, progress).await,
         Action::DeleteAddonResource(resource) => provision::delete_addon_resource(run, resource, progress).await,
+        Action::CheckBucket => bucket_check::check(run, progress).await,
         Action::Detach(address) => provision::detach(run, address, progress).await,
         Action::InPlaceChange { node, how } => in_place::change(run, run.node(node)?, how, progress).await,
 

@@ -6,6 +6,7 @@ use rke2w_core::cloud::{
     AddonResource, AddonResourceKind, CloudError, Deletion, ErrorKind, InterfaceSpec, Key, Kind, Resource, Spec,
     UserData,
 };
+use rke2w_core::ops::destroy::Retention;
 use rke2w_core::plan::reconciled;
 use rke2w_core::problem::Problem;
 use rke2w_core::random::Random;
@@ -131,12 +132,13 @@ pub(super) async fn delete_addon_resource(
     resource: &AddonResource,
     progress: StepProgress<'_>,
 ) -> Result<(), Problem> {
-    // The planned floating IPs are gone by now, so any that is listed was made after the plan. Without its load
-    // balancer, it would look like one to keep.
+    // The planned floating IPs are gone by now, so any other that is listed was made after the plan. Without its load
+    // balancer, no listing would show it.
     if resource.kind == AddonResourceKind::LoadBalancer {
         let owner = run.state().owner.clone();
         let remaining = observe::addon_resources(run.engine, &owner).await?;
-        if let Some(late) = remaining.iter().find(|it| it.kind == AddonResourceKind::Address) {
+        let is_kept = |it: &AddonResource| run.state().teardown.addresses.get(&it.name) == Some(&Retention::Keep);
+        if let Some(late) = remaining.iter().find(|it| it.kind == AddonResourceKind::Address && !is_kept(it)) {
             let problem = Problem::new(format!("the {} was made after the plan", late.key()));
             return Err(problem.hint("run `rke2w destroy` again"));
         }

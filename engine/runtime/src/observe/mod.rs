@@ -20,7 +20,7 @@ use rke2w_core::state::State;
 use rke2w_system::text_file;
 
 pub(crate) use self::objects::objects;
-pub(crate) use self::stakes::{etcd_data, stakes};
+pub(crate) use self::stakes::{etcd_data, services, stakes};
 use crate::Engine;
 use crate::kubernetes::Api;
 use crate::live::route::Routes;
@@ -43,11 +43,22 @@ pub(crate) async fn account(
         Inquiry::Full => engine.cloud.read_quotas().await,
         Inquiry::Brief => Ok(Vec::new()),
     };
-    let (catalog, quotas) = futures::try_join!(
+    let region_setup = async || match state.is_none_or(State::is_new) {
+        true => engine.cloud.inspect_region().await.map(Some),
+        false => Ok(None),
+    };
+    let credential_rights = async || match blueprint::credential_to_inspect(&engine.cluster, state, &identity) {
+        Some(id) if !engine.options.leaves_edits => engine.cloud.inspect_credential(id).await,
+        _ => Ok(None),
+    };
+    let (catalog, quotas, region_setup, credential_rights) = futures::try_join!(
         read(engine, "the catalog", async || engine.cloud.read_catalog(&query).await),
         read(engine, "the quotas", quotas),
+        read(engine, "how the region is set up", region_setup),
+        read(engine, "the rights of the add-ons' credential", credential_rights),
     )?;
-    Ok(Account { identity, catalog, quotas, external: found, secrets: engine.secrets.clone() })
+    let secrets = engine.secrets.clone();
+    Ok(Account { identity, catalog, quotas, region_setup, credential_rights, external: found, secrets })
 }
 
 /// Looks up the external resources, the user's own, that the cluster uses or once used.
@@ -86,9 +97,10 @@ pub(crate) async fn cloud(
         read(engine, &format!("the cluster's {kind}s"), async || engine.cloud.list(&state.owner, kind).await).await
     };
     let (store, others): (Vec<_>, Vec<_>) = Kind::ALL.into_iter().partition(|kind| kind.is_for_snapshots());
-    let store = async { Ok(join_all(store.into_iter().map(&list)).await) };
+    let list_store = async |kind| list(kind).await.map_err(|failure| (kind, failure));
+    let store = async { Ok(join_all(store.into_iter().map(&list_store)).await) };
     let (store, others) = futures::try_join!(store, try_join_all(others.into_iter().map(&list)))?;
-    let (store, failures): (Vec<_>, Vec<_>) = store.into_iter().partition_result();
+    let (store, object_store_failures): (Vec<_>, Vec<_>) = store.into_iter().partition_result();
 
     let mut inventory: Inventory = others.into_iter().chain(store).flatten().collect();
     for (key, matches) in found {
@@ -96,7 +108,11 @@ pub(crate) async fn cloud(
             inventory.add_external(key, only);
         }
     }
-    Ok(Observation { inventory, object_store_failure: failures.into_iter().next(), ..Observation::default() })
+    Ok(Observation {
+        inventory,
+        object_store_failures: object_store_failures.into_iter().collect(),
+        ..Observation::default()
+    })
 }
 
 /// A cloud may leave out the machines that it cannot reach, as Nova does those of a cell that is down. A plan would

@@ -4,12 +4,14 @@ use std::collections::BTreeMap;
 
 use futures::future::try_join_all;
 use itertools::Itertools;
+use rke2w_core::blueprint::external::ExternalResources;
 use rke2w_core::cloud::Kind;
-use rke2w_core::kubernetes::Workloads;
+use rke2w_core::kubernetes::{Verb, Workloads};
 use rke2w_core::node::{EtcdData, NodeName};
 use rke2w_core::plan::{Change, Impact, Observation, Plan};
 use rke2w_core::problem::Problem;
 use rke2w_core::state::State;
+use serde_json::Value;
 
 use super::SecondLook;
 use crate::Engine;
@@ -74,4 +76,15 @@ pub(crate) async fn etcd_data(
         try_join_all(state.servers().filter(|it| seen.facts(it).is_some_and(|it| it.has_database)).map(read)).await;
     look.nodes.disconnect().await;
     all.map(BTreeMap::from_iter)
+}
+
+/// The cluster's Services, or none if its API cannot be asked. That must not stop a `destroy`.
+pub(crate) async fn services(engine: &Engine, state: &State, found: &ExternalResources) -> Option<Vec<Value>> {
+    let seen = super::cluster(engine, Some(state), found).await.ok()?;
+    let look = SecondLook::new(engine, state, &seen).ok()?;
+    let api = look.api()?;
+    let list = async || api.list([Verb::Get.at("/api/v1/services")]).await;
+    let services = retry_until(INTERACTIVE_TIMEOUT, StepProgress::SILENT, list).await;
+    look.nodes.disconnect().await;
+    services.ok()?.pop()
 }

@@ -3,7 +3,7 @@
 use futures::future::try_join_all;
 use itertools::Itertools;
 use rke2w_core::blueprint::{Blueprint, Inquiry, keys};
-use rke2w_core::cloud::{CloudError, ErrorKind, Id, Inventory, Kind, Owner, Resource};
+use rke2w_core::cloud::{Id, Inventory, Kind, Owner, Resource};
 use rke2w_core::node::NodeId;
 use rke2w_core::problem::{Findings, Problem};
 use rke2w_core::state::State;
@@ -130,10 +130,9 @@ async fn discover(engine: &Engine, cluster_id: &str) -> Result<DiscoveredCluster
     let mut state =
         State { owner, ..State::generate(&engine.cluster.name, engine.site(), blueprint.pins.clone(), &SystemRandom)? };
     // An earlier version of `cluster.yaml` may have asked for more kinds of resource than the current one.
-    // A login may have no right to a service that its cluster does not use.
+    // A service that the file does not use may be forbidden or down.
     for kind in engine.cloud.identity().services.optional_kinds() {
-        let is_forbidden = |error: CloudError| error.kind == ErrorKind::Forbidden;
-        if !engine.cloud.list(&state.owner, kind).await.is_err_and(is_forbidden) {
+        if engine.cloud.list(&state.owner, kind).await.is_ok() {
             state.pins.ever_managed.kinds.insert(kind);
         }
     }

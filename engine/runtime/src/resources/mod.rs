@@ -26,6 +26,9 @@ pub(crate) const LISTING_LAG: Duration = Duration::from_millis(7500);
 /// After a create with an unknown outcome, the pauses before each search for the resource. They add up to
 /// `LISTING_LAG`.
 const LOOKS: [Duration; 3] = [Duration::from_millis(500), Duration::from_secs(2), Duration::from_secs(5)];
+/// A cloud's gateway gives up on a slow create long before the service behind it does. Those of machines and load
+/// balancers are the slowest, and their duplicates cost the most.
+const LONG_LOOKS: [Duration; 5] = [LOOKS[0], LOOKS[1], LOOKS[2], Duration::from_secs(10), Duration::from_secs(15)];
 /// Listing many machines is expensive for a cloud, so the next poll waits this many times as long as the listing took.
 const REST_PER_WORK: u32 = 3;
 const LONGEST_REST: Duration = Duration::from_secs(4);
@@ -92,7 +95,7 @@ impl<'a> Resources<'a> {
                 if let Some(found) = self.find(key.kind, &mut Instant::now(), |it| it.name == key.name).await? {
                     // A part that seems to be missing may only be late, and must not be created twice.
                     if found.status == Status::Incomplete {
-                        sleep(later.iter().sum()).await;
+                        sleep(later.iter().sum::<Duration>().min(LISTING_LAG)).await;
                     }
                     return Ok(Ok(found));
                 }
@@ -101,7 +104,10 @@ impl<'a> Resources<'a> {
             let result = self.bulk.create(self.cloud, &self.owner, &key.name, spec).await;
             // Even a throttled create may have made its first part.
             looks = match &result {
-                Err(CloudError { kind: ErrorKind::OutcomeUnknown, .. }) => &LOOKS,
+                Err(CloudError { kind: ErrorKind::OutcomeUnknown, .. }) => match key.kind {
+                    Kind::Machine | Kind::LoadBalancer => &LONG_LOOKS,
+                    _ => &LOOKS,
+                },
                 _ => &[Duration::ZERO],
             };
             match result {

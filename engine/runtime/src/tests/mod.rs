@@ -26,7 +26,6 @@ use rke2w_core::ops::reboot::Reboot;
 use rke2w_core::ops::restore::{Restore, TakenSnapshot};
 use rke2w_core::plan::{PlanOptions, Scope};
 use rke2w_core::problem::{Findings, Problem};
-use rke2w_core::spec::Secrets;
 use rke2w_core::state::Bootstrap;
 use rke2w_testkit::full_or_sampled;
 use rke2w_testkit::sim::{self, Simulator};

@@ -70,9 +70,8 @@ impl Client {
             return Err(Problem::new(format!("the bucket {bucket} cannot be named in the host of {endpoint}"))
                 .hint(format!("remove `{section}.path_style`")));
         }
-        let transport = Transport::trusting(access.trust).map_err(|error| {
-            Problem::new(error).during("cannot set TLS up").hint(format!("check `{section}.ca_file`"))
-        })?;
+        let transport = Transport::trusting(access.trust)
+            .map_err(|problem| problem.during("cannot set TLS up").hint(format!("check `{section}.ca_file`")))?;
         let retry =
             RetryConfig { backoff: BackoffConfig::default(), max_retries: RETRIES, retry_timeout: access.timeout };
         // With an explicit key, `object_store` looks for none in the environment or at a metadata service.

@@ -6,9 +6,10 @@ use object_store::ClientOptions;
 use object_store::client::{
     HttpClient, HttpConnector, HttpError, HttpErrorKind, HttpRequest, HttpResponse, HttpService,
 };
-use reqwest::{Certificate, Client, StatusCode, redirect};
+use reqwest::{Client, StatusCode, redirect};
 use rke2w_core::cloud::Trust;
-use rke2w_system::http;
+use rke2w_core::problem::Problem;
+use rke2w_system::{http, tls};
 
 /// A state takes about 2 KiB for each node.
 const LARGEST_REPLY: usize = 32 << 20;
@@ -28,11 +29,13 @@ pub struct Refusal {
 }
 
 impl Transport {
-    pub fn trusting(trust: &Trust) -> reqwest::Result<Self> {
-        let authorities =
-            Certificate::from_pem_bundle(trust.ca_certificates.as_deref().unwrap_or_default().as_bytes())?;
-        let client = http::client().tls_certs_merge(authorities).tls_danger_accept_invalid_certs(trust.insecure);
-        client.redirect(redirect::Policy::none()).timeout(TIMEOUT).build().map(Self)
+    pub fn trusting(trust: &Trust) -> Result<Self, Problem> {
+        let client = match trust.ca_certificates.as_deref().filter(|_| !trust.insecure) {
+            Some(certificates) => tls::trusting(http::client(), certificates, None).map_err(Problem::new)?,
+            None => http::client().tls_danger_accept_invalid_certs(trust.insecure),
+        };
+        let client = client.redirect(redirect::Policy::none()).timeout(TIMEOUT).build();
+        client.map(Self).map_err(|error| Problem::new(http::root_cause(&error)))
     }
 }
 

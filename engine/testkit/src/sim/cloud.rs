@@ -286,6 +286,14 @@ impl Cloud for Simulator {
         Ok(self.world().quotas.clone())
     }
 
+    async fn inspect_region(&self) -> Result<RegionSetup, CloudError> {
+        Ok(self.world().region_setup.clone())
+    }
+
+    async fn inspect_credential(&self, _: &str) -> Result<Option<String>, CloudError> {
+        Ok(self.world().credential_rights.clone())
+    }
+
     async fn list(&self, owner: &Owner, kind: Kind) -> Result<Vec<Resource>, CloudError> {
         if self.world().down.contains(&kind) {
             return refuse(ErrorKind::Transient, "the service is unavailable");

@@ -18,7 +18,7 @@ use std::sync::{Arc, LazyLock, Mutex, MutexGuard};
 use std::time::Duration;
 
 use async_trait::async_trait;
-use rke2w_core::cloud::{Delegation, Id, Identity, Kind, Owner, Quota};
+use rke2w_core::cloud::{Delegation, Id, Identity, Kind, Owner, Quota, RegionSetup};
 use rke2w_core::node::{KeyPair, KubeNode, Nodes};
 use rke2w_core::problem::{Problem, ProblemKind};
 use rke2w_core::spec;
@@ -92,6 +92,11 @@ pub struct World {
     pub is_locked: bool,
     /// What rke2w itself has written to the bucket, by name.
     pub bucket_objects: BTreeMap<String, Vec<u8>>,
+    /// The S3 service takes no key, as Ceph's does not unless it is told to ask Keystone.
+    pub refuses_s3_keys: bool,
+    pub region_setup: RegionSetup,
+    /// The administrator's rights that any credential has.
+    pub credential_rights: Option<String>,
     /// The kinds that this login may not make.
     pub forbidden: Vec<Kind>,
     /// The kinds whose service does not answer.

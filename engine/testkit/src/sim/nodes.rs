@@ -67,12 +67,18 @@ impl Buckets for Simulator {
         let mut world = self.world();
         world.admit_to_bucket(key).map(|()| _ = world.bucket_objects.insert(name.to_owned(), contents))
     }
+
+    async fn delete(&self, _: &Bucket, name: &str, key: &Credential) -> Result<(), Problem> {
+        let mut world = self.world();
+        world.admit_to_bucket(key).map(|()| _ = world.bucket_objects.remove(name))
+    }
 }
 
 impl World {
     fn admit_to_bucket(&self, key: &Credential) -> Result<(), Problem> {
-        let exists = self.resources(Kind::BucketKey).any(|it| it.id.0 == key.id);
-        exists.then_some(()).ok_or_else(|| Problem::new("no such key"))
+        // A key that the simulator did not make is the user's own.
+        let exists = self.resources(Kind::BucketKey).any(|it| it.id.0 == key.id) || !key.id.starts_with("id-");
+        (exists && !self.refuses_s3_keys).then_some(()).ok_or_else(|| Problem::new("no such key"))
     }
 }
 

@@ -119,6 +119,10 @@ impl World {
             let has_token = machine.text_setting("token")?.ends_with(&self.clusters[cluster].server_token);
             return Some(if has_token { Ok(cluster) } else { Err("encrypted with different token") });
         }
+        if machine.text_setting("token").is_none() {
+            self.violations.push(format!("RKE2 was started on {name}, which has no configuration"));
+            return Some(Err("no token"));
+        }
         let Some(server) = machine.text_setting("server") else { return Some(Ok(self.bootstrap(name))) };
         let through = self.server_at(url::Url::parse(&server).unwrap().host_str().unwrap().parse().unwrap())?;
         let through = &self.machines[through];

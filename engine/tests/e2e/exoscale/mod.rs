@@ -19,6 +19,7 @@ fn cluster(servers: u32) -> Value {
         "provider": "exoscale",
         "access": { "ssh": ["198.51.100.0/24"], "api": ["198.51.100.0/25"] },
         "timeouts": { "cloud": "1m" },
+        "etcd_snapshots": { "object_store": false },
         "servers": [{ "name": "server", "count": servers, "flavor": "standard.medium", "rke2_volume": { "size": 10 } }],
         "agents": [{ "name": "pool", "count": 1, "flavor": "standard.small" }],
     })

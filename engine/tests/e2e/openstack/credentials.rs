@@ -20,16 +20,23 @@ fn supply(user: &mut User, credential: &Value) {
 }
 
 #[test]
-fn a_restricted_login_is_reused_with_a_warning_and_never_revoked() {
+fn a_restricted_login_reaches_the_servers_only_if_the_file_says_so_and_is_never_revoked() {
     let (cloud, api, mut user) = scene();
     let credential = api.application_credential("laptop");
     let before = api.inventory();
     let password_login = user.variables.clone();
     log_in_with(&mut user, &credential);
 
-    user.run("plan --machines-only --json").succeeds().warns("restricted application credential");
-    user.apply().succeeds().says("restricted application credential").never_says(credential.text("secret"));
+    user.apply().fails().says("restricted application credential").says("cloud_credential: login");
+    user.edit(|cluster| {
+        cluster["cloud_credential"] = "login".into();
+        cluster["etcd_snapshots"] = json!({ "object_store": false });
+    });
+    user.apply().succeeds().never_says("warning").never_says(credential.text("secret"));
     user.has_nothing_to_do();
+    // A cluster that has the login already is only warned.
+    user.edit(|cluster| _ = cluster.as_object_mut().unwrap().remove("cloud_credential"));
+    user.apply().succeeds().says("the servers have your own login");
     // Not even by a login that could.
     user.variables = password_login;
     user.destroy().succeeds();
@@ -39,7 +46,7 @@ fn a_restricted_login_is_reused_with_a_warning_and_never_revoked() {
 }
 
 #[test]
-fn a_restricted_login_destroys_all_but_the_credential_and_says_so() {
+fn a_restricted_login_destroys_all_but_the_credential_and_fails() {
     let (_cloud, api, mut user) = scene();
     let credential = api.application_credential("laptop");
     let before = api.inventory();
@@ -47,9 +54,10 @@ fn a_restricted_login_destroys_all_but_the_credential_and_says_so() {
 
     log_in_with(&mut user, &credential);
     user.edit(|cluster| cluster["manifests"] = json!(["long-gone"]));
-    user.destroy().succeeds().says("cannot revoke the cluster's credential");
+    user.destroy().fails().says("cannot revoke the cluster's credential").never_says("is destroyed");
     let left = api.inventory().since(&before);
     assert_eq!((left["application_credentials"].len(), left["servers"].len(), left["networks"].len()), (1, 0, 0));
+    user.run("destroy --machines-only --yes --keep-credentials").succeeds().says("stays valid").says("is destroyed");
 }
 
 #[test]

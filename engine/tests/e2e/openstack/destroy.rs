@@ -214,8 +214,7 @@ fn what_the_controller_made_goes_but_not_another_clusters_nor_a_kept_address() {
     ];
 
     let ip = doomed.text("floating_ip_address");
-    let result =
-        user.run("destroy --machines-only --yes --json").succeeds().warns(&format!("these are deleted: {ip}")).json();
+    let result = user.run("destroy --machines-only --yes --json --delete-addresses").succeeds().json();
     let mut expected = staying.each_ref().map(Fields::id);
     expected.sort_unstable();
     let after = api.inventory();
@@ -251,7 +250,9 @@ fn a_dead_clusters_leftovers_go_and_its_volumes_on_request() {
     user.run("destroy --machines-only").fails().says("- load balancer shop/web").says(&row).says("unknown");
 
     cloud.inject(Fault::lose_reply("DELETE", "/loadbalancers/", 504));
-    user.run("destroy --machines-only --yes --delete-volumes").succeeds().says("with all data on it");
+    user.run("destroy --machines-only --yes --delete-volumes --delete-addresses")
+        .succeeds()
+        .says("with all data on it");
     cloud.heal();
     api.inventory().assert_same_as(&before);
 }
@@ -271,15 +272,41 @@ fn a_kept_volume_has_the_providers_price() {
 }
 
 #[test]
-fn a_service_that_cannot_be_listed_is_a_warning() {
-    let (cloud, api, user) = scene();
+fn an_address_stays_if_the_cluster_cannot_be_asked_about_it() {
+    let (_cloud, api, user) = scene();
     let before = api.inventory();
-    user.apply().succeeds();
-    cloud.inject(Fault::refuse("GET", "/loadbalancers", 403).always());
+    let address = Addons::after_apply(&api, &user).expose("web");
+    api.snapshot();
 
-    user.destroy().succeeds().says("cannot list the resources that add-ons made").says("Octavia answered 403");
-    cloud.heal();
-    api.inventory().assert_same_as(&before);
+    let result = user.run("destroy --machines-only --yes --json").succeeds().warns("--delete-addresses").json();
+    assert_eq!(result["kept_addresses"], json!([address["floating_ip_address"]]));
+    assert_eq!(ids(&api.inventory().since(&before)), [address.id()]);
+}
+
+#[test]
+fn a_service_that_holds_nothing_of_the_cluster_need_not_answer() {
+    for status in [403, 503] {
+        let (cloud, api, user) = scene();
+        let before = api.inventory();
+        Addons::after_apply(&api, &user).claim(&cloud);
+        cloud.inject(Fault::refuse("GET", "/lbaas/", status).always());
+
+        user.run("destroy --machines-only --yes --delete-volumes").succeeds();
+        cloud.heal();
+        api.inventory().assert_same_as(&before);
+    }
+}
+
+#[test]
+fn a_service_that_cannot_be_listed_and_holds_something_fails_the_run() {
+    let (cloud, api, user) = scene();
+    Addons::after_apply(&api, &user).expose("web");
+    api.snapshot();
+    cloud.inject(Fault::refuse("GET", "/lbaas/", 403).always());
+    cloud.take_requests();
+
+    user.destroy().fails().says("Octavia answered 403");
+    assert_eq!(cloud.take_writes(), [""; 0]);
 }
 
 #[test]

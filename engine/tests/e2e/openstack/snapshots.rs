@@ -21,14 +21,17 @@ fn destroy_keeps_a_bucket_that_holds_snapshots_until_told_otherwise() {
 }
 
 #[test]
-fn a_login_that_may_not_use_the_store_gets_a_cluster_and_a_warning() {
+fn a_login_that_may_not_use_the_store_gets_no_machine_until_the_file_does_without() {
     for is_about_keys in [true, false] {
-        let (cloud, _, user) = scene();
+        let (cloud, api, user) = scene();
         cloud.operate(|world| (world.s3_keys_forbidden, world.swift_forbidden) = (is_about_keys, !is_about_keys));
-        user.apply().succeeds().says("snapshots stay on the servers").says("etcd_snapshots.s3.access_key");
-        assert_eq!(cloud.operate(|world| (world.containers().len(), world.s3_keys().len())), (0, 0));
+        user.apply().fails().says("etcd_snapshots.object_store: false");
+        assert!(api.inventory()["servers"].is_empty());
+        user.edit(|cluster| cluster["etcd_snapshots"] = serde_json::json!({ "object_store": false }));
+        user.apply().succeeds();
         user.has_nothing_to_do();
-        user.destroy().succeeds().never_says("warning");
+        user.destroy().succeeds();
+        assert_eq!(cloud.operate(|world| (world.containers().len(), world.s3_keys().len())), (0, 0));
     }
 }
 

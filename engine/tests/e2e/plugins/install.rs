@@ -123,7 +123,7 @@ fn init_names_a_plugin_beside_the_file_as_a_clone_finds_it() {
     fs::create_dir(user.folder().join("prod")).unwrap();
     let built_in = crate::harness::repository().join("engine/host/builtin/infomaniak.wasm");
     fs::copy(built_in, user.folder().join("prod/sky.wasm")).unwrap();
-    user.run("init --provider prod/sky.wasm --file prod/cluster.yaml").succeeds();
+    user.run("init --access 198.51.100.7 --provider prod/sky.wasm --file prod/cluster.yaml").succeeds();
     fs::rename(user.folder().join("prod"), user.folder().join("clone")).unwrap();
     user.run("validate --file clone/cluster.yaml").succeeds();
 }

@@ -22,6 +22,7 @@ fn cluster(servers: u32) -> Value {
     let mut cluster: Value = serde_yaml::from_slice(&example).unwrap();
     cluster["servers"][0]["count"] = servers.into();
     cluster["agents"][0]["count"] = 1.into();
+    cluster["access"]["ssh"][0] = "198.51.100.0/24".into();
     cluster["timeouts"]["cloud"] = "3m".into();
     cluster
 }
@@ -78,7 +79,7 @@ fn the_driver_passes_its_test() {
 #[test]
 fn init_says_what_is_left_to_fill_in() {
     let user = User::new();
-    user.run("init --provider proxmox").succeeds().says("`network` is only an example");
+    user.run("init --provider proxmox --access 198.51.100.7").succeeds().says("`network` is only an example");
     user.run("plan --offline").succeeds().says("192.0.2.20-192.0.2.39").never_says("credential");
 }
 

@@ -15,6 +15,7 @@ import termios
 import pytest
 import yaml
 
+from bridge.network import CLIENT
 from helpers.cluster import Cluster
 from helpers.harness import on_node, run, settle
 from rke2w_lab.cloud import wait_for
@@ -38,7 +39,7 @@ def built(demo, key, tmp_path_factory):
     # OpenSSH and Ansible each have their own way to misread this name.
     cluster = Cluster(tmp_path_factory.mktemp("commands") / "100% mine")
     cluster.file.unlink()
-    cluster.rke2w("init", "--ssh-key", f"{key}.pub")
+    cluster.rke2w("init", "--access", CLIENT, "--ssh-key", f"{key}.pub")
     with cluster.edited() as spec:
         spec["servers"][0]["count"] = 1
         for pool in spec["servers"] + spec["agents"]:

@@ -24,12 +24,13 @@ SERVER, AGENT = "demo-server-1", "demo-pool-1"
 
 class Cluster:
     def __init__(self, folder, example="infomaniak"):
-        """Copies an example into the folder, unless the folder already has a cluster."""
+        """Copies an example with the client's address, unless the folder already has a cluster."""
         self.folder = folder / "cluster"
         leftovers = shutil.ignore_patterns(".rke2w", "*.rke2.yaml")
         if not self.folder.exists():
             shutil.copytree(CHECKOUT / "examples" / example, self.folder, ignore=leftovers)
         self.file = self.folder / "cluster.yaml"
+        self.file.write_text(self.file.read_text().replace("YOUR_ADDRESS", str(CLIENT)))
         spec = yaml.safe_load(self.file.read_text())
         self.kubeconfig = self.folder / f"{spec['name']}.rke2.yaml"
         self.provider = spec["provider"]

@@ -4,13 +4,16 @@ The tests share the Infomaniak example with a second agent, and run in order.
 """
 
 import json
+import re
+import textwrap
 
 import pytest
 import requests
+import yaml
 
 from helpers import workload
 from helpers.cluster import AGENT, DATA, SERVER, Cluster, etcd_voters, server_names
-from helpers.harness import on_node, settle
+from helpers.harness import CHECKOUT, on_node, settle
 from helpers.probes import answers_from, listen
 from real.releases import NEWER_VERSION
 from rke2w_lab.cloud import wait_for
@@ -45,6 +48,13 @@ def built(before, tmp_path_factory):
 
 def get(cluster, *what):
     return json.loads(cluster.kubectl("get", *what, "-o", "json").stdout)
+
+
+def await_address(cluster, service):
+    def ingress():
+        return get(cluster, "service", service)["status"]["loadBalancer"].get("ingress")
+
+    return wait_for("the Service's address", ingress, 420)[0]["ip"]
 
 
 def test_five_nodes_run_the_default_release_and_a_second_plan_is_empty(built):
@@ -89,7 +99,7 @@ def test_a_port_that_no_rule_opens_is_closed(built):
     pod = workload.await_pods(built)[0]
     address = built.outputs()["nodes"][SERVER]["private_ip"]
     listen(SERVER, 8081)
-    for port, is_open in ((6443, True), (8081, False), (2379, False)):
+    for port, is_open in ((6443, True), (8081, False), (2381, False)):
         call = f"socat -u /dev/null TCP4:{address}:{port},connect-timeout=3"
         assert (workload.in_pod_network(pod, call, check=False).returncode == 0) == is_open, port
         assert answers_from(AGENT, address, port) == is_open, port
@@ -112,16 +122,12 @@ def test_the_kubelet_keeps_its_data_on_the_rke2_volume_also_after_a_reboot(built
 
 def test_a_load_balancer_service_answers_from_outside(built):
     workload.expose(built, "public", "web", "LoadBalancer")
-
-    def address():
-        return get(built, "service", "public")["status"]["loadBalancer"].get("ingress")
-
-    (ingress,) = wait_for("the Service's address", address, 420)
+    address = await_address(built, "public")
     settle()
     pages = set()
 
     def both_pods_have_answered():
-        pages.add(requests.get(f"http://{ingress['ip']}", timeout=20).text.strip())
+        pages.add(requests.get(f"http://{address}", timeout=20).text.strip())
         return pages == {pod["metadata"]["name"] for pod in workload.await_pods(built)}
 
     wait_for("an answer from each pod", both_pods_have_answered)
@@ -152,6 +158,58 @@ def test_a_persistent_volumes_data_survives_the_replacement_of_its_node(built, d
 
     built.kubectl("delete", "deployment/writer", "pvc/data", "--wait=false")
     wait_for("the volume to go with its claim", lambda: demo.cinder.gone(path), 420)
+
+
+def test_a_volume_moves_as_the_terraform_guide_says(built, demo):
+    """The one cluster plays the old one too."""
+    guide = (CHECKOUT / "docs/guides/terraform.md").read_text()
+    moved = yaml.safe_load(textwrap.dedent(re.search(r"(?s) +apiVersion: v1.*?```", guide)[0][:-3]))
+    moved["spec"]["claimRef"]["namespace"] = "default"
+    name, size = moved["spec"]["claimRef"]["name"], moved["spec"]["capacity"]
+
+    def run_with_claim(storage_class):
+        claim = {"accessModes": ["ReadWriteOnce"], "resources": {"requests": size}}
+        claim["storageClassName"] = storage_class
+        workload.create(built, "v1", "PersistentVolumeClaim", name, claim)
+        script = "hostname >>/www/writers; sync; trap exit TERM; sleep 1d & wait"
+        volume = {"persistentVolumeClaim": {"claimName": name}}
+        workload.deploy(built, "db", replicas=1, script=script, volume=volume)
+        return workload.await_pods(built, "db", 1)[0]
+
+    def let_go(volume):
+        built.kubectl("delete", "deployment/db", f"pvc/{name}", f"pv/{volume}", "--wait=false")
+        wait_for("the claim to go", lambda: not built.objects("pv") + built.objects("pvc"), 420)
+        wait_for("the volume", lambda: demo.cinder.get(path)["volume"]["status"] == "available")
+
+    old_pod = run_with_claim("csi-cinder-delete")
+    old = get(built, "pv", get(built, "pvc", name)["spec"]["volumeName"])
+    retain = json.dumps({"spec": {"persistentVolumeReclaimPolicy": "Retain"}})
+    built.kubectl("patch", "pv", old["metadata"]["name"], "-p", retain)
+    moved["spec"]["csi"]["volumeHandle"] = old["spec"]["csi"]["volumeHandle"]
+    path = f"/volumes/{old['spec']['csi']['volumeHandle']}"
+    let_go(old["metadata"]["name"])
+
+    built.kubectl("apply", "-f", "-", input=json.dumps(moved))
+    new_pod = run_with_claim(moved["spec"]["storageClassName"])
+    writers = workload.in_pod(built, new_pod, "cat", "/www/writers").stdout.split()
+    assert writers == [old_pod["metadata"]["name"], new_pod["metadata"]["name"]]
+    # The guide says to leave out an affinity to this label.
+    labels = {label for node in built.objects("nodes") for label in node["metadata"]["labels"]}
+    assert "topology.cinder.csi.openstack.org/zone" not in labels
+    let_go(moved["metadata"]["name"])
+
+
+def test_an_address_moves_as_the_terraform_guide_says(built):
+    keep = "loadbalancer.openstack.org/keep-floatingip=true"
+    address = await_address(built, "public")
+    built.kubectl("annotate", "service", "public", keep)
+    spec = {"type": "LoadBalancer", "selector": {"app": "web"}, "loadBalancerIP": address}
+    spec["ports"] = [{"port": 80, "targetPort": workload.PORT}]
+    built.kubectl("delete", "service", "public", "--wait=false")
+    wait_for("the Service to go", lambda: "public" not in built.kubectl("get", "svc").stdout, 420)
+    workload.create(built, "v1", "Service", "public", spec)
+    built.kubectl("annotate", "service", "public", keep)
+    assert await_address(built, "public") == address
 
 
 def test_a_change_of_cilium_values_restarts_its_pods(built):
@@ -195,7 +253,13 @@ def test_pods_are_served_while_the_vips_holder_is_powered_off(built, demo):
     workload.await_service(built, "later", "later")
 
 
-def test_destroy_also_removes_the_services_load_balancer(built, before, demo):
-    assert len(demo.inventory()["loadbalancers"]) == 1
-    built.destroy("--delete-snapshots")
+def test_destroy_removes_what_the_add_ons_made_but_an_address_to_keep(built, before, demo):
+    kept = await_address(built, "public")
+    workload.expose(built, "another", "web", "LoadBalancer")
+    await_address(built, "another")
+    assert len(demo.inventory()["loadbalancers"]) == 2
+    result = json.loads(built.destroy("--delete-snapshots", "--delete-volumes", "--json").stdout)
+    assert result["kept_addresses"] == [kept]
+    (address,) = demo.neutron.get(f"/floatingips?floating_ip_address={kept}")["floatingips"]
+    demo.neutron.delete(f"/floatingips/{address['id']}")
     assert demo.inventory() == before

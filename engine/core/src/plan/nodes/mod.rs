@@ -131,6 +131,7 @@ impl<'a> Planner<'a> {
         named.extend(
             [Kind::Credential, Kind::BucketKey, Kind::Bucket].into_iter().flat_map(|kind| self.cloud.after_all(kind)),
         );
+        named.extend(self.cloud.bucket_checked);
         if blueprint.topology.shape == NetworkShape::Public {
             named.extend(self.cloud.after_all(Kind::Interface).chain(self.cloud.cleared.values().copied()));
         }

@@ -29,8 +29,8 @@ pub(crate) fn to_delete(
 
     let mut to_delete = BTreeMap::new();
     let is_reviewed = |node: &&Node| {
-        !context.node_changes.untouched.contains(&node.name)
-            && !(context.keeps_nodes() && context.joined.contains(&node.name))
+        let is_kept = context.keeps_nodes() && context.joined.contains(&node.name);
+        !is_kept && !context.node_changes.untouched.contains(&node.name)
     };
     for node in context.blueprint.nodes.iter().filter(is_reviewed) {
         to_delete.extend(review_node(context, node, findings));

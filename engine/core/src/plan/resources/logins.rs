@@ -5,11 +5,11 @@ use std::collections::BTreeMap;
 use super::wanted::Wanted;
 use crate::blueprint::{CredentialSource, keys};
 use crate::cloud::{BucketKeySpec, Delegation, Key, Kind, Spec};
-use crate::plan::{Action, PlanContext, StepId, Steps};
+use crate::plan::{Action, PlanContext, Scope, StepId, Steps};
 use crate::problem::{Findings, Problem};
 use crate::secret::Secret;
 use crate::spec::SnapshotStore;
-use crate::state::StoredCredential;
+use crate::state::{State, StoredCredential};
 
 pub(crate) fn add_with_bucket(
     context: &PlanContext,
@@ -32,7 +32,7 @@ pub(crate) fn add_with_bucket(
     let store = state.map(|state| &state.object_store);
     let needs_key = blueprint.cluster.snapshots.supplied_key().is_none();
     let is_set_up = store.is_some_and(|store| store.bucket.is_some() && (store.key.is_some() || !needs_key));
-    if let Some(failure) = seen.object_store_failure.clone().filter(|_| is_set_up) {
+    if let Some(failure) = seen.object_store_failures.values().next().cloned().filter(|_| is_set_up) {
         return findings.warn(failure.hint("the plan assumes that the bucket and its key are unchanged"));
     }
     if needs_key && is_missing(context, store.and_then(|store| store.key.as_ref())) {
@@ -43,6 +43,20 @@ pub(crate) fn add_with_bucket(
         findings.warn(problem.hint("the plan creates it again; the servers still have their own snapshots"));
     }
     wanted.insert(keys::bucket(), Spec::Bucket);
+}
+
+/// Whether the servers are about to get a bucket that nothing was written to yet. RKE2 starts with a bucket that does not
+/// work, and only logs that its snapshots fail.
+pub(crate) fn has_unproven_bucket(context: &PlanContext) -> bool {
+    let PlanContext { blueprint, state, options, .. } = *context;
+    let wanted = &blueprint.cluster.snapshots;
+    let has_bucket = matches!(wanted.store, SnapshotStore::Users(_)) || blueprint.uses_bucket(state);
+    let is_edited = || {
+        let applied = state.filter(|_| options.is_for_all() && !options.leaves_edits).and_then(State::last_applied);
+        applied.is_some_and(|applied| !applied.cluster.snapshots.has_bucket_of(wanted))
+    };
+    let is_due = options.scope == Scope::Cluster && wanted.checks_bucket && has_bucket;
+    is_due && (!context.is_bootstrapped() || is_edited())
 }
 
 /// Whether a login that rke2w issues has yet to be issued, or was revoked.
@@ -73,7 +87,7 @@ pub(crate) fn revoke_unused(context: &PlanContext, after: &[StepId], steps: &mut
 
     let login = blueprint.account.as_ref().map(|account| &account.identity.user_id);
     let holder = state.object_store.key.as_ref().and_then(|key| key.issued_to.as_ref());
-    match (holder, &seen.object_store_failure) {
+    match (holder, seen.object_store_failures.get(&Kind::BucketKey)) {
         (Some(holder), _) if Some(&holder.user_id) != login => findings.warn(
             Problem::new(format!("this login cannot revoke the unused S3 key {}, so it stays valid", holder.resource))
                 .hint(format!("have {} run `rke2w apply`", holder.user_name)),

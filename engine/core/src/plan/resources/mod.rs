@@ -43,6 +43,8 @@ pub(crate) struct CloudPlan {
     pub spent_groups: Vec<Key>,
     /// The rule sets that shut this computer out. They keep admitting it until the plan's last steps.
     pub closing: Wanted,
+    /// The step after which the snapshots' bucket is known to work, if it is new.
+    pub bucket_checked: Option<StepId>,
     /// The machines that are changed in place.
     booting: BTreeSet<NodeName>,
 }
@@ -118,7 +120,12 @@ pub(crate) fn plan(
     wanted.sort_by_cached_key(|(key, _)| {
         (key.kind, *key != keys::vip(), agents.contains(keys::machine_of(key).unwrap_or(&key.name)))
     });
+    let mut checks_bucket = !only_regain_access && logins::has_unproven_bucket(context);
     for (key, spec) in wanted {
+        if key.kind == Kind::Machine && std::mem::take(&mut checks_bucket) {
+            let made = cloud.after_all(Kind::BucketKey).chain(cloud.after_all(Kind::Bucket)).collect::<Vec<_>>();
+            cloud.bucket_checked = Some(steps.add(Action::CheckBucket, made));
+        }
         let mut after = cloud.after(spec.links());
         after.extend(prerequisites(blueprint, &key, &cloud));
         after.extend(deletions.iter().filter(|(gone, _)| takes_place_of(&key, gone)).map(|(_, step)| *step));
@@ -285,6 +292,7 @@ fn prerequisites(blueprint: &Blueprint, key: &Key, cloud: &CloudPlan) -> Vec<Ste
             after.extend(
                 cloud.after([keys::router(), keys::bucket()]).into_iter().chain(cloud.after_all(Kind::BucketKey)),
             );
+            after.extend(cloud.bucket_checked);
             // On a public network, the firewall in a machine's user-data names every other machine.
             if blueprint.topology.shape == NetworkShape::Public {
                 after.extend(cloud.after_all(Kind::Interface));

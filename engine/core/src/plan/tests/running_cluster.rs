@@ -65,7 +65,7 @@ impl RunningCluster {
         self.plan_for(&written.without_edits(&self.state).cluster, &options)
     }
 
-    fn plan_for(&self, cluster: &Cluster, options: &PlanOptions) -> Result<Plan, Findings> {
+    pub fn plan_for(&self, cluster: &Cluster, options: &PlanOptions) -> Result<Plan, Findings> {
         let (account, state, seen, findings) =
             (Some(&self.account), Some(&self.state), &self.seen, &Findings::default());
         plan::plan(Inputs { cluster, provider: &SampleProfile, account, state, seen, options, findings })
@@ -110,7 +110,7 @@ fn account() -> Account {
         external_networks: vec![ExternalNetwork { id: Id("public".into()), name: "public".into() }],
         ..Catalog::default()
     };
-    Account { identity, catalog, quotas: Vec::new(), external: Default::default(), secrets: Default::default() }
+    Account::new(identity, catalog)
 }
 
 /// What the cloud has once every step of a first plan has run.

@@ -41,7 +41,7 @@ pub fn context(
             load_balancers: has.load_balancers && blueprint.topology.shape != NetworkShape::Public,
             buckets: has.buckets,
         },
-        load_balancer_settings: settings.load_balancer_settings.clone().into_iter().collect(),
+        load_balancer_settings: load_balancer_settings(blueprint),
         storage_classes: settings.storage_classes.clone(),
         volume_snapshots: !disables(blueprint, "rke2-snapshot-controller-crd"),
         zonal_volumes: has.zonal_volumes,
@@ -52,6 +52,13 @@ pub fn context(
         agent_tolerations: (settings.agent_tolerations.clone())
             .unwrap_or_else(|| tolerations(blueprint, Role::Agent, &["nvidia.com/gpu"])),
     }
+}
+
+/// What the region needs, overridden by the user's own settings.
+fn load_balancer_settings(blueprint: &Blueprint) -> Vec<(String, String)> {
+    let written = &blueprint.cluster.addons.load_balancer_settings;
+    let of_region = blueprint.pins.region_setup.iter().flat_map(|setup| &setup.addon_settings);
+    of_region.filter(|(key, _)| !written.contains_key(key)).cloned().chain(written.clone()).collect()
 }
 
 fn credential(blueprint: &Blueprint, state: Option<&State>, placeholders: &mut Placeholders) -> Option<Credential> {

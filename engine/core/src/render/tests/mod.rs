@@ -365,6 +365,8 @@ fn only_ssh_and_the_api_are_open_to_the_outside() {
     let blueprint = blueprint("");
     let by_address = |role| {
         let rules = firewall::cloud_rules(&blueprint, role).into_iter();
+        let rules =
+            rules.filter(|rule| Some(&rule.source) != blueprint.subnet.map(|it| Source::Cidr(it.into())).as_ref());
         let described = rules.filter_map(|rule| match (rule.traffic, rule.source) {
             (Traffic::Tcp(PortRange { first, .. }) | Traffic::Udp(PortRange { first, .. }), Source::Cidr(cidr)) => {
                 Some(format!("{first} {cidr}"))
@@ -374,7 +376,7 @@ fn only_ssh_and_the_api_are_open_to_the_outside() {
         described.collect_vec()
     };
     assert_eq!(by_address(Role::Server), ["22 198.51.100.0/24", "6443 192.0.2.0/24"]);
-    assert_eq!(by_address(Role::Agent), ["30000 192.168.42.0/24", "30000 192.168.42.0/24"]);
+    assert_eq!(by_address(Role::Agent), [""; 0]);
 }
 
 #[test]

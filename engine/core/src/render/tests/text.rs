@@ -50,7 +50,7 @@ fn files_with_secrets(more: &str) -> BTreeMap<String, String> {
     };
     let (secrets, catalog, found) =
         (spec::tests::literal_secrets(&blueprint.cluster), Default::default(), Default::default());
-    blueprint.account = Some(Account { identity, catalog, quotas: Vec::new(), external: found, secrets });
+    blueprint.account = Some(Account { external: found, secrets, ..Account::new(identity, catalog) });
     blueprint.credential =
         CredentialSource::Supplied(Credential { id: "id".into(), secret: Secret::new("of the cloud") });
 

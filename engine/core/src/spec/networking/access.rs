@@ -1,6 +1,8 @@
 //! `access`: who may connect to what.
 
-use ipnet::IpNet;
+use std::net::Ipv4Addr;
+
+use ipnet::{IpNet, Ipv4Net};
 use itertools::Itertools;
 
 use super::network::range;
@@ -9,6 +11,11 @@ use crate::problem::Problem;
 use crate::spec::reading::reader::{Field, Read, list_of};
 use crate::spec::reading::values::{choice, flag, not_a};
 
+/// What the examples have in place of an address. It plans offline, and is refused with a login.
+pub const PLACEHOLDER: &str = "YOUR_ADDRESS";
+/// The address that stands in for it: one that is reserved for documentation, and so is nobody's.
+const PLACEHOLDER_RANGE: IpNet = IpNet::V4(Ipv4Net::new_assert(Ipv4Addr::new(203, 0, 113, 255), 32));
+
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Access {
     pub ssh: Vec<IpNet>,
@@ -16,6 +23,16 @@ pub struct Access {
     pub nodeports: Vec<IpNet>,
     pub rules: Vec<AccessRule>,
     pub client_groups: Vec<ClientGroup>,
+    /// Whether the security groups admit the nodes by their subnet. If unset, a new cluster's own network is trusted.
+    pub trusts_subnet: Option<bool>,
+}
+
+impl Access {
+    /// The first setting that still has the [`PLACEHOLDER`].
+    pub fn unfilled(&self) -> Option<&'static str> {
+        let lists = [("access.ssh", &self.ssh), ("access.api", &self.api), ("access.nodeports", &self.nodeports)];
+        lists.into_iter().find(|(_, ranges)| ranges.contains(&PLACEHOLDER_RANGE)).map(|(path, _)| path)
+    }
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -56,6 +73,7 @@ pub fn read(field: &Field) -> Read<Access> {
             nodeports: table.or_default("nodeports", public_sources),
             rules: table.or_default("rules", list_of(rule)).into_iter().flatten().collect(),
             client_groups: table.or_default("client_groups", client_groups),
+            trusts_subnet: table.optional("trust_subnet", flag),
         }
     })
 }
@@ -80,7 +98,7 @@ fn public_sources(field: &Field) -> Read<Vec<IpNet>> {
 
 fn sources(field: &Field) -> Read<Vec<IpNet>> {
     let ranges = field.list(|item| {
-        let range = range(item)?;
+        let range = if item.text()? == PLACEHOLDER { PLACEHOLDER_RANGE } else { range(item)? };
         if range.prefix_len() <= 1 {
             let problem = Problem::new(format!("{range} is open to the world"));
             item.warn(problem.hint("list only the addresses that you connect from, such as 198.51.100.7/32"));

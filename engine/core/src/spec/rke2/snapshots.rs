@@ -25,6 +25,8 @@ pub struct Snapshots {
     pub restore_key: Option<S3Key>,
     /// The bucket gets an encrypted copy of the state.
     pub copies_state: bool,
+    /// `apply` writes and reads an object before it relies on a bucket.
+    pub checks_bucket: bool,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -32,7 +34,7 @@ pub enum SnapshotStore {
     Servers,
     /// A bucket that rke2w makes.
     Cloud {
-        /// Whether the user asked for the bucket explicitly, so that snapshots may not fall back to the servers' disks.
+        /// Whether the user asked for the bucket explicitly, so that not even a running cluster may do without.
         is_required: bool,
         key: Option<S3Key>,
     },
@@ -67,6 +69,7 @@ impl Default for Snapshots {
             folder: None,
             restore_key: None,
             copies_state: true,
+            checks_bucket: true,
         }
     }
 }
@@ -101,11 +104,15 @@ pub fn read(field: &Field, files: &Files) -> Read<Snapshots> {
     let settings = field.table(|table| {
         let s3 = table.optional("s3", |field| s3(field, files));
         let state_copy = table.optional("state_copy", flag);
-        let for_bucket = s3.as_ref().map(|_| "s3").or((state_copy == Some(true)).then_some("state_copy"));
+        let check = table.optional("check_bucket", flag);
+        let switches =
+            [("s3", s3.is_some()), ("state_copy", state_copy == Some(true)), ("check_bucket", check == Some(true))];
+        let for_bucket = switches.into_iter().find_map(|(key, is_on)| is_on.then_some(key));
         let snapshots = Snapshots {
             schedule: table.optional("schedule", schedule).unwrap_or(SCHEDULE.into()),
             retention: table.optional("retention", number(1..=10_000)).unwrap_or(RETENTION),
             copies_state: state_copy.unwrap_or(true),
+            checks_bucket: check.unwrap_or(true),
             ..s3.unwrap_or_default()
         };
         (snapshots, table.optional("object_store", flag), for_bucket)

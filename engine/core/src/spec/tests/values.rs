@@ -92,11 +92,12 @@ fn pools_inherit_and_override() {
     rke2_config: { kubelet-arg: b=2, debug: 'false' }
 image: shared
 rke2_version: v1.37.1+rke2r1
-rke2_config: { kubelet-arg: [a=1], debug: true, write-kubeconfig-mode: 0600, lb-server-port: '9', cluster-domain: a }",
+rke2_config: { kubelet-arg: [a=1], debug: true, write-kubeconfig-mode: 0600, v: '9', cluster-domain: a }",
     );
     let pools = cluster.pools.iter().map(|pool| json!([pool.image, pool.rke2_version, pool.rke2_config])).collect_vec();
-    let server = json!({"kubelet-arg": ["a=1"], "debug": true, "write-kubeconfig-mode": "0600", "lb-server-port": 9, "cluster-domain": "a"});
-    let agent = json!({"kubelet-arg": ["a=1", "b=2"], "debug": false, "lb-server-port": 9});
+    let server =
+        json!({"kubelet-arg": ["a=1"], "debug": true, "write-kubeconfig-mode": "0600", "v": 9, "cluster-domain": "a"});
+    let agent = json!({"kubelet-arg": ["a=1", "b=2"], "debug": false, "v": 9});
     assert_eq!(pools, [json!(["shared", "v1.37.1+rke2r1", server]), json!(["own", "v1.36.4+rke2r1", agent])]);
 }
 
@@ -145,7 +146,7 @@ fn secrets_are_read_only_on_demand() {
     let read = |source: &str| {
         let yaml = format!("{BASE}cloud_credential: {{ id: a, secret: {source} }}");
         let computer = FakeComputer::with(&yaml, &[("site/secret", "from the file\r\n")]);
-        let credential = computer.cluster().cloud_credential.unwrap().secret.read(&computer);
+        let credential = computer.cluster().cloud_credential.supplied().unwrap().secret.read(&computer);
         credential.map_or_else(|problem| problem.message, |secret| secret.expose().to_owned())
     };
     assert_eq!(read(r"' $#;`\'"), r" $#;`\");

@@ -99,13 +99,7 @@ async fn only_the_creators_login_changes_how_addons_reach_the_cloud() {
     for identity in [colleague, careless] {
         let (cluster, state) = (rke2w_testkit::sample_cluster(&file(1, 1)), simulator.world().state.clone());
         let catalog = simulator.read_catalog(&Default::default()).await.unwrap();
-        let account = Account {
-            identity,
-            catalog,
-            quotas: Vec::new(),
-            external: Default::default(),
-            secrets: Secrets::default(),
-        };
+        let account = Account::new(identity, catalog);
         let blueprint =
             Blueprint::settle(&cluster, &**sim::INFOMANIAK, Some(account), state.as_ref(), &mut Findings::default());
         assert_eq!(blueprint.unwrap().pins.cloud_access.as_ref(), Some(&creator));

@@ -7,5 +7,6 @@ pub mod egress;
 pub mod etcd_members;
 pub mod manifests;
 mod networks;
-pub mod snapshot_buckets;
+pub mod safe_defaults;
+mod snapshot_buckets;
 pub mod upgrades_and_replacements;

@@ -44,16 +44,13 @@ async fn the_users_s3_gets_the_snapshots_and_the_key_for_restores_reaches_no_nod
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_refusal_keeps_snapshots_on_the_servers_until_keys_are_supplied() {
+async fn a_running_cluster_that_is_refused_a_bucket_keeps_snapshots_on_the_servers_until_keys_are_supplied() {
     for refused in [Kind::BucketKey, Kind::Bucket] {
-        let (simulator, yaml) = (Simulator::new(), file(1, 1));
+        let (simulator, yaml) = (built(&(file(1, 1) + "etcd_snapshots: { object_store: false }")).await, file(1, 1));
         simulator.world().forbidden = vec![refused];
         let engine = simulator.engine(&yaml, Scope::Cluster);
         let applied = crate::reconcile::apply(&engine, propose(&engine).await.unwrap(), &Unattended).await.unwrap();
         assert!(applied.warnings[0].hint.as_ref().unwrap().contains("etcd_snapshots.s3.access_key"));
-        let made = changes(&simulator, "create");
-        let position = |kind: Kind| made.iter().position(|it| it.starts_with(&format!("create {kind}"))).unwrap();
-        assert!(position(refused) < position(Kind::Machine));
         assert!(simulator.world().objects.iter().all(|object| !object.resource.spec.kind().is_for_snapshots()));
         assert_eq!((s3(&simulator), steps(&simulator, &yaml).await), (None, Vec::new()));
         assert!(warnings(&simulator, &yaml).await.contains("stay on the servers"));

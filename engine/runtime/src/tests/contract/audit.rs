@@ -60,6 +60,10 @@ impl Audit<'_> {
     pub fn breaches(&self, result: Option<&Result<(), Findings>>) -> Vec<String> {
         let stopped =
             result.and_then(|it| it.as_ref().err()).filter(|it| it.has_error_of_kind(ProblemKind::BeyondConsent));
+        // No plan can know what a restore will bring back. So a command that first finishes one may stop after it.
+        let [was_restoring, is_restoring] = [self.before, self.after]
+            .map(|world| world.state.iter().flat_map(|it| &it.operation).any(|it| it.restores.is_some()));
+        let stopped = stopped.filter(|_| !was_restoring || is_restoring);
         let checks = [
             ("unshown", self.unshown()),
             ("out of scope", self.out_of_scope()),
@@ -322,6 +326,7 @@ impl Audit<'_> {
                 let is_due = |name: &&String| {
                     only.as_ref().is_none_or(|only| only == *name)
                         && start.is_active(name)
+                        && old.nodes.get(name.as_str()).is_some_and(|it| !it.retired)
                         && after.machines.contains_key(*name)
                 };
                 let is_rebooted = |name: &String| {
