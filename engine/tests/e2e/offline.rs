@@ -114,7 +114,7 @@ fn every_example_validates_plans_and_renders() {
         let run = |command: &str| user.run(&format!("{command} -f example/cluster.yaml")).succeeds();
         run("validate");
         run("render --out out");
-        let plan = run("plan --offline --json").warns("access.ssh").json();
+        let plan = run("plan --offline --json").warns("YOUR_ADDRESS").json();
 
         let rendered = files_under(&user.folder().join("out"));
         assert!(plan.list("nodes").len() >= 2);

@@ -82,6 +82,11 @@ fn a_compiled_driver_is_installed_from_its_lock_file_and_makes_machines() {
         user.set("SEA_URL", &cloud.url);
         user.set("SEA_TOKEN", TOKEN);
         user.run("plugin install --yes").succeeds();
+        // The upgrade step for a new cluster on a cloud with no security groups and no object store.
+        user.edit(|cluster| {
+            cluster["security_groups"] = false.into();
+            cluster["etcd_snapshots"]["object_store"] = false.into();
+        });
         user.apply().succeeds();
         assert_eq!(cloud.objects(), 4);
         user.has_nothing_to_do();

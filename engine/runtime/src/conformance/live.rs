@@ -7,8 +7,8 @@ use futures::future::join_all;
 use itertools::Itertools;
 use rke2w_core::blueprint::{Account, external, kept_interface};
 use rke2w_core::cloud::{
-    Catalog, CatalogQuery, Cloud, Description, Detail, Flavor, Id, Identity, Inventory, Key, Kind, Owner, Profile,
-    Resource, Spec,
+    Catalog, CatalogQuery, Cloud, Delegation, Description, Detail, Flavor, Id, Identity, Inventory, Key, Kind, Owner,
+    Profile, Resource, Spec,
 };
 use rke2w_core::plan::{self, Action, Observation, Plan, Scope, reconciled, teardown};
 use rke2w_core::problem::{Findings, Problem};
@@ -53,6 +53,7 @@ impl<'a> Trial<'a> {
         let identity = cloud.identity().clone();
         let mut profile = provider.describe(Some(&identity.region))?;
         profile.capabilities.volumes &= identity.services.volumes;
+        profile.capabilities.buckets &= identity.services.buckets;
         profile.capabilities.load_balancers &= identity.services.load_balancers;
         let image = choices.image.clone().or(profile.defaults.image.clone()).ok_or_else(|| {
             Problem::new(format!("{} has no default image", profile.title)).hint("name one of the cloud's with --image")
@@ -66,7 +67,7 @@ impl<'a> Trial<'a> {
         };
         let catalog = retry(async || cloud.read_catalog(&query).await).await?;
         let quotas = retry(async || cloud.read_quotas().await).await?;
-        let cluster = fullest_cluster(&profile, &catalog, choices, &image)?;
+        let cluster = fullest_cluster(&profile, &identity, &catalog, choices, &image)?;
 
         let (mut found, mut seen) = (external::ExternalResources::new(), Observation::default());
         for reference in external::references(&cluster, &profile) {
@@ -163,6 +164,7 @@ impl<'a> Trial<'a> {
 /// One server and one agent, with each kind of resource that the provider says it supports.
 fn fullest_cluster(
     profile: &Description,
+    login: &Identity,
     catalog: &Catalog,
     Choices { flavor, network, .. }: Choices,
     image: &str,
@@ -188,6 +190,16 @@ fn fullest_cluster(
                 .hint("leave --network out")
                 .into());
         }
+    }
+    // The trial installs nothing, so it accepts what a cluster's file would have to.
+    if !has.buckets {
+        sample = sample.with("etcd_snapshots", json!({ "object_store": false }));
+    }
+    if !has.firewalls {
+        sample = sample.with("security_groups", json!(false));
+    }
+    if has.credentials && matches!(login.delegation, Delegation::Reuse(_)) {
+        sample = sample.with("cloud_credential", json!("login"));
     }
     if has.volumes {
         sample = sample.with_pools("rke2_volume", json!({ "size": DISK_GIB }));

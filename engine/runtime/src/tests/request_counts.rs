@@ -23,9 +23,11 @@ struct Simulation {
 
 impl Simulation {
     fn new(provider: &str, limit: Option<usize>, nodes: u32) -> Self {
+        // OVHcloud's profile knows no object store in the double's region.
+        let snapshots = if provider == "ovh" { "etcd_snapshots: { object_store: false }\n" } else { "" };
         let (provider, log) = (Provider::load(provider).unwrap().into(), Log::default());
         let simulator = Simulator::on_double(Box::new(Timed::new(provider, limit, log.clone())));
-        let yaml = file(SERVERS, nodes - SERVERS) + simulator.world().double().dialect().settings;
+        let yaml = file(SERVERS, nodes - SERVERS) + snapshots + simulator.world().double().dialect().settings;
         Self { simulator, log, yaml }
     }
 
@@ -141,7 +143,7 @@ async fn only_creates_and_deletes_grow_with_the_cluster() {
         let bulk = [posts("/ports"), posts("/security-group-rules")];
         counts.push((create.len(), bulk, nothing_to_do.len(), simulation.take_requests().len()));
     }
-    assert_eq!(counts, [(59, [1, 2], 20, 92), (116, [4, 2], 20, 173)]);
+    assert_eq!(counts, [(61, [1, 2], 20, 92), (118, [4, 2], 20, 173)]);
 }
 
 #[tokio::test(start_paused = true)]

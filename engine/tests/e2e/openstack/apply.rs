@@ -34,6 +34,9 @@ fn the_user_may_do_without_security_groups() {
 fn a_quota_may_allow_no_security_group() {
     let (cloud, api, user) = scene_as("tight");
     user.edit(|cluster| cluster["agents"][0].as_object_mut().unwrap().retain(|key, _| key != "rke2_volume"));
+    user.apply().fails().says("`security_groups: false`");
+    assert_eq!(cloud.take_writes(), [""; 0]);
+    user.edit(|cluster| cluster["security_groups"] = false.into());
     builds_without_security_groups(&cloud, &api, &user);
 
     user.edit(|cluster| cluster["security_groups"] = true.into());

@@ -178,7 +178,7 @@ fn an_application_credential_sends_no_scope() {
     );
     user.set("OS_PROJECT_NAME", "demo");
 
-    user.plan().succeeds();
+    user.run("flavors").succeeds();
     assert_eq!(only_login(&cloud, 201).get("scope"), None);
 }
 

@@ -58,6 +58,7 @@ fn https_proxy_is_used_unless_no_proxy_names_the_host() {
 #[test]
 fn the_users_url_wins_over_the_profiles() {
     let (cloud, _, user) = scene();
+    user.edit(|cluster| cluster["etcd_snapshots"] = json!({ "object_store": false }));
     for provider in ["infomaniak", "ovh"] {
         user.run(&format!("plan --machines-only --provider {provider}")).succeeds();
         assert!(cloud.take_requests().iter().any(|request| request.is_login()), "{provider}");

@@ -55,8 +55,11 @@ pub(crate) fn has_unproven_bucket(context: &PlanContext) -> bool {
         let applied = state.filter(|_| options.is_for_all() && !options.leaves_edits).and_then(State::last_applied);
         applied.is_some_and(|applied| !applied.cluster.snapshots.has_bucket_of(wanted))
     };
-    let is_due = options.scope == Scope::Cluster && wanted.checks_bucket && has_bucket;
-    is_due && (!context.is_bootstrapped() || is_edited())
+    let is_due = match options.scope {
+        Scope::Cluster => !context.is_bootstrapped() || is_edited(),
+        Scope::MachinesOnly => state.is_none_or(State::is_new),
+    };
+    wanted.checks_bucket && has_bucket && is_due
 }
 
 /// Whether a login that rke2w issues has yet to be issued, or was revoked.

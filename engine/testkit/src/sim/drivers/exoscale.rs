@@ -33,7 +33,7 @@ impl Double for World {
 
     fn dialect(&self) -> Dialect {
         Dialect {
-            settings: "provider: exoscale\nnetwork: { vip: 192.168.42.4 }",
+            settings: "provider: exoscale\netcd_snapshots: { object_store: false }\nnetwork: { vip: 192.168.42.4 }",
             vip: Ipv4Addr::new(192, 168, 42, 4),
             flavors: ["standard.medium", "standard.large"],
             boot_volume: "{ size: 20 }",

@@ -28,6 +28,7 @@ impl Double for World {
     fn dialect(&self) -> Dialect {
         Dialect {
             settings: "provider: proxmox
+etcd_snapshots: { object_store: false }
 image: debian-13-genericcloud-amd64.qcow2
 network:
   existing: { network: vmbr0, subnet: 192.0.2.128/25 }

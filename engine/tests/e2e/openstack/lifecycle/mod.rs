@@ -78,6 +78,10 @@ fn lifecycle(provider: &str) {
     let api = Api::new(&login);
     let mut cluster = cluster(3);
     cluster["provider"] = provider.into();
+    if provider == "ovh" {
+        // Its profile knows no object store in this region.
+        cluster["etcd_snapshots"] = json!({ "object_store": false });
+    }
     cluster["timeouts"]["cloud"] = "10m".into();
     cluster["network"] =
         json!({ "subnet": "10.20.0.0/24", "external": "ext-floating1", "dns_servers": ["192.0.2.53"] });
