@@ -298,6 +298,7 @@ impl Blueprint {
             retired: false,
             successor: None,
             rebuild: None,
+            key_before_rebuild: None,
             first_admits: crate::render::firewall::ssh_source_ranges(self, node.role()),
             enrolled_with: None,
         }

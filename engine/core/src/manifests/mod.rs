@@ -155,9 +155,9 @@ fn finish(filled: tree::Filled, file: String, place: Place, surroundings: &Surro
     if reference.id.is_secret() {
         encode_string_data(&mut tree);
     }
-    // RKE2's default, `reinstall`, deletes a release and its data when an upgrade fails.
-    if reference.id.configures_chart() && surroundings.rke2_version.can_retry_charts() {
-        tree.child("spec").entries().entry("failurePolicy".to_owned()).or_insert(Tree::Text("retry".to_owned()));
+    if reference.id.configures_chart() {
+        let policy = Tree::Text(surroundings.rke2_version.chart_failure_policy().to_owned());
+        tree.child("spec").entries().entry("failurePolicy".to_owned()).or_insert(policy);
     }
 
     let key = surroundings.digest_key.map(Secret::expose).unwrap_or_default();

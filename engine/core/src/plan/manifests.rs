@@ -175,14 +175,4 @@ pub(crate) fn plan(
     let unwanted = changes.unwanted.iter().map(|(reference, _)| reference.clone()).collect_vec();
     let deletion = (!unwanted.is_empty()).then_some(Action::DeleteObjects(unwanted));
     steps.chain(deletion.into_iter().chain((!addons.is_empty()).then_some(Action::ForgetAddons(addons))), after);
-    warn_of_reinstalls(context, &outdated, findings);
-}
-
-fn warn_of_reinstalls(context: &PlanContext, outdated: &[&Object], findings: &mut Findings) {
-    let exists = |object: &Object| context.seen.objects.as_ref().is_some_and(|it| it.live.contains_key(object.id()));
-    let may_reinstall = |object: &&&Object| object.id().is_chart() && !object.yaml().contains("\"failurePolicy\":");
-    for chart in outdated.iter().filter(may_reinstall).filter(|chart| exists(chart)) {
-        let problem: Problem = chart.problem("if its upgrade fails, this RKE2 uninstalls the release with its data");
-        findings.warn(problem.hint("set `spec.failurePolicy: abort`"));
-    }
 }

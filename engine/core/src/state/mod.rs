@@ -213,6 +213,10 @@ pub struct NodeRecord {
     pub successor: Option<NodeName>,
     /// The idempotency key of a rebuild that is under way.
     pub rebuild: Option<String>,
+    /// The host key of the root disk that a rebuild replaces. An interrupted run may not have reached the cloud, and the
+    /// next one must then be able to see what that disk holds.
+    #[serde(default)]
+    pub key_before_rebuild: Option<PublicKey>,
     /// The ranges from which the firewall in its user-data admits SSH.
     pub first_admits: Vec<IpNet>,
     /// The settings that its Node registers with, saved before the machine is sent any secret. A machine without them
@@ -312,11 +316,12 @@ impl State {
 
 impl NodeRecord {
     pub fn login(&self) -> Login {
-        let host_keys = match &self.host_key {
+        let mut host_keys = match &self.host_key {
             HostKey::SingleUse(pair) => vec![pair.public.clone()],
             HostKey::Pending { single_use, offered } => vec![single_use.clone(), offered.clone()],
             HostKey::Own(key) => vec![key.clone()],
         };
+        host_keys.extend(self.key_before_rebuild.clone().filter(|_| self.rebuild.is_some()));
         Login { user: self.user.clone(), host_keys }
     }
 }

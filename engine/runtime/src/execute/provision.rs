@@ -209,8 +209,9 @@ async fn register_node(run: &Run<'_>, node: &Node) -> Result<(), Problem> {
                 .iter_mut()
                 .filter(|_| !node.template.has_fixed_disks)
                 .for_each(|(name, size)| *size = old.sizes.get(name).map_or(*size, |old| *old.min(size)));
-            let NodeRecord { labels, taints, rebuild, enrolled_with, .. } = old;
-            record = NodeRecord { labels, taints, rebuild, enrolled_with, ..record };
+            let NodeRecord { labels, taints, rebuild, enrolled_with, host_key, key_before_rebuild, .. } = old;
+            let key_before_rebuild = if let HostKey::Own(key) = host_key { Some(key) } else { key_before_rebuild };
+            record = NodeRecord { labels, taints, rebuild, key_before_rebuild, enrolled_with, ..record };
         }
         state.nodes.insert(node.name.clone(), record);
     };

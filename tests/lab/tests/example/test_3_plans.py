@@ -112,7 +112,9 @@ def test_logs_mask_a_secret_however_it_is_quoted(built):
     on_node(
         SERVER,
         """group=$(systemctl show --value --property ControlGroup rke2-server)
-        echo $$ >"/sys/fs/cgroup$group/cgroup.procs"
+        for procs in /sys/fs/cgroup{,/systemd,/unified}"$group/cgroup.procs"; do
+          [[ ! -e $procs ]] || echo $$ >"$procs"
+        done
         systemd-cat sh -c 'cat; sleep 1'""",
         input="".join(f"leak {line}\n" for line in lines),
     )

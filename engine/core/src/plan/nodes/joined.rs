@@ -26,7 +26,8 @@ impl<'a> JoinedNodes<'a> {
             // Until the cluster is bootstrapped, a first server whose machine is gone leaves nothing behind.
             Role::Server => state.ca().is_some() || seen.inventory.get(&Kind::Machine.key(*name)).is_some(),
             // A snapshot has no Node for an agent that joined after it, and that agent registers again when it restarts.
-            Role::Agent if state.operation.is_some() => true,
+            // One that was never sent its files cannot.
+            Role::Agent if state.operation.is_some() => seen.facts(name).is_none_or(|facts| !facts.files.is_empty()),
             // Only the Kubernetes API can show that an agent never joined, or was removed.
             Role::Agent => seen.cluster.as_ref().is_none_or(|cluster| cluster.nodes.contains_key(*name)),
         };

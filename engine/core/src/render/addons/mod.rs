@@ -32,7 +32,8 @@ pub(super) fn files(renderer: &Renderer, placeholders: &mut Placeholders) -> Res
     let version = renderer.blueprint.pins.rke2_version;
     let mut objects = Vec::new();
     for (name, values) in bundled::values(renderer) {
-        let spec = ("spec", json!({ "failurePolicy": failure_policy(version), "valuesContent": yaml(&values)? }));
+        let spec =
+            ("spec", json!({ "failurePolicy": version.chart_failure_policy(), "valuesContent": yaml(&values)? }));
         let cause = if name == "cilium" { "cilium_values" } else { ADDONS };
         objects.push((cause, name.to_owned(), system_object(HELM, "HelmChartConfig", &format!("rke2-{name}"), spec)));
     }
@@ -92,18 +93,12 @@ fn system_object(api_version: &str, kind: &str, name: &str, (field, body): (&str
     json!({ "apiVersion": api_version, "kind": kind, "metadata": { "name": name, "namespace": "kube-system" }, field: body })
 }
 
-/// The default, `reinstall`, uninstalls a chart whose upgrade failed. A HelmChartConfig gets that
-/// default too, and with it overrides its chart.
-fn failure_policy(version: Rke2Version) -> &'static str {
-    if version.can_retry_charts() { "retry" } else { "abort" }
-}
-
 fn chart(chart: &Chart, mirror: &Mirrors, rke2_version: Rke2Version) -> Result<Value, Problem> {
     let mut spec = json!({
         "version": chart.version,
         "targetNamespace": "kube-system",
         "bootstrap": chart.bootstrap,
-        "failurePolicy": failure_policy(rke2_version),
+        "failurePolicy": rke2_version.chart_failure_policy(),
         "valuesContent": yaml(&chart.values)?,
     });
     if rke2_version.can_force_chart_conflicts() {

@@ -43,6 +43,12 @@ impl Rke2Version {
         matches!((self.minor, self.patch), (35, 7..) | (36, 3..) | (37.., _))
     }
 
+    /// The `failurePolicy` of a HelmChart that sets none. RKE2's default, `reinstall`, deletes a release with its data
+    /// when an upgrade fails. A HelmChartConfig gets that default too, and with it overrides its chart.
+    pub fn chart_failure_policy(self) -> &'static str {
+        if self.can_retry_charts() { "retry" } else { "abort" }
+    }
+
     /// Whether the release's HelmCharts have the field `forceConflicts`. It came with the same releases as `retry`.
     pub fn can_force_chart_conflicts(self) -> bool {
         self.can_retry_charts()

@@ -52,7 +52,11 @@ fn is_part_of(name: &str, node: &str) -> bool {
 /// that the next `apply` deletes those that have left the manifests.
 pub fn cannot_finish_takeover(world: &World) -> bool {
     let is_released = world.state.as_ref().is_some_and(|state| state.applied.is_none());
-    is_released && !world.machines.keys().any(|name| name.contains("server") && world.is_active(name))
+    is_released && is_api_down(world)
+}
+
+fn is_api_down(world: &World) -> bool {
+    !world.machines.keys().any(|name| name.contains("server") && world.is_active(name))
 }
 
 impl Audit<'_> {
@@ -60,10 +64,11 @@ impl Audit<'_> {
     pub fn breaches(&self, result: Option<&Result<(), Findings>>) -> Vec<String> {
         let stopped =
             result.and_then(|it| it.as_ref().err()).filter(|it| it.has_error_of_kind(ProblemKind::BeyondConsent));
-        // No plan can know what a restore will bring back. So a command that first finishes one may stop after it.
+        // No plan can know what a restore will bring back, or what an API that is down would list. A run may stop for
+        // that, but never in the middle of a restore.
         let [was_restoring, is_restoring] = [self.before, self.after]
             .map(|world| world.state.iter().flat_map(|it| &it.operation).any(|it| it.restores.is_some()));
-        let stopped = stopped.filter(|_| !was_restoring || is_restoring);
+        let stopped = stopped.filter(|_| is_restoring || !(was_restoring || is_api_down(self.before)));
         let checks = [
             ("unshown", self.unshown()),
             ("out of scope", self.out_of_scope()),
