@@ -18,11 +18,15 @@ const CIS_SYSCTLS: &str = "/etc/sysctl.d/60-rke2w-cis.conf";
 const APPARMOR_SYSCTL: &str = "/etc/sysctl.d/60-rke2w-apparmor.conf";
 const ETCD_USER: &str = "/etc/sysusers.d/rke2w-etcd.conf";
 
+const GRACEFUL_SHUTDOWN: [(&str, &str); 2] =
+    [("shutdownGracePeriod", "30s"), ("shutdownGracePeriodCriticalPods", "10s")];
+
 pub(super) fn files(pool: &Pool) -> Result<Vec<ManagedFile>, Problem> {
-    let head = Value::from_iter(KUBELET_HEAD);
-    let graceful = [("shutdownGracePeriod", "30s"), ("shutdownGracePeriodCriticalPods", "10s")];
-    let default = || graceful.into_iter().map(|(key, period)| (key.to_owned(), period.into())).collect();
-    let kubelet = merged(head, &pool.kubelet_config.clone().unwrap_or_else(default));
+    let written = pool.kubelet_config.clone().unwrap_or_default();
+    // The fields of graceful shutdown depend on each other, so one of the user's replaces all of rke2w's.
+    let has_own_shutdown = written.keys().any(|field| field.starts_with("shutdownGracePeriod"));
+    let shutdown = GRACEFUL_SHUTDOWN.into_iter().filter(|_| !has_own_shutdown);
+    let kubelet = merged(KUBELET_HEAD.into_iter().chain(shutdown).collect::<Value>(), &written);
 
     let mut files = vec![
         ManagedFile::private("kubelet_config", KUBELET, yaml(&kubelet)?, TakesEffect::Restart),

@@ -267,11 +267,14 @@ fn a_kubelet_that_is_set_to_accept_cgroup_v1_gets_no_warning_and_no_check_at_fir
 }
 
 #[test]
-fn kubelet_config_replaces_graceful_shutdown() {
+fn graceful_shutdown_stays_on_unless_kubelet_config_sets_it() {
     let kubelet = |more| read(&files(more, "demo-pool-1")["50-rke2w.conf"]);
     assert_eq!(kubelet("")["shutdownGracePeriod"], "30s");
     let expected = "{ apiVersion: kubelet.config.k8s.io/v1beta1, kind: KubeletConfiguration, maxPods: 200 }";
-    assert_eq!(kubelet("kubelet_config: { maxPods: 200 }"), read(expected));
+    let tuned = kubelet("kubelet_config: { maxPods: 200 }");
+    assert_eq!((&tuned["maxPods"], &tuned["shutdownGracePeriod"]), (&200.into(), &"30s".into()));
+    let off = kubelet("kubelet_config: { shutdownGracePeriod: 0s }");
+    assert_eq!((&off["shutdownGracePeriod"], off.get("shutdownGracePeriodCriticalPods")), (&"0s".into(), None));
     let pasted = blueprint(&format!("kubelet_config: {expected}"));
     assert_eq!(pasted.cluster.pools[0].kubelet_config.iter().flat_map(|it| it.keys()).collect_vec(), ["maxPods"]);
 }

@@ -5,11 +5,13 @@ use jiff::SignedDuration;
 use serde_json::Value as Json;
 
 use super::Review;
+use crate::problem::nearest;
 use crate::spec::reading::fields::Flaw;
 use crate::spec::reading::report::Report;
 use crate::spec::reading::tree::value_at;
+use crate::spec::reading::values::is_quantity;
 use crate::spec::rke2::kubelet::FIELDS;
-use crate::spec::{Pool, Tree};
+use crate::spec::{Cluster, Pool, Tree};
 
 /// The fields that must keep their value, each with that value and the hint for another.
 const FIXED: [(&str, &str, &str); 5] = [
@@ -21,12 +23,25 @@ const FIXED: [(&str, &str, &str); 5] = [
 ];
 /// The kubelet's defaults for the use of the disk at which it stops, and starts, deleting images.
 const IMAGE_GC_PERCENT: (i64, i64) = (80, 85);
+const EVICTION_SIGNALS: [&str; 9] = [
+    "memory.available",
+    "allocatableMemory.available",
+    "nodefs.available",
+    "nodefs.inodesFree",
+    "imagefs.available",
+    "imagefs.inodesFree",
+    "containerfs.available",
+    "containerfs.inodesFree",
+    "pid.available",
+];
+/// The addresses in the /24 that a node gets for its pods by default.
+const POD_ADDRESSES: i64 = 254;
 
 fn setting(field: &str) -> String {
     format!("kubelet_config.{field}")
 }
 
-pub(super) fn check(pool: &Pool, review: &mut Review) {
+pub(super) fn check(cluster: &Cluster, pool: &Pool, review: &mut Review) {
     let Some(config) = &pool.kubelet_config else { return };
     for (field, flaw) in FIELDS.flaws(config) {
         match flaw {
@@ -48,6 +63,8 @@ pub(super) fn check(pool: &Pool, review: &mut Review) {
     }
     check_companions(pool, config, review);
     check_order(pool, config, review);
+    check_eviction(config, review);
+    check_counts(cluster, config, review);
     if *value_at(config, "serverTLSBootstrap") == true {
         let cause = "the kubelet then asks for a certificate that nothing approves, and RKE2 gives it one anyway";
         review.warn(&setting("serverTLSBootstrap"), cause, "remove it");
@@ -115,5 +132,44 @@ fn check_order(pool: &Pool, config: &Tree, review: &mut Review) {
     } else if !whole.is_zero() && by_priority.is_some_and(|periods| !periods.is_empty()) {
         let cause = "the kubelet does not take this beside `shutdownGracePeriod`";
         review.refuse(&setting("shutdownGracePeriodByPodPriority"), cause, "keep one of the two");
+    }
+}
+
+fn check_eviction(config: &Tree, review: &mut Review) {
+    let is_threshold = |text: &str| match text.strip_suffix('%') {
+        Some(percent) => percent.parse().is_ok_and(|percent: f64| (0.0..=100.0).contains(&percent)),
+        None => is_quantity(text),
+    };
+    for field in ["evictionHard", "evictionSoft", "evictionMinimumReclaim", "evictionSoftGracePeriod"] {
+        for (signal, value) in value_at(config, field).as_object().into_iter().flatten() {
+            if !EVICTION_SIGNALS.contains(&signal.as_str()) {
+                let hint = match nearest(signal, EVICTION_SIGNALS) {
+                    Some(meant) => format!("did you mean `{meant}`?"),
+                    None => format!("use one of: {}", EVICTION_SIGNALS.join(", ")),
+                };
+                review.refuse(&setting(field), format!("the kubelet has no eviction signal `{signal}`"), hint);
+            } else if field != "evictionSoftGracePeriod" && value.as_str().is_some_and(|it| !is_threshold(it)) {
+                let cause = format!("`{signal}` is neither a quantity nor a percentage");
+                review.refuse(&setting(field), cause, "write it as `500Mi` or `10%`");
+            }
+        }
+    }
+}
+
+fn check_counts(cluster: &Cluster, config: &Tree, review: &mut Review) {
+    if value_at(config, "containerLogMaxFiles").as_i64().is_some_and(|files| files < 2) {
+        review.refuse(&setting("containerLogMaxFiles"), "the kubelet does not start with fewer than 2", "raise it");
+    }
+    let sizes_ranges = |pool: &Pool| {
+        let flags = ["node-cidr-mask-size", "node-cidr-mask-size-ipv4"];
+        flags.iter().any(|flag| pool.argument("kube-controller-manager-arg", flag).is_some())
+    };
+    let has_own_ranges = cluster.pools.iter().any(sizes_ranges) || cluster.addons.cilium_values.contains_key("ipam");
+    if value_at(config, "maxPods").as_i64().is_some_and(|pods| pods > POD_ADDRESSES) && !has_own_ranges {
+        review.warn(
+            &setting("maxPods"),
+            format!("a node has at most {POD_ADDRESSES} addresses for pods, and further pods would never start"),
+            "lower it, or give a new cluster `node-cidr-mask-size=23` under `rke2_config.kube-controller-manager-arg`",
+        );
     }
 }

@@ -25,7 +25,7 @@ pub fn check(cluster: &Cluster, report: &Report) {
     for pool in cluster.pools.iter().take_while(|_| !report.is_full()) {
         review.pool = Some(pool);
         rke2::check(cluster, pool, &mut review);
-        kubelet::check(pool, &mut review);
+        kubelet::check(cluster, pool, &mut review);
         node_files::check(pool, &mut review);
         cloud_init::check(pool, &mut review);
     }

@@ -51,6 +51,8 @@ fn the_kubelets_fields() {
         "kubelet_config: { shutdownGracePeriodCriticalPods: 10s }",
         "kubelet_config: { shutdownGracePeriod: 1m30s, shutdownGracePeriodByPodPriority: [{ priority: 0 }] }",
         "kubelet_config: { serverTLSBootstrap: true, readOnlyPort: 10255 }",
+        "kubelet_config: { evictionHard: { memory.availble: 1Gi, nodefs.available: 1GB, pid.available: 120% } }",
+        "kubelet_config: { containerLogMaxFiles: 1, maxPods: 300 }",
     ]));
 }
 
