@@ -176,7 +176,7 @@ impl Blueprint {
         external::check(&sources, findings);
         addressing::check(&sources, findings);
         network::check(&sources, &topology, pins.security_groups, findings);
-        site::check_access(&sources, findings);
+        site::check_access(&sources, &topology, findings);
         site::check_snapshots(&sources, findings);
         site::check_recipients(&sources, findings);
         let subnet = network::subnet(&sources, findings);

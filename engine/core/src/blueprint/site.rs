@@ -1,10 +1,12 @@
 //! The choices that hold for the whole cluster: its filtering, how it reaches the cloud, and where its snapshots go.
 
-use super::{NetworkShape, Sources, Topology};
+use ipnet::IpNet;
+
+use super::{NetworkShape, Sources, SshRoute, Topology};
 use crate::cloud::Measure;
 use crate::problem::{Findings, Problem};
 use crate::spec::{PLACEHOLDER, SnapshotStore};
-use crate::state::CloudAccess;
+use crate::state::{CloudAccess, State};
 
 /// How many security groups a cluster needs: one for the servers and one for the agents.
 const SECURITY_GROUPS: u64 = 2;
@@ -94,7 +96,22 @@ pub(super) fn trusts_subnet(sources: &Sources, topology: &Topology, has_groups: 
     })
 }
 
-pub(super) fn check_access(sources: &Sources, findings: &mut Findings) {
+pub(super) fn check_access(sources: &Sources, topology: &Topology, findings: &mut Findings) {
+    let enters_publicly = match topology.ssh_route {
+        SshRoute::UsersBastion(_) => false,
+        SshRoute::Direct => topology.shape == NetworkShape::Public,
+        SshRoute::Bastion { .. } | SshRoute::ExposedServers | SshRoute::Moving(_) => true,
+    };
+    let is_local = |range: &IpNet| match range {
+        IpNet::V4(range) => [range.network(), range.broadcast()].iter().all(|it| it.is_private() || it.is_loopback()),
+        // The cluster's public addresses are IPv4.
+        IpNet::V6(_) => true,
+    };
+    // A cluster that runs was reached, as on a private cloud whose floating IPs are private too.
+    if enters_publicly && sources.state.is_none_or(State::is_new) && sources.cluster.access.ssh.iter().all(is_local) {
+        let message = "these ranges are private, so SSH is shut out unless the cloud is on your own network";
+        findings.warn(sources.problem("access.ssh", message).hint("write the public address that you connect from"));
+    }
     let Some(path) = sources.cluster.access.unfilled() else { return };
     let problem = sources.problem(path, format!("{PLACEHOLDER} is a placeholder, so this file can only plan offline"));
     let problem = problem.hint("replace it with the public address or the range that you connect from");

@@ -52,8 +52,16 @@ pub(crate) fn has_unproven_bucket(context: &PlanContext) -> bool {
     let wanted = &blueprint.cluster.snapshots;
     let has_bucket = matches!(wanted.store, SnapshotStore::Users(_)) || blueprint.uses_bucket(state);
     let is_edited = || {
-        let applied = state.filter(|_| options.is_for_all() && !options.leaves_edits).and_then(State::last_applied);
-        applied.is_some_and(|applied| !applied.cluster.snapshots.has_bucket_of(wanted))
+        let state = state.filter(|_| options.is_for_all() && !options.leaves_edits);
+        let secrets = blueprint.account.as_ref().map(|account| &account.secrets);
+        state.zip(secrets).is_some_and(|(state, secrets)| match (state.last_applied(), &wanted.store) {
+            (Some(applied), _) => {
+                let before = &applied.cluster.snapshots;
+                !before.has_bucket_of(wanted) || before.access(&applied.secrets) != wanted.access(secrets)
+            }
+            (None, SnapshotStore::Users(bucket)) => !state.pins.ever_managed.buckets.contains(&bucket.name),
+            (None, _) => false,
+        })
     };
     let is_due = match options.scope {
         Scope::Cluster => !context.is_bootstrapped() || is_edited(),

@@ -5,10 +5,10 @@ use url::Url;
 use super::registries::certificates;
 use super::schedule::schedule;
 use crate::problem::Problem;
-use crate::spec::SecretSource;
 use crate::spec::environment::Files;
 use crate::spec::reading::reader::{Field, Read, Table};
 use crate::spec::reading::values::{flag, not_a, number, text};
+use crate::spec::{SecretSource, Secrets};
 
 const SCHEDULE: &str = "0 */12 * * *";
 const RETENTION: u32 = 10;
@@ -92,6 +92,15 @@ impl Snapshots {
             (own, its) => std::mem::discriminant(own) == std::mem::discriminant(its),
         };
         is_same_store && self.folder == other.folder
+    }
+
+    /// All that a request to the bucket depends on, apart from the bucket's place.
+    pub(crate) fn access<'a>(&'a self, secrets: &'a Secrets) -> impl PartialEq + 'a {
+        let connection = match &self.store {
+            SnapshotStore::Users(bucket) => Some((&bucket.region, &bucket.ca, bucket.path_style)),
+            SnapshotStore::Servers | SnapshotStore::Cloud { .. } => None,
+        };
+        (connection, self.supplied_key().map(|key| [&key.id, &key.secret].map(|source| secrets.get(source))))
     }
 
     /// The secrets that every run needs. The key for restores is not among them, as only a restore needs it.

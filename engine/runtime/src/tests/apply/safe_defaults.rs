@@ -18,6 +18,16 @@ async fn the_examples_placeholder_is_refused_before_anything_is_made() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_laptops_private_address_is_named_before_it_shuts_ssh_out() {
+    let simulator = Simulator::new();
+    for (ranges, is_named) in [("192.168.1.20/32", true), ("10.0.0.0/8, 198.51.100.7/32", false), ("0.0.0.0/0", false)]
+    {
+        let warnings = warnings(&simulator, &file(1, 1).replace("198.51.100.0/24", ranges)).await;
+        assert_eq!(warnings.contains("these ranges are private"), is_named, "{ranges}: {warnings}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_low_quota_does_not_turn_security_groups_off() {
     let simulator = Simulator::new();
     let quota = Quota { measure: Measure::Firewalls, label: "security groups".into(), in_use: 1, limit: 1 };
@@ -60,6 +70,12 @@ async fn a_running_cluster_is_not_moved_to_a_bucket_that_does_not_work() {
     assert!(failure(&simulator, &edited("")).await.message.contains("the bucket mine cannot take snapshots"));
     assert_eq!(changes(&simulator, "push"), [""; 0]);
     apply(&simulator, &edited(", check_bucket: false")).await.unwrap();
+
+    apply(&simulator, &edited("")).await.unwrap();
+    for (old, new) in [("access_secret: secret", "access_secret: mistyped"), ("mine,", "mine, region: other,")] {
+        let problem = failure(&simulator, &edited("").replace(old, new)).await;
+        assert!(problem.message.contains("cannot take snapshots"), "{problem}");
+    }
 }
 
 #[tokio::test(start_paused = true)]
