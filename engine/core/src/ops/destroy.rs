@@ -11,7 +11,6 @@ use serde_json::Value;
 use crate::blueprint::keys;
 use crate::cloud::{
     AddonResource, AddonResourceKind, AddonResourceRules, Delegation, Disk, Id, Identity, Inventory, Kind, Prices,
-    Resource,
 };
 use crate::kubernetes::{items_at, text_at};
 use crate::plan::cost::{self, Money};
@@ -167,11 +166,29 @@ impl Destroy {
 }
 
 impl Remains {
+    /// Without a state, nothing tells whether the cluster has a credential that this login does not see.
+    pub fn warn_of_unseen_logins(&mut self) {
+        if self.own.of_kind(Kind::Credential).next().is_none() && self.unrevoked.is_empty() {
+            let message = "this login sees no credential of the cluster: one that another user made stays valid";
+            let hint = "have the user who built the cluster run this command too, which revokes it and its S3 key";
+            self.warnings.push(Problem::new(message).hint(hint));
+        }
+    }
+
     /// Only its own user can revoke a credential or an S3 key, and not with a restricted login.
     fn leave_logins_of_others(&mut self, state: &State, login: &Identity, listing_of_keys: Option<Problem>) {
+        let cannot_revoke = |what: &str, id: &Id, user: &str| {
+            Problem::new(format!("this login cannot revoke the cluster's {what} {id}, so it stays valid"))
+                .hint(format!("log in as {user} with a password, and destroy that way or delete it by hand"))
+        };
         if login.delegation != Delegation::Create {
-            let credentials = self.own.of_kind(Kind::Credential).map(Resource::key).collect_vec();
-            credentials.iter().for_each(|key| self.own.remove(key));
+            let recorded = state.credential.as_ref().and_then(|it| it.issued_to.as_ref()).map(|it| &it.resource);
+            for credential in self.own.of_kind(Kind::Credential).cloned().collect_vec() {
+                self.own.remove(&credential.key());
+                if Some(&credential.id) != recorded {
+                    self.unrevoked.push(cannot_revoke("credential", &credential.id, &login.user_name));
+                }
+            }
         }
         let stays_valid = |what: &str, stored: &Option<StoredCredential>, kind| {
             let holder = stored.as_ref()?.issued_to.as_ref()?;
@@ -179,16 +196,8 @@ impl Remains {
             if let Some(failure) = listing_of_keys.clone().filter(|_| would_be_listed && kind == Kind::BucketKey) {
                 return Some(failure.during(format!("the cluster's S3 key {} may stay valid", holder.resource)));
             }
-            (self.own.of_kind(kind).next().is_none() && !would_be_listed).then(|| {
-                Problem::new(format!(
-                    "this login cannot revoke the cluster's {what} {}, so it stays valid",
-                    holder.resource
-                ))
-                .hint(format!(
-                    "log in as {} with a password, and destroy that way or delete it by hand",
-                    holder.user_name
-                ))
-            })
+            (self.own.of_kind(kind).next().is_none() && !would_be_listed)
+                .then(|| cannot_revoke(what, &holder.resource, &holder.user_name))
         };
         let credential = stays_valid("credential", &state.credential, Kind::Credential);
         let key = stays_valid("S3 key", &state.object_store.key, Kind::BucketKey);

@@ -64,6 +64,9 @@ pub(crate) async fn plan(engine: &Engine, request: Destroy) -> Result<Option<Des
     let unasked = settle_addresses(&mut state.teardown.addresses, &of_addons, annotation, services.as_deref());
     let mut remains = sort(engine, &request, &state, (seen, of_addons))?;
     remains.warnings.extend(unasked);
+    if is_stateless && engine.describe_region()?.capabilities.credentials {
+        remains.warn_of_unseen_logins();
+    }
     staleness::refuse_stale_state(engine, &state, &remains.own).await?;
     Ok(Some(DestroyPlan { steps: request.steps(&remains), remains, request, state, is_stateless }))
 }

@@ -61,6 +61,17 @@ fn a_restricted_login_destroys_all_but_the_credential_and_fails() {
 }
 
 #[test]
+fn a_restricted_login_does_not_overlook_the_credential_of_a_lost_state() {
+    let (_cloud, api, mut user) = scene();
+    user.apply().succeeds();
+    let destroy = format!("destroy --machines-only --yes --cluster-id {}", super::stateless::id_of(&user));
+    std::fs::remove_dir_all(user.folder().join(".rke2w")).unwrap();
+
+    log_in_with(&mut user, &api.application_credential("laptop"));
+    user.run(&destroy).fails().says("cannot revoke the cluster's credential").never_says("is destroyed");
+}
+
+#[test]
 fn an_unrestricted_login_makes_a_credential_of_its_own() {
     let (_cloud, api, mut user) = scene();
     let fields = json!({ "name": "laptop", "unrestricted": true });

@@ -4,10 +4,13 @@ use serde_json::Value;
 
 use crate::harness::{User, scene};
 
+pub fn id_of(user: &User) -> String {
+    user.run("output --json").succeeds().json()["cluster_id"].as_str().unwrap().to_owned()
+}
+
 /// Builds the user's cluster and `<name>-2`, loses the first one's state, and destroys each without
 /// the other. `machines` counts those in the cloud.
 pub fn only_the_id_destroys(user: &User, neighbour: &User, machines: impl Fn() -> usize) {
-    let id_of = |user: &User| user.run("output --json").succeeds().json()["cluster_id"].as_str().unwrap().to_owned();
     let at_first = machines();
     neighbour.edit(|cluster| cluster["name"] = Value::from(format!("{}-2", cluster["name"].as_str().unwrap())));
     neighbour.apply().succeeds();
