@@ -90,7 +90,7 @@ def inject_cluster_config(config: Config) -> None:
 
 def parse(text: str) -> list[Json]:
     """Unlike kubectl, RKE2 parses a document that starts with a brace only as JSON."""
-    objects = []
+    objects: list[Json] = []
     for document in re.split(r"\n---.*\n", text):
         is_json = document.lstrip().startswith("{")
         try:
