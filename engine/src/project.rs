@@ -274,8 +274,13 @@ fn announce_key(key: &Path) {
     ));
 }
 
-fn announce_ssh_key(key: &Path) {
-    terminal::tell(&format!("Your SSH key {} opens the state too.\n\n", key.display()));
+fn announce_ssh_key(key: Option<&Path>) {
+    terminal::tell(&match key {
+        Some(key) => format!("Your SSH key {} opens the state too.\n\n", key.display()),
+        None => "Only one key opens the state, as ~/.ssh has no usable id_ed25519 or id_rsa.\n\
+                 Add a second one with `rke2w state recipients add`.\n\n"
+            .to_owned(),
+    });
 }
 
 fn ask_passphrase(key: &Path) -> Result<Secret, Problem> {

@@ -25,11 +25,15 @@ const MAX_FILE_BYTES: u64 = 1 << 20;
 const SERVER_SIZE: (u32, u64) = (2, 4);
 const AGENT_SIZE: (u32, u64) = (4, 8);
 
-pub const IGNORED: [gitignore::Entry; 4] = [
+pub const IGNORED: [gitignore::Entry; 8] = [
     gitignore::KUBECONFIG,
     (".rke2w/", "The encrypted state, with which rke2w reaches the cluster."),
     ("*openrc*", "Logins to the cloud."),
-    ("clouds.yaml", ""),
+    ("*clouds.y*ml", ""),
+    ("clouds.json", ""),
+    ("secure.yaml", ""),
+    ("secure.yml", ""),
+    ("secure.json", ""),
 ];
 
 #[derive(clap::Args)]

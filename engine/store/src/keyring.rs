@@ -43,8 +43,8 @@ pub struct Keyring {
 pub struct Prompts {
     /// Called with the key's path when a new key is created.
     pub on_new_key: fn(&Path),
-    /// Called with the path of the SSH key that a new state is encrypted to as well.
-    pub on_ssh_recipient: fn(&Path),
+    /// Called with the path of the SSH key that a new state is encrypted to as well, or with none if the user has none.
+    pub on_ssh_recipient: fn(Option<&Path>),
     /// Asks for the passphrase of an SSH key.
     pub unlock: fn(&Path) -> Result<Secret, Problem>,
 }
@@ -137,10 +137,10 @@ impl Keyring {
         }
         if first.is_empty() {
             first.push(recipient::of_key(&self.own_key()?, user_at_host()));
-            if let Some((path, own)) = self.usual_ssh_keys.iter().find_map(|it| Some((it, ssh_key::recipient(it)?))) {
-                self.prompts.iter().for_each(|prompts| (prompts.on_ssh_recipient)(path));
-                first.push(own);
-            }
+            let found = self.usual_ssh_keys.iter().find_map(|path| Some((path.as_path(), ssh_key::recipient(path)?)));
+            let (path, own) = found.unzip();
+            self.prompts.iter().for_each(|prompts| (prompts.on_ssh_recipient)(path));
+            first.extend(own);
         }
         Ok(self.first_recipients.get_or_init(|| first))
     }

@@ -4,6 +4,7 @@ mod merge;
 
 use rke2w_core::problem::{Findings, Problem};
 use rke2w_runtime::live;
+use rke2w_system::gitignore;
 use serde_json::{Value, json};
 
 use crate::project::Project;
@@ -40,6 +41,7 @@ pub async fn run(args: &Args, common: &Common) -> Result<(), Findings> {
     if common.json {
         return Ok(terminal::print_json(&fresh)?);
     }
+    gitignore::add(&engine.kubeconfig.with_file_name(".gitignore"), &[gitignore::KUBECONFIG])?;
     files::write_private(&engine.kubeconfig, text.expose())?;
     let path = engine.kubeconfig.to_string_lossy();
     let quoted = shlex::try_quote(&path).unwrap_or_default();

@@ -59,7 +59,7 @@ fn a_new_project_keeps_its_authors_login_out_of_git() {
     let user = User::new();
     user.run("plugin new sky --driver openstack").succeeds();
     let ignored = fs::read_to_string(user.folder().join("sky/.gitignore")).unwrap();
-    for pattern in ["/target", "clouds.yaml", "*openrc*"] {
+    for pattern in ["/target", "*clouds.y*ml", "secure.yaml", "*openrc*"] {
         assert!(ignored.lines().any(|line| line == pattern), "{ignored}");
     }
 }

@@ -63,3 +63,10 @@ fn a_passphrase_alone_builds_a_cluster_and_lets_a_key_in() {
     user.set("RKE2W_STATE_KEY", format!("# public key: {public}\n{key}\n"));
     user.has_nothing_to_do();
 }
+
+#[test]
+fn a_user_without_an_ssh_key_is_told_that_one_key_opens_the_state() {
+    let (_cloud, _, mut user) = scene();
+    user.unset("RKE2W_STATE_KEY");
+    user.apply().succeeds().says("Only one key opens the state").says("rke2w state recipients add");
+}

@@ -79,7 +79,10 @@ def test_kubeconfig_as_json_works_and_writes_nothing(built, tmp_path):
 
 
 def test_kubeconfig_is_fetched(built):
+    ignored = built.kubeconfig.with_name(".gitignore")
+    ignored.unlink(missing_ok=True)
     built.rke2w("kubeconfig")
+    assert "*.rke2.yaml" in ignored.read_text().splitlines()
     assert stat.S_IMODE(built.kubeconfig.stat().st_mode) == 0o600
     assert built.ready_nodes() == [AGENT, SERVER]
     assert built.plan()["steps"] == []
