@@ -108,16 +108,10 @@ def test_a_state_belongs_to_one_name(built, tmp_path, command):
 
 def test_logs_mask_a_secret_however_it_is_quoted(built):
     lines = [f"plain {PASSWORD}", f"quoted {json.dumps(json.dumps(PASSWORD))}"]
-    # The journal takes a line for the unit's own if its writer is in the unit's cgroup.
-    on_node(
-        SERVER,
-        """group=$(systemctl show --value --property ControlGroup rke2-server)
-        for procs in /sys/fs/cgroup{,/systemd,/unified}"$group/cgroup.procs"; do
-          [[ ! -e $procs ]] || echo $$ >"$procs"
-        done
-        systemd-cat sh -c 'cat; sleep 1'""",
-        input="".join(f"leak {line}\n" for line in lines),
-    )
+    for line in lines:
+        # A unit's log includes what root has written about the unit.
+        entry = f"OBJECT_SYSTEMD_UNIT=rke2-server.service\nMESSAGE=leak {line}\n"
+        on_node(SERVER, "logger --journald; journalctl --sync", input=entry)
     shown = built.rke2w("logs", SERVER).stdout
     assert "leak plain" in shown and "leak quoted" in shown
     assert PASSWORD_PART not in shown
